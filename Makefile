@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+.PHONY: demo test lint parity bench
+
+demo: .venv/.core
+	$(BIN)/gnnkit train karate
+
+test: .venv/.test
+	$(PYTEST) -m "not parity"
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+parity: .venv/.peers
+	$(PYTEST) -m parity
+
+bench: .venv/.peers
+	$(BIN)/python -m benchmarks
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.test: .venv/.core
+	$(INSTALL) --editable ".[test,lint,onnx]"
+	touch $@
+
+# torch-scatter compiles against the installed torch, which takes a C++ compiler and some minutes.
+.venv/.peers: .venv/.test
+	$(INSTALL) setuptools wheel
+	$(INSTALL) --no-build-isolation torch-geometric torch-scatter
+	touch $@

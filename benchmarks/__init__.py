@@ -1,0 +1,1 @@
+"""Speed against the peers. Run ``python -m benchmarks`` on a quiet machine."""

@@ -1,0 +1,22 @@
+"""Graph neural networks on PyTorch, with their own scatter and segment kernels."""
+
+from . import datasets, layers, models, ops
+from .graph import Data, Graph
+from .messages import attend, edge_softmax, edgewise, fn, propagate
+from .ops.core.explain import explain
+
+__version__ = "0.1.0"
+__all__ = [
+    "Data",
+    "Graph",
+    "attend",
+    "datasets",
+    "edge_softmax",
+    "edgewise",
+    "explain",
+    "fn",
+    "layers",
+    "models",
+    "ops",
+    "propagate",
+]

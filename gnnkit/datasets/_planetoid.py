@@ -1,0 +1,91 @@
+"""Cora, CiteSeer and PubMed (Sen et al. 2008), with the split of Yang et al. (2016)."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from gnnkit.graph import Data, Graph
+
+from ._checksums import SHA256
+from ._sources import DatasetError, fetch
+from ._unpickle import read_pickle
+
+URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
+# The file "x" repeats the first rows of "allx", so it is not needed.
+_PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
+_VALIDATION_NODES = 500
+
+
+def _matrix(content: bytes) -> numpy.ndarray:
+    matrix = read_pickle(content)
+    if isinstance(matrix, dict) or matrix.ndim != 2:
+        raise ValueError("it does not hold a matrix")
+    return matrix
+
+
+def _neighbours(content: bytes) -> tuple[int, numpy.ndarray]:
+    lists = read_pickle(content)
+    if not isinstance(lists, dict):
+        raise ValueError("it does not hold a dictionary of neighbours")
+    pairs = [(node, other) for node, others in lists.items() for other in others]
+    if not all(type(node) is int for pair in pairs for node in pair):
+        raise ValueError("it holds a node id that is not an integer")
+    return len(lists), numpy.array(pairs, dtype="int64").reshape(-1, 2)
+
+
+def _positions(content: bytes) -> numpy.ndarray:
+    return numpy.array([int(word) for word in content.decode("utf-8-sig").split()], dtype="int64")
+
+
+def _read(path: Path, parse: Callable[[bytes], Any]) -> Any:
+    try:
+        return parse(path.read_bytes())
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise DatasetError(f"{path} cannot be read ({error}). Delete or replace it") from error
+
+
+def load_planetoid(name: str) -> Data:
+    files = {part: f"ind.{name}.{part}" for part in _PARTS}
+    paths = fetch("planetoid", URL, {file: SHA256.get(file) for file in files.values()})
+    parsers = [*[_matrix] * 5, _neighbours, _positions]
+    known_x, known_y, test_x, test_y, train_y, (listed, pairs), test = (
+        _read(paths[files[part]], parse) for part, parse in zip(_PARTS, parsers, strict=True)
+    )
+
+    def require(holds: Any, problem: str) -> None:
+        if not holds:
+            folder = paths[files["graph"]].parent
+            raise DatasetError(f"the {name} files in {folder} do not belong together: {problem}")
+
+    # Test rows go where test.index says. In CiteSeer that leaves gaps: nodes with no data.
+    known, nodes = len(known_x), max(listed, len(known_x) + len(test_x))
+    require(len(known_y) == known >= len(train_y), "allx, ally and y disagree on the number of rows")
+    require(len(test) == len(test_x) == len(test_y), "tx, ty and test.index differ in length")
+    require(known_x.shape[1] == test_x.shape[1], "allx and tx differ in width")
+    require(known_y.shape[1] == test_y.shape[1] > 0, "ally and ty differ in width")
+    require(len(set(test)) == len(test), "test.index repeats a node")
+    require(((test >= known) & (test < nodes)).all(), f"test.index leaves {known} to {nodes - 1}")
+    require(((pairs >= 0) & (pairs < nodes)).all(), f"graph names a node outside 0 to {nodes - 1}")
+
+    x, y = numpy.zeros((nodes, known_x.shape[1]), "float32"), numpy.full(nodes, -1, "int64")
+    for rows, features, one_hot in ((slice(known), known_x, known_y), (test, test_x, test_y)):
+        x[rows], y[rows] = features, numpy.where(one_hot.any(1), one_hot.argmax(1), -1)
+    position, trained = numpy.arange(nodes), len(train_y)
+    fields = {
+        "x": x,
+        "y": y,
+        "train_mask": position < trained,
+        "val_mask": (position >= trained) & (position < min(trained + _VALIDATION_NODES, known)),
+        "test_mask": numpy.isin(position, test),
+    }
+    return Data(_undirected(pairs, nodes), {key: torch.from_numpy(v) for key, v in fields.items()})
+
+
+def _undirected(pairs: numpy.ndarray, nodes: int) -> Graph:
+    """Each distinct pair once in each direction, without self-loops, sorted by destination."""
+    a, b = pairs[pairs[:, 0] != pairs[:, 1]].T
+    dst, src = numpy.divmod(numpy.unique(numpy.concatenate([a * nodes + b, b * nodes + a])), nodes)
+    return Graph(torch.from_numpy(numpy.stack([src, dst])), nodes)

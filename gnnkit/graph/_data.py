@@ -1,0 +1,166 @@
+"""`Data`: a graph with named fields on its nodes, on its edges and on the whole."""
+
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, describe
+
+from . import _convert
+from ._graph import Graph, NodeCount
+
+_LEVELS = ("nodes", "edges", "globals")
+
+
+class Fields(MutableMapping[str, Any]):
+    """The fields of one level: a dictionary that checks each value's length."""
+
+    def __init__(self, level: str, rows: NodeCount | None, values: Mapping[str, Any] | None) -> None:
+        self._level, self._rows = level, rows
+        self._values: dict[str, Any] = {}
+        self.update(values or {})
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._values[name] = _checked(f"{self._level}[{name!r}]", value, self._rows, self._level)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{name}: {_summary(value)}" for name, value in self.items()) + "}"
+
+
+def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
+    if rows is None:
+        return value
+    if isinstance(rows, tuple):
+        if not isinstance(value, tuple) or len(value) != 2:
+            raise InputError(f"{label} must be a pair (sources, destinations) on a bipartite graph")
+        parts = zip(value, rows, ("sources", "destinations"), strict=True)
+        return tuple(None if v is None else _checked(label, v, n, side) for v, n, side in parts)
+    if not isinstance(value, Tensor) and hasattr(value, "__array__"):
+        array = value.__array__()
+        value = torch.from_numpy(array.copy()) if array.dtype.kind in "biufc" else array.tolist()
+    if not isinstance(value, (Tensor, list)) or (isinstance(value, Tensor) and value.dim() == 0):
+        raise InputTypeError(f"{label} is {describe(value)}; expected a tensor or list of {rows} rows")
+    if len(value) != rows:
+        raise InputError(f"{label} has {len(value)} rows, but the graph has {rows} {level}")
+    return value
+
+
+def _summary(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_summary, value))})"
+    return f"list[{len(value)}]" if isinstance(value, list) else repr(value)
+
+
+def _moved(value: Any, device: torch.device | str | int) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_moved(part, device) for part in value)
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+class Data:
+    """A graph and its fields. A field's level is declared, never guessed.
+
+    ``data.x`` is short for ``data.nodes["x"]``, and likewise at the other levels.
+
+    Args:
+        graph: The structure.
+        nodes: Tensors or lists with one row a node. On a bipartite graph each is a pair
+            ``(sources, destinations)``, either of which may be None.
+        edges: Tensors or lists with one row an edge, in the graph's edge order.
+        globals: Anything that describes the whole graph.
+        node_ids: The label of each node where it came from, by default its position.
+    """
+
+    graph: Graph
+    nodes: Fields
+    edges: Fields
+    globals: Fields
+    node_ids: Sequence[Any]
+
+    def __init__(
+        self,
+        graph: Graph,
+        nodes: Mapping[str, Any] | None = None,
+        edges: Mapping[str, Any] | None = None,
+        globals: Mapping[str, Any] | None = None,
+        node_ids: Sequence[Hashable] | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InputTypeError(f"graph is {describe(graph)}; pass Graph(edge_index, num_nodes)")
+        rows: NodeCount = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
+        if node_ids is None:
+            node_ids = tuple(map(range, rows)) if isinstance(rows, tuple) else range(rows)
+        found = tuple(map(len, node_ids)) if graph.is_bipartite else len(node_ids)  # type: ignore[arg-type]
+        if found != rows:
+            raise InputError(f"node_ids has {found} entries, but the graph has {rows} nodes")
+        self.__dict__.update(
+            graph=graph,
+            nodes=Fields("nodes", rows, nodes),
+            edges=Fields("edges", graph.num_edges, edges),
+            globals=Fields("globals", None, globals),
+            node_ids=node_ids,
+        )
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, bipartite: bool | None = None) -> "Data":
+        """Each stored ``matrix[i, j]`` is an edge i -> j, with its value in ``edges["weight"]``.
+
+        A square matrix is one node set unless `bipartite` is true.
+        """
+        return cls(**_convert.from_scipy(matrix, bipartite))
+
+    @classmethod
+    def from_networkx(cls, graph: Any) -> "Data":
+        """Convert a NetworkX graph, keeping its node labels as `node_ids`.
+
+        An undirected edge becomes one edge each way. An attribute that is numeric everywhere
+        becomes a tensor; any other becomes a list, with None where it is missing.
+        """
+        return cls(**_convert.from_networkx(graph))
+
+    def to(self, device: torch.device | str | int) -> "Data":
+        """A copy with the graph and every tensor on `device`."""
+        moved = ({k: _moved(v, device) for k, v in getattr(self, n).items()} for n in _LEVELS)
+        nodes, edges, whole = moved
+        return type(self)(self.graph.to(device), nodes, edges, whole, self.node_ids)
+
+    def _level_of(self, name: str) -> Fields:
+        levels = [level for level in _LEVELS if name in self.__dict__.get(level, ())]
+        if len(levels) == 1:
+            return self.__dict__[levels[0]]
+        if levels:
+            choices = " or ".join(f"data.{level}[{name!r}]" for level in levels)
+            raise AttributeError(f"{name!r} is a field at two levels; use {choices}")
+        if name == "edge_index":
+            raise AttributeError("the edges are in data.graph, which layers take as it is")
+        raise AttributeError(
+            f"Data has no field {name!r}. Add one at its level, as in data.nodes[{name!r}] = ..."
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return self._level_of(name)[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__:
+            raise AttributeError(f"data.{name} cannot be replaced; build a new Data")
+        self._level_of(name)[name] = value
+
+    def __repr__(self) -> str:
+        levels = (f", {level}={self.__dict__[level]}" for level in _LEVELS if self.__dict__[level])
+        return f"Data({self.graph}{''.join(levels)})"

@@ -1,0 +1,186 @@
+"""`Graph`: an immutable snapshot of structure."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from gnnkit import ops
+from gnnkit._errors import InputError, InputTypeError, check_choice, check_count, check_integers, describe
+from gnnkit.ops.core import modes
+from gnnkit.ops.core.edges import Edges, End, adopt, deferred, snapshot
+from gnnkit.ops.core.lookup import edges_of
+from gnnkit.ops.core.structure import count, item_index
+
+NodeCount = int | tuple[int, int]
+
+
+class Graph:
+    """Directed edges on one node set, or from one node set to another. It holds no features.
+
+    The constructor copies and checks the indices, and notices whether they are sorted by
+    destination. The CSR layouts are built when first needed and then kept.
+
+    Args:
+        edge_index: ``[2, E]`` integers; row 0 is the source. Order, duplicates and self-loops are
+            kept.
+        num_nodes: The number of nodes. A pair ``(sources, destinations)`` makes the graph
+            bipartite, even if the two are equal.
+    """
+
+    def __init__(self, edge_index: Tensor, num_nodes: NodeCount) -> None:
+        edge_index = check_edge_index(_as_tensor("edge_index", edge_index))
+        sizes, self._is_bipartite = check_sizes("num_nodes", num_nodes)
+        if modes.is_traced() or modes.is_opaque(edge_index):
+            edges = deferred(edge_index.clone(), sizes)
+        else:
+            edges = snapshot(edge_index, sizes, modes.may_synchronise(edge_index))
+        self._end = End(edges, 1)
+
+    @classmethod
+    def from_csr(
+        cls, indptr: Tensor, indices: Tensor, size: NodeCount, *, by: Literal["src", "dst"]
+    ) -> "Graph":
+        """A graph from compressed rows.
+
+        Args:
+            indptr: Row r's neighbours are ``indices[indptr[r]:indptr[r + 1]]``.
+            indices: The other end of each edge.
+            size: The number of nodes, or ``(sources, destinations)``.
+            by: What the rows are: "src" or "dst".
+        """
+        check_choice("by", by, ("src", "dst"))
+        indptr = check_integers("indptr", _as_tensor("indptr", indptr))
+        indices = check_integers("indices", _as_tensor("indices", indices))
+        rows = check_sizes("size", size)[0][by == "dst"]
+        if indptr.shape != (rows + 1,) or indices.dim() != 1:
+            raise InputError(
+                f"indptr has shape {list(indptr.shape)} and indices {list(indices.shape)}; with "
+                f"{rows} {by} nodes as rows, expected [{rows + 1}] and [E]"
+            )
+        ends = [indices.long(), ops.ptr_to_index(indptr, indices.shape[0])]
+        return cls(torch.stack(ends if by == "dst" else ends[::-1]), size)
+
+    @property
+    def num_src(self) -> int:
+        return self._end.other.size
+
+    @property
+    def num_dst(self) -> int:
+        return self._end.size
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes of a graph that is not bipartite."""
+        if self._is_bipartite:
+            raise InputError("a bipartite graph has two node counts; use num_src or num_dst")
+        return self._end.size
+
+    @property
+    def num_edges(self) -> int:
+        return self._end.length
+
+    @property
+    def is_bipartite(self) -> bool:
+        return self._is_bipartite
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the edges are in order of destination, so that kernels need no permutation."""
+        return self._end.is_sorted
+
+    @property
+    def device(self) -> torch.device:
+        return self._end.edges.pairs.device
+
+    @property
+    def edge_index(self) -> Tensor:
+        """A new int64 ``[2, E]`` tensor. Editing it does not change the graph."""
+        return torch.cat([item_index(self._end.other), item_index(self._end)]).squeeze(2)
+
+    def in_degree(self) -> Tensor:
+        """The number of edges into each destination, as int64."""
+        return count(self._end).flatten()
+
+    def out_degree(self) -> Tensor:
+        """The number of edges out of each source, as int64."""
+        return count(self._end.other).flatten()
+
+    def reverse(self) -> "Graph":
+        """The same edges, in the same order, pointing the other way. Nothing is copied."""
+        return wrap(self._end.other, self._is_bipartite)
+
+    def to(self, device: torch.device | str | int) -> "Graph":
+        old = self._end.edges
+        with torch.inference_mode(False):
+            pairs = old.pairs.to(torch.device(device))
+        if pairs is old.pairs:
+            return self
+        checked = old.checked and not modes.is_traced() and not pairs.is_meta
+        edges = Edges(pairs, old.sizes, checked, old.is_sorted, old.num_loops)
+        return wrap(End(adopt(edges) if checked else edges, self._end.side), self._is_bipartite)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        size = (self.num_src, self.num_dst) if self._is_bipartite else self.num_dst
+        return Graph, (self.edge_index, size)
+
+    def __repr__(self) -> str:
+        size = (self.num_src, self.num_dst) if self._is_bipartite else self.num_dst
+        device = "" if self.device.type == "cpu" else f", device='{self.device}'"
+        return f"Graph(num_nodes={size}, num_edges={self.num_edges}, is_sorted={self.is_sorted}{device})"
+
+
+def wrap(end: End, is_bipartite: bool) -> Graph:
+    """The graph whose destinations are `end`."""
+    graph = object.__new__(Graph)
+    graph._end, graph._is_bipartite = end, is_bipartite
+    return graph
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    import numpy
+
+    try:
+        array = numpy.array(value)
+        return torch.from_numpy(array if array.size else array.astype("int64"))
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"{name} is {describe(value)} and is not an array of integers") from error
+
+
+def check_edge_index(edge_index: Any) -> Tensor:
+    if not isinstance(edge_index, Tensor):
+        raise InputTypeError(f"expected a Graph or an edge_index tensor, but it is {describe(edge_index)}")
+    if edge_index.layout is not torch.strided:
+        raise InputTypeError(
+            "a sparse matrix does not say which way its edges point; build a graph with "
+            "Graph.from_csr(indptr, indices, size, by=...)"
+        )
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        mend = ". Pass edge_index.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""
+        raise InputError(f"edge_index has shape {list(edge_index.shape)}; expected [2, E]{mend}")
+    return check_integers("edge_index", edge_index)
+
+
+def check_sizes(name: str, size: Any) -> tuple[tuple[int, int], bool]:
+    """The source and destination counts, and whether they were declared as two node sets."""
+    if not isinstance(size, (tuple, list)):
+        size = check_count(name, size)
+        return (size, size), False
+    if len(size) != 2:
+        raise InputError(f"{name} is {size}; expected one count or (sources, destinations)")
+    return (check_count(name, size[0]), check_count(name, size[1])), True
+
+
+def as_graph(graph: Graph | Tensor, num_nodes: NodeCount | None) -> Graph:
+    """`graph` itself, or the graph of a plain ``edge_index``, whose layouts are found again."""
+    if isinstance(graph, Graph):
+        if num_nodes is not None and check_sizes("size", num_nodes)[0] != (graph.num_src, graph.num_dst):
+            raise InputError(f"the node count is given as {num_nodes}, but the graph is {graph}")
+        return graph
+    edge_index = check_edge_index(graph)
+    if num_nodes is None:
+        raise InputError("a plain edge_index does not say how many nodes there are; pass num_nodes")
+    sizes, is_bipartite = check_sizes("num_nodes", num_nodes)
+    return wrap(End(edges_of(edge_index, sizes), 1), is_bipartite)

@@ -1,0 +1,133 @@
+"""The base class of the layers."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, InputTypeError, check_choice, check_device, describe
+from gnnkit.graph._graph import Graph, NodeCount, as_graph
+from gnnkit.messages import fn, propagate
+from gnnkit.messages._operands import Operand, bind
+from gnnkit.messages._passing import REDUCTIONS
+
+Features = Tensor | tuple[Tensor, Tensor | None]
+Size = tuple[int | None, int | None] | None
+
+_TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
+
+    PyG                                               gnnkit
+    def message(self, x_j, x_i, edge_attr)            def message(self, src, dst, edge)
+    self.propagate(edge_index, x=x, edge_attr=e)      self.propagate(graph, src=x, dst=x, edge=e)
+
+x_j is src and x_i is dst. To pass several tensors in one role, use a tuple."""
+
+
+class MessagePassing(nn.Module):
+    """Override ``message(self, src, dst, edge)`` and call `propagate` in ``forward``.
+
+    To keep a built-in's fused kernel, write ``message = staticmethod(fn.src_mul_edge)``. The
+    default is `fn.copy_src`.
+
+    Args:
+        aggr: "sum" (or "add"), "mean", "max" or "min".
+        flow: "source_to_target", or "target_to_source" to send messages against the edges.
+    """
+
+    message: Any = staticmethod(fn.copy_src)
+    _misuse = ""
+
+    def __init__(self, aggr: str = "sum", *, flow: str = "source_to_target") -> None:
+        super().__init__()
+        check_choice("aggr", aggr, REDUCTIONS)
+        check_choice("flow", flow, ("source_to_target", "target_to_source"))
+        self.aggr, self.flow = aggr, flow
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._misuse = ""
+        method = inspect.getattr_static(cls, "message")
+        if inspect.isfunction(method):
+            code = method.__code__
+            names = code.co_varnames[1 : code.co_argcount]
+            is_variadic = code.co_flags & inspect.CO_VARARGS
+            if not is_variadic and (len(names) < 3 or any(n.endswith(("_i", "_j")) for n in names)):
+                cls._misuse = f"{cls.__name__}.message takes ({', '.join(names)})"
+        for hook in ("aggregate", "update", "message_and_aggregate"):
+            if hasattr(cls, hook) and not cls._misuse:
+                cls._misuse = f"{cls.__name__}.{hook} would never be called; do its work in forward"
+
+    def propagate(
+        self,
+        graph: Graph | Tensor,
+        *,
+        src: Operand = None,
+        dst: Operand = None,
+        edge: Operand = None,
+        num_nodes: NodeCount | None = None,
+        **unknown: Any,
+    ) -> Tensor:
+        """`gnnkit.propagate` with this layer's message, aggregation and flow."""
+        if unknown or self._misuse:
+            problem = self._misuse or f"propagate got {', '.join(unknown)}"
+            raise InputTypeError(_TRANSLATION.format(problem=problem))
+        if self.flow == "target_to_source":
+            graph, num_nodes = bind(graph, dst, src, edge, num_nodes).reverse(), None
+        return propagate(
+            graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr, num_nodes=num_nodes
+        )
+
+
+class Convolution(MessagePassing):
+    """What the built-in layers share: reading ``(x, graph, size)`` in all of their forms."""
+
+    def _bind(self, x: Features, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
+        """The graph, pointing the way messages flow, and the source and destination features."""
+        is_pair = isinstance(x, (tuple, list))
+        if self._misuse:
+            raise InputTypeError(_TRANSLATION.format(problem=self._misuse))
+        if is_pair and len(x) != 2:
+            raise InputError(f"x has {len(x)} parts; expected a tensor or (x_src, x_dst)")
+        if not is_pair and isinstance(graph, Graph) and graph.is_bipartite:
+            raise InputError("the graph is bipartite, so x must be (x_src, x_dst) or (x_src, None)")
+        x_src, x_dst = x if is_pair else (x, x)
+        sides = [("x[0]", x_src), ("x[1]", x_dst)] if is_pair else [("x", x), ("x", x)]
+        if size is not None and (not isinstance(size, (tuple, list)) or len(size) != 2):
+            raise InputTypeError(
+                f"size is {describe(size)}; expected (sources, destinations). "
+                f"{type(self).__name__} takes no edge features in that position"
+            )
+        counts = list(size or (None, None))
+        for side, (name, features) in enumerate(sides):
+            if features is None and side == 1:
+                continue
+            if not isinstance(features, Tensor) or features.dim() < 2:
+                raise InputTypeError(f"{name} is {describe(features)}; expected a tensor [N, F]")
+            if counts[side] is not None and counts[side] != features.shape[-2]:
+                raise InputError(f"{name} has {features.shape[-2]} rows, but size is {size}")
+            counts[side] = features.shape[-2]
+        is_reversed = self.flow == "target_to_source"
+        if is_reversed and is_pair:
+            raise InputError("flow='target_to_source' takes one node set; use graph.reverse() instead")
+        if not isinstance(graph, Graph):
+            pair: Any = (counts[0], counts[0] if counts[1] is None else counts[1])
+            graph = as_graph(graph, pair if is_pair else pair[0])
+        for side, rows in enumerate((graph.num_src, graph.num_dst)):
+            name, features = sides[side]
+            if counts[side] is not None and counts[side] != rows:
+                what = ("source nodes", "destination nodes")[side] if is_pair else "nodes"
+                raise InputError(f"{name} is for {counts[side]} nodes, but the graph has {rows} {what}")
+            if features is not None:
+                check_device(name, features, "the graph", graph.device)
+        return graph.reverse() if is_reversed else graph, x_src, x_dst
+
+    def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
+        """Propagate ``x [..., N, F]`` over a graph from `_bind`."""
+        if x.dim() == 2:
+            return propagate(graph, self.message, src=x, edge=edge, reduce=self.aggr)
+        out = propagate(graph, self.message, src=x.movedim(-2, 0), edge=edge, reduce=self.aggr)
+        return out.movedim(0, -2)
+
+    def _is_linear(self) -> bool:
+        """Whether a linear map gives the same result before aggregation as after it."""
+        return self.aggr not in ("max", "min") and self.message is fn.copy_src

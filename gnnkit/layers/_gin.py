@@ -1,0 +1,73 @@
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Parameter, Sequential
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.graph import Graph
+
+from ._base import Convolution, Features, Size
+from ._linear import add_bias, as_dense, is_sparse, project, reset
+
+
+class GINConv(Convolution):
+    """The graph isomorphism convolution of Xu et al. (2019).
+
+    ``out[i] = nn((1 + eps) x[i] + sum(x[j] for j -> i))``, on ``[N, F]`` or on a pair of source
+    and destination features of one width.
+
+    Args:
+        nn: A module, usually a small MLP. Sparse features stay sparse through its first step if
+            it is a `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
+        eps: The extra weight of a node's own features.
+        train_eps: Learn `eps`.
+    """
+
+    eps: Tensor
+
+    def __init__(
+        self,
+        nn: Callable[[Tensor], Tensor],
+        eps: float = 0.0,
+        train_eps: bool = False,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        if not callable(nn):
+            raise InputTypeError(f"nn is {describe(nn)}; expected a module such as torch.nn.Sequential")
+        self.nn, self.initial_eps = nn, eps
+        if train_eps:
+            self.eps = Parameter(torch.tensor([float(eps)]))
+        else:
+            self.register_buffer("eps", torch.tensor([float(eps)]))
+
+    def reset_parameters(self) -> None:
+        reset(self)
+        torch.nn.init.constant_(self.eps, self.initial_eps)
+
+    def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+        graph, x_src, x_dst = self._bind(x, edge_index, size)
+        if x_dst is not None and x_dst.shape[-1] != x_src.shape[-1]:
+            widths = x_src.shape[-1], x_dst.shape[-1]
+            raise InputError(f"GINConv adds source and destination features, but their widths are {widths}")
+        steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
+        if not (steps and type(steps[0]) is Linear and self._is_linear()):
+            return self.nn(self._combine(graph, x_src, x_dst, as_dense))
+        first = steps[0]
+        out = add_bias(self._combine(graph, x_src, x_dst, lambda x: project(x, first.weight)), first.bias)
+        for step in steps[1:]:
+            out = step(out)
+        return out
+
+    def _combine(
+        self, graph: Graph, x_src: Tensor, x_dst: Tensor | None, prepare: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        sources = prepare(x_src)
+        out = self._aggregate(graph, sources)
+        if x_dst is None:
+            return out
+        own = sources if x_dst is x_src else prepare(x_dst)
+        return out + (1 + self.eps) * own

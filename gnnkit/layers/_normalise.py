@@ -1,0 +1,56 @@
+"""Symmetric degree normalisation of edge weights."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+from gnnkit.messages import edgewise, fn, propagate
+from gnnkit.ops.core import modes
+from gnnkit.ops.core.groups import first_offender
+
+from ._loops import loop_weights, looped_data, with_self_loops
+
+
+def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
+    """A tensor that the structure alone determines, built once and kept on the graph."""
+    end = graph._end
+    if modes.is_traced() or not end.checked:
+        return build()
+    return end.edges.cached((*key, end.side), build)
+
+
+def normalised(
+    graph: Graph, weight: Tensor | None, fill: float | None, dtype: torch.dtype
+) -> tuple[Graph, Tensor]:
+    """The graph, with loops of weight `fill` unless that is None, and its normalised weights."""
+    looped = graph if fill is None else with_self_loops(graph)
+    precise = torch.promote_types(dtype, torch.float32)
+
+    def build() -> Tensor:
+        if weight is None and fill in (None, 1.0):
+            degree, weights = looped.in_degree().to(precise), None
+        else:
+            weights = torch.ones(graph.num_edges, device=graph.device) if weight is None else weight
+            weights = weights.to(precise)
+            if fill is not None:
+                weights = looped_data(looped, weights, loop_weights(graph, weights, fill))
+            degree = propagate(looped, fn.copy_edge, edge=weights)
+            if weight is not None:
+                _check_degree(degree)
+        # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
+        scale = degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
+        norm = edgewise(looped, lambda src, dst, _: src * dst, src=scale, dst=scale)
+        return (norm if weights is None else norm * weights).to(dtype)
+
+    return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
+
+
+def _check_degree(degree: Tensor) -> None:
+    advice = "GCNConv cannot take the square root of a negative degree. Pass normalize=False"
+    if modes.is_traced() or modes.is_opaque(degree) or not degree.is_cpu:
+        modes.assert_on_device(~(degree < 0).any(), advice)
+    elif (degree < 0).any():
+        raise InputError(f"with these edge weights, {first_offender('degree', degree, degree < 0)}: {advice}")

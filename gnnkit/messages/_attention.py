@@ -1,0 +1,93 @@
+"""`edge_softmax` and `attend`."""
+
+import torch
+from torch import Tensor
+
+from gnnkit import ops
+from gnnkit._errors import InputError, check_probability, check_tensor
+from gnnkit.graph._graph import Graph, NodeCount, check_edge_index
+from gnnkit.ops._softmax import check_floating, editable
+from gnnkit.ops.core import reductions
+from gnnkit.ops.core.edges import End
+from gnnkit.ops.core.explain import annotate
+from gnnkit.ops.core.softmax import softmax
+
+from . import fn
+from ._fused import builtin_operands, propagate_builtin
+from ._operands import Message, Operand, bind, check_rows, over_rows
+from ._passing import evaluate
+
+
+def edge_softmax(graph: Graph | Tensor, scores: Tensor, *, num_nodes: NodeCount | None = None) -> Tensor:
+    """The softmax of ``scores [E, ...]`` over each node's incoming edges, in the caller's order.
+
+    If all of a node's scores are ``-inf``, its weights are 0. A plain edge_index needs no
+    `num_nodes`, but with it the ids are checked and the layout is kept between calls.
+    """
+    check_tensor("scores", scores)
+    check_floating("scores", scores)
+    if num_nodes is None and not isinstance(graph, Graph):
+        targets = check_edge_index(graph)[1]
+        if scores.shape[:1] != targets.shape:
+            raise InputError(f"scores has shape {list(scores.shape)}, but there are {len(targets)} edges")
+        return ops.scatter_softmax(scores, targets, dim=0)
+    graph = bind(graph, None, None, None, num_nodes)
+    check_rows("scores", scores, graph.num_edges, "edges", graph)
+    return editable(over_rows(softmax, graph._end, scores, "softmax", 0.0))
+
+
+def attend(
+    graph: Graph | Tensor,
+    score: Message,
+    value: Tensor | Message,
+    *,
+    src: Operand = None,
+    dst: Operand = None,
+    edge: Operand = None,
+    dropout: float = 0.0,
+    num_nodes: NodeCount | None = None,
+) -> Tensor:
+    """Sum each node's incoming values, weighted by the softmax of a score: ``[num_dst, H, F]``.
+
+    The result has the dtype of the values. Other arguments are as for `propagate`.
+
+    Args:
+        score: A message that gives ``[E]`` or ``[E, H]``.
+        value: A source-node tensor ``[num_src, H, F]``, or a second message that gives
+            ``[E, H, F]``. With a score of shape ``[E]``, the head axis may be left out.
+        dropout: The probability of dropping each weight. It always applies, so pass 0 outside
+            training.
+    """
+    if value is fn.copy_src:
+        value = builtin_operands("copy_src", src, dst, edge)[0]
+    if not callable(value):
+        check_tensor("value", value)
+    graph = bind(graph, value if src is None and not callable(value) else src, dst, edge, num_nodes)
+    end = graph._end
+    if callable(value):
+        values = evaluate(end, value, src, dst, edge)
+    else:
+        values = value
+        check_rows("value", values, graph.num_src, "source nodes", graph)
+    check_floating("value", values)
+    weights = attention_weights(end, evaluate(end, score, src, dst, edge), dropout).to(values.dtype)
+    if weights.dim() == 2 and (values.dim() < 2 or weights.shape[1] not in (1, values.shape[1])):
+        raise InputError(
+            f"the score has shape {list(weights.shape)} and the value {list(values.shape)}; "
+            "they must have the same number of heads on axis 1"
+        )
+    if not callable(value):
+        operands = builtin_operands("src_mul_edge", values, None, weights)
+        return propagate_builtin(end, "src_mul_edge", operands, "sum")
+    out = over_rows(reductions.reduce, end, fn.src_mul_edge(values, None, weights), "sum")
+    annotate("the value is a message, so it was stored for every edge")
+    return out
+
+
+def attention_weights(end: End, scores: Tensor, dropout: float) -> Tensor:
+    check_probability("dropout", dropout)
+    check_floating("the score", scores)
+    if scores.dim() > 2:
+        raise InputError(f"the score has shape {list(scores.shape)}; expected [E] or [E, H]")
+    weights = over_rows(softmax, end, scores, "softmax", 0.0)
+    return torch.nn.functional.dropout(weights, dropout) if dropout else weights

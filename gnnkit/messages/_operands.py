@@ -1,0 +1,62 @@
+"""Check the operands of a message against its graph, and reshape them for the primitives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from gnnkit._errors import InputError, check_device, check_tensor
+from gnnkit.graph._graph import Graph, NodeCount, as_graph
+from gnnkit.ops.core.groups import Groups
+
+Operand = Tensor | tuple[Tensor | None, ...] | None
+Message = Callable[[Any, Any, Any], Tensor]
+
+
+def padded(tensor: Tensor, other: Tensor) -> Tensor:
+    """`tensor` with axes of size 1 appended until it has as many as `other`."""
+    missing = other.dim() - tensor.dim()
+    return tensor.reshape(*tensor.shape, *[1] * missing) if missing > 0 else tensor
+
+
+def over_rows(primitive: Any, groups: Groups, tensor: Tensor, *options: Any) -> Tensor:
+    """Apply a primitive on ``[B, rows, F]`` to ``[rows, ...]``."""
+    features = tensor.shape[1:]
+    out = primitive(groups, tensor.reshape(1, tensor.shape[0], math.prod(features)), *options)
+    return out.reshape(out.shape[1], *features)
+
+
+def _tensors(name: str, operand: Any) -> list[tuple[str, Tensor]]:
+    if isinstance(operand, (tuple, list)):
+        named = [(f"{name}[{i}]", part) for i, part in enumerate(operand) if part is not None]
+    else:
+        named = [] if operand is None else [(name, operand)]
+    for label, tensor in named:
+        check_tensor(label, tensor)
+        if tensor.dim() == 0:
+            raise InputError(f"{label} has no axes; its first axis must run over nodes or edges")
+    return named
+
+
+def check_rows(name: str, tensor: Tensor, rows: int, what: str, graph: Graph) -> None:
+    if tensor.dim() == 0 or tensor.shape[0] != rows:
+        raise InputError(f"{name} has shape {list(tensor.shape)}, but the graph has {rows} {what}")
+    check_device(name, tensor, "the graph", graph.device)
+
+
+def bind(
+    graph: Graph | Tensor, src: Operand, dst: Operand, edge: Operand, num_nodes: NodeCount | None
+) -> Graph:
+    """The graph, checked against the operands. A plain edge_index takes its node counts from them."""
+    sources, targets = _tensors("src", src), _tensors("dst", dst)
+    if num_nodes is None and not isinstance(graph, Graph) and (sources or targets):
+        num_nodes = (sources or targets)[0][1].shape[0], (targets or sources)[0][1].shape[0]
+    graph = as_graph(graph, num_nodes)
+    for name, tensor in sources:
+        check_rows(name, tensor, graph.num_src, "source nodes", graph)
+    for name, tensor in targets:
+        check_rows(name, tensor, graph.num_dst, "destination nodes", graph)
+    for name, tensor in _tensors("edge", edge):
+        check_rows(name, tensor, graph.num_edges, "edges", graph)
+    return graph

@@ -1,0 +1,94 @@
+"""`propagate` and `edgewise`."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+from gnnkit.graph._graph import Graph, NodeCount
+from gnnkit.ops.core import reductions
+from gnnkit.ops.core.edges import End
+from gnnkit.ops.core.explain import annotate
+
+from ._fused import builtin_name, builtin_operands, check_reducible, dot, propagate_builtin
+from ._operands import Message, Operand, bind, over_rows
+
+REDUCTIONS = ("sum", "add", "mean", "max", "min")
+
+
+def propagate(
+    graph: Graph | Tensor,
+    message: Message,
+    *,
+    src: Operand = None,
+    dst: Operand = None,
+    edge: Operand = None,
+    reduce: str = "sum",
+    num_nodes: NodeCount | None = None,
+) -> Tensor:
+    """Compute a message on every edge and reduce each node's incoming ones: ``[num_dst, ...]``.
+
+    A node with no incoming edge gets 0. For max and min, NaN propagates, and the first edge wins
+    a tie and takes the whole gradient.
+
+    Args:
+        graph: A `Graph`, or a plain ``[2, E]`` tensor whose row 0 is the source.
+        message: One of `fn`, or any function of ``(src, dst, edge)`` that returns one row an
+            edge. gnnkit may trace or recompute it, so it must have no side effects.
+        src: A tensor or tuple of tensors with one row a source node.
+        dst: The same for destination nodes.
+        edge: The same for edges, in the caller's order.
+        reduce: "sum", "mean", "max" or "min".
+        num_nodes: For a plain tensor, the node count or ``(sources, destinations)``. By default
+            it comes from `src` and `dst`.
+    """
+    check_choice("reduce", reduce, REDUCTIONS)
+    how = "sum" if reduce == "add" else reduce
+    end = bind(graph, src, dst, edge, num_nodes)._end
+    if name := builtin_name(message):
+        return propagate_builtin(end, name, builtin_operands(name, src, dst, edge), how)
+    messages = evaluate(end, message, src, dst, edge)
+    check_reducible(messages, how)
+    out = over_rows(reductions.reduce, end, messages, how)
+    annotate("the message is not one of gnnkit.fn, so it was stored for every edge")
+    return out
+
+
+def edgewise(
+    graph: Graph | Tensor,
+    message: Message,
+    *,
+    src: Operand = None,
+    dst: Operand = None,
+    edge: Operand = None,
+    num_nodes: NodeCount | None = None,
+) -> Tensor:
+    """Compute a message on every edge: ``[E, ...]``, in the caller's order.
+
+    Arguments are as for `propagate`.
+    """
+    return evaluate(bind(graph, src, dst, edge, num_nodes)._end, message, src, dst, edge)
+
+
+def _per_edge(end: End, operand: Operand) -> Any:
+    if isinstance(operand, (tuple, list)):
+        return tuple(_per_edge(end, part) for part in operand)
+    return None if operand is None else over_rows(reductions.gather, end, operand)
+
+
+def evaluate(end: End, message: Message, src: Operand, dst: Operand, edge: Operand) -> Tensor:
+    """Gather the operands, which are already checked, and call `message` on them."""
+    if not callable(message):
+        raise InputTypeError(f"message is {describe(message)}; expected a function of (src, dst, edge)")
+    if name := builtin_name(message):
+        operands = builtin_operands(name, src, dst, edge)
+        if name == "src_dot_dst":
+            return dot(end, *operands)
+        src, dst = src if "src" in name else None, dst if "dst" in name else None
+    messages = message(_per_edge(end.other, src), _per_edge(end, dst), edge)
+    if not isinstance(messages, Tensor) or messages.dim() == 0 or messages.shape[0] != end.length:
+        raise InputError(
+            f"a message must return a tensor with one row for each of the {end.length} edges, "
+            f"but its result is {describe(messages)}"
+        )
+    return messages

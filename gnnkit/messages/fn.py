@@ -1,0 +1,50 @@
+"""The built-in messages.
+
+Each is an ordinary function of ``(src, dst, edge)``, whose first axis runs over the edges. Its
+body is its definition, but `propagate` runs it as one kernel, with no per-edge copy of the nodes'
+features. Operands align from the left, so edge data ``[E]`` acts as ``[E, 1]``.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from ._operands import padded
+
+__all__ = [
+    "copy_dst",
+    "copy_edge",
+    "copy_src",
+    "src_add_dst",
+    "src_add_edge",
+    "src_dot_dst",
+    "src_mul_edge",
+]
+
+
+def copy_src(src: Tensor, dst: Any, edge: Any) -> Tensor:
+    return src
+
+
+def copy_dst(src: Any, dst: Tensor, edge: Any) -> Tensor:
+    return dst
+
+
+def copy_edge(src: Any, dst: Any, edge: Tensor) -> Tensor:
+    return edge
+
+
+def src_mul_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    return padded(src, edge) * padded(edge, src)
+
+
+def src_add_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    return padded(src, edge) + padded(edge, src)
+
+
+def src_add_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
+    return padded(src, dst) + padded(dst, src)
+
+
+def src_dot_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
+    return (src * dst).sum(-1)

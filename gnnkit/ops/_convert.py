@@ -1,0 +1,69 @@
+"""Conversions between a sorted index and pointers."""
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, check_count, check_integers
+
+from ._script import scriptable
+from .core import modes
+from .core.groups import first_offender, of_index, of_ptr
+from .core.structure import count, item_index
+
+
+def _check_flat(name: str, tensor: Tensor) -> Tensor:
+    tensor = check_integers(name, tensor)
+    if tensor.dim() != 1:
+        raise InputError(f"{name} has shape {list(tensor.shape)}; expected one axis")
+    return tensor
+
+
+@scriptable("(Tensor index, int? dim_size) -> Tensor")
+def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
+    index = _check_flat("index", index)
+    size = None if dim_size is None else check_count("dim_size", dim_size)
+    groups = of_index(index.view(1, index.shape[0], 1), size, index)
+    if not groups.is_sorted:
+        falls = index < torch.cat([index[:1], index[:-1]])
+        if groups.checked and modes.may_synchronise(index):
+            raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
+        modes.assert_on_device(~falls.any(), "index is not sorted")
+    return torch.nn.functional.pad(count(groups).flatten().cumsum(0), (1, 0))
+
+
+@scriptable("(Tensor indptr, int? dim_size) -> Tensor")
+def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
+    indptr = _check_flat("indptr", indptr)
+    if indptr.shape[0] == 0:
+        indptr = indptr.new_zeros(1)
+    length = None if dim_size is None else check_count("length", dim_size)
+    groups = of_ptr(indptr[None], length, indptr, "length")
+    if not groups.covers:
+        if groups.checked and modes.may_synchronise(indptr):
+            raise InputError(
+                f"indptr runs from {indptr[0]} to {indptr[-1]}, which leaves some of the "
+                f"{groups.length} items in no group"
+            )
+        covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
+        modes.assert_on_device(covers, "indptr leaves items in no group")
+    return item_index(groups).flatten()
+
+
+def index_to_ptr(index: Tensor, dim_size: int | None = None) -> Tensor:
+    """The ``dim_size + 1`` pointers of a sorted index, as int64.
+
+    >>> index_to_ptr(torch.tensor([0, 0, 2]))
+    tensor([0, 2, 2, 3])
+    """
+    return _index_to_ptr(index, dim_size)
+
+
+def ptr_to_index(indptr: Tensor, length: int | None = None) -> Tensor:
+    """The sorted int64 index of pointers that start at 0.
+
+    `length` is the last pointer. Giving it keeps the result's size known under compile.
+
+    >>> ptr_to_index(torch.tensor([0, 2, 2, 3]))
+    tensor([0, 0, 2])
+    """
+    return _ptr_to_index(indptr, length)

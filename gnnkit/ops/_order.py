@@ -1,0 +1,85 @@
+"""Order statistics within groups: the median and the k greatest."""
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputTypeError, check_count
+
+from ._problem import Problem, by_index
+from ._script import scriptable
+from .core.groups import of_partial
+from .core.reductions import gather, reduce
+from .core.structure import count, index_of
+
+
+def _ranked(problem: Problem, descending: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The items by group and then by value, with each group's start in that order and its size.
+
+    Equal values keep their order, and NaN counts as greatest.
+    """
+    src = problem.src.detach()
+    if src.is_complex() or src.dtype is torch.bool:
+        raise InputTypeError(f"src has dtype {src.dtype}; ranking needs real numbers")
+    by_value = src.sort(dim=1, stable=True, descending=descending).indices
+    index = index_of(problem.groups).expand(src.shape).gather(1, by_value)
+    order = by_value.gather(1, index.sort(dim=1, stable=True).indices)
+    sizes = count(problem.groups)
+    return order, sizes.cumsum(1) - sizes, sizes
+
+
+def _pick(problem: Problem, order: Tensor, places: Tensor, exists: Tensor) -> tuple[Tensor, Tensor]:
+    length = problem.groups.length
+    places = torch.where(exists, places, length)
+    arg = torch.where(exists, gather(of_partial(places, length, 1), order), length)
+    return gather(of_partial(arg, length, 1), problem.src), arg.clone()
+
+
+@scriptable("(Tensor src, Tensor index, int dim, int? dim_size) -> (Tensor, Tensor)")
+def _scatter_median(src: Tensor, index: Tensor, dim: int, dim_size: int | None) -> tuple[Tensor, Tensor]:
+    problem = by_index(src, index, dim, None, dim_size)
+    order, starts, sizes = _ranked(problem, descending=False)
+    nans = reduce(problem.groups, problem.src.isnan().int(), "sum")
+    ranks = torch.where(nans > 0, sizes - nans, (sizes - 1) // 2)
+    values, arg = _pick(problem, order, starts + ranks, sizes > 0)
+    return problem.shaped(values), problem.shaped(arg)
+
+
+@scriptable("(Tensor src, Tensor index, int k, int dim, int? dim_size, bool largest) -> (Tensor, Tensor)")
+def _scatter_topk(
+    src: Tensor, index: Tensor, k: int, dim: int, dim_size: int | None, largest: bool
+) -> tuple[Tensor, Tensor]:
+    problem, k = by_index(src, index, dim, None, dim_size), check_count("k", k)
+    order, starts, sizes = _ranked(problem, descending=bool(largest))
+    ranks = torch.arange(k, device=src.device).view(k, 1)
+    places, exists = starts.unsqueeze(2) + ranks, ranks < sizes.unsqueeze(2)
+    values, arg = _pick(problem, order, places.flatten(1, 2), exists.flatten(1, 2))
+    shape = (*problem.before, problem.groups.size, k, *problem.after)
+    return values.reshape(shape), arg.reshape(shape)
+
+
+def scatter_median(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The median of each group and its position. Arguments are as for `scatter`.
+
+    As in `torch.median`, it is the lower of two middle values, and NaN if the group holds one. An
+    empty group gives 0 and the position ``src.size(dim)``.
+    """
+    return _scatter_median(src, index, dim, dim_size)
+
+
+def scatter_topk(
+    src: Tensor,
+    index: Tensor,
+    k: int,
+    dim: int = -1,
+    dim_size: int | None = None,
+    largest: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """The `k` greatest (or least) values of each group, best first, and their positions.
+
+    Axis `dim` becomes the two axes ``[groups, k]``. A group of under `k` values is padded with 0
+    and the position ``src.size(dim)``. Earlier positions win ties and, as in `torch.topk`, NaN
+    counts as greatest. Other arguments are as for `scatter`.
+    """
+    return _scatter_topk(src, index, k, dim, dim_size, largest)

@@ -1,0 +1,38 @@
+"""Let TorchScript call the functions that do the work behind the public ops."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch.jit._builtins import _register_builtin
+
+from .core.primitive import LIBRARY
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def scriptable(schema: str) -> Callable[[F], F]:
+    """Register a function as an operator, which scripted and traced code then calls."""
+
+    def register(function: F) -> F:
+        name = "script" + function.__name__
+        # A size such as x.size(0) is a tensor while tracing, and must not become a constant.
+        overloads = {name: schema, name + "_traced": schema.replace("int? dim_size", "Tensor dim_size")}
+        for overload, text in overloads.items():
+            LIBRARY.define(overload + text)
+            LIBRARY.impl(overload, function, "CompositeImplicitAutograd")
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        position = names.index("dim_size") if "dim_size" in names else None
+
+        @functools.wraps(function)
+        def call(*args: Any) -> Any:
+            if torch.compiler.is_compiling() or not torch._C._is_tracing():
+                return function(*args)
+            is_dynamic = position is not None and isinstance(args[position], torch.Tensor)
+            return getattr(torch.ops.gnnkit, name + "_traced" if is_dynamic else name)(*args)
+
+        _register_builtin(call, f"gnnkit::{name}")
+        return cast(F, call)
+
+    return register

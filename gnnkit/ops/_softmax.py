@@ -1,0 +1,96 @@
+"""Softmax, log-softmax and logsumexp within groups."""
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputTypeError
+
+from ._problem import Problem, by_index, by_pointers
+from ._script import scriptable
+from .core import modes
+from .core.groups import of_index
+from .core.softmax import softmax
+from .core.structure import index_of
+
+
+def check_floating(name: str, scores: Tensor) -> None:
+    if not scores.is_floating_point():
+        raise InputTypeError(f"{name} has dtype {scores.dtype}; expected floating point")
+
+
+def editable(weights: Tensor) -> Tensor:
+    """A softmax that the caller may edit in place: its backward pass keeps the original."""
+    return weights.clone() if modes.may_differentiate(weights) else weights
+
+
+def _normalised(problem: Problem, mode: str, eps: float, out: Tensor | None) -> Tensor:
+    check_floating("src", problem.src)
+    result = softmax(problem.groups, problem.src, mode, float(eps))
+    return problem.finish(editable(result) if mode == "softmax" else result, out)
+
+
+@scriptable(
+    "(Tensor src, Tensor index, int dim, Tensor(a!)? out, int? dim_size, str mode, float eps) -> Tensor(a!)"
+)
+def _scatter_softmax(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, mode: str, eps: float
+) -> Tensor:
+    problem = by_index(src, index, dim, out, dim_size)
+    if out is not None:  # each old value is one more member of its group
+        given, size = index_of(problem.groups).long(), problem.groups.size
+        own = torch.arange(size, device=src.device).view(1, size, 1)
+        both = torch.cat([given, own.expand(given.shape[0], size, given.shape[2])], 1)
+        problem.groups = of_index(both, size, both)
+        problem.src = torch.cat([problem.src, problem.flat(out)], 1)
+    return _normalised(problem, mode, eps, out)
+
+
+@scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, str mode) -> Tensor(a!)")
+def _segment_softmax(src: Tensor, indptr: Tensor, out: Tensor | None, mode: str) -> Tensor:
+    return _normalised(by_pointers(src, indptr, out), mode, 0.0, out)
+
+
+def scatter_softmax(src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None) -> Tensor:
+    """The softmax within each group, in the shape of `src`. Arguments are as for `scatter`.
+
+    A group of only ``-inf`` gives zeros, with zero gradient.
+    """
+    return _scatter_softmax(src, index, dim, None, dim_size, "softmax", 0.0)
+
+
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    """The logarithm of `scatter_softmax`. `eps` is added to the sum inside the logarithm."""
+    return _scatter_softmax(src, index, dim, None, dim_size, "log_softmax", eps)
+
+
+def scatter_logsumexp(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """``log(sum(exp(src)))`` of each group, or 0 if it is empty. Arguments are as for `scatter`.
+
+    The contents of `out` count as one more term. `eps` is added to the sum inside the logarithm,
+    after the group's greatest value is factored out.
+    """
+    return _scatter_softmax(src, index, dim, out, dim_size, "logsumexp", eps)
+
+
+def segment_softmax_csr(src: Tensor, indptr: Tensor) -> Tensor:
+    """`scatter_softmax` over the ranges of `segment_csr`. Entries outside them give 0."""
+    return _segment_softmax(src, indptr, None, "softmax")
+
+
+def segment_log_softmax_csr(src: Tensor, indptr: Tensor) -> Tensor:
+    """The logarithm of `segment_softmax_csr`."""
+    return _segment_softmax(src, indptr, None, "log_softmax")
+
+
+def segment_logsumexp_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """`scatter_logsumexp` over the ranges of `segment_csr`. `out` is overwritten."""
+    return _segment_softmax(src, indptr, out, "logsumexp")

@@ -1,0 +1,215 @@
+"""`Edges`: a checked copy of an edge list, with the layouts that are built from it on demand."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputIndexError
+from gnnkit.ops.kernels import backend_for
+from gnnkit.ops.kernels.spec import Csr, index_dtype
+
+from . import modes
+from .groups import Description, Groups, first_offender
+
+T = TypeVar("T")
+NO_LOOPS = -1
+
+
+class Edges:
+    """``pairs [2, E]`` between node sets of `sizes`. Once `checked`, nobody else holds `pairs`."""
+
+    def __init__(
+        self,
+        pairs: Tensor,
+        sizes: tuple[int, int],
+        checked: bool,
+        is_sorted: tuple[bool, bool] = (False, False),
+        num_loops: int | None = None,
+    ) -> None:
+        self.pairs, self.sizes, self.length = pairs, sizes, pairs.shape[1]
+        self.checked, self.is_sorted, self.num_loops = checked, is_sorted, num_loops
+        # Edges with added self-loops are described by the edges they came from.
+        self.root, self.looped_side, self.given_sorted = pairs, NO_LOOPS, is_sorted
+        self.origin = pairs
+        self._cache: dict[Hashable, Any] = {}
+
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Keep something that the structure alone determines."""
+        if key not in self._cache:
+            # An inference tensor could not be saved for a later backward pass.
+            with torch.inference_mode(False):
+                self._cache[key] = build()
+        return self._cache[key]
+
+
+class End(Groups):
+    """The edges grouped by one of their ends: side 0 is row 0 of the pairs."""
+
+    keeps_csr = True
+
+    def __init__(self, edges: Edges, side: int) -> None:
+        self.edges, self.side = edges, side
+        self.size, self.length = edges.sizes[side], edges.length
+        self.checked, self.is_sorted = edges.checked, edges.is_sorted[side]
+
+    @property
+    def other(self) -> "End":
+        return End(self.edges, 1 - self.side)
+
+    def describe(self) -> Description:
+        edges = self.edges
+        return edges.root, f"edges {self.side} {edges.looped_side}", [*edges.sizes, edges.length]
+
+    def nodes(self) -> Tensor:
+        """This end of each edge, ``[E]``."""
+        edges = self.edges
+        if not edges.checked:
+            return _loop_order(edges)[0][self.side]
+        return edges.cached(("nodes", self.side), lambda: edges.pairs[self.side])
+
+    def index(self) -> Tensor:
+        if not self.checked:
+            return self.nodes()[None, :, None]
+        return self.edges.cached(("index", self.side), lambda: self.nodes()[None, :, None])
+
+    def csr(self) -> Csr:
+        return self.edges.cached(("csr", self.side), self._build_csr)
+
+    def _build_csr(self) -> Csr:
+        nodes, dtype = self.nodes(), self.edges.pairs.dtype
+        if self.is_sorted:
+            return Csr(backend_for(nodes).index_to_ptr(nodes, self.size).to(dtype), None)
+        ptr, perm = backend_for(nodes).sort(nodes, self.size)
+        return Csr(ptr.to(dtype), perm.to(dtype))
+
+    def neighbours(self) -> Tensor:
+        """The far end of the edge at each position of `csr`."""
+        return self.edges.cached(("neighbours", self.side), self._build_neighbours)
+
+    def _build_neighbours(self) -> Tensor:
+        perm, far = self.csr().perm, self.other.nodes()
+        return far if perm is None else _permuted(far[None], perm)[0]
+
+    def origin(self) -> Tensor:
+        """After `with_self_loops`: each edge's old position, or E + n for the loop on node n."""
+        return self.edges.origin if self.checked else _loop_order(self.edges)[1]
+
+    def route(self) -> tuple[str, str]:
+        if self.edges.given_sorted[self.side]:
+            return "csr", "edges are sorted"
+        return "permuted-csr", "edges are not sorted by this end: one stable sort, kept on the graph"
+
+    def with_self_loops(self) -> "End":
+        """These edges without their self-loops, plus one on every node of this end, sorted."""
+        edges = self.edges
+        loops = edges.num_loops
+        if loops is None:
+            loops = _count_loops(edges.pairs)
+        length = edges.length - loops + self.size
+        if modes.is_traced() or not edges.checked:
+            return End(deferred(edges.pairs, edges.sizes, self.side, length), self.side)
+        return End(looped(edges, self.side, length), self.side)
+
+
+def _count_loops(pairs: Tensor) -> Any:
+    if pairs.is_meta:
+        return 0
+    if not modes.may_synchronise(pairs):
+        raise InputError("self-loops cannot be counted during capture; build a Graph before it")
+    loops = (pairs[0] == pairs[1]).sum().item()
+    torch._check(loops >= 0)
+    torch._check(loops <= pairs.shape[1])
+    return loops
+
+
+def _permuted(rows: Tensor, perm: Tensor) -> Tensor:
+    return backend_for(rows).gather(perm[None, :, None], rows.unsqueeze(2)).squeeze(2)
+
+
+def _append_loops(pairs: Tensor, count: int) -> Tensor:
+    loops = torch.arange(count, dtype=pairs.dtype, device=pairs.device)
+    return torch.cat([pairs, loops.expand(2, count)], 1)
+
+
+def _loop_order(edges: Edges) -> tuple[Tensor, Tensor]:
+    """The pairs and origins of unchecked edges in standard operators, for ONNX. Not sorted."""
+    if edges.looped_side == NO_LOOPS:
+        return edges.pairs, edges.pairs
+    pairs, count = edges.pairs, edges.sizes[edges.looped_side]
+    keep = torch.cat([pairs[0] != pairs[1], pairs.new_ones(count, dtype=torch.bool)])
+    origin = keep.nonzero().squeeze(1)
+    torch._check(origin.shape[0] == edges.length)
+    return _append_loops(pairs, count).index_select(1, origin), origin
+
+
+def looped(edges: Edges, side: int, length: int) -> Edges:
+    def build() -> Edges:
+        size, pairs = edges.sizes[side], edges.pairs
+        both = _append_loops(pairs, size)
+        # Old loops sort to the end and are cut off. Their number is known, so no device waits.
+        keys = both[side].clone()
+        keys[: edges.length].masked_fill_(pairs[0] == pairs[1], size)
+        ptr, order = backend_for(keys).sort(keys, size)
+        origin = order[:length]
+        result = Edges(_permuted(both, origin), edges.sizes, True, (side == 0, side == 1), size)
+        result.root, result.looped_side, result.origin = pairs, side, origin
+        result.given_sorted = (side == 0 and edges.is_sorted[0], side == 1 and edges.is_sorted[1])
+        result.cached(("csr", side), lambda: Csr(ptr.to(pairs.dtype), None))
+        return result
+
+    return edges.cached(("looped", side), build)
+
+
+def deferred(pairs: Tensor, sizes: tuple[int, int], looped_side: int = NO_LOOPS, length: int = 0) -> Edges:
+    """Edges whose values are checked only when a primitive runs on them."""
+    edges = Edges(pairs, sizes, False)
+    if looped_side != NO_LOOPS:
+        edges.looped_side, edges.length = looped_side, length
+    return edges
+
+
+# The checked edges that are alive, by the address of their pairs. A compiled program passes only
+# that tensor to an operator, which finds the layouts again here.
+owners: "weakref.WeakValueDictionary[tuple[int, torch.device], Edges]" = weakref.WeakValueDictionary()
+
+
+def adopt(edges: Edges) -> Edges:
+    if edges.length:
+        owners[edges.pairs.data_ptr(), edges.pairs.device] = edges
+    return edges
+
+
+def snapshot(edge_index: Tensor, sizes: tuple[int, int], synchronise: bool = True) -> Edges:
+    """Check and copy ``edge_index [2, E]``."""
+    length = edge_index.shape[1]
+    is_sorted: tuple[bool, bool] = (not length, not length)
+    loops = None if length else 0
+    if length and synchronise:
+        *summaries, loops = backend_for(edge_index).summarise_edges(edge_index)
+        for side, (low, high, _) in enumerate(summaries):
+            if low < 0 or high >= sizes[side]:
+                raise InputIndexError(_out_of_range(edge_index, sizes, side))
+        is_sorted = (summaries[0].is_sorted, summaries[1].is_sorted)
+    elif length:
+        safe = torch.stack([row.clamp(0, n - 1) for row, n in zip(edge_index, sizes, strict=True)])
+        if 0 in sizes:
+            raise InputIndexError("edge_index has edges, but the graph has no nodes")
+        modes.assert_on_device((safe == edge_index).all(), "edge_index is out of range")
+        edge_index = safe
+    with torch.inference_mode(False):
+        dtype = index_dtype(length + max(sizes))  # leaves room for self-loops
+        pairs = edge_index.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    return adopt(Edges(pairs, sizes, True, is_sorted, loops))
+
+
+def _out_of_range(edge_index: Tensor, sizes: tuple[int, int], side: int) -> str:
+    bad = torch.zeros_like(edge_index, dtype=torch.bool)
+    bad[side] = (edge_index[side] < 0) | (edge_index[side].long() >= sizes[side])
+    role = "" if sizes[0] == sizes[1] else ("source ", "destination ")[side]
+    return (
+        f"{first_offender('edge_index', edge_index, bad)}, which is out of range: there are "
+        f"{sizes[side]} {role}nodes, and ids start at 0 and cannot be negative"
+    )

@@ -1,0 +1,58 @@
+"""Questions about how torch is running the current call. All use of its private state is here."""
+
+import sys
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+transforms_active = torch._C._are_functorch_transforms_active
+
+
+def is_traced() -> bool:
+    """Whether torch is recording or transforming operations, so it must see each kernel as one."""
+    return bool(
+        torch.compiler.is_compiling()
+        or transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def is_opaque(tensor: Tensor) -> bool:
+    """Whether a tensor is something other than numbers in memory: meta, batched or a subclass."""
+    return type(tensor) not in _PLAIN or tensor.is_meta or not torch._C._has_storage(tensor)
+
+
+def has_tangents() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def may_differentiate(*tensors: Tensor | None) -> bool:
+    """Whether anyone could ask for a derivative of a result computed from `tensors`."""
+    if is_traced() or has_tangents():
+        return True
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def is_final_backward() -> bool:
+    """Inside a backward formula: whether nothing will differentiate that formula in turn."""
+    return not (torch.is_grad_enabled() or has_tangents() or transforms_active())
+
+
+def is_exporting_onnx() -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def may_synchronise(tensor: Tensor) -> bool:
+    """Whether the host may wait for a value, which it may not while a CUDA graph is captured."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Fail when `condition` turns out false, without the host reading it."""
+    if not is_exporting_onnx():  # ONNX has no assertion
+        torch._assert_async(condition, f"gnnkit: {message}")

@@ -1,0 +1,163 @@
+"""spmm and sddmm, each the other's derivative. Nodes are ``[N, H, C]`` and edges ``[E, H]``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.ops.kernels import backend_for, reference
+from gnnkit.ops.kernels.spec import REDUCTIONS
+
+from . import modes
+from .edges import End
+from .groups import Groups, of_partial
+from .primitive import Primitive
+from .reductions import gather, per_member, reduce, widened
+from .structure import count, index_of, note
+
+# Gradients of max are added in float32: a node wins too few rows to need more.
+_FEW = 2
+
+
+class _Spmm(Primitive):
+    """For each node of `end`, reduce ``x[neighbour] * weight[edge]`` (or ``+``) over its edges.
+
+    Only sum and mean have derivatives here.
+    """
+
+    name, tensors, batch_axis = "spmm", 2, 1
+    arguments = "Tensor x, Tensor? weight, str combine, str name"
+
+    def _arg_dtype(self, end: End) -> torch.dtype | None:
+        return None if self.returns == "Tensor" else end.edges.root.dtype
+
+    def forward(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str) -> Any:
+        backend = backend_for(x)
+        note("spmm_" + name, end, x, backend is not reference, fused=True)
+        if backend is reference:
+            return self.native(end, x, weight, combine, name)
+        dtype = self._arg_dtype(end)
+        out = backend.spmm(end.csr(), end.neighbours(), x, weight, combine, REDUCTIONS[name], dtype)
+        return out[0] if dtype is None else out
+
+    def native(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str) -> Any:
+        index, cols, dtype = index_of(end), index_of(end.other).flatten(), self._arg_dtype(end)
+        out = reference.scatter_spmm(index, end.size, cols, x, weight, combine, name, dtype)
+        return out[0] if dtype is None else out
+
+    def fake(self, end: End, x: Tensor, *rest: Any) -> Any:
+        out, dtype = x.new_empty(end.size, *x.shape[1:]), self._arg_dtype(end)
+        return out if dtype is None else (out, torch.empty_like(out, dtype=dtype))
+
+    def fits(self, end: End, x: Tensor, weight: Tensor | None, *rest: Any) -> bool:
+        if x.dim() != 3 or len(x) != end.other.size:
+            return False
+        return weight is None or weight.shape == (end.length, x.shape[1])
+
+    def save(self, needs: Any, out: Any, x: Tensor, weight: Any, combine: str, name: str) -> Any:
+        if weight is None or combine == "add":
+            return None, None
+        return x if needs[1] else None, weight if needs[0] else None
+
+    def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, combine: str, name: str) -> Any:
+        (x, weight), grad_x, grad_weight = saved, None, None
+        if name == "mean":
+            grad = per_member(grad, count(end).view(-1, 1, 1))
+        if needs[0]:
+            grad_x = _spmm(end.other, grad, weight, "mul", "sum")
+        if needs[1] and combine == "mul":
+            grad_weight = sddmm(end, x, grad)
+        elif needs[1]:
+            grad_weight = gather(end, grad.sum(2)[None])[0]
+        return grad_x, grad_weight
+
+    def jvp(self, end: End, saved: Any, tangents: Any, combine: str, name: str) -> Tensor:
+        (x, weight), (x_tangent, weight_tangent) = saved, tangents
+        if weight is None:  # linear in both at once
+            return self(end, x_tangent, weight_tangent, combine, name)
+        return self(end, x_tangent, weight, "mul", name) + self(end, x, weight_tangent, "mul", name)
+
+
+class _SpmmSelect(_Spmm):
+    """Min or max, with the winning neighbour or, given a weight, the winning edge.
+
+    Only the unweighted form has derivatives here.
+    """
+
+    name, returns = "spmm_select", "(Tensor, Tensor)"
+
+    def save(self, needs: Any, out: Any, *args: Any) -> Sequence[Tensor]:
+        return (out[1],)
+
+    def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        size = end.other.size
+        grad_x = reduce(_winners(saved[0], size), grad.flatten(1)[None], "sum")
+        return grad_x.view(size, *grad.shape[1:]), None
+
+    def jvp(self, end: End, saved: Any, tangents: Any, *options: Any) -> Tensor:
+        return _pick(tangents[0], saved[0])
+
+
+def _winners(arg: Tensor, size: int) -> Groups:
+    return of_partial(arg.flatten(1)[None], size, _FEW)
+
+
+def _pick(x: Tensor, arg: Tensor) -> Tensor:
+    """``x[arg[n, h, c], h, c]``, or 0 where arg is past the end."""
+    return gather(_winners(arg, x.shape[0]), x.flatten(1)[None]).view(arg.shape)
+
+
+class _Sddmm(Primitive):
+    """For each edge and head, the dot product of ``far`` at its other end and ``near`` at `end`."""
+
+    name, arguments, tensors, batch_axis = "sddmm", "Tensor far, Tensor near", 2, 1
+
+    def forward(self, end: End, far: Tensor, near: Tensor) -> Tensor:
+        backend = backend_for(far)
+        note("sddmm", end, far, end.is_sorted and backend is not reference, fused=True)
+        return backend.sddmm(end.other.nodes(), end.nodes(), far, near, end.is_sorted)
+
+    def native(self, end: End, far: Tensor, near: Tensor) -> Tensor:
+        ends = index_of(end.other).flatten(), index_of(end).flatten()
+        return reference.sddmm(*ends, far, near, False)
+
+    def fake(self, end: End, far: Tensor, near: Tensor) -> Tensor:
+        return far.new_empty(end.length, far.shape[1])
+
+    def fits(self, end: End, far: Tensor, near: Tensor) -> bool:
+        rows_agree = far.dim() == 3 and len(far) == end.other.size
+        return rows_agree and near.shape == (end.size, *far.shape[1:])
+
+    def save(self, needs: Any, out: Tensor, far: Tensor, near: Tensor) -> Any:
+        return far if needs[1] else None, near if needs[0] else None
+
+    def backward(self, end: End, needs: Any, saved: Any, grad: Tensor) -> Any:
+        far, near = saved
+        return (
+            _spmm(end.other, near, grad, "mul", "sum") if needs[0] else None,
+            _spmm(end, far, grad, "mul", "sum") if needs[1] else None,
+        )
+
+    def jvp(self, end: End, saved: Any, tangents: Any) -> Tensor:
+        return self(end, tangents[0], saved[1]) + self(end, saved[0], tangents[1])
+
+
+_spmm, _spmm_select, sddmm = _Spmm(), _SpmmSelect(), _Sddmm()
+
+
+def spmm(end: End, x: Tensor, weight: Tensor | None, name: str, combine: str = "mul") -> Tensor:
+    """Reduce ``x [far nodes, H, C]``, times or plus ``weight [E, H]``, to ``[nodes, H, C]``."""
+    if name in ("sum", "mean") or not modes.may_differentiate(x, weight):
+        return _spmm(end, x, weight, combine, name)
+    if weight is None:
+        return _spmm_select(end, x, None, combine, name)[0]
+    # Find the winning edges, then compute their messages again, which is per-node work.
+    edge = _spmm_select(end, x.detach(), weight.detach(), combine, name)[1].long()
+    heads, far = x.shape[1], index_of(end.other).flatten()
+    values = _pick(x, torch.cat([far, far.new_full((1,), x.shape[0])])[edge])
+    slot = edge * heads + torch.arange(heads, device=x.device).view(heads, 1)
+    slots = of_partial(slot.clamp(max=weight.numel()).reshape(1, -1, 1), weight.numel(), _FEW)
+    weights = gather(slots, weight.reshape(1, -1, 1)).view(edge.shape)
+    values = widened(values)
+    return (values * weights if combine == "mul" else values + weights).to(x.dtype)

@@ -1,0 +1,37 @@
+"""The CPU back end: Numba kernels with explicit vectors, on torch's thread pool."""
+
+import platform
+
+import torch
+
+from .compiler import host_features
+from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
+from .launch import NAMES
+from .scatter import gather, prefers_scatter, scatter
+from .sddmm import sddmm
+from .segment import segment, spmm
+from .softmax import softmax, softmax_backward
+
+NAME = "numba"
+DTYPES = set(NAMES)
+if platform.machine().lower() in ("x86_64", "amd64") and "+f16c" not in host_features():
+    DTYPES.remove(torch.float16)  # LLVM would call conversion routines that are not loaded
+
+__all__ = [
+    "DTYPES",
+    "NAME",
+    "equal",
+    "gather",
+    "index_to_ptr",
+    "prefers_scatter",
+    "ptr_to_index",
+    "scatter",
+    "sddmm",
+    "segment",
+    "softmax",
+    "softmax_backward",
+    "sort",
+    "spmm",
+    "summarise",
+    "summarise_edges",
+]

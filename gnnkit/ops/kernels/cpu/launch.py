@@ -1,0 +1,124 @@
+"""Run a compiled kernel on torch's own thread pool.
+
+Kernels therefore obey `torch.set_num_threads`, release the GIL and survive a fork.
+"""
+
+import ctypes
+import functools
+import mmap
+import sys
+import warnings
+from array import array
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .compiler import Loop, kernel
+
+NAMES = {
+    getattr(torch, name): name
+    for name in "float16 bfloat16 float32 float64 uint8 int8 int16 int32 int64".split()
+}
+
+# Waking a second thread costs about as much as touching this many elements.
+_GRAIN = 1 << 16
+_LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
+_Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+def _serial_for(begin: int, end: int, grain: int, loop: int, block: int) -> None:
+    _Loop(loop)(begin, end, block)
+
+
+@functools.cache
+def _parallel_for() -> Callable[[int, int, int, int, int], object]:
+    for name in _LIBRARIES:
+        try:
+            function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name)).torch_parallel_for
+        except (OSError, AttributeError):
+            continue
+        function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+        return function
+    warnings.warn(
+        "this torch build does not export torch_parallel_for, so gnnkit's CPU kernels run on one thread",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return _serial_for
+
+
+def launch(loop: int, tasks: int, cost: int, *args: int) -> "array[int]":
+    """Call ``loop(begin, end, args)`` on disjoint ranges that cover `tasks`.
+
+    `cost` is about how many elements one task touches. The caller keeps every tensor whose
+    address is in `args` alive. Returns the argument block, where a kernel may leave results.
+    """
+    block = array("q", args)
+    if tasks > 0:
+        _parallel_for()(0, tasks, _GRAIN // (cost + 4) + 1, loop, block.buffer_info()[0])
+    return block
+
+
+@kernel
+def _deal() -> Loop:
+    from . import vector as v
+
+    unpack = v.arguments(int, int, int, int, int)
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        _, inner, block, tasks, step = unpack(args)
+        first = v.take_ticket(args) * step
+        while first < tasks:
+            v.call(inner, first, min(first + step, tasks), block)
+            first = v.take_ticket(args) * step
+
+    return loop
+
+
+def launch_balanced(loop: int, tasks: int, cost: int, *args: int) -> "array[int]":
+    """Like `launch`, but threads take small ranges as they become free.
+
+    torch gives each thread one equal range, which waits for the slowest core and for the range
+    with the most cache misses.
+    """
+    threads = torch.get_num_threads()
+    pieces = min(32 * threads, tasks * (cost + 4) // (2 * _GRAIN))
+    if threads == 1 or pieces <= threads:
+        return launch(loop, tasks, cost, *args)
+    block = array("q", args)
+    launch(_deal(), threads, _GRAIN, 0, loop, block.buffer_info()[0], tasks, -(-tasks // pieces))
+    return block
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """`tensor` with its values really in memory, whatever its strides."""
+    if tensor.is_neg() or tensor._is_zerotensor():  # lazy views that autograd and conj make
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    if not tensor.data_ptr() and tensor.numel():
+        raise RuntimeError(f"a tensor of shape {list(tensor.shape)} has had its storage freed")
+    return tensor
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return readable(tensor).contiguous()
+
+
+_HUGE_PAGE = 2 << 20
+_madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
+
+
+def empty(dtype: torch.dtype, *shape: int) -> Tensor:
+    """An uninitialised output. A large one asks for huge pages, which fault in faster."""
+    tensor = torch.empty(*shape, dtype=dtype, device="cpu")
+    if tensor.nbytes >= 2 * _HUGE_PAGE and _madvise is not None:
+        start = -(-tensor.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
+        length = (tensor.data_ptr() + tensor.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+        _madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), getattr(mmap, "MADV_HUGEPAGE", 14))
+    return tensor

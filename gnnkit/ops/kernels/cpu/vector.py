@@ -1,0 +1,341 @@
+"""Explicit SIMD vectors for Numba kernels.
+
+A kernel sees three types:
+
+- ``Array``: a raw pointer. ``a[i]`` reads one integer; ``a[offset, span]`` reads a ``Vector``.
+- ``Span``: the columns of a row that one ``Vector`` covers.
+- ``Vector``: a few machine registers, with arithmetic and comparisons overloaded.
+
+There are no masked loads, which AVX2 lacks for 16-bit types and NEON lacks altogether. A span
+whose width is not a whole number of registers instead slides its last register back so that it
+ends on the last column. The overlapped lanes are computed twice and stored with equal values.
+
+Everything is plain LLVM IR, so LLVM picks the instructions for the host. Only a kernel that is
+not in the disk cache imports this module, and Numba with it.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from . import registers
+from .registers import I32, I64, STORAGE
+from .tiling import Tile, accumulator
+
+
+class Array(types.Type):
+    def __init__(self, dtype: str) -> None:
+        self.element = dtype
+        super().__init__(f"Array[{dtype}]")
+
+
+class Span(types.Type):
+    def __init__(self, tile: Tile) -> None:
+        self.tile = tile
+        super().__init__(f"Span{tuple(tile)}")
+
+
+class Vector(types.Type):
+    def __init__(self, element: str, tile: Tile) -> None:
+        self.element, self.tile = element, tile
+        self.register = ir.VectorType(STORAGE[element], tile.lanes)
+        super().__init__(f"Vector[{element}]{tuple(tile)}")
+
+
+def _model(kind: type, llvm_type: Callable[[Any], ir.Type]) -> None:
+    register_model(kind)(lambda manager, t: models.PrimitiveModel(manager, t, llvm_type(t)))
+
+
+_model(Array, lambda t: STORAGE[t.element].as_pointer())
+_model(Span, lambda t: ir.ArrayType(I64, 2))
+_model(Vector, lambda t: ir.ArrayType(t.register, t.tile.parts))
+
+
+def _split(builder: Any, kind: Any, value: Any, like: Vector) -> list[Any]:
+    """The registers of a vector, or of a scalar broadcast to the shape of `like`."""
+    if isinstance(kind, Vector):
+        return list(cgutils.unpack_tuple(builder, value, kind.tile.parts))
+    source = str(types.unliteral(kind))
+    scalar = registers.convert(builder, value, source, like.element)
+    return [registers.splat(builder, scalar, like.tile.lanes)] * like.tile.parts
+
+
+def _addresses(builder: Any, array: Any, offset: Any, span: Any, tile: Tile) -> list[Any]:
+    """Where each register of a span lies. Only `offset` varies in an inner loop, so it is added
+    after the span's start, which LLVM can then hoist."""
+    start, width = cgutils.unpack_tuple(builder, span, 2)
+    first = builder.gep(builder.gep(array, [start]), [offset])
+    steps = [I64(part * tile.lanes) for part in range(tile.parts)]
+    if tile.parts > 1 and not tile.head:
+        steps[-1] = builder.sub(width, I64(tile.lanes))
+    return [builder.gep(first, [step]) for step in steps]
+
+
+# Arguments and spans
+
+
+def arguments(*dtypes: str | type[int] | type[float]) -> Any:
+    """A function that unpacks a kernel's argument block: a dtype name stands for an array."""
+    scalars: dict[Any, Any] = {int: types.int64, float: types.float64}
+    kinds = [Array(d) if isinstance(d, str) else scalars[d] for d in dtypes]
+    result = types.Tuple(kinds)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = []
+        for position, kind in enumerate(kinds):
+            word = builder.load(builder.gep(args[0], [I64(position)]))
+            cast = builder.inttoptr if isinstance(kind, Array) else builder.bitcast
+            values.append(cast(word, context.get_value_type(kind)))
+        return context.make_tuple(builder, result, values)
+
+    return intrinsic(lambda _, block: (result(block), emit))
+
+
+def spans(tile: Tile) -> Any:
+    """A function ``(origin, t, narrow, wider)`` that gives the t-th span after column `origin`.
+
+    Spans are `narrow` columns wide, and the first `wider` of them have one more.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        origin, t, narrow, wider = args
+        is_wide = builder.icmp_signed("<", t, wider)
+        start = builder.add(builder.mul(t, narrow), builder.select(is_wide, t, wider))
+        width = builder.add(narrow, builder.zext(is_wide, I64))
+        return cgutils.pack_array(builder, [builder.add(origin, start), width])
+
+    signature = Span(tile)(*[types.int64] * 4)
+    return intrinsic(lambda _, origin, t, narrow, wider: (signature, emit))
+
+
+# Memory
+
+
+@type_callable(operator.getitem)
+def _type_getitem(context: Any) -> Any:
+    def typer(array: Any, where: Any) -> Any:
+        if not isinstance(array, Array):
+            return None
+        if isinstance(where, types.Integer):
+            return types.int64
+        return Vector(accumulator(array.element), where[1].tile)
+
+    return typer
+
+
+@type_callable(operator.setitem)
+def _type_setitem(context: Any) -> Any:
+    return lambda array, where, value: types.none if isinstance(array, Array) else None
+
+
+@lower_builtin(operator.getitem, Array, types.Integer)
+def _load_integer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    value = builder.load(builder.gep(args[0], [args[1]]))
+    return registers.convert(builder, value, signature.args[0].element, "int64")
+
+
+@lower_builtin(operator.setitem, Array, types.Integer, types.Integer)
+def _store_integer(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    value = registers.convert(builder, args[2], "int64", signature.args[0].element)
+    builder.store(value, builder.gep(args[0], [args[1]]))
+
+
+@lower_builtin(operator.getitem, Array, types.BaseTuple)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    offset, span = cgutils.unpack_tuple(builder, args[1], 2)
+    dtype, tile = signature.args[0].element, signature.return_type.tile
+    places = _addresses(builder, args[0], offset, span, tile)
+    return cgutils.pack_array(builder, [registers.load(builder, p, dtype, tile.lanes) for p in places])
+
+
+@lower_builtin(operator.setitem, Array, types.BaseTuple, Vector)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    array, _, kind = signature.args
+    offset, span = cgutils.unpack_tuple(builder, args[1], 2)
+    places = _addresses(builder, args[0], offset, span, kind.tile)
+    for place, part in zip(places, _split(builder, kind, args[2], kind), strict=True):
+        registers.store(builder, place, part, kind.element, array.element)
+
+
+@intrinsic
+def advance(_: Any, array: Any, offset: Any) -> Any:
+    """The array that starts at ``array[offset]``."""
+    return array(array, types.int64), lambda context, builder, _, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any, span: Any) -> Any:
+    """Start loading ``array[offset, span]``. The address need not be valid."""
+    tile = span.tile
+    per_line = max(1, 64 // (registers.size_of(array.element) * tile.lanes))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for place in _addresses(builder, args[0], args[1], args[2], tile)[::per_line]:
+            registers.prefetch(builder, place)
+
+    return types.none(array, types.int64, span), emit
+
+
+@intrinsic
+def fill(_: Any, array: Any, span: Any, value: Any) -> Any:
+    """A vector like ``array[0, span]`` with `value` in every lane."""
+    kind = Vector(accumulator(array.element), span.tile)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, _split(builder, value, args[2], kind))
+
+    return kind(array, span, value), emit
+
+
+@intrinsic
+def take_ticket(_: Any, counter: Any) -> Any:
+    """Atomically add 1 to ``counter[0]`` and return its old value."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", args[0], I64(1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def call(_: Any, loop: Any, begin: Any, end: Any, block: Any) -> Any:
+    """Run the compiled kernel at the address `loop`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return types.none(*[types.int64] * 4), emit
+
+
+# Heads: runs of columns that share one weight, or that one dot product sums over
+
+
+@intrinsic
+def per_head(_: Any, array: Any, offset: Any, span: Any) -> Any:
+    """One value for each head in the span, from ``array[offset]`` on, spread over its columns."""
+    tile = span.tile
+    head = tile.head or tile.lanes * tile.parts
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        row, parts = builder.gep(args[0], [args[1]]), []
+        for part in range(tile.parts):
+            first, count = I64(part * tile.lanes // head), max(1, tile.lanes // head)
+            values = registers.load(builder, builder.gep(row, [first]), array.element, count)
+            parts.append(registers.shuffle(builder, values, [i // head for i in range(tile.lanes)]))
+        return cgutils.pack_array(builder, parts)
+
+    return Vector(accumulator(array.element), tile)(array, types.int64, span), emit
+
+
+@intrinsic
+def store_head_sums(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Write the sum of each head's lanes to ``array[offset]`` onwards."""
+    tile = vector.tile
+    head = tile.head or tile.lanes * tile.parts
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        parts = _split(builder, vector, args[2], vector)
+        row, column = builder.gep(args[0], [args[1]]), 0
+        for sums in registers.run_sums(builder, parts, head):
+            place = builder.gep(row, [I64(column)])
+            registers.store(builder, place, sums, vector.element, array.element)
+            column += sums.type.count
+
+    return types.none(array, types.int64, vector), emit
+
+
+@intrinsic
+def without_overlap(_: Any, vector: Any, span: Any) -> Any:
+    """Zero the lanes of the last register that repeat earlier columns, ready for a sum."""
+    tile = vector.tile
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = _split(builder, vector, args[0], vector)
+        if tile.parts > 1 and not tile.head:
+            repeated = builder.sub(I64(tile.lanes * tile.parts), builder.extract_value(args[1], 1))
+            limit = registers.splat(builder, builder.trunc(repeated, I32), tile.lanes)
+            is_new = builder.icmp_signed(">=", limit.type(list(range(tile.lanes))), limit)
+            parts[-1] = builder.select(is_new, parts[-1], vector.register(None))
+        return cgutils.pack_array(builder, parts)
+
+    return vector(vector, span), emit
+
+
+# Lane-by-lane operations
+
+
+def _lanewise(function: Any, arity: int, emit: Callable[..., Any], result: Callable[[str], str] = str) -> Any:
+    """Define `function` on vectors, register by register. Scalar operands are broadcast."""
+
+    def operand(kinds: Sequence[Any]) -> Any:
+        return next((k for k in reversed(kinds) if isinstance(k, Vector)), None)
+
+    def typer(*kinds: Any) -> Any:
+        like = operand(kinds)
+        return like and Vector(result(like.element), like.tile)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        like = operand(signature.args)
+        columns = [_split(builder, k, a, like) for k, a in zip(signature.args, args, strict=True)]
+        parts = [emit(builder, like.element, *part) for part in zip(*columns, strict=True)]
+        return cgutils.pack_array(builder, parts)
+
+    # Numba reads the parameter names of a typer, so it cannot take *args.
+    typers = [lambda a: typer(a), lambda a, b: typer(a, b), lambda a, b, c: typer(a, b, c)]
+    type_callable(function)(lambda context: typers[arity - 1])
+    lower_builtin(function, Vector, *[types.Any] * (arity - 1))(lower)
+    return function
+
+
+def _new(arity: int, emit: Callable[..., Any], result: Callable[[str], str] = str) -> Any:
+    def function(*args: Any) -> Any:
+        raise TypeError("vector functions run only inside a kernel")
+
+    return _lanewise(function, arity, emit, result)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, element, a, b: registers.arithmetic(builder, name, a, b)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, element, a, b: registers.compare(builder, symbol, a, b)
+
+
+for _name in ("add", "sub", "mul"):
+    _lanewise(getattr(operator, _name), 2, _arithmetic(_name))
+    _lanewise(getattr(operator, "i" + _name), 2, _arithmetic(_name))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _lanewise(getattr(operator, _name), 2, _comparison(_symbol), lambda _: "bool")
+_lanewise(operator.truediv, 2, _arithmetic("div"))
+_lanewise(operator.and_, 2, lambda builder, _, a, b: builder.and_(a, b))
+_lanewise(operator.or_, 2, lambda builder, _, a, b: builder.or_(a, b))
+_lanewise(operator.invert, 1, lambda builder, _, a: builder.not_(a))
+
+
+def _converter(target: Callable[[str], str]) -> Any:
+    return _new(1, lambda builder, e, a: registers.convert(builder, a, e, target(e)), target)
+
+
+where = _new(3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
+exp_nonpositive = _new(1, registers.exp_nonpositive)
+log = _new(1, registers.log)
+widen = _converter(lambda element: "float64" if element == "float32" else element)
+
+
+@intrinsic
+def cast(_: Any, vector: Any, like: Any) -> Any:
+    """`vector` in the element type of the vector `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = _split(builder, vector, args[0], vector)
+        converted = [registers.convert(builder, p, vector.element, like.element) for p in parts]
+        return cgutils.pack_array(builder, converted)
+
+    return like(vector, like), emit

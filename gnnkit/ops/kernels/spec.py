@@ -1,0 +1,44 @@
+"""The records that every back end shares."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Reduction(NamedTuple):
+    name: str  # sum, mean, mul, min or max
+    selects: bool = False  # the result is one of the inputs: min and max
+    skips_nan: bool = False
+
+
+REDUCTIONS = {
+    "sum": Reduction("sum"),
+    "mean": Reduction("mean"),
+    "mul": Reduction("mul"),
+    "min": Reduction("min", selects=True),
+    "max": Reduction("max", selects=True),
+    "nanmin": Reduction("min", selects=True, skips_nan=True),
+    "nanmax": Reduction("max", selects=True, skips_nan=True),
+}
+
+
+class Csr(NamedTuple):
+    """Items listed group by group. Kernels trust it: it is never the caller's memory."""
+
+    ptr: Tensor  # [1 or B, N + 1], contiguous: group n holds positions ptr[n] to ptr[n + 1]
+    perm: Tensor | None  # [E], of ptr's dtype: the item at each position, or None if in order
+    covers: bool = True  # every item is in a group
+
+
+class Summary(NamedTuple):
+    """What one pass over an index that is not empty finds."""
+
+    low: int
+    high: int
+    is_sorted: bool
+
+
+def index_dtype(*bounds: int) -> torch.dtype:
+    """The narrowest index type that holds every value up to the bounds."""
+    return torch.int32 if max(bounds) < 2**31 - 1 else torch.int64

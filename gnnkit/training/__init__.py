@@ -1,0 +1,1 @@
+"""Training loops behind the command line. Nothing here is public."""
