@@ -6,13 +6,15 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, check_choice, check_probability, check_tensor, describe
 from gnnkit.graph import Graph
-from gnnkit.messages import attend, edgewise, fn, propagate
+from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.messages._attention import attention_weights
 from gnnkit.messages._operands import check_rows
+from gnnkit.ops._softmax import editable
+from gnnkit.ops.core.attention import additive_attention
 from gnnkit.ops.core.reductions import widened
 
 from ._base import Convolution, Features, Size
-from ._linear import add_bias, linear, reset
+from ._linear import linear, reset
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 
@@ -110,39 +112,47 @@ class GATConv(Convolution):
         if x_src.dim() != 2 or (x_dst is not None and x_dst.dim() != 2):
             raise InputError(f"x has shape {list(x_src.shape)}; GATConv takes [N, F]")
         edge_attr = self._checked_edge_attr(graph, edge_attr)
-        h_src = h_dst = (self.lin or self.lin_src)(x_src)
-        if x_dst is not None and (self.lin is None or x_dst is not x_src):
-            h_dst = (self.lin or self.lin_dst)(x_dst)
+        values, src_term, dst_term = self._project(x_src, x_dst)
         has_loops = self.add_self_loops and not graph.is_bipartite
         if has_loops:
             graph, edge_attr = self._looped(graph, edge_attr)
-        terms: dict[str, Any] = {
-            "src": self._term(h_src, self.att_src),
-            "dst": None if x_dst is None else self._term(h_dst, self.att_dst),
-            "edge": None if edge_attr is None else self._edge_term(edge_attr),
-        }
-        values = h_src.unflatten(1, (self.heads, self.out_channels))
+        if dst_term is None:
+            dst_term = src_term.new_zeros(graph.num_dst, self.heads)
         dropout = self.dropout if self.training else 0.0
-        if return_attention_weights or self.aggr not in ("sum", "add") or self.message is not fn.src_mul_edge:
-            alpha = attention_weights(graph._end, edgewise(graph, self._score, **terms), dropout)
-            alpha = alpha.to(values.dtype)
-            out = propagate(graph, self.message, src=values, edge=alpha, reduce=self.aggr)
+        is_weighted_sum = self.aggr in ("sum", "add") and self.message is fn.src_mul_edge
+        if is_weighted_sum and edge_attr is None and not (dropout or return_attention_weights):
+            out = additive_attention(graph._end, values, src_term, dst_term, self.negative_slope)
+            out = editable(out) if self.bias is None else out
         else:
-            out = attend(graph, self._score, values, dropout=dropout, **terms)
+            edge_term = None if edge_attr is None else self._edge_term(edge_attr)
+            scores = edgewise(graph, self._score, src=src_term, dst=dst_term, edge=edge_term)
+            alpha = attention_weights(graph._end, scores, dropout).to(values.dtype)
+            out = propagate(graph, self.message, src=values, edge=alpha, reduce=self.aggr)
         out = out.flatten(1) if self.concat else out.mean(1)
         if self.res is not None and x_dst is not None:
             out = out + self.res(x_dst)
-        out = add_bias(out, self.bias)
+        out = out if self.bias is None else out + self.bias.to(out.dtype)
         return (out, self._as_given(graph, alpha, has_loops)) if return_attention_weights else out
 
-    def _score(self, src: Tensor, dst: Tensor | None, edge: Tensor | None) -> Tensor:
-        total = src if dst is None else src + dst
-        return nn.functional.leaky_relu(total if edge is None else total + edge, self.negative_slope)
+    def _project(self, x_src: Tensor, x_dst: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """``h [num_src, H, C]``, and the source and destination terms of the score, ``[nodes, H]``."""
+        values = (self.lin or self.lin_src)(x_src).unflatten(1, (self.heads, self.out_channels))
+        h = values.flatten(1)  # branching after the view lets autograd add the gradients in place
+        if x_dst is None:
+            return values, self._terms(h, self.att_src), None
+        if x_dst is x_src and self.lin is not None:
+            both = self._terms(h, torch.cat([self.att_src, self.att_dst]))
+            return values, both[:, : self.heads], both[:, self.heads :]
+        return values, self._terms(h, self.att_src), self._terms((self.lin or self.lin_dst)(x_dst), self.att_dst)
 
-    def _term(self, h: Tensor, attention: Tensor) -> Tensor:
-        """``a . h`` for each head: ``[rows, H]``. A block-diagonal product stores no ``[rows, H, C]``."""
-        heads = torch.eye(self.heads, dtype=attention.dtype, device=attention.device)
-        return widened(h @ (attention[0].unsqueeze(2) * heads.unsqueeze(1)).flatten(0, 1))
+    def _terms(self, h: Tensor, vectors: Tensor) -> Tensor:
+        """The dot product of each head with ``vectors [K, H, C]``: ``[rows, K * H]``."""
+        # One block-diagonal product reads h once, and stores no [rows, H, C].
+        same_head = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
+        return widened(nn.functional.linear(h, (vectors.unsqueeze(1) * same_head).flatten(2).flatten(0, 1)))
+
+    def _score(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+        return nn.functional.leaky_relu(src + dst if edge is None else src + dst + edge, self.negative_slope)
 
     def _edge_term(self, edge_attr: Tensor) -> Tensor:
         """``a_edge . W_e e``, with the two maps multiplied first so that ``W_e e`` is never stored."""

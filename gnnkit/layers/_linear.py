@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from gnnkit._errors import InputError, InputTypeError, check_device
+from gnnkit.ops.core import modes
 from gnnkit.ops.core.edges import End
 from gnnkit.ops.core.lookup import edges_of
 from gnnkit.ops.core.sparse import spmm
@@ -55,8 +56,12 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
-    """Keep the dtype of `out`, so that under autocast every layer acts as `nn.Linear` does."""
-    return out if bias is None else out + bias.to(out.dtype)
+    """Add to a result that nothing else holds, keeping its dtype as `nn.Linear` does in autocast."""
+    if bias is None:
+        return out
+    if modes.is_traced() or out._is_view():  # in place, the backward pass of a view would copy it
+        return out + bias.to(out.dtype)
+    return out.add_(bias)
 
 
 class Linear(nn.Linear):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.ops.core import modes
 from gnnkit.ops.core.edges import End
 from gnnkit.ops.core.reductions import reduce, widened
 from gnnkit.ops.core.sparse import sddmm, spmm
@@ -70,10 +71,15 @@ def _features(a: Tensor, b: Tensor) -> list[int]:
     return [n if m == 1 else m for m, n in zip(a.shape[1:], b.shape[1:], strict=True)]
 
 
+def _as_own(out: Tensor, shape: list[int]) -> Tensor:
+    """Reshape a result that nothing else holds. Not being a view, it is cheap to edit in place."""
+    return out.reshape(shape) if modes.is_traced() else modes.reshape_untracked(out, shape)
+
+
 def _neighbours(end: End, src: Tensor, how: str) -> Tensor:
     features = src.shape[1:]
     out = spmm(end, src.reshape(src.shape[0], 1, math.prod(features)), None, how)
-    return out.reshape(end.size, *features)
+    return _as_own(out, [end.size, *features])
 
 
 def _own(end: End, dst: Tensor, how: str) -> Tensor:
@@ -92,7 +98,7 @@ def _with_edge(end: End, src: Tensor, edge: Tensor, how: str, combine: str) -> T
         src = src.movedim(varying, front)
     heads, columns = math.prod(src.shape[1 : 1 + len(front)]), math.prod(src.shape[1 + len(front) :])
     out = spmm(end, src.reshape(src.shape[0], heads, columns), edge.reshape(end.length, heads), how, combine)
-    out = out.reshape(end.size, *src.shape[1:])
+    out = _as_own(out, [end.size, *src.shape[1:]])
     return out if varying == front else out.movedim(front, varying).contiguous()
 
 

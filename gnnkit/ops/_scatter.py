@@ -5,12 +5,15 @@ from torch import Tensor
 from ._problem import by_index
 from ._reduce import SCATTER_REDUCTIONS, reduced, selected
 from ._script import scriptable
+from ._tiny import tiny_sum
 
 
 @scriptable("(Tensor src, Tensor index, int dim, Tensor(a!)? out, int? dim_size, str reduce) -> Tensor(a!)")
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
+    if reduce in ("sum", "add") and out is None and (result := tiny_sum(src, index, dim, dim_size)) is not None:
+        return result
     return reduced(by_index(src, index, dim, out, dim_size), reduce, SCATTER_REDUCTIONS, out, "scatter")
 
 

@@ -19,7 +19,7 @@ def check_floating(name: str, scores: Tensor) -> None:
 
 
 def editable(weights: Tensor) -> Tensor:
-    """A softmax that the caller may edit in place: its backward pass keeps the original."""
+    """A result that the caller may edit in place: its backward pass keeps the original."""
     return weights.clone() if modes.may_differentiate(weights) else weights
 
 

@@ -8,6 +8,8 @@ from torch.autograd import forward_ad
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 transforms_active = torch._C._are_functorch_transforms_active
+# A view that autograd takes for a new tensor.
+reshape_untracked = torch.ops.aten._unsafe_view.default
 
 
 def is_traced() -> bool:

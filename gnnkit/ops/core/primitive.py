@@ -24,9 +24,10 @@ class Primitive:
 
     name: str
     arguments = ""  # the operator schema of the tensors and options
-    returns = "Tensor"  # a second result is an integer tensor
+    returns = "Tensor"  # only the first result has derivatives
     tensors = 1
-    batch_axis = 0  # the axis of every tensor and result that vmap's own can be merged into
+    one_dtype = True
+    batch_axis: int | None = 0  # the axis of every tensor and result that vmap's can be merged into
 
     def forward(self, groups: Any, *args: Any) -> Any:
         """Run the kernels on checked groups and real tensors."""
@@ -96,7 +97,7 @@ class Primitive:
     def _run_operator(self, key: Tensor, kind: str, sizes: list[int], *args: Any) -> Any:
         groups = lookup.checked(key, kind, sizes)
         tensors = [t for t in args[: self.tensors] if t is not None]
-        alike = all(t.dtype == tensors[0].dtype and t.device == key.device for t in tensors)
+        alike = all(t.device == key.device and (t.dtype == tensors[0].dtype or not self.one_dtype) for t in tensors)
         if not (alike and self.fits(groups, *args)):
             found = [(list(t.shape), t.dtype, t.device) for t in (key, *tensors)]
             raise InputError(f"gnnkit::{self.name} was recorded for other inputs than {found}")
@@ -128,14 +129,14 @@ class Primitive:
 
         tensors = [leading(t, d) for t, d in zip(args[:count], dims[3:], strict=False)]
         on_graph = kind.startswith("edges")
-        if dims[0] is not None and (on_graph or not count):  # another structure for each sample
+        if axis is None or (dims[0] is not None and (on_graph or not count)):  # one sample at a time
             keys, runs = leading(key, dims[0]), []
             for i in range(size):
                 sample = [None if t is None else t[i] for t in tensors]
                 runs.append(self(lookup.unchecked(keys[i], kind, sizes), *sample, *args[count:]))
             if isinstance(runs[0], Tensor):
                 return torch.stack(runs), 0
-            return tuple(torch.stack(results) for results in zip(*runs, strict=True)), (0, 0)
+            return tuple(torch.stack(results) for results in zip(*runs, strict=True)), (0,) * len(runs[0])
 
         inner = tensors[0].shape[axis + 1]
         if not on_graph and (dims[0] is not None or key.shape[0] != 1):
@@ -169,6 +170,7 @@ def _eager_function(primitive: Primitive) -> Any:
         if saved:
             ctx.save_for_backward(*saved)
         if not isinstance(out, Tensor):
+            ctx.mark_non_differentiable(out[1])
             ctx.set_materialize_grads(False)  # or each backward pass would zero a gradient for arg
         return out
 

@@ -14,9 +14,6 @@ from .primitive import Primitive
 from .reductions import gather, reduce
 from .structure import fits, index_of, note
 
-# A reshape that autograd does not track as a view, which a Function may not return.
-_reshape = torch.ops.aten._unsafe_view.default
-
 
 def _flattened(groups: Groups, src: Tensor) -> tuple[Groups, Tensor]:
     """One flat index for groups that differ by batch or column, so that they can be sorted."""
@@ -41,7 +38,7 @@ class _Softmax(Primitive):
             return self.native(groups, src, mode, eps).contiguous()
         flat, values = _flattened(groups, src)
         out = backend.softmax(flat.csr(), values, mode, eps)
-        return out if flat is groups else _reshape(out, (len(src), -1, src.shape[2]))
+        return out if flat is groups else modes.reshape_untracked(out, (len(src), -1, src.shape[2]))
 
     def native(self, groups: Groups, src: Tensor, mode: str, eps: float) -> Tensor:
         return reference.scatter_softmax(index_of(groups), groups.size, src, mode, eps)
@@ -58,7 +55,7 @@ class _Softmax(Primitive):
 
     def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor, mode: str, eps: float) -> Any:
         if mode == "softmax":
-            formula = _fused_backward if modes.is_final_backward() else _softmax_derivative
+            formula = _fused_backward if modes.is_final_backward() else softmax_derivative
             return (formula(groups, saved[0], grad),)
         weights = self(groups, saved[0], "softmax", 0.0)
         if mode == "logsumexp":
@@ -67,7 +64,7 @@ class _Softmax(Primitive):
 
     def jvp(self, groups: Groups, saved: Any, tangents: Any, mode: str, eps: float) -> Tensor:
         if mode == "softmax":  # the Jacobian is symmetric
-            return _softmax_derivative(groups, saved[0], tangents[0])
+            return softmax_derivative(groups, saved[0], tangents[0])
         mean = reduce(groups, self(groups, saved[0], "softmax", 0.0) * tangents[0], "sum")
         return mean if mode == "logsumexp" else _inside(groups, tangents[0]) - gather(groups, mean)
 
@@ -80,12 +77,12 @@ def _inside(groups: Groups, values: Tensor) -> Tensor:
     return values if groups.covers else torch.where(index_of(groups) < groups.size, values, 0)
 
 
-def _softmax_derivative(groups: Groups, out: Tensor, grad: Tensor) -> Tensor:
+def softmax_derivative(groups: Groups, out: Tensor, grad: Tensor) -> Tensor:
     return out * (_inside(groups, grad) - _group_total(groups, out * grad))
 
 
 class _SoftmaxBackward(Primitive):
-    """`_softmax_derivative` in one pass."""
+    """`softmax_derivative` in one pass."""
 
     name, arguments, tensors = "softmax_backward", "Tensor out, Tensor grad", 2
 
@@ -97,7 +94,7 @@ class _SoftmaxBackward(Primitive):
         return backend.softmax_backward(groups.csr(), out, grad)
 
     def native(self, groups: Groups, out: Tensor, grad: Tensor) -> Tensor:
-        return _softmax_derivative(groups, out, grad)
+        return softmax_derivative(groups, out, grad)
 
     def fake(self, groups: Groups, out: Tensor, grad: Tensor) -> Tensor:
         return out.new_empty(out.shape)

@@ -10,6 +10,8 @@ index; the CSR ones, which it has no use for, are:
     ``arg`` is the winning edge, or without a weight the winning row of ``x``.
 ``softmax(csr, src, mode, eps)``, ``softmax_backward(csr, out, grad)``
     ``mode`` is "softmax", "log_softmax" or "logsumexp".
+``can_attend(x)``, ``attend(...)``, ``attend_backward(...)``
+    Fused additive attention. A back end may leave these out.
 ``prefers_scatter(length, width)``
     Whether an unsorted index that is used once is better scattered than sorted.
 """

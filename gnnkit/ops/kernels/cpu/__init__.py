@@ -4,6 +4,7 @@ import platform
 
 import torch
 
+from .attention import attend, attend_backward, can_attend
 from .compiler import host_features
 from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES
@@ -20,6 +21,9 @@ if platform.machine().lower() in ("x86_64", "amd64") and "+f16c" not in host_fea
 __all__ = [
     "DTYPES",
     "NAME",
+    "attend",
+    "attend_backward",
+    "can_attend",
     "equal",
     "gather",
     "index_to_ptr",

@@ -161,7 +161,7 @@ def _counting_sort(dtype: str, out_dtype: str) -> Loop:
                 for group in range(size + 1):
                     cursors[own + group] = 0
                 for i in range(first, last):
-                    cursors[own + (index[i] if 0 <= index[i] < size else size)] += 1
+                    cursors[own + (index[i] if v.in_range(index[i], size) else size)] += 1
             elif phase == _ADD_UP:
                 position = 0
                 for group in range(size + 1):
@@ -172,7 +172,7 @@ def _counting_sort(dtype: str, out_dtype: str) -> Loop:
                         position += count
             else:
                 for i in range(first, last):
-                    cursor = own + (index[i] if 0 <= index[i] < size else size)
+                    cursor = own + (index[i] if v.in_range(index[i], size) else size)
                     position = cursors[cursor]
                     cursors[cursor] = position + 1
                     perm[position] = i

@@ -91,9 +91,13 @@ def load(builder: Any, address: Any, dtype: str, lanes: int) -> Any:
     return convert(builder, builder.load(pointer, align=1), dtype, accumulator(dtype))
 
 
-def store(builder: Any, address: Any, value: Any, source: str, dtype: str) -> None:
+def store(builder: Any, address: Any, value: Any, source: str, dtype: str, streams: bool = False) -> None:
+    """Narrow `value` to `dtype` and write it. A streaming store needs an aligned address."""
     value = convert(builder, value, source, dtype)
-    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+    align = value.type.count * size_of(dtype) if streams else 1
+    instruction = builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=align)
+    if streams:
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
 
 def prefetch(builder: Any, address: Any) -> None:

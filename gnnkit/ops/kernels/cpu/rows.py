@@ -9,6 +9,8 @@ from typing import Any
 
 # Starting and storing a row takes about as long as this many edges.
 ROW_COST = 4
+# A block length that never splits a row.
+WHOLE_ROWS = 2**60
 
 
 def key_count(rows: int, edges: int) -> int:

@@ -4,6 +4,7 @@ Both skip an index outside the range instead of following it. That gives "no gro
 keeps memory safe if the caller edits an index between a forward and a backward pass.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -26,36 +27,39 @@ def _scatter(
     from . import reductions
     from . import vector as v
 
-    unpack = v.arguments(index_dtype, dtype, total_dtype, "int64", *[int] * 9)
+    unpack = v.arguments(index_dtype, dtype, total_dtype, "int64", *[int] * 10)
     span_at, fold = v.spans(tile), reductions.folder(reduction)
     selects, is_mean = reduction.selects, reduction.name == "mean"
+    exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
-        (index, src, out, extra, length, size, width, batch_stride, item_stride, column_stride,
-         count, narrow, wider) = unpack(args)  # fmt: skip
+        (all_index, all_src, all_out, extra, length, items, size, any_width, batch_stride,
+         item_stride, column_stride, count, narrow, wider) = unpack(args)  # fmt: skip
+        width = exact_width if exact_width else any_width
         # A thread owns whole columns and walks all items in order, so nothing is shared.
         for batch in range(begin // count, (end - 1) // count + 1):
             low, high = max(begin - batch * count, 0), min(end - batch * count, count)
             if single:
                 low, high = 0, 1
-            for item in range(length):
+            index, src = v.advance(all_index, batch * batch_stride), v.advance(all_src, batch * length * width)
+            out = v.advance(all_out, batch * size * width)
+            for item in range(min(length, items - batch * length)):
                 for t in range(low, high):
-                    group = index[batch * batch_stride + item * item_stride + t * column_stride]
-                    if not 0 <= group < size:
+                    group = index[item * item_stride + t * column_stride]
+                    if not v.in_range(group, size):
                         continue
                     span = span_at(0, t, narrow, wider)
-                    at = (batch * size + group) * width
-                    total = out[at, span]
-                    value = v.cast(src[(batch * length + item) * width, span], total)
-                    label = v.fill(extra, span, item)
+                    total, label = out[group * width, span], v.fill(extra, span, item)
+                    value = v.cast(src[item * width, span], total)
                     if selects:
+                        at = (batch * size + group) * width
                         winner = extra[at, span]
                         is_first = winner == length
                         total, winner = fold(total, winner, value, label)
-                        out[at, span] = v.where(is_first, value, total)
+                        out[group * width, span] = v.where(is_first, value, total)
                         extra[at, span] = v.where(is_first, label, winner)
                     else:
-                        out[at, span] = fold(total, label, value, label)[0]
+                        out[group * width, span] = fold(total, label, value, label)[0]
                         if is_mean:
                             extra[(batch * size + group) * count + t] += 1
 
@@ -67,25 +71,25 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool) -> Loop:
     from . import vector as v
 
     unpack = v.arguments(index_dtype, bits, bits, *[int] * 9)
-    span_at = v.spans(tile)
-    prefetches, distance = tile.parts > 1, lookahead(tile)
+    span_at, prefetches, distance = v.spans(tile), tile.parts > 1, lookahead(tile)
+    exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
-        (index, src, out, length, size, width, batch_stride, item_stride, column_stride,
-         count, narrow, wider) = unpack(args)  # fmt: skip
+        (all_index, all_src, all_out, length, size, any_width, batch_stride, item_stride,
+         column_stride, count, narrow, wider) = unpack(args)  # fmt: skip
+        width = exact_width if exact_width else any_width
         for batch in range(begin // length, (end - 1) // length + 1):
+            index, src = v.advance(all_index, batch * batch_stride), v.advance(all_src, batch * size * width)
+            out = v.advance(all_out, batch * length * width)
             for item in range(max(begin - batch * length, 0), min(end - batch * length, length)):
                 for t in range(1 if single else count):
                     span = span_at(0, t, narrow, wider)
-                    origin = batch * batch_stride + t * column_stride
                     if prefetches:
-                        upcoming = index[origin + min(item + distance, length - 1) * item_stride]
-                        v.prefetch(src, (batch * size + upcoming) * width, span)
-                    group = index[origin + item * item_stride]
-                    value = v.fill(src, span, 0)
-                    if 0 <= group < size:
-                        value = src[(batch * size + group) * width, span]
-                    out[(batch * length + item) * width, span] = value
+                        v.prefetch(src, index[min(item + distance, length - 1) * item_stride] * width, span)
+                    group, value = index[item * item_stride + t * column_stride], v.fill(src, span, 0)
+                    if v.in_range(group, size):
+                        value = src[group * width, span]
+                    out[item * width, span] = value
 
     return loop
 
@@ -118,23 +122,41 @@ def scatter(
     if not reduction.selects and "float" in dtype and longest > 1:
         # There are no blocks here to keep a long float32 sum accurate, so it runs in float64.
         total = "float64" if longest > BLOCK else accumulator(dtype)
-    out = empty(getattr(torch, total), batches, size, width).fill_(int(reduction.name == "mul"))
-    extra = empty(torch.int64, batches, size, width).fill_(length) if reduction.selects else None
+    pieces = _pieces(src, size) if reduction.name in ("sum", "mean") and longest > 1 else 1
+    copies = batches * pieces
+    out = empty(getattr(torch, total), copies, size, width).fill_(int(reduction.name == "mul"))
+    extra = empty(torch.int64, copies, size, width).fill_(length) if reduction.selects else None
     if out.numel() and length:
-        index, src = readable(index), dense(src)
-        tile, layout = _layout(index, total, width, 4)
-        count = layout[3]
+        index, src, piece = readable(index), dense(src), -(-length // pieces)
+        tile, (batch_stride, *layout) = _layout(index, total, width, 4)
+        count = layout[2]
         if reduction.name == "mean":
-            extra = empty(torch.int64, batches, size, count).zero_()
+            extra = empty(torch.int64, copies, size, count).zero_()
         launch(
             _scatter(dtype, NAMES[index.dtype], total, tile, reduction, count == 1),
-            batches * count, length * width // count,
-            index.data_ptr(), src.data_ptr(), out.data_ptr(), address(extra), length, size, width,
-            *layout,
+            copies * count, piece * width // count,
+            index.data_ptr(), src.data_ptr(), out.data_ptr(), address(extra),
+            piece, batches * length, size, width, batch_stride if pieces == 1 else piece * layout[0], *layout,
         )  # fmt: skip
+        if pieces > 1:
+            out = functools.reduce(torch.add, out.split(1))
         if reduction.name == "mean" and extra is not None:
-            out /= extra[..., : index.shape[2]].clamp(min=1)
-    return out.to(src.dtype), None if arg_dtype is None or extra is None else extra.to(arg_dtype)
+            members = extra if pieces == 1 else extra.sum(0)
+            out /= members[..., : index.shape[2]].clamp(min=1)
+    if extra is not None and arg_dtype is not None:
+        return out, extra.to(arg_dtype)
+    return out.to(src.dtype), None
+
+
+def _pieces(src: Tensor, size: int) -> int:
+    """Into how many pieces, each with totals of its own, to cut one long list for the threads.
+
+    The thread count plays no part, so it cannot change the rounding.
+    """
+    batches, length, _ = src.shape
+    if batches > 1 or length < max(1 << 16, 8 * size):
+        return 1
+    return min(8, 1 << (length // max(1 << 15, 16 * size) | 2).bit_length() - 1)
 
 
 def gather(index: Tensor, src: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ def _sddmm(dtype: str, index: str, tile: Tile, per_column: bool, single: bool) -
 
     unpack = v.arguments(index, index, dtype, dtype, dtype, *[int] * 9)
     span_at, distance = v.spans(tile), lookahead(tile) if single else 4
-    heads_per_span = tile.lanes * tile.parts // tile.head if tile.head else 1
+    heads_per_span = tile.heads
 
     def loop(begin: int, end: int, args: Any) -> None:
         (a_index, b_index, a, b, out, edges, width, heads, b_is_sorted, groups, group_width,

@@ -1,6 +1,7 @@
 """Reduce over the rows of a CSR layout: segment reductions and spmm are this one loop."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,12 +11,13 @@ from gnnkit.ops.kernels.spec import Csr, Reduction
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, empty, launch, launch_balanced
 from .rows import ROW_COST, key_count, locator
-from .tiling import SCALAR, Tile, accumulator, lookahead, plan
+from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, lookahead, plan, should_stream
 
 # A longer row is reduced in blocks of this many edges, which any thread may take, and the blocks
 # are then combined in order. So a hub is shared, rounding does not depend on the thread count,
 # and the error of a float32 sum stays that of one block.
 BLOCK = 1024
+_PANEL_BYTES = 128
 
 
 @kernel
@@ -26,7 +28,8 @@ def _reduce_rows(
     reduction: Reduction,
     single: bool,
     indirect: bool,
-    permuted_source: bool,
+    fetch: str | None,
+    streams: bool,
     combine: str | None,
     weight_per_column: bool,
     permuted: bool,
@@ -38,22 +41,22 @@ def _reduce_rows(
 
     unpack = v.arguments(
         *(int, index, index, index, dtype, dtype, dtype, arg_dtype or label),
-        *(accumulator(dtype), label, *[int] * 13),
+        *(accumulator(dtype), label, *[int] * 14),
     )
     span_at, scalar_at = v.spans(tile), v.spans(SCALAR)
     locate, fold = locator(BLOCK), reductions.folder(reduction)
     identity = reductions.identity(reduction, dtype)
-    heads_per_span = tile.lanes * tile.parts // tile.head if tile.head else 1
+    heads_per_span = tile.heads
     is_mean, selects, has_arg = reduction.name == "mean", reduction.selects, arg_dtype is not None
     weighted, multiplies = combine is not None, combine == "mul"
 
     distance = lookahead(tile) if indirect else 16
-    # The hardware keeps up with a plain sum in order, and with narrow rows from a small table.
-    prefetches = (tile.parts > 1 or permuted_source) if indirect else (selects or not single)
+    prefetches, prefetch = fetch is not None, v.prefetch_pairs if fetch == "pairs" else v.prefetch
+    write, flush = v.writer(streams)
 
     def loop(begin: int, end: int, args: Any) -> None:
         (_, all_ptr, cols, perm, all_x, w, out, arg, partial, partial_arg, rows, edges, ptr_stride,
-         x_rows, width, heads, nobody, slots, groups, group_width, count, narrow, wider,
+         x_rows, width, out_stride, heads, nobody, slots, groups, group_width, count, narrow, wider,
         ) = unpack(args)  # fmt: skip
         keys = edges + ROW_COST * rows
         for batch in range(begin // keys, (end - 1) // keys + 1):
@@ -64,6 +67,7 @@ def _reduce_rows(
                 start, stop = ptr[row], ptr[row + 1]
                 is_long = stop - start > BLOCK
                 until = min(first + BLOCK, stop)
+                reach = min(distance, edges - until)  # looking ahead must stay inside the indices
                 leader = nobody
                 if selects and stop > start:
                     if weighted:
@@ -79,9 +83,9 @@ def _reduce_rows(
                     head = v.advance(w, group * heads_per_span)
                     p = first
                     while p < until:
-                        ahead = min(p + distance, edges - 1)
+                        ahead = p + reach
                         if prefetches:
-                            v.prefetch(x, (cols[ahead] if indirect else p + distance) * width, span)
+                            prefetch(x, (cols[ahead] if indirect else ahead) * width, span)
                         item = cols[p] if indirect else p
                         value = x[item * width, span]
                         if weighted:
@@ -110,7 +114,7 @@ def _reduce_rows(
                             total = total / max(stop - start, 1)
                         if selects and stop <= start:
                             total = v.fill(x, span, 0)
-                        out[(batch * rows + row) * width, span] = total
+                        write(out, (batch * rows + row) * out_stride, span, total)
                         if has_arg:
                             arg[(batch * rows + row) * width, span] = winner
                     group, t = (group + 1, 0) if t + 1 == count else (group, t + 1)
@@ -118,6 +122,7 @@ def _reduce_rows(
                         break
                 row += until == stop
                 first = until
+        flush()
 
     return loop
 
@@ -127,12 +132,12 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
     from . import reductions
     from . import vector as v
 
-    unpack = v.arguments(index, dtype, arg_dtype or label, accumulator(dtype), label, *[int] * 4)
+    unpack = v.arguments(index, dtype, arg_dtype or label, accumulator(dtype), label, *[int] * 5)
     span_at, fold = v.spans(SCALAR), reductions.folder(reduction)
     is_mean, has_arg = reduction.name == "mean", arg_dtype is not None
 
     def loop(begin: int, end: int, args: Any) -> None:
-        ptr, out, arg, partial, partial_arg, rows, ptr_stride, width, slots = unpack(args)
+        ptr, out, arg, partial, partial_arg, rows, ptr_stride, width, out_stride, slots = unpack(args)
         for batch in range(begin // rows, (end - 1) // rows + 1):
             for row in range(max(begin - batch * rows, 0), min(end - batch * rows, rows)):
                 start, stop = ptr[batch * ptr_stride + row], ptr[batch * ptr_stride + row + 1]
@@ -149,7 +154,7 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
                         total, winner = fold(total, winner, v.widen(partial[at, span]), label)
                     if is_mean:
                         total = total / (stop - start)
-                    out[(batch * rows + row) * width, span] = total
+                    out[(batch * rows + row) * out_stride, span] = total
                     if has_arg:
                         arg[(batch * rows + row) * width, span] = winner
 
@@ -159,9 +164,13 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
 def segment(
     csr: Csr, src: Tensor, reduction: Reduction, arg_dtype: torch.dtype | None
 ) -> tuple[Tensor, Tensor | None]:
-    batches, length, width = src.shape
-    shape = (batches, csr.ptr.shape[-1] - 1, width)
-    return _reduce(csr.ptr, csr.perm, None, src, None, None, reduction, arg_dtype, shape, length)
+    out, arg = _outputs(src.dtype, arg_dtype, src.shape[0], csr.ptr.shape[1] - 1, src.shape[2])
+    if out.numel():
+        src = dense(src)
+        # The hardware keeps up with a plain sum in order.
+        fetch = "lines" if csr.perm is not None or reduction.selects or src.shape[2] > 128 else None
+        _reduce(csr.ptr, csr.perm, src, src.shape, reduction, fetch, out, arg)
+    return out, arg
 
 
 def spmm(
@@ -173,42 +182,61 @@ def spmm(
     reduction: Reduction,
     arg_dtype: torch.dtype | None,
 ) -> tuple[Tensor, Tensor | None]:
-    shape = (csr.ptr.shape[-1] - 1, *x.shape[1:])
-    perm, how = (None, None) if weight is None else (csr.perm, combine)
-    return _reduce(csr.ptr, cols, perm, x, weight, how, reduction, arg_dtype, shape, len(cols), True)
+    nodes, heads, columns = x.shape
+    out, arg = _outputs(x.dtype, arg_dtype, csr.ptr.shape[1] - 1, heads, columns)
+    if not out.numel():
+        return out, arg
+    x, width, panel = dense(x), heads * columns, _PANEL_BYTES // x.element_size()
+    edge = None if weight is None else _EdgeData(dense(weight), csr.perm, combine)
+    fits = x.nbytes <= CACHED_BYTES
+    pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
+    if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
+        fetch = "lines" if not fits else "pairs" if width > 16 else None
+        _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, fetch, out, arg, edge)
+        return out, arg
+    # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
+    # cache set, which the strided original would not.
+    packed, x, rows = empty(x.dtype, nodes, panel), x.view(nodes, width), out.view(-1, width)
+    for start in range(0, width, panel):
+        packed.copy_(x[:, start : start + panel])
+        target = rows[:, start : start + panel]
+        _reduce(csr.ptr, cols, packed, (1, nodes, panel), reduction, "pairs", target, None, edge, width)
+    return out, None
+
+
+class _EdgeData(NamedTuple):
+    weight: Tensor
+    perm: Tensor | None
+    combine: str
+
+
+def _outputs(dtype: torch.dtype, arg_dtype: torch.dtype | None, *shape: int) -> tuple[Tensor, Tensor | None]:
+    return empty(dtype, *shape), None if arg_dtype is None else empty(arg_dtype, *shape)
 
 
 def _reduce(
     ptr: Tensor,
     cols: Tensor | None,
-    perm: Tensor | None,
     x: Tensor,
-    weight: Tensor | None,
-    combine: str | None,
+    x_shape: Sequence[int],
     reduction: Reduction,
-    arg_dtype: torch.dtype | None,
-    shape: tuple[int, ...],
-    edges: int,
-    has_heads: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    out = empty(x.dtype, *shape)
-    arg = None if arg_dtype is None else empty(arg_dtype, *shape)
-    if 0 in shape:
-        return out, arg
-    x, weight = dense(x), None if weight is None else dense(weight)
-    if has_heads:
-        batches, rows, width, x_rows = 1, shape[0], shape[1] * shape[2], x.shape[0]
-    else:
-        (batches, rows, width), x_rows = shape, edges
-    heads = 1 if weight is None else weight.shape[1]
-    per_column = heads == width > 1
-    nobody = x_rows if weight is None else edges
-    dtype, index = NAMES[x.dtype], NAMES[ptr.dtype]
+    fetch: str | None,
+    out: Tensor,
+    arg: Tensor | None,
+    edge: _EdgeData | None = None,
+    out_stride: int = 0,
+) -> None:
+    """Reduce the rows of x, seen as ``[B, rows, F]``, that `cols` lists (or all, in order)."""
+    (batches, x_rows, width), rows = x_shape, ptr.shape[1] - 1
+    edges, out_stride = x_rows if cols is None else cols.shape[0], out_stride or width
+    weight, perm, combine = edge or (None, None, None)
+    heads, nobody = (1, x_rows) if weight is None else (weight.shape[1], edges)
+    dtype, index, arg_dtype = NAMES[x.dtype], NAMES[ptr.dtype], None if arg is None else NAMES[arg.dtype]
     # Labels as wide as the values let one comparison select both.
-    label = "int64" if nobody >= 2**31 or x.element_size() == 8 else "int32"
-    arg_name = None if arg_dtype is None else NAMES[arg_dtype]
+    label = "int64" if nobody >= 2**31 or dtype[-2:] == "64" else "int32"
+    per_column = heads == width > 1
     runs = 1 if per_column else heads
-    tile, *cuts = plan(dtype, width // runs, runs, 16 if arg is None else 8)
+    tiling = plan(dtype, width // runs, runs, 16 if arg is None else 8)
 
     partial = partial_arg = None
     slots = 2 * (edges // BLOCK + 1)
@@ -217,16 +245,16 @@ def _reduce(
         partial_arg = None if arg is None else empty(getattr(torch, label), batches * slots * width)
     outputs = (out.data_ptr(), address(arg), address(partial), address(partial_arg))
     ptr_stride = rows + 1 if ptr.shape[0] > 1 else 0
+    streams = should_stream(out, batches * rows * out_stride, tiling)
     loop = _reduce_rows(
-        dtype, index, tile, reduction, cuts[0] * cuts[2] == 1, cols is not None, not has_heads, combine, per_column, perm is not None,
-        label, arg_name,
+        dtype, index, tiling.tile, reduction, tiling.groups * tiling.count == 1, cols is not None, fetch,
+        streams, combine, per_column, perm is not None, label, arg_dtype,
     )  # fmt: skip
     has_long_rows = launch_balanced(
         loop, batches * key_count(rows, edges), width,
         0, ptr.data_ptr(), address(cols), address(perm), x.data_ptr(), address(weight), *outputs,
-        rows, edges, ptr_stride, x_rows, width, heads, nobody, slots, *cuts,
+        rows, edges, ptr_stride, x_rows, width, out_stride, heads, nobody, slots, *tiling[1:],
     )[0]  # fmt: skip
     if has_long_rows:
-        loop = _combine_blocks(dtype, index, reduction, label, arg_name)
-        launch(loop, batches * rows, 0, ptr.data_ptr(), *outputs, rows, ptr_stride, width, slots)
-    return out, arg
+        loop = _combine_blocks(dtype, index, reduction, label, arg_dtype)
+        launch(loop, batches * rows, 0, ptr.data_ptr(), *outputs, rows, ptr_stride, width, out_stride, slots)

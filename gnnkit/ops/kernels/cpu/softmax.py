@@ -1,7 +1,6 @@
 """Softmax, log-softmax and logsumexp over the rows of a CSR layout."""
 
 import math
-import struct
 from typing import Any
 
 from torch import Tensor
@@ -9,8 +8,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Csr
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, dense, empty, launch_balanced
-from .rows import ROW_COST, key_count, locator
+from .launch import NAMES, address, bits_of, dense, empty, launch_balanced
+from .rows import ROW_COST, WHOLE_ROWS, key_count, locator
 from .tiling import Tile, accumulator, plan
 
 # Rows are short next to the latency of memory, so look further ahead than the reductions do.
@@ -22,7 +21,7 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
     from . import vector as v
 
     unpack = v.arguments(index, index, dtype, dtype, dtype, float, *[int] * 7)
-    span_at, locate = v.spans(tile), locator(2**60)  # a row is never split
+    span_at, locate = v.spans(tile), locator(WHOLE_ROWS)
     is_softmax, is_log, is_backward = mode == "softmax", mode == "log_softmax", mode == "backward"
     # Half types round once, so they cannot park the exponentials in the output.
     parks = is_softmax and dtype == accumulator(dtype)
@@ -113,7 +112,7 @@ def _normalise(csr: Csr, x: Tensor, grad: Tensor | None, mode: str, eps: float) 
         _normalise_rows(dtype, NAMES[csr.ptr.dtype], tiling.tile, mode, csr.perm is not None),
         batches * key_count(rows, edges), 4 * width + 8,
         csr.ptr.data_ptr(), address(csr.perm), x.data_ptr(), address(grad), out.data_ptr(),
-        *struct.unpack("q", struct.pack("d", eps)),
+        bits_of(eps),
         rows, edges, rows + 1 if csr.ptr.shape[0] > 1 else 0, width, *tiling[3:],
     )  # fmt: skip
     return out

@@ -7,6 +7,8 @@ width.
 import functools
 from typing import NamedTuple
 
+from torch import Tensor
+
 from .compiler import host_features
 
 
@@ -14,6 +16,11 @@ class Tile(NamedTuple):
     lanes: int  # elements in a register
     parts: int  # registers in a vector
     head: int = 0  # columns in a head when a vector holds several whole heads, else 0
+
+    @property
+    def heads(self) -> int:
+        """How many heads a vector touches."""
+        return self.lanes * self.parts // self.head if self.head else 1
 
 
 class Tiling(NamedTuple):
@@ -28,6 +35,8 @@ class Tiling(NamedTuple):
 
 
 SCALAR = Tile(1, 1)
+# About what a table may take of the last-level cache, and what an output must reach to crowd it.
+CACHED_BYTES, STREAMED_BYTES = 8 << 20, 4 << 20
 
 
 def accumulator(dtype: str) -> str:
@@ -38,8 +47,8 @@ def accumulator(dtype: str) -> str:
 
 
 def lookahead(tile: Tile) -> int:
-    """Edges between a prefetch and its use: enough to keep about 32 cache lines in flight."""
-    return min(32, max(8, 64 // tile.parts))
+    """Edges between a prefetch and its use: more for narrow rows, which take less time each."""
+    return min(32, max(12, 64 // tile.parts))
 
 
 def _register_bytes() -> int:
@@ -62,3 +71,10 @@ def plan(dtype: str, width: int, heads: int = 1, registers: int = 8) -> Tiling:
     count = -(-width // (lanes * registers))
     parts = -(-width // (count * lanes))
     return Tiling(Tile(lanes, parts), heads, width, count, *divmod(width, count))
+
+
+def should_stream(out: Tensor, elements: int, tiling: Tiling) -> bool:
+    """Whether an output of so many elements is large, and every span of it is whole cache lines."""
+    if elements * out.element_size() < STREAMED_BYTES or tiling.wider or out.data_ptr() % 64:
+        return False
+    return tiling.narrow % tiling.tile.lanes == 0 and tiling.narrow * out.element_size() % 64 == 0

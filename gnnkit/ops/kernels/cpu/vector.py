@@ -116,6 +116,17 @@ def spans(tile: Tile) -> Any:
 # Memory
 
 
+def scratch(dtype: str, length: int) -> Any:
+    """A function that gives an uninitialised array on the stack, a new one for each call site."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = cgutils.alloca_once(builder, STORAGE[dtype], size=length)
+        array.align = 64
+        return array
+
+    return intrinsic(lambda _: (Array(dtype)(), emit))
+
+
 @type_callable(operator.getitem)
 def _type_getitem(context: Any) -> Any:
     def typer(array: Any, where: Any) -> Any:
@@ -153,13 +164,36 @@ def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return cgutils.pack_array(builder, [registers.load(builder, p, dtype, tile.lanes) for p in places])
 
 
+def _write(builder: Any, kinds: Any, array: Any, offset: Any, span: Any, vector: Any, streams: bool) -> None:
+    dtype, kind = kinds[0].element, kinds[-1]
+    places = _addresses(builder, array, offset, span, kind.tile)
+    for place, part in zip(places, _split(builder, kind, vector, kind), strict=True):
+        registers.store(builder, place, part, kind.element, dtype, streams)
+
+
 @lower_builtin(operator.setitem, Array, types.BaseTuple, Vector)
 def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    array, _, kind = signature.args
     offset, span = cgutils.unpack_tuple(builder, args[1], 2)
-    places = _addresses(builder, args[0], offset, span, kind.tile)
-    for place, part in zip(places, _split(builder, kind, args[2], kind), strict=True):
-        registers.store(builder, place, part, kind.element, array.element)
+    _write(builder, signature.args, args[0], offset, span, args[2], False)
+
+
+def writer(streams: bool) -> tuple[Any, Any]:
+    """Functions ``write(array, offset, span, vector)`` and ``flush()``, to call when done.
+
+    Streaming writes go past the cache, so they neither read the old line nor evict an input.
+    """
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _write(builder, signature.args, args[0], args[1], args[2], args[3], streams)
+
+    def flush(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if streams:
+            builder.fence("seq_cst")
+
+    return (
+        intrinsic(lambda _, array, offset, span, vector: (types.none(array, types.int64, span, vector), write)),
+        intrinsic(lambda _: (types.none(), flush)),
+    )
 
 
 @intrinsic
@@ -168,17 +202,22 @@ def advance(_: Any, array: Any, offset: Any) -> Any:
     return array(array, types.int64), lambda context, builder, _, args: builder.gep(args[0], args[1:])
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any, span: Any) -> Any:
-    """Start loading ``array[offset, span]``. The address need not be valid."""
-    tile = span.tile
-    per_line = max(1, 64 // (registers.size_of(array.element) * tile.lanes))
+def _prefetcher(stride: int) -> Any:
+    def typer(_: Any, array: Any, offset: Any, span: Any) -> Any:
+        step = max(1, stride // (registers.size_of(array.element) * span.tile.lanes))
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for place in _addresses(builder, args[0], args[1], args[2], tile)[::per_line]:
-            registers.prefetch(builder, place)
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            for place in _addresses(builder, args[0], args[1], args[2], span.tile)[::step]:
+                registers.prefetch(builder, place)
 
-    return types.none(array, types.int64, span), emit
+        return types.none(array, types.int64, span), emit
+
+    return intrinsic(typer)
+
+
+# Start loading array[offset, span], whose address need not be valid. From the last-level cache it
+# is faster to ask for every other line and let the hardware fetch its partner.
+prefetch, prefetch_pairs = _prefetcher(64), _prefetcher(128)
 
 
 @intrinsic
@@ -190,6 +229,16 @@ def fill(_: Any, array: Any, span: Any, value: Any) -> Any:
         return cgutils.pack_array(builder, _split(builder, value, args[2], kind))
 
     return kind(array, span, value), emit
+
+
+@intrinsic
+def in_range(_: Any, value: Any, size: Any) -> Any:
+    """``0 <= value < size`` in one comparison."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.icmp_unsigned("<", *args)
+
+    return types.boolean(types.int64, types.int64), emit
 
 
 @intrinsic
