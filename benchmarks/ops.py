@@ -11,8 +11,15 @@ from .workloads import adjacency, skewed
 
 
 def versus(case, name, *args, floors=None, **options):
+    repeats = 10 if args[0].dim() == 1 else 1  # calls of under a millisecond
     ours, theirs = getattr(ops, name), getattr(torch_scatter, name)
-    race(case, lambda: ours(*args, **options), {"torch-scatter": lambda: theirs(*args, **options)}, floors)
+    race(
+        case,
+        lambda: ours(*args, **options),
+        {"torch-scatter": lambda: theirs(*args, **options)},
+        floors,
+        repeats=repeats,
+    )
 
 
 def with_gradient(function, src, index):

@@ -123,10 +123,10 @@ class Convolution(MessagePassing):
 
     def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
         """Propagate ``x [..., N, F]`` over a graph from `_bind`."""
+        message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
         if x.dim() == 2:
-            return propagate(graph, self.message, src=x, edge=edge, reduce=self.aggr)
-        out = propagate(graph, self.message, src=x.movedim(-2, 0), edge=edge, reduce=self.aggr)
-        return out.movedim(0, -2)
+            return propagate(graph, message, src=x, edge=edge, reduce=self.aggr)
+        return propagate(graph, message, src=x.movedim(-2, 0), edge=edge, reduce=self.aggr).movedim(0, -2)
 
     def _is_linear(self) -> bool:
         """Whether a linear map gives the same result before aggregation as after it."""

@@ -143,7 +143,11 @@ class GATConv(Convolution):
         if x_dst is x_src and self.lin is not None:
             both = self._terms(h, torch.cat([self.att_src, self.att_dst]))
             return values, both[:, : self.heads], both[:, self.heads :]
-        return values, self._terms(h, self.att_src), self._terms((self.lin or self.lin_dst)(x_dst), self.att_dst)
+        return (
+            values,
+            self._terms(h, self.att_src),
+            self._terms((self.lin or self.lin_dst)(x_dst), self.att_dst),
+        )
 
     def _terms(self, h: Tensor, vectors: Tensor) -> Tensor:
         """The dot product of each head with ``vectors [K, H, C]``: ``[rows, K * H]``."""

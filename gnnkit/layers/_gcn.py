@@ -8,7 +8,7 @@ from gnnkit.messages._operands import check_rows
 
 from ._base import Convolution
 from ._linear import add_bias, linear
-from ._normalise import kept, normalised
+from ._normalise import normalised
 
 
 class GCNConv(Convolution):
@@ -65,11 +65,7 @@ class GCNConv(Convolution):
         if self.normalize:
             fill = (2.0 if self.improved else 1.0) if self.add_self_loops else None
             graph, weight = normalised(graph, weight, fill, x.dtype)
-        elif weight is None:
-            weight = kept(
-                graph, ("ones", x.dtype), lambda: torch.ones(graph.num_edges, dtype=x.dtype, device=x.device)
-            )
-        return add_bias(self._aggregate(graph, x, weight.to(x.dtype)), self.bias)
+        return add_bias(self._aggregate(graph, x, None if weight is None else weight.to(x.dtype)), self.bias)
 
 
 def _checked_weight(graph: Graph, weight: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from gnnkit.ops.core.groups import first_offender
 from ._loops import loop_weights, looped_data, with_self_loops
 
 
-def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
+def _kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
     """A tensor that the structure alone determines, built once and kept on the graph."""
     end = graph._end
     if modes.is_traced() or not end.checked:
@@ -45,7 +45,7 @@ def normalised(
         norm = edgewise(looped, lambda src, dst, _: src * dst, src=scale, dst=scale)
         return (norm if weights is None else norm * weights).to(dtype)
 
-    return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
+    return looped, _kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
 
 
 def _check_degree(degree: Tensor) -> None:

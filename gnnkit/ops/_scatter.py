@@ -12,7 +12,11 @@ from ._tiny import tiny_sum
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
-    if reduce in ("sum", "add") and out is None and (result := tiny_sum(src, index, dim, dim_size)) is not None:
+    if (
+        reduce in ("sum", "add")
+        and out is None
+        and (result := tiny_sum(src, index, dim, dim_size)) is not None
+    ):
         return result
     return reduced(by_index(src, index, dim, out, dim_size), reduce, SCATTER_REDUCTIONS, out, "scatter")
 

@@ -96,7 +96,9 @@ class _AttendBackward(Primitive):
         own = torch.arange(end.size, dtype=ptr.dtype, device=x.device)
         mean = backend.sddmm(own, own, widened(out), widened(grad), True)
         *grads, change = backend.attend_backward(ptr, targets, x, far, near, stats, mean, grad, slope)
-        total = backend.scatter(targets.view(1, -1, 1), end.size, change[None], REDUCTIONS["sum"], None, end.length)
+        total = backend.scatter(
+            targets.view(1, -1, 1), end.size, change[None], REDUCTIONS["sum"], None, end.length
+        )
         return *grads, total[0][0].clone()
 
     def native(self, end: End, *args: Any) -> Any:

@@ -97,7 +97,9 @@ class Primitive:
     def _run_operator(self, key: Tensor, kind: str, sizes: list[int], *args: Any) -> Any:
         groups = lookup.checked(key, kind, sizes)
         tensors = [t for t in args[: self.tensors] if t is not None]
-        alike = all(t.device == key.device and (t.dtype == tensors[0].dtype or not self.one_dtype) for t in tensors)
+        alike = all(
+            t.device == key.device and (t.dtype == tensors[0].dtype or not self.one_dtype) for t in tensors
+        )
         if not (alike and self.fits(groups, *args)):
             found = [(list(t.shape), t.dtype, t.device) for t in (key, *tensors)]
             raise InputError(f"gnnkit::{self.name} was recorded for other inputs than {found}")

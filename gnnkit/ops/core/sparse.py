@@ -62,6 +62,9 @@ class _Spmm(Primitive):
 
     def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, combine: str, name: str) -> Any:
         (x, weight), grad_x, grad_weight = saved, None, None
+        if name == "mean" and weight is None and not needs[1] and _scales_by_edge(end, grad):
+            shares = end.edges.cached(("shares", end.side, grad.dtype), lambda: _shares(end, grad.dtype))
+            return _spmm(end.other, grad, shares, "mul", "sum"), None
         if name == "mean":
             grad = per_member(grad, count(end).view(-1, 1, 1))
         if needs[0]:
@@ -77,6 +80,17 @@ class _Spmm(Primitive):
         if weight is None:  # linear in both at once
             return self(end, x_tangent, weight_tangent, combine, name)
         return self(end, x_tangent, weight, "mul", name) + self(end, x, weight_tangent, "mul", name)
+
+
+def _scales_by_edge(end: End, grad: Tensor) -> bool:
+    """Whether a mean's gradient is better weighted by edge than divided in a pass of its own."""
+    if modes.is_traced() or not end.checked or grad.dtype not in (torch.float32, torch.float64):
+        return False
+    return grad.shape[1] == 1 and grad.numel() > 2 * end.length
+
+
+def _shares(end: End, dtype: torch.dtype) -> Tensor:
+    return gather(end, 1 / count(end).to(dtype))[0]
 
 
 class _SpmmSelect(_Spmm):

@@ -117,7 +117,9 @@ def _attend_backward(dtype: str, index: str, tile: Tile, streams: bool) -> Loop:
                     part = v.fill(x, span, 0)
                     for p in range(first, last):
                         v.prefetch(grad, cols[min(p + distance, edges - 1)] * width, span)
-                        part += grad[cols[p] * width, span] * v.per_head(weights, (p - first) * together, span)
+                        part += grad[cols[p] * width, span] * v.per_head(
+                            weights, (p - first) * together, span
+                        )
                     total += part
                     # A second loop over rows that are now in cache: together they would spill.
                     value = x[row * width, span]
@@ -137,7 +139,9 @@ def _attend_backward(dtype: str, index: str, tile: Tile, streams: bool) -> Loop:
     return loop
 
 
-def _launch(define: Any, ptr: Tensor, cols: Tensor, slope: float, out: Tensor, x: Tensor, *tensors: Tensor) -> None:
+def _launch(
+    define: Any, ptr: Tensor, cols: Tensor, slope: float, out: Tensor, x: Tensor, *tensors: Tensor
+) -> None:
     (_, heads, columns), rows, tiling = x.shape, ptr.shape[1] - 1, _tiling(x)
     launch_balanced(
         define(NAMES[x.dtype], NAMES[ptr.dtype], tiling.tile, should_stream(out, out.numel(), tiling)),
@@ -147,7 +151,9 @@ def _launch(define: Any, ptr: Tensor, cols: Tensor, slope: float, out: Tensor, x
     )  # fmt: skip
 
 
-def attend(ptr: Tensor, cols: Tensor, x: Tensor, far: Tensor, near: Tensor, slope: float) -> tuple[Tensor, Tensor]:
+def attend(
+    ptr: Tensor, cols: Tensor, x: Tensor, far: Tensor, near: Tensor, slope: float
+) -> tuple[Tensor, Tensor]:
     """The output ``[N, H, C]``, and ``[N, 2, H]`` holding each softmax's shift and scale."""
     out, stats = empty(x.dtype, len(near), *x.shape[1:]), empty(far.dtype, len(near), 2, x.shape[1])
     _launch(_attend, ptr, cols, slope, out, dense(x), dense(far), dense(near), out, stats)
@@ -155,7 +161,15 @@ def attend(ptr: Tensor, cols: Tensor, x: Tensor, far: Tensor, near: Tensor, slop
 
 
 def attend_backward(
-    ptr: Tensor, cols: Tensor, x: Tensor, far: Tensor, near: Tensor, stats: Tensor, mean: Tensor, grad: Tensor, slope: float
+    ptr: Tensor,
+    cols: Tensor,
+    x: Tensor,
+    far: Tensor,
+    near: Tensor,
+    stats: Tensor,
+    mean: Tensor,
+    grad: Tensor,
+    slope: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """On the layout by source: the gradients of x, of far, and of the score at each position.
 

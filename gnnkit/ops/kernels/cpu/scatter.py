@@ -41,7 +41,10 @@ def _scatter(
             low, high = max(begin - batch * count, 0), min(end - batch * count, count)
             if single:
                 low, high = 0, 1
-            index, src = v.advance(all_index, batch * batch_stride), v.advance(all_src, batch * length * width)
+            index, src = (
+                v.advance(all_index, batch * batch_stride),
+                v.advance(all_src, batch * length * width),
+            )
             out = v.advance(all_out, batch * size * width)
             for item in range(min(length, items - batch * length)):
                 for t in range(low, high):

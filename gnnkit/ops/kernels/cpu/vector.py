@@ -191,7 +191,9 @@ def writer(streams: bool) -> tuple[Any, Any]:
             builder.fence("seq_cst")
 
     return (
-        intrinsic(lambda _, array, offset, span, vector: (types.none(array, types.int64, span, vector), write)),
+        intrinsic(
+            lambda _, array, offset, span, vector: (types.none(array, types.int64, span, vector), write)
+        ),
         intrinsic(lambda _: (types.none(), flush)),
     )
 

@@ -1,0 +1,3 @@
+from gnnkit.ops import scatter_std
+
+__all__ = ["scatter_std"]

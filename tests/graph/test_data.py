@@ -1,0 +1,77 @@
+import pickle
+
+import networkx
+import numpy
+import pytest
+import torch
+from scipy import sparse
+
+import gnnkit as gk
+
+CYCLE = gk.Graph([[0, 1, 2], [1, 2, 0]], 3)
+
+
+def test_fields_have_a_declared_level():
+    data = gk.Data(CYCLE, {"x": torch.ones(3, 2)}, {"weight": numpy.ones(3)}, {"y": 1})
+    assert (data.x.shape, data.weight.dtype, data.y, list(data.node_ids)) == (
+        (3, 2),
+        torch.float64,
+        1,
+        [0, 1, 2],
+    )
+    data.x = torch.zeros(3)
+    assert "nodes={x: float32[3]}, edges={weight: float64[3]}, globals={y: 1}" in repr(data)
+    assert repr(pickle.loads(pickle.dumps(data))) == repr(data)
+    assert data.to("meta").x.is_meta
+    with pytest.raises(AttributeError, match=r"data.nodes\['z'\]"):
+        data.z = torch.ones(3)
+    data.nodes["weight"] = torch.ones(3)
+    with pytest.raises(AttributeError, match="two levels"):
+        _ = data.weight
+
+
+def test_lengths_are_checked():
+    with pytest.raises(ValueError, match=r"nodes\['x'\] has 2 rows, but the graph has 3 nodes"):
+        gk.Data(CYCLE, {"x": torch.ones(2)})
+    with pytest.raises(ValueError, match="has 4 rows"):
+        gk.Data(CYCLE).edges["weight"] = torch.ones(4)
+    with pytest.raises(ValueError, match="node_ids"):
+        gk.Data(CYCLE, node_ids=["a"])
+    with pytest.raises(TypeError, match="pass Graph"):
+        gk.Data(CYCLE.edge_index)
+
+
+def test_bipartite_node_fields_are_pairs():
+    graph = gk.Graph([[0], [2]], (1, 3))
+    assert gk.Data(graph, {"x": (torch.ones(1), None)}).to("meta").x[0].is_meta
+    with pytest.raises(ValueError, match="must be a pair"):
+        gk.Data(graph, {"x": torch.ones(1)})
+
+
+@pytest.mark.parametrize("form", [sparse.coo_array, sparse.csr_matrix, sparse.csc_array])
+def test_from_scipy_reads_rows_as_sources(form):
+    data = gk.Data.from_scipy(form(numpy.array([[0, 5.0, 0], [0, 0, 7]])))
+    assert (data.graph.edge_index.tolist(), data.weight.tolist()) == ([[0, 1], [1, 2]], [5, 7])
+    assert data.graph.is_bipartite
+    assert not gk.Data.from_scipy(form(numpy.eye(2))).graph.is_bipartite
+
+
+def test_from_networkx_keeps_labels_and_attributes():
+    source = networkx.Graph([(2, 0, {"w": 0.5}), (0, 1, {"w": 2.0}), (1, 1, {"w": 4.0})], name="toy")
+    networkx.set_node_attributes(source, {2: "a", 0: "b"}, "kind")
+    networkx.set_node_attributes(source, {2: [1, 2], 0: [3, 4], 1: [5, 6]}, "x")
+    data = gk.Data.from_networkx(source)
+    assert (data.node_ids, data.kind, data.name) == ([2, 0, 1], ["a", "b", None], "toy")
+    assert data.x.tolist() == [[1, 2], [3, 4], [5, 6]]
+    found = zip(*data.graph.edge_index.tolist(), data.w.tolist(), strict=True)
+    labelled = sorted((data.node_ids[u], data.node_ids[v], w) for u, v, w in found)
+    assert labelled == [(0, 1, 2), (0, 2, 0.5), (1, 0, 2), (1, 1, 4), (2, 0, 0.5)]
+    assert data.graph.is_sorted
+
+
+def test_from_networkx_keeps_direction_and_parallel_edges():
+    assert gk.Data.from_networkx(networkx.MultiDiGraph([(0, 1), (0, 1)])).graph.edge_index.tolist() == [
+        [0, 0],
+        [1, 1],
+    ]
+    assert gk.Data.from_networkx(networkx.Graph()).graph.num_edges == 0

@@ -1,0 +1,76 @@
+"""Which kernels run, and what they allocate."""
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import gnnkit as gk
+from gnnkit import fn, layers
+from tests.support import edges
+
+CALLS = {
+    "sum": lambda g, x: gk.propagate(g, fn.copy_src, src=x),
+    "mean": lambda g, x: gk.propagate(g, fn.copy_src, src=x, reduce="mean"),
+    "max": lambda g, x: gk.propagate(g, fn.copy_src, src=x, reduce="max"),
+    "attention": lambda g, x: gk.attend(g, fn.src_dot_dst, x, src=x, dst=x),
+    "gcn": lambda g, x: layers.GCNConv(x.shape[1], x.shape[1])(x, g),
+    "sage": lambda g, x: layers.SAGEConv(x.shape[1], x.shape[1], "max")(x, g),
+    "gin": lambda g, x: layers.GINConv(torch.nn.Identity())(x, g),
+    "gat": lambda g, x: layers.GATConv(x.shape[1], x.shape[1] // 2, heads=2)(x, g),
+    "gat-dropout": lambda g, x: layers.GATConv(x.shape[1], x.shape[1] // 2, heads=2, dropout=0.5)(x, g),
+}
+
+
+@pytest.mark.parametrize("as_graph", [True, False])
+@pytest.mark.parametrize("name", CALLS)
+def test_sorted_edges_take_the_csr_route_and_shuffled_ones_do_not(name, as_graph):
+    for order, routes in (("sorted", {"csr"}), ("shuffled", {"permuted-csr", "scatter"})):
+        edge_index, (nodes, _) = edges("ragged", order)
+        with gk.explain() as plan:
+            CALLS[name](gk.Graph(edge_index, nodes) if as_graph else edge_index, torch.randn(nodes, 64))
+        assert plan.steps
+        assert all(step.route in routes and step.backend == "numba" for step in plan.steps), plan
+
+
+def test_the_plan_lists_each_kernel_and_says_what_was_not_fused():
+    graph, x = gk.Graph(*edges("ragged")), torch.randn(10, 64)
+    with gk.explain() as outer:
+        with gk.explain() as inner:
+            CALLS["attention"](graph, x)
+        gk.propagate(graph, lambda s, d, e: s.relu(), src=x)
+    CALLS["sum"](graph, x)
+    assert [step.op for step in inner.steps] == ["sddmm", "scatter_softmax", "spmm_sum"]
+    assert [step.fused for step in outer.steps] == [True, False, True, False]
+    assert "stored for every edge" in str(outer).splitlines()[-1]
+
+
+NODES, EDGES, WIDTH = 50, 20_000, 64
+
+
+def largest_allocation(call):
+    """The most bytes that torch's allocator hands out at once, in a forward and backward pass."""
+    x = torch.randn(NODES, WIDTH, requires_grad=True)
+    edge_index = torch.randint(NODES, (2, EDGES))
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        call(edge_index, x).square().sum().backward()
+    assert x.grad.any()
+    return max(event.self_cpu_memory_usage for event in profiler.events())
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "max"])
+@pytest.mark.parametrize("name", sorted(set(fn.__all__) - {"copy_edge"}))
+def test_builtins_allocate_nothing_as_large_as_edges_by_features(name, how):
+    edge = torch.rand(EDGES, requires_grad=True)
+    peak = largest_allocation(
+        lambda g, x: gk.propagate(g, getattr(fn, name), src=x, dst=x, edge=edge, reduce=how)
+    )
+    assert peak < EDGES * WIDTH * 4 / 8
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_layers_allocate_nothing_as_large_as_edges_by_features(name):
+    assert largest_allocation(CALLS[name]) < EDGES * WIDTH * 4 / 8
+
+
+def test_the_measurement_sees_a_stored_message():
+    assert largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s, src=x)) >= EDGES * WIDTH * 4
