@@ -26,6 +26,7 @@ from .segment_csr import (
 __version__ = "2.1.2+gnnkit"
 cuda_version = CUDA_VERSION
 __all__ = [
+    "__version__",
     "gather_coo",
     "gather_csr",
     "scatter",
@@ -51,5 +52,4 @@ __all__ = [
     "segment_min_csr",
     "segment_sum_coo",
     "segment_sum_csr",
-    "__version__",
 ]

@@ -47,7 +47,9 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("collections", "defaultdict"): lambda factory: {},
     ("__builtin__", "list"): None,
     ("builtins", "list"): None,
-    ("_codecs", "encode"): _latin1,  # how Python 3 writes bytes in protocol 2
+    # How Python 3 writes bytes, and empty bytes, in protocol 2.
+    ("_codecs", "encode"): _latin1,
+    ("__builtin__", "bytes"): lambda: b"",
 }
 
 
@@ -56,8 +58,10 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) not in _ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not plain data")
         allowed = _ALLOWED[module, name]
-        # A pickle can set attributes on what it is given, so each gets a class of its own.
-        return type(name, (allowed,), {}) if isinstance(allowed, type) else allowed
+        # A pickle can set attributes on what it is given, so it never gets the original.
+        if isinstance(allowed, type):
+            return type(name, (allowed,), {})
+        return allowed and (lambda *args: allowed(*args))
 
 
 def _array(stored: Any) -> numpy.ndarray:

@@ -70,4 +70,4 @@ class GINConv(Convolution):
         if x_dst is None:
             return out
         own = sources if x_dst is x_src else prepare(x_dst)
-        return out + (1 + self.eps) * own
+        return out + (1 + self.eps).to(own.dtype) * own

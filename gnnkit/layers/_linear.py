@@ -33,9 +33,9 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
         raise InputError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
     check_device("the input", x, "the layer", weight.device)
     kind = x.device.type
-    if x.is_floating_point() and torch.float64 not in (x.dtype, weight.dtype):
-        if kind != "meta" and torch.is_autocast_enabled(kind):
-            return torch.get_autocast_dtype(kind)
+    is_cast = x.is_floating_point() and torch.float64 not in (x.dtype, weight.dtype)
+    if is_cast and kind != "meta" and torch.is_autocast_enabled(kind):
+        return torch.get_autocast_dtype(kind)
     if x.dtype != weight.dtype:
         raise InputTypeError(
             f"the input is {x.dtype} but the layer is {weight.dtype}; convert one with .to()"
@@ -75,6 +75,11 @@ class Linear(nn.Linear):
             if self.glorot:
                 nn.init.xavier_uniform_(self.weight)
 
+    def check(self, x: Tensor) -> None:
+        """Raise now if `x` would be refused later."""
+        if self.in_features != -1:
+            compute_dtype(x, self.weight)
+
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:
         return project(x, self.weight, self.bias if with_bias else None)
 
@@ -86,7 +91,7 @@ class LazyLinear(LazyModuleMixin, Linear):
         super().__init__(1, out_features, bias, glorot)
         self.in_features, self.weight = -1, nn.UninitializedParameter()
 
-    def initialize_parameters(self, x: Tensor, **options: Any) -> None:  # type: ignore[override]
+    def initialize_parameters(self, x: Tensor, **options: Any) -> None:
         if isinstance(self.weight, nn.UninitializedParameter):
             self.weight.materialize((self.out_features, x.shape[-1]))
             self.reset_parameters()

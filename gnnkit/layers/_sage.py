@@ -1,10 +1,10 @@
 from torch import Tensor, nn
 
+from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
 from ._base import Convolution, Features, Size
 from ._linear import add_bias, as_dense, is_sparse, linear, reset
-from gnnkit._errors import InputError
 
 
 class SAGEConv(Convolution):
@@ -54,6 +54,7 @@ class SAGEConv(Convolution):
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         if self.project:
             x_src = self.lin(x_src).relu()
+        self.lin_l.check(x_src)
         if is_sparse(x_src) and self._is_linear():
             out = add_bias(self._aggregate(graph, self.lin_l(x_src, with_bias=False)), self.lin_l.bias)
         else:

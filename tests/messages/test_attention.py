@@ -88,4 +88,4 @@ def test_additive_attention_and_its_gradients(heads, width, dtype):
         wanted = [expected, *torch.autograd.grad(expected, exact, grad.double())]
         tolerance = {torch.float64: 1e-12, torch.float32: 1e-5}.get(dtype, 4 * torch.finfo(dtype).eps)
         for ours, theirs in zip(found, wanted, strict=True):
-            torch.testing.assert_close(ours.double(), theirs, rtol=tolerance, atol=tolerance * 4)
+            assert (ours - theirs).abs().max() <= tolerance * max(4, theirs.abs().max())

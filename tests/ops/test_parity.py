@@ -41,6 +41,8 @@ def random_call(name, rng, dtype):
 def outcome(module, name, src, index, options):
     src = src.clone().requires_grad_(src.is_floating_point() and "out" not in options)
     options = {key: value.clone() if key == "out" else value for key, value in options.items()}
+    if module is peer and name.endswith("coo"):  # its gather cannot broadcast an index
+        index = index.expand(*src.shape[: index.dim() - 1], -1)
     result = getattr(module, name)(src, index, **options)
     out = result[0] if isinstance(result, tuple) else result
     return result, torch.autograd.grad(out.sin().sum(), src)[0] if src.requires_grad else None

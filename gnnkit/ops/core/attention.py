@@ -78,7 +78,7 @@ class _Attend(Primitive):
     def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, slope: float) -> Any:
         if modes.is_final_backward():
             return _attend_backward(end, *saved, grad, slope)
-        return _derivatives(end, *saved[:3], grad, slope)
+        return _attend_backward.native(end, *saved, grad, slope)
 
 
 class _AttendBackward(Primitive):
@@ -102,7 +102,8 @@ class _AttendBackward(Primitive):
         return *grads, total[0][0].clone()
 
     def native(self, end: End, *args: Any) -> Any:
-        return _derivatives(end, *args[:3], *args[5:])
+        x, far, near, _, _, grad, slope = args
+        return _derivatives(end, x, far, near, grad, slope)
 
     def fake(self, end: End, *args: Any) -> Any:
         return tuple(t.new_empty(t.shape) for t in args[:3])

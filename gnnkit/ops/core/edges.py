@@ -16,6 +16,8 @@ from .groups import Description, Groups, first_offender
 
 T = TypeVar("T")
 NO_LOOPS = -1
+# By side and looped side. Looking these up makes a compiler treat both as constants.
+_KINDS = [[f"edges {side} {loops}" for loops in (0, 1, NO_LOOPS)] for side in (0, 1)]
 
 
 class Edges:
@@ -61,7 +63,7 @@ class End(Groups):
 
     def describe(self) -> Description:
         edges = self.edges
-        return edges.root, f"edges {self.side} {edges.looped_side}", [*edges.sizes, edges.length]
+        return edges.root, _KINDS[self.side][edges.looped_side], [*edges.sizes, edges.length]
 
     def nodes(self) -> Tensor:
         """This end of each edge, ``[E]``."""
@@ -105,24 +107,22 @@ class End(Groups):
     def with_self_loops(self) -> "End":
         """These edges without their self-loops, plus one on every node of this end, sorted."""
         edges = self.edges
-        loops = edges.num_loops
-        if loops is None:
-            loops = _count_loops(edges.pairs)
-        length = edges.length - loops + self.size
+        kept = _count_others(edges.pairs) if edges.num_loops is None else edges.length - edges.num_loops
+        length = kept + self.size
         if modes.is_traced() or not edges.checked:
             return End(deferred(edges.pairs, edges.sizes, self.side, length), self.side)
         return End(looped(edges, self.side, length), self.side)
 
 
-def _count_loops(pairs: Tensor) -> Any:
+def _count_others(pairs: Tensor) -> Any:
+    """The number of edges that are not self-loops, which a compiler sees as an unknown size."""
     if pairs.is_meta:
-        return 0
+        return pairs.shape[1]
     if not modes.may_synchronise(pairs):
         raise InputError("self-loops cannot be counted during capture; build a Graph before it")
-    loops = (pairs[0] == pairs[1]).sum().item()
-    torch._check(loops >= 0)
-    torch._check(loops <= pairs.shape[1])
-    return loops
+    others = (pairs[0] != pairs[1]).sum().item()
+    torch._check(others >= 0)
+    return others
 
 
 def _permuted(rows: Tensor, perm: Tensor) -> Tensor:

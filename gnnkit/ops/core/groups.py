@@ -77,7 +77,8 @@ class IndexGroups(Groups):
             if self.is_sorted:
                 self._csr = Csr(backend.index_to_ptr(self._index, self.size), None)
             else:
-                self._csr = Csr(*backend.sort(self._index, self.size), self.covers)
+                ptr, perm = backend.sort(self._index, self.size)
+                self._csr = Csr(ptr, perm, self.covers)
         return self._csr
 
     def check_unchanged(self) -> None:

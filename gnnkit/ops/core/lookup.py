@@ -28,6 +28,7 @@ _seen: "weakref.WeakKeyDictionary[Any, dict[Hashable, Edges]]" = weakref.WeakKey
 def edges_of(edge_index: Tensor, sizes: tuple[int, int]) -> Edges:
     """The `Edges` of a plain ``edge_index [2, E]``."""
     if modes.is_traced() or modes.is_opaque(edge_index):
+        modes.refuse_jit_trace()
         return deferred(edge_index, sizes)
     return _find(edge_index, sizes, modes.may_synchronise(edge_index))
 

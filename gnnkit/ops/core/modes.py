@@ -6,10 +6,28 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from gnnkit._errors import InputError
+
 _PLAIN = (Tensor, torch.nn.Parameter)
 transforms_active = torch._C._are_functorch_transforms_active
 # A view that autograd takes for a new tensor.
 reshape_untracked = torch.ops.aten._unsafe_view.default
+
+
+def refuse_jit_trace() -> None:
+    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+        raise InputError(
+            "torch.jit.trace would fix this graph's sizes in the trace. It supports the functions "
+            "of gnnkit.ops only; use torch.export, or dynamo=True for ONNX"
+        )
+
+
+def can_transform_function() -> bool:
+    """Whether torch.func is active and can enter a Function, which it cannot from an operator."""
+    if torch.compiler.is_compiling() or not transforms_active():
+        return False
+    front = torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(front)
 
 
 def is_traced() -> bool:
@@ -56,5 +74,8 @@ def may_synchronise(tensor: Tensor) -> bool:
 
 def assert_on_device(condition: Tensor, message: str) -> None:
     """Fail when `condition` turns out false, without the host reading it."""
-    if not is_exporting_onnx():  # ONNX has no assertion
-        torch._assert_async(condition, f"gnnkit: {message}")
+    if is_exporting_onnx():  # ONNX has no assertion
+        return
+    if not torch.compiler.is_compiling() and transforms_active():  # vmap has no rule for it
+        condition = torch.func.debug_unwrap(condition).all()
+    torch._assert_async(condition, f"gnnkit: {message}")

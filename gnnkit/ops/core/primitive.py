@@ -83,14 +83,10 @@ class Primitive:
         return self.forward(groups, *args)
 
     def _call_described(self, groups: Groups, args: tuple[Any, ...]) -> Any:
-        if not torch.compiler.is_compiling() and torch._C._is_tracing():
-            raise InputError(
-                "torch.jit.trace would fix this graph's sizes in the trace. It supports the "
-                "functions of gnnkit.ops only; use torch.export, or dynamo=True for ONNX"
-            )
+        modes.refuse_jit_trace()
         if modes.is_exporting_onnx() or (args and args[0].is_complex()):
             return self.native(groups, *args)
-        if not torch.compiler.is_compiling() and modes.transforms_active():
+        if modes.can_transform_function():
             return self._described(*groups.describe(), *args)
         return self.op(*groups.describe(), *args)
 

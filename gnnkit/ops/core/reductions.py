@@ -43,7 +43,16 @@ class _Reduce(Primitive):
         return _run(groups, src, name, None)[0]
 
     def native(self, groups: Groups, src: Tensor, name: str) -> Tensor:
-        return reference.scatter(index_of(groups), groups.size, src, REDUCTIONS[name])[0]
+        index = index_of(groups)
+        if name != "mul" or modes.is_exporting_onnx():
+            return reference.scatter(index, groups.size, src, REDUCTIONS[name])[0]
+        # torch's own scattered product has a forward-mode derivative of 0, and raises no error.
+        first = reference.scatter(index, groups.size, torch.zeros_like(src), REDUCTIONS["max"], torch.int64)[
+            1
+        ]
+        assert first is not None
+        products = reference.gather(first, src * _raw_cofactors.native(groups, src))
+        return products.masked_fill(first == groups.length, 1)
 
     def fake(self, groups: Groups, src: Tensor, name: str) -> Tensor:
         return src.new_empty(src.shape[0], groups.size, src.shape[2])

@@ -29,26 +29,22 @@ class _Spmm(Primitive):
     name, tensors, batch_axis = "spmm", 2, 1
     arguments = "Tensor x, Tensor? weight, str combine, str name"
 
-    def _arg_dtype(self, end: End) -> torch.dtype | None:
-        return None if self.returns == "Tensor" else end.edges.root.dtype
-
-    def forward(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str) -> Any:
+    def forward(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str, *arg: Any) -> Any:
         backend = backend_for(x)
         note("spmm_" + name, end, x, backend is not reference, fused=True)
         if backend is reference:
-            return self.native(end, x, weight, combine, name)
-        dtype = self._arg_dtype(end)
-        out = backend.spmm(end.csr(), end.neighbours(), x, weight, combine, REDUCTIONS[name], dtype)
-        return out[0] if dtype is None else out
+            return self.native(end, x, weight, combine, name, *arg)
+        out = backend.spmm(end.csr(), end.neighbours(), x, weight, combine, REDUCTIONS[name], *arg or [None])
+        return out if arg else out[0]
 
-    def native(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str) -> Any:
-        index, cols, dtype = index_of(end), index_of(end.other).flatten(), self._arg_dtype(end)
-        out = reference.scatter_spmm(index, end.size, cols, x, weight, combine, name, dtype)
-        return out[0] if dtype is None else out
+    def native(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str, *arg: Any) -> Any:
+        index, cols = index_of(end), index_of(end.other).flatten()
+        out = reference.scatter_spmm(index, end.size, cols, x, weight, combine, name, *arg or [None])
+        return out if arg else out[0]
 
-    def fake(self, end: End, x: Tensor, *rest: Any) -> Any:
-        out, dtype = x.new_empty(end.size, *x.shape[1:]), self._arg_dtype(end)
-        return out if dtype is None else (out, torch.empty_like(out, dtype=dtype))
+    def fake(self, end: End, x: Tensor, weight: Tensor | None, combine: str, name: str, *arg: Any) -> Any:
+        out = x.new_empty(end.size, *x.shape[1:])
+        return (out, torch.empty_like(out, dtype=arg[0])) if arg else out
 
     def fits(self, end: End, x: Tensor, weight: Tensor | None, *rest: Any) -> bool:
         if x.dim() != 3 or len(x) != end.other.size:
@@ -100,6 +96,7 @@ class _SpmmSelect(_Spmm):
     """
 
     name, returns = "spmm_select", "(Tensor, Tensor)"
+    arguments = _Spmm.arguments + ", ScalarType arg_dtype"
 
     def save(self, needs: Any, out: Any, *args: Any) -> Sequence[Tensor]:
         return (out[1],)
@@ -165,9 +162,10 @@ def spmm(end: End, x: Tensor, weight: Tensor | None, name: str, combine: str = "
     if name in ("sum", "mean") or not modes.may_differentiate(x, weight):
         return _spmm(end, x, weight, combine, name)
     if weight is None:
-        return _spmm_select(end, x, None, combine, name)[0]
+        arg_dtype = end.edges.pairs.dtype if end.checked else torch.int64
+        return _spmm_select(end, x, None, combine, name, arg_dtype)[0]
     # Find the winning edges, then compute their messages again, which is per-node work.
-    edge = _spmm_select(end, x.detach(), weight.detach(), combine, name)[1].long()
+    edge = _spmm_select(end, x.detach(), weight.detach(), combine, name, torch.int64)[1]
     heads, far = x.shape[1], index_of(end.other).flatten()
     values = _pick(x, torch.cat([far, far.new_full((1,), x.shape[0])])[edge])
     slot = edge * heads + torch.arange(heads, device=x.device).view(heads, 1)

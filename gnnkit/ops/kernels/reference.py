@@ -65,10 +65,14 @@ def sort(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 
 def _fold(index: Tensor, size: int, src: Tensor, name: str, start: float) -> Tensor:
+    dtype, length = src.dtype, src.shape[1]
+    # A long float32 sum loses digits. Not every device has float64, and a traced length is unknown.
+    if name == "sum" and dtype is torch.float32 and (src.is_cpu or src.is_cuda):
+        src = src.double() if isinstance(length, int) and length > 1024 else src
     out = src.new_full((src.shape[0], size + 1, src.shape[2]), start)
     index = index.long().expand(src.shape)
     out = out.scatter_add(1, index, src) if name == "sum" else out.scatter_reduce(1, index, src, name)
-    return out[:, :size].clone(memory_format=torch.contiguous_format)
+    return out[:, :size].to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
 def count(index: Tensor, size: int) -> Tensor:

@@ -27,7 +27,7 @@ def _tiling(x: Tensor) -> Tiling:
 
 def can_attend(x: Tensor) -> bool:
     """Whether one vector holds a whole head of ``x [N, H, C]``."""
-    return x.numel() > 0 and _tiling(x).count == 1
+    return x.numel() > 0 and _tiling(x).spans == 1
 
 
 @kernel

@@ -35,7 +35,7 @@ def kernel(define: Callable[..., Loop]) -> Callable[..., int]:
         symbol = f"{define.__name__.strip('_')}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         with _lock:
             if symbol not in _loaded:
-                _loaded[symbol] = _load(symbol, lambda: _compile(define(*constants), symbol))
+                _loaded[symbol] = _load(symbol, lambda: _compile(define, constants, symbol))
             return _loaded[symbol]
 
     return address
@@ -109,13 +109,18 @@ def _load(symbol: str, build: Callable[[], bytes]) -> int:
     return int(engine.get_function_address(symbol))
 
 
-def _compile(loop: Loop, symbol: str) -> bytes:
-    """Object code that exports `loop` as `symbol` and needs nothing from Numba or Python."""
+def _compile(define: Callable[..., Loop], constants: tuple[Any, ...], symbol: str) -> bytes:
+    """Object code that exports the loop as `symbol` and needs nothing from Numba or Python."""
     from llvmlite import binding
-    from numba import cfunc, types
+    from numba import cfunc, config, types
 
     signature = types.void(types.int64, types.int64, types.CPointer(types.int64))
-    compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(loop)
+    # NUMBA_DISABLE_JIT is for debugging other code: these kernels cannot run as Python.
+    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    try:
+        compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(define(*constants))
+    finally:
+        config.DISABLE_JIT = was_disabled
     module = binding.parse_assembly(compiled.inspect_llvm())
     for value in [*module.functions, *module.global_variables]:
         if value.name == compiled.native_name:

@@ -21,7 +21,7 @@ from .compiler import Loop, kernel
 
 NAMES = {
     getattr(torch, name): name
-    for name in "float16 bfloat16 float32 float64 uint8 int8 int16 int32 int64".split()
+    for name in ["float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64"]
 }
 
 # Waking a second thread costs about as much as touching this many elements.

@@ -52,7 +52,7 @@ def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor, b_is_sorted: b
     a, b, dtype = dense(a), dense(b), NAMES[a.dtype]
     tiling = plan(dtype, heads) if columns == 1 else plan(dtype, columns, heads)
     launch_balanced(
-        _sddmm(dtype, NAMES[a_index.dtype], tiling.tile, columns == 1, tiling.count == 1),
+        _sddmm(dtype, NAMES[a_index.dtype], tiling.tile, columns == 1, tiling.spans == 1),
         edges, heads * columns,
         a_index.data_ptr(), b_index.data_ptr(), a.data_ptr(), b.data_ptr(), out.data_ptr(),
         edges, heads * columns, heads, b_is_sorted, *tiling[1:],

@@ -247,7 +247,7 @@ def _reduce(
     ptr_stride = rows + 1 if ptr.shape[0] > 1 else 0
     streams = should_stream(out, batches * rows * out_stride, tiling)
     loop = _reduce_rows(
-        dtype, index, tiling.tile, reduction, tiling.groups * tiling.count == 1, cols is not None, fetch,
+        dtype, index, tiling.tile, reduction, tiling.groups * tiling.spans == 1, cols is not None, fetch,
         streams, combine, per_column, perm is not None, label, arg_dtype,
     )  # fmt: skip
     has_long_rows = launch_balanced(

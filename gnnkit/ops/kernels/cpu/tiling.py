@@ -24,12 +24,12 @@ class Tile(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A row is `groups` runs of `width` columns, and a run is cut into `count` spans."""
+    """A row is `groups` runs of `width` columns, and a run is cut into `spans` spans."""
 
     tile: Tile
     groups: int
     width: int
-    count: int
+    spans: int
     narrow: int  # columns in a span...
     wider: int  # ...and how many spans have one more
 

@@ -79,7 +79,7 @@ def _addresses(builder: Any, array: Any, offset: Any, span: Any, tile: Tile) -> 
 # Arguments and spans
 
 
-def arguments(*dtypes: str | type[int] | type[float]) -> Any:
+def arguments(*dtypes: Any) -> Any:
     """A function that unpacks a kernel's argument block: a dtype name stands for an array."""
     scalars: dict[Any, Any] = {int: types.int64, float: types.float64}
     kinds = [Array(d) if isinstance(d, str) else scalars[d] for d in dtypes]

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch import nn
+
+from gnnkit import layers, ops
+from tests.test_compile import ANY, NETWORK_SHAPES, Network, network_inputs, ops_inputs
+
+pytest.importorskip("onnxscript")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def assert_exports(module, example, shapes, other):
+    program = torch.onnx.export(module.eval(), example, dynamic_shapes=shapes, dynamo=True, verbose=False)
+    assert {node.domain for node in program.model_proto.graph.node} == {""}
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    feeds = {slot.name: t.detach().numpy() for slot, t in zip(session.get_inputs(), other, strict=True)}
+    found, expected = [torch.from_numpy(array) for array in session.run(None, feeds)], module(*other)
+    torch.testing.assert_close(
+        found, list(expected) if isinstance(expected, tuple) else [expected], atol=1e-4, rtol=1e-4
+    )
+
+
+def test_layers_run_in_onnxruntime_on_another_graph():
+    assert_exports(Network(), network_inputs(9, 30, 2), NETWORK_SHAPES, network_inputs(14, 41, 5))
+
+
+class Reductions(nn.Module):
+    def forward(self, src, index, nodes):
+        size = nodes.shape[0]
+        ptr = ops.index_to_ptr(index.sort().values, size)
+        hows = ("sum", "mean", "mul", "std", "softmax", "log_softmax", "logsumexp")
+        return (
+            *(getattr(ops, f"scatter_{how}")(src, index, dim=0, dim_size=size) for how in hows),
+            *ops.scatter_min(src, index, 0),
+            *ops.segment_max_csr(src, ptr),
+            ops.gather_csr(nodes, ptr),
+            ops.gather_coo(nodes, index),
+        )
+
+
+def test_ops_run_in_onnxruntime_on_another_size():
+    assert_exports(Reductions(), ops_inputs(20, 5), [{0: ANY}] * 3, ops_inputs(31, 18))
+
+
+def test_the_tracing_exporter_is_refused():
+    with pytest.raises(RuntimeError, match="dynamo=True"):
+        torch.onnx.export(layers.GCNConv(4, 4), network_inputs(9, 30, 2)[:2], "unused.onnx", dynamo=False)
