@@ -139,6 +139,17 @@ def test_a_compiled_model_keeps_the_csr_route_and_sorts_once(as_graph, monkeypat
     assert {(step.route, step.backend) for step in plan.steps} == {("csr", "numba")}
 
 
+@pytest.mark.parametrize("as_graph", [True, False])
+def test_attention_weights_under_compile(as_graph):
+    conv, (x, edge_index, _) = layers.GATConv(4, 2, heads=2), network_inputs(9, 30, 2)
+    graph = gk.Graph(edge_index, 9) if as_graph else edge_index
+
+    def function(x):
+        return conv(x, graph, return_attention_weights=True)
+
+    assert_same_with_gradients(torch.compile(function, fullgraph=True, backend="aot_eager"), function, x)
+
+
 def test_a_graph_may_be_built_inside_a_compiled_function():
     def function(x, edge_index):
         graph = gk.Graph(edge_index, x.shape[0])

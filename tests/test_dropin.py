@@ -41,7 +41,8 @@ for broadcast in (torch_scatter.utils.broadcast, torch.jit.script(torch_scatter.
 
 def test_the_registered_operators():
     with_dropin("""
-src, index, ptr = torch.tensor([1.0, 2, 4], requires_grad=True), torch.tensor([0, 0, 2]), torch.tensor([0, 2, 2, 3])
+src = torch.tensor([1.0, 2, 4], requires_grad=True)
+index, ptr = torch.tensor([0, 0, 2]), torch.tensor([0, 2, 2, 3])
 calls = {"gather_coo": (index, None), "gather_csr": (ptr, None), "scatter_mul": (index, 0, None, None)}
 for how in ("sum", "mean", "min", "max"):
     calls[f"scatter_{how}"] = (index, 0, None, 4)
@@ -57,7 +58,8 @@ for name, args in calls.items():
 def test_gnnkit_alone_claims_none_of_torch_scatters_names():
     succeeds(
         "-c",
-        "import sys, torch, gnnkit; assert 'torch_scatter' not in sys.modules and not hasattr(torch.ops.torch_scatter, 'scatter_max')",
+        "import sys, torch, gnnkit; assert 'torch_scatter' not in sys.modules; "
+        "assert not hasattr(torch.ops.torch_scatter, 'scatter_max')",
     )
 
 
@@ -76,8 +78,10 @@ gat, sage, pool = nn.GATConv(8, 4, heads=2), nn.SAGEConv(8, 8, "max"), nn.aggr.S
 
 def step():
     hidden = sage(gat(x, edge_index), edge_index)
-    out = pool(hidden, ptr=torch.tensor([0, 10, 30])) + utils.segment(hidden, torch.tensor([0, 5, 30]), "mean")
-    return out, torch.autograd.grad(out.sin().sum(), x), utils._scatter.scatter_argmax(x[:, 0].detach(), pairs[0, :30])
+    out = pool(hidden, ptr=torch.tensor([0, 10, 30]))
+    out = out + utils.segment(hidden, torch.tensor([0, 5, 30]), "mean")
+    arg = utils._scatter.scatter_argmax(x[:, 0].detach(), pairs[0, :30])
+    return out, torch.autograd.grad(out.sin().sum(), x), arg
 
 with gnnkit.explain() as plan:
     found = step()
@@ -95,6 +99,7 @@ def test_a_program_scripted_with_the_real_package_loads_on_it(tmp_path):
     import torch
 
     real = pytest.importorskip("torch_scatter")
-    torch.jit.save(torch.jit.script(real.segment_csr), str(tmp_path / "real.pt"))
-    program = f"print(torch.jit.load({str(tmp_path / 'real.pt')!r})(torch.arange(3), torch.tensor([0, 3]), None, 'max'))"
+    path = str(tmp_path / "real.pt")
+    torch.jit.save(torch.jit.script(real.segment_csr), path)
+    program = f"print(torch.jit.load({path!r})(torch.arange(3), torch.tensor([0, 3]), None, 'max'))"
     assert with_dropin(program).strip() == "tensor([2])"

@@ -60,6 +60,7 @@ def test_vmap_over_the_structure():
         lambda x, p: ops.scatter_mean(x, p[0], 0, dim_size=6),
         lambda x, p: ops.scatter_softmax(x, p[0], 0, dim_size=6),
         lambda x, p: ops.segment_max_csr(x, p[0].sort().values)[1],
+        layers.GATConv(2, 2),
         lambda x, p: gk.propagate(p, fn.copy_src, src=x, reduce="max"),
     ]
     for function in functions:

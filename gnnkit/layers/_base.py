@@ -81,7 +81,7 @@ class MessagePassing(nn.Module):
 class Convolution(MessagePassing):
     """What the built-in layers share: reading ``(x, graph, size)`` in all of their forms."""
 
-    def _bind(self, x: Features, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
+    def _bind(self, x: Any, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
         """The graph, pointing the way messages flow, and the source and destination features."""
         is_pair = isinstance(x, (tuple, list))
         if self._misuse:

@@ -14,7 +14,7 @@ from gnnkit.ops.core.attention import additive_attention
 from gnnkit.ops.core.reductions import widened
 
 from ._base import Convolution, Features, Size
-from ._linear import linear, reset
+from ._linear import Linear, linear, reset
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 
@@ -43,6 +43,9 @@ class GATConv(Convolution):
     """
 
     message = staticmethod(fn.src_mul_edge)
+    lin: nn.Module | None
+    lin_src: nn.Module
+    lin_dst: nn.Module
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class GATConv(Convolution):
         self.concat, self.negative_slope, self.dropout = concat, negative_slope, dropout
         self.add_self_loops, self.edge_dim, self.fill_value = add_self_loops, edge_dim, fill_value
 
-        def to_heads(width: int) -> nn.Module:
+        def to_heads(width: int) -> Linear:
             return linear(width, heads * out_channels, bias=False, glorot=True)
 
         def attention() -> nn.Parameter:

@@ -7,7 +7,7 @@ from gnnkit.graph._graph import Graph, wrap
 from gnnkit.messages._operands import over_rows
 from gnnkit.ops.core.groups import of_partial
 from gnnkit.ops.core.reductions import gather, reduce
-from gnnkit.ops.core.structure import origin
+from gnnkit.ops.core.structure import item_index, origin
 
 
 def with_self_loops(graph: Graph) -> Graph:
@@ -23,7 +23,8 @@ def looped_data(looped: Graph, edge_data: Tensor, loop_data: Tensor) -> Tensor:
 
 def loops_last(looped: Graph) -> Tensor:
     """The order of the looped graph's edges that lists the old ones as given, then the loops."""
-    return origin(looped._end).argsort()
+    order = origin(looped._end).argsort()
+    return order if looped._end.covers else order[item_index(looped._end).flatten()[order] < looped.num_dst]
 
 
 def reduce_incoming(graph: Graph, edge_data: Tensor, name: str, loops: bool) -> Tensor:

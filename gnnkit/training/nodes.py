@@ -61,7 +61,10 @@ def _split(data: Data, seed: int) -> list[Tensor]:
 def _optimiser(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     decayed = list((model.convs[0] if recipe.decays_first_layer_only else model).parameters())
     others = [p for p in model.parameters() if not any(p is d for d in decayed)]
-    groups = [{"params": decayed, "weight_decay": recipe.weight_decay}, {"params": others}]
+    groups: list[dict[str, Any]] = [
+        {"params": decayed, "weight_decay": recipe.weight_decay},
+        {"params": others},
+    ]
     return torch.optim.Adam(groups, lr=recipe.learning_rate, fused=True)
 
 

@@ -35,7 +35,7 @@ class Edges:
         self.checked, self.is_sorted, self.num_loops = checked, is_sorted, num_loops
         # Edges with added self-loops are described by the edges they came from.
         self.root, self.looped_side, self.given_sorted = pairs, NO_LOOPS, is_sorted
-        self.origin = pairs
+        self.origin, self.is_padded = pairs, False
         self._cache: dict[Hashable, Any] = {}
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -56,6 +56,7 @@ class End(Groups):
         self.edges, self.side = edges, side
         self.size, self.length = edges.sizes[side], edges.length
         self.checked, self.is_sorted = edges.checked, edges.is_sorted[side]
+        self.covers = not edges.is_padded
 
     @property
     def other(self) -> "End":
@@ -68,8 +69,8 @@ class End(Groups):
     def nodes(self) -> Tensor:
         """This end of each edge, ``[E]``."""
         edges = self.edges
-        if not edges.checked:
-            return _loop_order(edges)[0][self.side]
+        if not edges.checked:  # in standard operators, for ONNX
+            return _loop_order(edges, edges.looped_side)[self.side]
         return edges.cached(("nodes", self.side), lambda: edges.pairs[self.side])
 
     def index(self) -> Tensor:
@@ -85,7 +86,7 @@ class End(Groups):
         if self.is_sorted:
             return Csr(backend_for(nodes).index_to_ptr(nodes, self.size).to(dtype), None)
         ptr, perm = backend_for(nodes).sort(nodes, self.size)
-        return Csr(ptr.to(dtype), perm.to(dtype))
+        return Csr(ptr.to(dtype), perm.to(dtype), self.covers)
 
     def neighbours(self) -> Tensor:
         """The far end of the edge at each position of `csr`."""
@@ -97,7 +98,7 @@ class End(Groups):
 
     def origin(self) -> Tensor:
         """After `with_self_loops`: each edge's old position, or E + n for the loop on node n."""
-        return self.edges.origin if self.checked else _loop_order(self.edges)[1]
+        return self.edges.origin if self.checked else torch.arange(self.length, device=self.edges.root.device)
 
     def route(self) -> tuple[str, str]:
         if self.edges.given_sorted[self.side]:
@@ -105,69 +106,57 @@ class End(Groups):
         return "permuted-csr", "edges are not sorted by this end: one stable sort, kept on the graph"
 
     def with_self_loops(self) -> "End":
-        """These edges without their self-loops, plus one on every node of this end, sorted."""
+        """These edges without their self-loops, plus one on every node of this end, sorted.
+
+        If the old loops could not be counted, they stay as padding that is in no group. The
+        length is then E + N whatever the values are, so a compiler never has to look at them.
+        """
         edges = self.edges
-        kept = _count_others(edges.pairs) if edges.num_loops is None else edges.length - edges.num_loops
-        length = kept + self.size
+        dropped = 0 if modes.is_exporting_onnx() else edges.num_loops or 0
+        length = edges.length - dropped + self.size
         if modes.is_traced() or not edges.checked:
             return End(deferred(edges.pairs, edges.sizes, self.side, length), self.side)
         return End(looped(edges, self.side, length), self.side)
-
-
-def _count_others(pairs: Tensor) -> Any:
-    """The number of edges that are not self-loops, which a compiler sees as an unknown size."""
-    if pairs.is_meta:
-        return pairs.shape[1]
-    if not modes.may_synchronise(pairs):
-        raise InputError("self-loops cannot be counted during capture; build a Graph before it")
-    others = (pairs[0] != pairs[1]).sum().item()
-    torch._check(others >= 0)
-    return others
 
 
 def _permuted(rows: Tensor, perm: Tensor) -> Tensor:
     return backend_for(rows).gather(perm[None, :, None], rows.unsqueeze(2)).squeeze(2)
 
 
-def _append_loops(pairs: Tensor, count: int) -> Tensor:
-    loops = torch.arange(count, dtype=pairs.dtype, device=pairs.device)
-    return torch.cat([pairs, loops.expand(2, count)], 1)
-
-
-def _loop_order(edges: Edges) -> tuple[Tensor, Tensor]:
-    """The pairs and origins of unchecked edges in standard operators, for ONNX. Not sorted."""
-    if edges.looped_side == NO_LOOPS:
-        return edges.pairs, edges.pairs
-    pairs, count = edges.pairs, edges.sizes[edges.looped_side]
-    keep = torch.cat([pairs[0] != pairs[1], pairs.new_ones(count, dtype=torch.bool)])
-    origin = keep.nonzero().squeeze(1)
-    torch._check(origin.shape[0] == edges.length)
-    return _append_loops(pairs, count).index_select(1, origin), origin
+def _loop_order(edges: Edges, side: int) -> Tensor:
+    """The old pairs, with their loops turned into padding, and then the new loops."""
+    pairs = edges.pairs
+    if side == NO_LOOPS:
+        return pairs
+    is_loop = pairs[0] == pairs[1]
+    old = torch.stack([torch.where(is_loop, edges.sizes[end], pairs[end]) for end in (0, 1)])
+    loops = torch.arange(edges.sizes[side], dtype=pairs.dtype, device=pairs.device)
+    return torch.cat([old, loops.expand(2, -1)], 1)
 
 
 def looped(edges: Edges, side: int, length: int) -> Edges:
     def build() -> Edges:
-        size, pairs = edges.sizes[side], edges.pairs
-        both = _append_loops(pairs, size)
-        # Old loops sort to the end and are cut off. Their number is known, so no device waits.
-        keys = both[side].clone()
-        keys[: edges.length].masked_fill_(pairs[0] == pairs[1], size)
-        ptr, order = backend_for(keys).sort(keys, size)
+        size, both = edges.sizes[side], _loop_order(edges, side)
+        exact = None if edges.num_loops is None else both.shape[1] - edges.num_loops
+        if length not in (both.shape[1], exact):
+            raise InputError("this program was recorded for a graph with other self-loops")
+        ptr, order = backend_for(both).sort(both[side], size)  # padding sorts to the end
         origin = order[:length]
         result = Edges(_permuted(both, origin), edges.sizes, True, (side == 0, side == 1), size)
-        result.root, result.looped_side, result.origin = pairs, side, origin
+        result.root, result.looped_side, result.origin = edges.pairs, side, origin
         result.given_sorted = (side == 0 and edges.is_sorted[0], side == 1 and edges.is_sorted[1])
-        result.cached(("csr", side), lambda: Csr(ptr.to(pairs.dtype), None))
+        result.is_padded = length != exact
+        result.cached(("csr", side), lambda: Csr(ptr.to(both.dtype), None, length == exact))
         return result
 
-    return edges.cached(("looped", side), build)
+    return edges.cached(("looped", side, length), build)
 
 
 def deferred(pairs: Tensor, sizes: tuple[int, int], looped_side: int = NO_LOOPS, length: int = 0) -> Edges:
     """Edges whose values are checked only when a primitive runs on them."""
     edges = Edges(pairs, sizes, False)
     if looped_side != NO_LOOPS:
-        edges.looped_side, edges.length = looped_side, length
+        edges.looped_side, edges.length, edges.is_padded = looped_side, length, True
     return edges
 
 

@@ -81,5 +81,6 @@ def checked(key: Tensor, kind: str, sizes: list[int]) -> Groups:
     edges = owners.get((key.data_ptr(), key.device))
     wanted = ((sizes[0], sizes[1]), key.shape, key.stride())
     if edges is None or (edges.sizes, edges.pairs.shape, edges.pairs.stride()) != wanted:
-        edges = _find(key, wanted[0], key.is_cpu)
+        needs_loop_count = looped_side != NO_LOOPS and sizes[2] != key.shape[1] + sizes[looped_side]
+        edges = _find(key, wanted[0], key.is_cpu or needs_loop_count)
     return End(edges if looped_side == NO_LOOPS else looped(edges, looped_side, sizes[2]), side)

@@ -146,6 +146,12 @@ def scatter_softmax(index: Tensor, size: int, src: Tensor, mode: str, eps: float
     return out.masked_fill(count(index, size) == 0, 0).to(src.dtype)
 
 
+def _rows(nodes: Tensor, index: Tensor) -> Tensor:
+    """``nodes[index]``, widened, and 0 for an edge that is padding."""
+    nodes = _widened(nodes)
+    return torch.cat([nodes, nodes.new_zeros(1, *nodes.shape[1:])]).index_select(0, index)
+
+
 def scatter_spmm(
     index: Tensor,
     size: int,
@@ -156,7 +162,7 @@ def scatter_spmm(
     reduce: str,
     arg_dtype: torch.dtype | None,
 ) -> tuple[Tensor, Tensor | None]:
-    messages = _widened(x).index_select(0, cols)
+    messages = _rows(x, cols)
     if weight is not None:
         column = weight.unsqueeze(2)
         messages = messages * column if combine == "mul" else messages + column
@@ -170,5 +176,5 @@ def scatter_spmm(
 
 def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor, b_is_sorted: bool) -> Tensor:
     """``(a[a_index] * b[b_index]).sum(-1)`` for ``a`` and ``b`` of shape ``[rows, H, C]``."""
-    products = _widened(a).index_select(0, a_index) * _widened(b).index_select(0, b_index)
+    products = _rows(a, a_index) * _rows(b, b_index)
     return products.sum(2).to(a.dtype)
