@@ -1,0 +1,58 @@
+"""The Python samples of the README and the manual run as written."""
+
+import re
+import runpy
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from gnnkit import ops
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^( *)```python[ \t]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+
+
+def samples(text):
+    """A page's Python blocks as one program, with each line at its number in the page."""
+    program = ""
+    for block in BLOCK.finditer(text):
+        program += "\n" * (text.count("\n", 0, block.start(2)) - program.count("\n"))
+        program += re.sub(f"^{block[1]}", "", block[2], flags=re.MULTILINE)
+    return program
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """No network and no data folder; files that a sample writes go to a temporary one."""
+
+    def refuse(*args, **kwargs):
+        pytest.fail("a sample tried to use the network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.delenv("GNNKIT_DATA", raising=False)
+    monkeypatch.chdir(tmp_path)
+    yield
+    torch.compiler.reset()
+
+
+@pytest.mark.usefixtures("offline")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_samples_run(page, tmp_path):
+    # A real file, because TorchScript reads the source of what it compiles.
+    script = tmp_path / f"{page.stem}_md.py"
+    script.write_text(samples(page.read_text(encoding="utf-8")), encoding="utf-8")
+    runpy.run_path(str(script), run_name=script.stem)
+
+
+def test_only_python_blocks_are_taken_and_keep_their_line_numbers():
+    text = "# T\n```python\na = 1\n```\n```sh\nmake\n```\n- Item\n  ```python\n  b = a\n  ```\n"
+    assert samples(text).splitlines() == ["", "", "a = 1", *[""] * 6, "b = a"]
+
+
+def test_the_reference_names_every_op():
+    text = (ROOT / "docs" / "ops.md").read_text(encoding="utf-8")
+    assert [name for name in ops.__all__ if f"`{name}`" not in text] == []
