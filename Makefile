@@ -3,13 +3,17 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint parity bench
+.PHONY: demo test test-triton lint parity bench
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
 
 test: .venv/.test
-	$(PYTEST) -m "not parity"
+	$(PYTEST) -m "not parity and not triton_build"
+
+test-triton: .venv/.triton
+	TRITON_INTERPRET=1 $(PYTEST) --backend triton
+	$(PYTEST) -m triton_build
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -29,6 +33,10 @@ bench: .venv/.peers
 
 .venv/.test: .venv/.core
 	$(INSTALL) --editable ".[test,lint,onnx]"
+	touch $@
+
+.venv/.triton: .venv/.test
+	$(INSTALL) triton
 	touch $@
 
 # torch-scatter compiles against the installed torch, which takes a C++ compiler and some minutes.

@@ -8,12 +8,13 @@ import sys
 import time
 from typing import Annotated, Any
 
+import torch
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import gnnkit
-from gnnkit import datasets
+from gnnkit import _doctor, datasets
 from gnnkit._errors import InputError
 from gnnkit.training import nodes
 from gnnkit.training.recipes import RECIPES, Recipe
@@ -45,10 +46,12 @@ def train(
     runs: Annotated[int, typer.Option(min=1, help="How many times to train, with successive seeds.")] = 1,
     seed: Annotated[int, typer.Option(min=0, max=2**62, help="The seed of the first run.")] = 0,
     epochs: Annotated[int | None, typer.Option(min=1, help="Replace the model's usual limit.")] = None,
+    device: Annotated[str, typer.Option(help="Where to train, such as cuda.")] = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Train a node classifier, choose its epoch on the validation set, and report test accuracy."""
-    data, recipe = datasets.load(name), RECIPES[model.value]
+    target = _present(device)
+    data, recipe = datasets.load(name).to(target), RECIPES[model.value]
     recipe = dataclasses.replace(recipe, epochs=epochs or recipe.epochs)
     start = time.perf_counter()
     results = _train_runs(data, recipe, range(seed, seed + runs))
@@ -74,6 +77,13 @@ def train(
     )
 
 
+def _present(device: str) -> torch.device:
+    for candidate in _doctor.devices():
+        if device in (str(candidate), candidate.type):
+            return candidate
+    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _doctor.devices()))}")
+
+
 def _train_runs(data: gnnkit.Data, recipe: Recipe, seeds: range) -> list[nodes.Run]:
     x, results = nodes.prepare_features(data.x), []
     columns = [TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[score]}")]
@@ -88,6 +98,24 @@ def _train_runs(data: gnnkit.Data, recipe: Recipe, seeds: range) -> list[nodes.R
             results.append(nodes.train(data, x, recipe, seed, on_epoch))
             progress.update(bar, completed=done * recipe.epochs)
     return results
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Show versions, back ends and threads, and check every kernel family on every device."""
+    report = _doctor.report()
+    if as_json:
+        print(json.dumps(report))
+    else:
+        versions = {name: version or "not installed" for name, version in report["versions"].items()}
+        facts = {**versions, **{key: report[key] for key in ("threads", "backend", "cache")}}
+        for name, value in {**facts, **report["devices"]}.items():
+            print(f"{name:10}{value}")
+        print()
+        for check in report["checks"]:
+            verdict = f"FAILED: {check['problem']}" if check["problem"] else "ok"
+            print(f"{check['device']:10}{check['backend'] or '-':11}{check['family']:14}{verdict}")
+    raise typer.Exit(0 if report["ok"] else 1)
 
 
 def main() -> None:

@@ -33,6 +33,9 @@ def backend(request, monkeypatch, _same_start):
     """Force one back end, and make new tensors on the chosen device."""
     monkeypatch.setenv("GNNKIT_BACKEND", request.param)
     device = request.config.getoption("device")
+    if request.param == "triton" and device == "cpu":
+        # The interpreter's cost is per program. Tests in cuda/ also run the real size.
+        monkeypatch.setattr("gnnkit.ops.kernels.cuda.launch.LANES", 1024)
     if device == "cpu":
         yield request.param
     else:

@@ -10,6 +10,8 @@ import numpy
 import torch
 
 ROOT = Path(__file__).parent.parent
+# The length beyond which kernels split a row. Triton's interpreter is slow, and its is shorter.
+_BLOCK = 128 if os.environ.get("TRITON_INTERPRET") == "1" else 1024
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 # One unit in the last place for half types, which must round only once.
@@ -99,7 +101,7 @@ def grouping(kind):
     """A sorted index and its number of groups."""
     sizes = {
         "ragged": [0, 3, 1, 0, 0, 7, 2, 40, 1, 0],
-        "hubs": [2, 2500, 0, 1025, 1024, 1],  # rows of several blocks, next to each other
+        "hubs": [2, 2 * _BLOCK + 50, 0, _BLOCK + 1, _BLOCK, 1],  # long rows next to each other
         "single": [1],
         "empty": [0, 0, 0],
     }[kind]

@@ -25,13 +25,34 @@ def test_the_plain_report():
 
 
 @pytest.mark.parametrize(
-    ("args", "message"), [(["kora"], "no data set 'kora'"), (["karate", "--runs", 0], "--runs")]
+    ("args", "message"),
+    [
+        (["kora"], "no data set 'kora'"),
+        (["karate", "--runs", 0], "--runs"),
+        (["karate", "--device", "tpu"], "no device"),
+    ],
 )
 def test_errors_have_no_traceback(args, message):
     result = run_python("-m", "gnnkit", "train", *args, "--json", NO_COLOR=1, TERM="dumb")
     assert (result.returncode != 0, result.stdout) == (True, "")
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_doctor_checks_every_family():
+    lines = succeeds("-m", "gnnkit", "doctor").splitlines()
+    assert {"torch", "numba", "triton", "threads"} <= {line.split()[0] for line in lines if line}
+    assert sum(line.split()[:2] == ["cpu", "numba"] and line.endswith("ok") for line in lines) == 9
+
+
+def test_doctor_fails_on_a_wrong_kernel():
+    program = (
+        "from gnnkit import cli; from gnnkit.ops.kernels import cpu; real = cpu.sddmm; "
+        + "cpu.sddmm = lambda *a: -real(*a); cli.main()"
+    )
+    result = run_python("-c", program, "doctor", "--json")
+    failed = {check["family"] for check in json.loads(result.stdout)["checks"] if check["problem"]}
+    assert (result.returncode, "sddmm" in failed, "gather" in failed) == (1, True, False)
 
 
 @pytest.mark.usefixtures("public_data")

@@ -159,6 +159,15 @@ def test_a_graph_may_be_built_inside_a_compiled_function():
     assert_same_with_gradients(compiled, function, *network_inputs(9, 30, 2)[:2])
 
 
+def test_sparse_features_run_outside_the_compiled_graph():
+    model, (x, edge_index, _) = gk.models.GCN(4, 4, 2), network_inputs(9, 30, 2)
+    with torch._dynamo.config.patch(error_on_recompile=False):
+        compiled = torch.compile(model, backend="aot_eager")
+        assert_same_with_gradients(
+            compiled, model, x.detach().to_sparse(), edge_index, parameters=model.parameters()
+        )
+
+
 def test_compiled_autocast_and_inference_mode():
     conv, (x, edge_index, _) = layers.GATConv(4, 2, heads=2), network_inputs(9, 30, 2)
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
@@ -233,6 +242,7 @@ def _operator_samples():
     yield "origin", looped
     yield "spmm", (*looped, new(3, 2, 2), new(6, 2), "mul", "mean")
     yield "spmm_select", (*graph, new(3, 2, 2), None, "mul", "max", torch.int32)
+    yield "unpick", (*graph, new(3, 1, 1), torch.tensor([2, 0, 2]).view(3, 1, 1))
     yield "sddmm", (*graph, new(3, 2, 2), new(3, 2, 2))
     yield "attend", (*looped, new(3, 2, 2), new(3, 2), new(3, 2), 0.2)
 

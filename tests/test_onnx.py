@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+import gnnkit as gk
 from gnnkit import layers, ops
 from tests.test_compile import ANY, NETWORK_SHAPES, Network, network_inputs, ops_inputs
 
@@ -45,3 +46,19 @@ def test_ops_run_in_onnxruntime_on_another_size():
 def test_the_tracing_exporter_is_refused():
     with pytest.raises(RuntimeError, match="dynamo=True"):
         torch.onnx.export(layers.GCNConv(4, 4), network_inputs(9, 30, 2)[:2], "unused.onnx", dynamo=False)
+
+
+def test_a_graph_that_the_model_holds_is_exported_and_left_intact():
+    class Holder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.graph, self.convs = (
+                gk.Graph(edge_index, 9),
+                nn.ModuleList([layers.SAGEConv(4, 4), layers.GCNConv(4, 4)]),
+            )
+
+        def forward(self, x):
+            return tuple(conv(x, self.graph) for conv in self.convs)
+
+    x, edge_index, _ = network_inputs(9, 30, 2)
+    assert_exports(Holder(), (x,), None, (2 * x,))

@@ -2,10 +2,12 @@
 
 import inspect
 import io
+import itertools
 
 import pytest
 import torch
 from torch import func
+from torch.autograd import forward_ad
 
 import gnnkit as gk
 from gnnkit import fn, layers, ops
@@ -29,7 +31,9 @@ def check_transforms(function, x):
         torch.testing.assert_close(
             func.vmap(mapped, 1)(batch), torch.stack([mapped(x) for x in batch.unbind(1)])
         )
-    torch.testing.assert_close(func.hessian(loss)(x), torch.autograd.functional.hessian(loss, x))
+    hessian = torch.autograd.functional.hessian(loss, x)
+    for outer, inner in itertools.product((func.jacfwd, func.jacrev), repeat=2):
+        torch.testing.assert_close(outer(inner(loss))(x), hessian)
 
 
 @every_op
@@ -139,7 +143,30 @@ def test_scripted_and_traced_callers_keep_out_and_dynamic_sizes():
             assert torch.equal(reloaded(program)(*inputs), caller(*inputs))
 
 
-def test_tracing_a_layer_is_refused():
+def test_a_tangent_of_another_dtype():
+    edge_index, x, weight = (
+        torch.tensor([[0, 1], [1, 0]]),
+        torch.ones(2, 3).double(),
+        torch.tensor([2.0, 3]).double(),
+    )
+
+    def function(x):
+        return gk.propagate(edge_index, fn.src_mul_edge, src=x, edge=weight)
+
+    with forward_ad.dual_level():
+        eager = forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.float()))).tangent
+    for tangent in (eager, func.jvp(function, (x,), (x.float(),))[1]):
+        assert tangent[:, 0].tolist() == [3, 2]
+
+
+def test_vmap_over_an_index_needs_the_size():
+    with pytest.raises(ValueError, match="pass dim_size"):
+        func.vmap(ops.scatter_sum)(torch.ones(2, 3), torch.zeros(2, 3).long())
+
+
+def test_tracing_or_scripting_a_layer_is_refused():
+    with pytest.raises(RuntimeError, match=r"torch\.export"):
+        torch.jit.script(layers.GCNConv(4, 4))
     with pytest.raises(RuntimeError, match=r"torch\.export"):
         torch.jit.trace(layers.SAGEConv(4, 4), network_inputs(5, 9, 1)[:2])
 

@@ -1,7 +1,7 @@
 """The base class of the layers."""
 
 import inspect
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
@@ -32,13 +32,16 @@ class MessagePassing(nn.Module):
     Args:
         aggr: "sum" (or "add"), "mean", "max" or "min".
         flow: "source_to_target", or "target_to_source" to send messages against the edges.
+        node_dim: The axis of the nodes, which is always 0.
     """
 
     message: Any = staticmethod(fn.copy_src)
     _misuse = ""
 
-    def __init__(self, aggr: str = "sum", *, flow: str = "source_to_target") -> None:
+    def __init__(self, aggr: str = "sum", *, flow: str = "source_to_target", node_dim: int = 0) -> None:
         super().__init__()
+        if node_dim != 0:
+            raise InputError(f"node_dim is {node_dim}; nodes lie on axis 0. Use x.movedim({node_dim}, 0)")
         check_choice("aggr", aggr, REDUCTIONS)
         check_choice("flow", flow, ("source_to_target", "target_to_source"))
         self.aggr, self.flow = aggr, flow
@@ -56,6 +59,9 @@ class MessagePassing(nn.Module):
         for hook in ("aggregate", "update", "message_and_aggregate"):
             if hasattr(cls, hook) and not cls._misuse:
                 cls._misuse = f"{cls.__name__}.{hook} would never be called; do its work in forward"
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise InputError("torch.jit.script supports gnnkit.ops only; use torch.export or torch.compile")
 
     def propagate(
         self,

@@ -14,7 +14,7 @@ from gnnkit.ops.core.attention import additive_attention
 from gnnkit.ops.core.reductions import widened
 
 from ._base import Convolution, Features, Size
-from ._linear import Linear, linear, reset
+from ._linear import Linear, linear, reset, whole
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 
@@ -68,6 +68,9 @@ class GATConv(Convolution):
         check_probability("dropout", dropout)
         if isinstance(fill_value, str):
             check_choice("fill_value", fill_value, ("mean", "sum", "add", "min", "max", "mul"))
+        elif isinstance(fill_value, Tensor) and fill_value.numel() not in (1, edge_dim) and edge_dim != -1:
+            raise InputError(f"fill_value has shape {list(fill_value.shape)}, but edge_dim is {edge_dim}")
+        heads, out_channels = whole("heads", heads), whole("out_channels", out_channels)
         if heads < 1:
             raise InputError(f"heads is {heads}; it must be at least 1")
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
@@ -187,9 +190,10 @@ class GATConv(Convolution):
             return looped, None
         if isinstance(fill, str):
             loops = reduce_incoming(graph, edge_attr, "sum" if fill == "add" else fill, loops=False)
+        elif isinstance(fill, Tensor):
+            loops = fill.to(edge_attr).expand(graph.num_dst, edge_attr.shape[1])
         else:
-            value = torch.as_tensor(fill, dtype=edge_attr.dtype, device=edge_attr.device)
-            loops = value.expand(graph.num_dst, edge_attr.shape[1])
+            loops = edge_attr.new_full((graph.num_dst, edge_attr.shape[1]), fill)
         return looped, looped_data(looped, edge_attr, loops)
 
     def _as_given(self, graph: Graph, alpha: Tensor, has_loops: bool) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,12 @@ from gnnkit.graph import Graph
 
 from ._base import Convolution, Features, Size
 from ._linear import add_bias, as_dense, is_sparse, project, reset
+
+
+def _has_hooks(module: Any) -> bool:
+    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return any(getattr(module, kind) for kind in kinds)
 
 
 class GINConv(Convolution):
@@ -54,7 +61,9 @@ class GINConv(Convolution):
             widths = x_src.shape[-1], x_dst.shape[-1]
             raise InputError(f"GINConv adds source and destination features, but their widths are {widths}")
         steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
-        if not (steps and type(steps[0]) is Linear and self._is_linear()):
+        if not (steps and type(steps[0]) is Linear and self._is_linear()) or any(
+            map(_has_hooks, (self.nn, steps[0]))
+        ):
             return self.nn(self._combine(graph, x_src, x_dst, as_dense))
         first = steps[0]
         out = add_bias(self._combine(graph, x_src, x_dst, lambda x: project(x, first.weight)), first.bias)
@@ -70,4 +79,4 @@ class GINConv(Convolution):
         if x_dst is None:
             return out
         own = sources if x_dst is x_src else prepare(x_dst)
-        return out + (1 + self.eps).to(own.dtype) * own
+        return out + (1 + self.eps).to(own.dtype if own.is_floating_point() else self.eps.dtype) * own

@@ -1,5 +1,6 @@
 """The linear map inside the layers: it takes sparse features and can infer its input width."""
 
+import operator
 from typing import Any
 
 import torch
@@ -48,11 +49,15 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     dtype = compute_dtype(x, weight)
     if not is_sparse(x):
         return nn.functional.linear(x, weight, bias)
+    return add_bias(_sparse_product(x, weight, dtype), bias)
+
+
+@modes.never_compiled  # Dynamo cannot trace the views of a sparse tensor
+def _sparse_product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     x = as_coo(x)
     rows = End(edges_of(x.indices(), (x.shape[0], x.shape[1])), 0)
     columns = weight.T.to(dtype).unsqueeze(1)
-    out = spmm(rows, columns, x.values().to(dtype).unsqueeze(1), "sum").squeeze(1)
-    return add_bias(out, bias)
+    return spmm(rows, columns, x.values().to(dtype).unsqueeze(1), "sum").squeeze(1)
 
 
 def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
@@ -98,8 +103,16 @@ class LazyLinear(LazyModuleMixin, Linear):
         self.in_features = self.weight.shape[1]
 
 
+def whole(name: str, value: Any) -> int:
+    """A size as a Python int, which is what a compiler needs it to be."""
+    if not hasattr(value, "__index__"):
+        raise InputTypeError(f"{name} is {value!r}; expected one integer")
+    return operator.index(value)
+
+
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
     """A linear map. With ``in_channels=-1`` it takes the width of its first input."""
+    in_channels, out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels)
     if not (in_channels == -1 or in_channels > 0) or out_channels <= 0:
         raise InputError(
             f"the channels are {in_channels} in and {out_channels} out; they must be positive, or "

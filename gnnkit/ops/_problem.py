@@ -98,7 +98,7 @@ def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Ten
         if have != want and have != 1:
             raise InputError(
                 f"{name} has shape {list(index.shape)} and src {list(src.shape)}: on axis {axis} "
-                f"of src, {name} must have size {want} or 1, not {have}"
+                f"of src, {name} must have size {want}{'' if want == 1 else ' or 1'}, not {have}"
             )
     index = index.reshape(shape)
     if not modes.is_traced():  # undo an expand(), which hides that rows share an index

@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 import torch
 from torch.jit._builtins import _register_builtin
 
+from gnnkit._errors import InputError
+
+from .core import modes
 from .core.primitive import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,6 +32,8 @@ def scriptable(schema: str) -> Callable[[F], F]:
         def call(*args: Any) -> Any:
             if torch.compiler.is_compiling() or not torch._C._is_tracing():
                 return function(*args)
+            if modes.is_exporting_onnx():
+                raise InputError("the tracing ONNX exporter cannot record gnnkit.ops; pass dynamo=True")
             is_dynamic = position is not None and isinstance(args[position], torch.Tensor)
             return getattr(torch.ops.gnnkit, name + "_traced" if is_dynamic else name)(*args)
 

@@ -94,6 +94,15 @@ def test_errors_name_the_cause(edge_index, size, message):
         gk.Graph(edge_index, size)
 
 
+def test_a_tensor_subclass_is_checked_too():
+    class Tagged(torch.Tensor):
+        pass
+
+    assert gk.Graph(tensor([[0], [1]]).as_subclass(Tagged), 2).is_sorted
+    with pytest.raises(IndexError, match="out of range"):
+        gk.Graph(tensor([[0], [2]]).as_subclass(Tagged), 2)
+
+
 def test_a_plain_edge_index_is_prepared_once_and_then_forgotten():
     edge_index, sizes = edges("ragged")
     prepared = weakref.ref(edges_of(edge_index, sizes))

@@ -193,6 +193,34 @@ def test_models_never_densify_sparse_features(stack, monkeypatch):
     assert plan.steps[0].op == "spmm_sum"
 
 
+def test_gin_runs_the_hooks_of_its_first_map_on_sparse_features():
+    conv = layers.GINConv(nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 2)))).eval()
+    x, (edge_index, _) = values(10, 4), edges("ragged")
+    torch.testing.assert_close(conv(x.to_sparse(), edge_index), conv(x, edge_index))
+
+
+def test_gin_keeps_eps_on_integer_features():
+    assert layers.GINConv(nn.Identity(), eps=0.5)(tensor([[1], [2]]), tensor([[0], [1]])).tolist() == [
+        [1.5],
+        [4],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: layers.GCNConv((3, 3), 2), "in_channels is"),
+        (lambda: layers.SAGEConv(3, 2.0), "out_channels is 2.0"),
+        (lambda: layers.SAGEConv(3, 2, "lstm"), "aggr is 'lstm'"),
+        (lambda: layers.GATConv(3, 2, edge_dim=2, fill_value=torch.ones(3)), "edge_dim is 2"),
+        (lambda: layers.MessagePassing(node_dim=-2), "movedim"),
+    ],
+)
+def test_bad_constructor_arguments(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
 def test_sparse_dropout():
     x, dropout = torch.eye(2000).to_sparse(), layers.Dropout(0.75)
     kept = dropout(x)

@@ -202,6 +202,7 @@ def test_softmax_of_masked_scores(one_group):
     assert one_group("softmax", tensor([-INF, 0])).tolist() == [0, 1]
     assert one_group("log_softmax", tensor([-INF, -INF])).tolist() == [-INF, -INF]
     assert gradient(lambda x: one_group("softmax", x) * tensor([1, 2]), [-INF, -INF]).tolist() == [0, 0]
+    assert gradient(lambda x: one_group("log_softmax", x), [-INF, -INF]).tolist() == [0, 0]
     assert one_group("softmax", tensor([NAN, 0])).isnan().all()
 
 

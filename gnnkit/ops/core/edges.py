@@ -41,6 +41,9 @@ class Edges:
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Keep something that the structure alone determines."""
         if key not in self._cache:
+            # What is captured has no values until it is replayed, and what is exported never has.
+            if not modes.may_synchronise(self.pairs) or modes.is_exporting_onnx():
+                return build()
             # An inference tensor could not be saved for a later backward pass.
             with torch.inference_mode(False):
                 self._cache[key] = build()
@@ -96,6 +99,25 @@ class End(Groups):
         perm, far = self.csr().perm, self.other.nodes()
         return far if perm is None else _permuted(far[None], perm)[0]
 
+    def distinct_neighbours(self) -> Tensor:
+        """`neighbours` in another order within each node, with every repeat turned into padding."""
+
+        def build() -> Tensor:
+            far, padding = self.other.nodes(), self.other.size
+            order = far.argsort(stable=True)
+            near, by_near = self.nodes()[order].sort(stable=True)
+            far = far[order[by_near]]
+            far[1:].masked_fill_((far[1:] == far[:-1]) & (near[1:] == near[:-1]), padding)
+            return far
+
+        return self.edges.cached(("distinct", self.side), build)
+
+    def greatest_degree(self) -> int:
+        def build() -> int:
+            return int(torch.bincount(self.nodes(), minlength=1)[: max(self.size, 1)].max())
+
+        return self.edges.cached(("greatest degree", self.side), build)
+
     def origin(self) -> Tensor:
         """After `with_self_loops`: each edge's old position, or E + n for the loop on node n."""
         return self.edges.origin if self.checked else torch.arange(self.length, device=self.edges.root.device)
@@ -120,6 +142,8 @@ class End(Groups):
 
 
 def _permuted(rows: Tensor, perm: Tensor) -> Tensor:
+    if not rows.is_cpu:
+        return rows.index_select(1, perm)
     return backend_for(rows).gather(perm[None, :, None], rows.unsqueeze(2)).squeeze(2)
 
 

@@ -59,6 +59,16 @@ def record(step: Step) -> None:
         plan.steps.append(step)
 
 
+def mark() -> list[int]:
+    return [len(plan.steps) for plan in _plans.get()]
+
+
+def retract(marks: list[int]) -> None:
+    """Forget the steps since `mark`, whose kernels failed to start."""
+    for plan, length in zip(_plans.get(), marks, strict=True):
+        del plan.steps[length:]
+
+
 def annotate(note: str) -> None:
     """Add to the note of the step that has just run."""
     if torch.compiler.is_compiling():

@@ -28,6 +28,7 @@ class Groups:
     covers = True  # every item is in a group
     keeps_csr = False  # the layout outlives the call, so sorting is always worth it
     sortable = True
+    reproducible = False  # part of a CSR route, so its sums must not depend on timing
 
     def describe(self) -> Description:
         raise NotImplementedError
@@ -91,7 +92,7 @@ class IndexGroups(Groups):
 class PartialGroups(IndexGroups):
     """An index that gnnkit made, in which the value `size` means "in no group"."""
 
-    covers = False
+    covers, reproducible = False, True
 
     def __init__(self, index: Tensor, size: int, longest: int, checked: bool) -> None:
         super().__init__(index, size, checked)
@@ -127,6 +128,21 @@ class PtrGroups(Groups):
         return "csr", "pointers are given"
 
 
+def flattened(groups: Groups, src: Tensor) -> tuple[Groups, Tensor]:
+    """One flat index for checked groups that differ by batch or column, so that it can be sorted."""
+    if groups.sortable:
+        return groups, src
+    index, (batches, _, width) = groups.index(), src.shape
+    columns = index.shape[2]
+    starts = torch.arange(batches, device=src.device).view(-1, 1, 1) * groups.size
+    flat = (index + starts) * columns + torch.arange(columns, device=src.device)
+    size = batches * groups.size * columns
+    flat = torch.where((index >= 0) & (index < groups.size), flat, size)
+    merged = IndexGroups(flat.reshape(1, flat.numel(), 1), size, True)
+    merged.covers = groups.covers
+    return merged, src.reshape(1, merged.length, width // max(columns, 1))
+
+
 def of_partial(index: Tensor, size: int, longest: int) -> Groups:
     return PartialGroups(index, size, longest, not (modes.is_traced() or modes.is_opaque(index)))
 
@@ -141,6 +157,8 @@ def _read_size(name: str, tensor: Tensor, offset: int, argument: str) -> Any:
     """``tensor.max() + offset`` where no kernel may look: it becomes a data-dependent size."""
     if tensor.is_meta or not modes.may_synchronise(tensor):
         raise InputError(f"the values of {name} cannot be read here, so pass {argument}")
+    if not torch.compiler.is_compiling() and modes.is_batched(tensor):
+        raise InputError(f"vmap needs one result size for every {name}, so pass {argument}")
     floor = tensor.new_full((1,), -offset)
     size = torch.cat([tensor.flatten(), floor]).max().item() + offset
     torch._check(size >= 0)

@@ -8,6 +8,8 @@ from torch.autograd import forward_ad
 
 from gnnkit._errors import InputError
 
+# torch.compiler.disable, without importing Dynamo until the first call.
+never_compiled = torch._disable_dynamo
 _PLAIN = (Tensor, torch.nn.Parameter)
 transforms_active = torch._C._are_functorch_transforms_active
 # A view that autograd takes for a new tensor.
@@ -30,6 +32,14 @@ def can_transform_function() -> bool:
     return not torch._C._dispatch_tls_is_dispatch_key_excluded(front)
 
 
+def nests_forward_mode() -> bool:
+    """Whether one jvp runs inside another, which takes a Function's own jvp for a constant."""
+    if torch.compiler.is_compiling() or not transforms_active():
+        return False
+    stack = torch._C._functorch.get_interpreter_stack()
+    return sum(level.key() == torch._C._functorch.TransformType.Jvp for level in stack) > 1
+
+
 def is_traced() -> bool:
     """Whether torch is recording or transforming operations, so it must see each kernel as one."""
     return bool(
@@ -43,6 +53,10 @@ def is_traced() -> bool:
 def is_opaque(tensor: Tensor) -> bool:
     """Whether a tensor is something other than numbers in memory: meta, batched or a subclass."""
     return type(tensor) not in _PLAIN or tensor.is_meta or not torch._C._has_storage(tensor)
+
+
+def is_batched(tensor: Tensor) -> bool:
+    return transforms_active() and torch.func.debug_unwrap(tensor).dim() > tensor.dim()
 
 
 def has_tangents() -> bool:

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError
+from gnnkit.ops.kernels import recover
+from gnnkit.ops.kernels.spec import BuildError
 
-from . import lookup, modes
+from . import explain, lookup, modes
 from .groups import Groups
 
 LIBRARY = torch.library.Library("gnnkit", "DEF")
@@ -80,11 +82,24 @@ class Primitive:
             if args and args[0].is_complex():  # the formulas here do not conjugate
                 return self.native(groups, *args)
             return self._eager(*args, groups)
+        return self.run(groups, *args)
+
+    def run(self, groups: Groups, *args: Any) -> Any:
+        if self.tensors == 2 and self.one_dtype and args[1] is not None and args[0].dtype != args[1].dtype:
+            raise InputError(f"gnnkit::{self.name} got both {args[0].dtype} and {args[1].dtype}")
+        recorded = explain.mark()
+        try:
+            return self.forward(groups, *args)
+        except BuildError as error:
+            recover(error)
+            explain.retract(recorded)
         return self.forward(groups, *args)
 
     def _call_described(self, groups: Groups, args: tuple[Any, ...]) -> Any:
         modes.refuse_jit_trace()
         if modes.is_exporting_onnx() or (args and args[0].is_complex()):
+            return self.native(groups, *args)
+        if self.tensors and modes.nests_forward_mode():
             return self.native(groups, *args)
         if modes.can_transform_function():
             return self._described(*groups.describe(), *args)
@@ -93,13 +108,11 @@ class Primitive:
     def _run_operator(self, key: Tensor, kind: str, sizes: list[int], *args: Any) -> Any:
         groups = lookup.checked(key, kind, sizes)
         tensors = [t for t in args[: self.tensors] if t is not None]
-        alike = all(
-            t.device == key.device and (t.dtype == tensors[0].dtype or not self.one_dtype) for t in tensors
-        )
+        alike = all(t.device == key.device for t in tensors)
         if not (alike and self.fits(groups, *args)):
             found = [(list(t.shape), t.dtype, t.device) for t in (key, *tensors)]
             raise InputError(f"gnnkit::{self.name} was recorded for other inputs than {found}")
-        return self.forward(groups, *args)
+        return self.run(groups, *args)
 
     def _fake_operator(self, key: Tensor, kind: str, sizes: list[int], *args: Any) -> Any:
         return self.fake(lookup.unchecked(key, kind, sizes), *args)
@@ -148,7 +161,9 @@ class Primitive:
 
 
 def _tangents(primitive: Primitive, ctx: Any, groups: Groups, saved: Any, tangents: Any) -> Any:
-    result = primitive.jvp(groups, saved, tangents[: primitive.tensors], *ctx.options)
+    # torch lets a tangent's dtype differ from its primal's. Kernels do not.
+    alike = [t if t is None else t.to(dtype) for t, dtype in zip(tangents, ctx.dtypes, strict=False)]
+    result = primitive.jvp(groups, saved, alike, *ctx.options)
     return result if primitive.returns == "Tensor" else (result, None)
 
 
@@ -158,11 +173,12 @@ def _eager_function(primitive: Primitive) -> Any:
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         *args, groups = inputs
-        out = primitive.forward(groups, *args)
+        out = primitive.run(groups, *args)
         ctx.groups, ctx.options = groups, args[count:]
         if modes.has_tangents():
             saved = primitive.save(everything, out, *args)
             ctx.save_for_forward(*saved)
+            ctx.dtypes = [None if t is None else t.dtype for t in args[:count]]
         else:
             saved = primitive.save(ctx.needs_input_grad, out, *args)
         if saved:
@@ -194,7 +210,7 @@ def _described_function(primitive: Primitive) -> Any:
 
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         key, ctx.kind, ctx.sizes, *args = inputs
-        ctx.options = args[count:]
+        ctx.options, ctx.dtypes = args[count:], [None if t is None else t.dtype for t in args[:count]]
         saved = primitive.save((True,) * count, output, *args)
         ctx.save_for_backward(key, *saved)
         ctx.save_for_forward(key, *saved)

@@ -10,7 +10,7 @@ from gnnkit.ops.kernels import backend_for, reference
 from gnnkit.ops.kernels.spec import REDUCTIONS
 
 from . import modes
-from .groups import Groups, of_partial
+from .groups import Groups, flattened, of_partial
 from .primitive import Primitive
 from .structure import count, fits, index_of, note, takes_csr
 
@@ -28,6 +28,14 @@ def per_member(totals: Tensor, counts: Tensor) -> Tensor:
 def _run(groups: Groups, src: Tensor, name: str, arg_dtype: torch.dtype | None) -> Any:
     backend, reduction = backend_for(src), REDUCTIONS[name]
     on_csr = takes_csr(backend, groups, src.shape[2])
+    must_sort = getattr(backend, "must_sort", None)
+    if not on_csr and must_sort and must_sort(reduction, src.dtype, groups.longest(), groups.reproducible):
+        note("scatter_" + reduction.name, groups, src, True)
+        shape = (src.shape[0], groups.size, src.shape[2])
+        if not src.numel():
+            return src.new_full(shape, int(name == "mul")), None
+        flat, values = flattened(groups, src)
+        return backend.segment(flat.csr(), values, reduction, None)[0].resize_(shape), None
     note("scatter_" + reduction.name, groups, src, on_csr)
     if on_csr:
         return backend.segment(groups.csr(), src, reduction, arg_dtype)

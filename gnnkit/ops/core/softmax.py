@@ -9,22 +9,10 @@ from torch import Tensor
 from gnnkit.ops.kernels import backend_for, reference
 
 from . import modes
-from .groups import Groups, IndexGroups
+from .groups import Groups, flattened
 from .primitive import Primitive
 from .reductions import gather, reduce
 from .structure import fits, index_of, note
-
-
-def _flattened(groups: Groups, src: Tensor) -> tuple[Groups, Tensor]:
-    """One flat index for groups that differ by batch or column, so that they can be sorted."""
-    if groups.sortable:
-        return groups, src
-    index, (batches, _, width) = groups.index(), src.shape
-    columns = index.shape[2]
-    starts = torch.arange(batches, device=src.device).view(-1, 1, 1) * groups.size
-    flat = (index + starts) * columns + torch.arange(columns, device=src.device)
-    merged = IndexGroups(flat.reshape(1, -1, 1), batches * groups.size * columns, True)
-    return merged, src.reshape(1, merged.length, width // columns)
 
 
 class _Softmax(Primitive):
@@ -36,7 +24,7 @@ class _Softmax(Primitive):
         note("scatter_" + mode, groups, src, backend is not reference)
         if not on_csr:
             return self.native(groups, src, mode, eps).contiguous()
-        flat, values = _flattened(groups, src)
+        flat, values = flattened(groups, src)
         out = backend.softmax(flat.csr(), values, mode, eps)
         return out if flat is groups else modes.reshape_untracked(out, (len(src), -1, src.shape[2]))
 
@@ -60,17 +48,23 @@ class _Softmax(Primitive):
         weights = self(groups, saved[0], "softmax", 0.0)
         if mode == "logsumexp":
             return (weights * gather(groups, grad),)
-        return (_inside(groups, grad) - weights * _group_total(groups, grad),)
+        return (_unmasked(groups, weights, grad) - weights * _group_total(groups, grad),)
 
     def jvp(self, groups: Groups, saved: Any, tangents: Any, mode: str, eps: float) -> Tensor:
         if mode == "softmax":  # the Jacobian is symmetric
             return softmax_derivative(groups, saved[0], tangents[0])
-        mean = reduce(groups, self(groups, saved[0], "softmax", 0.0) * tangents[0], "sum")
-        return mean if mode == "logsumexp" else _inside(groups, tangents[0]) - gather(groups, mean)
+        weights = self(groups, saved[0], "softmax", 0.0)
+        mean = reduce(groups, weights * tangents[0], "sum")
+        return mean if mode == "logsumexp" else _unmasked(groups, weights, tangents[0]) - gather(groups, mean)
 
 
 def _group_total(groups: Groups, values: Tensor) -> Tensor:
     return gather(groups, reduce(groups, values, "sum"))
+
+
+def _unmasked(groups: Groups, weights: Tensor, values: Tensor) -> Tensor:
+    """`values`, with 0 for items in no group or in a fully masked one."""
+    return torch.where(_group_total(groups, weights.detach()) == 0, 0, values)
 
 
 def _inside(groups: Groups, values: Tensor) -> Tensor:

@@ -16,9 +16,6 @@ from .primitive import Primitive
 from .reductions import gather, per_member, reduce, widened
 from .structure import count, index_of, note
 
-# Gradients of max are added in float32: a node wins too few rows to need more.
-_FEW = 2
-
 
 class _Spmm(Primitive):
     """For each node of `end`, reduce ``x[neighbour] * weight[edge]`` (or ``+``) over its edges.
@@ -102,21 +99,55 @@ class _SpmmSelect(_Spmm):
         return (out[1],)
 
     def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
-        size = end.other.size
-        grad_x = reduce(_winners(saved[0], size), grad.flatten(1)[None], "sum")
-        return grad_x.view(size, *grad.shape[1:]), None
+        return _unpick(end, grad, saved[0]), None
 
     def jvp(self, end: End, saved: Any, tangents: Any, *options: Any) -> Tensor:
         return _pick(tangents[0], saved[0])
 
 
-def _winners(arg: Tensor, size: int) -> Groups:
-    return of_partial(arg.flatten(1)[None], size, _FEW)
+def _winners(arg: Tensor, size: int, most_wins: int) -> Groups:
+    return of_partial(arg.flatten(1)[None], size, most_wins)
 
 
 def _pick(x: Tensor, arg: Tensor) -> Tensor:
     """``x[arg[n, h, c], h, c]``, or 0 where arg is past the end."""
-    return gather(_winners(arg, x.shape[0]), x.flatten(1)[None]).view(arg.shape)
+    return gather(_winners(arg, x.shape[0], arg.shape[0]), x.flatten(1)[None]).view(arg.shape)
+
+
+class _Unpick(Primitive):
+    """The transpose of `_pick`: each entry of ``grad`` goes to the neighbour that ``arg`` names."""
+
+    name, arguments, tensors = "unpick", "Tensor grad, Tensor arg", 2
+    batch_axis, one_dtype = 1, False
+
+    def forward(self, end: End, grad: Tensor, arg: Tensor) -> Tensor:
+        backend, sources = backend_for(grad), end.other
+        if not hasattr(backend, "spmm_matching"):
+            most_wins = sources.greatest_degree() if grad.is_cpu else None
+            return modes.reshape_untracked(
+                self.native(end, grad, arg, most_wins), (sources.size, *grad.shape[1:])
+            )
+        note("spmm_select_backward", sources, grad, True, fused=True)
+        return backend.spmm_matching(sources.csr(), sources.distinct_neighbours(), grad, arg)
+
+    def native(self, end: End, grad: Tensor, arg: Tensor, most_wins: int | None = None) -> Tensor:
+        winners = _winners(arg, end.other.size, end.size if most_wins is None else most_wins)
+        return reduce(winners, grad.flatten(1)[None], "sum").view(winners.size, *grad.shape[1:])
+
+    def fake(self, end: End, grad: Tensor, arg: Tensor) -> Tensor:
+        return grad.new_empty(end.other.size, *grad.shape[1:])
+
+    def fits(self, end: End, grad: Tensor, arg: Tensor) -> bool:
+        return grad.dim() == 3 and len(grad) == end.size and arg.shape == grad.shape
+
+    def save(self, needs: Any, out: Tensor, grad: Tensor, arg: Tensor) -> Sequence[Tensor]:
+        return (arg,)
+
+    def backward(self, end: End, needs: Any, saved: Any, grad: Tensor) -> Any:
+        return _pick(grad, saved[0]), None
+
+    def jvp(self, end: End, saved: Any, tangents: Any) -> Tensor:
+        return self(end, tangents[0], saved[0])
 
 
 class _Sddmm(Primitive):
@@ -154,7 +185,7 @@ class _Sddmm(Primitive):
         return self(end, tangents[0], saved[1]) + self(end, saved[0], tangents[1])
 
 
-_spmm, _spmm_select, sddmm = _Spmm(), _SpmmSelect(), _Sddmm()
+_spmm, _spmm_select, _unpick, sddmm = _Spmm(), _SpmmSelect(), _Unpick(), _Sddmm()
 
 
 def spmm(end: End, x: Tensor, weight: Tensor | None, name: str, combine: str = "mul") -> Tensor:
@@ -169,7 +200,7 @@ def spmm(end: End, x: Tensor, weight: Tensor | None, name: str, combine: str = "
     heads, far = x.shape[1], index_of(end.other).flatten()
     values = _pick(x, torch.cat([far, far.new_full((1,), x.shape[0])])[edge])
     slot = edge * heads + torch.arange(heads, device=x.device).view(heads, 1)
-    slots = of_partial(slot.clamp(max=weight.numel()).reshape(1, -1, 1), weight.numel(), _FEW)
+    slots = of_partial(slot.clamp(max=weight.numel()).reshape(1, -1, 1), weight.numel(), x.shape[2])
     weights = gather(slots, weight.reshape(1, -1, 1)).view(edge.shape)
     values = widened(values)
     return (values * weights if combine == "mul" else values + weights).to(x.dtype)

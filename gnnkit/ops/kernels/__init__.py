@@ -10,23 +10,33 @@ index; the CSR ones, which it has no use for, are:
     ``arg`` is the winning edge, or without a weight the winning row of ``x``.
 ``softmax(csr, src, mode, eps)``, ``softmax_backward(csr, out, grad)``
     ``mode`` is "softmax", "log_softmax" or "logsumexp".
-``can_attend(x)``, ``attend(...)``, ``attend_backward(...)``
-    Fused additive attention. A back end may leave these out.
 ``prefers_scatter(length, width)``
     Whether an unsorted index that is used once is better scattered than sorted.
+
+A back end may leave these out:
+
+``must_sort(reduction, dtype, longest, reproducible)``
+    Whether its ``scatter`` cannot do this reduction, or not reproducibly when that is wanted.
+``spmm_matching(csr, cols, x, arg)``
+    The gradient of spmm's min or max, by source and without atomics.
+``can_attend(x)``, ``attend(...)``, ``attend_backward(...)``
+    Fused additive attention.
 """
 
 import functools
 import os
+import warnings
 from types import ModuleType
 
+import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError
 
 from . import reference
+from .spec import BuildError
 
-_CHOICES = ("auto", "numba", "reference")
+_CHOICES = ("auto", "numba", "triton", "reference")
 
 
 def forced() -> str | None:
@@ -44,12 +54,64 @@ def _cpu() -> ModuleType:
     return cpu
 
 
-def backend_for(tensor: Tensor) -> ModuleType:
-    choice = forced()
+@functools.cache
+def _triton() -> ModuleType | Exception:
+    try:
+        from . import cuda
+    except Exception as error:  # not installed, or a version without what the kernels use
+        return error
+    return cuda
+
+
+_abandoned: set[torch.device] = set()
+
+
+def abandon(device: torch.device, reason: str) -> None:
+    """Use the reference back end on `device` from now on, and say so once."""
+    if device not in _abandoned:
+        _abandoned.add(device)
+        message = f"{reason}, so gnnkit uses plain torch operators on {device}, which is slower"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def recover(error: BuildError) -> None:
+    """Give up Triton on a device where it failed, unless the user insisted on it."""
+    if forced():
+        raise error
+    abandon(error.device, str(error))
+
+
+def _is_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _automatic(tensor: Tensor) -> ModuleType:
+    if not _is_gpu(tensor):
+        return _cpu() if tensor.is_cpu else reference
+    backend = _triton()
+    if isinstance(backend, Exception):
+        abandon(tensor.device, f"Triton cannot be loaded ({backend})")
+        return reference
+    return reference if tensor.device in _abandoned else backend
+
+
+def _demanded(choice: str, tensor: Tensor) -> ModuleType:
     if choice == "reference":
         return reference
-    if tensor.is_cpu:
-        return _cpu() if tensor.dtype in _cpu().DTYPES else reference
-    if choice is not None:
-        raise InputError(f"GNNKIT_BACKEND={choice} cannot run tensors on {tensor.device}")
-    return reference
+    backend = _cpu() if choice == "numba" else _triton()
+    if isinstance(backend, Exception):
+        raise InputError(f"GNNKIT_BACKEND=triton, but Triton cannot be loaded ({backend})")
+    if choice == "numba" and not tensor.is_cpu:
+        raise InputError(f"GNNKIT_BACKEND=numba cannot run tensors on {tensor.device}")
+    if choice == "triton" and not (tensor.is_cuda or (tensor.is_cpu and backend.INTERPRETED)):
+        raise InputError(
+            f"GNNKIT_BACKEND=triton cannot run tensors on {tensor.device}. To interpret its kernels "
+            "on the CPU, set TRITON_INTERPRET=1 before starting Python"
+        )
+    return backend
+
+
+def backend_for(tensor: Tensor) -> ModuleType:
+    choice = forced()
+    backend = _automatic(tensor) if choice is None else _demanded(choice, tensor)
+    return backend if backend is reference or tensor.dtype in backend.DTYPES else reference

@@ -39,6 +39,17 @@ class Summary(NamedTuple):
     is_sorted: bool
 
 
+class BuildError(RuntimeError):
+    """A kernel could not be built or started on a device."""
+
+    def __init__(self, device: torch.device, kernel: str, cause: BaseException) -> None:
+        last_line = (str(cause).strip().splitlines() or [""])[-1]
+        super().__init__(
+            f"the Triton kernel {kernel} failed on {device} ({type(cause).__name__}: {last_line})"
+        )
+        self.device = device
+
+
 def index_dtype(*bounds: int) -> torch.dtype:
     """The narrowest index type that holds every value up to the bounds."""
     return torch.int32 if max(bounds) < 2**31 - 1 else torch.int64

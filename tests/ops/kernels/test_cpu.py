@@ -61,6 +61,17 @@ def test_a_long_float32_sum_stays_accurate(last):
     assert ops.scatter_sum(torch.full(index.shape, 0.1), index)[1].item() == pytest.approx(2e6, rel=2e-5)
 
 
+@pytest.mark.parametrize("message", [fn.copy_src, fn.src_mul_edge])
+def test_the_gradient_of_max_stays_accurate_at_a_hub(message):
+    targets = torch.arange(1_000_000)
+    graph, x = (
+        gk.Graph(torch.stack([0 * targets, targets]), (1, len(targets))),
+        torch.ones(1, requires_grad=True),
+    )
+    (0.1 * gk.propagate(graph, message, src=x, edge=torch.ones(len(targets)), reduce="max")).sum().backward()
+    assert x.grad.item() == pytest.approx(1e5, rel=2e-5)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_tables_and_outputs_too_large_for_the_cache(dtype):
     edge_index, nodes = star(20_000, 250_000)

@@ -1,0 +1,92 @@
+"""Arithmetic that the kernels share, written so that the interpreter and the compiler agree."""
+
+import triton
+import triton.language as tl
+
+SUM, MUL, SELECT, LOGSUMEXP = (tl.constexpr(code) for code in range(4))
+
+
+@triton.jit
+def widen(value: tl.tensor) -> tl.tensor:
+    if value.dtype == tl.bfloat16:
+        bits = value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16
+        wide = bits.to(tl.float32, bitcast=True)
+    elif value.dtype == tl.float16:
+        wide = value.to(tl.float32)
+    else:
+        wide = value
+    return wide
+
+
+@triton.jit
+def load(pointer: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """A masked load, widened. Without `other`, masked lanes would be undefined on a GPU."""
+    return widen(tl.load(pointer, mask=mask, other=0))
+
+
+@triton.jit
+def store(pointer: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
+    """A masked store that rounds to nearest even, where the interpreter would cut bfloat16 short."""
+    if pointer.dtype.element_ty == tl.bfloat16:
+        bits = value.to(tl.uint32, bitcast=True)
+        rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        tl.store(pointer, rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True), mask=mask)
+    else:
+        tl.store(pointer, value.to(pointer.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Correctly rounded: on a GPU, ``/`` is approximate in float32."""
+    if a.dtype == tl.float32:
+        quotient = tl.div_rn(a, b.to(tl.float32))
+    else:
+        quotient = a / b.to(a.dtype)
+    return quotient
+
+
+@triton.jit
+def start(
+    zeros: tl.tensor, extra: tl.tensor, nobody: tl.tensor, OP: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The state of an empty reduction: a total, and the winner or the sum of exponentials."""
+    total = zeros
+    other = tl.zeros(zeros.shape, extra.dtype.element_ty)
+    if OP == MUL:
+        total = zeros + 1
+    elif OP == SELECT:
+        other += nobody.to(other.dtype)
+    elif OP == LOGSUMEXP:
+        total = zeros - float("inf")
+    return total, other
+
+
+@triton.jit
+def fold(
+    total: tl.tensor,
+    other: tl.tensor,
+    value: tl.tensor,
+    label: tl.tensor,
+    live: tl.tensor,
+    nobody: tl.tensor,
+    is_max: tl.tensor,
+    skips_nan: tl.tensor,
+    OP: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Take one more value, or the state of one more block, into a reduction's state."""
+    if OP == SUM:
+        total = tl.where(live, total + value, total)
+    elif OP == MUL:
+        total = tl.where(live, total * value, total)
+    elif OP == SELECT:
+        # Only comparisons, since tl.maximum leaves NaN to the back end. They are false for NaN.
+        holds = tl.where(is_max != 0, value <= total, value >= total)
+        tested = tl.where(skips_nan != 0, value, total)
+        wins = live & ((other == nobody.to(other.dtype)) | (~holds & (tested == tested)))
+        total, other = tl.where(wins, value, total), tl.where(wins, label, other)
+    else:  # total is the greatest value so far, and other the sum of exp(value - total)
+        gap = tl.where(value == total, 0, value - total)  # inf - inf
+        ratio = tl.exp(-tl.abs(gap))
+        other = tl.where(live, tl.where(gap > 0, other * ratio + label, other + label * ratio), other)
+        total = tl.where(live & (gap > 0), value, total)
+    return total, other

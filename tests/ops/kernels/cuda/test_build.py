@@ -1,0 +1,45 @@
+"""Every configuration builds for real cards, with none present."""
+
+import functools
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.triton_build
+triton = pytest.importorskip("triton")
+if triton.knobs.runtime.interpret:
+    pytest.skip("the interpreter builds nothing", allow_module_level=True)
+
+from . import configurations  # noqa: E402
+
+SHARES = 6  # so that test workers can share the building
+sources = functools.cache(configurations.every_configuration)
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("capability", [80, 90])
+def test_it_builds_without_spills_and_only_scatter_has_atomics(capability, share):
+    assert len(sources()) > 200
+    for name in sorted(sources())[share::SHARES]:
+        code, resources = configurations.build(sources()[name], capability)
+        assert resources["STACK"] == resources["LOCAL"] == 0, name
+        assert ("atom.global" in code["ptx"] or "red.global" in code["ptx"]) == name.startswith("_scatter"), (
+            name
+        )
+        if "VECTOR=1" not in name and "VECTOR" in name:
+            assert "ld.global.v4" in code["ptx"], name
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_no_size_chooses_a_configuration_outside_those_built(dtype):
+    def launch_at(sizes, widths):
+        return set(
+            configurations.record(
+                lambda: [configurations.launch_everything(dtype, torch.int32, w, *sizes) for w in widths]
+            )
+        )
+
+    usual = launch_at((3, 2000), [64])
+    for sizes in [(1, 1), (16, 16), (17, 129), (32, 4096), (5, 40_001)]:
+        assert launch_at(sizes, [64]) <= usual
+    assert launch_at((3, 200), range(1, 140)) <= set(sources())

@@ -1,0 +1,57 @@
+import ast
+
+import pytest
+
+from tests.support import ROOT, succeeds
+
+# Each part may import only from those after it.
+ORDER = [
+    "__main__",
+    "cli",
+    "_doctor",
+    "training",
+    "models",
+    "layers",
+    "messages",
+    "datasets",
+    "graph",
+    "ops",
+    "_errors",
+    "_files",
+]
+
+
+def test_importing_loads_no_heavy_library():
+    program = "import sys, torch; before = set(sys.modules); import gnnkit; print(*set(sys.modules) - before)"
+    loaded = set(succeeds("-c", program).split())
+    assert "gnnkit.layers" in loaded
+    assert not loaded & {
+        "numba",
+        "llvmlite",
+        "triton",
+        "scipy",
+        "networkx",
+        "pooch",
+        "typer",
+        "rich",
+        "torch._dynamo",
+    }
+
+
+@pytest.mark.parametrize("part", ORDER[3:])
+def test_imports_go_one_way(part):
+    files = [*(ROOT / "gnnkit" / part).rglob("*.py"), *(ROOT / "gnnkit").glob(f"{part}.py")]
+    assert files
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
+        if isinstance(node, ast.ImportFrom) and not node.level and node.module.split(".")[0] == "gnnkit":
+            used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+            assert set(used) <= set(ORDER[ORDER.index(part) :])
+
+
+@pytest.mark.parity
+def test_the_gpu_benchmark_runs_in_miniature_on_the_cpu(capsys):
+    pytest.importorskip("torch_geometric")
+    from benchmarks import gpu
+
+    gpu.benchmark("cpu", scale=500, repeats=1)
+    assert "| large: GATConv |" in capsys.readouterr().out
