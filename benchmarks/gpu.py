@@ -98,9 +98,8 @@ def benchmark(device, scale=1, repeats=10):
     block = torch.zeros(2**28 // scale, device=device)
     target = block.clone()
     copy = 2 * block.nbytes / min(seconds(lambda: target.copy_(block), repeats) for _ in range(5))
-    print(
-        f"\n### Bandwidth, beside a device copy at {copy / 1e9:.0f} GB/s\n\n| Case | GB/s | Of copy |\n|---|--:|--:|"
-    )
+    print(f"\n### Bandwidth, beside a device copy at {copy / 1e9:.0f} GB/s")
+    print("\n| Case | GB/s | Of copy |\n|---|--:|--:|")
     for case, (time, moved) in traffic.items():
         print(f"| {case} | {moved / time / 1e9:.0f} | {moved / time / copy:.0%} |")
 

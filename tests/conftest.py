@@ -28,14 +28,30 @@ def _same_start(monkeypatch):
     torch.manual_seed(0)
 
 
+def speed_up_interpreter(monkeypatch):
+    from triton.runtime.interpreter import InterpretedFunction
+
+    # Its cost is per program, so make them larger. The tests in cuda/ run the real size.
+    monkeypatch.setattr("gnnkit.ops.kernels.cuda.launch.LANES", 1024)
+    # Half its time goes on patching triton.language again at every call of a helper function.
+    call, seen = InterpretedFunction.__call__, set()
+
+    def call_quickly(self, *args, **kwargs):
+        if self in seen:
+            return self.rewrite()(*args, **kwargs)
+        seen.add(self)
+        return call(self, *args, **kwargs)
+
+    monkeypatch.setattr(InterpretedFunction, "__call__", call_quickly)
+
+
 @pytest.fixture
 def backend(request, monkeypatch, _same_start):
     """Force one back end, and make new tensors on the chosen device."""
     monkeypatch.setenv("GNNKIT_BACKEND", request.param)
     device = request.config.getoption("device")
     if request.param == "triton" and device == "cpu":
-        # The interpreter's cost is per program. Tests in cuda/ also run the real size.
-        monkeypatch.setattr("gnnkit.ops.kernels.cuda.launch.LANES", 1024)
+        speed_up_interpreter(monkeypatch)
     if device == "cpu":
         yield request.param
     else:

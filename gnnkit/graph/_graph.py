@@ -32,9 +32,9 @@ class Graph:
         edge_index = check_edge_index(_as_tensor("edge_index", edge_index))
         sizes, self._is_bipartite = check_sizes("num_nodes", num_nodes)
         if not modes.is_traced() and type(edge_index) is not Tensor and not edge_index.is_meta:
-            edge_index = torch.empty(edge_index.shape, dtype=torch.int64, device=edge_index.device).copy_(
-                edge_index
-            )
+            plain = torch.empty(edge_index.shape, dtype=torch.int64, device=edge_index.device)
+            plain.copy_(edge_index)
+            edge_index = plain
         if modes.is_traced() or modes.is_opaque(edge_index):
             edges = deferred(edge_index.clone(), sizes)
         else:

@@ -38,11 +38,11 @@ def run(function: Any, programs: int, args: tuple[Any, ...], constants: dict[str
     function[(programs,)](*args, **constants, **OPTIONS)
 
 
-def launch(function: Any, lanes: int, *args: Any, per_program: int = 0, **constants: Any) -> None:
+def launch(function: Any, lanes: int, *args: Any, per_thread: float = 1, **constants: Any) -> None:
     """Run enough programs for `lanes` units of work, on the tensors' device and current stream."""
     if not lanes:
         return
-    device, per_program = args[0].device, per_program or LANES
+    device, per_program = args[0].device, int(per_thread * LANES)
     try:
         with torch.cuda.device(device.index if device.type == "cuda" else -1):
             run(function, -(-lanes // per_program), args, {**constants, "LANES": per_program})
@@ -52,9 +52,9 @@ def launch(function: Any, lanes: int, *args: Any, per_program: int = 0, **consta
 
 def dense(tensor: Tensor) -> Tensor:
     """`tensor` contiguous and on a 16-byte boundary, which kernels count on for wide loads."""
-    if tensor.is_contiguous() and not (tensor.is_neg() or tensor._is_zerotensor()):
-        if tensor.data_ptr() and tensor.data_ptr() % 16 == 0:
-            return tensor
+    is_lazy = tensor.is_neg() or tensor._is_zerotensor()
+    if tensor.is_contiguous() and not is_lazy and tensor.data_ptr() and tensor.data_ptr() % 16 == 0:
+        return tensor
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 

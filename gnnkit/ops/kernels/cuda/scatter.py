@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnkit.ops.kernels import reference
 from gnnkit.ops.kernels.spec import Reduction
 
-from .launch import LANES, accumulator, dense, kernel, launch, operand
+from .launch import accumulator, dense, kernel, launch, operand
 from .numbers import load
 from .rows import split_lane
 
@@ -17,7 +17,7 @@ ADD, BEST_KEY, FIRST_ITEM = (tl.constexpr(code) for code in range(3))
 _HIGHEST = tl.constexpr(2**63 - 1)
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Each thread does little here, so it takes several elements.
-_PER_PROGRAM = 4 * LANES
+_PER_THREAD = 4
 
 
 @triton.jit
@@ -100,7 +100,7 @@ def _move(index: Tensor, items: Tensor, groups: Tensor, gathers: bool) -> None:
         launch(
             _copy, batches * length * chunks, index, items.view(-1).view(bits), groups.view(-1).view(bits),
             batches, length, size, chunks, *_strides(index),
-            per_program=_PER_PROGRAM, GATHERS=gathers, VECTOR=vector,
+            per_thread=_PER_THREAD, GATHERS=gathers, VECTOR=vector,
         )  # fmt: skip
 
 
@@ -142,7 +142,7 @@ def scatter(
         launch(
             _scatter, values.numel() if size else 0, index, values, out, arg, batches, length, size, width,
             *_strides(index), int(reduction.name == "max"), int(reduction.skips_nan),
-            per_program=_PER_PROGRAM, PASS=code.value,
+            per_thread=_PER_THREAD, PASS=code.value,
         )  # fmt: skip
 
     if reduction.selects:

@@ -3,7 +3,7 @@
 import triton.language as tl
 from torch import Tensor
 
-from .launch import LANES, kernel, launch, operand, vector_size
+from .launch import kernel, launch, operand, vector_size
 from .numbers import load, store, widen
 
 
@@ -38,6 +38,6 @@ def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor, b_is_sorted: b
     columns = 1 if width == 1 else 8 if width <= 16 else 32
     launch(
         _sddmm, edges * heads, a_index, b_index, a, b, out, edges, b.shape[0], heads, width // vector,
-        per_program=LANES * min(columns, 8) // columns, COLUMNS=columns, VECTOR=vector,
+        per_thread=min(columns, 8) / columns, COLUMNS=columns, VECTOR=vector,
     )  # fmt: skip
     return out.to(dtype)
