@@ -102,6 +102,7 @@ def grouping(kind):
     sizes = {
         "ragged": [0, 3, 1, 0, 0, 7, 2, 40, 1, 0],
         "hubs": [2, 2 * _BLOCK + 50, 0, _BLOCK + 1, _BLOCK, 1],  # long rows next to each other
+        "short": [0, 3, 1, 0, 0, 2, 2, 4, 1, 0],  # for checks that make very many calls
         "single": [1],
         "empty": [0, 0, 0],
     }[kind]

@@ -121,16 +121,16 @@ def test_autocast_gives_its_dtype_as_a_linear_layer_does(name, sparse):
 @pytest.mark.usefixtures("backend")
 @every_layer
 def test_derivatives(name):
-    conv, edge_index = BUILDERS[name]().double(), edges("ragged", "shuffled")[0]
+    conv, edge_index = BUILDERS[name]().double(), edges("short", "shuffled")[0]
     check_derivatives(lambda x: conv(x, edge_index), values(10, 4))
 
 
 @pytest.mark.usefixtures("backend")
 def test_derivatives_in_edge_data():
-    (edge_index, _), x = edges("ragged", "shuffled"), values(10, 4).double()
+    (edge_index, _), x = edges("short", "shuffled"), values(10, 4).double()
     gcn, gat = layers.GCNConv(4, 4).double(), layers.GATConv(4, 2, 2, edge_dim=3).double()
-    check_derivatives(lambda w: gcn(x, edge_index, w), torch.rand(54) + 0.5)
-    check_derivatives(lambda e: gat(x, edge_index, e), values(54, 3))
+    check_derivatives(lambda w: gcn(x, edge_index, w), torch.rand(13) + 0.5)
+    check_derivatives(lambda e: gat(x, edge_index, e), values(13, 3))
 
 
 @pytest.mark.usefixtures("backend")

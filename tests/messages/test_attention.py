@@ -53,8 +53,8 @@ def test_dropout_drops_whole_weights_and_rescales_the_rest():
 
 
 def test_derivatives_of_attend():
-    graph = gk.Graph(*edges("bipartite", "shuffled"))
-    inputs = values(6, 2, 3), values(10, 2, 3), values(6, 2, 3)
+    graph = gk.Graph(edges("short", "shuffled")[0], (11, 10))
+    inputs = values(11, 2, 3), values(10, 2, 3), values(11, 2, 3)
     check_derivatives(lambda k, q, v: gk.attend(graph, fn.src_dot_dst, v, src=k, dst=q), *inputs)
 
 

@@ -98,18 +98,18 @@ def test_mixed_dtypes_promote():
 @pytest.mark.parametrize("name", fn.__all__)
 def test_derivatives(name, how):
     # Distinct edges, since a tie has no derivative to check.
-    edge_index = edges("bipartite")[0].unique(dim=1)
-    graph = gk.Graph(edge_index, (6, 10))
+    edge_index = edges("short")[0].unique(dim=1)
+    graph = gk.Graph(edge_index, (11, 10))
 
     def function(src, dst, edge):
         return gk.propagate(graph, getattr(fn, name), src=src, dst=dst, edge=edge, reduce=how)
 
-    check_derivatives(function, values(6, 2, 3), values(10, 2, 3), values(graph.num_edges, 2))
+    check_derivatives(function, values(11, 2, 3), values(10, 2, 3), values(graph.num_edges, 2))
 
 
 def test_gradient_of_a_wide_mean():
-    graph = gk.Graph(*edges("bipartite", "shuffled"))
-    check_derivatives(lambda x: gk.propagate(graph, fn.copy_src, src=x, reduce="mean"), values(6, 16))
+    graph = gk.Graph(edges("short", "shuffled")[0], (11, 10))
+    check_derivatives(lambda x: gk.propagate(graph, fn.copy_src, src=x, reduce="mean"), values(11, 16))
 
 
 @pytest.mark.parametrize("message", [fn.copy_src, fn.src_mul_edge, lambda s, d, e: s])

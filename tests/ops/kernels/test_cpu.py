@@ -16,9 +16,10 @@ from tests.support import assert_matches, by_group, edges, values
 pytestmark = pytest.mark.usefixtures("numba_only")
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def set_threads():
     before = torch.get_num_threads()
+    torch.set_num_threads(2)
     yield torch.set_num_threads
     torch.set_num_threads(before)
 

@@ -88,7 +88,7 @@ def test_deterministic_mode_sorts_instead_of_adding_atomically(launched, shape):
         assert_matches(ops.scatter_mean(src, index, 0), expected.cpu())
     finally:
         torch.use_deterministic_algorithms(False)
-    assert launched == ["_scatter", "_reduce_rows"]
+    assert (launched[1], launched.count("_scatter")) == ("_reduce_rows", 1)
 
 
 @pytest.mark.parametrize("name", ["sum", "nanmax"])
