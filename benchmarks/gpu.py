@@ -5,6 +5,7 @@ import importlib.util
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -15,11 +16,33 @@ from .harness import heading, race, seconds
 from .workloads import adjacency, skewed
 
 
-def run_tests():
-    workers = ["--numprocesses", "4"] if importlib.util.find_spec("xdist") else []
-    tables = ["tests/ops", "tests/graph", "tests/messages", "tests/layers"]
-    options = ["-q", "--backend", "triton", "--device", "cuda", *workers]
-    return subprocess.call([sys.executable, "-m", "pytest", *tables, *options])
+# Building kernels takes most of the tests' time, so these run side by side, against a deadline.
+TEST_GROUPS = [
+    ["tests/ops/kernels"],
+    ["tests/ops/test_tables.py"],
+    ["tests/ops", "--ignore=tests/ops/kernels", "--ignore=tests/ops/test_tables.py"],
+    ["tests/messages"],
+    ["tests/graph", "tests/layers"],
+]
+TEST_SECONDS = 300
+
+
+def run_group(paths, device):
+    command = [sys.executable, "-m", "pytest", *paths, "-q", "--backend", "triton", "--device", device]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=TEST_SECONDS)
+    except subprocess.TimeoutExpired:
+        print(
+            f"{paths[0]}: FAILED to finish in {TEST_SECONDS} s. Kernels built so far are kept; run it again."
+        )
+        return 1
+    print(f"{paths[0]}:\n{result.stdout}{result.stderr}", flush=True)
+    return result.returncode
+
+
+def run_tests(device):
+    with ThreadPoolExecutor(len(TEST_GROUPS)) as pool:
+        return int(any(list(pool.map(lambda paths: run_group(paths, device), TEST_GROUPS))))
 
 
 def workloads(scale):
@@ -37,7 +60,7 @@ def time_kernels(name, edge_index, nodes, width, repeats):
     src, x = (torch.randn(rows, width, device=device) for rows in (edges, nodes))
     weight, shuffled = torch.rand(edges, device=device), index[torch.randperm(edges, device=device)]
     matrix, ptr, rows = (
-        adjacency(edge_index, nodes, weight),
+        adjacency(edge_index.int(), nodes, weight),
         ops.index_to_ptr(index, nodes),
         src.nbytes + x.nbytes,
     )
@@ -117,9 +140,10 @@ def main():
     skip_tests = parser.parse_args().skip_tests
     if not torch.cuda.is_available():
         sys.exit("error: torch sees no GPU")
-    status = 0 if skip_tests else run_tests()
     warnings.filterwarnings("ignore", message="Sparse")
     warnings.filterwarnings("error", message=".*gnnkit uses plain torch")  # never time the fall-back
+    ops.gather_coo(torch.ones(1).cuda(), torch.tensor([0]).cuda())  # stop now if Triton cannot build
+    status = 0 if skip_tests else run_tests("cuda")
     print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}")
     benchmark("cuda")
     sys.exit(status)

@@ -51,7 +51,7 @@ def main():
 
     heading("Weighted neighbour sum, forward")
     graph, weight = gk.Graph(edge_index, nodes), torch.rand(edges)
-    matrix, sources, starts = adjacency(edge_index, nodes, weight), edge_index[0].int(), ptr.int()
+    matrix, sources, starts = adjacency(edge_index.int(), nodes, weight), edge_index[0].int(), ptr.int()
     for width in (16, 64, 256):
         x = torch.randn(nodes, width)
         peers = {

@@ -16,5 +16,5 @@ def adjacency(edge_index, nodes, weight=None):
     ptr = torch.searchsorted(edge_index[1].contiguous(), torch.arange(nodes + 1, device=edge_index.device))
     weight = torch.ones(edge_index.shape[1], device=edge_index.device) if weight is None else weight
     return torch.sparse_csr_tensor(
-        ptr, edge_index[0].contiguous(), weight, (nodes, nodes), check_invariants=False
+        ptr.to(edge_index.dtype), edge_index[0].contiguous(), weight, (nodes, nodes), check_invariants=False
     )

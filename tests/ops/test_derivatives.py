@@ -3,7 +3,7 @@ import torch
 from torch import tensor
 
 from gnnkit import ops
-from tests.support import check_derivatives, values
+from tests.support import assert_matches, check_derivatives, values
 
 pytestmark = pytest.mark.usefixtures("backend")
 INDICES = {"sorted": [0, 0, 0, 2, 3, 3], "shuffled": [3, 0, 2, 0, 3, 0], "full": [[3, 0], [0, 0], [2, 1]] * 2}
@@ -44,6 +44,15 @@ def test_into_out(how):
 def test_complex(how):
     src, index = torch.randn(6, dtype=torch.complex128, requires_grad=True), tensor(INDICES["shuffled"])
     assert torch.autograd.gradcheck(lambda x: ops.scatter(x, index, reduce=how), src, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_softmax_gradient_of_half_types_survives_a_large_offset(dtype):
+    src, grad = values(8, dtype=dtype).requires_grad_(), (100 + values(8)).to(dtype)
+    out = ops.segment_softmax_csr(src, tensor([0, 8]))
+    weights = out.detach().double()
+    expected = weights * (grad - (weights * grad).sum())
+    assert_matches(torch.autograd.grad(out, src, grad)[0], expected.cpu())
 
 
 def test_third_derivative():

@@ -49,7 +49,9 @@ def explain() -> Iterator[Plan]:
     plan = Plan()
     token = _plans.set((*_plans.get(), plan))
     try:
-        yield plan
+        # A GPU's backward pass would otherwise run on another thread, unseen.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield plan
     finally:
         _plans.reset(token)
 

@@ -11,7 +11,7 @@ from gnnkit.ops.kernels import backend_for, reference
 from . import modes
 from .groups import Groups, flattened
 from .primitive import Primitive
-from .reductions import gather, reduce
+from .reductions import gather, reduce, widened
 from .structure import fits, index_of, note
 
 
@@ -72,7 +72,8 @@ def _inside(groups: Groups, values: Tensor) -> Tensor:
 
 
 def softmax_derivative(groups: Groups, out: Tensor, grad: Tensor) -> Tensor:
-    return out * (_inside(groups, grad) - _group_total(groups, out * grad))
+    weights, change = widened(out), widened(grad)
+    return (weights * (_inside(groups, change) - _group_total(groups, weights * change))).to(out.dtype)
 
 
 class _SoftmaxBackward(Primitive):

@@ -17,6 +17,8 @@ WARPS = 2
 LANES = 32 * WARPS
 # Left to itself, ptxas serialises loads and even spills to stay at 48 registers.
 OPTIONS = {"num_warps": WARPS} if torch.version.hip else {"num_warps": WARPS, "maxnreg": 128}
+# Driver errors that are about the device's state, which plain torch operators would meet as well.
+_NOT_THE_KERNEL = ("assert", "illegal", "capture", "out of memory")
 
 
 def kernel(*indices: str) -> Callable[[Callable[..., None]], Any]:
@@ -47,6 +49,8 @@ def launch(function: Any, lanes: int, *args: Any, per_thread: float = 1, **const
         with torch.cuda.device(device.index if device.type == "cuda" else -1):
             run(function, -(-lanes // per_program), args, {**constants, "LANES": per_program})
     except Exception as error:  # Triton, ptxas, the C compiler and the driver each have their own
+        if "Triton Error" in str(error) and any(word in str(error) for word in _NOT_THE_KERNEL):
+            raise
         raise BuildError(device, function.fn.__name__, error) from error
 
 

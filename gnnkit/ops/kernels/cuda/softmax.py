@@ -78,6 +78,9 @@ def softmax(csr: Csr, src: Tensor, mode: str, eps: float) -> Tensor:
 
 def softmax_backward(csr: Csr, out: Tensor, grad: Tensor) -> Tensor:
     out, grad = dense(out), dense(grad)
-    dots = reduce_rows(csr.ptr, csr.perm, out, out.shape, REDUCTIONS["sum"], grad, csr.perm)[0]
-    dots = dots.to(accumulator(out.dtype))
+    # The gradient is a difference from these sums, so they must not be rounded to a half type.
+    real = accumulator(out.dtype)
+    dots = reduce_rows(
+        csr.ptr, csr.perm, out.to(real), out.shape, REDUCTIONS["sum"], grad.to(real), csr.perm
+    )[0]
     return _spread(csr, out, grad, dots, dots, BACKWARD.value)

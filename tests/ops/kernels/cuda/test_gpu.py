@@ -15,9 +15,9 @@ pytestmark = [
 
 
 @pytest.fixture(autouse=True)
-def _on_a_gpu(request):
-    if not request.config.getoption("device").startswith("cuda"):
-        pytest.skip("needs --device cuda")
+def _on_a_gpu(request, backend):
+    if backend != "triton" or not request.config.getoption("device").startswith("cuda"):
+        pytest.skip("needs --backend triton --device cuda")
 
 
 def star(nodes=5000, count=400_000):

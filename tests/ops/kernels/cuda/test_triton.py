@@ -194,6 +194,17 @@ def test_without_triton_it_warns_once_and_falls_back(monkeypatch):
     assert len(caught) == 1
 
 
+@pytest.mark.usefixtures("automatic")
+def test_a_device_assertion_is_not_taken_for_a_failed_build(cuda, monkeypatch):
+    def asserted(*args):
+        raise RuntimeError("Triton Error [CUDA]: device-side assert triggered")
+
+    monkeypatch.setattr(cuda.launch, "run", asserted)
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        ops.gather_coo(torch.ones(1), torch.tensor([0]))
+    assert not kernels._abandoned
+
+
 def test_a_forced_back_end_never_falls_back(cuda, monkeypatch):
     monkeypatch.setattr(cuda.launch, "run", broken)
     with pytest.raises(RuntimeError, match="ptxas failed"):
