@@ -15,7 +15,6 @@ from gnnkit import fn, ops
 from .harness import heading, race, seconds
 from .workloads import adjacency, skewed
 
-
 # Building kernels takes most of the tests' time, so these run side by side, against a deadline.
 TEST_GROUPS = [
     ["tests/ops/kernels"],

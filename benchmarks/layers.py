@@ -36,11 +36,13 @@ def main():
     plain, x = ("PyG, `edge_index`", edge_index), torch.randn(nodes, WIDTH, requires_grad=True)
 
     def compare(case, pair, route, structure=graph):
-        race(case, step(pair[0], x, structure), {route[0]: step(pair[1], x, route[1])}, rounds=9)
+        race(case, step(pair[0], x, structure), {route[0]: step(pair[1], x, route[1])}, rounds=15)
 
     heading("Layers, forward plus backward, width 128")
     gcn = twins("GCNConv", WIDTH, WIDTH, normalize=False)
     compare("GCN, `normalize=False`", gcn, csr)
+    narrow = ("PyG, CSR adjacency with int32 indices", adjacency(edge_index.int(), nodes))
+    compare("GCN, `normalize=False`", gcn, narrow)
     compare("The same, given a plain `edge_index`", gcn, csr, edge_index)
     compare("The same, given shuffled edges", gcn, csr, gk.Graph(skewed(by_destination=False)[0], nodes))
     # PyG's CSR route adds a loop even where there is one, so these edges have none.
@@ -51,5 +53,6 @@ def main():
     )
     for aggr in ("mean", "max"):
         compare(f"SAGE {aggr}", twins("SAGEConv", WIDTH, WIDTH, aggr), csr)
+    compare("SAGE mean", twins("SAGEConv", WIDTH, WIDTH), narrow)
     compare("GIN", (layers.GINConv(mlp := torch.nn.Linear(WIDTH, WIDTH)), pyg.GINConv(mlp)), csr)
     compare("GAT, 4 heads", twins("GATConv", WIDTH, WIDTH // 4, heads=4), plain)

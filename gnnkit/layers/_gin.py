@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,13 +8,7 @@ from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Graph
 
 from ._base import Convolution, Features, Size
-from ._linear import add_bias, as_dense, is_sparse, project, reset
-
-
-def _has_hooks(module: Any) -> bool:
-    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return any(getattr(module, kind) for kind in kinds)
+from ._linear import add_bias, as_dense, has_hooks, is_sparse, project, reset
 
 
 class GINConv(Convolution):
@@ -62,7 +55,7 @@ class GINConv(Convolution):
             raise InputError(f"GINConv adds source and destination features, but their widths are {widths}")
         steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
         if not (steps and type(steps[0]) is Linear and self._is_linear()) or any(
-            map(_has_hooks, (self.nn, steps[0]))
+            map(has_hooks, (self.nn, steps[0]))
         ):
             return self.nn(self._combine(graph, x_src, x_dst, as_dense))
         first = steps[0]

@@ -69,6 +69,23 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     return out.add_(bias)
 
 
+def has_hooks(module: Any) -> bool:
+    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return any(getattr(module, kind) for kind in kinds)
+
+
+def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Tensor:
+    """``first(a) + second(b)``, where `second` has no bias. If it can, it makes one output, not three."""
+    out = first(a)
+    is_plain = not modes.is_traced() and type(first) is type(second) is Linear and b.dim() == out.dim() == 2
+    if is_plain and not (is_sparse(b) or has_hooks(first) or has_hooks(second)):
+        weight: Any = second.weight
+        if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype:
+            return out.addmm_(b, weight.T)
+    return out + second(b)
+
+
 class Linear(nn.Linear):
     def __init__(self, in_features: int, out_features: int, bias: bool, glorot: bool) -> None:
         self.glorot = glorot

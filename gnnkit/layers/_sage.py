@@ -4,7 +4,7 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
 from ._base import Convolution, Features, Size
-from ._linear import add_bias, as_dense, is_sparse, linear, reset
+from ._linear import add_bias, as_dense, is_sparse, linear, reset, sum_of_maps
 
 
 class SAGEConv(Convolution):
@@ -55,10 +55,12 @@ class SAGEConv(Convolution):
         if self.project:
             x_src = self.lin(x_src).relu()
         self.lin_l.check(x_src)
+        has_root = self.root_weight and x_dst is not None
         if is_sparse(x_src) and self._is_linear():
             out = add_bias(self._aggregate(graph, self.lin_l(x_src, with_bias=False)), self.lin_l.bias)
+            out = out + self.lin_r(x_dst) if has_root else out
+        elif has_root and x_dst is not None:
+            out = sum_of_maps(self.lin_l, self._aggregate(graph, as_dense(x_src)), self.lin_r, x_dst)
         else:
             out = self.lin_l(self._aggregate(graph, as_dense(x_src)))
-        if self.root_weight and x_dst is not None:
-            out = out + self.lin_r(x_dst)
         return nn.functional.normalize(out, dim=-1).to(out.dtype) if self.normalize else out

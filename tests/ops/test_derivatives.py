@@ -51,7 +51,7 @@ def test_softmax_gradient_of_half_types_survives_a_large_offset(dtype):
     src, grad = values(8, dtype=dtype).requires_grad_(), (100 + values(8)).to(dtype)
     out = ops.segment_softmax_csr(src, tensor([0, 8]))
     weights = out.detach().double()
-    expected = weights * (grad - (weights * grad).sum())
+    expected = weights * (grad.double() - (weights * grad).sum())
     assert_matches(torch.autograd.grad(out, src, grad)[0], expected.cpu())
 
 

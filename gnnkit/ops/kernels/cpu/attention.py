@@ -89,6 +89,9 @@ def _attend_backward(dtype: str, index: str, tile: Tile, streams: bool) -> Loop:
     span_at, heads_at, locate = v.spans(tile), v.spans(Tile(together, 1)), locator(WHOLE_ROWS)
     flat_at = v.spans(plan(real, _FLAT).tile)
     scratch, distance = v.scratch(real, _BLOCK * together), lookahead(tile)
+    # The dot products hold a row of x in registers, of which AVX2 has only sixteen.
+    halves = 2 if tile.parts > 8 and tile.parts % 2 == together % 2 == 0 else 1
+    piece_at = v.spans(tile._replace(parts=tile.parts // halves))
 
     def loop(begin: int, end: int, args: Any) -> None:
         (ptr, cols, x, grad, far, table, grad_x, grad_far, grad_score, slope, rows, edges, heads,
@@ -122,10 +125,12 @@ def _attend_backward(dtype: str, index: str, tile: Tile, streams: bool) -> Loop:
                         )
                     total += part
                     # A second loop over rows that are now in cache: together they would spill.
-                    value = x[row * width, span]
-                    for p in range(first, last):
-                        product = v.without_overlap(grad[cols[p] * width, span] * value, span)
-                        v.store_head_sums(dots, (p - first) * together, product)
+                    for half in range(halves):
+                        piece = piece_at(group * columns, half, columns // halves, 0)
+                        value, slots = x[row * width, piece], v.advance(dots, half * together // halves)
+                        for p in range(first, last):
+                            product = v.without_overlap(grad[cols[p] * width, piece] * value, piece)
+                            v.store_head_sums(slots, (p - first) * together, product)
                     for p in range(first, last):
                         at, slot = 4 * cols[p] * heads, (p - first) * together
                         change = weights[slot, own] * (dots[slot, own] - table[at + 3 * heads, head])

@@ -197,6 +197,8 @@ def spmm(
     # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
     # cache set, which the strided original would not.
     packed, x, rows = empty(x.dtype, nodes, panel), x.view(nodes, width), out.view(-1, width)
+    if edge is not None and edge.perm is not None:  # follow the permutation once, not once a panel
+        edge = _EdgeData(edge.weight.view(-1).index_select(0, edge.perm).unsqueeze(1), None, combine)
     for start in range(0, width, panel):
         packed.copy_(x[:, start : start + panel])
         target = rows[:, start : start + panel]
