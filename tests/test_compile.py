@@ -227,7 +227,7 @@ def test_per_sample_gradients_compile():
 def _operator_samples():
     index, pairs = torch.tensor([2, 0, 2, 1]).view(1, 4, 1), torch.tensor([[0, 1, 2, 2], [1, 1, 0, 2]])
     groupings = [(index, "index", [3]), (torch.tensor([[1, 1, 3, 4]]), "ptr", [4])]
-    graph, looped = (pairs, "edges 1 -1", [3, 3, 4]), (pairs, "edges 1 1", [3, 3, 6])
+    graph, looped = (pairs, "edges 1 -1", [3, 3, 4]), (pairs, "edges 1 1", [3, 3, 7])
 
     def new(*shape, grad=True):
         return torch.randn(shape, requires_grad=grad)
@@ -240,7 +240,7 @@ def _operator_samples():
     yield "cofactors", (*groupings[0], new(2, 4, 2, grad=False))
     yield "softmax_backward", (*graph, new(1, 4, 2, grad=False), new(1, 4, 2, grad=False))
     yield "origin", looped
-    yield "spmm", (*looped, new(3, 2, 2), new(6, 2), "mul", "mean")
+    yield "spmm", (*looped, new(3, 2, 2), new(7, 2), "mul", "mean")
     yield "spmm_select", (*graph, new(3, 2, 2), None, "mul", "max", torch.int32)
     yield "unpick", (*graph, new(3, 1, 1), torch.tensor([2, 0, 2]).view(3, 1, 1))
     yield "sddmm", (*graph, new(3, 2, 2), new(3, 2, 2))

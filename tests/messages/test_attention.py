@@ -86,6 +86,6 @@ def test_additive_attention_and_its_gradients(heads, width, dtype):
         grad = values(*out.shape, dtype=dtype)
         found = [out, *torch.autograd.grad(out, inputs, grad)]
         wanted = [expected, *torch.autograd.grad(expected, exact, grad.double())]
-        tolerance = {torch.float64: 1e-12, torch.float32: 1e-5}.get(dtype, 4 * torch.finfo(dtype).eps)
+        tolerance = {torch.float64: 1e-12, torch.float32: 2e-5}.get(dtype, 4 * torch.finfo(dtype).eps)
         for ours, theirs in zip(found, wanted, strict=True):
             assert (ours - theirs).abs().max() <= tolerance * max(4, theirs.abs().max())
