@@ -31,7 +31,8 @@ def compare(name, args, options, x, edge_index, *extra, graph=None, **call):
         out = conv(x, structure, *extra, **call)
         out, weights = out if isinstance(out, tuple) else (out, None)
         parameters = [p for _, p in sorted(conv.named_parameters())]
-        grads = torch.autograd.grad(out.sin().sum(), inputs + parameters, materialize_grads=True)
+        upstream = torch.arange(out.numel(), dtype=out.dtype).cos().view(out.shape)
+        grads = torch.autograd.grad(out, inputs + parameters, upstream, materialize_grads=True)
         results.append((out, weights, grads))
     torch.testing.assert_close(*results, rtol=1e-8, atol=1e-8)
 
