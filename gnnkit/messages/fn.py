@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ._operands import padded
+from ._operands import padded as _padded
 
 __all__ = [
     "copy_dst",
@@ -35,15 +35,15 @@ def copy_edge(src: Any, dst: Any, edge: Tensor) -> Tensor:
 
 
 def src_mul_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
-    return padded(src, edge) * padded(edge, src)
+    return _padded(src, edge) * _padded(edge, src)
 
 
 def src_add_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
-    return padded(src, edge) + padded(edge, src)
+    return _padded(src, edge) + _padded(edge, src)
 
 
 def src_add_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
-    return padded(src, dst) + padded(dst, src)
+    return _padded(src, dst) + _padded(dst, src)
 
 
 def src_dot_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
