@@ -3,7 +3,7 @@
 from . import datasets, layers, models, ops
 from .graph import Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
-from .ops.core.explain import explain
+from .ops._core.explain import explain
 
 __version__ = "0.1.0"
 __all__ = [

@@ -13,7 +13,7 @@ from torch import Tensor
 import gnnkit
 from gnnkit import Graph, fn, ops, propagate
 from gnnkit._files import cache_folder
-from gnnkit.ops.core.attention import additive_attention
+from gnnkit.ops._core.attention import additive_attention
 from gnnkit.ops.kernels import backend_for, forced
 
 _NODES, _EDGES = 40, 1500  # node 0 takes most edges, which reaches the paths for long rows

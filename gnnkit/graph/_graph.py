@@ -7,10 +7,10 @@ from torch import Tensor
 
 from gnnkit import ops
 from gnnkit._errors import InputError, InputTypeError, check_choice, check_count, check_integers, describe
-from gnnkit.ops.core import modes
-from gnnkit.ops.core.edges import Edges, End, adopt, deferred, snapshot
-from gnnkit.ops.core.lookup import edges_of
-from gnnkit.ops.core.structure import count, item_index
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.edges import Edges, End, adopt, deferred, snapshot
+from gnnkit.ops._core.lookup import edges_of
+from gnnkit.ops._core.structure import count, item_index
 
 NodeCount = int | tuple[int, int]
 

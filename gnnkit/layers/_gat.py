@@ -9,9 +9,9 @@ from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.messages._attention import attention_weights
 from gnnkit.messages._operands import check_rows
+from gnnkit.ops._core.attention import additive_attention
+from gnnkit.ops._core.reductions import widened
 from gnnkit.ops._softmax import editable
-from gnnkit.ops.core.attention import additive_attention
-from gnnkit.ops.core.reductions import widened
 
 from ._base import Convolution, Features, Size
 from ._linear import Linear, linear, reset, whole

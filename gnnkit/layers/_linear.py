@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from gnnkit._errors import InputError, InputTypeError, check_device
-from gnnkit.ops.core import modes
-from gnnkit.ops.core.edges import End
-from gnnkit.ops.core.lookup import edges_of
-from gnnkit.ops.core.sparse import spmm
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.edges import End
+from gnnkit.ops._core.lookup import edges_of
+from gnnkit.ops._core.sparse import spmm
 
 
 def is_sparse(x: Tensor) -> bool:

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from gnnkit.graph._graph import Graph, wrap
 from gnnkit.messages._operands import over_rows
-from gnnkit.ops.core.groups import of_partial
-from gnnkit.ops.core.reductions import gather, reduce
-from gnnkit.ops.core.structure import item_index, origin
+from gnnkit.ops._core.groups import of_partial
+from gnnkit.ops._core.reductions import gather, reduce
+from gnnkit.ops._core.structure import item_index, origin
 
 
 def with_self_loops(graph: Graph) -> Graph:

@@ -8,8 +8,8 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.ops.core import modes
-from gnnkit.ops.core.groups import first_offender
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.groups import first_offender
 
 from ._loops import loop_weights, looped_data, with_self_loops
 

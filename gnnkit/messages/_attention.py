@@ -6,11 +6,11 @@ from torch import Tensor
 from gnnkit import ops
 from gnnkit._errors import InputError, check_probability, check_tensor
 from gnnkit.graph._graph import Graph, NodeCount, check_edge_index
+from gnnkit.ops._core import reductions
+from gnnkit.ops._core.edges import End
+from gnnkit.ops._core.explain import annotate
+from gnnkit.ops._core.softmax import softmax
 from gnnkit.ops._softmax import check_floating, editable
-from gnnkit.ops.core import reductions
-from gnnkit.ops.core.edges import End
-from gnnkit.ops.core.explain import annotate
-from gnnkit.ops.core.softmax import softmax
 
 from . import fn
 from ._fused import builtin_operands, propagate_builtin

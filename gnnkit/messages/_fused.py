@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.ops.core import modes
-from gnnkit.ops.core.edges import End
-from gnnkit.ops.core.reductions import reduce, widened
-from gnnkit.ops.core.sparse import sddmm, spmm
-from gnnkit.ops.core.structure import count
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.edges import End
+from gnnkit.ops._core.reductions import reduce, widened
+from gnnkit.ops._core.sparse import sddmm, spmm
+from gnnkit.ops._core.structure import count
 
 from . import fn
 from ._operands import Message, over_rows, padded

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, check_device, check_tensor
 from gnnkit.graph._graph import Graph, NodeCount, as_graph
-from gnnkit.ops.core.groups import Groups
+from gnnkit.ops._core.groups import Groups
 
 Operand = Tensor | tuple[Tensor | None, ...] | None
 Message = Callable[[Any, Any, Any], Tensor]

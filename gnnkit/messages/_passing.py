@@ -6,9 +6,9 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph._graph import Graph, NodeCount
-from gnnkit.ops.core import reductions
-from gnnkit.ops.core.edges import End
-from gnnkit.ops.core.explain import annotate
+from gnnkit.ops._core import reductions
+from gnnkit.ops._core.edges import End
+from gnnkit.ops._core.explain import annotate
 
 from ._fused import builtin_name, builtin_operands, check_reducible, dot, propagate_builtin
 from ._operands import Message, Operand, bind, over_rows

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, check_count, check_integers
 
+from ._core import modes
+from ._core.groups import first_offender, of_index, of_ptr
+from ._core.structure import count, item_index
 from ._script import scriptable
-from .core import modes
-from .core.groups import first_offender, of_index, of_ptr
-from .core.structure import count, item_index
 
 
 def _check_flat(name: str, tensor: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from gnnkit._errors import InputTypeError
 
+from ._core.reductions import gather, reduce, widened
+from ._core.structure import count, index_of
 from ._problem import Problem, by_index, by_pointers
 from ._script import scriptable
-from .core.reductions import gather, reduce, widened
-from .core.structure import count, index_of
 
 
 def _result_dtype(src: Tensor) -> torch.dtype:

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from gnnkit._errors import InputTypeError, check_count
 
+from ._core.groups import of_partial
+from ._core.reductions import gather, reduce
+from ._core.structure import count, index_of
 from ._problem import Problem, by_index
 from ._script import scriptable
-from .core.groups import of_partial
-from .core.reductions import gather, reduce
-from .core.structure import count, index_of
 
 
 def _ranked(problem: Problem, descending: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -18,8 +18,8 @@ from gnnkit._errors import (
     describe,
 )
 
-from .core import modes
-from .core.groups import Groups, of_index, of_ptr
+from ._core import modes
+from ._core.groups import Groups, of_index, of_ptr
 
 
 class Problem:

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from gnnkit._errors import InputTypeError, check_choice
 
+from ._core import modes
+from ._core.groups import Groups
+from ._core.reductions import gather, reduce, select, widened
+from ._core.structure import count
 from ._problem import Problem
-from .core import modes
-from .core.groups import Groups
-from .core.reductions import gather, reduce, select, widened
-from .core.structure import count
 
 SEGMENT_REDUCTIONS = ("sum", "add", "mean", "min", "max")
 SCATTER_REDUCTIONS = (*SEGMENT_REDUCTIONS, "mul")

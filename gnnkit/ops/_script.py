@@ -9,8 +9,8 @@ from torch.jit._builtins import _register_builtin
 
 from gnnkit._errors import InputError
 
-from .core import modes
-from .core.primitive import LIBRARY
+from ._core import modes
+from ._core.primitive import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from gnnkit._errors import InputTypeError
 
+from ._core import modes
+from ._core.groups import of_index
+from ._core.softmax import softmax
+from ._core.structure import index_of
 from ._problem import Problem, by_index, by_pointers
 from ._script import scriptable
-from .core import modes
-from .core.groups import of_index
-from .core.softmax import softmax
-from .core.structure import index_of
 
 
 def check_floating(name: str, scores: Tensor) -> None:

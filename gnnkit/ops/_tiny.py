@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .core import explain, modes
+from ._core import explain, modes
 from .kernels import forced
 
 # Within these limits torch's own loop adds in the same order, and to the same bits, as the kernel.

@@ -6,7 +6,7 @@ from torch import tensor
 
 import gnnkit as gk
 from gnnkit import fn
-from gnnkit.ops.core.attention import additive_attention
+from gnnkit.ops._core.attention import additive_attention
 from tests.support import FLOATS, assert_matches, by_group, check_derivatives, edges, values
 
 pytestmark = pytest.mark.usefixtures("backend")

@@ -9,7 +9,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import fn, layers, ops
-from gnnkit.ops.core.attention import additive_attention
+from gnnkit.ops._core.attention import additive_attention
 from gnnkit.ops.kernels.cpu import launch, tiling
 from tests.support import assert_matches, by_group, edges, values
 
