@@ -1,0 +1,58 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gnnkit._errors import InputError, check_count
+from gnnkit.messages._operands import over_rows
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.groups import of_partial
+from gnnkit.ops._core.reductions import gather
+from gnnkit.ops._core.structure import count, index_of
+
+from ._pool import check_nodes, graphs_of
+
+
+def to_dense_batch(
+    x: Tensor,
+    batch: Tensor | None = None,
+    fill_value: float = 0.0,
+    max_num_nodes: int | None = None,
+    batch_size: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Pad ``x [N, ...]`` to ``[graphs, slots, ...]``, with a mask ``[graphs, slots]`` of the real nodes.
+
+    Each graph's nodes fill its first slots in the order of `x`. So ``dense[mask]`` is `x` stably
+    sorted by graph, which is `x` itself if `batch` is sorted.
+
+    Args:
+        x: The node features.
+        batch: ``[N]`` integers in any order: the graph of each node. None means one graph.
+        fill_value: The value of the padding.
+        max_num_nodes: The number of slots. A larger graph loses its later nodes. By default it is
+            the size of the largest graph, and no node is lost.
+        batch_size: The number of graphs. The default, ``batch.max() + 1``, misses empty graphs at
+            the end.
+    """
+    check_nodes(x)
+    graphs, nodes = graphs_of(x, 0, batch, batch_size, "batch_size"), x.shape[0]
+    sizes = count(graphs).view(graphs.size, 1)
+    length = _largest(sizes) if max_num_nodes is None else check_count("max_num_nodes", max_num_nodes)
+    slots = torch.arange(length, device=x.device)
+    mask = slots < sizes
+    rows = torch.where(mask, sizes.cumsum(0) - sizes + slots, nodes)
+    if not graphs.is_sorted:
+        rows = pad(index_of(graphs).flatten().argsort(stable=True), (0, 1))[rows]
+        rows = torch.where(mask, rows, nodes)
+    dense = over_rows(gather, of_partial(rows.view(1, graphs.size * length, 1), nodes, 1), x)
+    dense = dense.view(graphs.size, length, *x.shape[1:])
+    if isinstance(fill_value, Tensor) or fill_value != 0:
+        dense = dense.masked_fill(~mask.view(*mask.shape, *[1] * (x.dim() - 1)), fill_value)
+    return dense, mask
+
+
+def _largest(sizes: Tensor) -> Any:
+    if sizes.is_meta or not modes.may_synchronise(sizes):
+        raise InputError("the values of batch cannot be read here, so pass max_num_nodes")
+    return check_count("max_num_nodes", pad(sizes.flatten(), (0, 1)).max())

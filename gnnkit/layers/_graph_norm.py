@@ -1,0 +1,64 @@
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, InputTypeError, check_device, check_tensor
+from gnnkit.ops._core.reductions import gather, reduce, widened
+
+from ._linear import whole
+from ._pool import graphs_of
+
+
+class GraphNorm(nn.Module):
+    """The normalisation of Cai et al. (2021), of each feature within each graph.
+
+    With ``c = x - mean_scale * mean(x)``: ``out = weight * c / sqrt(mean(c ** 2) + eps) + bias``,
+    where both means run over a graph's nodes. Keeps the shape ``[N, in_channels]`` and the dtype.
+
+    Args:
+        in_channels: The number of features.
+        eps: Added under the square root.
+        device: Where to make the parameters.
+    """
+
+    def __init__(self, in_channels: int, eps: float = 1e-5, device: torch.device | str | None = None) -> None:
+        super().__init__()
+        self.in_channels, self.eps = whole("in_channels", in_channels), eps
+        if self.in_channels < 1:
+            raise InputError(f"in_channels is {in_channels}; pass the number of features")
+        if not eps >= 0:
+            raise InputError(f"eps is {eps}; it must be at least 0")
+        self.weight = nn.Parameter(torch.ones(self.in_channels, device=device))
+        self.bias = nn.Parameter(torch.zeros(self.in_channels, device=device))
+        self.mean_scale = nn.Parameter(torch.ones(self.in_channels, device=device))
+
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+        nn.init.ones_(self.mean_scale)
+
+    def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
+        """`batch` and `batch_size` are the `batch` and `size` of `global_add_pool`."""
+        self._check(x)
+        graphs = graphs_of(x, 0, batch, batch_size, "batch_size")
+        values, share = widened(x).unsqueeze(0), widened(self.mean_scale)
+        # The mean is taken in two parts. Far from 0 the first is rounded by more than sqrt(eps),
+        # which alone would turn a constant feature into noise.
+        rough = reduce(graphs, values.detach(), "mean")
+        gaps = values - gather(graphs, rough)
+        centred = gaps - gather(graphs, share * reduce(graphs, gaps, "mean") - (1 - share) * rough)
+        variance = reduce(graphs, centred * centred, "mean")
+        scale = gather(graphs, self.weight * (variance + self.eps).rsqrt())
+        return torch.addcmul(widened(self.bias), centred, scale).squeeze(0).to(x.dtype)
+
+    def _check(self, x: Tensor) -> None:
+        check_tensor("x", x)
+        if x.dim() != 2 or x.shape[1] != self.in_channels:
+            raise InputError(f"x has shape {list(x.shape)}; this GraphNorm takes [N, {self.in_channels}]")
+        check_device("x", x, "the layer", self.weight.device)
+        if not x.is_floating_point() or (x.dtype is torch.float64) != (self.weight.dtype is torch.float64):
+            raise InputTypeError(
+                f"x is {x.dtype} but the layer is {self.weight.dtype}; convert one with .to()"
+            )
+
+    def extra_repr(self) -> str:
+        return str(self.in_channels)

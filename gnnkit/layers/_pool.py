@@ -1,0 +1,183 @@
+"""Reduce the nodes of each graph in a batch to one row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from gnnkit import ops
+from gnnkit._errors import (
+    InputError,
+    InputIndexError,
+    InputTypeError,
+    check_count,
+    check_device,
+    check_integers,
+    check_tensor,
+    describe,
+)
+from gnnkit.ops._core.groups import Groups, first_offender, of_index
+from gnnkit.ops._core.reductions import reduce, widened
+from gnnkit.ops._core.softmax import softmax
+from gnnkit.ops._problem import Problem
+
+from ._linear import reset
+
+
+def check_nodes(x: Tensor) -> None:
+    check_tensor("x", x)
+    if x.dim() == 0:
+        raise InputError("x has no axes; expected one row for each node")
+
+
+def graphs_of(
+    x: Tensor, axis: int, batch: Tensor | None, size: int | None, size_name: str, name: str = "batch"
+) -> Groups:
+    """The graph of each node on `axis` of `x`. Errors use the caller's names for `size` and `batch`."""
+    nodes = x.shape[axis]
+    size = None if size is None else check_count(size_name, size)
+    if batch is None:
+        if size is not None and size != 1:
+            raise InputError(f"{size_name} is {size}, but {name} is None, which means one graph. Pass {name}")
+        batch, size = torch.zeros(nodes, dtype=torch.int64, device=x.device), 1
+    batch = check_integers(name, batch)
+    check_device(name, batch, "x", x.device)
+    if batch.dim() != 1 or batch.shape[0] != nodes:
+        raise InputError(
+            f"{name} has shape {list(batch.shape)} and x {list(x.shape)}; expected [{nodes}], "
+            "the number of each node's graph"
+        )
+    try:
+        return of_index(batch.view(1, nodes, 1), size, batch, size_name)
+    except InputIndexError:
+        if (batch < 0).any():
+            problem = f"{first_offender(name, batch, batch < 0)}; number the graphs from 0"
+        elif size is not None:
+            highest = first_offender(name, batch, batch == batch.max())
+            problem = f"{highest}, but {size_name} is {size}; it must be above every graph's number"
+        else:
+            raise
+        raise InputIndexError(problem) from None
+
+
+def _pool(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> Tensor:
+    check_nodes(x)
+    if not x.is_floating_point() and (how == "mean" or x.is_complex() or x.dtype is torch.bool):
+        raise InputTypeError(f"x has dtype {x.dtype}, which has no pooled {how}. Pass x.float()")
+    axis = max(x.dim() - 2, 0)
+    rows = Problem(x, axis, None, None)
+    out = rows.shaped(reduce(graphs_of(x, axis, batch, size, "size"), rows.src, how))
+    return out.squeeze(axis) if batch is None and axis else out
+
+
+def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """Sum the nodes of each graph: ``[..., N, F]`` to ``[..., size, F]``, or ``[N]`` to ``[size]``.
+
+    A graph with no nodes gives a row of 0.
+
+    Args:
+        x: The node features.
+        batch: ``[N]`` integers in any order: the graph of each node. None means one graph, whose
+            axis is dropped if `x` has more than two.
+        size: The number of graphs. The default, ``batch.max() + 1``, misses empty graphs at the end.
+    """
+    return _pool(x, batch, size, "sum")
+
+
+def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """Average the nodes of each graph. Arguments are as for `global_add_pool`."""
+    return _pool(x, batch, size, "mean")
+
+
+def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """The greatest value of each feature in each graph. Arguments are as for `global_add_pool`.
+
+    NaN propagates, and the first node wins a tie and takes the whole gradient.
+    """
+    return _pool(x, batch, size, "max")
+
+
+class AttentionalAggregation(Module):
+    """The attention pooling of Li et al. (2016).
+
+    ``out[g] = sum over i in g of softmax(gate_nn(x))[i] * nn(x)[i]``, with the softmax taken
+    within each graph. Maps ``[N, F]`` to ``[graphs, F']``. A graph with no nodes gives a row of 0.
+
+    Args:
+        gate_nn: Gives the scores: ``[N, 1]``, or ``[N, F']`` to weigh each feature separately.
+        nn: Gives the values ``[N, F']``. By default they are `x` itself.
+    """
+
+    def __init__(
+        self, gate_nn: Callable[[Tensor], Tensor], nn: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        super().__init__()
+        if not callable(gate_nn):
+            raise InputTypeError(f"gate_nn is {describe(gate_nn)}; expected a module such as torch.nn.Linear")
+        if nn is not None and not callable(nn):
+            raise InputTypeError(f"nn is {describe(nn)}; expected a module or None")
+        # A `models.MLP` is told the graphs, for its norms, and PyG files its weights under other keys.
+        self.gate_nn, self.gate_mlp = _split_by_kind(gate_nn)
+        self.nn, self.mlp = _split_by_kind(nn)
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        """Pool the nodes on axis `dim`, given each one's graph (`index`) or the graphs' bounds (`ptr`).
+
+        `dim_size` is the number of graphs. Beside an `index`, `ptr` gives only that number.
+        """
+        check_nodes(x)
+        if not -x.dim() <= dim < x.dim():
+            raise InputIndexError(f"dim is {dim}, but x has shape {list(x.shape)}; pass the nodes' axis")
+        axis = dim % x.dim()
+        if ptr is not None:
+            dim_size = _count_ranges(ptr, dim_size)
+            index = ops.ptr_to_index(ptr, x.shape[axis]) if index is None else index
+        graphs = graphs_of(x, axis, index, dim_size, "dim_size", "index")
+        scores = self.gate_nn(x) if self.gate_mlp is None else self.gate_mlp(x, index, graphs.size)
+        if self.mlp is not None:
+            x = self.mlp(x, index, graphs.size)
+        elif self.nn is not None:
+            x = self.nn(x)
+        _check_scores(scores, x, axis, graphs.length)
+        gates = Problem(widened(scores), axis, None, None)
+        weights = gates.shaped(softmax(graphs, gates.src, "softmax", 0.0))
+        terms = Problem(weights * widened(x), axis, None, None)
+        return terms.shaped(reduce(graphs, terms.src, "sum")).to(x.dtype)
+
+
+def _split_by_kind(module: Any) -> tuple[Any, Any]:
+    return (None, module) if getattr(module, "_is_mlp", False) else (module, None)
+
+
+def _count_ranges(ptr: Tensor, dim_size: int | None) -> int:
+    check_integers("ptr", ptr)
+    if ptr.dim() != 1 or ptr.shape[0] == 0:
+        raise InputError(f"ptr has shape {list(ptr.shape)}; expected [graphs + 1]")
+    if dim_size is not None and dim_size != ptr.shape[0] - 1:
+        raise InputError(f"dim_size is {dim_size}, but ptr bounds {ptr.shape[0] - 1} graphs; leave it out")
+    return ptr.shape[0] - 1
+
+
+def _check_scores(scores: Tensor, values: Tensor, axis: int, nodes: int) -> None:
+    if not (scores.is_floating_point() and values.is_floating_point()):
+        raise InputTypeError(
+            f"the scores are {scores.dtype} and the values {values.dtype}; both must be floating point"
+        )
+    fits = scores.dim() == values.dim() > axis and scores.shape[axis] == values.shape[axis] == nodes
+    if not fits or any(a != b and a != 1 and b != 1 for a, b in zip(scores.shape, values.shape, strict=True)):
+        raise InputError(
+            f"gate_nn gives shape {list(scores.shape)} for values of shape {list(values.shape)}; "
+            f"expected the same axes, with {nodes} nodes and either one score or one for each feature"
+        )
