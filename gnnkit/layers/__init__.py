@@ -1,10 +1,60 @@
-"""Message-passing layers, with PyG's names, arguments and state_dict keys."""
+"""Message-passing and pooling layers, with PyG's names, arguments and state_dict keys."""
 
+from ._appnp import APPNP
 from ._base import MessagePassing
+from ._cf import CFConv
+from ._cg import CGConv
+from ._cheb import ChebConv
+from ._dense_batch import to_dense_batch
 from ._dropout import Dropout
+from ._edge_conv import EdgeConv
 from ._gat import GATConv
+from ._gatv2 import GATv2Conv
 from ._gcn import GCNConv
+from ._gcn2 import GCN2Conv
 from ._gin import GINConv
+from ._gine import GINEConv
+from ._graph_conv import GraphConv
+from ._graph_norm import GraphNorm
+from ._hetero import HeteroConv
+from ._jumping import JumpingKnowledge
+from ._nn_conv import NNConv
+from ._pna import PNAConv
+from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool
+from ._res_gated import ResGatedGraphConv
+from ._rgcn import RGCNConv
 from ._sage import SAGEConv
+from ._sg import SGConv
+from ._transformer import TransformerConv
 
-__all__ = ["Dropout", "GATConv", "GCNConv", "GINConv", "MessagePassing", "SAGEConv"]
+__all__ = [
+    "APPNP",
+    "AttentionalAggregation",
+    "CFConv",
+    "CGConv",
+    "ChebConv",
+    "Dropout",
+    "EdgeConv",
+    "GATConv",
+    "GATv2Conv",
+    "GCN2Conv",
+    "GCNConv",
+    "GINConv",
+    "GINEConv",
+    "GraphConv",
+    "GraphNorm",
+    "HeteroConv",
+    "JumpingKnowledge",
+    "MessagePassing",
+    "NNConv",
+    "PNAConv",
+    "RGCNConv",
+    "ResGatedGraphConv",
+    "SAGEConv",
+    "SGConv",
+    "TransformerConv",
+    "global_add_pool",
+    "global_max_pool",
+    "global_mean_pool",
+    "to_dense_batch",
+]

@@ -11,8 +11,11 @@ from gnnkit.messages import fn, propagate
 from gnnkit.messages._operands import Operand, bind
 from gnnkit.messages._passing import REDUCTIONS
 
+from ._linear import add_bias, as_dense, inferable, is_sparse, materialise, sum_of_maps
+
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
+Width = int | tuple[int, int]
 
 _TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
 
@@ -21,6 +24,19 @@ _TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
     self.propagate(edge_index, x=x, edge_attr=e)      self.propagate(graph, src=x, dst=x, edge=e)
 
 x_j is src and x_i is dst. To pass several tensors in one role, use a tuple."""
+
+
+def both_widths(channels: Width, name: str = "in_channels") -> tuple[int, int]:
+    """The source and destination widths."""
+    pair = channels if isinstance(channels, (tuple, list)) else (channels, channels)
+    if len(pair) != 2:
+        raise InputError(f"{name} is {channels}; expected one width or (source, destination)")
+    return inferable(name, pair[0]), inferable(name, pair[1])
+
+
+def check_module(name: str, value: Any) -> None:
+    if not callable(value):
+        raise InputTypeError(f"{name} is {describe(value)}; expected a module or another callable")
 
 
 class MessagePassing(nn.Module):
@@ -84,14 +100,36 @@ class MessagePassing(nn.Module):
         )
 
 
+class LazyWeights(nn.Module):
+    """Saves and loads a layer whose own parameters may still be waiting for the input width."""
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # A lazy parameter cannot be detached.
+        is_waiting = any(map(nn.parameter.is_lazy, self.parameters(recurse=False)))
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_waiting)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        for name, parameter in self._parameters.items():
+            saved = state_dict.get(prefix + name)
+            if saved is not None and not nn.parameter.is_lazy(saved):
+                materialise(parameter, *saved.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
 class Convolution(MessagePassing):
     """What the built-in layers share: reading ``(x, graph, size)`` in all of their forms."""
+
+    _calls_message = True
 
     def _bind(self, x: Any, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
         """The graph, pointing the way messages flow, and the source and destination features."""
         is_pair = isinstance(x, (tuple, list))
         if self._misuse:
             raise InputTypeError(_TRANSLATION.format(problem=self._misuse))
+        if not self._calls_message and self.message is not fn.copy_src:
+            raise InputTypeError(
+                f"{type(self).__name__}.message would never be called; subclass MessagePassing instead"
+            )
         if is_pair and len(x) != 2:
             raise InputError(f"x has {len(x)} parts; expected a tensor or (x_src, x_dst)")
         if not is_pair and isinstance(graph, Graph) and graph.is_bipartite:
@@ -127,6 +165,37 @@ class Convolution(MessagePassing):
                 check_device(name, features, "the graph", graph.device)
         return graph.reverse() if is_reversed else graph, x_src, x_dst
 
+    def _bind_one(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:
+        """`_bind` for a layer that is defined on one node set only."""
+        if isinstance(x, (tuple, list)) or (isinstance(graph, Graph) and graph.is_bipartite):
+            raise InputError(
+                f"{type(self).__name__} needs one node set; for a bipartite graph use SAGEConv or GraphConv"
+            )
+        return self._bind(x, graph, None)[:2]
+
+    def _bind_both(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor, Tensor]:
+        """`_bind` for a layer whose messages read ``[N, F]`` features at both ends of an edge."""
+        graph, x_src, x_dst = self._bind(x, graph, None)
+        if x_dst is None:
+            raise InputError(f"x[1] is None, but {type(self).__name__} needs the destinations' features")
+        self._check_flat(x_src, x_dst)
+        return graph, x_src, x_dst
+
+    def _check_flat(self, *features: Tensor | None) -> None:
+        for x in features:
+            if x is not None and x.dim() != 2:
+                raise InputError(f"x has shape {list(x.shape)}; {type(self).__name__} takes [N, F]")
+
+    def _as_given(self, graph: Graph) -> Graph:
+        """A graph from `_bind`, pointing the caller's way again."""
+        return graph.reverse() if self.flow == "target_to_source" else graph
+
+    def _propagate(
+        self, graph: Graph, src: Operand = None, dst: Operand = None, edge: Operand = None
+    ) -> Tensor:
+        """Propagate this layer's message over a graph from `_bind`."""
+        return propagate(graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr)
+
     def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
         """Propagate ``x [..., N, F]`` over a graph from `_bind`."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
@@ -134,6 +203,26 @@ class Convolution(MessagePassing):
             return propagate(graph, message, src=x, edge=edge, reduce=self.aggr)
         return propagate(graph, message, src=x.movedim(-2, 0), edge=edge, reduce=self.aggr).movedim(0, -2)
 
+    def _aggregate_and_map(
+        self,
+        graph: Graph,
+        lin: Any,
+        x_src: Tensor,
+        lin_root: nn.Module | None,
+        x_dst: Tensor | None,
+        weight: Tensor | None = None,
+    ) -> Tensor:
+        """``lin(aggr(weight * x_src)) + lin_root(x_dst)``, less whatever is None."""
+        lin.check(x_src)
+        maps_first = is_sparse(x_src) and self._is_linear()
+        h = lin(x_src, with_bias=False) if maps_first else as_dense(x_src)
+        h = self._aggregate(graph, h, None if weight is None else weight.to(h.dtype))
+        if lin_root is None or x_dst is None:
+            return add_bias(h, lin.bias) if maps_first else lin(h)
+        return add_bias(h, lin.bias) + lin_root(x_dst) if maps_first else sum_of_maps(lin, h, lin_root, x_dst)
+
     def _is_linear(self) -> bool:
         """Whether a linear map gives the same result before aggregation as after it."""
-        return self.aggr not in ("max", "min") and self.message is fn.copy_src
+        return self.aggr not in ("max", "min") and (
+            self.message is fn.copy_src or self.message is fn.src_mul_edge
+        )

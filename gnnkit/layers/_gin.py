@@ -4,25 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter, Sequential
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
-from ._base import Convolution, Features, Size
+from ._base import Convolution, Features, Size, check_module
 from ._linear import add_bias, as_dense, has_hooks, is_sparse, project, reset
 
 
-class GINConv(Convolution):
-    """The graph isomorphism convolution of Xu et al. (2019).
-
-    ``out[i] = nn((1 + eps) x[i] + sum(x[j] for j -> i))``, on ``[N, F]`` or on a pair of source
-    and destination features of one width.
-
-    Args:
-        nn: A module, usually a small MLP. Sparse features stay sparse through its first step if
-            it is a `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
-        eps: The extra weight of a node's own features.
-        train_eps: Learn `eps`.
-    """
+class Isomorphism(Convolution):
+    """`GINConv` and `GINEConv`, less their messages."""
 
     eps: Tensor
 
@@ -36,8 +26,7 @@ class GINConv(Convolution):
         flow: str = "source_to_target",
     ) -> None:
         super().__init__(aggr, flow=flow)
-        if not callable(nn):
-            raise InputTypeError(f"nn is {describe(nn)}; expected a module such as torch.nn.Sequential")
+        check_module("nn", nn)
         self.nn, self.initial_eps = nn, eps
         if train_eps:
             self.eps = Parameter(torch.tensor([float(eps)]))
@@ -48,11 +37,32 @@ class GINConv(Convolution):
         reset(self)
         torch.nn.init.constant_(self.eps, self.initial_eps)
 
+    def _check_widths(self, x_src: Tensor, x_dst: Tensor | None) -> None:
+        if x_dst is not None and x_dst.shape[-1] != x_src.shape[-1]:
+            name, widths = type(self).__name__, (x_src.shape[-1], x_dst.shape[-1])
+            raise InputError(f"{name} adds source and destination features, but their widths are {widths}")
+
+    def _plus_own(self, out: Tensor, own: Tensor) -> Tensor:
+        scale = (1 + self.eps).to(own.dtype if own.is_floating_point() else self.eps.dtype)
+        return torch.addcmul(out, own, scale)
+
+
+class GINConv(Isomorphism):
+    """The graph isomorphism convolution of Xu et al. (2019).
+
+    ``out[i] = nn((1 + eps) x[i] + sum(x[j] for j -> i))``, on ``[N, F]`` or on a pair of source
+    and destination features of one width.
+
+    Args:
+        nn: A module, usually a small MLP. Sparse features stay sparse through its first step if
+            it is a `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
+        eps: The extra weight of a node's own features.
+        train_eps: Learn `eps`.
+    """
+
     def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
         graph, x_src, x_dst = self._bind(x, edge_index, size)
-        if x_dst is not None and x_dst.shape[-1] != x_src.shape[-1]:
-            widths = x_src.shape[-1], x_dst.shape[-1]
-            raise InputError(f"GINConv adds source and destination features, but their widths are {widths}")
+        self._check_widths(x_src, x_dst)
         steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
         if not (steps and type(steps[0]) is Linear and self._is_linear()) or any(
             map(has_hooks, (self.nn, steps[0]))
@@ -69,7 +79,4 @@ class GINConv(Convolution):
     ) -> Tensor:
         sources = prepare(x_src)
         out = self._aggregate(graph, sources)
-        if x_dst is None:
-            return out
-        own = sources if x_dst is x_src else prepare(x_dst)
-        return out + (1 + self.eps).to(own.dtype if own.is_floating_point() else self.eps.dtype) * own
+        return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))

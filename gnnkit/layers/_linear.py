@@ -1,5 +1,6 @@
 """The linear map inside the layers: it takes sparse features and can infer its input width."""
 
+import math
 import operator
 from typing import Any
 
@@ -28,15 +29,21 @@ def as_dense(x: Tensor) -> Tensor:
     return x.to_dense() if is_sparse(x) else x
 
 
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """The dtype that autocast would turn `x` into, if it would."""
+    kind = x.device.type
+    is_cast = x.is_floating_point() and x.dtype != torch.float64 and kind != "meta"
+    return torch.get_autocast_dtype(kind) if is_cast and torch.is_autocast_enabled(kind) else None
+
+
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     """Check `x` against a weight ``[out, in]``, and return the dtype of their product."""
     if x.shape[-1] != weight.shape[1]:
         raise InputError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
     check_device("the input", x, "the layer", weight.device)
-    kind = x.device.type
-    is_cast = x.is_floating_point() and torch.float64 not in (x.dtype, weight.dtype)
-    if is_cast and kind != "meta" and torch.is_autocast_enabled(kind):
-        return torch.get_autocast_dtype(kind)
+    dtype = autocast_dtype(x)
+    if dtype is not None and weight.dtype != torch.float64:
+        return dtype
     if x.dtype != weight.dtype:
         raise InputTypeError(
             f"the input is {x.dtype} but the layer is {weight.dtype}; convert one with .to()"
@@ -75,11 +82,24 @@ def has_hooks(module: Any) -> bool:
     return any(getattr(module, kind) for kind in kinds)
 
 
+def is_plain(module: Any) -> bool:
+    """Whether a module is a linear map whose weights may be used without calling it."""
+    return type(module) in (Linear, nn.Linear) and not has_hooks(module)
+
+
+def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
+    """``out + lin(x)``. If it can, it makes one new tensor, not two."""
+    own = lin(x)
+    if modes.is_traced() or not is_plain(lin) or own._is_view() or own.dtype != out.dtype:
+        return out + own
+    return own.add_(out)
+
+
 def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Tensor:
     """``first(a) + second(b)``, where `second` has no bias. If it can, it makes one output, not three."""
     out = first(a)
-    is_plain = not modes.is_traced() and type(first) is type(second) is Linear and b.dim() == out.dim() == 2
-    if is_plain and not (is_sparse(b) or has_hooks(first) or has_hooks(second)):
+    is_flat = b.dim() == out.dim() == 2 and not is_sparse(b)
+    if is_flat and not modes.is_traced() and is_plain(first) and is_plain(second):
         weight: Any = second.weight
         if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype:
             return out.addmm_(b, weight.T)
@@ -108,16 +128,30 @@ class Linear(nn.Linear):
 
 class LazyLinear(LazyModuleMixin, Linear):
     cls_to_become = Linear
+    bias: Any
 
     def __init__(self, out_features: int, bias: bool, glorot: bool) -> None:
-        super().__init__(1, out_features, bias, glorot)
-        self.in_features, self.weight = -1, nn.UninitializedParameter()
+        super().__init__(1, max(out_features, 1), bias, glorot)
+        self.in_features, self.out_features, self.weight = -1, out_features, nn.UninitializedParameter()
+        if bias and out_features == -1:
+            self.bias = nn.UninitializedParameter()
 
     def initialize_parameters(self, x: Tensor, **options: Any) -> None:
         if isinstance(self.weight, nn.UninitializedParameter):
             self.weight.materialize((self.out_features, x.shape[-1]))
+            if isinstance(self.bias, nn.UninitializedParameter):
+                self.bias.materialize((self.out_features,))
             self.reset_parameters()
-        self.in_features = self.weight.shape[1]
+        self.out_features, self.in_features = self.weight.shape
+
+
+def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
+    """Give a lazy map its widths without an input. Any other module is left alone."""
+    if isinstance(lin, LazyLinear):
+        if lin.out_features == -1:
+            lin.out_features = out_features
+        width = in_features if nn.parameter.is_lazy(lin.weight) else lin.weight.shape[1]
+        lin(torch.empty(0, width, dtype=lin.weight.dtype, device=lin.weight.device))
 
 
 def whole(name: str, value: Any) -> int:
@@ -125,6 +159,18 @@ def whole(name: str, value: Any) -> int:
     if not hasattr(value, "__index__"):
         raise InputTypeError(f"{name} is {value!r}; expected one integer")
     return operator.index(value)
+
+
+def positive(name: str, value: Any, least: int = 1) -> int:
+    if whole(name, value) < least:
+        raise InputError(f"{name} is {value}; it must be at least {least}")
+    return whole(name, value)
+
+
+def inferable(name: str, value: Any) -> int:
+    if whole(name, value) < 1 and value != -1:
+        raise InputError(f"{name} is {value}; it must be positive, or -1 to infer the width")
+    return whole(name, value)
 
 
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
@@ -138,6 +184,38 @@ def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool 
     if in_channels == -1:
         return LazyLinear(out_channels, bias, glorot)
     return Linear(in_channels, out_channels, bias, glorot)
+
+
+def joint_linear(in_widths: list[int], out_width: int, bias: bool = True) -> Linear:
+    """A linear map of inputs side by side. If any width is -1, it waits for `infer`."""
+    if -1 in (*in_widths, out_width):
+        return LazyLinear(out_width, bias, False)
+    return linear(sum(in_widths), out_width, bias)
+
+
+def weight_of(*shape: int) -> Tensor:
+    """An unfilled parameter. If a size is -1, it waits for `materialise`."""
+    return nn.UninitializedParameter() if -1 in shape else nn.Parameter(torch.empty(shape))
+
+
+def materialise(parameter: Tensor | None, *shape: int) -> None:
+    """Give a lazy parameter its shape and Glorot's values. Any other is left alone."""
+    if isinstance(parameter, nn.UninitializedParameter):
+        parameter.materialize(shape)
+        glorot_(parameter)
+
+
+def glorot_(*parameters: Tensor | None) -> None:
+    """Glorot's uniform values, taking the last two axes as the matrix."""
+    for parameter in parameters:
+        if parameter is not None and not nn.parameter.is_lazy(parameter):
+            bound = math.sqrt(6 / sum(parameter.shape[-2:]))
+            nn.init.uniform_(parameter, -bound, bound)
+
+
+def zeros_(parameter: Tensor | None) -> None:
+    if parameter is not None:
+        nn.init.zeros_(parameter)
 
 
 def reset(module: nn.Module) -> None:

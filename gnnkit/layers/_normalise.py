@@ -11,10 +11,12 @@ from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.ops._core import modes
 from gnnkit.ops._core.groups import first_offender
 
+from ._base import Convolution
+from ._edge_data import edge_weights
 from ._loops import loop_weights, looped_data, with_self_loops
 
 
-def _kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
+def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
     """A tensor that the structure alone determines, built once and kept on the graph."""
     end = graph._end
     if modes.is_traced() or not end.checked:
@@ -42,14 +44,38 @@ def normalised(
                 _check_degree(degree)
         # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
         scale = degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
-        norm = edgewise(looped, lambda src, dst, _: src * dst, src=scale, dst=scale)
+        norm = edgewise(looped, fn.src_dot_dst, src=scale.unsqueeze(1), dst=scale.unsqueeze(1))
         return (norm if weights is None else norm * weights).to(dtype)
 
-    return looped, _kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
+    return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
+
+
+class Diffusion(Convolution):
+    """A layer built on the adjacency ``A`` of `GCNConv`: looped and normalised, unless told otherwise."""
+
+    message = staticmethod(fn.src_mul_edge)
+
+    def __init__(
+        self, cached: bool, add_self_loops: bool | None, normalize: bool, aggr: str, flow: str
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        if add_self_loops and not normalize:
+            raise InputError("add_self_loops=True needs normalize=True")
+        self.cached, self.normalize = cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+
+    def _adjacency(
+        self, graph: Graph, edge_weight: Tensor | None, dtype: torch.dtype, fill: float = 1.0
+    ) -> tuple[Graph, Tensor | None]:
+        """The edges of ``A`` and their weights, which are None if they are all 1."""
+        weight = edge_weights(self, graph, edge_weight)
+        if self.normalize:
+            return normalised(graph, weight, fill if self.add_self_loops else None, dtype)
+        return graph, None if weight is None else weight.to(dtype)
 
 
 def _check_degree(degree: Tensor) -> None:
-    advice = "GCNConv cannot take the square root of a negative degree. Pass normalize=False"
+    advice = "a negative degree has no square root. Change the weights, or turn normalisation off"
     if modes.is_traced() or modes.is_opaque(degree) or not degree.is_cpu:
         modes.assert_on_device(~(degree < 0).any(), advice)
     elif (degree < 0).any():

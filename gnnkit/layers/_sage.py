@@ -3,8 +3,8 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
-from ._base import Convolution, Features, Size
-from ._linear import add_bias, as_dense, is_sparse, linear, reset, sum_of_maps
+from ._base import Convolution, Features, Size, Width, both_widths
+from ._linear import linear, reset
 
 
 class SAGEConv(Convolution):
@@ -25,7 +25,7 @@ class SAGEConv(Convolution):
 
     def __init__(
         self,
-        in_channels: int | tuple[int, int],
+        in_channels: Width,
         out_channels: int,
         aggr: str = "mean",
         normalize: bool = False,
@@ -38,7 +38,7 @@ class SAGEConv(Convolution):
         super().__init__(aggr, flow=flow)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.normalize, self.root_weight, self.project = normalize, root_weight, project
-        src_width, dst_width = in_channels if isinstance(in_channels, (tuple, list)) else (in_channels,) * 2
+        src_width, dst_width = both_widths(in_channels)
         if project:
             if src_width == -1:
                 raise InputError("project=True needs in_channels to be given, not -1")
@@ -54,13 +54,7 @@ class SAGEConv(Convolution):
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         if self.project:
             x_src = self.lin(x_src).relu()
-        self.lin_l.check(x_src)
-        has_root = self.root_weight and x_dst is not None
-        if is_sparse(x_src) and self._is_linear():
-            out = add_bias(self._aggregate(graph, self.lin_l(x_src, with_bias=False)), self.lin_l.bias)
-            out = out + self.lin_r(x_dst) if has_root else out
-        elif has_root and x_dst is not None:
-            out = sum_of_maps(self.lin_l, self._aggregate(graph, as_dense(x_src)), self.lin_r, x_dst)
-        else:
-            out = self.lin_l(self._aggregate(graph, as_dense(x_src)))
+        out = self._aggregate_and_map(
+            graph, self.lin_l, x_src, self.lin_r if self.root_weight else None, x_dst
+        )
         return nn.functional.normalize(out, dim=-1).to(out.dtype) if self.normalize else out

@@ -97,6 +97,7 @@ def test_gin(options, kind, order):
         {"negative_slope": 0.7, "bias": False},
         {"add_self_loops": False},
         REVERSED,
+        {"edge_dim": 2, **REVERSED},
     ]
     + [
         {"edge_dim": 2, "fill_value": fill}

@@ -1,0 +1,72 @@
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+
+from gnnkit._errors import InputError, describe
+from gnnkit.graph import Graph
+from gnnkit.ops._core.reductions import widened
+
+from ._base import Convolution, check_module
+from ._edge_data import edge_weights, per_edge
+from ._linear import linear, positive, reset, zeros_
+
+
+class CFConv(Convolution):
+    """The continuous-filter convolution of SchNet (Schütt et al., 2017).
+
+    ``out[i] = W_2 sum(W_1 x[j] * nn(e[j, i]) * c(d[j, i]) for j -> i) + b``, where ``d`` is an
+    edge's length and ``c(d) = (1 + cos(pi d / cutoff)) / 2``. Maps ``[N, in_channels]`` to
+    ``[N, out_channels]``.
+
+    Args:
+        in_channels: The input width, or -1 to infer it.
+        out_channels: The output width.
+        num_filters: The width of the messages.
+        nn: A module from ``edge_attr`` to ``[E, num_filters]``.
+        cutoff: The length at which ``c`` reaches 0. It rises again beyond, so leave longer edges out.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        num_filters: int,
+        nn: Callable[[Tensor], Tensor],
+        cutoff: float,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        check_module("nn", nn)
+        if not cutoff > 0:
+            raise InputError(f"cutoff is {cutoff}; it must be a positive length")
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.lin1 = linear(in_channels, positive("num_filters", num_filters), bias=False, glorot=True)
+        self.lin2 = linear(num_filters, out_channels, glorot=True)
+        self.nn, self.cutoff = nn, cutoff
+        zeros_(self.lin2.bias)
+
+    def reset_parameters(self) -> None:
+        reset(self)
+        zeros_(self.lin2.bias)
+
+    def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
+        filters, envelope = edge
+        return src * filters * envelope
+
+    def forward(
+        self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor
+    ) -> Tensor:
+        """`edge_weight` holds the lengths ``[E]``, and `edge_attr` their expansion for `nn`."""
+        graph, x = self._bind_one(x, edge_index)
+        self._check_flat(x)
+        lengths = edge_weights(self, graph, edge_weight)
+        if lengths is None:
+            raise InputError("edge_weight is None, but CFConv needs the length of each edge")
+        h, filters = self.lin1(x), self.nn(per_edge("edge_attr", graph, edge_attr))
+        if filters.shape[1:] != h.shape[1:]:
+            raise InputError(f"nn returned {describe(filters)}; expected [E, {h.shape[1]}], as num_filters")
+        envelope = (1 + (widened(lengths) * (math.pi / self.cutoff)).cos()) / 2
+        return self.lin2(self._propagate(graph, src=h, edge=(filters, envelope.to(h.dtype).unsqueeze(1))))

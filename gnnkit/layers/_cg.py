@@ -1,0 +1,68 @@
+from typing import Any
+
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+
+from ._base import Convolution, Features, Width, both_widths
+from ._edge_data import edge_features
+from ._linear import as_dense, infer, joint_linear, positive, reset
+from ._terms import terms, total
+
+
+class CGConv(Convolution):
+    """The crystal graph convolution of Xie and Grossman (2018).
+
+    With ``z = [x[i], x[j], e[j, i]]``:
+    ``out[i] = x[i] + sum(sigmoid(W_f z + b_f) * softplus(W_s z + b_s) for j -> i)``. Takes
+    ``[N, channels]``, or a pair of source and destination features, and keeps the destinations' shape.
+
+    Args:
+        channels: The input width, a pair of widths, or -1 to infer it.
+        dim: The width of the edge features: 0 if there are none, or -1 to infer it.
+        aggr: "sum" (or "add"), "mean", "max" or "min".
+        batch_norm: Normalise the aggregate before adding ``x[i]``.
+        bias: Use the learned biases.
+    """
+
+    def __init__(
+        self,
+        channels: Width,
+        dim: int = 0,
+        aggr: str = "sum",
+        batch_norm: bool = False,
+        bias: bool = True,
+        *,
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        self.channels, self.dim, self.batch_norm = channels, positive("dim", dim, least=-1), batch_norm
+        src_width, dst_width = both_widths(channels, "channels")
+        self.lin_f = joint_linear([dst_width, src_width, self.dim], dst_width, bias)
+        self.lin_s = joint_linear([dst_width, src_width, self.dim], dst_width, bias)
+        self.bn: nn.Module | None = None
+        if batch_norm:
+            self.bn = nn.LazyBatchNorm1d() if dst_width == -1 else nn.BatchNorm1d(dst_width)
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
+        gate, core = [total(src[part], dst[part], edge[part]) for part in range(2)]
+        return gate.sigmoid() * nn.functional.softplus(core)
+
+    def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        graph, x_src, x_dst = self._bind_both(x, edge_index)
+        edge = edge_features(self, graph, edge_attr, self.dim or None, option="dim")
+        width = x_dst.shape[1]
+        for lin in (self.lin_f, self.lin_s):
+            infer(lin, width + x_src.shape[1] + (0 if edge is None else edge.shape[1]), width)
+        if width != self.lin_f.out_features:
+            raise InputError(
+                f"the layer takes {self.lin_f.out_features} features, but got shape {list(x_dst.shape)}"
+            )
+        gate = terms(self.lin_f, graph, dst=x_dst, src=x_src, edge=edge)
+        core = terms(self.lin_s, graph, dst=x_dst, src=x_src, edge=edge)
+        out = self._propagate(graph, *zip(gate, core, strict=True))
+        return (as_dense(x_dst) + (out if self.bn is None else self.bn(out))).to(core.dtype)

@@ -1,0 +1,81 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+from gnnkit.messages import edgewise, fn, propagate
+
+from ._base import Convolution, Features, check_module
+from ._linear import as_dense, has_hooks, is_plain, project, reset
+
+# Modules that a message may call: they fuse, and running them again changes nothing.
+_ELEMENTWISE = tuple(
+    getattr(torch.nn, name)
+    for name in ("Identity", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus")
+)
+
+
+class EdgeConv(Convolution):
+    """The edge convolution of Wang et al. (2019).
+
+    ``out[i] = max(nn([x[i], x[j] - x[i]]) for j -> i)``, on ``[N, F]`` or on a pair of source and
+    destination features of one width.
+
+    Args:
+        nn: A module that takes ``2 F`` features. If it is or starts with a `torch.nn.Linear`, that
+            step runs on the nodes; if only activations follow, nothing is stored for the edges.
+        aggr: "max", "min", "mean" or "sum".
+    """
+
+    _calls_message = False
+
+    def __init__(
+        self, nn: Callable[[Tensor], Tensor], aggr: str = "max", *, flow: str = "source_to_target"
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        check_module("nn", nn)
+        self.nn = nn
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(self, x: Features, edge_index: Graph | Tensor) -> Tensor:
+        graph, x_src, x_dst = self._bind_both(x, edge_index)
+        if x_src.shape[1] != x_dst.shape[1]:
+            widths = x_src.shape[1], x_dst.shape[1]
+            raise InputError(f"EdgeConv subtracts features across an edge, but their widths are {widths}")
+        is_chain = type(self.nn) is torch.nn.Sequential and len(self.nn) > 0 and not has_hooks(self.nn)
+        first, *rest = list(self.nn) if is_chain else [self.nn]  # type: ignore[call-overload]
+        if not is_plain(first):
+            messages = self.nn(edgewise(graph, _offsets, src=as_dense(x_src), dst=as_dense(x_dst)))
+            return propagate(graph, fn.copy_edge, edge=messages, reduce=self.aggr)
+
+        def finish(hidden: Tensor) -> Tensor:
+            for step in rest:
+                hidden = step(hidden)
+            return hidden
+
+        src, dst = _on_nodes(first, x_src, x_dst)
+        if all(type(step) in _ELEMENTWISE and not has_hooks(step) for step in rest):
+            out = propagate(graph, lambda s, d, _: finish(s + d), src=src, dst=dst, reduce=self.aggr)
+            return out.to(src.dtype)
+        messages = finish(edgewise(graph, fn.src_add_dst, src=src, dst=dst))
+        return propagate(graph, fn.copy_edge, edge=messages, reduce=self.aggr)
+
+
+def _offsets(src: Tensor, dst: Tensor, edge: None) -> Tensor:
+    return torch.cat([dst, src - dst], 1)
+
+
+def _on_nodes(lin: Any, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
+    """``A x[i] + B (x[j] - x[i]) + b`` is the sum of ``B x[j]`` and ``(A - B) x[i] + b``."""
+    if lin.in_features != 2 * x_src.shape[1]:
+        raise InputError(
+            f"nn takes {lin.in_features} features, but x has shape {list(x_src.shape)}; it must take "
+            "twice the width of x"
+        )
+    own, offset = lin.weight.chunk(2, 1)
+    return project(x_src, offset), project(x_dst, own - offset, lin.bias)

@@ -1,0 +1,87 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+
+from ._base import Features, Width, both_widths
+from ._heads import GraphAttention
+from ._linear import glorot_, reset, zeros_
+
+
+class GATv2Conv(GraphAttention):
+    """The dynamic graph attention of Brody et al. (2022).
+
+    For each head: ``out[i] = sum over j -> i of alpha[j, i] W_l x[j] + b``, where
+    ``alpha[:, i] = softmax(a . leaky_relu(W_l x[j] + W_r x[i] + W_e e[j, i]))``. Maps
+    ``[N, in_channels]``, or a pair of source and destination features, to
+    ``[num_dst, heads * out_channels]``.
+
+    Args:
+        bias: Give ``W_l``, ``W_r`` and the output a learned bias each.
+        share_weights: Use ``W_l`` as ``W_r``.
+
+    The other arguments are as for `GATConv`.
+    """
+
+    def __init__(
+        self,
+        in_channels: Width,
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",
+        bias: bool = True,
+        share_weights: bool = False,
+        residual: bool = False,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim, aggr, flow)
+        self._set_loops(add_self_loops, fill_value)
+        self.negative_slope, self.share_weights, self.residual = negative_slope, share_weights, residual
+        src_width, dst_width = both_widths(in_channels)
+        if share_weights and src_width != dst_width:
+            raise InputError(f"in_channels is {in_channels}, but share_weights=True needs one width")
+        self.lin_l = self._to_heads(src_width, bias)
+        self.lin_r = self.lin_l if share_weights else self._to_heads(dst_width, bias)
+        self.att = nn.Parameter(torch.empty(1, self.heads, self.out_channels))
+        self.lin_edge = None if edge_dim is None else self._to_heads(edge_dim)
+        self.res = self._residual() if residual else None
+        self.bias = nn.Parameter(torch.empty(self._out_width)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset(self)
+        glorot_(self.att)
+        zeros_(self.bias)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        """The output or, on request, ``(output, (edge_index, alpha))`` with added loops last."""
+        graph, x_src, x_dst = self._bind_both(x, edge_index)
+        left = self._split(self.lin_l(x_src))
+        right = left if self.lin_r is self.lin_l and x_dst is x_src else self._split(self.lin_r(x_dst))
+        graph, edge = self._edges(graph, edge_attr)
+        if edge is not None and self.lin_edge is not None:
+            edge = self._split(self.lin_edge(edge))
+        att, slope = self.att.to(left.dtype), self.negative_slope
+
+        def score(src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+            hidden = src + dst if edge is None else src + dst + edge
+            return (nn.functional.leaky_relu(hidden, slope) * att).sum(-1)
+
+        out, alpha = self._attend(graph, score, left, left, right, edge, return_attention_weights)
+        return self._finish(out, x_dst, graph, alpha)

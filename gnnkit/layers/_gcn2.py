@@ -1,0 +1,77 @@
+import math
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, check_probability, describe
+from gnnkit.graph import Graph
+
+from ._base import LazyWeights
+from ._linear import as_dense, compute_dtype, glorot_, inferable, materialise, positive, project, weight_of
+from ._normalise import Diffusion
+
+
+class GCN2Conv(Diffusion, LazyWeights):
+    """The GCNII convolution of Chen et al. (2020).
+
+    ``out = ((1 - alpha) A x + alpha x_0) ((1 - beta) I + beta W)``, where ``A`` is the normalised
+    adjacency of `GCNConv` and ``x_0`` is the network's first representation. ``[N, channels]``
+    keeps its shape.
+
+    Args:
+        channels: The width, or -1 to infer it.
+        alpha: The share of ``x_0``.
+        theta: With `layer`, sets ``beta = log(theta / layer + 1)``. Without both, beta is 1.
+        layer: This layer's depth, counted from 1.
+        shared_weights: Use one ``W`` for both terms; otherwise ``x_0`` has its own.
+        cached: Has no effect, as for `GCNConv`.
+        add_self_loops: Add a loop to each node that has none. By default, the same as `normalize`.
+        normalize: Divide by the degrees.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        alpha: float,
+        theta: float | None = None,
+        layer: int | None = None,
+        shared_weights: bool = True,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(cached, add_self_loops, normalize, aggr, flow)
+        check_probability("alpha", alpha)
+        if (theta is None) != (layer is None):
+            raise InputError(f"theta is {theta} and layer is {layer}; give both or neither")
+        self.channels, self.alpha = inferable("channels", channels), alpha
+        self.beta = 1.0 if theta is None else math.log1p(theta / positive("layer", layer))
+        self.weight1 = weight_of(self.channels, self.channels)
+        self.weight2 = None if shared_weights else weight_of(self.channels, self.channels)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        glorot_(self.weight1, self.weight2)
+
+    def forward(
+        self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        graph, x = self._bind_one(x, edge_index)
+        if not isinstance(x_0, Tensor) or x_0.shape != x.shape:
+            raise InputError(f"x_0 is {describe(x_0)}; expected the shape of x, {list(x.shape)}")
+        for parameter in (self.weight1, self.weight2):
+            materialise(parameter, x.shape[-1], x.shape[-1])
+        x, x_0 = (as_dense(h).to(compute_dtype(h, self.weight1)) for h in (x, x_0))
+        graph, weight = self._adjacency(graph, edge_weight, x.dtype)
+        h = self._aggregate(graph, x, weight)
+        if self.weight2 is None:
+            return self._mix(torch.lerp(h, x_0, self.alpha), self.weight1, 1.0)
+        return self._mix(h, self.weight1, 1 - self.alpha) + self._mix(x_0, self.weight2, self.alpha)
+
+    def _mix(self, h: Tensor, weight: Tensor, share: float) -> Tensor:
+        """``share h ((1 - beta) I + beta W)``, with the small factors multiplied first."""
+        identity = torch.eye(weight.shape[0], dtype=weight.dtype, device=weight.device)
+        return project(h, share * torch.lerp(identity, weight.T, self.beta))

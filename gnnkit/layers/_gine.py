@@ -1,0 +1,77 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+
+from ._base import Features, Size
+from ._edge_data import edge_features
+from ._gin import Isomorphism
+from ._linear import as_dense, infer, inferable, joint_linear
+
+
+class GINEConv(Isomorphism):
+    """`GINConv` with edge features, after Hu et al. (2020).
+
+    ``out[i] = nn((1 + eps) x[i] + sum(relu(x[j] + e[j, i]) for j -> i))``, on ``[N, F]`` or on a
+    pair of source and destination features of one width.
+
+    Args:
+        nn: A module, usually a small MLP.
+        eps: The extra weight of a node's own features.
+        train_eps: Learn `eps`.
+        edge_dim: The width of the edge features, or -1 to infer it; a linear map then takes them
+            to width F. Without it, they must already have that width.
+    """
+
+    def __init__(
+        self,
+        nn: Callable[[Tensor], Tensor],
+        eps: float = 0.0,
+        train_eps: bool = False,
+        edge_dim: int | None = None,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(nn, eps, train_eps, aggr=aggr, flow=flow)
+        self.edge_dim = edge_dim
+        self.lin = None if edge_dim is None else joint_linear([inferable("edge_dim", edge_dim)], _width(nn))
+
+    def message(self, src: Tensor, dst: None, edge: Tensor) -> Tensor:
+        return (src + edge).relu()
+
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None
+    ) -> Tensor:
+        graph, x_src, x_dst = self._bind(x, edge_index, size)
+        self._check_flat(x_src, x_dst)
+        self._check_widths(x_src, x_dst)
+        edge: Any = edge_features(self, graph, edge_attr, self.edge_dim or -1)
+        if self.lin is not None:
+            infer(self.lin, edge.shape[1], x_src.shape[1])
+            edge = self.lin(edge)
+        if edge.shape[1] != x_src.shape[1]:
+            if self.lin is not None:
+                raise InputError(
+                    f"the layer takes {edge.shape[1]} features, but got shape {list(x_src.shape)}"
+                )
+            raise InputError(
+                f"x has {x_src.shape[1]} features and edge_attr {edge.shape[1]}, so they cannot be added; "
+                f"build this GINEConv with edge_dim={edge.shape[1]}"
+            )
+        # Under autocast the two may differ, and the nodes are the cheaper to convert.
+        sources = as_dense(x_src).to(edge.dtype if self.lin is not None else x_src.dtype)
+        out = self._propagate(graph, src=sources, edge=edge)
+        return self.nn(out if x_dst is None else self._plus_own(out, as_dense(x_dst)))
+
+
+def _width(nn: Any) -> int:
+    """The input width of `nn`, or -1 if it does not say."""
+    while isinstance(nn, torch.nn.Sequential) and len(nn):
+        nn = nn[0]
+    width = getattr(nn, "in_features", getattr(nn, "in_channels", -1))
+    return width if isinstance(width, int) and width > 0 else -1

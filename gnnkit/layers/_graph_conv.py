@@ -1,0 +1,49 @@
+from torch import Tensor
+
+from gnnkit.graph import Graph
+from gnnkit.messages import fn
+
+from ._base import Convolution, Features, Size, Width, both_widths
+from ._edge_data import edge_weights
+from ._linear import linear, reset
+
+
+class GraphConv(Convolution):
+    """The convolution of Morris et al. (2019).
+
+    ``out[i] = W_rel aggr(w[j, i] x[j] for j -> i) + b + W_root x[i]``. Maps ``[N, in_channels]``,
+    or a pair of source and destination features, to ``[num_dst, out_channels]``.
+
+    Args:
+        in_channels: The input width, a pair of widths, or -1 to infer it.
+        out_channels: The output width.
+        aggr: "sum" (or "add"), "mean", "max" or "min".
+        bias: Add a learned bias.
+    """
+
+    message = staticmethod(fn.src_mul_edge)
+
+    def __init__(
+        self,
+        in_channels: Width,
+        out_channels: int,
+        aggr: str = "sum",
+        bias: bool = True,
+        *,
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        src_width, dst_width = both_widths(in_channels)
+        self.lin_rel = linear(src_width, out_channels, bias)
+        self.lin_root = linear(dst_width, out_channels, bias=False)
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(
+        self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None, size: Size = None
+    ) -> Tensor:
+        graph, x_src, x_dst = self._bind(x, edge_index, size)
+        weight = edge_weights(self, graph, edge_weight)
+        return self._aggregate_and_map(graph, self.lin_rel, x_src, self.lin_root, x_dst, weight)

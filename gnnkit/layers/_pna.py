@@ -1,0 +1,148 @@
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.graph import Data, Graph
+from gnnkit.messages import edgewise
+
+from ._base import Convolution
+from ._edge_data import edge_features
+from ._linear import as_dense, has_hooks, infer, inferable, joint_linear, linear, positive, reset
+from ._scalers import ScaledAggregates
+from ._terms import Terms, joined, terms, total
+
+
+class PNAConv(Convolution):
+    """The principal neighbourhood aggregation of Corso et al. (2020).
+
+    Each tower sends ``m[j, i] = pre([x[i], x[j], W_e e[j, i]])`` and gives
+    ``post([x[i], s(degree[i]) a(m[:, i]) for each scaler s and aggregator a])``. A linear map mixes
+    the towers. Maps ``[N, in_channels]`` to ``[N, out_channels]``.
+
+    Args:
+        in_channels: The input width, or -1 to infer it.
+        out_channels: The output width, which the towers divide between them.
+        aggregators: Some of "sum", "mean", "min", "max", "var" and "std".
+        scalers: Some of "identity", "amplification", "attenuation", "linear" and "inverse_linear".
+        deg: How many training nodes have each in-degree; see `get_degree_histogram`.
+        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
+        towers: The number of towers.
+        pre_layers: The number of linear maps in ``pre``. With one, no message is stored.
+        post_layers: The number of linear maps in ``post``.
+        divide_input: Give each tower its own slice of `x`, instead of all of it.
+        act: The activation between those maps: a module, the name of one in `torch.nn`, or None.
+        act_kwargs: Arguments for a named activation.
+        train_norm: Learn the average degrees that the scalers divide by.
+    """
+
+    _calls_message = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        aggregators: Sequence[str],
+        scalers: Sequence[str],
+        deg: Tensor,
+        edge_dim: int | None = None,
+        towers: int = 1,
+        pre_layers: int = 1,
+        post_layers: int = 1,
+        divide_input: bool = False,
+        act: str | nn.Module | None = "relu",
+        act_kwargs: dict[str, Any] | None = None,
+        train_norm: bool = False,
+        *,
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(flow=flow)
+        self.in_channels = inferable("in_channels", in_channels)
+        self.out_channels, self.towers = positive("out_channels", out_channels), positive("towers", towers)
+        self.edge_dim, self.divide_input = edge_dim, divide_input
+        self.aggr_module = ScaledAggregates(aggregators, scalers, deg, train_norm)
+        width = self._share("in_channels", self.in_channels) if divide_input else self.in_channels
+        out_width = self._share("out_channels", self.out_channels)
+        _activation(act, act_kwargs)  # refuse a bad one even if no map is followed by it
+
+        def mlp(inputs: int, hidden: int, depth: int) -> nn.Sequential:
+            chain = nn.Sequential(joint_linear([width] * inputs, hidden))
+            for _ in range(depth - 1):
+                chain.extend([_activation(act, act_kwargs), joint_linear([hidden], hidden)])
+            return chain
+
+        pre = 2 if edge_dim is None else 3, width, positive("pre_layers", pre_layers)
+        post = 1 + len(aggregators) * len(scalers), out_width, positive("post_layers", post_layers)
+        self.edge_encoder = (
+            None if edge_dim is None else joint_linear([inferable("edge_dim", edge_dim)], width)
+        )
+        self.pre_nns = nn.ModuleList(mlp(*pre) for _ in range(towers))
+        self.post_nns = nn.ModuleList(mlp(*post) for _ in range(towers))
+        self.lin = linear(out_channels, out_channels)
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        graph, x = self._bind_one(x, edge_index)
+        self._check_flat(x)
+        if self.in_channels not in (-1, x.shape[1]):
+            raise InputError(f"the layer takes {self.in_channels} features, but got shape {list(x.shape)}")
+        x, edge = as_dense(x), edge_features(self, graph, edge_attr, self.edge_dim)
+        width = self._share("the width of x", x.shape[1]) if self.divide_input else x.shape[1]
+        if self.edge_encoder is not None and edge is not None:
+            infer(self.edge_encoder, edge.shape[1], width)
+            edge = self.edge_encoder(edge)
+        inputs, outs = x.split(width, 1) if self.divide_input else [x] * self.towers, []
+        for h, pre, post in zip(inputs, self.pre_nns, self.post_nns, strict=True):
+            aggregates = self.aggr_module(graph, _messages(pre, graph, h, edge))
+            outs.append(post(torch.cat([h.to(aggregates[0].dtype), *aggregates], 1)))
+        return self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
+
+    def _share(self, name: str, width: int) -> int:
+        if width != -1 and width % self.towers:
+            raise InputError(f"{name} is {width}; it must be a multiple of towers, which is {self.towers}")
+        return width // self.towers
+
+    @staticmethod
+    def get_degree_histogram(loader: Iterable[Graph | Data]) -> Tensor:
+        """The `deg` argument for some graphs: entry d counts their nodes of in-degree d."""
+        counts = torch.zeros(1, dtype=torch.int64, device="cpu")
+        for item in loader:
+            graph = item.graph if isinstance(item, Data) else item
+            if not isinstance(graph, Graph):
+                raise InputTypeError(f"an item of loader is {describe(item)}; expected a Graph or a Data")
+            found = graph.in_degree().cpu().bincount(minlength=len(counts))
+            counts = found + nn.functional.pad(counts, (0, len(found) - len(counts)))
+        return counts
+
+
+def _messages(pre: Any, graph: Graph, h: Tensor, edge: Tensor | None) -> Terms:
+    first, *rest = pre
+    infer(first, h.shape[1] * (2 if edge is None else 3), h.shape[1])
+    for step in rest:
+        infer(step, h.shape[1], h.shape[1])
+    if has_hooks(pre):
+        return Terms(None, None, pre(edgewise(graph, joined, src=h, dst=h, edge=edge)))
+    parts = terms(first, graph, dst=h, src=h, edge=edge)
+    if not rest:
+        return parts
+    hidden = edgewise(graph, total, src=parts.src, dst=parts.dst, edge=parts.edge)
+    for step in rest:
+        hidden = step(hidden)
+    return Terms(None, None, hidden)
+
+
+def _activation(act: Any, options: dict[str, Any] | None) -> nn.Module:
+    if isinstance(act, str):
+        for name in nn.modules.activation.__all__:
+            if name.lower() == act.lower().replace("_", ""):
+                return getattr(nn, name)(**options or {})
+        raise InputError(f"act is {act!r}; expected the name of an activation in torch.nn, such as 'relu'")
+    if options:
+        raise InputError(f"act_kwargs is {options}, but only a named activation can take them")
+    if act is not None and not isinstance(act, nn.Module):
+        raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
+    return nn.Identity() if act is None else act

@@ -1,0 +1,72 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit.graph import Graph
+
+from ._base import Convolution, Features, Width, both_widths, check_module
+from ._edge_data import edge_features
+from ._linear import inferable, joint_linear, linear, plus_map, positive, reset, zeros_
+from ._terms import terms, total
+
+
+class ResGatedGraphConv(Convolution):
+    """The residual gated convolution of Bresson and Laurent (2017).
+
+    ``out[i] = sum(act(W_k x[i] + W_q x[j]) * W_v x[j] for j -> i) + W_skip x[i] + b``. With edge
+    features, ``W_k``, ``W_q`` and ``W_v`` each take ``[x, e[j, i]]``. Maps ``[N, in_channels]``, or
+    a pair of source and destination features, to ``[num_dst, out_channels]``.
+
+    Args:
+        in_channels: The input width, a pair of widths, or -1 to infer it.
+        out_channels: The output width.
+        act: The gate's activation.
+        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
+        root_weight: Add the ``W_skip x[i]`` term.
+        bias: Add the learned bias ``b``.
+    """
+
+    def __init__(
+        self,
+        in_channels: Width,
+        out_channels: int,
+        act: Callable[[Tensor], Tensor] = torch.sigmoid,
+        edge_dim: int | None = None,
+        root_weight: bool = True,
+        bias: bool = True,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(aggr, flow=flow)
+        check_module("act", act)
+        self.in_channels, self.out_channels = in_channels, positive("out_channels", out_channels)
+        self.act, self.edge_dim, self.root_weight = act, edge_dim, root_weight
+        src_width, dst_width = both_widths(in_channels)
+        edge_width = 0 if edge_dim is None else inferable("edge_dim", edge_dim)
+        self.lin_key = joint_linear([dst_width, edge_width], out_channels)
+        self.lin_query = joint_linear([src_width, edge_width], out_channels)
+        self.lin_value = joint_linear([src_width, edge_width], out_channels)
+        self.lin_skip = linear(dst_width, out_channels, bias=False) if root_weight else None
+        self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
+
+    def reset_parameters(self) -> None:
+        reset(self)
+        zeros_(self.bias)
+
+    def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
+        key, query, value = [total(src[part], dst[part], edge[part]) for part in range(3)]
+        return self.act(key + query) * value
+
+    def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        graph, x_src, x_dst = self._bind_both(x, edge_index)
+        edge = edge_features(self, graph, edge_attr, self.edge_dim)
+        key = terms(self.lin_key, graph, dst=x_dst, edge=edge)
+        query = terms(self.lin_query, graph, src=x_src, edge=edge)
+        value = terms(self.lin_value, graph, src=x_src, edge=edge)
+        out = self._propagate(graph, *zip(key, query, value, strict=True)).to(value.dtype)
+        if self.lin_skip is not None:
+            out = plus_map(out, self.lin_skip, x_dst)
+        return out if self.bias is None else out + self.bias.to(out.dtype)

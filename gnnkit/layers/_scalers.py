@@ -1,0 +1,103 @@
+"""The aggregators and degree scalers of `PNAConv`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, check_choice, check_tensor, describe
+from gnnkit.graph import Graph
+from gnnkit.messages import fn, propagate
+from gnnkit.ops._core.reductions import widened
+
+from ._terms import Terms, total
+
+_AGGREGATORS = ("sum", "add", "mean", "min", "max", "var", "std")
+_SCALERS = ("identity", "amplification", "attenuation", "linear", "inverse_linear")
+_LEAST_VARIANCE = 1e-5  # up to here std is 0, as in PyG: the root's slope grows without bound
+
+
+class ScaledAggregates(nn.Module):
+    """Every aggregate of each node's messages, times every function of its degree."""
+
+    avg_deg_lin: Tensor
+    avg_deg_log: Tensor
+
+    def __init__(self, aggregators: Sequence[str], scalers: Sequence[str], deg: Tensor, learn: bool) -> None:
+        super().__init__()
+        self.aggregators = _names("aggregators", aggregators, _AGGREGATORS)
+        self.scalers = _names("scalers", scalers, _SCALERS)
+        check_tensor("deg", deg)
+        if deg.dim() != 1 or (deg < 0).any() or not deg[1:].sum() > 0:
+            raise InputError(
+                f"deg is {describe(deg)}; expected the number of nodes of each in-degree, in graphs with "
+                "at least one edge. Use PNAConv.get_degree_histogram"
+            )
+        shares = deg.cpu().double() / deg.sum().item()
+        degrees = torch.arange(len(deg), dtype=shares.dtype, device=shares.device)
+        self._initial = {
+            "avg_deg_lin": float(shares @ degrees),
+            "avg_deg_log": float(shares @ degrees.log1p()),
+        }
+        for name, value in self._initial.items():
+            if learn:
+                self.register_parameter(name, nn.Parameter(torch.tensor([value])))
+            else:
+                self.register_buffer(name, torch.tensor([value]))
+
+    def reset_parameters(self) -> None:
+        for name, value in self._initial.items():
+            nn.init.constant_(getattr(self, name), value)
+
+    def forward(self, graph: Graph, messages: Terms) -> list[Tensor]:
+        """A ``[N, aggregators * F]`` tensor for each scaler."""
+        src, dst, edge = (None if term is None else widened(term) for term in messages)
+        degree = graph.in_degree().unsqueeze(1)
+        found = _aggregates(graph, src, edge, self.aggregators)
+        degree = degree.to(found[0].dtype)
+        if dst is not None:  # the same for all of a node's edges, so it only shifts the aggregates
+            counts = {"sum": degree, "add": degree, "var": None, "std": None}
+            shifts = [counts.get(name, degree.clamp(max=1)) for name in self.aggregators]
+            found = [h if n is None else torch.addcmul(h, n, dst) for h, n in zip(found, shifts, strict=True)]
+        out = torch.cat(found, 1)
+        scaled = [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]
+        return [part.to(messages.dtype) for part in scaled]
+
+    def _scale(self, name: str, degree: Tensor) -> Tensor:
+        if name == "amplification":
+            return degree.log1p() / self.avg_deg_log
+        if name == "attenuation":
+            return self.avg_deg_log / degree.clamp(min=1).log1p()
+        return degree / self.avg_deg_lin if name == "linear" else self.avg_deg_lin / degree.clamp(min=1)
+
+
+def _names(argument: str, names: Any, choices: tuple[str, ...]) -> list[str]:
+    if not isinstance(names, (list, tuple)) or not names:
+        raise InputError(f"{argument} is {names!r}; expected a list of some of {', '.join(choices)}")
+    for position, name in enumerate(names):
+        check_choice(f"{argument}[{position}]", name, choices)
+    return list(names)
+
+
+def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: list[str]) -> list[Tensor]:
+    """Each named aggregate of ``src + edge``. What two of them need is computed once."""
+    message = fn.copy_src if edge is None else fn.copy_edge if src is None else total
+    has_spread = "var" in names or "std" in names
+    found = {
+        how: propagate(graph, message, src=src, edge=edge, reduce=how)
+        for how in _AGGREGATORS[:5]
+        if how in names or (how == "mean" and has_spread)
+    }
+    if has_spread:
+        # A second pass about the mean: mean(m^2) - mean(m)^2 would cancel to nothing far from 0.
+        found["var"] = propagate(graph, _squared_gap, src=src, dst=found["mean"], edge=edge, reduce="mean")
+    if "std" in names:
+        is_flat = found["var"] <= _LEAST_VARIANCE
+        found["std"] = found["var"].masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)
+    return [found[name] for name in names]
+
+
+def _squared_gap(src: Tensor | None, mean: Tensor, edge: Tensor | None) -> Tensor:
+    gap = total(src, None, edge) - mean
+    return gap * gap

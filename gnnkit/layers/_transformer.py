@@ -1,0 +1,99 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+
+from ._base import Features, Width, both_widths
+from ._edge_data import edge_features
+from ._heads import MultiHead
+from ._linear import infer, linear, plus_map, reset
+
+
+class TransformerConv(MultiHead):
+    """The graph transformer of Shi et al. (2021).
+
+    With queries ``q``, keys ``k`` and values ``v`` that are linear maps of ``x``, for each head:
+    ``m[i] = sum over j -> i of alpha[j, i] (v[j] + W_e e[j, i])``, where
+    ``alpha[:, i] = softmax(q[i] . (k[j] + W_e e[j, i]) / sqrt(out_channels))``. Then
+    ``out[i] = m[i] + W_skip x[i]``. Maps ``[N, in_channels]``, or a pair of source and destination
+    features, to ``[num_dst, heads * out_channels]``.
+
+    Args:
+        in_channels: The input width, a pair of widths, or -1 to infer it.
+        out_channels: The width of one head.
+        heads: The number of heads.
+        concat: Join the heads side by side; otherwise average them.
+        beta: Blend ``m[i]`` and ``W_skip x[i]`` by a learned gate, instead of adding them.
+        dropout: The probability of dropping an attention weight in training.
+        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
+        bias: Give the maps of ``x`` learned biases.
+        root_weight: Use the ``W_skip x[i]`` term.
+    """
+
+    _returns_dropped_weights = False
+
+    def __init__(
+        self,
+        in_channels: Width,
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        beta: bool = False,
+        dropout: float = 0.0,
+        edge_dim: int | None = None,
+        bias: bool = True,
+        root_weight: bool = True,
+        *,
+        aggr: str = "sum",
+        flow: str = "source_to_target",
+    ) -> None:
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim, aggr, flow)
+        if beta and not root_weight:
+            raise InputError("beta=True gates the root term, so it needs root_weight=True")
+        self.beta, self.root_weight = beta, root_weight
+        src_width, dst_width = both_widths(in_channels)
+        self.lin_key = self._to_heads(src_width, bias, glorot=False)
+        self.lin_query = self._to_heads(dst_width, bias, glorot=False)
+        self.lin_value = self._to_heads(src_width, bias, glorot=False)
+        self.lin_edge = None if edge_dim is None else self._to_heads(edge_dim, glorot=False)
+        self.lin_skip = linear(dst_width, self._out_width, bias)  # in PyG's state_dict even if unused
+        self.lin_beta = linear(3 * self._out_width, 1, bias=False) if beta else None
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        """The output or, on request, ``(output, (edge_index, alpha))`` with alpha before dropout."""
+        graph, x_src, x_dst = self._bind_both(x, edge_index)
+        edge = edge_features(self, graph, edge_attr, self.edge_dim)
+        query, key = self._split(self.lin_query(x_dst)), self._split(self.lin_key(x_src))
+        value: Any = self._split(self.lin_value(x_src))
+        src: Any = key
+        if self.lin_edge is not None:
+            src, value, edge = (key, value), _value_with_edge, self._split(self.lin_edge(edge))
+        out, alpha = self._attend(graph, self._score, value, src, query, edge, return_attention_weights)
+        if self.lin_beta is not None:
+            own = self.lin_skip(x_dst)
+            out = torch.lerp(out, own, self.lin_beta(torch.cat([out, own, out - own], 1)).sigmoid())
+        elif self.root_weight:
+            out = plus_map(out, self.lin_skip, x_dst)
+        else:
+            infer(self.lin_skip, x_dst.shape[1])
+        return self._result(out, graph, alpha)
+
+    def _score(self, src: Any, query: Tensor, edge: Tensor | None) -> Tensor:
+        key = src if edge is None else src[0] + edge
+        return (key * query).sum(-1) * self.out_channels**-0.5
+
+
+def _value_with_edge(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor) -> Tensor:
+    return src[1] + edge
