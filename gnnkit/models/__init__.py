@@ -1,5 +1,6 @@
-"""Ready stacks of layers. Each is called as ``model(x, graph)`` and takes dense or sparse x."""
+"""Ready networks, with PyG's names, arguments and state_dict keys. Each takes dense or sparse x."""
 
-from ._stacks import GAT, GCN, GIN, GraphSAGE
+from ._mlp import MLP
+from ._stacks import GAT, GCN, GIN, GraphSAGE, GraphTransformer
 
-__all__ = ["GAT", "GCN", "GIN", "GraphSAGE"]
+__all__ = ["GAT", "GCN", "GIN", "MLP", "GraphSAGE", "GraphTransformer"]

@@ -1,102 +1,119 @@
-"""Stacks of one kind of layer, with an activation and dropout between them."""
+"""The stacks. Each says how to build one of its layers; `Stack` has their arguments and wiring."""
+
+from typing import Any
 
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError
+from gnnkit._errors import InputError, check_probability
 from gnnkit.graph import Graph
+from gnnkit.layers._base import Features, Size
+from gnnkit.layers._linear import has_hooks, is_sparse, positive
+
+from ._mlp import MLP
+from ._stack import Stack
 
 
-class _Stack(nn.Module):
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int | None = None,
-        dropout: float = 0.0,
-        *,
-        input_dropout: float = 0.0,
-    ) -> None:
-        """
-        Args:
-            in_channels: The input width.
-            hidden_channels: The width between layers.
-            num_layers: The number of layers.
-            out_channels: The output width, by default `hidden_channels`.
-            dropout: The dropout probability between layers.
-            input_dropout: The dropout probability of the input features.
-        """
-        super().__init__()
-        if num_layers < 1:
-            raise InputError(f"num_layers is {num_layers}; it must be at least 1")
-        self.hidden_channels = hidden_channels
-        widths = [in_channels, *[hidden_channels] * (num_layers - 1)]
-        last = hidden_channels if out_channels is None else out_channels
-        convs = [self._layer(width, hidden_channels, False) for width in widths[:-1]]
-        self.convs = nn.ModuleList([*convs, self._layer(widths[-1], last, True)])
-        self.input_dropout, self.dropout = layers.Dropout(input_dropout), layers.Dropout(dropout)
-        self.activation: nn.Module = nn.ReLU()
+class GCN(Stack):
+    """`layers.GCNConv` layers, after Kipf and Welling (2017). It takes `edge_weight`."""
 
-    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> nn.Module:
-        raise NotImplementedError
+    _edge_data = "edge_weight"
 
-    def forward(self, x: Tensor, edge_index: Graph | Tensor) -> Tensor:
-        x = self.input_dropout(x)
-        for depth, conv in enumerate(self.convs):
-            x = conv(self.dropout(self.activation(x)) if depth else x, edge_index)
-        return x
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        return layers.GCNConv(in_channels, out_channels, **options)
 
 
-class GCN(_Stack):
-    """`layers.GCNConv` layers with ReLU."""
+class GraphSAGE(Stack):
+    """`layers.SAGEConv` layers, after Hamilton et al. (2017)."""
 
-    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> nn.Module:
-        return layers.GCNConv(in_channels, out_channels)
-
-
-class GraphSAGE(_Stack):
-    """`layers.SAGEConv` layers with mean aggregation and ReLU."""
-
-    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> nn.Module:
-        return layers.SAGEConv(in_channels, out_channels)
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        return layers.SAGEConv(in_channels, out_channels, **options)
 
 
-class GIN(_Stack):
-    """`layers.GINConv` layers, each around a two-layer perceptron, with ReLU."""
+class GIN(Stack):
+    """`layers.GINConv` layers, after Xu et al. (2019), each around a two-layer `MLP`.
 
-    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> nn.Module:
-        width = self.hidden_channels
-        first = nn.LazyLinear(width) if in_channels == -1 else nn.Linear(in_channels, width)
-        return layers.GINConv(nn.Sequential(first, nn.ReLU(), nn.Linear(width, out_channels)))
-
-
-class GAT(_Stack):
-    """`layers.GATConv` layers with ELU. `heads` heads share each hidden width; the last layer has one.
-
-    `attention_dropout` is the probability of dropping an attention weight.
+    As in PyG, a norm given by name is also put inside that MLP, where it is not told `batch`.
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int | None = None,
-        dropout: float = 0.0,
-        *,
-        input_dropout: float = 0.0,
-        heads: int = 1,
-        attention_dropout: float = 0.0,
-    ) -> None:
-        if heads < 1 or hidden_channels % heads:
-            raise InputError(f"hidden_channels is {hidden_channels}; {heads} heads cannot share it equally")
-        self.heads, self.attention_dropout = heads, attention_dropout
-        super().__init__(
-            in_channels, hidden_channels, num_layers, out_channels, dropout, input_dropout=input_dropout
-        )
-        self.activation = nn.ELU()
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        widths, (norm, norm_kwargs) = [in_channels, out_channels, out_channels], self._inner_norm
+        mlp = MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
+        return _GINConvOnMLP(mlp, **options)
 
-    def _layer(self, in_channels: int, out_channels: int, is_last: bool) -> nn.Module:
-        heads = 1 if is_last else self.heads
-        return layers.GATConv(in_channels, out_channels // heads, heads, dropout=self.attention_dropout)
+
+class _GINConvOnMLP(layers.GINConv):
+    """Keeps sparse features sparse, by moving the MLP's first map before the sum."""
+
+    def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+        mlp: Any = self.nn
+        first = mlp.lins[0]
+        is_movable = self._is_linear() and not has_hooks(mlp)
+        if not (isinstance(x, Tensor) and is_sparse(x) and is_movable):
+            return super().forward(x, edge_index, size)
+        graph = self._bind(x, edge_index, size)[0]
+        h = first(x, with_bias=False)
+        h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * h
+        return mlp._after_first_map(h + first.bias.to(h.dtype), None, None)
+
+
+class _AttentionStack(Stack):
+    _edge_data, _has_heads = "edge_attr", True
+
+    def _heads(
+        self,
+        width: int,
+        is_output: bool,
+        heads: int = 1,
+        concat: bool = True,
+        output_heads: int | None = None,
+        attention_dropout: float | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """The arguments, after `in_channels`, of a layer whose heads give `width` features in all."""
+        heads = positive("heads", heads)
+        if output_heads is not None and not self._has_output_layer:
+            raise InputError(
+                f"output_heads is {output_heads}, but there is no output layer. It needs out_channels, "
+                "and neither jk nor residual_blocks"
+            )
+        if is_output:
+            heads = heads if output_heads is None else positive("output_heads", output_heads)
+            concat = heads == 1  # the mean of one head would only copy it
+        if concat and width % heads:
+            raise InputError(
+                f"hidden_channels is {width}; {heads} heads cannot share it equally. Pass a multiple "
+                f"of {heads}, or concat=False"
+            )
+        dropout = self.dropout.p if attention_dropout is None else attention_dropout
+        check_probability("attention_dropout", dropout)
+        each = width // heads if concat else width
+        return {"out_channels": each, "heads": heads, "concat": concat, "dropout": dropout, **options}
+
+
+class GAT(_AttentionStack):
+    """`layers.GATConv` layers, after Veličković et al. (2018). With `edge_dim` it takes `edge_attr`.
+
+    Keyword Args:
+        v2: Use `layers.GATv2Conv`.
+        heads: The number of heads, by default 1.
+        concat: The heads share `hidden_channels`, which is the default. Otherwise each has that
+            width, and they are averaged. Those of the layer that gives `out_channels` always are.
+        output_heads: The number of heads in that layer, by default `heads`.
+        attention_dropout: The probability of dropping an attention weight, by default `dropout`.
+    """
+
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        kind = layers.GATv2Conv if options.pop("v2", False) else layers.GATConv
+        return kind(in_channels, **self._heads(out_channels, is_output, **options))
+
+
+class GraphTransformer(_AttentionStack):
+    """`layers.TransformerConv` layers, after Shi et al. (2021). With `edge_dim` it takes `edge_attr`.
+
+    Its keywords are those of `GAT`, without `v2`. With `residual_blocks` and a norm, it is a
+    pre-norm transformer whose attention follows the edges.
+    """
+
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        return layers.TransformerConv(in_channels, **self._heads(out_channels, is_output, **options))

@@ -26,6 +26,26 @@ def test_every_model_learns_karate_repeatably(model):
     assert first.test > 0.8
 
 
+@pytest.mark.parametrize(
+    ("model", "parameters"),
+    [
+        ("gcn", 101 * 16 + 17 * 7),
+        ("sage", 201 * 64 + 129 * 7),
+        ("gin", 101 * 64 + 2 * 65 * 64 + 65 * 7),
+        ("gat", 103 * 64 + 67 * 7),
+    ],
+)
+def test_recipes_keep_the_size_that_their_accuracies_were_measured_at(model, parameters):
+    assert sum(parameter.numel() for parameter in RECIPES[model].build(100, 7).parameters()) == parameters
+
+
+def test_the_gat_recipe_is_the_published_network():
+    model = RECIPES["gat"].build(100, 7)
+    layers = [(conv.heads, conv.out_channels, conv.dropout) for conv in model.convs]
+    assert layers == [(8, 8, 0.6), (1, 7, 0.6)]
+    assert isinstance(model.act, torch.nn.ELU) and model.input_dropout.p == model.dropout.p == 0.6
+
+
 def test_test_labels_do_not_choose_the_epoch():
     data, recipe = datasets.load("karate"), dataclasses.replace(RECIPES["gcn"], epochs=40)
     for position, part in enumerate(("train", "val", "test")):
@@ -43,4 +63,7 @@ def test_gcn_on_cora_runs_on_the_numba_csr_route():
     with gk.explain() as plan:
         RECIPES["gcn"].build(1433, 7)(x, data.graph)
     assert x.is_sparse
-    assert [(step.op, step.route, step.backend) for step in plan.steps] == [("spmm_sum", "csr", "numba")] * 3
+    ops = ["spmm_sum", "sddmm", "spmm_sum", "spmm_sum"]  # the features, the normalisation, two layers
+    assert [(step.op, step.route, step.backend) for step in plan.steps] == [
+        (op, "csr", "numba") for op in ops
+    ]

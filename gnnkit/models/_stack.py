@@ -1,0 +1,162 @@
+"""How a stack of one kind of layer is wired."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, check_choice, check_probability
+from gnnkit.graph._graph import Graph, as_graph
+from gnnkit.layers import JumpingKnowledge
+from gnnkit.layers._linear import inferable, linear, positive
+
+from ._activations import Activation, Options
+from ._base import Model
+from ._mlp import MLP
+from ._norms import Norm, normalisation
+
+
+class Stack(Model):
+    _edge_data: str | None = None  # the argument of `forward` that the layers take
+    _has_heads = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        dropout: float = 0.0,
+        act: Activation = "relu",
+        act_first: bool = False,
+        act_kwargs: Options = None,
+        norm: Norm = None,
+        norm_kwargs: Options = None,
+        jk: str | None = None,
+        *,
+        input_dropout: float = 0.0,
+        residual_blocks: bool = False,
+        **layer_options: Any,
+    ) -> None:
+        """Each layer is followed by a norm, the activation and dropout, unless it gives the output.
+
+        Args:
+            in_channels: The input width, or -1 to infer it.
+            hidden_channels: The width between layers.
+            num_layers: The number of message-passing layers.
+            out_channels: The output width, by default `hidden_channels`.
+            dropout: The dropout probability after each activation.
+            act: The activation: a name, a function, a module or None.
+            act_first: Put the activation before the norm.
+            act_kwargs: Arguments for an activation given by name.
+            norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None.
+            norm_kwargs: Arguments for a norm given by name. As in PyG, "layer_norm" standardises
+                each graph as a whole; ``{"mode": "node"}`` makes it `torch.nn.LayerNorm`.
+            jk: Give the output by a linear map of the "last" layer, or of all layers combined by
+                "cat", "max" or "lstm".
+            input_dropout: The dropout probability of the input, which may be sparse.
+            residual_blocks: Put each layer in a block ``x + feed_forward(layer(norm(x)))``, with a
+                linear map before the first block, and a norm and a linear map after the last.
+            **layer_options: Passed to every layer.
+        """
+        super().__init__(act, act_first, act_kwargs, norm, norm_kwargs, input_dropout)
+        _check_options(dropout, jk, act_first, residual_blocks)
+        self.in_channels = inferable("in_channels", in_channels)
+        self.hidden_channels = hidden = positive("hidden_channels", hidden_channels)
+        self.num_layers = depth = positive("num_layers", num_layers)
+        self.out_channels = hidden if out_channels is None else positive("out_channels", out_channels)
+        self.dropout, self.residual_blocks = nn.Dropout(dropout), residual_blocks
+        self._inner_norm = (
+            (norm, norm_kwargs) if isinstance(norm, str) and not residual_blocks else (None, None)
+        )
+        ends_in_map = residual_blocks or jk is not None
+        self._has_output_layer = out_channels is not None and not ends_in_map
+
+        self.convs = nn.ModuleList()
+        for position in range(depth):
+            width = hidden if position or residual_blocks else self.in_channels
+            is_output = self._has_output_layer and position == depth - 1
+            out_width = self.out_channels if is_output else hidden
+            self.convs.append(self._layer(width, out_width, is_output, **layer_options))
+        count = depth if ends_in_map else depth - 1
+        self.norms = nn.ModuleList(normalisation(norm, hidden, norm_kwargs) for _ in range(count))
+        self.jk = None if jk is None or jk == "last" else JumpingKnowledge(jk, hidden, depth)
+        joined = hidden * depth if jk == "cat" else hidden
+        self.lin = linear(joined, self.out_channels) if ends_in_map else None
+        if residual_blocks:
+            self.lin_in = linear(self.in_channels, hidden)
+            self.feed_forwards = nn.ModuleList(self._feed_forward() for _ in range(depth))
+            self.norm_out = normalisation(norm, hidden, norm_kwargs)
+
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        raise NotImplementedError
+
+    def _feed_forward(self) -> nn.Module:
+        """The rest of a two-layer perceptron. A layer without heads has already applied its first map."""
+        width = self.hidden_channels
+        if not self._has_heads:
+            return linear(width, width)
+        return MLP([width] * 3, dropout=self.dropout.p, act=self.act, norm=None)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """Map dense or sparse ``x [N, in_channels]`` to ``[N, out_channels]``.
+
+        Edge data that the layers do not take is an error. Only the norms read `batch`, the graph of
+        each node, and `batch_size`, the number of graphs.
+        """
+        x = self._input(x)
+        graph = self._graph(x, edge_index)
+        edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)
+        if self.residual_blocks:
+            x = self.dropout(self.act(self.lin_in(x)))
+        outputs = []
+        for depth, conv in enumerate(self.convs):
+            if self.residual_blocks:
+                change = conv(self._normalise(self.norms[depth], x, batch, batch_size), graph, **edge_data)
+                change = change if self._has_heads else self.dropout(self.act(change))
+                x = x + self.dropout(self.feed_forwards[depth](change))
+            else:
+                x = conv(x, graph, **edge_data)
+                if depth < len(self.norms):
+                    x = self.dropout(self._activate(self.norms[depth], x, batch, batch_size))
+            if self.jk is not None:
+                outputs.append(self._readable(x, batch, batch_size))
+        x = self._readable(x, batch, batch_size) if self.jk is None else self.jk(outputs)
+        return x if self.lin is None else self.lin(x)
+
+    def _readable(self, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+        """A layer's result as the output may read it: a residual sum has not been normalised yet."""
+        return self._normalise(self.norm_out, x, batch, size) if self.residual_blocks else x
+
+    def _graph(self, x: Tensor, graph: Graph | Tensor) -> Graph:
+        """A plain edge_index is looked up here, once for all layers."""
+        if x.dim() < 2:
+            raise InputError(f"x has shape {list(x.shape)}; expected [N, F]")
+        if not isinstance(graph, Graph):
+            return as_graph(graph, x.shape[-2])
+        if graph.is_bipartite:
+            raise InputError(f"the graph is bipartite, but {type(self).__name__} needs one node set")
+        return graph
+
+    def _edge_arguments(self, **given: Tensor | None) -> dict[str, Tensor]:
+        used = {name: data for name, data in given.items() if data is not None}
+        for name in used:
+            if name != self._edge_data:
+                mend = "leave it out" if self._edge_data is None else f"it takes {self._edge_data}=..."
+                raise InputError(f"{type(self).__name__} does not use {name}; {mend}")
+        return used
+
+
+def _check_options(dropout: float, jk: str | None, act_first: bool, residual_blocks: bool) -> None:
+    check_probability("dropout", dropout)
+    if jk is not None:
+        check_choice("jk", jk, ("last", "cat", "max", "lstm"))
+    if act_first and residual_blocks:
+        raise InputError("act_first is True, but a residual block always starts with its norm; leave it out")
