@@ -7,10 +7,15 @@ import torch
 from torch import nn, tensor
 
 import gnnkit as gk
-from gnnkit.layers._dense_batch import to_dense_batch
-from gnnkit.layers._graph_norm import GraphNorm
-from gnnkit.layers._jumping import JumpingKnowledge
-from gnnkit.layers._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool
+from gnnkit.layers import (
+    AttentionalAggregation,
+    GraphNorm,
+    JumpingKnowledge,
+    global_add_pool,
+    global_max_pool,
+    global_mean_pool,
+    to_dense_batch,
+)
 from tests.support import assert_matches, by_group, check_derivatives, grouping, values
 
 POOLS = {"sum": global_add_pool, "mean": global_mean_pool, "max": global_max_pool}
@@ -128,6 +133,7 @@ def test_graph_norm_follows_its_formula(kind, order, backend):
 
 def test_graph_norm_is_accurate_far_from_zero():
     x = tensor([[10000, 10000, 9999.7, 0], [10001, 10001, 9999.7, 0], [10002, 10001, 9999.7, 0]])
+    x = x.repeat(30, 1)  # enough rows for the mean of the constant column to be rounded
     gaps = x.double() - x.double().mean(0)
     assert_matches(GraphNorm(4)(x), gaps / (gaps.square().mean(0) + 1e-5).sqrt())
 
