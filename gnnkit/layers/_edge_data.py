@@ -43,7 +43,8 @@ def edge_features(
     if edge_attr is None:
         raise InputError(f"edge_attr is None, but this {name} needs edge features {expected}")
     features = edge_attr.unsqueeze(1) if per_edge("edge_attr", graph, edge_attr).dim() == 1 else edge_attr
-    if features.dim() > 2 or not features.is_floating_point() or width not in (-1, features.shape[1]):
+    fits = width == -1 or features.shape[1] == width  # Dynamo gets `in` wrong for a symbolic size
+    if features.dim() > 2 or not features.is_floating_point() or not fits:
         raise InputError(f"edge_attr is {describe(edge_attr)}; expected floating point {expected}")
     return features
 

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable
 
 import torch
@@ -61,7 +62,7 @@ class NNConv(Convolution):
         self._check_flat(x_src, x_dst)
         matrices = self.nn(per_edge("edge_attr", graph, edge_attr))
         shape = x_src.shape[1], self.out_channels
-        if matrices.shape[1:] not in (shape, (shape[0] * shape[1],)):
+        if math.prod(matrices.shape[1:]) != shape[0] * shape[1]:
             raise InputError(
                 f"nn returned {describe(matrices)}; x has {shape[0]} features and out_channels is "
                 f"{shape[1]}, so it must return [E, {shape[0] * shape[1]}]"

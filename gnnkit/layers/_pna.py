@@ -88,7 +88,7 @@ class PNAConv(Convolution):
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
-        if self.in_channels not in (-1, x.shape[1]):
+        if self.in_channels != -1 and x.shape[1] != self.in_channels:
             raise InputError(f"the layer takes {self.in_channels} features, but got shape {list(x.shape)}")
         x, edge = as_dense(x), edge_features(self, graph, edge_attr, self.edge_dim)
         width = self._share("the width of x", x.shape[1]) if self.divide_input else x.shape[1]

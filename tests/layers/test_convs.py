@@ -350,7 +350,7 @@ def test_appnp_drops_edges_afresh_at_each_step(normalize):
     assert torch.equal(conv.eval()(x, loops), x)
 
 
-def test_every_layer_compiles_whole():
+def test_every_layer_compiles_whole_with_dynamic_shapes():
     convs = [case.build() for case in MAIN]
     x, edge_index = problem(cases.cg)[:2]
     extras = [case.edge_data(edge_index.shape[1]) for case in MAIN]
@@ -363,7 +363,7 @@ def test_every_layer_compiles_whole():
 
     torch.compiler.reset()
     results = []
-    for function in (torch.compile(run, fullgraph=True, backend="eager"), run):
+    for function in (torch.compile(run, fullgraph=True, dynamic=True, backend="eager"), run):
         outs = function(x.requires_grad_(), edge_index)
         results.append((outs, torch.autograd.grad(torch.stack(outs).sin().sum(), x)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
