@@ -12,11 +12,12 @@ from .workloads import adjacency, skewed
 WIDTH = 128
 
 
-def step(layer, x, graph):
+def step(layer, x, graph, *edge):
     def run():
-        x.grad = None
+        for tensor in (x, *edge):
+            tensor.grad = None
         layer.zero_grad()
-        out = layer(x, graph)
+        out = layer(x, graph, *edge)
         out.square().sum().backward()
         return out.detach(), x.grad
 
@@ -33,7 +34,7 @@ def main():
     torch.manual_seed(0)
     edge_index, nodes = skewed()
     graph, csr = gk.Graph(edge_index, nodes), ("PyG, CSR adjacency", adjacency(edge_index, nodes))
-    plain, x = ("PyG, `edge_index`", edge_index), torch.randn(nodes, WIDTH, requires_grad=True)
+    x = torch.randn(nodes, WIDTH, requires_grad=True)
 
     def compare(case, pair, route, structure=graph):
         race(case, step(pair[0], x, structure), {route[0]: step(pair[1], x, route[1])}, rounds=15)
@@ -55,4 +56,3 @@ def main():
         compare(f"SAGE {aggr}", twins("SAGEConv", WIDTH, WIDTH, aggr), csr)
     compare("SAGE mean", twins("SAGEConv", WIDTH, WIDTH), narrow)
     compare("GIN", (layers.GINConv(mlp := torch.nn.Linear(WIDTH, WIDTH)), pyg.GINConv(mlp)), csr)
-    compare("GAT, 4 heads", twins("GATConv", WIDTH, WIDTH // 4, heads=4), plain)

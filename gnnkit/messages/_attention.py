@@ -1,5 +1,7 @@
 """`edge_softmax` and `attend`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,9 +15,10 @@ from gnnkit.ops._core.softmax import softmax
 from gnnkit.ops._softmax import check_floating, editable
 
 from . import fn
+from ._compiler import Tracer, fuse
 from ._fused import builtin_operands, propagate_builtin
 from ._operands import Message, Operand, bind, check_rows, over_rows
-from ._passing import evaluate
+from ._passing import evaluate, traced
 
 
 def edge_softmax(graph: Graph | Tensor, scores: Tensor, *, num_nodes: NodeCount | None = None) -> Tensor:
@@ -64,11 +67,13 @@ def attend(
         check_tensor("value", value)
     graph = bind(graph, value if src is None and not callable(value) else src, dst, edge, num_nodes)
     end = graph._end
-    if callable(value):
-        values = evaluate(end, value, src, dst, edge)
-    else:
-        values = value
-        check_rows("value", values, graph.num_src, "source nodes", graph)
+    check_probability("dropout", dropout)
+    if not callable(value):
+        check_rows("value", value, graph.num_src, "source nodes", graph)
+    fused = fuse(end, "attend", lambda tracer: _traced(tracer, score, value, (src, dst, edge), dropout))
+    if isinstance(fused, Tensor):
+        return fused
+    values = evaluate(end, value, src, dst, edge) if callable(value) else value
     check_floating("value", values)
     weights = attention_weights(end, evaluate(end, score, src, dst, edge), dropout).to(values.dtype)
     if weights.dim() == 2 and (values.dim() < 2 or weights.shape[1] not in (1, values.shape[1])):
@@ -76,12 +81,30 @@ def attend(
             f"the score has shape {list(weights.shape)} and the value {list(values.shape)}; "
             "they must have the same number of heads on axis 1"
         )
-    if not callable(value):
+    if callable(value):
+        out = over_rows(reductions.reduce, end, fn.src_mul_edge(values, None, weights), "sum")
+    else:
         operands = builtin_operands("src_mul_edge", values, None, weights)
-        return propagate_builtin(end, "src_mul_edge", operands, "sum")
-    out = over_rows(reductions.reduce, end, fn.src_mul_edge(values, None, weights), "sum")
-    annotate("the value is a message, so it was stored for every edge")
+        out = propagate_builtin(end, "src_mul_edge", operands, "sum")
+    annotate(fused)
     return out
+
+
+def _traced(tracer: Tracer, score: Message, value: Any, operands: Any, dropout: float) -> list[Tensor]:
+    values = traced(tracer, value, *operands) if callable(value) else tracer.operand("src", value)
+    scores = traced(tracer, score, *operands)
+    if scores.dim() > min(2, values.dim()) or scores.shape[1:] not in ((), (1,), values.shape[1:2]):
+        tracer.refuse("a score and a value that do not fit")
+    if not dropout or not values.is_floating_point():
+        return [scores, values]
+    # The draw that dropout would make on the weights, so that a seed gives one result on both routes.
+    shape, dtype, options = scores.shape, values.dtype, {"dtype": scores.dtype, "device": scores.device}
+    step = tracer.later("edge", lambda: _draw(shape, dropout, **options).to(dtype), shape[1:], dtype)
+    return [scores, fn.src_mul_edge(values, None, tracer.stand_in(step))]
+
+
+def _draw(shape: torch.Size, dropout: float, **options: Any) -> Tensor:
+    return torch.nn.functional.dropout(torch.ones(shape, **options), dropout)
 
 
 def attention_weights(end: End, scores: Tensor, dropout: float) -> Tensor:

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph._graph import Graph, NodeCount
 from gnnkit.ops._core import reductions
 from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.explain import annotate
+from gnnkit.ops._core.explain import Step, active_plans, annotate, record
+from gnnkit.ops.kernels import backend_for
 
+from ._compiler import Tracer, fuse
 from ._fused import builtin_name, builtin_operands, check_reducible, dot, propagate_builtin
 from ._operands import Message, Operand, bind, over_rows
 
@@ -47,10 +50,13 @@ def propagate(
     end = bind(graph, src, dst, edge, num_nodes)._end
     if name := builtin_name(message):
         return propagate_builtin(end, name, builtin_operands(name, src, dst, edge), how)
+    fused = fuse(end, how, lambda tracer: [traced(tracer, message, src, dst, edge)])
+    if isinstance(fused, Tensor):
+        return fused
     messages = evaluate(end, message, src, dst, edge)
     check_reducible(messages, how)
     out = over_rows(reductions.reduce, end, messages, how)
-    annotate("the message is not one of gnnkit.fn, so it was stored for every edge")
+    annotate(fused)
     return out
 
 
@@ -67,7 +73,20 @@ def edgewise(
 
     Arguments are as for `propagate`.
     """
-    return evaluate(bind(graph, src, dst, edge, num_nodes)._end, message, src, dst, edge)
+    end = bind(graph, src, dst, edge, num_nodes)._end
+    if builtin_name(message):
+        return evaluate(end, message, src, dst, edge)
+    fused = fuse(end, "edgewise", lambda tracer: [traced(tracer, message, src, dst, edge)])
+    if isinstance(fused, Tensor):
+        return fused
+    out = evaluate(end, message, src, dst, edge)
+    if not torch.compiler.is_compiling() and active_plans():
+        record(Step("edgewise", "scatter", backend_for(out).NAME, False, fused))
+    return out
+
+
+def traced(tracer: Tracer, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:
+    return message(tracer.operand("src", src), tracer.operand("dst", dst), tracer.operand("edge", edge))
 
 
 def _per_edge(end: End, operand: Operand) -> Any:

@@ -13,6 +13,10 @@ CALLS = {
     "mean": lambda g, x: gk.propagate(g, fn.copy_src, src=x, reduce="mean"),
     "max": lambda g, x: gk.propagate(g, fn.copy_src, src=x, reduce="max"),
     "attention": lambda g, x: gk.attend(g, fn.src_dot_dst, x, src=x, dst=x),
+    "message": lambda g, x: gk.propagate(g, lambda s, d, e: (s - d).tanh() * s, src=x, dst=x),
+    "message-max": lambda g, x: gk.propagate(g, lambda s, d, e: s * d, src=x, dst=x, reduce="max"),
+    "gatv2": lambda g, x: layers.GATv2Conv(x.shape[1], x.shape[1] // 2, heads=2, dropout=0.5)(x, g),
+    "transformer": lambda g, x: layers.TransformerConv(x.shape[1], x.shape[1] // 2, heads=2)(x, g),
     "gcn": lambda g, x: layers.GCNConv(x.shape[1], x.shape[1])(x, g),
     "sage": lambda g, x: layers.SAGEConv(x.shape[1], x.shape[1], "max")(x, g),
     "gin": lambda g, x: layers.GINConv(torch.nn.Identity())(x, g),
@@ -41,7 +45,7 @@ def test_the_plan_lists_each_kernel_and_says_what_was_not_fused():
     CALLS["sum"](graph, x)
     assert [step.op for step in inner.steps] == ["sddmm", "scatter_softmax", "spmm_sum"]
     assert [step.fused for step in outer.steps] == [True, False, True, False]
-    assert "stored for every edge" in str(outer).splitlines()[-1]
+    assert "not fused: the input is tiny" in str(outer).splitlines()[-1]
 
 
 NODES, EDGES, WIDTH = 50, 20_000, 64
@@ -73,4 +77,6 @@ def test_layers_allocate_nothing_as_large_as_edges_by_features(name):
 
 
 def test_the_measurement_sees_a_stored_message():
-    assert largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s, src=x)) >= EDGES * WIDTH * 4
+    assert (
+        largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s.cos(), src=x)) >= EDGES * WIDTH * 4
+    )

@@ -1,6 +1,7 @@
 """Questions about how torch is running the current call. All use of its private state is here."""
 
 import sys
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,23 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 transforms_active = torch._C._are_functorch_transforms_active
 # A view that autograd takes for a new tensor.
 reshape_untracked = torch.ops.aten._unsafe_view.default
+no_torch_function = torch._C._disabled_torch_function_impl
+
+
+def without_storage(kind: Any, shape: tuple[int, ...], dtype: Any, device: torch.device) -> Any:
+    """An instance of the tensor subclass `kind` that has a shape and no values."""
+    return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+
+
+def version_of(tensor: Tensor) -> int:
+    """A count of the in-place edits that torch knows of."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def has_hooks(module: Any) -> bool:
+    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return any(getattr(module, kind) for kind in kinds)
 
 
 def refuse_jit_trace() -> None:
@@ -22,6 +40,19 @@ def refuse_jit_trace() -> None:
             "torch.jit.trace would fix this graph's sizes in the trace. It supports the functions "
             "of gnnkit.ops only; use torch.export, or dynamo=True for ONNX"
         )
+
+
+def may_break_graph() -> bool:
+    """While Dynamo traces: whether it may end its graph here, which fullgraph and export forbid."""
+    from torch._dynamo import symbolic_convert
+
+    frame = symbolic_convert.InstructionTranslator.current_tx()
+    is_strict = getattr(symbolic_convert, "_get_error_on_graph_break", lambda: False)()
+    return not (frame.one_graph or frame.export or is_strict)
+
+
+# torch.compiler.assume_constant_result, without importing Dynamo: it calls this, and does not trace it.
+may_break_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def can_transform_function() -> bool:

@@ -1,5 +1,6 @@
 """The records that every back end shares."""
 
+import struct
 from typing import NamedTuple
 
 import torch
@@ -48,6 +49,11 @@ class BuildError(RuntimeError):
             f"the Triton kernel {kernel} failed on {device} ({type(cause).__name__}: {last_line})"
         )
         self.device = device
+
+
+def bits_of(number: float) -> int:
+    """A float as the integer in which a kernel's arguments carry it."""
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def index_dtype(*bounds: int) -> torch.dtype:

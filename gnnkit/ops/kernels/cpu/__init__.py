@@ -6,6 +6,7 @@ import torch
 
 from .attention import attend, attend_backward, can_attend
 from .compiler import host_features
+from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES
 from .scatter import gather, prefers_scatter, scatter
@@ -20,7 +21,10 @@ if platform.machine().lower() in ("x86_64", "amd64") and "+f16c" not in host_fea
 
 __all__ = [
     "DTYPES",
+    "MOST_COLUMNS",
     "NAME",
+    "TASK_EDGES",
+    "allocate",
     "attend",
     "attend_backward",
     "can_attend",
@@ -29,6 +33,7 @@ __all__ = [
     "index_to_ptr",
     "prefers_scatter",
     "ptr_to_index",
+    "run_program",
     "scatter",
     "sddmm",
     "segment",

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnkit.ops.kernels.spec import bits_of
+
 from .compiler import Loop, kernel
-from .launch import NAMES, bits_of, dense, empty, launch_balanced
+from .launch import NAMES, dense, empty, launch_balanced
 from .rows import WHOLE_ROWS, key_count, locator
 from .tiling import Tile, Tiling, accumulator, lookahead, plan, should_stream
 

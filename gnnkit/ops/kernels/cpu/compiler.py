@@ -28,14 +28,22 @@ def kernel(define: Callable[..., Loop]) -> Callable[..., int]:
 
     The arguments of `define` are the compile-time constants. Their `repr` keys the disk cache.
     """
+    return _cached(define, _from_python)
 
+
+def generated(define: Callable[..., Any]) -> Callable[..., int]:
+    """`kernel` for a function that gives the loop in LLVM IR, as an llvmlite function."""
+    return _cached(define, _from_ir)
+
+
+def _cached(define: Callable[..., Any], translate: Callable[[Any], tuple[Any, str]]) -> Callable[..., int]:
     @functools.cache
     def address(*constants: Any) -> int:
         identity = f"{_environment()} {define.__module__}.{define.__name__}{constants!r}"
         symbol = f"{define.__name__.strip('_')}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         with _lock:
             if symbol not in _loaded:
-                _loaded[symbol] = _load(symbol, lambda: _compile(define, constants, symbol))
+                _loaded[symbol] = _load(symbol, lambda: _link(*translate(define(*constants)), symbol))
             return _loaded[symbol]
 
     return address
@@ -109,8 +117,20 @@ def _load(symbol: str, build: Callable[[], bytes]) -> int:
     return int(engine.get_function_address(symbol))
 
 
-def _compile(define: Callable[..., Loop], constants: tuple[Any, ...], symbol: str) -> bytes:
-    """Object code that exports the loop as `symbol` and needs nothing from Numba or Python."""
+def _from_ir(function: Any) -> tuple[Any, str]:
+    from llvmlite import binding
+
+    machine, module = _target_machine(), binding.parse_assembly(str(function.module))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module, function.name
+
+
+def _from_python(loop: Loop) -> tuple[Any, str]:
     from llvmlite import binding
     from numba import cfunc, config, types
 
@@ -118,12 +138,18 @@ def _compile(define: Callable[..., Loop], constants: tuple[Any, ...], symbol: st
     # NUMBA_DISABLE_JIT is for debugging other code: these kernels cannot run as Python.
     was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
     try:
-        compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(define(*constants))
+        compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(loop)
     finally:
         config.DISABLE_JIT = was_disabled
-    module = binding.parse_assembly(compiled.inspect_llvm())
+    return binding.parse_assembly(compiled.inspect_llvm()), compiled.native_name
+
+
+def _link(module: Any, name: str, symbol: str) -> bytes:
+    """Object code that exports the function `name` as `symbol` and needs nothing from Numba or Python."""
+    from llvmlite import binding
+
     for value in [*module.functions, *module.global_variables]:
-        if value.name == compiled.native_name:
+        if value.name == name:
             value.name = symbol
         elif not value.is_declaration:
             value.linkage = "internal"
@@ -135,6 +161,6 @@ def _compile(define: Callable[..., Loop], constants: tuple[Any, ...], symbol: st
     passes.run(module, binding.create_pass_builder(machine, options))
     # A missing symbol would abort the process at load time, so refuse it here.
     needed = [f.name for f in module.functions if f.is_declaration]
-    if foreign := [name for name in needed if not name.startswith("llvm.")]:
+    if foreign := [callee for callee in needed if not callee.startswith("llvm.")]:
         raise RuntimeError(f"kernel {symbol} is not self-contained: it calls {foreign}")
     return bytes(machine.emit_object(module))

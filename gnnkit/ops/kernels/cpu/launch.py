@@ -6,7 +6,6 @@ Kernels therefore obey `torch.set_num_threads`, release the GIL and survive a fo
 import ctypes
 import functools
 import mmap
-import struct
 import sys
 import warnings
 from array import array
@@ -96,11 +95,6 @@ def launch_balanced(loop: int, tasks: int, cost: int, *args: int) -> "array[int]
 
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
-
-
-def bits_of(number: float) -> int:
-    """A float in the form that the argument block holds."""
-    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def readable(tensor: Tensor) -> Tensor:

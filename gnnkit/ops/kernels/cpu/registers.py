@@ -1,12 +1,10 @@
 """LLVM IR for operations on one SIMD register. `vector` builds its types from these."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from .tiling import accumulator
 
@@ -30,12 +28,12 @@ def size_of(dtype: str) -> int:
     return int(dtype.lstrip("abcdefghijklmnopqrstuvwxyz")) // 8
 
 
-def _like(value: Any, element: ir.Type) -> ir.Type:
+def typed_like(value: Any, element: ir.Type) -> ir.Type:
     is_vector = isinstance(value.type, ir.VectorType)
     return ir.VectorType(element, value.type.count) if is_vector else element
 
 
-def _constant(like: Any, number: float) -> ir.Constant:
+def constant(like: Any, number: float) -> ir.Constant:
     is_vector = isinstance(like.type, ir.VectorType)
     return like.type([number] * like.type.count if is_vector else number)
 
@@ -59,14 +57,14 @@ def convert(builder: Any, value: Any, source: str, target: str) -> Any:
     if source == target:
         return value
     if source == "bfloat16":
-        bits = builder.zext(value, _like(value, I32))
-        single = builder.bitcast(builder.shl(bits, _constant(bits, 16)), _like(value, ir.FloatType()))
+        bits = builder.zext(value, typed_like(value, I32))
+        single = builder.bitcast(builder.shl(bits, constant(bits, 16)), typed_like(value, ir.FloatType()))
         return convert(builder, single, "float32", target)
     if target == "bfloat16":
         return _round_to_bfloat16(builder, convert(builder, value, source, "float32"))
     if target == "float16":  # straight from float64, LLVM would call a run-time library
         value, source = convert(builder, value, source, "float32"), "float32"
-    kind, grows = _like(value, STORAGE[target]), size_of(target) > size_of(source)
+    kind, grows = typed_like(value, STORAGE[target]), size_of(target) > size_of(source)
     if "float" in source and "float" in target:
         return builder.fpext(value, kind) if grows else builder.fptrunc(value, kind)
     if "float" in target:
@@ -77,12 +75,12 @@ def convert(builder: Any, value: Any, source: str, target: str) -> Any:
 
 
 def _round_to_bfloat16(builder: Any, value: Any) -> Any:
-    bits = builder.bitcast(value, _like(value, I32))
-    odd = builder.and_(builder.lshr(bits, _constant(bits, 16)), _constant(bits, 1))
-    rounded = builder.add(bits, builder.add(odd, _constant(bits, 0x7FFF)))
+    bits = builder.bitcast(value, typed_like(value, I32))
+    odd = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, 1))
+    rounded = builder.add(bits, builder.add(odd, constant(bits, 0x7FFF)))
     is_nan = builder.fcmp_unordered("!=", value, value)  # rounding could carry a NaN into zero
-    rounded = builder.select(is_nan, _constant(bits, 0x7FC00000), rounded)
-    return builder.trunc(builder.lshr(rounded, _constant(bits, 16)), _like(value, I16))
+    rounded = builder.select(is_nan, constant(bits, 0x7FC00000), rounded)
+    return builder.trunc(builder.lshr(rounded, constant(bits, 16)), typed_like(value, I16))
 
 
 def load(builder: Any, address: Any, dtype: str, lanes: int) -> Any:
@@ -100,10 +98,20 @@ def store(builder: Any, address: Any, value: Any, source: str, dtype: str, strea
         instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
 
+def intrinsic(builder: Any, name: str, result: ir.Type, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), args)
+
+
+def lanewise(builder: Any, name: str, *args: Any) -> Any:
+    """One of LLVM's functions of floats, such as sqrt."""
+    kind = args[0].type
+    return intrinsic(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *args)
+
+
 def prefetch(builder: Any, address: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), I32(0), I32(3), I32(1)])
+    byte = builder.bitcast(address, ir.IntType(8).as_pointer())
+    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
 
 
 def arithmetic(builder: Any, name: str, a: Any, b: Any) -> Any:
@@ -134,38 +142,3 @@ def run_sums(builder: Any, parts: list[Any], run: int) -> list[Any]:
         parts = [add(shuffle(builder, a, low, b), shuffle(builder, a, high, b)) for a, b in pairs]
         run //= 2
     return parts
-
-
-# Per type: mantissa bits, exponent bias, Taylor terms for under one unit in the last place, and
-# ln 2 split so that n * high is exact.
-_EXP = {
-    "float32": (23, 127, 8, 0.693359375, -2.1219444005469057e-4),
-    "float64": (52, 1023, 14, 0.6931471803691238, 1.9082149292705877e-10),
-}
-
-
-def exp_nonpositive(builder: Any, element: str, x: Any) -> Any:
-    """e**x for x <= 0 or NaN. Results below the normal range become 0."""
-    mantissa, bias, terms, high, low = _EXP[element]
-
-    def times_plus(a: Any, b: Any, c: Any) -> Any:
-        return arithmetic(builder, "add", arithmetic(builder, "mul", a, b), c)
-
-    # x = n ln 2 + r. Adding this constant rounds n and leaves n + bias in the lowest bits.
-    magic = _constant(x, 1.5 * 2**mantissa + bias)
-    shifted = times_plus(x, _constant(x, 1 / math.log(2)), magic)
-    n = builder.fsub(shifted, magic)
-    r = times_plus(n, _constant(x, -low), times_plus(n, _constant(x, -high), x))
-    series = _constant(x, 1 / math.factorial(terms - 1))
-    for power in reversed(range(terms - 1)):
-        series = times_plus(series, r, _constant(x, 1 / math.factorial(power)))
-    bits = builder.bitcast(shifted, _like(x, ir.IntType(8 * size_of(element))))
-    scale = builder.bitcast(builder.shl(bits, _constant(bits, mantissa)), x.type)
-    underflows = compare(builder, "<", x, _constant(x, (1.5 - bias) * math.log(2)))
-    return builder.select(underflows, _constant(x, 0.0), builder.fmul(series, scale))
-
-
-def log(builder: Any, element: str, x: Any) -> Any:
-    name = f"llvm.log.v{x.type.count}f{8 * size_of(element)}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), name)
-    return builder.call(function, [x])

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnkit.ops.kernels.spec import Csr
+from gnnkit.ops.kernels.spec import Csr, bits_of
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, bits_of, dense, empty, launch_balanced
+from .launch import NAMES, address, dense, empty, launch_balanced
 from .rows import ROW_COST, WHOLE_ROWS, key_count, locator
 from .tiling import Tile, accumulator, plan
 

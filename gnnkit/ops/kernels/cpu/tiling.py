@@ -51,14 +51,14 @@ def lookahead(tile: Tile) -> int:
     return min(32, max(12, 64 // tile.parts))
 
 
-def _register_bytes() -> int:
+def register_bytes() -> int:
     return 64 if "+avx512f" in host_features() else 32
 
 
 @functools.lru_cache(maxsize=4096)
 def plan(dtype: str, width: int, heads: int = 1, registers: int = 8) -> Tiling:
     """Cut `heads` runs of `width` columns into vectors of at most `registers` registers."""
-    most = _register_bytes() // (8 if dtype.endswith("64") else 4)
+    most = register_bytes() // (8 if dtype.endswith("64") else 4)
     if width & (width - 1) == 0:
         # Narrow heads share a vector, so that each edge's index is read once for all of them.
         for together in range(min(heads, registers * most // width), 1, -1):

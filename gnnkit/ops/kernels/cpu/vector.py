@@ -23,7 +23,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from . import registers
+from . import elementary, registers
 from .registers import I32, I64, STORAGE
 from .tiling import Tile, accumulator
 
@@ -375,8 +375,8 @@ def _converter(target: Callable[[str], str]) -> Any:
 
 
 where = _new(3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
-exp_nonpositive = _new(1, registers.exp_nonpositive)
-log = _new(1, registers.log)
+exp_nonpositive = _new(1, elementary.exp_nonpositive)
+log = _new(1, elementary.log)
 widen = _converter(lambda element: "float64" if element == "float32" else element)
 
 

@@ -4,6 +4,7 @@ import torch
 
 from gnnkit.ops.kernels.reference import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 
+from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .launch import INTERPRETED
 from .scatter import gather, must_sort, prefers_scatter, scatter
 from .sddmm import sddmm
@@ -17,13 +18,17 @@ DTYPES |= {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 __all__ = [
     "DTYPES",
     "INTERPRETED",
+    "MOST_COLUMNS",
     "NAME",
+    "TASK_EDGES",
+    "allocate",
     "equal",
     "gather",
     "index_to_ptr",
     "must_sort",
     "prefers_scatter",
     "ptr_to_index",
+    "run_program",
     "scatter",
     "sddmm",
     "segment",

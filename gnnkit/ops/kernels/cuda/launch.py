@@ -37,7 +37,7 @@ def kernel(*indices: str) -> Callable[[Callable[..., None]], Any]:
 
 
 def run(function: Any, programs: int, args: tuple[Any, ...], constants: dict[str, Any]) -> None:
-    function[(programs,)](*args, **constants, **OPTIONS)
+    function[(programs,)](*args, **{**OPTIONS, **constants})
 
 
 def launch(function: Any, lanes: int, *args: Any, per_thread: float = 1, **constants: Any) -> None:

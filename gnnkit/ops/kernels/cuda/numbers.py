@@ -46,6 +46,26 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def square_root(x: tl.tensor) -> tl.tensor:
+    """Correctly rounded, like `divide`."""
+    if x.dtype == tl.float32:
+        root = tl.sqrt_rn(x)
+    else:
+        root = tl.sqrt(x)
+    return root
+
+
+@triton.jit
+def expm1(x: tl.tensor) -> tl.tensor:
+    """The interpreter has no libdevice. Near 0, where the subtraction would cancel, this sums a series."""
+    TERMS: tl.constexpr = 8 if x.dtype == tl.float32 else 15
+    series = tl.full(x.shape, 1, x.dtype)
+    for k in tl.static_range(TERMS, 1, -1):
+        series = 1 + series * x * tl.full((1, 1), 1 / k, x.dtype)
+    return tl.where(tl.abs(x) < 0.5, x * series, tl.exp(x) - 1)
+
+
+@triton.jit
 def start(
     zeros: tl.tensor, extra: tl.tensor, nobody: tl.tensor, OP: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:

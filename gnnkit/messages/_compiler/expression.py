@@ -1,0 +1,140 @@
+"""`Expr`: a value for each edge and head, as a graph of the operations in `kernels.program`.
+
+It may also use the operations of `formulas`, which have derivatives of their own, and "detach".
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+
+class Unfusable(Exception):
+    """The message has to run unfused. The text says why."""
+
+
+class Leaf(NamedTuple):
+    """The data of an "input" or "won" node."""
+
+    key: Any  # names a tensor
+    role: str  # "src", "dst", "edge" or "all"
+    dtype: str
+    shared: bool = False
+
+
+class Expr:
+    """Equal expressions are one object, so each is computed once. Build them with `node`."""
+
+    op: str
+    args: tuple["Expr", ...]
+    width: int
+    data: Any
+
+    def __add__(self, other: "Value") -> "Expr":
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> "Expr":
+        return apply("add", other, self)
+
+    def __sub__(self, other: "Value") -> "Expr":
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: float) -> "Expr":
+        return apply("sub", other, self)
+
+    def __mul__(self, other: "Value") -> "Expr":
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> "Expr":
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: "Value") -> "Expr":
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> "Expr":
+        return apply("div", other, self)
+
+    def __neg__(self) -> "Expr":
+        return apply("neg", self)
+
+    def __abs__(self) -> "Expr":
+        return apply("abs", self)
+
+    def __lt__(self, other: "Value") -> "Expr":
+        return apply("lt", self, other)
+
+    def __le__(self, other: "Value") -> "Expr":
+        return apply("le", self, other)
+
+    def __gt__(self, other: "Value") -> "Expr":
+        return apply("lt", other, self)
+
+    def __ge__(self, other: "Value") -> "Expr":
+        return apply("le", other, self)
+
+    def eq(self, other: "Value") -> "Expr":
+        return apply("eq", self, other)
+
+    def __and__(self, other: "Expr") -> "Expr":
+        return where(self, other, 0)
+
+    def __or__(self, other: "Expr") -> "Expr":
+        return where(self, 1, other)
+
+    def __invert__(self) -> "Expr":
+        return self.eq(0)
+
+
+Value = Expr | float
+_nodes: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+
+
+def node(op: str, args: tuple[Expr, ...], width: int, data: Any = 0) -> Expr:
+    new = Expr()
+    new.op, new.args, new.width, new.data = op, args, width, data
+    return _nodes.setdefault((op, args, width, repr(data)), new)
+
+
+def as_expr(value: Value) -> Expr:
+    return value if isinstance(value, Expr) else node("constant", (), 0, float(value))
+
+
+def spread(value: Value, width: int) -> Expr:
+    value = as_expr(value)
+    return value if value.width == width else node("spread", (value,), width)
+
+
+def total(value: Expr) -> Expr:
+    return node("sum", (value,), 1) if value.width > 1 else value
+
+
+def apply(op: str, *values: Value) -> Expr:
+    args = [as_expr(value) for value in values]
+    width = max(arg.width for arg in args)
+    return node(op, tuple(spread(arg, width) if arg.width else arg for arg in args), width)
+
+
+def where(condition: Value, a: Value, b: Value) -> Expr:
+    return apply("where", condition, a, b)
+
+
+def ordered(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
+    """All that `roots` need, arguments first. It does not look inside a node where `stop` holds."""
+    done: dict[Expr, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        top = stack[-1]
+        waiting = [] if top in done or stop(top) else [arg for arg in top.args if arg not in done]
+        if waiting:
+            stack += waiting[::-1]
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def rewrite(roots: list[Expr], change: Callable[[Expr, tuple[Expr, ...]], Expr | None]) -> list[Expr]:
+    """Rebuild `roots`. `change` gets each old node and its new arguments, and may replace it."""
+    new: dict[Expr, Expr] = {}
+    for old in ordered(roots):
+        args = tuple(new[arg] for arg in old.args)
+        new[old] = change(old, args) or (old if args == old.args else node(old.op, args, old.width, old.data))
+    return [new[root] for root in roots]

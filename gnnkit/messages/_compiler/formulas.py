@@ -1,0 +1,44 @@
+"""Functions that no back end has to provide, in terms of those that each does.
+
+They are expanded after differentiation, since the derivative of such a formula can be NaN where
+that of the function is not.
+"""
+
+import math
+from collections.abc import Callable
+
+from .expression import Expr, apply, rewrite, where
+
+
+def _tanh(x: Expr) -> Expr:
+    grown = apply("expm1", 2 * where(x > 20, 20, x))  # tanh(20) rounds to 1, even in float64
+    return grown / (grown + 2)
+
+
+def _log1p(x: Expr) -> Expr:
+    rounded = 1 + x
+    lost = where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
+    return apply("log", rounded) + lost
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    size = where(y.eq(0) | abs(x).eq(1), 1, apply("exp", y * apply("log", abs(x))))
+    is_whole = apply("floor", y).eq(y)
+    is_odd = is_whole & (apply("floor", y * 0.5) < y * 0.5)
+    signed = where(is_odd & ((x < 0) | (1 / x < 0)), -size, size)
+    return where(~is_whole & (x < 0) & (x > -math.inf), math.nan, signed)
+
+
+_FORMULAS: dict[str, Callable[..., Expr]] = {
+    "detach": lambda x: x,
+    "leaky": lambda x, slope: where(x > 0, x, x * slope),
+    "log1p": _log1p,
+    "pow": _pow,
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "tanh": _tanh,
+}
+
+
+def expand(roots: list[Expr]) -> list[Expr]:
+    return rewrite(roots, lambda old, args: _FORMULAS[old.op](*args) if old.op in _FORMULAS else None)

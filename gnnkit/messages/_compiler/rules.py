@@ -1,0 +1,133 @@
+"""Torch's elementwise operators as expressions, by their ATen names and with their arguments.
+
+Each takes the side of a boundary that gives torch's gradient there. The branch that `where` drops
+still meets a gradient of 0, so its argument is kept where its slope is finite.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .expression import Expr, Unfusable, Value, apply, as_expr, where
+
+
+def _scaled(x: Expr, factor: Value) -> Expr:
+    return x * factor if isinstance(factor, Expr) else x  # a plain number is the default, 1
+
+
+def _divide(a: Expr, b: Expr, rounding_mode: str | None = None) -> Expr:
+    if rounding_mode is not None:
+        raise Unfusable("div with a rounding_mode")
+    return a / b
+
+
+def _clamp(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
+    if min is not None:
+        x = where((x < min) | ~min.eq(min), min, x)
+    return x if max is None else where((x > max) | ~max.eq(max), max, x)
+
+
+def _hardtanh(x: Expr, low: Value = -1, high: Value = 1) -> Expr:
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def _choose(a: Expr, b: Expr, b_wins: Expr) -> Expr:
+    return where(a.eq(b), a * 0.5 + b * 0.5, where(b_wins | ~b.eq(b), b, a))
+
+
+def _elu(x: Expr, alpha: Value = 1, scale: Value = 1, input_scale: Value = 1) -> Expr:
+    below = _scaled(apply("expm1", _scaled(where(x > 0, 0, x), input_scale)), alpha)
+    return _scaled(where(x > 0, x, below), scale)
+
+
+def _softplus(x: Expr, beta: Value = 1, threshold: Value = 20) -> Expr:
+    z = _scaled(x, beta)
+    return where(z > threshold, x, apply("log1p", apply("exp", where(z > threshold, 0, z))) / beta)
+
+
+def _gelu(x: Expr, approximate: str = "none") -> Expr:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + apply("erf", x * math.sqrt(0.5)))
+
+
+def _log_sigmoid(x: Expr) -> Expr:
+    return where(x < 0, x, 0) - apply("log1p", apply("exp", where(x < 0, x, -x)))
+
+
+def _sign(x: Expr) -> Expr:
+    return (x > 0) - (x < 0)
+
+
+# The exponents that are part of a kernel. Any other is one of its arguments.
+POWERS: dict[float, Callable[[Expr], Expr]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: partial(apply, "sqrt"),
+    -0.5: partial(apply, "rsqrt"),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "lt": lambda a, b: a < b,
+    "le": lambda a, b: a <= b,
+    "gt": lambda a, b: a > b,
+    "ge": lambda a, b: a >= b,
+    "eq": lambda a, b: a.eq(b),
+    "ne": lambda a, b: ~a.eq(b),
+}
+
+# Only these may give booleans: a sum of two, for one, would not stay within 0 and 1.
+LOGIC: dict[str, Callable[..., Expr]] = {
+    **COMPARISONS,
+    **dict.fromkeys(["logical_not", "bitwise_not"], lambda a: ~a),
+    **dict.fromkeys(["logical_and", "bitwise_and"], lambda a, b: ~(~a | ~b)),
+    **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: ~(~a & ~b)),
+    **dict.fromkeys(["logical_xor", "bitwise_xor"], lambda a, b: ~(~a).eq(~b)),
+    "isnan": lambda x: ~x.eq(x),
+    "isinf": lambda x: abs(x).eq(math.inf),
+    "where": where,
+    "masked_fill": lambda x, mask, value: where(mask, value, x),
+    "clone": lambda x: x,
+    "detach": partial(apply, "detach"),
+    "zeros_like": lambda x: as_expr(0),
+    "ones_like": lambda x: as_expr(1),
+}
+
+_PLAIN = ("mul", "neg", "abs", "floor", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "tanh")
+RULES: dict[str, Callable[..., Any]] = {
+    **LOGIC,
+    **{name: partial(apply, name) for name in (*_PLAIN, "sigmoid")},
+    "add": lambda a, b, alpha=1: a + _scaled(b, alpha),
+    "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
+    "rsub": lambda a, b, alpha=1: b - _scaled(a, alpha),
+    "addcmul": lambda x, a, b, value=1: x + _scaled(a, value) * b,
+    "div": _divide,
+    "reciprocal": POWERS[-1],
+    "pow": lambda x, y: apply("pow", x, y) if isinstance(y, Expr) else POWERS[y](x),
+    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
+    "log10": lambda x: apply("log", x) * (1 / math.log(10)),
+    **dict.fromkeys(["sign", "sgn"], _sign),
+    "full_like": lambda x, value: value,
+    "clamp": _clamp,
+    "clamp_min": _clamp,
+    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "maximum": lambda a, b: _choose(a, b, b > a),
+    "minimum": lambda a, b: _choose(a, b, b < a),
+    "relu": lambda x: where(x <= 0, 0, x),
+    "leaky_relu": lambda x, slope=0.01: apply("leaky", x, slope),
+    "_prelu_kernel": partial(apply, "leaky"),
+    "hardtanh": _hardtanh,
+    "hardsigmoid": lambda x: (_hardtanh(x, -3, 3) + 3) / 6,
+    "hardswish": lambda x: x * (_hardtanh(x, -3, 3) + 3) / 6,
+    "elu": _elu,
+    "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
+    "softplus": _softplus,
+    "silu": lambda x: x * apply("sigmoid", x),
+    "mish": lambda x: x * apply("tanh", _softplus(x)),
+    "gelu": _gelu,
+    "log_sigmoid_forward": _log_sigmoid,
+}
