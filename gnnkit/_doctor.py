@@ -13,7 +13,6 @@ from torch import Tensor
 import gnnkit
 from gnnkit import Graph, fn, ops, propagate
 from gnnkit._files import cache_folder
-from gnnkit.ops._core.attention import additive_attention
 from gnnkit.ops.kernels import backend_for, forced
 
 _NODES, _EDGES = 40, 1500  # node 0 takes most edges, which reaches the paths for long rows
@@ -28,7 +27,11 @@ FAMILIES: dict[str, Callable[[Graph, Tensor, Tensor], Tensor]] = {
     "spmm sum": lambda g, x, e: propagate(g, fn.src_mul_edge, src=x, edge=e),
     "spmm max": lambda g, x, e: propagate(g, fn.copy_src, src=x, reduce="max"),
     "sddmm": lambda g, x, e: gnnkit.edgewise(g, fn.src_dot_dst, src=x, dst=x),
-    "attention": lambda g, x, e: additive_attention(g._end, x, x[..., 0], x[..., 1], 0.2),
+    "message": lambda g, x, e: propagate(
+        g, lambda s, d, w: (s - d).tanh() * w[..., None], src=x, dst=x, edge=e
+    ),
+    "message max": lambda g, x, e: propagate(g, lambda s, d, _: s * d, src=x, dst=x, reduce="max"),
+    "attention": lambda g, x, e: gnnkit.attend(g, fn.src_dot_dst, x, src=x, dst=x / 4),
 }
 
 

@@ -47,12 +47,12 @@ def test_doctor_checks_every_family():
 
 def test_doctor_fails_on_a_wrong_kernel():
     program = (
-        "from gnnkit import cli; from gnnkit.ops.kernels import cpu; real = cpu.sddmm; "
-        + "cpu.sddmm = lambda *a: -real(*a); cli.main()"
+        "from gnnkit import cli; from gnnkit.ops.kernels import cpu; real = cpu.spmm; "
+        + "cpu.spmm = lambda *a: (-real(*a)[0], real(*a)[1]); cli.main()"
     )
     result = run_python("-c", program, "doctor", "--json")
     failed = {check["family"] for check in json.loads(result.stdout)["checks"] if check["problem"]}
-    assert (result.returncode, "sddmm" in failed, "gather" in failed) == (1, True, False)
+    assert (result.returncode, "spmm sum" in failed, "gather" in failed) == (1, True, False)
 
 
 @pytest.mark.usefixtures("public_data")

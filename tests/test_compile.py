@@ -244,7 +244,6 @@ def _operator_samples():
     yield "spmm_select", (*graph, new(3, 2, 2), None, "mul", "max", torch.int32)
     yield "unpick", (*graph, new(3, 1, 1), torch.tensor([2, 0, 2]).view(3, 1, 1))
     yield "sddmm", (*graph, new(3, 2, 2), new(3, 2, 2))
-    yield "attend", (*looped, new(3, 2, 2), new(3, 2), new(3, 2), 0.2)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
+from gnnkit.ops._core.modes import has_hooks
 
 from ._base import Convolution, Features, check_module
-from ._linear import as_dense, has_hooks, is_plain, project, reset
+from ._linear import as_dense, is_plain, project, reset
 
 # Modules that a message may call: they fuse, and running them again changes nothing.
 _ELEMENTWISE = tuple(

@@ -6,9 +6,10 @@ from torch.nn import Linear, Parameter, Sequential
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.ops._core.modes import has_hooks
 
 from ._base import Convolution, Features, Size, check_module
-from ._linear import add_bias, as_dense, has_hooks, is_sparse, project, reset
+from ._linear import add_bias, as_dense, is_sparse, project, reset
 
 
 class Isomorphism(Convolution):

@@ -76,15 +76,9 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     return out.add_(bias)
 
 
-def has_hooks(module: Any) -> bool:
-    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return any(getattr(module, kind) for kind in kinds)
-
-
 def is_plain(module: Any) -> bool:
     """Whether a module is a linear map whose weights may be used without calling it."""
-    return type(module) in (Linear, nn.Linear) and not has_hooks(module)
+    return type(module) in (Linear, nn.Linear) and not modes.has_hooks(module)
 
 
 def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:

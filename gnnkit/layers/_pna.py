@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Data, Graph
 from gnnkit.messages import edgewise
+from gnnkit.ops._core.modes import has_hooks
 
 from ._base import Convolution
 from ._edge_data import edge_features
-from ._linear import as_dense, has_hooks, infer, inferable, joint_linear, linear, positive, reset
+from ._linear import as_dense, infer, inferable, joint_linear, linear, positive, reset
 from ._scalers import ScaledAggregates
 from ._terms import Terms, joined, terms, total
 

@@ -8,7 +8,8 @@ from gnnkit import layers
 from gnnkit._errors import InputError, check_probability
 from gnnkit.graph import Graph
 from gnnkit.layers._base import Features, Size
-from gnnkit.layers._linear import has_hooks, is_sparse, positive
+from gnnkit.layers._linear import is_sparse, positive
+from gnnkit.ops._core.modes import has_hooks
 
 from ._mlp import MLP
 from ._stack import Stack

@@ -6,8 +6,7 @@ from torch import tensor
 
 import gnnkit as gk
 from gnnkit import fn
-from gnnkit.ops._core.attention import additive_attention
-from tests.support import FLOATS, assert_matches, by_group, check_derivatives, edges, values
+from tests.support import assert_matches, by_group, check_derivatives, edges, values
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -61,31 +60,3 @@ def test_derivatives_of_attend():
 def test_mismatched_heads_are_an_error():
     with pytest.raises(ValueError, match="same number of heads"):
         gk.attend(tensor([[0], [0]]), fn.copy_edge, torch.ones(1, 3, 2), edge=torch.ones(1, 2))
-
-
-@pytest.mark.parametrize(
-    ("heads", "width", "dtype"),
-    [(h, c, FLOATS[0]) for h, c in [(1, 7), (4, 32), (8, 8), (3, 5), (6, 2), (5, 1), (2, 100), (1, 200)]]
-    + [(3, 4, dtype) for dtype in FLOATS[1:]],
-)
-def test_additive_attention_and_its_gradients(heads, width, dtype):
-    for kind in ("bipartite", "hubs"):
-        edge_index, (num_src, num_dst) = edges(kind, "shuffled")
-        precise = torch.promote_types(dtype, torch.float32)
-        inputs = [
-            values(num_src, heads, width, dtype=dtype),
-            *(values(n, heads, dtype=precise) for n in (num_src, num_dst)),
-        ]
-        x, far, near = exact = [t.to(torch.float64, copy=True).requires_grad_() for t in inputs]
-        out = additive_attention(
-            gk.Graph(edge_index, (num_src, num_dst))._end, *[t.requires_grad_() for t in inputs], 0.2
-        )
-        terms = torch.nn.functional.leaky_relu(far[edge_index[0]] + near[edge_index[1]], 0.2).exp()
-        weights = terms / torch.zeros_like(near).index_add(0, edge_index[1], terms)[edge_index[1]]
-        expected = x.new_zeros(out.shape).index_add(0, edge_index[1], weights.unsqueeze(2) * x[edge_index[0]])
-        grad = values(*out.shape, dtype=dtype)
-        found = [out, *torch.autograd.grad(out, inputs, grad)]
-        wanted = [expected, *torch.autograd.grad(expected, exact, grad.double())]
-        tolerance = {torch.float64: 1e-12, torch.float32: 2e-5}.get(dtype, 4 * torch.finfo(dtype).eps)
-        for ours, theirs in zip(found, wanted, strict=True):
-            assert (ours - theirs).abs().max() <= tolerance * max(4, theirs.abs().max())

@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-from torch import tensor
 from torch.nn import functional as F
 
 import gnnkit as gk
@@ -58,6 +57,16 @@ def test_attention_with_a_message_as_value(backend, kind, order):
 def test_heads_and_widths(backend, shape):
     graph = graph_of("short")
     check(backend, graph, "attend", gatv2, [*operands(graph, shape)[:2], values(1, *shape) / shape[1] ** 0.5])
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (4, 32), (5, 1)], ids=str)
+def test_a_score_that_needs_no_features(backend, shape):
+    graph = graph_of("hubs" if shape == (1, 7) else "bipartite")
+
+    def build(a, b, x):
+        return {"message": lambda s, d, e: F.leaky_relu(s + d, 0.2), "value": x, "src": a, "dst": b}
+
+    check(backend, graph, "attend", build, [*operands(graph, shape[:1])[:2], operands(graph, shape)[0]])
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
@@ -193,9 +202,9 @@ def test_higher_derivatives(how):
 
 @pytest.mark.parametrize("how", ["sum", "max", "edgewise", "attend"])
 def test_the_result_may_be_edited_before_backward(how):
-    x = torch.ones(2, 3, requires_grad=True)
+    graph, x = graph_of("short"), values(10, 3).requires_grad_()
     arguments = (
-        {"message": fn.src_dot_dst, "value": x} if how == "attend" else {"message": lambda s, *_: s * 1}
+        {"message": fn.src_dot_dst, "value": x} if how == "attend" else {"message": lambda s, d, e: s * d}
     )
-    ours(tensor([[0, 1], [1, 0]]), how, **arguments, src=x, dst=x).mul_(2).sum().backward()
-    assert x.grad.tolist() == [[2, 2, 2]] * 2
+    edited, kept = (ours(graph, how, **arguments, src=x, dst=x) for _ in range(2))
+    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), x) for out in (edited.mul_(2), kept * 2)))

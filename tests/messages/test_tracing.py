@@ -144,7 +144,7 @@ def test_modules_and_their_parameters_fuse(graph):
         nn.Sequential(nn.PReLU(4), nn.Dropout(0.5), nn.SiLU(inplace=True)).eval(),
         torch.randn(10, 4),
     )
-    out, step = run(graph, lambda s, d, e: activation(s - d), x.requires_grad_())
+    _, step = run(graph, lambda s, d, e: activation(s - d), x.requires_grad_())
     outs = [f(graph, "sum", lambda s, d, e: activation(s - d), src=x, dst=x) for f in (ours, eager)]
     torch.testing.assert_close(*(torch.autograd.grad(out.sum(), activation[0].weight) for out in outs))
     assert step.fused

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.ops._core import explain, modes
+from gnnkit.ops._core.dots import row_dots
 from gnnkit.ops._core.edges import End
 from gnnkit.ops._core.reductions import per_member
 from gnnkit.ops._core.structure import count
@@ -30,27 +31,32 @@ class Call(NamedTuple):
     name: str  # for `explain`
     is_mean: bool
 
-    def run(
-        self, work: Pass, tensors: dict[Any, Tensor], suffix: str = ""
-    ) -> tuple[list[Tensor], list[Tensor]]:
+    def run(self, work: Pass, tensors: dict[Any, Tensor], suffix: str = "") -> list[Tensor]:
         end = self.end if work.end == "dst" else self.end.other
-        results = walk(self.backend, work.program, end, [tensors[key] for key in work.reads], self.numbers)
+        inputs = [tensors[key] for key in work.reads]
+        if packed := [i for i, operand in enumerate(work.program.inputs) if operand.parts > 1]:
+            table = torch.stack([inputs[i] for i in packed], 1)
+            inputs = [table if i in packed else tensor for i, tensor in enumerate(inputs)]
+        results = walk(self.backend, work.program, end, inputs, self.numbers)
         if explain.active_plans():
             route, reason = end.route()
             explain.record(explain.Step(self.name + suffix, route, self.backend.NAME, True, reason))
         return results
 
+    def by_head(self, operands: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(operands, self.plan.leaves, strict=True)
+        return [t.reshape(-1, 1 if leaf.data.shared else self.plan.heads, leaf.width) for t, leaf in pairs]
+
     def per_member(self, totals: Tensor) -> Tensor:
         return per_member(totals, count(self.end).view(-1, 1, 1)) if self.is_mean else totals
 
 
-def _forward(call: Call, tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+def _forward(call: Call, operands: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """The result, and what the backward direction needs besides the operands."""
     plan = call.plan
-    rows, stored = call.run(plan.forward, dict(zip(plan.leaves, tensors, strict=True)))
-    if plan.how == "edgewise":
-        return stored[0], []
-    return call.per_member(rows[0]).to(plan.dtype), rows if plan.how == "softmax" else rows[1:]
+    results = call.run(plan.forward, dict(zip(plan.leaves, call.by_head(operands), strict=True)))
+    out = call.per_member(results[0]).to(plan.dtype)
+    return modes.reshape_untracked(out, (len(out), *plan.shape)), results[plan.how != "softmax" :]
 
 
 def _backward(call: Call, needs: Any, tensors: Sequence[Tensor], kept: Sequence[Tensor], grad: Tensor) -> Any:
@@ -59,28 +65,28 @@ def _backward(call: Call, needs: Any, tensors: Sequence[Tensor], kept: Sequence[
     known: dict[Any, Tensor] = dict(zip(plan.leaves, tensors, strict=True))
     known["grad"] = grad = call.per_member(grad.to(real) if call.is_mean else grad).contiguous()
     if plan.how == "softmax":
-        out, known["peak"], known["norm"] = kept
-        own = torch.arange(len(out), dtype=pairs.dtype, device=pairs.device)
-        known["mean"] = call.backend.sddmm(own, own, out, grad.to(real), True)
+        out, peak, norm = kept
+        is_masked = norm == 0
+        known["peak"], known["scale"] = peak.masked_fill(is_masked, 0), (1 / norm).masked_fill(is_masked, 0)
+        known["mean"] = row_dots(call.backend, out, grad)
     elif kept:
         known["winner"] = kept[0]
     for work in plan.backward(needs, dtype_name(grad.dtype), dtype_name(pairs.dtype)):
-        rows, stored = call.run(work, known, "_backward")
-        known.update(zip((*work.reduced, *work.stored), (*rows, *stored), strict=True))
-    grads = [known.get(("grad", leaf)) for leaf in plan.leaves]
-    return [
-        g if g is None else g.sum_to_size(t.shape).to(t.dtype) for g, t in zip(grads, tensors, strict=True)
-    ]
+        known.update(zip((*work.reduced, *work.stored), call.run(work, known, "_backward"), strict=True))
+        for leaf, tensor in zip(plan.leaves, tensors, strict=True):
+            if ("grad", leaf) in (*work.reduced, *work.stored):  # shrink it before the next pass
+                known["grad", leaf] = known["grad", leaf].sum_to_size(tensor.shape).to(tensor.dtype)
+    return [known.get(("grad", leaf)) for leaf in plan.leaves]
 
 
-def _differentiable_backward(call: Call, needs: Any, tensors: Sequence[Tensor], grad: Tensor) -> Any:
+def _differentiable_backward(call: Call, needs: Any, operands: Sequence[Tensor], grad: Tensor) -> Any:
     is_final = not torch.is_grad_enabled()
     with torch.enable_grad():
         # One operand may be computed from another. Fresh views keep their gradients apart.
-        views = [tensor.view_as(tensor) for tensor in tensors]
+        views = [tensor.view_as(tensor) for tensor in call.by_head(operands)]
         out = call.per_member(replay(call.plan, call.end, call.numbers, views)).to(grad.dtype)
     if not out.requires_grad:
-        return [None] * len(tensors)
+        return [None] * len(views)
     wanted = [view for view, is_needed in zip(views, needs, strict=True) if is_needed]
     grads = iter(torch.autograd.grad(out, wanted, grad, create_graph=not is_final, allow_unused=True))
     return [next(grads) if is_needed else None for is_needed in needs]
@@ -88,40 +94,31 @@ def _differentiable_backward(call: Call, needs: Any, tensors: Sequence[Tensor], 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, shapes: Sequence[Sequence[int]], *operands: Tensor) -> Tensor:
-        out, kept = _forward(call, [t.reshape(shape) for t, shape in zip(operands, shapes, strict=True)])
-        ctx.call, ctx.shapes = call, shapes
+    def forward(ctx: Any, call: Call, *operands: Tensor) -> Tensor:
+        out, kept = _forward(call, operands)
         ctx.save_for_backward(*operands, *kept)
-        # The caller may edit the result in place, so it is not the tensor that is kept.
-        out = out.clone() if kept and out is kept[0] else out
-        return modes.reshape_untracked(out, (len(out), *call.plan.shape))
+        # Attention keeps its result. Rather than copy it in case the caller edits it in place, the
+        # backward pass computes it again if the caller did.
+        ctx.call, ctx.was_edited = call, modes.watch(out) if call.plan.how == "softmax" else lambda: False
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        call, needs, saved = ctx.call, ctx.needs_input_grad[2:], ctx.saved_tensors
-        tensors = [t.reshape(shape) for t, shape in zip(saved, ctx.shapes, strict=False)]
+        call, needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
+        operands, kept = saved[: len(needs)], saved[len(needs) :]
         grad, grads = grad.reshape(grad.shape[0], call.plan.heads, -1), None
         if modes.is_final_backward() and not (modes.is_traced() or modes.is_opaque(grad)):
             try:
-                grads = _backward(call, needs, tensors, saved[len(tensors) :], grad)
+                kept = _forward(call, operands)[1] if ctx.was_edited() else kept
+                grads = _backward(call, needs, call.by_head(operands), kept, grad)
             except BuildError as error:
                 recover(error)
-        if grads is None:
-            with torch.enable_grad():
-                tensors = [t.reshape(shape) for t, shape in zip(saved, ctx.shapes, strict=False)]
-            grads = _differentiable_backward(call, needs, tensors, grad)
-        return (
-            None,
-            None,
-            *(g if g is None else g.reshape(t.shape) for g, t in zip(grads, saved, strict=False)),
-        )
+        grads = grads or _differentiable_backward(call, needs, operands, grad)
+        return None, *(g if g is None else g.reshape(t.shape) for g, t in zip(grads, operands, strict=True))
 
 
 def execute(call: Call, operands: Sequence[Tensor]) -> Tensor:
     """The result ``[rows, ...]``, from a tensor for each of the plan's leaves."""
-    plan = call.plan
-    shapes = [(-1, 1 if leaf.data.shared else plan.heads, leaf.width) for leaf in plan.leaves]
-    if modes.may_differentiate(*operands):
-        return _Fused.apply(call, shapes, *operands)
-    out = _forward(call, [t.reshape(shape) for t, shape in zip(operands, shapes, strict=True)])[0]
-    return modes.reshape_untracked(out, (len(out), *plan.shape))
+    return (
+        _Fused.apply(call, *operands) if modes.may_differentiate(*operands) else _forward(call, operands)[0]
+    )

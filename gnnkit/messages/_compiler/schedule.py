@@ -56,6 +56,10 @@ class Plan:
         leaves = [n for n in nodes if isinstance(n.data, Leaf)]
         roles = {end: "near", "edge": "edge", "all": "all"}
         inputs = [Input(roles.get(n.data.role, "far"), n.data.dtype, n.width, n.data.shared) for n in leaves]
+        # A few numbers from the far end cost a cache line each, unless they lie in one table.
+        small = [i for i, operand in enumerate(inputs) if operand == Input("far", self.real, 1)]
+        for part, i in enumerate(small):
+            inputs[i] = inputs[i]._replace(part=part, parts=len(small))
         slots = {n: i for i, n in enumerate(leaves)}
         code = [
             Instruction(n.op, tuple(place[a] for a in n.args), n.width, slots.get(n, n.data)) for n in nodes
@@ -84,11 +88,11 @@ class Plan:
         if self.how != "softmax":
             return [(value, grad)]
         score = self.roots[0]
-        peak, norm, mean = (
-            node("input", (), 1, Leaf(key, "dst", self.real)) for key in ("peak", "norm", "mean")
+        peak, scale, mean = (
+            node("input", (), 1, Leaf(key, "dst", self.real)) for key in ("peak", "scale", "mean")
         )
         gap = score - peak
-        weight = where(norm.eq(0), 0, apply("exp", where(gap > 0, 0, gap)) / norm)
+        weight = apply("exp", where(gap > 0, 0, gap)) * scale
         return [(score, weight * (total(grad * value) - mean)), (value, grad * weight)]
 
     def _backward(self, needs: tuple[bool, ...], grad_dtype: str, index_dtype: str) -> list[Pass]:

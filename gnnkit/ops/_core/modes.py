@@ -1,6 +1,7 @@
 """Questions about how torch is running the current call. All use of its private state is here."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,13 @@ def without_storage(kind: Any, shape: tuple[int, ...], dtype: Any, device: torch
 def version_of(tensor: Tensor) -> int:
     """A count of the in-place edits that torch knows of."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def watch(tensor: Tensor) -> Callable[[], bool]:
+    """A test of whether `tensor` has since been edited in place, which does not keep its memory alive."""
+    alias, version = tensor.detach(), tensor._version
+    alias.data = tensor.new_empty(0)
+    return lambda: alias._version != version
 
 
 def has_hooks(module: Any) -> bool:

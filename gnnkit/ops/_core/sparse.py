@@ -10,6 +10,7 @@ from gnnkit.ops.kernels import backend_for, reference
 from gnnkit.ops.kernels.spec import REDUCTIONS
 
 from . import modes
+from .dots import edge_dots
 from .edges import End
 from .groups import Groups, of_partial
 from .primitive import Primitive
@@ -157,12 +158,13 @@ class _Sddmm(Primitive):
 
     def forward(self, end: End, far: Tensor, near: Tensor) -> Tensor:
         backend = backend_for(far)
-        note("sddmm", end, far, end.is_sorted and backend is not reference, fused=True)
-        return backend.sddmm(end.other.nodes(), end.nodes(), far, near, end.is_sorted)
+        has_kernel = backend is not reference and far.is_floating_point()
+        note("sddmm", end, far, has_kernel, fused=has_kernel)
+        return edge_dots(backend, end, far, near) if has_kernel else self.native(end, far, near)
 
     def native(self, end: End, far: Tensor, near: Tensor) -> Tensor:
         ends = index_of(end.other).flatten(), index_of(end).flatten()
-        return reference.sddmm(*ends, far, near, False)
+        return reference.sddmm(*ends, far, near)
 
     def fake(self, end: End, far: Tensor, near: Tensor) -> Tensor:
         return far.new_empty(end.length, far.shape[1])

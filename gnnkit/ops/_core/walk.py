@@ -73,8 +73,8 @@ def _merge(backend: ModuleType, how: str, hubs: Hubs, parts: list[Tensor]) -> li
 
 def walk(
     backend: ModuleType, program: Program, end: End, inputs: Sequence[Tensor], numbers: Sequence[float]
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The results for each node and for each edge, all ``[rows, heads, width]``."""
+) -> list[Tensor]:
+    """The results for each node and then those for each edge, all ``[rows, heads, width]``."""
     block, device = backend.TASK_EDGES, end.edges.pairs.device
     rows, hubs = end.edges.cached(("tasks", end.side, block), lambda: _layout(end, block))
     dtypes = [getattr(torch, name) for name in program.row_dtypes(dtype_name(rows.far.dtype))]
@@ -101,4 +101,4 @@ def walk(
             if hubs.is_real is not None:
                 merged = torch.where(hubs.is_real, merged, result[hubs.nodes])
             result.index_copy_(0, hubs.nodes, merged)
-    return results, stored
+    return [*results, *stored]

@@ -12,6 +12,9 @@ index; the CSR ones, which it has no use for, are:
     ``mode`` is "softmax", "log_softmax" or "logsumexp".
 ``prefers_scatter(length, width)``
     Whether an unsorted index that is used once is better scattered than sorted.
+``run_program(program, tasks, buffers)``, ``allocate(shape, dtype, device)``
+    Generate and run the kernel of a `program.Program`, on tasks of up to TASK_EDGES edges and
+    heads of up to MOST_COLUMNS columns; and make an uninitialised output for one.
 
 A back end may leave these out:
 
@@ -19,8 +22,6 @@ A back end may leave these out:
     Whether its ``scatter`` cannot do this reduction, or not reproducibly when that is wanted.
 ``spmm_matching(csr, cols, x, arg)``
     The gradient of spmm's min or max, by source and without atomics.
-``can_attend(x)``, ``attend(...)``, ``attend_backward(...)``
-    Fused additive attention.
 """
 
 import functools

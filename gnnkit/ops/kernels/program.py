@@ -27,12 +27,14 @@ def dtype_name(dtype: object) -> str:
 
 
 class Input(NamedTuple):
-    """A contiguous operand ``[rows, heads, width]``."""
+    """An operand: one `part` of a contiguous ``[rows, parts, heads, width]``."""
 
     role: str  # its rows are the task's node ("near"), the edge's other end ("far"), "edge" or "all"
     dtype: str
     width: int
     shared: bool = False  # it has one head, which stands for all
+    part: int = 0
+    parts: int = 1
 
 
 class Instruction(NamedTuple):

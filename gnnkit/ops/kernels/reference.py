@@ -174,7 +174,7 @@ def scatter_spmm(
     return out.reshape(size, *x.shape[1:]).to(x.dtype, copy=True), arg
 
 
-def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor, b_is_sorted: bool) -> Tensor:
+def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """``(a[a_index] * b[b_index]).sum(-1)`` for ``a`` and ``b`` of shape ``[rows, H, C]``."""
     products = _rows(a, a_index) * _rows(b, b_index)
     return products.sum(2).to(a.dtype)

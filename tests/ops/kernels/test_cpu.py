@@ -9,7 +9,6 @@ import torch
 
 import gnnkit as gk
 from gnnkit import fn, layers, ops
-from gnnkit.ops._core.attention import additive_attention
 from gnnkit.ops.kernels.cpu import launch, tiling
 from tests.support import assert_matches, by_group, edges, values
 
@@ -42,9 +41,10 @@ def test_results_do_not_depend_on_the_thread_count(set_threads):
         a, w = x.clone().requires_grad_(), weight.clone().requires_grad_()
         outs = (
             gk.propagate(graph, fn.src_mul_edge, src=a, edge=w),
-            additive_attention(graph._end, a, a[:, 0], a[:, 1], 0.2),
+            gk.attend(graph, lambda s, d, e: (s * d * w[0]).sum(-1) + e, a, src=a, dst=a, edge=w),
+            gk.propagate(graph, lambda s, d, e: s * d, src=a, dst=a, reduce="max"),
         )
-        return [*results, *outs, *torch.autograd.grad(outs, (a, w), (x, x))]
+        return [*results, *outs, *torch.autograd.grad(outs, (a, w), (x, x, x))]
 
     set_threads(1)
     expected = everything()
@@ -119,9 +119,10 @@ def test_half_types_round_as_torch_does(dtype):
     torch.testing.assert_close(out, pairs.float().sum(0).to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("shape", [[100], [4, 32], [8, 4]], ids=str)
-def test_tiles_for_512_bit_registers(monkeypatch, shape):
-    monkeypatch.setattr(tiling, "_register_bytes", lambda: 64)
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("shape", [[100], [300], [4, 32], [8, 4]], ids=str)
+def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
+    monkeypatch.setattr(tiling, "register_bytes", lambda: size)
     tiling.plan.cache_clear()
     try:
         (edge_index, (nodes, _)), x = edges("hubs"), values(6, *shape)
@@ -131,6 +132,8 @@ def test_tiles_for_512_bit_registers(monkeypatch, shape):
         assert_matches(
             out, by_group(fn.src_mul_edge(x[edge_index[0]], None, scores), edge_index[1], nodes, "sum")
         )
+        fused = gk.propagate(edge_index, lambda s, d, e: s * (s * d).sum(-1, True), src=x, dst=x)
+        assert_matches(fused, out)
     finally:
         tiling.plan.cache_clear()
 

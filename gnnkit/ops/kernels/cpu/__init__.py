@@ -4,13 +4,11 @@ import platform
 
 import torch
 
-from .attention import attend, attend_backward, can_attend
 from .compiler import host_features
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES
 from .scatter import gather, prefers_scatter, scatter
-from .sddmm import sddmm
 from .segment import segment, spmm
 from .softmax import softmax, softmax_backward
 
@@ -25,9 +23,6 @@ __all__ = [
     "NAME",
     "TASK_EDGES",
     "allocate",
-    "attend",
-    "attend_backward",
-    "can_attend",
     "equal",
     "gather",
     "index_to_ptr",
@@ -35,7 +30,6 @@ __all__ = [
     "ptr_to_index",
     "run_program",
     "scatter",
-    "sddmm",
     "segment",
     "softmax",
     "softmax_backward",

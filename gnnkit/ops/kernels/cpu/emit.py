@@ -148,8 +148,9 @@ class Edge:
         self._values: dict[tuple[int, Piece], Any] = {}
 
     def input_address(self, slot: int, piece: Piece) -> Any:
-        role, _, width, shared = self.kernel.program.inputs[slot]
-        return self.kernel.address(self.kernel.inputs[slot], self.rows[role], width, piece, shared)
+        role, _, width, shared, part, parts = self.kernel.program.inputs[slot]
+        row = self.builder.add(self.builder.mul(self.rows[role], I64(parts)), I64(part))
+        return self.kernel.address(self.kernel.inputs[slot], row, width, piece, shared)
 
     def label(self, piece: Piece) -> Any:
         """The edge's id in every lane."""
@@ -178,7 +179,7 @@ class Edge:
         return registers.lanewise(self.builder, "fmuladd", *(self.value(a, piece) for a in step.args), total)
 
     def _load(self, slot: int, piece: Piece) -> Any:
-        _, dtype, _, shared = self.kernel.program.inputs[slot]
+        _, dtype, _, shared, *_ = self.kernel.program.inputs[slot]
         lanes = piece.columns if shared else piece.lanes
         value = registers.load(self.builder, self.input_address(slot, piece), storage_of(dtype), lanes)
         return (

@@ -16,7 +16,6 @@ from . import registers
 from .emit import Edge, Kernel, Piece, storage_of
 from .registers import I64, size_of
 from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowSum, Sink, Stored
-from .tiling import register_bytes
 
 _TILE = 16  # the registers of one value that a loop covers
 _STACK_BYTES = 128 << 10
@@ -56,12 +55,17 @@ class _Template:
                 found.update(self.code[index].args)
         return sorted(found)
 
+    def pending_sums(self, sinks: Sequence[Sink]) -> list[int]:
+        return [i for i in self.reached((sink.index for sink in sinks), ("sum",)) if self.code[i].op == "sum"]
+
     def stage(self, sinks: Sequence[Sink]) -> None:
         """Fill `sinks`, after the loops that they depend on."""
         kernel, code = self.kernel, self.code
-        sums = [i for i in self.reached((sink.index for sink in sinks), ("sum",)) if code[i].op == "sum"]
-        if sums:
-            self.stage([HeadSums(kernel, i) for i in sums])
+        if sums := self.pending_sums(sinks):
+            # Features that wait for no sum share the sums' loop, and what they have in common.
+            ready = [sink for sink in sinks if sink.width > 1 and not self.pending_sums([sink])]
+            self.stage([*(HeadSums(kernel, i) for i in sums), *ready])
+            sinks = [sink for sink in sinks if sink not in ready]
         sinks = [sink for sink in sinks if not (isinstance(sink, Kept) and sink.result in kernel.kept)]
         wide = self.reached((sink.index for sink in sinks if sink.width > 1), ("spread",))
         scalars = [code[i].args[0] for i in wide if code[i].op == "spread"]
@@ -116,13 +120,13 @@ class _Template:
     ) -> None:
         """Ask for the rows of a later edge, which may be the next task's."""
         kernel, builder = self.kernel, self.builder
-        distance = max(DISTANCE, min(32, 64 // len(pieces)))
+        distance = 16 if len(pieces) > 2 else 32
         later, last = builder.add(position, I64(distance)), builder.sub(kernel.edges, I64(1))
         ahead = Edge(kernel, builder.select(builder.icmp_signed("<", later, last), later, last))
         for slot in slots:
-            role, dtype, width, _ = kernel.program.inputs[slot]
+            role, dtype, width, *_ = kernel.program.inputs[slot]
             if role in ("far", "edge"):
-                step = max(1, LINE // (size_of(storage_of(dtype)) * pieces[0].lanes))
+                step = max(1, 64 // (size_of(storage_of(dtype)) * pieces[0].lanes))
                 for piece in pieces[::step] if width > 1 else [kernel.heads]:
                     registers.prefetch(builder, ahead.input_address(slot, piece))
         for sink in sinks:
@@ -175,14 +179,11 @@ def _with_weights(program: Program) -> Program:
     return program._replace(code=(*program.code, *code))
 
 
-import os
-
-DISTANCE, LINE = int(os.environ.get("DIST", 8)), int(os.environ.get("LINE", 64))
-
-
-def write_kernel(program: Program, index: str, permuted: bool, streams: bool, longest: int) -> Any:
+def write_kernel(
+    program: Program, index: str, permuted: bool, streams: bool, register: int, longest: int
+) -> Any:
     """The LLVM function that runs `program` on a range of tasks."""
-    lanes = register_bytes() // size_of(program.real)
+    lanes = register // size_of(program.real)
     group = _group_size(program, lanes, longest)
     program = _with_weights(program) if program.reduction == "softmax" else program
     kernel = Kernel(program, index, permuted, streams, lanes, group, longest)

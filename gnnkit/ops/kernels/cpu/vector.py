@@ -24,7 +24,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from . import elementary, registers
-from .registers import I32, I64, STORAGE
+from .registers import I64, STORAGE
 from .tiling import Tile, accumulator
 
 
@@ -264,7 +264,7 @@ def call(_: Any, loop: Any, begin: Any, end: Any, block: Any) -> Any:
     return types.none(*[types.int64] * 4), emit
 
 
-# Heads: runs of columns that share one weight, or that one dot product sums over
+# Heads: runs of columns that share one weight
 
 
 @intrinsic
@@ -282,40 +282,6 @@ def per_head(_: Any, array: Any, offset: Any, span: Any) -> Any:
         return cgutils.pack_array(builder, parts)
 
     return Vector(accumulator(array.element), tile)(array, types.int64, span), emit
-
-
-@intrinsic
-def store_head_sums(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Write the sum of each head's lanes to ``array[offset]`` onwards."""
-    tile = vector.tile
-    head = tile.head or tile.lanes * tile.parts
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        parts = _split(builder, vector, args[2], vector)
-        row, column = builder.gep(args[0], [args[1]]), 0
-        for sums in registers.run_sums(builder, parts, head):
-            place = builder.gep(row, [I64(column)])
-            registers.store(builder, place, sums, vector.element, array.element)
-            column += sums.type.count
-
-    return types.none(array, types.int64, vector), emit
-
-
-@intrinsic
-def without_overlap(_: Any, vector: Any, span: Any) -> Any:
-    """Zero the lanes of the last register that repeat earlier columns, ready for a sum."""
-    tile = vector.tile
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = _split(builder, vector, args[0], vector)
-        if tile.parts > 1 and not tile.head:
-            repeated = builder.sub(I64(tile.lanes * tile.parts), builder.extract_value(args[1], 1))
-            limit = registers.splat(builder, builder.trunc(repeated, I32), tile.lanes)
-            is_new = builder.icmp_signed(">=", limit.type(list(range(tile.lanes))), limit)
-            parts[-1] = builder.select(is_new, parts[-1], vector.register(None))
-        return cgutils.pack_array(builder, parts)
-
-    return vector(vector, span), emit
 
 
 # Lane-by-lane operations

@@ -7,7 +7,6 @@ from gnnkit.ops.kernels.reference import equal, index_to_ptr, ptr_to_index, sort
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .launch import INTERPRETED
 from .scatter import gather, must_sort, prefers_scatter, scatter
-from .sddmm import sddmm
 from .segment import segment, spmm, spmm_matching
 from .softmax import softmax, softmax_backward
 
@@ -30,7 +29,6 @@ __all__ = [
     "ptr_to_index",
     "run_program",
     "scatter",
-    "sddmm",
     "segment",
     "softmax",
     "softmax_backward",

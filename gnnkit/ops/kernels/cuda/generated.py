@@ -18,7 +18,7 @@ from .launch import WARPS, dense, kernel, launch
 from .templates import padded, source
 
 TASK_EDGES = rows.BLOCK.value
-# A head's columns stay in the registers of one program, four to a thread.
+# A head's columns stay in the registers of one program.
 MOST_COLUMNS = 2048
 
 
@@ -41,10 +41,12 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
 def run_program(program: Program, tasks: Tasks, buffers: Buffers) -> None:
     inputs = [dense(t).view(torch.uint8) if t.dtype is torch.bool else dense(t) for t in buffers.inputs]
     columns, count = padded(max(step.width for step in program.code)), len(tasks.first)
+    own = 2 if program.real == "float64" else 4  # the columns of a thread: 16 bytes
+    warps = max(WARPS, min(16, columns // (32 * own)))
     launch(
         _kernel(program, len(buffers.numbers)), count * program.heads,
         *(tasks.far if array is None else array for array in tasks), *inputs, *buffers.rows, *buffers.stored,
         *map(bits_of, buffers.numbers), count, int(tasks.node is not None), int(tasks.edge is not None),
-        per_thread=max(min(1, 4 / columns), 1 / (32 * WARPS)), num_warps=max(WARPS, columns // 128),
+        per_thread=max(min(1, own / columns), 1 / (32 * WARPS)), num_warps=warps,
         enable_fp_fusion=False,  # so that the backward pass finds the values of the forward one
     )  # fmt: skip

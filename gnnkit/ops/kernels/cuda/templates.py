@@ -99,10 +99,11 @@ class _Writer:
         op, args, width, data = self.code[index]
         names = [self.name(arg, u) for arg in args]
         if op in ("input", "won"):
-            role, _, _, shared = self.program.inputs[int(data)]
+            role, _, _, shared, part, parts = self.program.inputs[int(data)]
             row, live = {"near": ("near", "exists"), "all": ("0", "exists")}.get(
                 role, (f"{role}{u}", f"live{u}")
             )
+            row = f"({row} * {parts} + {part})" if parts > 1 else row
             value = "load({}, {})".format(*self.place(f"input{int(data)}", row, width, live, shared))
             value = f"({value} == edge{u}).to(REAL)" if op == "won" else f"{value}.to(REAL)"
         elif op == "number":
@@ -166,9 +167,12 @@ def source(program: Program, numbers: int, longest: int) -> str:
     for index in (i for i, varies in enumerate(writer.varies) if not varies):
         writer.assign(index, 0)
     writer.write("\n".join(writer.reductions(0)))
-    # Each edge in flight takes registers for its loads.
+    # Each edge in flight takes registers, for its loads and for its functions.
     loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
-    writer.loop(1 if len(program.code) > 80 or loads > 4 else 2 if loads > 1 else 4)
+    length = sum(10 if step.op in ("exp", "expm1", "log", "erf") else 1 for step in program.code)
+    writer.loop(
+        1 if length > (40 if program.real == "float64" else 80) or loads > 4 else 2 if loads > 1 else 4
+    )
     for slot, (result, width) in enumerate(zip(writer.reductions(2), program.row_widths(), strict=True)):
         pointers, mask = writer.place(f"row{slot}", "task", width, "exists")
         writer.write(f"store({pointers}, {result}, {mask})")

@@ -1,6 +1,7 @@
 """Find every configuration that the launchers can choose, and build it with no GPU present."""
 
 import itertools
+import os
 import re
 import subprocess
 import tempfile
@@ -8,10 +9,13 @@ from unittest import mock
 
 import torch
 import triton
+from torch.nn import functional as F
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+import gnnkit as gk
+from gnnkit import fn
 from gnnkit.ops.kernels import cuda
 from gnnkit.ops.kernels.cuda import launch
 from gnnkit.ops.kernels.spec import REDUCTIONS, Csr
@@ -37,7 +41,6 @@ def launch_everything(dtype, index_dtype, width, nodes=3, edges=2000):
                 cuda.scatter(index, nodes, items, reduction, None, longest)
     cuda.gather(index, x[None, :, 0])
     cuda.gather(index.expand(1, edges, width), x[None, :, 0])
-    cuda.sddmm(ends[0], ends[1], x, x, False)
     if dtype.is_floating_point:
         cuda.spmm_matching(csr, ends[0], x, torch.zeros(x.shape, dtype=torch.int64))
         cuda.softmax_backward(csr, items, items)
@@ -58,7 +61,11 @@ def record(call):
             _, signature, constexprs, attrs = function._pack_args(backend, {}, bound, specialisation, options)
             pointers = [kind + (aligned or "") for kind, aligned in specialisation if kind.startswith("*")]
             name = " ".join([function.fn.__name__, *pointers, *(f"{k}={v}" for k, v in constants.items())])
-            found[key] = name, ASTSource(function, signature, constexprs, attrs)
+            if function.fn.__name__ == "program":
+                name += f" {len(found)}"
+            source = ASTSource(function, signature, constexprs, attrs)
+            source.options = {**launch.OPTIONS, **{k: v for k, v in constants.items() if k.islower()}}
+            found[key] = name, source
 
     with mock.patch.object(launch, "run", run):
         call()
@@ -72,9 +79,38 @@ def every_configuration():
     return record(lambda: [launch_everything(*case) for case in cases])
 
 
+def launch_messages(dtype, heads, width, nodes=3, edges=200):
+    """Each template of the generated kernels, with every operation that they have."""
+    graph = gk.Graph(torch.randint(nodes, (2, edges)), nodes)
+    x, e, att = (torch.zeros(n, heads, width, dtype=dtype, requires_grad=True) for n in (nodes, edges, 1))
+    mask = torch.zeros(edges, 1, 1, dtype=torch.bool)
+
+    def everything(s, d, e):
+        return torch.where(e, F.gelu(s) / d.sqrt(), s.abs() ** 1.5 - d.sigmoid().log())
+
+    outs = [
+        gk.propagate(graph, lambda s, d, e: (s - d).tanh() * s * e, src=x, dst=x, edge=e),
+        gk.propagate(graph, everything, src=x, dst=x, edge=mask, reduce="max"),
+        gk.edgewise(graph, fn.src_dot_dst, src=x, dst=x),
+        gk.attend(graph, lambda s, d, e: (F.leaky_relu(s + d) * att).sum(-1), x, src=x, dst=x, dropout=0.5),
+    ]
+    torch.autograd.grad([out.sum() for out in outs], [x, e, att])
+
+
+def generated(*cases):
+    """The generated kernels for some (dtype, heads, width), on CPU tensors."""
+    with (
+        mock.patch("gnnkit.ops.kernels._demanded", lambda *_: cuda),
+        mock.patch.dict(os.environ, GNNKIT_BACKEND="triton"),
+        mock.patch("gnnkit.ops._core.walk._find_hubs", lambda *_: None),
+    ):  # merging reads unwritten memory
+        found = record(lambda: [launch_messages(*case) for case in cases])
+    return {name: source for name, source in found.items() if name.startswith("program")}
+
+
 def build(source, capability):
     """The PTX of a kernel, and its resources by name, such as REG and STACK."""
-    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), launch.OPTIONS)
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), source.options)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()

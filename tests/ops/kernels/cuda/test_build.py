@@ -43,3 +43,30 @@ def test_no_size_chooses_a_configuration_outside_those_built(dtype):
     for sizes in [(1, 1), (16, 16), (17, 129), (32, 4096), (5, 40_001)]:
         assert launch_at(sizes, [64]) <= usual
     assert launch_at((3, 200), range(1, 140)) <= set(sources())
+
+
+@pytest.mark.parametrize(
+    ("case", "capability"),
+    [
+        ((torch.float32, 4, 32), 80),
+        ((torch.float32, 4, 32), 90),
+        ((torch.bfloat16, 1, 100), 90),
+        ((torch.float16, 8, 1), 80),
+        ((torch.float64, 3, 7), 80),
+        ((torch.float32, 1, 2048), 90),
+    ],
+    ids=str,
+)
+def test_generated_kernels_build_without_spills_or_atomics(case, capability):
+    sources = configurations.generated(case)
+    assert len(sources) >= 10
+    for name, source in sources.items():
+        code, resources = configurations.build(source, capability)
+        assert resources["STACK"] == resources["LOCAL"] == 0, name
+        assert "atom.global" not in code["ptx"] and "red.global" not in code["ptx"], name
+        assert "ld.global.v4" in code["ptx"] or case[2] % 8, name
+
+
+def test_generated_kernels_do_not_depend_on_the_size_of_the_graph():
+    cases = [(torch.float32, 2, 4, *sizes) for sizes in [(3, 200), (1, 2), (16, 16), (17, 4096)]]
+    assert len(configurations.generated(*cases)) == len(configurations.generated(cases[0]))

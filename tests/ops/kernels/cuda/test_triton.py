@@ -66,7 +66,7 @@ def test_a_step_on_a_graph_uses_no_atomics(launched, message, how):
     graph = gk.Graph(*edges("ragged", "shuffled"))
     x, weight = values(10, 4).requires_grad_(), values(54).requires_grad_()
     gk.propagate(graph, message, src=x, dst=x, edge=weight, reduce=how).square().sum().backward()
-    assert "_reduce_rows" in launched
+    assert {"_reduce_rows", "program"} & set(launched)
     assert "_scatter" not in launched
 
 
