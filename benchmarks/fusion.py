@@ -31,24 +31,25 @@ def main():
     edge_index, nodes = skewed()
     graph, x = gk.Graph(edge_index, nodes), torch.randn(nodes, WIDTH, requires_grad=True)
     fixed = torch.randn(graph.num_edges, WIDTH)
-    learned, weights = fixed.clone().requires_grad_(), torch.rand(graph.num_edges, 1, requires_grad=True)
+    learned = fixed.clone().requires_grad_()
 
-    def compare(case, ours, theirs, *edge, name="PyG", structure=graph, given=edge_index):
-        peers = {name: theirs, f"{name}, compiled": torch.compile(theirs)}
+    def compare(case, ours, theirs, *edge, name="PyG", structure=graph, given=edge_index, compiled=True):
+        peers = {name: theirs, **({f"{name}, compiled": torch.compile(theirs)} if compiled else {})}
         steps = {label: step(peer, x, given, *edge) for label, peer in peers.items()}
-        race(case, step(ours, x, structure, *edge), steps, rounds=7)
+        race(case, step(ours, x, structure, *edge), steps, rounds=5)
 
     heading("Fused messages, forward plus backward, width 128")
     for name in ("GAT", "GATv2", "Transformer"):
         compare(f"{name}, 4 heads", *twins(name + "Conv", WIDTH, WIDTH // 4, heads=4))
     shuffled = skewed(by_destination=False)[0]
     gatv2 = twins("GATv2Conv", WIDTH, WIDTH // 4, heads=4)
-    compare("GATv2, shuffled edges", *gatv2, structure=gk.Graph(shuffled, nodes), given=shuffled)
+    compare(
+        "GATv2, shuffled edges", *gatv2, structure=gk.Graph(shuffled, nodes), given=shuffled, compiled=False
+    )
     mlp = torch.nn.Linear(WIDTH, WIDTH)
     compare("GINE", layers.GINEConv(mlp), pyg.GINEConv(mlp), fixed)
     compare("GINE, edge features with a gradient", layers.GINEConv(mlp), pyg.GINEConv(mlp), learned)
-    compare("ResGatedGraph", *twins("ResGatedGraphConv", WIDTH, WIDTH))
     ours = Function(lambda x, graph, edge: gk.propagate(graph, message, src=x, dst=x, edge=edge))
-    cases = {"`[E, 128]`": fixed, "`[E, 128]` with a gradient": learned, "`[E, 1]` with a gradient": weights}
+    cases = {"`[E, 128]`": fixed, "`[E, 128]` with a gradient": learned}
     for case, edge in cases.items():
         compare(f"The tanh message, `edge` {case}", ours, Function(gather_and_scatter), edge, name="torch")

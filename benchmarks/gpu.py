@@ -20,7 +20,11 @@ TEST_GROUPS = [
     ["tests/ops/kernels"],
     ["tests/ops/test_tables.py"],
     ["tests/ops", "--ignore=tests/ops/kernels", "--ignore=tests/ops/test_tables.py"],
-    ["tests/messages"],
+    ["tests/messages", "--ignore-glob=*/test_fused_*"],
+    ["tests/messages/test_fused_kernels.py", "-k", "broadcasts or heads"],
+    ["tests/messages/test_fused_kernels.py", "-k", "not (broadcasts or heads)"],
+    ["tests/messages/test_fused_functions.py", "-k", "random"],
+    ["tests/messages/test_fused_functions.py", "-k", "not random"],
     ["tests/graph", "tests/layers"],
 ]
 TEST_SECONDS = 300
@@ -31,11 +35,9 @@ def run_group(paths, device):
     try:
         result = subprocess.run(command, capture_output=True, text=True, timeout=TEST_SECONDS)
     except subprocess.TimeoutExpired:
-        print(
-            f"{paths[0]}: FAILED to finish in {TEST_SECONDS} s. Kernels built so far are kept; run it again."
-        )
+        print(f"{' '.join(paths)}: FAILED to finish in {TEST_SECONDS} s. Its kernels are kept; run it again.")
         return 1
-    print(f"{paths[0]}:\n{result.stdout}{result.stderr}", flush=True)
+    print(f"{' '.join(paths)}:\n{result.stdout}{result.stderr}", flush=True)
     return result.returncode
 
 
@@ -103,7 +105,8 @@ def time_layers(name, edge_index, nodes):
         gk.Graph(edge_index, nodes),
         torch.randn(nodes, 128, device=edge_index.device, requires_grad=True),
     )
-    for layer, args in {"GCNConv": (128, 128), "SAGEConv": (128, 128), "GATConv": (128, 32, 4)}.items():
+    attention = dict.fromkeys(["GATConv", "GATv2Conv", "TransformerConv"], (128, 32, 4))
+    for layer, args in {"GCNConv": (128, 128), "SAGEConv": (128, 128), **attention}.items():
         options = {"cached": True} if layer == "GCNConv" else {}
         ours, theirs = (conv.to(x.device) for conv in twins(layer, *args, **options))
         race(f"{name}: {layer}", step(ours, x, graph), {"PyG": step(theirs, x, edge_index)}, rounds=7)

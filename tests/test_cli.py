@@ -42,7 +42,7 @@ def test_errors_have_no_traceback(args, message):
 def test_doctor_checks_every_family():
     lines = succeeds("-m", "gnnkit", "doctor").splitlines()
     assert {"torch", "numba", "triton", "threads"} <= {line.split()[0] for line in lines if line}
-    assert sum(line.split()[:2] == ["cpu", "numba"] and line.endswith("ok") for line in lines) == 9
+    assert sum(line.split()[:2] == ["cpu", "numba"] and line.endswith("ok") for line in lines) == 11
 
 
 def test_doctor_fails_on_a_wrong_kernel():

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.ops._core.modes import has_hooks
+from gnnkit.ops._core.reductions import widened
 
 from ._base import Convolution, Features, check_module
-from ._linear import as_dense, is_plain, project, reset
+from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project, reset
 
 # Modules that a message may call: they fuse, and running them again changes nothing.
 _ELEMENTWISE = tuple(
@@ -59,11 +61,11 @@ class EdgeConv(Convolution):
                 hidden = step(hidden)
             return hidden
 
-        src, dst = _on_nodes(first, x_src, x_dst)
+        src, dst, dtype = _on_nodes(first, x_src, x_dst)
         if all(type(step) in _ELEMENTWISE and not has_hooks(step) for step in rest):
             out = propagate(graph, lambda s, d, _: finish(s + d), src=src, dst=dst, reduce=self.aggr)
-            return out.to(src.dtype)
-        messages = finish(edgewise(graph, fn.src_add_dst, src=src, dst=dst))
+            return out.to(dtype)
+        messages = finish(edgewise(graph, fn.src_add_dst, src=src, dst=dst).to(dtype))
         return propagate(graph, fn.copy_edge, edge=messages, reduce=self.aggr)
 
 
@@ -71,12 +73,21 @@ def _offsets(src: Tensor, dst: Tensor, edge: None) -> Tensor:
     return torch.cat([dst, src - dst], 1)
 
 
-def _on_nodes(lin: Any, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
-    """``A x[i] + B (x[j] - x[i]) + b`` is the sum of ``B x[j]`` and ``(A - B) x[i] + b``."""
+def _on_nodes(lin: Any, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
+    """``A x[i] + B (x[j] - x[i]) + b`` is the sum of ``B x[j]`` and ``(A - B) x[i] + b``, and has this dtype.
+
+    The two terms cancel for neighbours, so they are taken about the centre, and never in a half type.
+    """
     if lin.in_features != 2 * x_src.shape[1]:
         raise InputError(
             f"nn takes {lin.in_features} features, but x has shape {list(x_src.shape)}; it must take "
             "twice the width of x"
         )
-    own, offset = lin.weight.chunk(2, 1)
-    return project(x_src, offset), project(x_dst, own - offset, lin.bias)
+    dtype = compute_dtype(x_src, lin.weight[:, : x_src.shape[1]])
+    own, offset = widened(lin.weight).chunk(2, 1)
+    bias, x_src, x_dst = None if lin.bias is None else widened(lin.bias), widened(x_src), widened(x_dst)
+    with torch.autocast(x_src.device.type, enabled=False) if autocast_dtype(x_src) else nullcontext():
+        if not (is_sparse(x_src) or is_sparse(x_dst)):
+            centre = x_src.detach().mean(0).nan_to_num(0, 0, 0)
+            x_src, x_dst, bias = x_src - centre, x_dst - centre, project(centre, own, bias)
+        return project(x_src, offset), project(x_dst, own - offset, bias), dtype

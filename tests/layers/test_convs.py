@@ -492,3 +492,14 @@ class OwnMessage(layers.EdgeConv):
 def test_errors_name_the_argument(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("offset", "autocast", "tolerance"), [(1e4, False, 1e-5), (10, True, 1e-2)])
+def test_edge_conv_keeps_the_offsets_of_points_far_from_the_origin(offset, autocast, tolerance):
+    conv, pairs = layers.EdgeConv(torch.nn.Linear(6, 3, bias=False), "sum"), torch.arange(8).view(2, 4)
+    conv.nn.weight.data = torch.cat([torch.zeros(3, 3), torch.randn(3, 3)], 1)
+    points = offset + 0.1 * torch.rand(8, 3)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        out = conv(points, pairs)
+    expected = (points[:4] - points[4:]) @ conv.nn.weight[:, 3:].T
+    assert (out[4:] - expected).abs().max() < tolerance * expected.abs().max()

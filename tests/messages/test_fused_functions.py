@@ -15,7 +15,7 @@ UNARY = {
     **{
         name: getattr(torch, name) for name in ["abs", "neg", "sign", "floor", "square", "reciprocal", "sqrt"]
     },
-    **{name: getattr(torch, name) for name in ["rsqrt", "exp", "expm1", "log", "log1p", "log2", "log10"]},
+    **{name: getattr(torch, name) for name in ["rsqrt", "exp", "expm1", "log", "log1p"]},
     **{name: getattr(torch, name) for name in ["erf", "tanh", "sigmoid", "relu"]},
     **{name: getattr(F, name) for name in ["relu6", "leaky_relu", "elu", "selu", "celu", "silu", "softplus"]},
     **{

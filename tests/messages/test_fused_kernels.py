@@ -140,6 +140,13 @@ def test_masks_and_integers_as_operands(backend):
     check(backend, graph, "sum", build, inputs)
 
 
+def test_operands_of_different_precisions(backend):
+    graph = graph_of("short")
+    inputs = values(graph.num_src, 4, dtype=torch.float64), values(graph.num_edges, 4, dtype=torch.bfloat16)
+    build = lambda x, e: {"message": lambda s, d, e: (s * e).tanh(), "src": x, "edge": e}  # noqa: E731
+    assert check(backend, graph, "sum", build, inputs, tolerance=2**-7).dtype == torch.float64
+
+
 def test_operands_that_are_not_contiguous(backend):
     graph = graph_of("short")
 

@@ -39,6 +39,22 @@ class Reversed(torch.autograd.Function):
     backward = staticmethod(lambda ctx, grad: -grad)
 
 
+class ReversedDetached(Reversed):
+    forward = staticmethod(lambda ctx, x: x.detach())
+
+
+def straight_through(s, d, e):
+    step = s - d
+    step.data = step.data.sign()
+    return step * s
+
+
+def hooked(s, d, e):
+    if (product := s * d).requires_grad:
+        product.register_hook(lambda grad: grad * 0.1)
+    return product
+
+
 def without_gradient(s, d, e):
     with torch.no_grad():
         gate = d.sigmoid()
@@ -60,9 +76,7 @@ def through_a_view(s, d, e):
 
 def editing_a_captured_tensor(s, d, e):
     scale = torch.ones(4)
-    first = s * scale.add(0).add_(1)
-    second = s + scale
-    return first + second + scale.add_(1)
+    return s + scale + scale.add_(1)
 
 
 WEIGHT = torch.randn(4, 4)
@@ -75,6 +89,11 @@ OBSTACLES = {
     "dropout": lambda s, d, e: F.dropout(s, 0.5),
     "cos": lambda s, d, e: s.cos(),
     "autograd.Function": lambda s, d, e: Reversed.apply(s) * d,
+    "detach in another": lambda s, d, e: ReversedDetached.apply(s) * d,
+    "cosine_similarity": lambda s, d, e: F.cosine_similarity(s, d, dim=-1),
+    "autograd state": straight_through,
+    "autograd state|hooks": hooked,
+    "autograd state|detach_": lambda s, d, e: s * (d * 2).detach_(),
     "grad mode": without_gradient,
     "cumsum": swallowing,
     "shares its memory": through_a_view,
@@ -176,6 +195,27 @@ def test_large_integers_are_compared_exactly(graph):
 def test_a_number_is_compared_in_the_tensors_own_precision(graph):
     x = torch.full((10, 4), 0.1, dtype=torch.bfloat16)
     assert gk.edgewise(graph, lambda s, d, e: (s == 0.1) * s, src=x).all()
+    assert gk.edgewise(graph, lambda s, d, e: (s.masked_fill(s > 0, -1e9) == -1e9) * s, src=x).all()
+    assert gk.edgewise(graph, lambda s, d, e: ((s * 9).clamp(max=0.1) >= 0.1) * s, src=x).all()
+
+
+def test_a_flat_message_has_a_gradient_of_zero_and_a_comparison_none(graph):
+    x = torch.randn(10, 4, requires_grad=True)
+    assert run(graph, lambda s, d, e: (s - d).sign() + s.floor(), x)[1].fused
+    assert not gk.propagate(graph, lambda s, d, e: (s > d).float(), src=x, dst=x).requires_grad
+
+
+def test_an_inference_tensor_may_be_an_operand_in_training(graph):
+    with torch.inference_mode():
+        frozen = torch.ones(10, 1)
+    x = torch.ones(10, 1, requires_grad=True)
+    gk.propagate(graph, lambda s, d, e: s * d, src=x, dst=frozen).sum().backward()
+    assert torch.equal(x.grad.flatten(), graph.out_degree().float())
+
+
+def test_dropout_that_is_off_gives_the_same_tensor_in_inference_mode(graph):
+    with torch.inference_mode():
+        assert run(graph, lambda s, d, e: F.dropout(s, 0.5, False).add_(d) * s, torch.randn(10, 4))[1].fused
 
 
 def test_a_new_closure_reuses_the_kernel_and_gets_its_own_values(graph):
@@ -196,7 +236,7 @@ def test_backward_uses_the_values_of_its_own_forward_pass(graph):
         (grad,) = torch.autograd.grad(out.sum(), x, retain_graph=True, create_graph=create_graph)
         assert torch.equal(grad.flatten(), 4.0 * graph.out_degree())
     x.detach().add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(RuntimeError, match=r"h = h \+.*modified by an inplace operation"):
         out.sum().backward()
 
 
@@ -228,11 +268,13 @@ def test_checkpointing_and_batched_gradients(graph):
     x, weight = torch.randn(10, 4, requires_grad=True), torch.randn(4, requires_grad=True)
 
     def function(x, run=ours):
-        return run(graph, "sum", lambda s, d, e: (s * weight).tanh(), src=x)
+        return run(graph, "sum", lambda s, d, e: (s * weight.exp()).tanh(), src=x)
 
     expected = torch.autograd.functional.jacobian(lambda x: function(x, eager), x)
     torch.testing.assert_close(torch.autograd.functional.jacobian(function, x, vectorize=True), expected)
-    (grad,) = torch.autograd.grad(checkpoint(function, x, use_reentrant=False).sum(), x)
+    with gk.explain() as plan:
+        (grad,) = torch.autograd.grad(checkpoint(function, x, use_reentrant=False).sum(), x)
+    assert all(step.fused for step in plan.steps)
     torch.testing.assert_close(grad, expected.sum((0, 1)))
 
 

@@ -12,7 +12,7 @@ def _pow(g: Expr, out: Expr, x: Expr, y: Expr) -> Sequence[Expr]:
 
 
 # From the gradient of a node, the node and its arguments, to the gradient of each argument.
-# An operation that is missing here is flat.
+# An operation that is missing here passes none on, not even 0.
 _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
     "add": lambda g, out, a, b: (g, g),
     "sub": lambda g, out, a, b: (g, -g),
@@ -24,7 +24,8 @@ _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
     "spread": lambda g, out, x: [total(g)],
     "sum": lambda g, out, x: [spread(g, x.width)],
     "neg": lambda g, out, x: [-g],
-    "abs": lambda g, out, x: [g * ((x > 0) - (x < 0))],
+    "abs": lambda g, out, x: [g * apply("sign", x)],
+    **dict.fromkeys(["sign", "floor"], lambda g, out, x: [spread(0, x.width)]),
     "sqrt": lambda g, out, x: [g / (2 * out)],
     "rsqrt": lambda g, out, x: [-0.5 * g * (out * out * out)],
     "exp": lambda g, out, x: [g * out],

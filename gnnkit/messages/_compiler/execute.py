@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gnnkit._errors import InputError
 from gnnkit.ops._core import explain, modes
 from gnnkit.ops._core.dots import row_dots
 from gnnkit.ops._core.edges import End
@@ -19,6 +20,11 @@ from gnnkit.ops.kernels.spec import BuildError
 
 from .replay import replay
 from .schedule import Pass, Plan
+
+_EDITED = (
+    "a fused message reads its operands again in the backward pass, as Linear does, but one was "
+    "edited in place. Write h = h + ... instead of h += ..."
+)
 
 
 class Call(NamedTuple):
@@ -104,7 +110,12 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        call, needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
+        try:
+            call, needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
+        except RuntimeError as error:
+            if "inplace operation" not in str(error):
+                raise
+            raise InputError(f"{_EDITED} ({error})") from None
         operands, kept = saved[: len(needs)], saved[len(needs) :]
         grad, grads = grad.reshape(grad.shape[0], call.plan.heads, -1), None
         if modes.is_final_backward() and not (modes.is_traced() or modes.is_opaque(grad)):
@@ -119,6 +130,9 @@ class _Fused(torch.autograd.Function):
 
 def execute(call: Call, operands: Sequence[Tensor]) -> Tensor:
     """The result ``[rows, ...]``, from a tensor for each of the plan's leaves."""
-    return (
-        _Fused.apply(call, *operands) if modes.may_differentiate(*operands) else _forward(call, operands)[0]
-    )
+    leaves, differentiable = call.plan.leaves, call.plan.differentiable
+    operands = [t if leaf in differentiable else t.detach() for t, leaf in zip(operands, leaves, strict=True)]
+    if not modes.may_differentiate(*operands):
+        return _forward(call, operands)[0]
+    # An inference tensor cannot be saved. Unfused, its gathered copy would be.
+    return _Fused.apply(call, *(t.clone() if t.is_inference() else t for t in operands))

@@ -36,6 +36,7 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "pow": _pow,
     "rsqrt": lambda x: 1 / apply("sqrt", x),
     "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "sign": lambda x: (x > 0) - (x < 0),
     "tanh": _tanh,
 }
 

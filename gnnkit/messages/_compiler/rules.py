@@ -56,10 +56,6 @@ def _log_sigmoid(x: Expr) -> Expr:
     return where(x < 0, x, 0) - apply("log1p", apply("exp", where(x < 0, x, -x)))
 
 
-def _sign(x: Expr) -> Expr:
-    return (x > 0) - (x < 0)
-
-
 # The exponents that are part of a kernel. Any other is one of its arguments.
 POWERS: dict[float, Callable[[Expr], Expr]] = {
     1: lambda x: x,
@@ -108,9 +104,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "div": _divide,
     "reciprocal": POWERS[-1],
     "pow": lambda x, y: apply("pow", x, y) if isinstance(y, Expr) else POWERS[y](x),
-    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
-    "log10": lambda x: apply("log", x) * (1 / math.log(10)),
-    **dict.fromkeys(["sign", "sgn"], _sign),
+    **dict.fromkeys(["sign", "sgn"], partial(apply, "sign")),
     "full_like": lambda x, value: value,
     "clamp": _clamp,
     "clamp_min": _clamp,

@@ -41,6 +41,7 @@ class Plan:
         dtypes += [leaf.data.dtype for leaf in self.leaves if leaf.data.role != "all"]
         self.real = "float64" if "float64" in dtypes else "float32"
         self.widest = max(n.width for n in ordered(self.roots))
+        self.differentiable = set(gradients([(root, root) for root in self.roots], self.leaves))
         if how == "edgewise":
             self.forward = self._pass("dst", "sum", {}, {"out": (self.roots[0], dtype_name(dtype))})
         else:

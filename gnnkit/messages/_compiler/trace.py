@@ -4,6 +4,7 @@ The stand-ins see operators below autograd, where every spelling of one (method,
 or symbol) has become the same ATen name.
 """
 
+import contextlib
 import functools
 import operator
 import weakref
@@ -25,6 +26,8 @@ _FRIENDLY = {
     **dict.fromkeys(["native_dropout", "empty_like"], "dropout or empty_like"),
     **{name: f"{name} over all edges" for name in ("sum", "mean")},
 }
+# Their numbers end up in the result, where a later comparison has to find them.
+_FILLS = ("masked_fill", "full_like", "clamp", "clamp_min", "clamp_max", "hardtanh")
 
 
 class Misaligned(InputError):
@@ -52,6 +55,14 @@ class Traced(Tensor):
 
     __repr__ = __dlpack__ = __reduce_ex__ = data_ptr = numpy = tolist = untyped_storage = _read  # type: ignore[assignment]
 
+    # These speak to autograd, above the level at which a stand-in sees operators.
+    def _meddle(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.tracer.refuse("Python code that reads or edits a tensor's autograd state")
+
+    detach_ = requires_grad_ = register_hook = retain_grad = _meddle
+    data = property(Tensor.detach, _meddle)
+    requires_grad = grad_fn = is_leaf = property(_meddle, _meddle)
+
 
 def _kind(value: Any) -> Any:
     """All that the dtype of a result can depend on."""
@@ -61,8 +72,13 @@ def _kind(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _result_dtype(func: Any, kinds: tuple[Any, ...], keywords: tuple[str, ...] = ()) -> torch.dtype:
-    """Torch's own promotion, and its errors, from a call on tensors of one element."""
+def _result_dtype(
+    func: Any, kinds: tuple[Any, ...], keywords: tuple[str, ...], default: torch.dtype
+) -> torch.dtype:
+    """Torch's own promotion, and its errors, from a call on tensors of one element.
+
+    They depend on the `default` dtype, so it is part of the key.
+    """
 
     def example(kind: Any) -> Any:
         if isinstance(kind, type):
@@ -74,6 +90,10 @@ def _result_dtype(func: Any, kinds: tuple[Any, ...], keywords: tuple[str, ...] =
     values, positional = [*map(example, kinds)], len(kinds) - len(keywords)
     result = func(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
     return (result[0] if isinstance(result, tuple) else result).dtype
+
+
+def _rounded(number: float, dtype: torch.dtype) -> float:
+    return torch.scalar_tensor(number, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
 def _probe(x: Tensor) -> Tensor:
@@ -91,7 +111,8 @@ class Tracer(Tape):
         """The steps of the tensors that `record` returns."""
         hook = nn.modules.module.register_module_forward_pre_hook(self._before_module)
         try:
-            roots = tuple(root.step if self._owns(root) else -1 for root in record(self))
+            with self._own_saving() if modes.hooks_saved_tensors() else contextlib.nullcontext():
+                roots = tuple(root.step if self._owns(root) else -1 for root in record(self))
         except Misaligned:
             raise
         except Exception as error:  # if it is the user's own, the unfused call raises it again
@@ -106,6 +127,12 @@ class Tracer(Tape):
         if self.was_edited():
             self.refuse("a captured tensor that the message edits")
         return roots
+
+    def _own_saving(self) -> Any:
+        """Keep stand-ins from checkpointing and offloading, which would count or copy them."""
+        return torch.autograd.graph.saved_tensors_hooks(
+            lambda t: None if self._owns(t) else t.detach(), lambda t: t
+        )
 
     def _owns(self, value: Any) -> bool:
         return isinstance(value, Traced) and value.tracer is self
@@ -138,8 +165,8 @@ class Tracer(Tape):
         if self._is_over:
             raise InputError("this tensor has no values: it was kept from a message that gnnkit traced")
         name = func.overloadpacket.__name__
-        if torch.is_grad_enabled() != self._grad_mode and name != "detach":
-            self.refuse("an autograd.Function, or a change of grad mode")
+        if torch.is_grad_enabled() != self._grad_mode:
+            self.refuse(f"{name} in another grad mode, as inside an autograd.Function or cosine_similarity")
         if "out" in kwargs:
             self.refuse(f"{name} with out=")
         if name in RULES:
@@ -159,7 +186,7 @@ class Tracer(Tape):
         if name == "_to_copy":
             return self._cast(args[0], **kwargs)
         # Inference mode hands over composite operators whole.
-        result = NotImplemented if self._grad_mode else func.decompose(*args, **kwargs)
+        result = NotImplemented if self._grad_mode else modes.decompose(func, args, kwargs)
         return self.refuse(_FRIENDLY.get(name, name)) if result is NotImplemented else result
 
     def _argument(self, value: Any, rank: int) -> int | Fixed:
@@ -183,13 +210,15 @@ class Tracer(Tape):
                 f"{list(others[0].shape)}, which lines the edge axis of the second up with a feature "
                 "axis. Give both the same number of axes, as with .unsqueeze(-1)"
             )
-        kinds, shape = tuple(map(_kind, values)), list(widest.shape)
-        dtype = dtype or _result_dtype(func, kinds, keywords)
+        kinds, shape, default = tuple(map(_kind, values)), list(widest.shape), torch.get_default_dtype()
+        dtype = dtype or _result_dtype(func, kinds, keywords, default)
         is_logic = dtype is torch.bool and name in LOGIC
         if not (dtype in FLOATS or is_logic) or device not in (None, self.device):
             self.refuse(f"{name} with a result of {dtype}")
         if name in COMPARISONS:
-            values[1] = self._comparable(name, _result_dtype(torch.mul, kinds), *values)
+            values[1] = self._comparable(name, _result_dtype(torch.mul, kinds, (), default), *values)
+        elif name in _FILLS and dtype in FLOATS:
+            values = [_rounded(v, dtype) if isinstance(v, (int, float)) else v for v in values]
         if name == "pow" and not isinstance(values[1], Tensor) and values[1] in POWERS:
             steps = [values[0].step, Fixed(values[1])]
         else:
@@ -204,10 +233,12 @@ class Tracer(Tape):
     def _comparable(self, name: str, common: torch.dtype, a: Tensor, b: Any) -> Any:
         """`b`, such that comparing in a kernel's floats agrees with comparing in the `common` dtype."""
         if common not in FLOATS:
-            if common.itemsize > 2 and (isinstance(b, Tensor) or abs(b) >= 2**24):
-                self.refuse(f"{name} between integers that a float may not hold")
+            is_inexact = common.itemsize > 2 and (isinstance(b, Tensor) or abs(b) >= 2**24)
+            limits = torch.iinfo(torch.uint8 if common is torch.bool else common)
+            if is_inexact or not (isinstance(b, Tensor) or limits.min <= b <= limits.max):
+                self.refuse(f"{name} between integers that a float may not hold, or that wrap")
         elif not isinstance(b, Tensor):
-            return torch.tensor(b, dtype=torch.float64, device="cpu").to(common).item()
+            return _rounded(b, common)
         elif common.itemsize < max(a.dtype.itemsize, b.dtype.itemsize):
             self.refuse(f"{name} between {a.dtype} and {b.dtype}")
         return b

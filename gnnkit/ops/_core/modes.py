@@ -24,6 +24,13 @@ def without_storage(kind: Any, shape: tuple[int, ...], dtype: Any, device: torch
     return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
 
 
+def decompose(func: Any, args: Any, kwargs: Any) -> Any:
+    """Call the operators that eager torch makes of `func`, or give NotImplemented if it is not composite."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
+    return func._op_dk(key, *args, **kwargs) if is_composite else NotImplemented
+
+
 def version_of(tensor: Tensor) -> int:
     """A count of the in-place edits that torch knows of."""
     return 0 if tensor.is_inference() else tensor._version
@@ -96,6 +103,10 @@ def is_opaque(tensor: Tensor) -> bool:
 
 def is_batched(tensor: Tensor) -> bool:
     return transforms_active() and torch.func.debug_unwrap(tensor).dim() > tensor.dim()
+
+
+def hooks_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 def has_tangents() -> bool:

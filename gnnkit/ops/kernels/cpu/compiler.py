@@ -43,7 +43,7 @@ def _cached(define: Callable[..., Any], translate: Callable[[Any], tuple[Any, st
         symbol = f"{define.__name__.strip('_')}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         with _lock:
             if symbol not in _loaded:
-                _loaded[symbol] = _load(symbol, lambda: _link(*translate(define(*constants)), symbol))
+                _loaded[symbol] = _load(symbol, lambda: _link(*translate(lambda: define(*constants)), symbol))
             return _loaded[symbol]
 
     return address
@@ -117,9 +117,10 @@ def _load(symbol: str, build: Callable[[], bytes]) -> int:
     return int(engine.get_function_address(symbol))
 
 
-def _from_ir(function: Any) -> tuple[Any, str]:
+def _from_ir(define: Callable[[], Any]) -> tuple[Any, str]:
     from llvmlite import binding
 
+    function = define()
     machine, module = _target_machine(), binding.parse_assembly(str(function.module))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -130,7 +131,7 @@ def _from_ir(function: Any) -> tuple[Any, str]:
     return module, function.name
 
 
-def _from_python(loop: Loop) -> tuple[Any, str]:
+def _from_python(define: Callable[[], Loop]) -> tuple[Any, str]:
     from llvmlite import binding
     from numba import cfunc, config, types
 
@@ -138,7 +139,7 @@ def _from_python(loop: Loop) -> tuple[Any, str]:
     # NUMBA_DISABLE_JIT is for debugging other code: these kernels cannot run as Python.
     was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
     try:
-        compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(loop)
+        compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(define())
     finally:
         config.DISABLE_JIT = was_disabled
     return binding.parse_assembly(compiled.inspect_llvm()), compiled.native_name

@@ -28,7 +28,7 @@ def load(pointer: tl.tensor, mask: tl.tensor) -> tl.tensor:
 def store(pointer: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
     """A masked store that rounds to nearest even, where the interpreter would cut bfloat16 short."""
     if pointer.dtype.element_ty == tl.bfloat16:
-        bits = value.to(tl.uint32, bitcast=True)
+        bits = value.to(tl.float32).to(tl.uint32, bitcast=True)
         rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         tl.store(pointer, rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True), mask=mask)
     else:
