@@ -33,7 +33,7 @@ bench: .venv/.peers
 	touch $@
 
 .venv/.test: .venv/.core
-	$(INSTALL) --editable ".[test,lint,onnx]"
+	$(INSTALL) --editable ".[test,lint,onnx,notebooks]"
 	touch $@
 
 .venv/.triton: .venv/.test

@@ -1,12 +1,13 @@
 """Graph neural networks on PyTorch, with their own scatter and segment kernels."""
 
-from . import datasets, layers, models, ops
-from .graph import Data, Graph
+from . import datasets, layers, loaders, models, ops
+from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
 from .ops._core.explain import explain
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "Data",
     "Graph",
     "attend",
@@ -16,6 +17,7 @@ __all__ = [
     "explain",
     "fn",
     "layers",
+    "loaders",
     "models",
     "ops",
     "propagate",

@@ -55,7 +55,8 @@ def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
     if not isinstance(value, (Tensor, list)) or (isinstance(value, Tensor) and value.dim() == 0):
         raise InputTypeError(f"{label} is {describe(value)}; expected a tensor or list of {rows} rows")
     if len(value) != rows:
-        raise InputError(f"{label} has {len(value)} rows, but the graph has {rows} {level}")
+        owner = f"the batch has {rows} graphs" if level == "globals" else f"the graph has {rows} {level}"
+        raise InputError(f"{label} has {len(value)} rows, but {owner}")
     return value
 
 
@@ -70,6 +71,8 @@ def _summary(value: Any) -> str:
 def _moved(value: Any, device: torch.device | str | int) -> Any:
     if isinstance(value, tuple):
         return tuple(_moved(part, device) for part in value)
+    if isinstance(value, list) and value and isinstance(value[0], Tensor):
+        return [_moved(part, device) for part in value]
     return value.to(device) if isinstance(value, Tensor) else value
 
 
@@ -137,8 +140,11 @@ class Data:
     def to(self, device: torch.device | str | int) -> "Data":
         """A copy with the graph and every tensor on `device`."""
         moved = ({k: _moved(v, device) for k, v in getattr(self, n).items()} for n in _LEVELS)
-        nodes, edges, whole = moved
-        return type(self)(self.graph.to(device), nodes, edges, whole, self.node_ids)
+        return self._with(self.graph.to(device), *moved)
+
+    def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Data":
+        """The same nodes, with other fields or on another device."""
+        return type(self)(graph, nodes, edges, globals, self.node_ids)
 
     def _level_of(self, name: str) -> Fields:
         levels = [level for level in _LEVELS if name in self.__dict__.get(level, ())]

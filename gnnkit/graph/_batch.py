@@ -1,0 +1,250 @@
+"""`Batch`: several graphs as one, which is also how a data set of graphs is held."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
+
+from ._data import Data, Fields
+from ._graph import Graph
+from ._rows import joined, stacked, take
+
+
+class Batch(Data):
+    """The disjoint union of some graphs. It knows how many they are, empty ones included.
+
+    Node and edge fields are joined in order, and no value is ever shifted. Each global gets a row
+    for each graph. If every graph is sorted by destination, so is the union.
+
+    ``batch[i]`` is one graph as a `Data`. A slice, a list of positions or a mask gives a `Batch`.
+
+    Args:
+        graphs: `Data` objects with the same fields, or plain `Graph` objects.
+        info: What describes the whole collection, such as its class names. It is read as
+            ``batch.info[name]`` or ``batch.name``.
+    """
+
+    info: dict[str, Any]
+    # Where each graph starts among the sources, the destinations and the edges.
+    _bounds: tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]
+
+    def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
+        parts = [Data(part) if isinstance(part, Graph) else part for part in graphs]
+        _check_alike(parts)
+        structures, is_pair = [part.graph for part in parts], parts[0].graph.is_bipartite
+        counts = numpy.array([(g.num_src, g.num_dst, g.num_edges) for g in structures], dtype=numpy.int64)
+        bounds = [_offsets(column) for column in counts.T]
+        shifts = numpy.stack([bound[:-1].repeat(counts[:, 2]) for bound in bounds[:2]])
+        pairs = torch.cat([g.edge_index for g in structures], 1)
+
+        def by_side(label: str, values: list[Any]) -> Any:
+            return (
+                tuple(joined(label, side) for side in zip(*values, strict=True))
+                if is_pair
+                else joined(label, values)
+            )
+
+        ids = [part.node_ids for part in parts]
+        has_ids = any(
+            own != Data(g).node_ids if isinstance(own, (range, tuple)) else True
+            for own, g in zip(ids, structures, strict=True)
+        )
+        self._fill(
+            pairs + torch.from_numpy(shifts).to(pairs.device), is_pair, bounds,
+            {name: by_side(f"nodes[{name!r}]", [p.nodes[name] for p in parts]) for name in parts[0].nodes},
+            {name: joined(f"edges[{name!r}]", [p.edges[name] for p in parts]) for name in parts[0].edges},
+            {name: stacked([p.globals[name] for p in parts], pairs.device) for name in parts[0].globals},
+            _joined_ids(ids, is_pair) if has_ids else None, info,
+        )  # fmt: skip
+
+    def _fill(
+        self,
+        structure: Any,
+        is_pair: bool,
+        bounds: Any,
+        nodes: Any,
+        edges: Any,
+        whole: Any,
+        ids: Any,
+        info: Any,
+    ) -> "Batch":
+        sizes = int(bounds[0][-1]), int(bounds[1][-1])
+        graph = (
+            structure if isinstance(structure, Graph) else Graph(structure, sizes if is_pair else sizes[0])
+        )
+        Data.__init__(self, graph, nodes, edges, None, ids)
+        level = Fields("globals", len(bounds[0]) - 1, whole)
+        self.__dict__.update(
+            globals=level, info=dict(info or {}), _bounds=tuple(bounds), _has_ids=ids is not None
+        )
+        return self
+
+    @classmethod
+    def from_union(
+        cls, data: Data, sizes: Sequence[int] | Tensor, info: Mapping[str, Any] | None = None
+    ) -> "Batch":
+        """Take `data`, on one node set, as graphs of so many nodes each, without copying it.
+
+        Its nodes and its edges must be listed graph by graph, and its globals have a row for each.
+        """
+        counts, graph = torch.as_tensor(sizes, device="cpu").numpy(), data.graph
+        if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu") or (counts < 0).any():
+            raise InputError("sizes must hold one node count for each graph")
+        if counts.sum() != graph.num_nodes:
+            raise InputError(f"sizes add up to {counts.sum()}, but the graph has {graph.num_nodes} nodes")
+        starts, pairs = _offsets(counts), graph.edge_index.cpu().numpy()
+        owners = numpy.arange(len(counts)).repeat(counts.astype(numpy.int64))[pairs]
+        if (crossing := (owners[0] != owners[1]).nonzero()[0]).size:
+            raise InputError(f"edge {crossing[0]} joins graphs {owners[:, crossing[0]].tolist()}")
+        if (numpy.diff(owners[1]) < 0).any():
+            raise InputError("the edges are not listed graph by graph; sort them by destination")
+        bounds = starts, starts, owners[1].searchsorted(numpy.arange(len(starts)))
+        ids = (
+            None
+            if isinstance(data.node_ids, range) and data.node_ids == range(graph.num_dst)
+            else list(data.node_ids)
+        )
+        return cls.__new__(cls)._fill(graph, False, bounds, data.nodes, data.edges, data.globals, ids, info)
+
+    @property
+    def num_graphs(self) -> int:
+        return len(self._bounds[0]) - 1
+
+    def _by_side(self, name: str, build: Any) -> Any:
+        if name not in self.__dict__:
+            sides = self._bounds[: 1 + self.graph.is_bipartite]
+            with torch.inference_mode(False):
+                found = tuple(torch.from_numpy(build(side)).to(self.graph.device) for side in sides)
+            self.__dict__[name] = found if self.graph.is_bipartite else found[0]
+        return self.__dict__[name]
+
+    @property
+    def batch(self) -> Any:
+        """``[N]``: the graph of each node. For bipartite graphs it is a pair, as is `ptr`."""
+        return self._by_side("_batch", lambda starts: numpy.arange(len(self)).repeat(numpy.diff(starts)))
+
+    @property
+    def ptr(self) -> Any:
+        """``[num_graphs + 1]``: graph g has the nodes from ``ptr[g]`` up to ``ptr[g + 1]``."""
+        return self._by_side("_ptr", numpy.copy)
+
+    def unbatch(self) -> list[Data]:
+        """Every graph as a `Data`."""
+        return list(self)
+
+    def __len__(self) -> int:
+        return self.num_graphs
+
+    def __iter__(self) -> Iterator[Data]:
+        return (self[position] for position in range(len(self)))
+
+    @overload
+    def __getitem__(self, which: int) -> Data: ...
+    @overload
+    def __getitem__(self, which: slice | Sequence[int] | Tensor) -> "Batch": ...
+    def __getitem__(self, which: Any) -> Data:
+        positions = _positions(which, len(self))
+        chosen = self._select(positions.reshape(-1))
+        if positions.ndim:
+            return chosen
+        whole = {name: rows[0] for name, rows in chosen.globals.items()}
+        return Data(chosen.graph, chosen.nodes, chosen.edges, whole, chosen.node_ids)
+
+    def _select(self, positions: numpy.ndarray) -> "Batch":
+        end, is_pair, device = self.graph._end, self.graph.is_bipartite, self.graph.device
+        sources = _ranges(self._bounds[0], positions)
+        picks = [sources, _ranges(self._bounds[1], positions) if is_pair else sources]
+        picks.append(_ranges(self._bounds[2], positions))
+        *rows, edges = (torch.from_numpy(members) for members, _ in picks)
+        bounds = [starts for _, starts in picks]
+        shifts = numpy.stack([bounds[side][:-1] - self._bounds[side][positions] for side in (0, 1)])
+        moves = torch.from_numpy(shifts.repeat(numpy.diff(bounds[2]), 1)).to(device)
+        pairs = torch.stack([take(side.nodes(), edges) for side in (end.other, end)]) + moves
+
+        def by_side(value: Any) -> Any:
+            return tuple(map(take, value, rows)) if is_pair else take(value, rows[0])
+
+        return type(self).__new__(type(self))._fill(
+            pairs, is_pair, bounds,
+            {name: by_side(value) for name, value in self.nodes.items()},
+            {name: take(value, edges) for name, value in self.edges.items()},
+            {name: take(value, torch.from_numpy(positions)) for name, value in self.globals.items()},
+            by_side(self.node_ids) if self._has_ids else None, self.info,
+        )  # fmt: skip
+
+    def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Batch":
+        """The same graphs, with other fields or on another device."""
+        ids = self.node_ids if self._has_ids else None
+        return (
+            type(self)
+            .__new__(type(self))
+            ._fill(graph, graph.is_bipartite, self._bounds, nodes, edges, globals, ids, self.info)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        is_field = any(name in self.__dict__.get(level, ()) for level in ("nodes", "edges", "globals"))
+        return (
+            self.info[name]
+            if not is_field and name in self.__dict__.get("info", ())
+            else super().__getattr__(name)
+        )
+
+    def __repr__(self) -> str:
+        return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
+
+
+def _offsets(counts: numpy.ndarray) -> numpy.ndarray:
+    starts = numpy.zeros(len(counts) + 1, dtype=numpy.int64)
+    starts[1:] = counts.cumsum()
+    return starts
+
+
+def _ranges(starts: numpy.ndarray, positions: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
+    """The members of the chosen ranges, one range after another, and where each now starts."""
+    first = starts[positions]
+    counts = starts[positions + 1] - first
+    moved = _offsets(counts)
+    return numpy.arange(moved[-1]) + (first - moved[:-1]).repeat(counts), moved
+
+
+def _positions(which: Any, count: int) -> numpy.ndarray:
+    if isinstance(which, slice):
+        return numpy.arange(count)[which].copy()
+    array = which.cpu().numpy() if isinstance(which, Tensor) else numpy.asarray(which)
+    if array.dtype == bool and array.shape == (count,):
+        return array.nonzero()[0]
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputTypeError(
+            f"a Batch of {count} graphs takes a position, a slice, positions or a mask of that length, "
+            f"but the index is {describe(which)}. Fields are read as batch.x or batch.nodes['x']"
+        )
+    array = array.astype(numpy.int64)
+    if (outside := array[(array < -count) | (array >= count)]).size:
+        raise InputIndexError(f"there is no graph {outside[0]}: the batch has {count}")
+    return numpy.asarray(array + count * (array < 0))
+
+
+def _joined_ids(ids: list[Any], is_pair: bool) -> Any:
+    if is_pair:
+        return tuple(_joined_ids(list(side), False) for side in zip(*ids, strict=True))
+    return list(itertools.chain.from_iterable(ids))
+
+
+def _check_alike(parts: list[Any]) -> None:
+    if not parts:
+        raise InputError("a Batch needs at least one graph")
+    for position, part in enumerate(parts):
+        if not isinstance(part, Data) or isinstance(part, Batch):
+            mend = "; pass [*first, *second] to join batches" if isinstance(part, Batch) else ""
+            raise InputTypeError(f"graph {position} is {describe(part)}; expected a Data or a Graph{mend}")
+        for fact in ("is_bipartite", "device"):
+            if getattr(part.graph, fact) != getattr(parts[0].graph, fact):
+                raise InputError(f"graph {position} and graph 0 differ in {fact}")
+        for level in ("nodes", "edges", "globals"):
+            if odd := getattr(part, level).keys() ^ getattr(parts[0], level).keys():
+                raise InputError(f"only one of graph 0 and graph {position} has {level}[{min(odd)!r}]")

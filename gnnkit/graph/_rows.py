@@ -1,0 +1,59 @@
+"""Join and pick the rows of a field, which is a tensor, dense or sparse, or a list."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, describe
+
+
+def take(value: Any, rows: Tensor) -> Any:
+    """``value[rows]``. One side of a bipartite field may be None."""
+    if not isinstance(value, Tensor):
+        return None if value is None else [value[row] for row in rows.tolist()]
+    if value.layout is torch.strided:
+        return value.index_select(0, rows.to(value.device))
+    return value.to_sparse_coo().index_select(0, rows.to(value.device)).coalesce()
+
+
+def _kind(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape[1:], value.dtype, value.device, value.layout is torch.strided
+    return type(value)
+
+
+def joined(label: str, values: Sequence[Any]) -> Any:
+    """One field of several graphs, end to end. An empty one, such as ``torch.tensor([])``, fits any."""
+    full = [(position, value) for position, value in enumerate(values) if value is None or len(value)]
+    (leader, first), *others = full or [(0, values[0])]
+    for position, value in others:
+        if _kind(value) != _kind(first):
+            raise InputError(
+                f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}"
+            )
+    parts = [first, *(value for _, value in others)]
+    if not isinstance(first, Tensor):
+        return None if first is None else list(itertools.chain.from_iterable(parts))
+    return (
+        torch.cat(parts)
+        if first.layout is torch.strided
+        else torch.cat([p.to_sparse_coo() for p in parts]).coalesce()
+    )
+
+
+def stacked(values: Sequence[Any], device: torch.device) -> Any:
+    """One global of several graphs: a tensor if they are numbers or tensors of one shape, else a list."""
+    if all(isinstance(value, (bool, int, float, numpy.number, numpy.bool_)) for value in values):
+        array = numpy.array(values)
+        if array.dtype.kind in "bif":
+            is_plain = array.dtype.kind == "f" and not any(isinstance(v, numpy.floating) for v in values)
+            return torch.from_numpy(array).to(device, torch.get_default_dtype() if is_plain else None)
+    elif all(
+        isinstance(v, Tensor) and (v.shape, _kind(v)) == (values[0].shape, _kind(values[0])) for v in values
+    ):
+        return torch.stack(list(values))
+    return list(values)

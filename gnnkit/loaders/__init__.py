@@ -1,0 +1,5 @@
+"""Mini-batches."""
+
+from ._graphs import DataLoader
+
+__all__ = ["DataLoader"]

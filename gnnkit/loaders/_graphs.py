@@ -1,0 +1,52 @@
+"""`DataLoader`: mini-batches of whole graphs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Batch, Data, Graph
+
+
+class _Slices(torch.utils.data.Dataset):
+    """Lets the loader take a whole mini-batch from a `Batch` in one step."""
+
+    def __init__(self, graphs: Batch) -> None:
+        self.graphs = graphs
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def __getitem__(self, position: int) -> Data:
+        return self.graphs[position]
+
+    def __getitems__(self, positions: list[int]) -> Batch:
+        return self.graphs[positions]
+
+
+def _collate(graphs: Any) -> Batch:
+    return graphs if isinstance(graphs, Batch) else Batch(graphs)
+
+
+class DataLoader(torch.utils.data.DataLoader):
+    """`torch.utils.data.DataLoader` for graphs: each item that it gives is a `Batch`.
+
+    Args:
+        dataset: A `Batch`, which is the fastest, or any data set or list of `Data` or `Graph`.
+        batch_size: The number of graphs in a mini-batch.
+        shuffle: Take them in a new random order on each pass.
+        **options: Torch's other options, such as `drop_last`, `generator` and `num_workers`.
+    """
+
+    def __init__(
+        self,
+        dataset: Batch | Sequence[Data | Graph] | torch.utils.data.Dataset,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        **options: Any,
+    ) -> None:
+        if isinstance(dataset, (Data, Graph)) and not isinstance(dataset, Batch):
+            raise InputError("dataset is one graph; pass a Batch or a list of graphs")
+        items: Any = _Slices(dataset) if isinstance(dataset, Batch) else dataset
+        super().__init__(items, batch_size, shuffle, **{"collate_fn": _collate, **options})

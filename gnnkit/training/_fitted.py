@@ -1,0 +1,40 @@
+"""`Fitted`: a trained model with all that it takes to use it again."""
+
+import dataclasses
+from typing import Any
+
+from torch import nn
+
+
+@dataclasses.dataclass(repr=False)
+class Fitted:
+    """What `fit` returns, and what `evaluate`, `predict` and `gnnkit.save` take.
+
+    Attributes:
+        model: The model, with the weights of the best epoch, in evaluation mode.
+        task: "classification", "multilabel", "regression" or "link".
+        metric: The validation score that chose the epoch.
+        best_epoch: That epoch, counted from 1.
+        history: For each epoch: "epoch", "train_loss" and, if there is a validation split,
+            "val_loss" and "val_" followed by the metric.
+        classes: The class names, if the data had them.
+        encoder: How the data's columns became features, if it came from `datasets.read_graph`.
+        normalize_features: Whether the model takes rows of x that are scaled to unit L1 norm.
+        target_scale: The means and deviations by which regression targets were standardised.
+    """
+
+    model: nn.Module
+    task: str
+    metric: str
+    best_epoch: int = 0
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    classes: list[Any] | None = None
+    encoder: dict[str, Any] | None = None
+    normalize_features: bool = False
+    target_scale: list[list[float]] | None = None
+
+    def __repr__(self) -> str:
+        best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None
+        score = "" if best is None else f", val_{self.metric}={best:.4g}"
+        epochs = f"best_epoch={self.best_epoch} of {len(self.history)}"
+        return f"Fitted({type(self.model).__name__}, task={self.task!r}, {epochs}{score})"

@@ -1,0 +1,128 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import tensor
+
+import gnnkit as gk
+from gnnkit import layers
+
+
+def graph(nodes, edges, label=0, ids=None):
+    pairs = torch.randint(max(nodes, 1), (2, edges))
+    pairs = pairs[:, pairs[1].argsort()]
+    fields = {"x": torch.randn(nodes, 3), "name": [f"n{i}" for i in range(nodes)]}
+    whole = {"class_index": tensor(label), "title": f"graph {label}"}
+    return gk.Data(gk.Graph(pairs, nodes), fields, {"edge_index_copy": pairs.T}, whole, ids)
+
+
+def assert_same(a, b):
+    assert torch.equal(a.graph.edge_index, b.graph.edge_index) and repr(a.graph) == repr(b.graph)
+    for level in ("nodes", "edges", "globals"):
+        assert getattr(a, level).keys() == getattr(b, level).keys()
+        for name, value in getattr(a, level).items():
+            other = getattr(b, level)[name]
+            if isinstance(value, (list, str)):
+                assert value == other
+            else:
+                torch.testing.assert_close(value, other, atol=0, rtol=0)
+
+
+@pytest.fixture
+def graphs(_same_start):
+    return [graph(*sizes, label) for label, sizes in enumerate([(2, 3), (0, 0), (4, 4), (3, 0), (0, 0)])]
+
+
+def test_a_batch_is_a_sorted_disjoint_union_that_shifts_no_field(graphs):
+    batch = gk.Batch(graphs)
+    assert (len(batch), batch.num_graphs, batch.graph.num_nodes, batch.graph.is_sorted) == (5, 5, 9, True)
+    assert batch.batch.tolist() == [0, 0, 2, 2, 2, 2, 3, 3, 3] and batch.ptr.tolist() == [0, 2, 2, 6, 9, 9]
+    assert batch.class_index.tolist() == [0, 1, 2, 3, 4]
+    assert torch.equal(batch.edge_index_copy[3:], graphs[2].edge_index_copy)
+    assert torch.equal(batch.graph.edge_index[:, 3:], graphs[2].graph.edge_index + 2)
+
+
+def test_an_empty_last_graph_is_pooled_too():
+    batch = gk.Batch([graph(2, 1), graph(0, 0)])
+    assert layers.global_add_pool(batch.x, batch.batch, batch.num_graphs).shape == (2, 3)
+
+
+def test_every_graph_comes_back(graphs):
+    batch = gk.Batch(graphs)
+    for copied in (batch, pickle.loads(pickle.dumps(batch)), copy.deepcopy(batch), batch.to("cpu")):
+        for found, expected in zip(copied.unbatch(), graphs, strict=True):
+            assert_same(found, expected)
+            assert type(found) is gk.Data and found.node_ids == expected.node_ids
+
+
+@pytest.mark.parametrize(
+    ("which", "positions"),
+    [
+        ([2, 0, 2], [2, 0, 2]),
+        (slice(None, None, -2), [4, 2, 0]),
+        (tensor([-2, 1]), [3, 1]),
+        (torch.arange(5) > 1, [2, 3, 4]),
+    ],
+    ids=str,
+)
+def test_a_selection_is_the_batch_of_those_graphs(graphs, which, positions):
+    chosen, expected = gk.Batch(graphs, {"classes": "abcde"})[which], gk.Batch([graphs[i] for i in positions])
+    assert_same(chosen, expected)
+    assert torch.equal(chosen.ptr, expected.ptr) and chosen.classes == "abcde"
+    assert len(chosen[[]]) == 0
+
+
+def test_ids_sparse_features_and_plain_numbers():
+    parts = [
+        gk.Data(
+            gk.Graph([[0], [1]], 2),
+            {"x": torch.eye(2).to_sparse_csr()},
+            None,
+            {"y": y, "r": torch.ones(y)},
+            ids,
+        )
+        for y, ids in ((1, ["007", "Zoë"]), (2, None))
+    ]
+    batch = gk.Batch(parts)
+    assert batch.y.tolist() == [1, 2] and [len(row) for row in batch.r] == [1, 2]
+    assert [part.node_ids for part in batch] == [["007", "Zoë"], [0, 1]]
+    assert torch.equal(batch[1].x.to_dense(), torch.eye(2))
+
+
+def test_bipartite_graphs():
+    parts = [
+        gk.Data(gk.Graph([[m - 1], [n - 1]], (m, n)), {"x": (torch.randn(m, 2), None)})
+        for m, n in ((2, 3), (4, 1))
+    ]
+    batch = gk.Batch(parts)
+    assert batch.graph.edge_index.tolist() == [[1, 5], [2, 3]]
+    assert [side.tolist() for side in batch.batch] == [[0, 0, 1, 1, 1, 1], [0, 0, 0, 1]]
+    assert_same(batch[1], parts[1])
+
+
+def test_from_union(graphs):
+    batch = gk.Batch(graphs)
+    union = gk.Data(batch.graph, batch.nodes, batch.edges, batch.globals)
+    assert_same(gk.Batch.from_union(union, [2, 0, 4, 3, 0])[2], graphs[2])
+    for pairs, problem in (([[0], [1]], "joins graphs"), ([[1, 0], [1, 0]], "graph by graph")):
+        with pytest.raises(ValueError, match=problem):
+            gk.Batch.from_union(gk.Data(gk.Graph(pairs, 2)), [1, 1])
+    with pytest.raises(ValueError, match="add up to 3"):
+        gk.Batch.from_union(union, [1, 2])
+
+
+def test_errors_name_the_graph_and_the_field(graphs):
+    batch = gk.Batch(graphs)
+    graphs[2].x = torch.ones(4, 5)
+    with pytest.raises(ValueError, match=r"nodes\['x'\].*graph 0.*\[4, 5\] in graph 2"):
+        gk.Batch(graphs)
+    del graphs[3].nodes["name"]
+    with pytest.raises(ValueError, match=r"graph 3 has nodes\['name'\]"):
+        gk.Batch(graphs)
+    with pytest.raises(IndexError, match="no graph 5"):
+        batch[5]
+    with pytest.raises(TypeError, match=r"batch\.x"):
+        batch["x"]
+    with pytest.raises(ValueError, match="has 2 rows, but the batch has 5 graphs"):
+        batch.globals["y"] = torch.ones(2)
