@@ -1,18 +1,107 @@
 """The data sets by name."""
 
-import functools
-from collections.abc import Callable
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Data
 
-from ._planetoid import load_planetoid
+from . import _npz, _ogb, _planetoid, _synthetic, _tu
+
+_NODES, _GRAPHS, _VALUES = "node classification", "graph classification", "graph regression"
+
+_PLANETOID = {
+    "cora": "Machine-learning papers by topic (McCallum et al. 2000; split by Yang et al. 2016)",
+    "citeseer": "Computer-science papers by topic (Giles et al. 1998; split by Yang et al. 2016)",
+    "pubmed": "Diabetes papers by topic (Sen et al. 2008; split by Yang et al. 2016)",
+}
+_BENCHMARK = {
+    "amazon-computers": ("amazon_electronics_computers", "Computer goods bought together"),
+    "amazon-photo": ("amazon_electronics_photo", "Camera goods bought together"),
+    "coauthor-cs": ("ms_academic_cs", "Co-authors in computer science, by field"),
+    "coauthor-physics": ("ms_academic_phy", "Co-authors in physics, by field"),
+    "cora-npz": ("cora", "The Cora papers of McCallum et al. 2000, with no split"),
+}
+_HETEROPHILOUS = {
+    "roman_empire": "Words of an encyclopedia article by syntactic role (Platonov et al. 2023)",
+    "amazon_ratings": "Goods bought together, by rating (Platonov et al. 2023)",
+    "minesweeper": "A synthetic grid with hidden mines (Platonov et al. 2023)",
+    "tolokers": "Crowd workers who shared a task, and who was banned (Platonov et al. 2023)",
+    "questions": "Users of a question site, and who stayed active (Platonov et al. 2023)",
+    "actor": "Actors named on each other's pages (Tang et al. 2009; Pei et al. 2020)",
+    "chameleon_filtered": "Pages on chameleons by traffic (Rozemberczki et al. 2021; Platonov et al. 2023)",
+    "squirrel_filtered": "Pages on squirrels by traffic (Rozemberczki et al. 2021; Platonov et al. 2023)",
+    "cornell": "A university's web pages by kind (CMU WebKB; Pei et al. 2020)",
+    "texas": "A university's web pages by kind (CMU WebKB; Pei et al. 2020)",
+    "wisconsin": "A university's web pages by kind (CMU WebKB; Pei et al. 2020)",
+}
+_TU = {
+    "MUTAG": "Nitro compounds by mutagenicity (Debnath et al. 1991)",
+    "PTC_MR": "Compounds by carcinogenicity in male rats (Helma et al. 2001)",
+    "NCI1": "Compounds screened against lung cancer (Wale et al. 2008)",
+    "NCI109": "Compounds screened against ovarian cancer (Wale et al. 2008)",
+    "Mutagenicity": "Compounds by mutagenicity (Kazius et al. 2005)",
+    "PROTEINS": "Proteins, enzymes or not (Dobson and Doig 2003; Borgwardt et al. 2005)",
+    "DD": "Proteins as graphs of amino acids, enzymes or not (Dobson and Doig 2003)",
+    "ENZYMES": "Enzymes by top-level class (Borgwardt et al. 2005)",
+    "IMDB-BINARY": "Actors' ego networks in two genres (Yanardag and Vishwanathan 2015)",
+    "IMDB-MULTI": "Actors' ego networks in three genres (Yanardag and Vishwanathan 2015)",
+    "COLLAB": "Physicists' ego networks by field (Yanardag and Vishwanathan 2015)",
+    "REDDIT-BINARY": "Discussion threads of two kinds (Yanardag and Vishwanathan 2015)",
+    "REDDIT-MULTI-5K": "Discussion threads from five forums (Yanardag and Vishwanathan 2015)",
+}
+# These have millions of nodes and degrees in the thousands: a column for each would not fit in memory.
+_TU_OPTIONS: dict[str, dict[str, Any]] = {n: {"max_degree": 63} for n in _TU if n.startswith("REDDIT")}
+_MOLECULES = {
+    "bace": (_GRAPHS, "Inhibition of BACE-1 (Subramanian et al. 2016; "),
+    "bbbp": (_GRAPHS, "Passing the blood-brain barrier ("),
+    "clintox": (_GRAPHS, "Toxicity in trials and drug approval, 2 tasks ("),
+    "hiv": (_GRAPHS, "Inhibition of HIV replication ("),
+    "muv": (_GRAPHS, "Virtual screening, 17 tasks ("),
+    "pcba": (_GRAPHS, "PubChem bioassays, 128 tasks ("),
+    "sider": (_GRAPHS, "Side effects of drugs, 27 tasks ("),
+    "tox21": (_GRAPHS, "Toxicity, 12 tasks ("),
+    "toxcast": (_GRAPHS, "Toxicity, 617 tasks ("),
+    "esol": (_VALUES, "Solubility in water (Delaney 2004; "),
+    "freesolv": (_VALUES, "Hydration free energy ("),
+    "lipo": (_VALUES, "Lipophilicity ("),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """What is known about a data set without reading it. `available` means with no download."""
+
+    name: str
+    family: str
+    task: str
+    description: str
+    available: bool
+    options: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    name: str
+    family: str
+    task: str
+    description: str
+    load: Callable[..., Data]
+    locate: Callable[[], object] = lambda: True
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.load).parameters)
 
 
 def _karate() -> Data:
-    """Zachary's (1977) karate club. The label is the side that each member took."""
+    """The label is the side that each member took."""
     import networkx
 
     club = Data.from_networkx(networkx.karate_club_graph())
@@ -22,24 +111,80 @@ def _karate() -> Data:
     return Data(club.graph, nodes, club.edges, {"classes": classes})
 
 
-_LOADERS: dict[str, Callable[[], Data]] = {
-    "karate": _karate,
-    **{name: functools.partial(load_planetoid, name) for name in ("cora", "citeseer", "pubmed")},
-}
+def _spelled(name: object) -> str:
+    return str(name).strip().lower().replace("_", "-")
+
+
+def _recipes() -> Iterator[_Recipe]:
+    yield _Recipe("karate", "built-in", _NODES, "A karate club that split in two (Zachary 1977)", _karate)
+    for name, task, text, generate in (
+        ("block-model", _NODES, "Random communities with noisy features", _synthetic.block_model),
+        ("power-law", _NODES, "Random communities with hubs and noisy features", _synthetic.power_law),
+        ("motifs", _GRAPHS, "Random trees that carry a ring, a house or a wheel", _synthetic.motifs),
+    ):
+        yield _Recipe(name, "synthetic", task, f"{text} (generated)", generate)  # type: ignore[arg-type]
+    for name, text in _PLANETOID.items():
+        read, locate = partial(_planetoid.load, name), partial(_planetoid.locate, name)
+        yield _Recipe(name, "Planetoid", _NODES, text, read, locate)
+    for name, (file, text) in _BENCHMARK.items():
+        read, locate = partial(_npz.load_benchmark, file), partial(_npz.locate, "gnn-benchmark", file)
+        yield _Recipe(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, locate)
+    for file, text in _HETEROPHILOUS.items():
+        read, locate = partial(_npz.load_heterophilous, file), partial(_npz.locate, "heterophilous", file)
+        yield _Recipe(_spelled(file), "heterophilous", _NODES, text, read, locate)
+    for file, text in _TU.items():
+        read, locate = partial(_tu.load, file, **_TU_OPTIONS.get(file, {})), partial(_tu.locate, file)
+        yield _Recipe(_spelled(file), "TU", _GRAPHS, text, read, locate)
+    for file, (task, text) in _MOLECULES.items():
+        read, locate = partial(_ogb.load, file, task == _VALUES), partial(_ogb.locate, file)
+        yield _Recipe(f"ogbg-mol{file}", "OGB", task, f"{text}Wu et al. 2018; Hu et al. 2020)", read, locate)
+
+
+_RECIPES = {recipe.name: recipe for recipe in _recipes()}
+
+
+def _recipe(name: str) -> _Recipe:
+    spellings = _RECIPES | {key.removeprefix("ogbg-"): recipe for key, recipe in _RECIPES.items()}
+    if (key := _spelled(name)) in spellings:
+        return spellings[key]
+    near = [other for other in _RECIPES if key and key in other]
+    near = near or difflib.get_close_matches(key[:100], spellings)
+    guess = f" Did you mean {' or '.join(near[:3])}?" if near else ""
+    raise InputError(
+        f"there is no data set {name!r}.{guess} `gnnkit datasets` and datasets.names() list them all"
+    )
+
+
+def entry(name: str) -> Entry:
+    """The record of a data set, under any spelling that `load` takes."""
+    found = _recipe(name)
+    return Entry(found.name, found.family, found.task, found.description, bool(found.locate()), found.options)
+
+
+def entries() -> list[Entry]:
+    """Every data set, family by family."""
+    return [entry(name) for name in _RECIPES]
 
 
 def names() -> list[str]:
     """The names that `load` takes."""
-    return sorted(_LOADERS)
+    return sorted(_RECIPES)
 
 
-def load(name: str) -> Data:
-    """A data set, with features ``x``, labels ``y`` (-1 if unknown) and edges sorted by destination.
+def load(name: str, **options: Any) -> Data:
+    """A data set, with features ``x``, labels ``y`` and edges both ways, sorted by destination.
 
-    One with a standard split also has ``train_mask``, ``val_mask`` and ``test_mask``. Files are
-    looked for in the folder that GNNKIT_DATA names, and otherwise downloaded to the user's cache.
+    One graph is a `Data`, and a set of graphs is a `Batch` whose ``y`` has a row for each. A set with
+    a published split also has ``train_mask``, ``val_mask`` and ``test_mask``. Files are looked for
+    in the folder that GNNKIT_DATA names, and otherwise downloaded to the user's cache.
+
+    Args:
+        name: One of `names`. Case, ``_`` for ``-`` and the prefix ``ogbg-`` do not matter.
+        options: ``split`` for the heterophilous sets; ``attributes`` and ``max_degree`` for the TU
+            sets; ``nodes``, ``seed`` and others for the generators.
     """
-    loader = _LOADERS.get(str(name).lower())
-    if loader is None:
-        raise InputError(f"there is no data set {name!r}; the choices are {', '.join(names())}")
-    return loader()
+    recipe = _recipe(name)
+    if unknown := [option for option in options if option not in recipe.options]:
+        takes = ", ".join(recipe.options) or "none"
+        raise InputError(f"{recipe.name} has no option {unknown[0]!r}; it takes {takes}")
+    return recipe.load(**options)

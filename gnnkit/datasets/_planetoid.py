@@ -7,10 +7,11 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit.graph import Data, Graph
+from gnnkit.graph import Data
 
+from ._assemble import numbered, undirected
 from ._checksums import SHA256
-from ._sources import DatasetError, fetch
+from ._sources import DatasetError, fetch, find
 from ._unpickle import read_pickle
 
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
@@ -47,7 +48,11 @@ def _read(path: Path, parse: Callable[[bytes], Any]) -> Any:
         raise DatasetError(f"{path} cannot be read ({error}). Delete or replace it") from error
 
 
-def load_planetoid(name: str) -> Data:
+def locate(name: str) -> bool:
+    return all(find("planetoid", f"ind.{name}.{part}") for part in _PARTS)
+
+
+def load(name: str) -> Data:
     files = {part: f"ind.{name}.{part}" for part in _PARTS}
     paths = fetch("planetoid", URL, {file: SHA256.get(file) for file in files.values()})
     parsers = [*[_matrix] * 5, _neighbours, _positions]
@@ -81,11 +86,5 @@ def load_planetoid(name: str) -> Data:
         "val_mask": (position >= trained) & (position < min(trained + _VALIDATION_NODES, known)),
         "test_mask": numpy.isin(position, test),
     }
-    return Data(_undirected(pairs, nodes), {key: torch.from_numpy(v) for key, v in fields.items()})
-
-
-def _undirected(pairs: numpy.ndarray, nodes: int) -> Graph:
-    """Each distinct pair once in each direction, without self-loops, sorted by destination."""
-    a, b = pairs[pairs[:, 0] != pairs[:, 1]].T
-    dst, src = numpy.divmod(numpy.unique(numpy.concatenate([a * nodes + b, b * nodes + a])), nodes)
-    return Graph(torch.from_numpy(numpy.stack([src, dst])), nodes)
+    tensors = {key: torch.from_numpy(value) for key, value in fields.items()}
+    return Data(undirected(pairs, nodes)[0], tensors, None, {"classes": numbered(known_y.shape[1])})

@@ -101,7 +101,7 @@ def test_public_counts(name, counts):
 def test_karate_and_unknown_names():
     data = datasets.load("karate")
     assert (data.graph.num_edges, data.graph.is_sorted, data.y.bincount().tolist()) == (156, True, [17, 17])
-    with pytest.raises(ValueError, match="citeseer, cora, karate, pubmed"):
+    with pytest.raises(ValueError, match="Did you mean cora"):
         datasets.load("kora")
 
 
@@ -158,7 +158,7 @@ def test_offline_the_error_says_which_files_to_put_where(folder):
     (write_files(folder) / "ind.pubmed.tx").unlink()
     with pytest.raises(datasets.DatasetError) as caught:
         datasets.load("pubmed")
-    assert f"Get ind.pubmed.tx from {_planetoid.URL} and put them in {folder}" in str(caught.value)
+    assert f"Get ind.pubmed.tx from {_planetoid.URL} and put it in {folder}" in str(caught.value)
 
 
 def test_a_download_is_kept(folder, served):

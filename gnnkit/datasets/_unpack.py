@@ -1,0 +1,124 @@
+"""Read plain, gzipped and zipped files into memory, within limits. Nothing is extracted to disk."""
+
+import contextlib
+import gzip
+import io
+import math
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy
+
+from ._sources import DatasetError, cause
+
+MAX_BYTES = 2**30
+# Real tables shrink by well under this ratio, and deflate reaches about 1,000 on a run of one byte.
+MAX_RATIO = 200
+ANY_RATIO_BYTES = 2**27
+MAX_DENSE_ENTRIES = 2**29
+
+
+@contextlib.contextmanager
+def reading(label: object) -> Iterator[None]:
+    """Name the file in any failure. A damaged archive can raise nearly anything."""
+    try:
+        yield
+    except DatasetError:
+        raise
+    except Exception as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else cause(error)
+        raise DatasetError(f"{label} cannot be read ({reason})") from error
+
+
+def _check_size(label: object, size: int, packed: int) -> None:
+    if size > MAX_BYTES:
+        raise DatasetError(f"{label} is over the limit of {MAX_BYTES:,} bytes, once unpacked")
+    if size > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
+        raise DatasetError(
+            f"{label} unpacks to over {MAX_RATIO} times its size, as a decompression bomb does. "
+            "If you trust it, unpack it first"
+        )
+
+
+def _gunzipped(label: object, content: bytes, packed: int) -> bytes:
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    result = io.BytesIO()
+    with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+        while chunk := stream.read(2**22):
+            _check_size(label, result.tell() + len(chunk), packed)
+            result.write(chunk)
+    return result.getvalue()
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped, whatever its name."""
+    with reading(path), path.open("rb") as file:
+        size = path.stat().st_size
+        _check_size(path, size, size)
+        content = io.BytesIO()
+        while chunk := file.read(2**22):  # a pipe or a device states no size
+            content.write(chunk)
+            _check_size(path, content.tell(), content.tell())
+        return _gunzipped(path, content.getvalue(), content.tell())
+
+
+class Bundle:
+    """The files in a folder or in a zip archive, where they may lie inside one more folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._members: list[zipfile.ZipInfo] | None = None
+        if not path.is_dir():
+            with reading(path), zipfile.ZipFile(path) as archive:
+                self._members = archive.infolist()
+                _check_size(path, sum(member.file_size for member in self._members), path.stat().st_size)
+
+    def _member(self, name: str) -> zipfile.ZipInfo | None:
+        found = [m for m in self._members or () if name in (m.filename, m.filename.partition("/")[2])]
+        if len(found) > 1:
+            raise DatasetError(f"{self.path} holds {name} {len(found)} times; expected once")
+        return found[0] if found else None
+
+    def __contains__(self, name: str) -> bool:
+        return (self.path / name).is_file() if self._members is None else self._member(name) is not None
+
+    def read(self, name: str) -> bytes:
+        if name not in self:
+            raise DatasetError(f"{self.path} has no {name}. Complete it, or delete it to download the set")
+        if (member := self._member(name)) is None:
+            return read_bytes(self.path / name)
+        with reading(self.path / name), zipfile.ZipFile(self.path) as archive:
+            # The other methods unpack a whole block at once, whatever size the archive states.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is compressed by a method other than deflate")
+            with archive.open(member) as stream:
+                content = stream.read(member.file_size + 1)
+            return _gunzipped(self.path / name, content, min(member.compress_size, self.path.stat().st_size))
+
+    def array(self, name: str, kinds: str, ndim: int) -> numpy.ndarray:
+        """An array of an npz archive, with so many axes and a dtype of one of NumPy's `kinds`."""
+        from numpy.lib import format as npy
+
+        stream = io.BytesIO(content := self.read(f"{name}.npy"))
+        with reading(self.path / f"{name}.npy"):
+            is_first = npy.read_magic(stream) == (1, 0)
+            header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, is_fortran, dtype = header(stream)
+            if dtype.hasobject:
+                raise PickledError(f"{self.path / name}.npy holds pickled objects, which are never loaded")
+            if dtype.kind not in kinds or len(shape) != ndim:
+                raise ValueError(f"it holds {dtype}{list(shape)}, which is not what this layout has")
+            if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
+                raise ValueError(f"its size does not fit the shape {list(shape)} that it states")
+            flat = numpy.frombuffer(content, dtype, offset=stream.tell())
+            return flat.reshape(shape, order="F" if is_fortran else "C")
+
+    def require(self, holds: object, problem: str) -> None:
+        if not holds:
+            raise DatasetError(f"{self.path} is damaged: {problem}")
+
+
+class PickledError(DatasetError):
+    """An array is stored as a pickle."""
