@@ -1,0 +1,90 @@
+"""Hold out edges for link prediction."""
+
+from typing import NamedTuple
+
+import numpy
+import torch
+
+from gnnkit._errors import InputError, check_count
+from gnnkit.graph import Data, Graph
+
+from ._negatives import count_free, draw_free
+from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
+from ._shares import part_sizes
+
+
+class LinkSplit(NamedTuple):
+    """Three `Data` on the same graph of training edges.
+
+    Each has the globals ``pairs``, int64 ``[2, P]``, and ``labels``, float32 ``[P]``: 1 for a link
+    and 0 for a non-edge. `train` lists links only. The others list as many non-edges after theirs.
+    """
+
+    train: Data
+    val: Data
+    test: Data
+
+
+def split_links(
+    data: Data | Graph,
+    *,
+    val: float = 0.05,
+    test: float = 0.1,
+    undirected: bool | None = None,
+    seed: int = 0,
+) -> LinkSplit:
+    """Split the linked pairs of nodes, and take the held-out ones out of the graph.
+
+    All the edges between two nodes, repeated or reversed, go to the same part, so no held-out link
+    can be read off the training graph. Self-loops stay in the graph and are never predicted.
+    Negatives are non-edges of the whole graph, and validation and test share none.
+
+    Args:
+        data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
+        val: A fraction of the linked pairs, or a count if it is an int.
+        test: Likewise. Training gets the rest, and is never empty.
+        undirected: List each pair once, lower node first. Otherwise each direction that is an edge
+            is listed. By default, true if every edge has its reverse. No edge is ever added.
+        seed: Fixes the split, on every device. Torch's own generator is not used.
+    """
+    data = as_data(data)
+    check_one_graph("split_links", data)
+    graph, rng = data.graph, numpy.random.default_rng(check_count("seed", seed))
+    if undirected:
+        check_one_node_set("undirected=True", graph)
+    pairs = pairs_of(graph)
+    candidates = numpy.flatnonzero((pairs[0] != pairs[1]) | graph.is_bipartite)
+    directed = pairs[:, candidates]
+    unordered = directed if graph.is_bipartite else numpy.sort(directed, 0)
+    links, link_of = distinct(unordered)
+    listed = links if undirected or graph.is_bipartite else distinct(directed)[0]
+    if undirected is None:
+        undirected = len(listed) == 2 * len(links)
+    undirected = bool(undirected)
+
+    num_val, num_test = part_sizes(len(links), "linked pairs of nodes", val, test)
+    parts = numpy.repeat([2, 1, 0], [num_test, num_val, len(links) - num_val - num_test])
+    edge_parts = parts[rng.permutation(len(links))][link_of]
+    ends, listed = (unordered, links) if undirected else (directed, listed)
+    positives = [ends[:, listed[edge_parts[listed] == part]] for part in range(3)]
+
+    first, needed = positives[1].shape[1], positives[1].shape[1] + positives[2].shape[1]
+    if needed > (free := count_free(graph, undirected)):
+        raise InputError(
+            f"val={val} and test={test} need {needed} negatives, but only {free} pairs of nodes are not "
+            "edges; hold out fewer links"
+        )
+    negatives = numpy.split(draw_free(graph, needed, undirected, rng), [0, first], axis=1)
+
+    stays = numpy.ones(graph.num_edges, dtype=bool)
+    stays[candidates] = edge_parts == 0
+    rest = rebuilt(data, pairs, data.edges, numpy.flatnonzero(stays))
+
+    def part(real: numpy.ndarray, false: numpy.ndarray) -> Data:
+        both = numpy.ascontiguousarray(numpy.concatenate([real, false], 1))
+        labels = (numpy.arange(both.shape[1]) < real.shape[1]).astype(numpy.float32)
+        task = {"pairs": both, "labels": labels}
+        whole = {**rest.globals, **{k: torch.from_numpy(v).to(graph.device) for k, v in task.items()}}
+        return rest._with(rest.graph, rest.nodes, rest.edges, whole)
+
+    return LinkSplit(*map(part, positives, negatives))

@@ -1,0 +1,147 @@
+"""Split labelled nodes, or labelled graphs, into three masks."""
+
+from typing import Any, TypeVar
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, check_count, check_tensor, describe
+from gnnkit.graph import Batch, Data
+
+from ._shares import by_class, choose, part_sizes
+
+AnyData = TypeVar("AnyData", bound=Data)
+_MASKS = ("train_mask", "val_mask", "test_mask")
+_GRAPH_SHARE = 0.1
+
+
+def split_nodes(
+    data: AnyData, *, val: float = 0.2, test: float = 0.2, seed: int = 0, stratify: bool = True
+) -> AnyData:
+    """A copy of `data` with new boolean node fields ``train_mask``, ``val_mask`` and ``test_mask``.
+
+    Each labelled node is in exactly one of them, and an unlabelled node is in none.
+
+    Args:
+        data: Has labels ``nodes["y"]``: integers with -1 for none, or floats with NaN for none. A
+            row of ``[N, T]`` labels counts if any entry is known. On a bipartite graph, each side
+            that has labels is split.
+        val: A fraction of the labelled nodes, or a count if it is an int.
+        test: Likewise. Training gets the rest, and is never empty.
+        seed: Fixes the split, on every device. Torch's own generator is not used.
+        stratify: If y is one integer a node, keep the classes in proportion in each part, and
+            leave a member of each in training where the sizes allow.
+    """
+    if not isinstance(data, Data):
+        raise InputTypeError(f"data is {describe(data)}; expected a Data with labels in nodes['y']")
+    rng = numpy.random.default_rng(check_count("seed", seed))
+
+    def masks_of(y: Any) -> list[Tensor]:
+        labelled, classes = _read_labels("nodes['y']", y, stratify)
+        num_val, num_test = part_sizes(len(classes), "labelled nodes", val, test)
+        return _masks(labelled, classes, choose(classes, num_test, rng), num_val, rng, data.graph.device)
+
+    if "y" not in data.nodes:
+        mend = "use split_graphs for labels of whole graphs" if "y" in data.globals else "put them there"
+        raise InputError(f"split_nodes needs labels in nodes['y'], but the fields are {data.nodes}; {mend}")
+    y = data.nodes["y"]
+    masks: Any
+    if data.graph.is_bipartite and any(side is not None for side in y):
+        masks = zip(*([None] * 3 if side is None else masks_of(side) for side in y), strict=True)
+    else:
+        masks = masks_of(y)
+    nodes = {**data.nodes, **dict(zip(_MASKS, masks, strict=True))}
+    return data._with(data.graph, nodes, data.edges, data.globals)  # type: ignore[return-value]
+
+
+def split_graphs(
+    batch: Batch,
+    *,
+    val: float = _GRAPH_SHARE,
+    test: float = _GRAPH_SHARE,
+    seed: int = 0,
+    folds: int | None = None,
+    fold: int = 0,
+    stratify: bool = True,
+) -> Batch:
+    """A copy of `batch` with new boolean globals ``train_mask``, ``val_mask`` and ``test_mask``.
+
+    ``batch[batch.train_mask]`` is then the training set. Labels are ``globals["y"]``, and they,
+    `val`, `test`, `seed` and `stratify` follow the rules of `split_nodes`.
+
+    Args:
+        folds: For cross-validation, the number of folds. The test part is then one fold, and `val`
+            is a fraction of the other graphs. With one seed, each graph is tested in one fold.
+        fold: Which fold to test on, counted from 0.
+    """
+    if not isinstance(batch, Batch):
+        raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
+    if "y" not in batch.globals:
+        mend = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"
+        raise InputError(
+            f"split_graphs needs labels in globals['y'], but the fields are {batch.globals}; {mend}"
+        )
+    rng = numpy.random.default_rng(check_count("seed", seed))
+    labelled, classes = _read_labels("globals['y']", batch.globals["y"], stratify)
+    if folds is None:
+        if fold != 0:
+            raise InputError(f"fold is {fold}, but folds is not given; pass the number of folds too")
+        num_val, num_test = part_sizes(len(classes), "labelled graphs", val, test)
+        is_test = choose(classes, num_test, rng)
+    else:
+        if test != _GRAPH_SHARE:
+            raise InputError(f"test is {test}, but with folds={folds} the test part is a fold; leave it out")
+        is_test = _fold(classes, check_count("folds", folds), check_count("fold", fold), rng)
+        num_val = part_sizes(int((~is_test).sum()), "labelled graphs outside the fold", val, 0)[0]
+    masks = _masks(labelled, classes, is_test, num_val, rng, batch.graph.device)
+    whole = {**batch.globals, **dict(zip(_MASKS, masks, strict=True))}
+    return batch._with(batch.graph, batch.nodes, batch.edges, whole)
+
+
+def _read_labels(name: str, y: Any, stratify: bool) -> tuple[numpy.ndarray, numpy.ndarray]:
+    """Which rows have a label, and the class of each of those: all 0 if classes do not matter."""
+    if not isinstance(y, Tensor) or y.is_complex():
+        raise InputTypeError(f"{name} is {describe(y)}; expected a tensor of class numbers or real values")
+    check_tensor(name, y)
+    rows = y.detach().cpu().unsqueeze(-1).flatten(1)
+    if rows.is_floating_point():
+        labelled = (~rows.isnan()).any(1).numpy()
+    else:
+        rows = rows.long()
+        if (rows < -1).any():
+            raise InputError(
+                f"{name} holds {int(rows.min())}; mark a missing class with -1, or use floats for regression"
+            )
+        labelled = (rows >= 0).any(1).numpy()
+    if not labelled.any():
+        raise InputError(f"{name} has no label in any of its {len(rows)} rows, so there is nothing to split")
+    if stratify and rows.shape[1] == 1 and not rows.is_floating_point():
+        return labelled, rows.numpy()[labelled, 0]
+    return labelled, numpy.zeros(labelled.sum(), dtype=numpy.int64)
+
+
+def _fold(classes: numpy.ndarray, folds: int, fold: int, rng: numpy.random.Generator) -> numpy.ndarray:
+    if not 2 <= folds <= len(classes):
+        raise InputError(f"folds is {folds}; expected at least 2 and at most the {len(classes)} labelled")
+    if fold >= folds:
+        raise InputError(f"fold is {fold}; with {folds} folds, expected 0 to {folds - 1}")
+    mask = numpy.zeros(len(classes), dtype=bool)
+    mask[by_class(classes, rng)[fold::folds]] = True
+    return mask
+
+
+def _masks(
+    labelled: numpy.ndarray,
+    classes: numpy.ndarray,
+    is_test: numpy.ndarray,
+    num_val: int,
+    rng: numpy.random.Generator,
+    device: torch.device,
+) -> list[Tensor]:
+    """Choose the validation part among what is not for testing, and give the masks over all rows."""
+    parts = numpy.full(len(classes), 2)
+    parts[~is_test] = choose(classes[~is_test], num_val, rng)
+    everywhere = numpy.full(len(labelled), -1)
+    everywhere[labelled] = parts
+    return [torch.from_numpy(everywhere == part).to(device) for part in range(3)]

@@ -1,0 +1,127 @@
+"""Draw pairs of nodes that are not edges.
+
+Every possible pair has a number. Drawing ranks among the numbers that no edge has taken is exact,
+and costs the same on a nearly complete graph as on a sparse one.
+"""
+
+import weakref
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, check_count
+from gnnkit.graph import Data, Graph
+
+from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of
+
+# For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
+_GAPS: weakref.WeakKeyDictionary[Graph, dict[bool, numpy.ndarray]] = weakref.WeakKeyDictionary()
+_MOST = 2**31
+
+
+def negative_edges(
+    graph: Graph | Data, count: int, *, undirected: bool = False, seed: int | None = None
+) -> Tensor:
+    """``[2, count]`` distinct pairs that are neither edges nor self-loops, uniformly and in random order.
+
+    The first call on a graph sorts its edges; later calls cost only what they draw.
+
+    Args:
+        graph: The edges to avoid. On a bipartite graph, (i, i) is a pair like any other.
+        count: How many. More than exist is an error.
+        undirected: Treat (u, v) and (v, u) as one pair, which is free only if neither is an edge.
+            It is given with the lower node first.
+        seed: Fixes the draw. By default it follows `torch.manual_seed`, and differs on each call.
+    """
+    data = as_data(graph, "graph")
+    check_one_graph("negative_edges", data)
+    graph, count, undirected = data.graph, check_count("count", count), bool(undirected)
+    if undirected:
+        check_one_node_set("undirected=True", graph)
+    free = count_free(graph, undirected)
+    if count > free:
+        raise InputError(f"count is {count}, but only {free} pairs of nodes are not edges; ask for fewer")
+    if count > _MOST:
+        raise InputError(f"count is {count}; one call draws at most {_MOST} pairs")
+    seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else check_count("seed", seed)
+    pairs = draw_free(graph, count, undirected, numpy.random.default_rng(seed))
+    return torch.from_numpy(pairs).to(graph.device)
+
+
+def count_free(graph: Graph, undirected: bool) -> int:
+    """The number of pairs that are not edges. Where that is beyond 64 bits, a lower bound."""
+    total = _count_pairs(graph, undirected)
+    return total - (len(_gaps(graph, undirected)) if total < 2**63 else graph.num_edges)
+
+
+def draw_free(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
+    if count == 0:
+        return numpy.empty((2, 0), dtype=numpy.int64)
+    if _count_pairs(graph, undirected) >= 2**63:
+        return _draw_by_rejection(graph, count, undirected, rng)
+    ranks = _sorted_sample(count_free(graph, undirected), count, rng)
+    numbers = rng.permutation(ranks + _gaps(graph, undirected).searchsorted(ranks, side="right"))
+    step, src = numpy.divmod(numbers, graph.num_src)
+    dst = step if graph.is_bipartite else (src + step + 1) % graph.num_src
+    return numpy.stack([numpy.minimum(src, dst), numpy.maximum(src, dst)] if undirected else [src, dst])
+
+
+def _count_pairs(graph: Graph, undirected: bool) -> int:
+    if graph.is_bipartite:
+        return graph.num_src * graph.num_dst
+    return graph.num_nodes * (graph.num_nodes - 1) // (2 if undirected else 1)
+
+
+def _numbers(graph: Graph, undirected: bool) -> numpy.ndarray:
+    """The number of each edge. On one node set, nodes stand in a ring and a pair is a start and a step."""
+    pairs, size = pairs_of(graph), graph.num_src
+    if graph.is_bipartite:
+        return pairs[1] * size + pairs[0]
+    src, dst = pairs[:, pairs[0] != pairs[1]]
+    step = (dst - src) % max(size, 1)
+    if undirected:  # go the shorter way round, and from the lower node if both are as long
+        turn = (2 * step > size) | ((2 * step == size) & (src > dst))
+        src, step = numpy.where(turn, dst, src), numpy.where(turn, size - step, step)
+    return (step - 1) * size + src
+
+
+def _gaps(graph: Graph, undirected: bool) -> numpy.ndarray:
+    known = _GAPS.setdefault(graph, {})
+    if undirected not in known:
+        taken = _sorted_set(_numbers(graph, undirected))
+        known[undirected] = taken - numpy.arange(len(taken))
+    return known[undirected]
+
+
+def _sorted_set(numbers: numpy.ndarray) -> numpy.ndarray:
+    # numpy.unique hashes first, which for integers is several times slower than this.
+    numbers = numpy.sort(numbers)
+    return numbers[numpy.diff(numbers, prepend=-1) != 0]
+
+
+def _sorted_sample(total: int, count: int, rng: numpy.random.Generator) -> numpy.ndarray:
+    """`count` distinct numbers below `total`, in memory proportional to `count`."""
+    if 4 * count > total:
+        return numpy.sort(rng.permutation(total)[:count])
+    found = numpy.empty(0, dtype=numpy.int64)
+    while (missing := count - len(found)) > 0:
+        drawn = rng.integers(total, size=missing + missing // 4 + 8)
+        found = _sorted_set(numpy.concatenate([found, drawn]))
+    return numpy.delete(found, rng.choice(len(found), len(found) - count, replace=False))
+
+
+def _draw_by_rejection(
+    graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator
+) -> numpy.ndarray:
+    """For graphs whose pairs are too many to number, where almost every draw is free."""
+    edges = pairs_of(graph)
+    taken = set(zip(*(numpy.sort(edges, 0) if undirected else edges).tolist(), strict=True))
+    found: list[tuple[int, int]] = []
+    while len(found) < count:
+        drawn = rng.integers([[graph.num_src], [graph.num_dst]], size=(2, count - len(found)))
+        for pair in zip(*(numpy.sort(drawn, 0) if undirected else drawn).tolist(), strict=True):
+            if pair not in taken and (graph.is_bipartite or pair[0] != pair[1]):
+                taken.add(pair)
+                found.append(pair)
+    return numpy.array(found, dtype=numpy.int64).T.copy()

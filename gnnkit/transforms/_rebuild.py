@@ -1,0 +1,94 @@
+"""What the transforms share: take a graph apart, and put one of the same kind together."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy
+import torch
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.graph import Batch, Data, Graph
+from gnnkit.graph._rows import take
+
+AnyGraph = TypeVar("AnyGraph", bound=Data | Graph)
+
+
+def as_data(value: Any, name: str = "data") -> Data:
+    if not isinstance(value, (Data, Graph)):
+        raise InputTypeError(f"{name} is {describe(value)}; pass a Data, or Graph(edge_index, num_nodes)")
+    data = Data(value) if isinstance(value, Graph) else value
+    if data.graph.device.type == "meta":
+        raise InputError(f"{name} is on the meta device, so its edges cannot be read; use a real one")
+    return data
+
+
+def check_one_graph(function: str, data: Data) -> None:
+    if isinstance(data, Batch):
+        raise InputError(f"{function} takes one graph, but this is a Batch of {len(data)}; pass batch[i]")
+
+
+def check_one_node_set(function: str, graph: Graph) -> None:
+    if graph.is_bipartite:
+        raise InputError(f"{function} needs a graph on one node set, but this one is bipartite")
+
+
+def pairs_of(graph: Graph) -> numpy.ndarray:
+    return graph.edge_index.cpu().numpy()
+
+
+def distinct(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
+    """Where each distinct pair first occurs, by destination then source, and which one each pair is."""
+    width, height = (int(size) + 1 for size in pairs.max(1, initial=0))
+    # One key sorts faster than two, but it must fit in 64 bits.
+    fits = width * height < 2**63
+    order = (pairs[1] * width + pairs[0]).argsort(kind="stable") if fits else numpy.lexsort(pairs)
+    is_new = numpy.ones(len(order), dtype=bool)
+    is_new[1:] = numpy.diff(pairs[:, order]).any(0)
+    groups = numpy.empty_like(order)
+    groups[order] = is_new.cumsum() - 1
+    return order[is_new], groups
+
+
+def rebuilt(
+    original: Any,
+    pairs: numpy.ndarray,
+    edges: Mapping[str, Any],
+    chosen: numpy.ndarray | None = None,
+    kept: tuple[numpy.ndarray, numpy.ndarray] | None = None,
+) -> Any:
+    """A `Graph`, `Data` or `Batch` like `original` with other edges, sorted stably by destination.
+
+    Args:
+        original: Gives the kind, the node fields and the globals.
+        pairs: ``[2, E]``, as positions among the nodes that are kept.
+        edges: Fields with a row for each of `pairs`.
+        chosen: The positions in `pairs` to use, by default all.
+        kept: The sources and the destinations to keep, by default all.
+    """
+    data = as_data(original)
+    is_pair = data.graph.is_bipartite
+    chosen = numpy.arange(pairs.shape[1]) if chosen is None else chosen
+    order = chosen[pairs[1, chosen].argsort(kind="stable")]
+    pairs = numpy.ascontiguousarray(pairs[:, order])
+    sizes = (data.graph.num_src, data.graph.num_dst) if kept is None else (len(kept[0]), len(kept[1]))
+    graph = Graph(torch.from_numpy(pairs).to(data.graph.device), sizes if is_pair else sizes[0])
+    if isinstance(original, Graph):
+        return graph
+
+    def of_kept(value: Any) -> Any:
+        if kept is None:
+            return value
+        rows = [torch.from_numpy(side) for side in kept]
+        return tuple(map(take, value, rows)) if is_pair else take(value, rows[0])
+
+    nodes = {name: of_kept(value) for name, value in data.nodes.items()}
+    edges = {name: take(value, torch.from_numpy(order)) for name, value in edges.items()}
+    if not isinstance(data, Batch):
+        return type(data)(graph, nodes, edges, data.globals, of_kept(data.node_ids))
+    starts = list(data._bounds[:2])
+    if kept is not None:
+        starts = [numpy.sort(side).searchsorted(old) for side, old in zip(kept, starts, strict=True)]
+    bounds = *starts, pairs[1].searchsorted(starts[1])
+    ids = of_kept(data.node_ids) if data._has_ids or kept is not None else None
+    empty = type(data).__new__(type(data))
+    return empty._fill(graph, is_pair, bounds, nodes, edges, data.globals, ids, data.info)
