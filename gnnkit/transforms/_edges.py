@@ -1,0 +1,90 @@
+"""Add, remove, merge and sort edges. Each gives back the kind that it took, sorted by destination."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy
+import torch
+
+from gnnkit._errors import InputError, check_choice
+from gnnkit.graph._rows import take
+
+from ._edge_fields import REDUCTIONS, extended, for_each_field, merged
+from ._rebuild import AnyGraph, as_data, check_one_node_set, distinct, pairs_of, rebuilt
+
+Reduce = str | Mapping[str, str] | None
+
+
+def sort_edges(data: AnyGraph) -> AnyGraph:
+    """Sort the edges by destination. Those into one node keep their order."""
+    whole = as_data(data)
+    return rebuilt(data, pairs_of(whole.graph), whole.edges)
+
+
+def coalesce(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
+    """Merge repeated edges, and sort by destination and then by source.
+
+    Args:
+        data: A `Data`, `Batch` or `Graph`.
+        reduce: How edge fields merge: "sum", "mean", "min", "max" or "first", or a dictionary of
+            those by field. A field without one must agree among the edges that merge. Sums of
+            integers are int64, and their means are floats.
+    """
+    whole = as_data(data)
+    return _coalesced(data, pairs_of(whole.graph), whole.edges, reduce)
+
+
+def to_undirected(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
+    """Give each linked pair of nodes exactly one edge each way, both with the same fields.
+
+    All the edges between two nodes merge by `reduce`, as in `coalesce`. So "sum" doubles the weight
+    of a link that was already stored both ways. A self-loop counts once.
+    """
+    whole = as_data(data)
+    check_one_node_set("to_undirected", whole.graph)
+    pairs = pairs_of(whole.graph)
+    # Each reverse follows its own edge, so both directions meet their rows in the same order.
+    both = numpy.stack([pairs, pairs[::-1]], 2).reshape(2, -1)
+    slots = numpy.flatnonzero((both[0] != both[1]) | (numpy.arange(both.shape[1]) % 2 == 0))
+    edges = {name: take(value, torch.from_numpy(slots // 2)) for name, value in whole.edges.items()}
+    return _coalesced(data, both[:, slots], edges, reduce)
+
+
+def add_self_loops(data: AnyGraph, fill: Any = None) -> AnyGraph:
+    """Give a self-loop to each node that has none. Existing loops stay as they are.
+
+    Args:
+        data: A `Data`, `Batch` or `Graph` on one node set.
+        fill: The value of the edge fields on the new loops: a number or one row, or a dictionary of
+            those by field. Every edge field needs one.
+    """
+    whole = as_data(data)
+    check_one_node_set("add_self_loops", whole.graph)
+    pairs, fills = pairs_of(whole.graph), for_each_field("fill", fill, whole.edges)
+    if missing := [name for name in whole.edges if name not in fills]:
+        raise InputError(
+            f"the new loops need a value of edges[{missing[0]!r}]; pass fill={{{missing[0]!r}: ...}}"
+        )
+    lacks = numpy.ones(whole.graph.num_nodes, dtype=bool)
+    lacks[pairs[0, pairs[0] == pairs[1]]] = False
+    new = numpy.flatnonzero(lacks)
+    edges = {name: extended(name, value, fills[name], len(new)) for name, value in whole.edges.items()}
+    return rebuilt(data, numpy.concatenate([pairs, numpy.stack([new, new])], 1), edges)
+
+
+def remove_self_loops(data: AnyGraph) -> AnyGraph:
+    """Drop every edge from a node to itself."""
+    whole = as_data(data)
+    check_one_node_set("remove_self_loops", whole.graph)
+    pairs = pairs_of(whole.graph)
+    return rebuilt(data, pairs, whole.edges, numpy.flatnonzero(pairs[0] != pairs[1]))
+
+
+def _coalesced(original: Any, pairs: numpy.ndarray, fields: Mapping[str, Any], reduce: Reduce) -> Any:
+    if reduce is not None and not isinstance(reduce, Mapping):
+        check_choice("reduce", reduce, REDUCTIONS)
+    rules, (first, groups) = for_each_field("reduce", reduce, fields), distinct(pairs)
+    edges = {
+        name: merged(name, value, rules.get(name), pairs, first, groups) for name, value in fields.items()
+    }
+    return rebuilt(original, pairs[:, first], edges)

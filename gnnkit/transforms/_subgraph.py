@@ -1,0 +1,145 @@
+"""Keep some nodes and the edges among them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy
+from torch import Tensor
+
+from gnnkit._errors import (
+    InputError,
+    InputIndexError,
+    InputTypeError,
+    check_choice,
+    check_count,
+    check_tensor,
+    describe,
+)
+from gnnkit.graph import Batch, Data
+
+from ._rebuild import AnyGraph, as_data, check_one_graph, check_one_node_set, pairs_of, rebuilt
+
+
+def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
+    """The chosen nodes, in the order given, with every edge among them.
+
+    Node and edge fields are cut to match, and globals are kept. The `node_ids` of the result say
+    where each node came from. A `Batch` keeps all its graphs, even those left empty.
+
+    Args:
+        data: A `Data`, `Batch` or `Graph`.
+        nodes: Distinct positions, or a boolean mask. On a bipartite graph, a pair
+            ``(sources, destinations)`` in which None keeps that whole side.
+        ids: In place of `nodes`: labels, as in ``data.node_ids``.
+    """
+    whole = as_data(data)
+    name, chosen = _one_of(nodes, ids)
+    if not whole.graph.is_bipartite:
+        kept = (_positions(name, chosen, whole.node_ids),) * 2
+    elif isinstance(chosen, tuple) and len(chosen) == 2:
+        kept = _positions(name, chosen[0], whole.node_ids[0]), _positions(name, chosen[1], whole.node_ids[1])
+    else:
+        raise InputError(f"{name} must be a pair (sources, destinations) on a bipartite graph")
+    if isinstance(whole, Batch):
+        for side, starts in zip(kept, whole._bounds, strict=False):
+            if (numpy.diff(starts.searchsorted(side, side="right")) < 0).any():
+                raise InputError(f"{name} must list the nodes of a Batch graph by graph; sort it")
+    return _induced(data, whole, kept)
+
+
+def k_hop_subgraph(
+    data: AnyGraph, nodes: Any = None, hops: int = 1, *, ids: Any = None, direction: str = "in"
+) -> AnyGraph:
+    """The `subgraph` of all that lies within `hops` edges of some nodes.
+
+    Those nodes come first, in the order given, and the others follow by distance.
+
+    Args:
+        data: A `Data` or `Graph` on one node set.
+        nodes: A position, distinct positions, or a boolean mask.
+        hops: How many edges to follow.
+        ids: In place of `nodes`: labels, as in ``data.node_ids``.
+        direction: "in" finds the nodes whose messages reach them, and "out" those that theirs
+            reach. "both" ignores the direction of edges.
+    """
+    whole = as_data(data)
+    check_one_graph("k_hop_subgraph", whole)
+    check_one_node_set("k_hop_subgraph", whole.graph)
+    check_choice("direction", direction, ("in", "out", "both"))
+    rings, pairs = [_positions(*_one_of(nodes, ids), whole.node_ids)], pairs_of(whole.graph)
+    if direction == "both":
+        pairs = numpy.concatenate([pairs, pairs[::-1]], 1)
+    near, far = pairs if direction == "out" else pairs[::-1]
+    seen = numpy.zeros(whole.graph.num_nodes, dtype=bool)
+    for _ in range(check_count("hops", hops)):
+        seen[rings[-1]] = True
+        rings.append(numpy.unique(far[seen[near] & ~seen[far]]))
+        if not len(rings[-1]):
+            break
+    return _induced(data, whole, (numpy.concatenate(rings),) * 2)
+
+
+def _induced(original: Any, whole: Data, kept: tuple[numpy.ndarray, numpy.ndarray]) -> Any:
+    pairs = pairs_of(whole.graph)
+    for side, size in enumerate((whole.graph.num_src, whole.graph.num_dst)):
+        renumbered = numpy.full(size, -1)
+        renumbered[kept[side]] = numpy.arange(len(kept[side]))
+        pairs[side] = renumbered[pairs[side]]
+    return rebuilt(original, pairs, whole.edges, numpy.flatnonzero((pairs >= 0).all(0)), kept)
+
+
+def _one_of(nodes: Any, ids: Any) -> tuple[str, Any]:
+    if (nodes is None) == (ids is None):
+        raise InputError("pass either nodes, as positions or a mask, or ids, as labels from node_ids")
+    return ("nodes", nodes) if ids is None else ("ids", ids)
+
+
+def _positions(name: str, chosen: Any, node_ids: Sequence[Any]) -> numpy.ndarray:
+    size = len(node_ids)
+    if chosen is None:
+        return numpy.arange(size)
+    found = _look_up(chosen, node_ids) if name == "ids" else _array(chosen)
+    if found.dtype == bool:
+        if len(found) != size:
+            raise InputError(f"nodes is a mask of length {len(found)}, but there are {size} nodes")
+        return numpy.flatnonzero(found)
+    if (outside := found[(found < 0) | (found >= size)]).size:
+        raise InputIndexError(
+            f"nodes holds {outside[0]}, but there are {size} nodes; for labels from node_ids, pass ids=..."
+        )
+    found = found.astype(numpy.int64)
+    ordered = numpy.sort(found)
+    if (twice := ordered[1:][numpy.diff(ordered) == 0]).size:
+        shown = node_ids[twice[0]] if name == "ids" else int(twice[0])
+        raise InputError(f"{name} holds {shown!r} twice; list each node once, or pass a boolean mask")
+    return found
+
+
+def _array(nodes: Any) -> numpy.ndarray:
+    if isinstance(nodes, Tensor):
+        check_tensor("nodes", nodes)
+    try:
+        array = numpy.atleast_1d(nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes)
+        if array.ndim == 1 and (array.dtype.kind in "biu" or not array.size):
+            return array if array.size else array.astype(numpy.int64)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise InputTypeError(
+        f"nodes is {describe(nodes)}; expected a list of positions or a mask, or else labels as ids=..."
+    )
+
+
+def _look_up(ids: Any, node_ids: Any) -> numpy.ndarray:
+    ids, node_ids = (value.tolist() if hasattr(value, "tolist") else value for value in (ids, node_ids))
+    ids = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
+    try:
+        places: dict[Any, list[int]] = {label: [] for label in ids}
+    except TypeError as error:
+        raise InputTypeError(f"ids must be a flat list of labels from node_ids: {error}") from error
+    for position, label in enumerate(node_ids):
+        if label in places:
+            places[label].append(position)
+    for label, found in places.items():
+        if len(found) != 1:
+            raise InputError(f"ids holds {label!r}, but {len(found)} nodes have that label in node_ids")
+    return numpy.array([places[label][0] for label in ids], dtype=numpy.int64)
