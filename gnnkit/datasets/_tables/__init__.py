@@ -1,0 +1,90 @@
+"""A graph from a user's own tables. The other modules here import Arrow, so they load on first use."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from gnnkit.graph import Data
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["read_graph"]
+
+
+def read_graph(
+    edges: "str | os.PathLike[str] | DataFrame",
+    nodes: "str | os.PathLike[str] | DataFrame | None" = None,
+    *,
+    target: str | int | None = None,
+    task: Literal["classification", "regression"] | None = None,
+    id_column: str | int | None = None,
+    source_column: str | int | None = None,
+    destination_column: str | int | None = None,
+    weight_column: str | int | None = None,
+    features: Sequence[str | int] | None = None,
+    ignore: Sequence[str | int] | None = None,
+    categorical: Sequence[str | int] | None = None,
+    split_column: str | int | None = None,
+    directed: bool | None = None,
+    separator: str | Sequence[str | None] | None = None,
+    decimal: str | Sequence[str | None] | None = None,
+    encoding: str | Sequence[str | None] | None = None,
+    header: bool | Sequence[bool | None] | None = None,
+    seed: int = 0,
+    encoder: dict[str, Any] | None = None,
+) -> Data:
+    """Read a graph from an edge table and, if there is one, a node table.
+
+    What is not given is worked out and listed in ``globals["assumptions"]``; what is ambiguous is
+    an error. A column is given by its name, in any letter case, or by its position. `separator`,
+    `decimal`, `encoding` and `header` apply to both files, or take a pair ``(edges, nodes)``.
+
+    Args:
+        edges: A DataFrame, or the path of a CSV, TSV, whitespace or Parquet file, gzipped or not.
+            It may also be a Matrix Market, GraphML, GML or GEXF file.
+        nodes: A table with one row a node, in the same forms.
+        target: The node column to predict.
+        task: "classification" or "regression".
+        id_column: The node column that the edges refer to.
+        source_column: The edge column where edges start.
+        destination_column: The edge column where they end.
+        weight_column: The edge column for ``edges["weight"]``, or "none".
+        features: The only node columns to use as features.
+        ignore: Node columns not to use.
+        categorical: Node columns to encode one-hot, whatever they hold.
+        split_column: A node column of train, val and test. Without it the split is drawn.
+        directed: Make one edge of each row. Otherwise each distinct pair is an edge both ways.
+        separator: One character, or "tab" or "space".
+        decimal: "." or ",".
+        encoding: The name of a text encoding.
+        header: Whether the first row names the columns.
+        seed: Seeds the split.
+        encoder: An earlier result's ``globals["encoder"]``, to read these tables in the same way.
+
+    Returns:
+        The graph, sorted by destination, with the ids as text in ``node_ids`` and features in
+        ``x``. With a target it also has ``y``, the three masks and, for classes, ``classes``.
+    """
+    from ._options import Options
+    from ._read import read
+
+    options = Options(
+        target=target,
+        task=task,
+        id_column=id_column,
+        source_column=source_column,
+        destination_column=destination_column,
+        weight_column=weight_column,
+        features=features,
+        ignore=ignore,
+        categorical=categorical,
+        split_column=split_column,
+        directed=directed,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        seed=seed,
+    )
+    return read(edges, nodes, options, encoder)

@@ -1,0 +1,132 @@
+"""How a text table is laid out, judged from its first lines."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gnnkit._errors import InputError
+
+SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", " ": "space"}
+_SAMPLE_LINES = 200
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int
+    cells: list[str]
+
+
+def check_separator(separator: str) -> str:
+    spellings = {name: mark for mark, name in SEPARATORS.items()} | {"\\t": "\t", "whitespace": " "}
+    mark = spellings.get(separator.lower(), separator)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\n\r\0':
+        raise InputError(
+            f"separator= is {separator!r}; expected one character, or {', '.join(SEPARATORS.values())}"
+        )
+    return mark
+
+
+def split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.replace("\t", " ").strip()
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:
+        return line.split(separator)
+
+
+def first_lines(content: bytes) -> list[str]:
+    """The first lines that are neither empty nor plainly comments."""
+    lines = (line for line in io.BytesIO(content) if not re.match(rb"\s*($|[#%]+\s)", line))
+    return [line[: 2**20].decode(errors="ignore") for line in itertools.islice(lines, _SAMPLE_LINES)]
+
+
+def usual(widths: Iterable[int]) -> int:
+    """The commonest width; of equals, the first that is more than 1."""
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width > 1))
+
+
+def guess_separator(lines: list[str], is_edges: bool) -> str:
+    widths = {mark: [len(split(line, mark)) for line in lines] for mark in SEPARATORS}
+    scores = {}
+    for mark, found in widths.items():
+        # Titles can outnumber the rows of a short table, so look at its end as well.
+        width = max(usual(found), found[-1] if found[-2:] == [found[-1]] * 2 else 1)
+        if width > 1:
+            scores[mark] = (found.count(width), width)
+    spaced = scores.pop(" ", None)
+    if not scores:
+        return " " if spaced and (is_edges or spaced[0] > 0.8 * len(lines)) else ","
+    best = max(scores, key=scores.__getitem__)
+    if spaced and best == "," and spaced >= scores[best]:
+        cells = (cell for line in lines for cell in line.split() if "," in cell)
+        if all(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells):
+            return " "
+    if spaced and best == "\t" and spaced[0] == len(lines) and spaced[1] >= scores[best][1]:
+        # Tabs that line columns up, or tabs on some lines and spaces on others.
+        uneven = len(set(widths[best][1:])) > 1 or (
+            len(lines) > 1 and widths[best][0] > 1 != widths[best][1] == 1
+        )
+        if uneven:
+            return " "
+    return best
+
+
+def single_spaced(content: bytes) -> bytes:
+    """A whitespace list with one space between cells, and no remarks at the ends of lines."""
+    content = content.replace(b"\t", b" ")
+    if b'"' in content:
+        content = re.sub(rb'("[^"\n]*")|( ) +| # .*', rb"\1\2", content)
+    else:
+        while b"  " in content:
+            content = content.replace(b"  ", b" ")
+    content = content.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+    return re.sub(rb" # .*", b"", content) if b" # " in content and b'"' not in content else content
+
+
+def without_comments(
+    content: bytes, separator: str, width: int, is_edges: bool
+) -> tuple[bytes, list[tuple[int, str]]]:
+    """Empty the comment lines, so that the others keep their numbers; also return them by line.
+
+    Between commas or tabs, ``#python`` may be an id, so a line that fits the table stays unless a
+    space follows the mark.
+    """
+    if b"#" not in content and b"%" not in content:
+        return content, []
+    content = b"\n" + content
+    kept, comments, start, seen, line, quotes, has_rows = [], [], 0, 0, 0, 0, False
+    for match in re.finditer(rb"\n([#%][^\n]*)", content):
+        between = content[seen : match.start(1)]
+        line, quotes = line + between.count(b"\n"), quotes + between.count(b'"')
+        has_rows, seen, text = has_rows or bool(between.strip()), match.end(), match[1].decode()
+        plain = re.match(r"[#%]+ ", text) and (is_edges or not has_rows)
+        if separator == " " or (quotes % 2 == 0 and (plain or len(split(text, separator)) != width)):
+            kept.append(content[start : match.start(1)])
+            comments.append((line, text))
+            start = match.end()
+        else:
+            quotes, has_rows = quotes + text.count('"'), True
+    return b"".join([*kept, content[start:]])[1:], comments
+
+
+def rows(content: bytes, path: str, separator: str, strict: bool = False) -> Iterable[Row]:
+    """The rows that are not empty, with their line numbers. Too slow for a whole clean file."""
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="\n")
+    reader, line = csv.reader(lines, delimiter=separator, strict=strict), 0
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
+                yield Row(line + 1, reader.line_num, cells)
+            line = reader.line_num
+    except csv.Error as error:
+        cause = 'a quote (") is not closed at the end of its cell'
+        if "limit" in str(error):
+            cause += f", or a cell is longer than {csv.field_size_limit():,} characters"
+        raise InputError(f'{path}, line {line + 1}: {cause}; write a quote inside a cell as ""') from None

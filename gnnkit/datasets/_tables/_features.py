@@ -1,0 +1,215 @@
+"""Choosing feature columns, fitting their encoders on the training rows, and applying them."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Graph
+
+from . import _values
+from ._names import fold, is_id_name, is_unnamed
+from ._options import Options
+from ._table import Table, check_size, count, first, listing, show
+from ._target import MASKS, PARTS
+
+# One-hot width of a column: found by guess, and asked for by name.
+MAX_GUESSED, MAX_ASKED = 100, 1000
+_MEND = "name the column in categorical= or ignore="
+_UNUSABLE = {"empty": "no values", "date": "dates", "nested": "lists or binary values"}
+
+Feature = dict[str, Any]
+Parsed = dict[int, np.ndarray]
+
+
+def fit(
+    table: Table, roles: dict[int, str], train: np.ndarray, options: Options, parsed: Parsed, notes: list[str]
+) -> list[Feature]:
+    """An encoder for each usable column. `roles` names the columns that are never features."""
+    asked, ignored, categorical = (
+        _columns(table, option, getattr(options, option), {} if option == "ignore" else roles)
+        for option in ("features", "ignore", "categorical")
+    )
+    if both := sorted((asked | categorical) & ignored):
+        raise InputError(f"{table.title(both[0])} is both asked for and in ignore=; choose one")
+    features, left_out, used = [], defaultdict(list), defaultdict(list)
+    for column in range(len(table.names)):
+        if column in roles:
+            continue
+        if column in ignored or (options.features is not None and column not in asked | categorical):
+            left_out["as asked (ignore=)" if column in ignored else "as asked (features=)"].append(column)
+            continue
+        kind = "category" if column in categorical else _choose(table, column, column in asked)
+        feature: Feature | None = None
+        if kind == "category":
+            most = MAX_ASKED if column in asked | categorical else MAX_GUESSED
+            feature = _fit_category(table, column, train, most, notes)
+        elif kind in ("number", "boolean"):
+            parsed[column] = _values.numbers(table, column, _MEND, notes, kind == "boolean")
+            feature = _fit_number(parsed[column], train)
+        elif column in asked:
+            raise InputError(f"features= names {table.title(column)}, which holds {kind}; leave it out")
+        else:
+            option = "categorical" if kind == "dates" else "features"
+            left_out[f"holding {kind} ({option}=)"].append(column)
+            continue
+        if feature is None:
+            left_out["having no value in the training rows (split_column=)"].append(column)
+            continue
+        table.named(table.names[column])  # A name that two columns share could not be found again.
+        features.append({"column": table.names[column], **feature})
+        used[feature["kind"]].append(column)
+    for kind, how in (
+        ("number", "standardised numbers: {} (categorical=)"),
+        ("boolean", "0/1 features: {} (ignore=)"),
+        ("category", "one-hot categories: {} (ignore=)"),
+    ):
+        if used[kind]:
+            notes.append(f"{table.label}: {how.format(table.titles(used[kind]))}")
+    notes += [f"{table.label}: left out {table.titles(columns)}, {why}" for why, columns in left_out.items()]
+    return features
+
+
+def _columns(table: Table, option: str, keys: list[Any] | None, roles: dict[int, str]) -> set[int]:
+    found = {table.find(option, key) for key in keys or ()}
+    for column in sorted(found & set(roles)):
+        raise InputError(
+            f"{option}= names {table.title(column)}, which holds {roles[column]} and cannot be a feature"
+        )
+    return found
+
+
+def _choose(table: Table, column: int, asked: bool) -> str:
+    """How to encode a column, or what it holds that makes it useless."""
+    kind, name = _values.kind_of(table, column), table.names[column]
+    if kind in _UNUSABLE:
+        return _UNUSABLE[kind]
+    if asked:
+        return kind if kind in ("number", "boolean") else "category"
+    if fold(name) in MASKS:
+        return "a split"
+    if kind == "boolean":
+        return kind
+    text = table.text(column)
+    text = text.filter(pc.not_equal(text, ""))
+    distinct = pc.unique(text)
+    repeats = len(distinct) * 2 <= len(text) or len(distinct) < min(len(text), 12)
+    if kind == "number":
+        whole = pc.all(pc.utf8_is_decimal(distinct)).as_py()
+        if (
+            is_id_name(name)
+            and (whole or not is_unnamed(name))
+            and not pc.any(pc.match_substring(distinct, ".")).as_py()
+        ):
+            return "category" if repeats else "ids"
+        return "ids" if whole and len(distinct) == len(table) and _is_serial(distinct) else kind
+    if 1 < len(distinct) <= 3 and {PARTS.get(fold(value)) for value in distinct.to_pylist()} in (
+        {0, 2},
+        {0, 1, 2},
+    ):
+        return "a split"
+    return "category" if repeats else "free text or ids"
+
+
+def _is_serial(digits: Any) -> bool:
+    """Whether distinct whole numbers count the rows, or are too long to be measurements."""
+    if pc.min(pc.binary_length(digits)).as_py() > 15:
+        return True
+    if len(digits) < 20 or not pc.all(pc.ascii_is_decimal(digits)).as_py():
+        return False
+    values = digits.cast("float64").to_numpy()
+    return bool(values.min() <= 1 and values.max() - values.min() + 1 == len(values))
+
+
+def _fit_number(values: np.ndarray, train: np.ndarray) -> Feature | None:
+    present = ~np.isnan(values)
+    seen = values[train & present]
+    if not len(seen):
+        return None
+    if ((values == 0) | (values == 1) | ~present).all():
+        return {"kind": "boolean", "fill": int(seen.mean() > 0.5)}
+    # The spread of a constant column is rounding error, which must not be scaled up.
+    scale = float(seen.std()) if seen.min() < seen.max() else 1.0
+    return {"kind": "number", "mean": float(seen.mean()), "scale": scale or 1.0}
+
+
+def _fit_category(
+    table: Table, column: int, train: np.ndarray, most: int, notes: list[str]
+) -> Feature | None:
+    names, rows = _values.categories(table, column)
+    times = np.bincount(rows[train], minlength=len(names))
+    seen = sorted((-int(n), name) for n, name in zip(times, names, strict=True) if n and name)
+    values = _values.in_order([name for _, name in seen[:most]])
+    if len(seen) > most:
+        notes.append(
+            f"{table.label}: {table.title(column)} keeps its {most:,} commonest values of {len(seen):,} "
+            "(categorical=)"
+        )
+    if pair := _values.look_alikes(names):
+        notes.append(
+            f"{table.label}: {table.title(column)} has both {show(names[pair[0]])} and {show(names[pair[1]])}, "
+            "which count as different (ignore=)"
+        )
+    return {"kind": "category", "values": values} if values else None
+
+
+def apply(table: Table, features: list[Feature], parsed: Parsed, notes: list[str]) -> torch.Tensor:
+    exact = {name: i for i, name in enumerate(table.names) if table.names.count(name) == 1}
+    found = [exact[f["column"]] if f["column"] in exact else table.named(f["column"]) for f in features]
+    if lacking := [show(f["column"]) for f, column in zip(features, found, strict=True) if column is None]:
+        raise InputError(
+            f"{table.label} has no column {listing(lacking)}, which the encoder needs as a feature; "
+            f"its columns are {table.titles(range(len(table.names)))}"
+        )
+    columns = [column for column in found if column is not None]
+    widths = [len(feature["values"]) if feature["kind"] == "category" else 1 for feature in features]
+    check_size(f"{table.label}: the feature matrix (ignore=)", len(table), sum(widths))
+    x = np.zeros((sum(widths), len(table)), np.float32)
+    gaps: dict[int, int] = {}
+    for feature, column, end, width in zip(features, columns, np.cumsum(widths), widths, strict=True):
+        if feature["kind"] == "category":
+            _one_hot(table, column, feature["values"], x[end - width : end], notes)
+            continue
+        is_boolean = feature["kind"] == "boolean"
+        values = parsed.pop(column, None)
+        if values is None:
+            values = _values.numbers(table, column, "check that it is the right column", notes, is_boolean)
+        missing = np.isnan(values)
+        if missing.any():
+            gaps[column] = int(missing.sum())
+        with np.errstate(over="ignore"):
+            values = values if is_boolean else (values - feature["mean"]) / feature["scale"]
+            x[end - 1] = np.where(missing, feature["fill"] if is_boolean else 0, values)
+        if (row := first(np.isinf(x[end - 1]))) is not None:
+            raise table.error(row, f"{table.title(column)} is beyond float32 once standardised; correct it")
+    if gaps:
+        notes.append(
+            f"{table.label}: imputed {count(sum(gaps.values()), 'missing value')} in {table.titles(list(gaps))} "
+            "with the training mean, or the commoner of 0 and 1 (ignore=)"
+        )
+    return torch.from_numpy(x).T.contiguous()
+
+
+def _one_hot(table: Table, column: int, known: list[str], out: np.ndarray, notes: list[str]) -> None:
+    names, rows = _values.categories(table, column)
+    places = _values.positions(names, known)
+    hot = np.flatnonzero(places[rows] >= 0)
+    out[places[rows[hot]], hot] = 1
+    if len(hot) < len(rows):
+        others = [show(name) if name else "empty" for name, i in zip(names, places, strict=True) if i < 0]
+        notes.append(
+            f"{table.label}: {table.title(column)} is all zeros in {count(len(rows) - len(hot), 'row')} with a "
+            f"missing or unseen category: {listing(others, 3)} (ignore=)"
+        )
+
+
+def structural(graph: Graph) -> torch.Tensor:
+    """``[N, 4]``: 1, log(1 + in-degree), log(1 + out-degree), and the second's mean over neighbours."""
+    source, destination = graph.edge_index.numpy()
+    into, out = (np.bincount(end, minlength=graph.num_nodes) for end in (destination, source))
+    level = np.log1p(into)
+    around = np.bincount(destination, level[source], graph.num_nodes) / np.maximum(into, 1)
+    return torch.from_numpy(np.stack([np.ones_like(level), level, np.log1p(out), around], 1)).float()

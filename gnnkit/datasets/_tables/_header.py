@@ -1,0 +1,95 @@
+"""Where a text table starts, and whether its first row holds names."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ._dialect import Row
+from ._names import fold, is_id_name, named_ends, names_nodes, numbered_ends
+from ._values import MISSING
+
+_MAX_TITLE_ROWS = 20
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+\u2212]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?", cell))
+
+
+def has_known_names(cells: Sequence[str], is_edges: bool, expected: Collection[str]) -> bool:
+    if any(fold(cell) in expected for cell in cells):
+        return True
+    return named_ends(cells) is not None if is_edges else any(map(names_nodes, cells))
+
+
+def find_start(sample: list[Row], width: int, is_edges: bool, expected: Collection[str]) -> int:
+    """The index of the first row below any title."""
+    top = sample[:_MAX_TITLE_ROWS]
+    full = (
+        i
+        for i, row in enumerate(top)
+        if len(row.cells) == width and sum(map(bool, row.cells)) >= min(2, width)
+    )
+    start = next(full, 0)
+    for i, row in enumerate(top):
+        if (i < start and sum(map(bool, row.cells)) < 2) or not has_known_names(
+            row.cells, is_edges, expected
+        ):
+            continue
+        # Passing over full rows needs more than one word that could be a category.
+        alone = not any(
+            set(map(fold, row.cells)) & set(map(fold, other.cells)) - {""} for other in top[i + 1 :]
+        )
+        if i <= start or (alone and not any(map(is_number, row.cells))):
+            return i
+    return start
+
+
+def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Collection[str]) -> bool | None:
+    """Whether `cells` are names for `columns`; None if the table alone does not tell."""
+    positions = [str(i) for i in range(len(cells))]
+    if has_known_names(cells, is_edges, expected) or (len(cells) > 2 and cells == ["", *positions[:-1]]):
+        return True
+    if not is_edges and len(cells) > 3 and cells == positions:
+        return True
+    samples = [[v for v in column[:50].to_pylist() if fold(v) not in MISSING] for column in columns]
+    above_numbers = [
+        is_number(cell)
+        for cell, sample in zip(cells, samples, strict=True)
+        if fold(cell) not in MISSING and sum(map(is_number, sample)) > 0.7 * len(sample)
+    ]
+    if above_numbers and not any(above_numbers):
+        return True
+    if not all(above_numbers):
+        return None
+    if is_edges and any(map(is_number, cells)):
+        return False
+    if not is_edges and is_id_name(cells[0]) and cells[0]:
+        return True
+    if above_numbers or any(map(is_number, cells)):
+        # Years or positions above columns of numbers look like one more row, but they count up.
+        counting = len(cells) > 3 and all(cell.isdecimal() for cell in cells[1:])
+        steps = {int(b) - int(a) for a, b in zip(cells[1:], cells[2:], strict=False)} if counting else ()
+        return None if steps == {1} and not is_number(cells[0]) else False
+    if is_edges and occurs(cells, columns):
+        return False
+    if not is_edges and any(occurs([cell], [column]) for cell, column in zip(cells, columns, strict=True)):
+        return False
+    shapes = [{_shape(value) for value in sample} for sample in samples]
+    if any(_shape(cell) != cell and _shape(cell) in shape for cell, shape in zip(cells, shapes, strict=True)):
+        return False
+    if is_edges and numbered_ends(cells) and min(map(len, cells)) > 1:
+        return True
+    return None
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "\0", cell)
+
+
+def occurs(cells: Sequence[str], columns: Sequence[Any]) -> bool:
+    wanted = pa.array([cell for cell in cells if cell], pa.large_string())
+    texts = (column for column in columns if column.type == wanted.type)
+    return any(pc.any(pc.is_in(column, wanted)).as_py() for column in texts)

@@ -1,0 +1,153 @@
+"""The steps of `read_graph`, in order."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Data, Graph
+
+from . import _edges, _encoder, _features, _ids, _open, _target
+from ._options import Options
+from ._table import Table
+
+
+def read(edges: Any, nodes: Any, options: Options, encoder: dict[str, Any] | None) -> Data:
+    if encoder is not None:
+        _encoder.check(encoder, options)
+    elif options.task is not None and options.target is None:
+        raise InputError("task= needs a column to predict; pass target=")
+    notes: list[str] = []
+    opened = _open.open_table(edges, True, options, encoder, notes)
+    other = None if nodes is None else _open.open_table(nodes, False, options, encoder, notes)
+    edge_table = _open.settle(opened, other, options.decimal[0], notes)
+    node_table = None if other is None else _open.settle(other, edge_table, options.decimal[1], notes)
+    return _assemble(edge_table, node_table, options, encoder, notes)
+
+
+def _assemble(
+    edge_table: Table, table: Table | None, options: Options, given: dict[str, Any] | None, notes: list[str]
+) -> Data:
+    if given is not None and len(edge_table.names) == len(given["edge_columns"]):
+        _encoder.restore_names(edge_table, given["edge_columns"], None, notes)
+    edges = _edges.read_edges(edge_table, options, given, notes)
+    directed = bool(options.directed) if given is None else given["directed"]
+    id_column = target = split = None
+    if table is None:
+        _check_without_nodes(edge_table, options, given)
+        ids, places = _ids.ids_in_order(edges.ids)
+    else:
+        id_column, target, split = _find_roles(table, edges, options, given, notes)
+        ids, places = _ids.match_ids(table, id_column, edges, notes)
+    graph, edge_fields, globals = _edges.build(edges, places, len(ids), directed, notes)
+
+    def name(table: Table | None, column: int | None) -> str | None:
+        return None if table is None or column is None else table.names[column]
+
+    encoder: dict[str, Any] = copy.deepcopy(given) or {
+        "version": _encoder.VERSION,
+        "directed": directed,
+        "edge_columns": edge_table.names,
+        "source_column": name(edge_table, edges.source),
+        "destination_column": name(edge_table, edges.destination),
+        "weight_column": name(edge_table, edges.weight),
+        "node_columns": [] if table is None else table.names,
+        "id_column": name(table, id_column),
+        "split_column": name(table, split),
+        "target": name(table, target),
+        "task": None,
+        "classes": None,
+        "features": [],
+        "structural": True,
+    }
+    fields: dict[str, Any] = {}
+    if table is not None:
+        if given is None and target is not None:
+            encoder["task"], encoder["classes"] = _target.fit(table, target, options.task, notes)
+        fields = _labels(table, graph, target, split, encoder["classes"], options.seed, given is None, notes)
+        parsed: _features.Parsed = {}
+        if given is None:
+            train = fields["train_mask"].numpy() if fields else np.ones(len(table), bool)
+            roles = {id_column: "the ids", target: "the target", split: "the split"}
+            taken = {column: role for column, role in roles.items() if column is not None}
+            encoder["features"] = _features.fit(table, taken, train, options, parsed, notes)
+            encoder["structural"] = not encoder["features"]
+        if encoder["features"]:
+            fields = {"x": _features.apply(table, encoder["features"], parsed, notes), **fields}
+    if encoder["structural"]:
+        fields = {"x": _features.structural(graph), **fields}
+        notes.append(
+            "there is no feature column, so x holds structural features made from degrees (features=)"
+        )
+    if encoder["classes"] is not None:
+        globals["classes"] = list(encoder["classes"])
+    globals |= {"assumptions": notes, "encoder": encoder}
+    return Data(graph, fields, edge_fields, globals, ids.to_pylist())
+
+
+def _check_without_nodes(edge_table: Table, options: Options, encoder: dict[str, Any] | None) -> None:
+    for option in ("target", "id_column", "split_column", "features", "ignore", "categorical"):
+        if getattr(options, option) not in (None, []):
+            raise InputError(f"{option}= names a column of the node table, but there is none; pass nodes=")
+    if encoder is not None and encoder["features"]:
+        raise InputError("the encoder takes its features from a node table, but there is none; pass nodes=")
+    if not len(edge_table):
+        raise InputError(f"{edge_table.label} has a header but no rows")
+
+
+def _find_roles(
+    table: Table, edges: _edges.EdgeList, options: Options, encoder: dict[str, Any] | None, notes: list[str]
+) -> tuple[int, int | None, int | None]:
+    """The columns of the ids, the target and the split."""
+    if not len(table):
+        raise InputError(f"{table.label} has a header but no rows")
+    if encoder is not None:
+        _encoder.restore_names(table, encoder["node_columns"], encoder["target"], notes)
+    roles = {o: _encoder.column(table, o, options, encoder) for o in ("id_column", "target", "split_column")}
+    for one, other in (("id_column", "target"), ("id_column", "split_column"), ("target", "split_column")):
+        if (column := roles[one]) is not None and column == roles[other]:
+            raise InputError(f"{one}= and {other}= both name {table.title(column)}; choose two columns")
+    id_column = roles["id_column"]
+    if id_column is None:
+        id_column = _ids.find_id_column(table, edges, list(roles.values()), notes)
+    else:
+        notes.append(f"{table.label}: {table.title(id_column)} holds the ids (id_column=)")
+    return id_column, roles["target"], roles["split_column"]
+
+
+def _labels(
+    table: Table,
+    graph: Graph,
+    target: int | None,
+    split: int | None,
+    classes: list[str] | None,
+    seed: int,
+    is_fitting: bool,
+    notes: list[str],
+) -> dict[str, Any]:
+    """`y` and the masks, as far as the table has them."""
+    from gnnkit.transforms import split_nodes
+
+    fields, labelled = {}, np.ones(len(table), bool)
+    if target is not None:
+        fields["y"], labelled = _target.encode(table, target, classes, notes)
+    if split is not None:
+        fields |= _target.read_split(table, split, labelled, notes)
+        if is_fitting and not fields["train_mask"].any():
+            raise InputError(
+                f"{table.label}: {table.title(split)} marks no labelled row as train (split_column=)"
+            )
+    elif target is not None:
+        try:
+            parts = split_nodes(Data(graph, fields), seed=seed)
+        except InputError as error:
+            if is_fitting:
+                raise InputError(
+                    f"{table.label}: cannot split the labelled rows (split_column=): {error}"
+                ) from None
+            # A few new nodes can be predicted without being split.
+            return fields
+        fields |= {name: parts.nodes[name] for name in _target.MASKS}
+        notes.append(f"{table.label}: seed {seed} drew {_target.sizes(fields)} (seed=, split_column=)")
+    return fields

@@ -1,0 +1,137 @@
+"""`Table`: named Arrow columns that know where each row came from."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnnkit._errors import InputError
+
+from ._names import fold
+
+MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
+
+
+@dataclasses.dataclass
+class Table:
+    """Text columns are trimmed and hold "" for an empty cell; others keep their type and nulls."""
+
+    label: str
+    names: list[str]
+    columns: list[Any]
+    # "line 12" or "row 3". It may read the whole file again, so it is for errors only.
+    place: Callable[[int], str]
+    has_header: bool = True
+    separator: str | None = None
+    decimal: str | None = None
+    # The last columns may be a DataFrame's index, which positions do not count.
+    num_index: int = 0
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def error(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.label}, {self.place(row)}: {cause}")
+
+    def title(self, column: int) -> str:
+        name = self.names[column]
+        return f"column {show(name)}" if name and name != str(column) else f"column {column}"
+
+    def titles(self, columns: Sequence[int]) -> str:
+        return listing([self.title(column).removeprefix("column ") for column in columns])
+
+    def named(self, name: str) -> int | None:
+        """The column with this name, in any letter case."""
+        found = [i for i, other in enumerate(self.names) if other == name]
+        found = found or [i for i, other in enumerate(self.names) if fold(other) == fold(name)]
+        if len(found) > 1:
+            raise InputError(
+                f"{self.label}: columns {found[0]} and {found[1]} are both named {show(name)}; rename one"
+            )
+        return found[0] if found else None
+
+    def find(self, option: str, key: str | int) -> int:
+        """The column that an option names, by name or else by position."""
+        if isinstance(key, str) and (found := self.named(key)) is not None:
+            return found
+        width = len(self.names) - self.num_index
+        try:
+            return range(width)[int(key)]
+        except (ValueError, IndexError):
+            has = f"its columns are {self.titles(range(len(self.names)))}"
+            if not self.has_header:
+                has = f"it has no header (header=), so give a position from 0 to {width - 1}"
+            raise InputError(f"{option}= is {key!r}, but {self.label} has no such column; {has}") from None
+
+    def is_text(self, column: int) -> bool:
+        return bool(pa.types.is_large_string(self.columns[column].type))
+
+    def text(self, column: int) -> Any:
+        """The column as a CSV file would spell it."""
+        values = self.columns[column]
+        if self.is_text(column):
+            return values
+        if pa.types.is_boolean(values.type):
+            values = pc.if_else(values, "True", "False")
+        elif pa.types.is_floating(values.type):
+            # One missing value turns a pandas column of integers into floats.
+            whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
+            integers = pc.if_else(whole, values, 0).cast(pa.int64())
+            values = pc.if_else(whole, integers.cast(pa.string()), values.cast(pa.string()))
+        try:
+            return values.cast(pa.large_string()).fill_null("")
+        except pa.ArrowException:
+            raise InputError(
+                f"{self.label}: {self.title(column)} holds {values.type} values; convert it to text"
+            ) from None
+
+    def ids(self, column: int) -> Any:
+        """The column as labels, none of them empty."""
+        values, text = self.columns[column], self.text(column)
+        if (row := first(pc.equal(text, ""))) is not None:
+            raise self.error(row, f"{self.title(column)} has no id; fill it in or remove the row")
+        if pa.types.is_floating(values.type):
+            exact = 2.0 ** (53 if values.type == pa.float64() else 24)
+            if (row := first(pc.greater_equal(pc.abs(values), exact))) is not None:
+                raise self.error(row, f"id {text[row]} is a float that has lost digits; store ids as text")
+        return text
+
+
+def check_size(label: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{label} is too large at {rows:,} rows and {columns:,} columns; the limits are "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        )
+
+
+def flags(mask: Any) -> np.ndarray:
+    return mask if isinstance(mask, np.ndarray) else mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def first(mask: Any) -> int | None:
+    """The first row where `mask` is true."""
+    mask = flags(mask)
+    return int(mask.argmax()) if mask.any() else None
+
+
+def matches(text: Any, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def show(value: Any) -> str:
+    """A cell, short and on one line."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listing(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def count(number: Any, noun: str) -> str:
+    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,108 @@
+"""Tables whose columns have types already: Parquet files and DataFrames."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnnkit._errors import InputError
+
+from .._sources import DatasetError
+from . import _bytes
+from ._table import Table, check_size
+
+
+def from_parquet(content: bytes, path: str) -> Table:
+    import pyarrow.parquet as pq
+
+    try:
+        about = pq.read_metadata(pa.BufferReader(content))
+        check_size(path, about.num_rows, about.num_columns)
+        if sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)) > _bytes.MAX_BYTES:
+            raise _bytes.too_large(path)
+        # Read as a dictionary, a long text that is repeated can be measured before it is copied.
+        file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=about.schema.names)
+        table = file.read()
+        table.validate(full=True)
+        if sum(_text_size(chunk) for column in table.columns for chunk in column.chunks) > _bytes.MAX_BYTES:
+            raise _bytes.too_large(path)
+        indexes = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        columns = list(zip(table.column_names, table.columns, strict=True))
+        index = [(name, values) for name, values in columns if name in indexes]
+        for counter in indexes:
+            if isinstance(counter, dict) and counter["name"] is not None:
+                values = range(counter["start"], counter["stop"], counter["step"])
+                if len(values) == len(table):
+                    index.append((str(counter["name"]), pa.array(values)))
+    except (DatasetError, InputError):
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        cause = " ".join(str(error).split())
+        raise DatasetError(f"{path} is a damaged or incomplete Parquet file ({cause})") from None
+    columns = [(name, values) for name, values in columns if name not in indexes]
+    return from_columns(path, columns, index, lambda row: f"row {row + 1}")
+
+
+def _text_size(chunk: Any) -> int:
+    if not pa.types.is_dictionary(chunk.type):
+        return 0
+    return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+
+
+def from_frame(frame: Any, label: str) -> Table:
+    check_size(label, *frame.shape)
+    columns = [(str(name), to_arrow(values)) for name, values in frame.items()]
+    index = [
+        ("__index_level_0__" if name is None else str(name), to_arrow(frame.index.get_level_values(level)))
+        for level, name in enumerate(frame.index.names)
+        if name is None or name not in frame.columns
+    ]
+    table = from_columns(label, columns, index, lambda row: f"row {row}")
+    table.has_header = list(frame.columns) != list(range(frame.shape[1]))
+    return table
+
+
+def to_arrow(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        # Mixed types, or integers beyond 64 bits.
+        import pandas as pd
+
+        missing = pd.Series(list(values), dtype=object).isna()
+        return pa.array(["" if gap else str(value) for value, gap in zip(values, missing, strict=True)])
+
+
+def from_columns(
+    label: str, columns: list[tuple[str, Any]], index: list[tuple[str, Any]], place: Callable[[int], str]
+) -> Table:
+    # An unnamed index of integers is what filtering or shuffling a DataFrame leaves behind.
+    index = [
+        ("index" if name.startswith("__index_level_") else name, values)
+        for name, values in index
+        if not (name.startswith("__index_level_") and pa.types.is_integer(values.type))
+    ]
+    if not columns and not index:
+        raise InputError(f"{label} has no columns")
+    names = [unicodedata.normalize("NFC", name).strip() for name, _ in columns + index]
+    return Table(label, names, [_plain(values) for _, values in columns + index], place, num_index=len(index))
+
+
+def _plain(values: Any) -> Any:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if str(kind) in ("string", "large_string", "string_view", "null"):
+        values = values.cast(pa.large_string()).fill_null("")
+        if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+            values = pa.array([unicodedata.normalize("NFC", v) for v in values.to_pylist()], values.type)
+        values = pc.utf8_trim_whitespace(values)
+    elif pa.types.is_decimal(kind):
+        values = values.cast(kind).cast(pa.float64() if kind.scale else pa.large_string())
+        values = values if kind.scale else values.fill_null("")
+    elif pa.types.is_floating(kind):
+        values = values.cast(pa.float32() if kind == pa.float16() else kind)
+        values = pc.if_else(pc.is_nan(values), None, values)
+    elif kind != values.type:
+        values = values.cast(kind)
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values

@@ -1,0 +1,174 @@
+"""Cells as numbers, booleans and categories."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ._names import fold
+from ._table import Table, first, flags, matches, show
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", ".")
+_TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+_SIGN, _GAP = "[-+\u2212]?", " '\u2019\u00a0\u202f\u2009"
+_UNITS = "$€£¥%"
+
+
+def _grammar(decimal: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{_GAP}]\d{{3}})+)"
+    return rf"{_SIGN}(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+_NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([T ].*)?|\d{1,2}[ -]\pL{3,9}[ -]\d{2,4}|\pL{3,9} \d{1,2}, \d{4}"
+
+
+def _among(text: Any, choices: tuple[str, ...]) -> np.ndarray:
+    return flags(pc.is_in(pc.ascii_lower(text), pa.array(choices, text.type)))
+
+
+def kind_of(table: Table, column: int) -> str:
+    """One of empty, boolean, number, code (digits with leading zeros), date, text and nested."""
+    values = table.columns[column]
+    if values.null_count == len(values):
+        return "empty"
+    if not table.is_text(column):
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return "number"
+        if pa.types.is_boolean(values.type):
+            return "boolean"
+        return "date" if pa.types.is_temporal(values.type) else "nested"
+    counted = pc.value_counts(values)
+    counted = counted.filter(~_among(counted.field("values"), MISSING))
+    text, times = counted.field("values"), counted.field("counts").to_numpy()
+    if not len(text):
+        return "empty"
+    if pc.all(pc.ascii_is_decimal(text)).as_py():
+        padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+        return "code" if pc.any(padded).as_py() else "number"
+    if _among(text, _TRUE + _FALSE).all():
+        return "boolean"
+    bare = pc.utf8_trim(text, _UNITS + _GAP)
+    # Mostly numbers: the rest are then reported as mistakes, not turned into categories.
+    if times[matches(bare, "|".join(_NUMBER.values()))].sum() * 2 > times.sum():
+        return "number"
+    return "date" if matches(text, _DATE).all() else "text"
+
+
+def numbers(table: Table, column: int, mend: str, notes: list[str], booleans: bool = False) -> np.ndarray:
+    """The column as float64, with NaN for missing values."""
+    values = table.columns[column]
+    if not table.is_text(column) and kind_of(table, column) in ("number", "boolean"):
+        result = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    else:
+        coded = pc.dictionary_encode(table.text(column))
+        rows = coded.indices.to_numpy()
+        result = _parse(table, column, coded.dictionary, rows, mend, notes, booleans)[rows]
+    if (row := first(np.abs(result) > np.finfo(np.float32).max)) is not None:
+        raise table.error(
+            row,
+            f"{table.title(column)} has {show(values[row])}, which is beyond float32; correct it or {mend}",
+        )
+    return result
+
+
+def _parse(
+    table: Table, column: int, text: Any, rows: np.ndarray, mend: str, notes: list[str], booleans: bool
+) -> np.ndarray:
+    """The value of each distinct cell in `text`; `rows` says which of them each row holds."""
+
+    def refuse(bad: np.ndarray, cause: str) -> None:
+        if bad.any():
+            row = int(bad[rows].argmax())
+            raise table.error(row, f"{table.title(column)} has {show(table.text(column)[row])}, {cause}")
+
+    if pc.all(pc.ascii_is_decimal(text)).as_py():
+        return text.cast(pa.float64()).to_numpy()
+    missing = _among(text, MISSING)
+    text = pc.if_else(missing, "0", text)
+    if booleans:
+        text = pc.if_else(_among(text, _TRUE), "1", pc.if_else(_among(text, _FALSE), "0", text))
+    for unit in _UNITS:
+        if (flags(pc.match_substring(text, unit)) | missing).all() and not missing.all():
+            text = pc.utf8_trim(text, unit + _GAP)
+            notes.append(f"{table.label}: {table.title(column)} is read without its {unit} sign (ignore=)")
+    point, comma = matches(text, _NUMBER["."]), matches(text, _NUMBER[","])
+    refuse(~point & ~comma, f"which is not a number; correct it, empty the cell or {mend}")
+    decimal = table.decimal
+    if decimal is None and (point != comma).any():
+        decimal = "." if (point & ~comma)[rows].sum() >= (comma & ~point)[rows].sum() else ","
+    if decimal is None:
+        commas, points = flags(pc.match_substring(text, ",")), flags(pc.match_substring(text, "."))
+        decimal = _decimal_elsewhere(table) if commas.any() or points.any() else "."
+        # A file with semicolons probably comes from a place that writes a thousand as 1.000.
+        doubt = commas | (points & (table.separator == ";"))
+        if decimal is None or (decimal == "," and table.separator == ","):
+            refuse(doubt, "where the mark could be decimal or could set off thousands; pass decimal=")
+            decimal = "."
+    name, thousands = ("point", ",") if decimal == "." else ("comma", ".")
+    refuse(
+        ~(point if decimal == "." else comma),
+        f"but the column is read with a decimal {name}; correct it or pass decimal=",
+    )
+    if decimal == "," or pc.any(pc.match_substring(text, ",")).as_py():
+        note = (
+            f"{table.label}: numbers have a decimal {name}, and {thousands!r} sets off thousands (decimal=)"
+        )
+        if note not in notes:
+            notes.append(note)
+    text = pc.replace_substring_regex(text, f"[{thousands}{_GAP}+]", "")
+    text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
+    return np.where(missing, np.nan, text.cast(pa.float64()).to_numpy())
+
+
+def _decimal_elsewhere(table: Table) -> str | None:
+    """The decimal mark, if the table's columns of numbers show one and only one."""
+    found = set()
+    for column in filter(table.is_text, range(len(table.names))):
+        text = table.columns[column][:1000]
+        text = text.filter(~_among(text, MISSING))
+        fits = [mark for mark, pattern in _NUMBER.items() if matches(text, pattern).all()]
+        if len(fits) == 1:
+            found.add(fits[0])
+    return found.pop() if len(found) == 1 else None
+
+
+def category_key(value: str) -> str:
+    """The same for spellings that a change of file format causes: TRUE and True, 1.0 and 1."""
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    if number := re.fullmatch(r"(-?\d+)(?:[.,]0{1,2}|[.,](\d{1,2}))", value):
+        return number[1] + (f".{number[2]}" if number[2] else "")
+    return value
+
+
+def categories(table: Table, column: int) -> tuple[list[str], np.ndarray]:
+    """The distinct values as first spelled, and which of them each row holds."""
+    coded = pc.dictionary_encode(table.text(column))
+    seen: dict[str, tuple[int, str]] = {}
+    merged = [seen.setdefault(category_key(v), (len(seen), v))[0] for v in coded.dictionary.to_pylist()]
+    return [value for _, value in seen.values()], np.array(merged, np.int64)[coded.indices.to_numpy()]
+
+
+def positions(values: list[str], known: list[str]) -> np.ndarray:
+    """Where each value is among the known ones, or -1."""
+    places = {category_key(value): i for i, value in enumerate(known)}
+    return np.array([places.get(category_key(value), -1) for value in values], np.int64)
+
+
+def in_order(values: list[str]) -> list[str]:
+    try:
+        return sorted(values, key=lambda value: (float(value), value))
+    except ValueError:
+        return sorted(values)
+
+
+def look_alikes(values: list[str]) -> tuple[int, int] | None:
+    """Two values that differ only in letter case, width or a final period."""
+    seen: dict[str, int] = {}
+    for i, value in enumerate(values):
+        if len(value) > 1 and seen.setdefault(fold(value).rstrip("."), i) != i:
+            return seen[fold(value).rstrip(".")], i
+    return None
