@@ -10,6 +10,8 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, describe
 
+from . import _sparse
+
 _MAX_DEPTH = 100
 # Tensors after so many share one entry, which keeps the header small.
 _MAX_ENTRIES = 10_000
@@ -21,12 +23,6 @@ _DTYPES = {
 }
 # What every supported release of safetensors has a name for. Other dtypes are stored as bytes.
 _NATIVE = {"float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"}
-_COMPRESSED = {
-    "csr": (torch.sparse_csr, Tensor.crow_indices, Tensor.col_indices),
-    "csc": (torch.sparse_csc, Tensor.ccol_indices, Tensor.row_indices),
-    "bsr": (torch.sparse_bsr, Tensor.crow_indices, Tensor.col_indices),
-    "bsc": (torch.sparse_bsc, Tensor.ccol_indices, Tensor.row_indices),
-}
 
 
 def pack(tree: Any, root: str) -> dict[str, Tensor]:
@@ -113,12 +109,14 @@ class _Packer:
         if value.is_quantized or value.is_nested:
             raise self._refusal("a quantized or nested tensor", "use .dequantize() or .unbind()")
         value, shape = value.detach(), list(value.shape)
-        if value.layout is torch.sparse_coo:
-            parts = self._list([value._indices(), value._values()])
-            return {"coo": [shape, *parts, value.is_coalesced()]}
-        for name, (layout, pointers, indices) in _COMPRESSED.items():
-            if value.layout is layout:
-                return {name: [shape, *self._list([pointers(value), indices(value), value.values()])]}
+        if value.layout in _sparse.NAMES:
+            try:
+                parts = _sparse.parts_of(value.cpu())
+            except (RuntimeError, ValueError) as error:
+                raise self._refusal(
+                    "a sparse tensor with invalid indices", "build it with check_invariants=True to see why"
+                ) from error
+            return {_sparse.NAMES[value.layout]: [shape, *self._list(parts)]}
         if value.layout is not torch.strided:
             raise self._refusal(f"a tensor of layout {value.layout}", "use .to_dense()")
         if type(value) is not Tensor:
@@ -143,7 +141,7 @@ class _Packer:
             return {tag: [shape, self._list(value.reshape(-1).tolist())]}
         if dtype.hasobject or not dtype.itemsize:
             raise self._refusal(f"an array of dtype {dtype}", "save each of its fields as an array")
-        description = self.node(numpy.lib.format.dtype_to_descr(dtype))
+        description = numpy.lib.format.dtype_to_descr(dtype)
         return {"array": [description, shape, self._store(_bytes(bytearray(value.tobytes())))]}
 
     def _store(self, entry: Tensor) -> str | None:
@@ -206,18 +204,9 @@ class _Unpacker:
                 items = self._list(body[1])
                 array = numpy.fromiter(items, object, len(items)).reshape(_shape(body[0]))
                 return array if tag == "objects" else array.astype("T")
-            case "coo":
-                indices, values = self._parts(body[1:3])
-                return torch.sparse_coo_tensor(
-                    indices,
-                    values,
-                    _shape(body[0]),
-                    device="cpu",
-                    is_coalesced=body[3],
-                    check_invariants=True,
-                )
-            case _ if tag in _COMPRESSED:
-                return self._compressed(_COMPRESSED[tag][0], _shape(body[0]), *self._parts(body[1:]))
+            case _ if tag in _sparse.LAYOUTS:
+                parts = [part if type(part) is bool else self._tensor(*part["tensor"]) for part in body[1:]]
+                return _sparse.assemble(_sparse.LAYOUTS[tag], _shape(body[0]), parts)
         raise ValueError(f"it has a value of the unknown type {tag!r}")
 
     def _list(self, node: Any) -> list[Any]:
@@ -230,18 +219,6 @@ class _Unpacker:
         if array.ndim != axes:
             raise ValueError(f"it has NumPy scalars of shape {list(array.shape)}")
         return array
-
-    def _parts(self, nodes: list[Any]) -> list[Tensor]:
-        return [self._tensor(*node["tensor"]) for node in nodes]
-
-    def _compressed(self, layout: torch.layout, shape: list[int], *parts: Tensor) -> Tensor:
-        pointers, indices, values = parts
-        # torch's own check follows the pointers before it has checked them all.
-        if pointers.numel() and (pointers.min() < 0 or pointers.max() > indices.shape[-1]):
-            raise ValueError("a sparse tensor's pointers are out of range")
-        return torch.sparse_compressed_tensor(
-            pointers, indices, values, shape, layout=layout, device="cpu", check_invariants=True
-        )
 
     def _take(self, name: str | None, size: int) -> Tensor:
         if name == "rest":
@@ -263,7 +240,7 @@ class _Unpacker:
         return tensor
 
     def _array(self, description: Any, shape: Any, name: str | None) -> numpy.ndarray:
-        dtype = numpy.lib.format.descr_to_dtype(self.value(description))
+        dtype = numpy.lib.format.descr_to_dtype(_description(description))
         if dtype.hasobject or not dtype.itemsize:
             raise ValueError(f"it has an array of dtype {dtype}")
         raw = self._take(name, math.prod(_shape(shape)) * dtype.itemsize)
@@ -274,6 +251,16 @@ def _shape(shape: Any) -> list[int]:
     if type(shape) is not list or len(shape) > 64 or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError("it has a shape that is not a list of sizes")
     return shape
+
+
+def _description(node: Any) -> Any:
+    """NumPy's description of a dtype, with the tuples that JSON made lists of."""
+    if type(node) is str:
+        return node
+    return [
+        (tuple(name) if type(name) is list else name, _description(kind), *(tuple(_shape(s)) for s in shape))
+        for name, kind, *shape in node
+    ]
 
 
 def _dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:

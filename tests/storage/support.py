@@ -7,6 +7,8 @@ import numpy
 import safetensors.torch
 import torch
 
+from gnnkit import Batch, Data, Graph
+
 
 def assert_same(found, expected):
     """Equal types, order and bits."""
@@ -36,3 +38,15 @@ def forge(path, tree, entries=None, version="1", kind="test"):
     content = safetensors.torch.save(tensors, metadata)
     path.write_bytes(content.replace(b"0" * 64, hashlib.sha256(content).hexdigest().encode(), 1))
     return path
+
+
+def contents(obj):
+    """All that can be read from a graph or its data, through public names."""
+    if isinstance(obj, Graph):
+        return [obj.edge_index, obj.num_src, obj.num_dst, obj.is_bipartite, obj.is_sorted]
+    if isinstance(obj, Data):
+        found = [contents(obj.graph), dict(obj.nodes), dict(obj.edges), dict(obj.globals), obj.node_ids]
+        return [*found, obj.info, obj.ptr, [contents(part) for part in obj]] if type(obj) is Batch else found
+    if isinstance(obj, dict):
+        return [(key, contents(graph)) for key, graph in obj.items()]
+    return [type(obj).__name__, *map(contents, obj)]

@@ -33,6 +33,7 @@ TREES = {
         GRID.numpy().T, numpy.array(3), numpy.zeros((0, 2)), numpy.array(["a", "Zoë"]),
         numpy.arange(3, dtype=">i4"), numpy.array([[None, "a"], [1, 2.5]], dtype=object),
         numpy.array([(1, 2.0)], dtype=[("a", "i2"), ("b", "f8")]), numpy.array([1], dtype="m8[s]"),
+        numpy.ones(2, dtype=[("a", [("b", "u1")]), ("c", "f4", (2, 2))]),
     ],
     "dtypes": lambda: [GRID.to(getattr(torch, n)) for n in [*DTYPES.split(), "float8_e4m3fn", "complex32"]],
     "views": lambda: [
@@ -61,6 +62,16 @@ def test_round_trip(path, name, entries, monkeypatch):
     write(path, "test", TREES[name]())
     assert_same(read(path), ("test", TREES[name]()))
     assert len(safetensors.torch.load_file(path)) <= entries + 2
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+def test_compressed_indices_in_any_order_as_scipy_allows(path, layout):
+    parts = [0, 3, 4], [1, 0, 1, 0], [1.0, 2.0, 4.0, 8.0]
+    write(path, "test", torch.sparse_compressed_tensor(*parts, (2, 2), layout=layout, check_invariants=False))
+    expected = torch.tensor([[2.0, 5.0], [8.0, 0.0]])
+    assert_same(
+        read(path)[1], (expected if layout is torch.sparse_csr else expected.T).to_sparse(layout=layout)
+    )
 
 
 def test_an_optimiser_continues_exactly(path):
@@ -114,6 +125,7 @@ def _cycle():
     [
         {1}, b"", len, 1j, {(1, 2): 0}, torch.empty(1, device="meta"), torch.nn.UninitializedParameter(),
         numpy.array([{1}]), numpy.ma.array([1]), re.IGNORECASE, _cycle(),
+        torch.sparse_coo_tensor([[5]], [1.0], (2,), check_invariants=False),
     ],
     ids=lambda value: type(value).__name__,
 )  # fmt: skip
@@ -172,6 +184,7 @@ def _ints(name, *shape):
         {"tensor": ["qint8", [24], "a"]}, {"tuple": {"range": [0, 10**12, 1]}},
         {"scalars": {"range": [0, 10**12, 1]}}, {"scalars": {"array": ["<i8", [2**40, 0], None]}},
         {"array": ["|O", [3], "a"]}, {"array": ["<U0", [2**40], None]}, {"objects": [[2**40], []]},
+        {"array": [[["a", "<i2", {"range": [0, 10**12, 1]}]], [0], None]},
         {"numpy_str": [1]}, {"dict": [[1, 2], [1]]},
         {"dict": [[n * (2**61 - 1) for n in range(5000)], [0] * 5000]},
         {"coo": [[2], _ints("a", 1, 3), _ints("b", 3), False]},

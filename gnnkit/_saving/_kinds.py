@@ -1,0 +1,161 @@
+"""`save` and `load`: which kind of file holds which object."""
+
+import dataclasses
+import os
+from typing import Any
+
+import torch
+from torch import nn
+
+from gnnkit import _archive
+from gnnkit._archive import FileError, FilePath
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.graph import Batch, Data, Graph
+
+from . import _graphs
+from ._configuration import TooNew
+from ._models import NeedsInstance, pack_model, unpack_model
+from ._weights import Mismatch
+
+Device = torch.device | str | int | None
+
+_PACKERS: dict[type, tuple[str, Any]] = {
+    Graph: ("graph", _graphs.pack_graph),
+    Data: ("data", _graphs.pack_data),
+    Batch: ("batch", _graphs.pack_batch),
+}
+_UNPACKERS: dict[str, Any] = {
+    "graph": _graphs.unpack_graph,
+    "data": _graphs.unpack_data,
+    "batch": _graphs.unpack_batch,
+}
+_SPLITS = ("train", "val", "test")
+_UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
+
+
+def save(obj: Any, path: FilePath) -> None:
+    """Write one safetensors file, with no pickle. A kill leaves the old file or the new one whole.
+
+    Args:
+        obj: A `Graph`, `Data` or `Batch`, a heterogeneous dict of graphs, a `transforms.LinkSplit`,
+            a `torch.nn.Module`, or a `training.Fitted`. A model in `gnnkit.models` is saved with
+            its arguments, and any other module as weights only.
+        path: The file to create or replace.
+    """
+    _archive.write(path, *_pack(obj))
+
+
+def load(path: FilePath, *, model: nn.Module | None = None, device: Device = None) -> Any:
+    """Read what `save` wrote. No code from the file runs.
+
+    Args:
+        path: The file. If it is missing, damaged, foreign or too new, the error is an `OSError`.
+        model: The module to put the weights into, which a file of weights only needs.
+        device: Where to put the tensors. By default they are on the CPU, or where `model` is.
+    """
+    if not (model is None or isinstance(model, nn.Module)):
+        what = f"the class {model.__name__}" if isinstance(model, type) else describe(model)
+        raise InputTypeError(f"model is {what}; expected an instance of torch.nn.Module")
+    _check_device(device)
+    with torch.inference_mode(False):  # or a model loaded for inference could never be trained
+        kind, tree = _archive.read(path)
+        name = os.fspath(path)
+        _check_kind(name, kind, model)
+        try:
+            obj = _unpack(kind, tree, model)
+        except MemoryError:
+            raise
+        except Exception as error:  # the tree may be anything
+            raise _explained(name, error, model) from error
+        return obj if device is None else _moved(kind, obj, device)
+
+
+def _pack(obj: Any) -> tuple[str, Any]:
+    if type(obj) in _PACKERS:
+        kind, pack = _PACKERS[type(obj)]
+        return kind, pack(obj)
+    if isinstance(obj, nn.Module):
+        return "model", pack_model(obj)
+    if isinstance(obj, dict):
+        return "heterogeneous", _graphs.pack_heterogeneous(obj)
+
+    from gnnkit.training._fitted import Fitted
+
+    if type(obj) is Fitted:
+        fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)}
+        return "fitted", {**fields, "model": pack_model(obj.model)}
+
+    from gnnkit.transforms import LinkSplit
+
+    if type(obj) is LinkSplit and all(type(part) is Data for part in obj):
+        return "link_split", dict(zip(_SPLITS, map(_graphs.pack_data, obj), strict=True))
+    if isinstance(obj, (str, os.PathLike)):
+        raise InputTypeError(f"obj is the path {os.fspath(obj)!r}; the order is save(obj, path)")
+    subclass = ". A subclass would not come back as itself" if isinstance(obj, (Graph, Data, Fitted)) else ""
+    raise InputTypeError(
+        f"obj is {describe(obj)}; expected a Graph, Data, Batch, dict of graphs, LinkSplit of three Data, "
+        f"torch.nn.Module or Fitted{subclass}"
+    )
+
+
+def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
+    if type(tree) is not dict:
+        raise TypeError(f"its content is {describe(tree)}")
+    if kind == "model":
+        return unpack_model(tree, model)
+    if kind == "heterogeneous":
+        return _graphs.unpack_heterogeneous(tree)
+    if kind == "fitted":
+        from gnnkit.training._fitted import Fitted
+
+        if unknown := tree.keys() - {field.name for field in dataclasses.fields(Fitted)}:
+            raise TooNew(f"a Fitted with the field {min(unknown)!r:.80}")
+        return Fitted(**{**tree, "model": unpack_model(tree["model"], model)})
+    if kind == "link_split":
+        from gnnkit.transforms import LinkSplit
+
+        return LinkSplit(*(_graphs.unpack_data(tree[split]) for split in _SPLITS))
+    return _UNPACKERS[kind](tree)
+
+
+def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
+    if kind == "checkpoint":
+        raise FileError(
+            f"{path} is a training checkpoint, not a finished model; resume the training from it, "
+            "and save the result"
+        )
+    if kind not in ("model", "fitted", "heterogeneous", "link_split", *_UNPACKERS):
+        raise FileError(f"{path} holds the kind {kind!r:.80}, {_UPGRADE}")
+    if model is not None and kind not in ("model", "fitted"):
+        raise InputError(f"model is given, but {path} holds the kind {kind!r}, with no weights; leave it out")
+
+
+def _explained(path: str, error: Exception, model: nn.Module | None) -> Exception:
+    if isinstance(error, NeedsInstance):
+        return InputError(
+            f"{path} holds {error}; build the same model and pass it, as in load(path, model=an_instance)"
+        )
+    if isinstance(error, TooNew):
+        return FileError(f"{path} holds {error}, {_UPGRADE}")
+    if isinstance(error, Mismatch) and model is not None:
+        return InputError(f"model does not match {path}: {error}. Build it as the saved one was built")
+    return _archive.damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
+
+
+def _check_device(device: Any) -> None:
+    try:
+        if device is not None:
+            torch.empty(0, device=torch.device(device))
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(f"device is {device!r}, which torch cannot use here; try 'cpu'") from error
+
+
+def _moved(kind: str, obj: Any, device: Any) -> Any:
+    if kind == "heterogeneous":
+        return {key: graph.to(device) for key, graph in obj.items()}
+    if kind == "link_split":
+        return obj._make(part.to(device) for part in obj)
+    if kind == "fitted":
+        obj.model.to(device)
+        return obj
+    return obj.to(device)
