@@ -1,14 +1,19 @@
-"""The arguments of `Data` from other libraries' graphs."""
+"""Graphs to and from SciPy and NetworkX."""
 
+import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 import torch
+from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, describe
 
 from ._graph import Graph
+
+if TYPE_CHECKING:
+    from ._data import Data
 
 
 def from_scipy(matrix: Any, bipartite: bool | None) -> dict[str, Any]:
@@ -23,6 +28,22 @@ def from_scipy(matrix: Any, bipartite: bool | None) -> dict[str, Any]:
     edge_index = torch.from_numpy(numpy.stack([entries.row, entries.col]))
     graph = Graph(edge_index, (rows, columns) if bipartite or rows != columns else rows)
     return {"graph": graph, "edges": {"weight": entries.data}}
+
+
+def to_scipy(data: "Data", weight: str | None) -> Any:
+    from scipy import sparse
+
+    graph = data.graph
+    if weight is not None and weight in data.edges:
+        values = data.edges[weight]
+        if not isinstance(values, Tensor) or values.dim() != 1:
+            raise InputError(f"edges[{weight!r}] is {describe(values)}; a matrix takes one number an edge")
+    elif weight in (None, "weight"):
+        values = torch.ones(graph.num_edges, device="cpu")
+    else:
+        raise InputError(f"weight is {weight!r}, but the edge fields are {list(data.edges)}")
+    ends = tuple(graph.edge_index.cpu().numpy())
+    return sparse.coo_array((_array(values).copy(), ends), shape=(graph.num_src, graph.num_dst))
 
 
 def from_networkx(source: Any) -> dict[str, Any]:
@@ -45,19 +66,108 @@ def from_networkx(source: Any) -> dict[str, Any]:
     }
 
 
+def to_networkx(data: "Data", directed: bool) -> Any:
+    import networkx
+
+    if not isinstance(directed, bool):
+        raise InputTypeError(f"directed is {directed!r}; expected True or False")
+    graph = data.graph
+    pairs = graph.edge_index.cpu()
+    if graph.is_bipartite:
+        ids = [
+            (side, n) for side, own in zip(("src", "dst"), data.node_ids, strict=True) for n in _values(own)
+        ]
+        nodes = [
+            row
+            for side, count in enumerate((graph.num_src, graph.num_dst))
+            for row in _rows({k: v[side] for k, v in data.nodes.items() if v[side] is not None}, count)
+        ]
+        pairs[1] += graph.num_src
+    else:
+        ids, nodes = _values(data.node_ids), _rows(data.nodes, graph.num_nodes)
+    if len(set(ids)) != len(ids):
+        repeated = collections.Counter(ids).most_common(1)[0][0]
+        raise InputError(f"node_ids repeats {repeated!r}, and NetworkX would merge those nodes")
+    edges = list(zip(*pairs.tolist(), _rows(data.edges, graph.num_edges), strict=True))
+    if not directed and not graph.is_bipartite:
+        edges = _paired(edges, ids)
+    is_multi = len({edge[:2] for edge in edges}) < len(edges)
+    kinds = (networkx.DiGraph, networkx.MultiDiGraph) if directed else (networkx.Graph, networkx.MultiGraph)
+    result = kinds[is_multi]()
+    result.graph.update({**vars(data).get("info", {}), **data.globals})
+    result.add_nodes_from(zip(ids, nodes, strict=True))
+    result.add_edges_from((ids[u], ids[v], fields) for u, v, fields in edges)
+    return result
+
+
+def _paired(edges: list[Any], ids: list[Any]) -> list[Any]:
+    """One edge for each two that are opposite and have the same fields."""
+    # As text, NaN equals itself and a list can be a key.
+    balance: collections.Counter[tuple[int, int, str]] = collections.Counter()
+    for u, v, fields in edges:
+        balance[min(u, v), max(u, v), repr(fields)] += (u < v) - (u > v)
+    for (u, v, _), excess in balance.items():
+        if excess:
+            start, end = (ids[u], ids[v]) if excess > 0 else (ids[v], ids[u])
+            raise InputError(
+                f"directed is False, but the edge {start!r} -> {end!r} has no reverse with the same fields"
+            )
+    return [edge for edge in edges if edge[0] <= edge[1]]
+
+
+def _array(values: Tensor) -> numpy.ndarray:
+    values = values.detach().cpu().to_dense()
+    return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
+
+
+def _values(field: Any) -> list[Any]:
+    if not isinstance(field, Tensor):
+        return list(field)
+    array = _array(field)
+    if array.dtype == numpy.float32:
+        # The shortest decimal that gives the same float32, so that 0.1 comes back as 0.1.
+        distinct, places = numpy.unique(array, return_inverse=True)
+        array = distinct.astype(str).astype("float64")[places].reshape(array.shape)
+    return array.tolist()
+
+
+def _rows(fields: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    columns = {name: _values(field) for name, field in fields.items()}
+    return [{k: values[i] for k, values in columns.items() if values[i] is not None} for i in range(count)]
+
+
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: _column([row.get(name) for row in rows]) for name in names}
+    return {name: column([row.get(name) for row in rows]) for name in names}
 
 
-def _column(values: list[Any]) -> Any:
+def column(values: list[Any]) -> Any:
+    """A tensor if the values are numbers or arrays of one shape, and otherwise the list itself."""
+    if _holds_text(values):  # NumPy would pad every string to the longest
+        return values
     try:
         array = numpy.array(values)
     except (ValueError, TypeError, RuntimeError):  # ragged, or tensors that NumPy cannot read
         return values
-    if array.dtype.kind not in "bif":
+    # NumPy rounds a mixture of signed and unsigned 64-bit integers to floats.
+    is_rounded = array.dtype.kind == "f" and all(isinstance(value, int) for value in values)
+    if array.dtype.kind not in "bif" or is_rounded:
         return values
+    return torch.from_numpy(array) if hasattr(values[0], "dtype") else from_untyped(array)
+
+
+def _holds_text(values: list[Any]) -> bool:
+    return any(
+        isinstance(value, str) or (isinstance(value, list) and str in map(type, value)) for value in values
+    )
+
+
+def from_untyped(array: numpy.ndarray) -> Tensor:
+    """Floats with no declared precision take torch's default, unless float32 would ruin one."""
     tensor = torch.from_numpy(array)
-    # Python's floats have no declared precision, so they take torch's default.
-    is_untyped = array.dtype == numpy.float64 and not hasattr(values[0], "dtype")
-    return tensor.to(torch.get_default_dtype()) if is_untyped else tensor
+    if array.dtype != numpy.float64:
+        return tensor
+    sizes = numpy.abs(array[numpy.isfinite(array) & (array != 0)])
+    # Above 2**24, float32 cannot tell whole numbers apart, such as times in seconds.
+    is_ruined = (sizes > 2**24).any() or (sizes < numpy.finfo("float32").tiny).any()
+    return tensor if is_ruined else tensor.to(torch.get_default_dtype())

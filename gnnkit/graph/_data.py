@@ -1,5 +1,6 @@
 """`Data`: a graph with named fields on its nodes, on its edges and on the whole."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from . import _convert
 from ._graph import Graph, NodeCount
 
 _LEVELS = ("nodes", "edges", "globals")
+_SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
 
 
 class Fields(MutableMapping[str, Any]):
@@ -38,7 +40,7 @@ class Fields(MutableMapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return "{" + ", ".join(f"{name}: {_summary(value)}" for name, value in self.items()) + "}"
+        return _listing(self)
 
 
 def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
@@ -60,12 +62,26 @@ def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
     return value
 
 
+def _listing(fields: Mapping[str, Any]) -> str:
+    first = itertools.islice(fields.items(), _SHOWN_FIELDS)
+    rest = f", and {len(fields) - _SHOWN_FIELDS} more" if len(fields) > _SHOWN_FIELDS else ""
+    return "{" + ", ".join(f"{_short(str(name))}: {_summary(value)}" for name, value in first) + rest + "}"
+
+
 def _summary(value: Any) -> str:
-    if isinstance(value, Tensor):
+    if hasattr(value, "dtype") and (isinstance(value, Tensor) or getattr(value, "shape", ())):
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and len(value) == 2 and not any(isinstance(v, tuple) for v in value):
         return f"({', '.join(map(_summary, value))})"
-    return f"list[{len(value)}]" if isinstance(value, list) else repr(value)
+    if isinstance(value, (list, tuple, set, frozenset, Mapping)):
+        return f"{type(value).__name__}[{len(value)}]"
+    text = repr(value)
+    return _short(text) if isinstance(value, str) or text == _short(text) else type(value).__name__
+
+
+def _short(text: str) -> str:
+    fits = len(text) <= _SHOWN_CHARACTERS and "\n" not in text
+    return text if fits else text[: _SHOWN_CHARACTERS - 3].partition("\n")[0] + "..."
 
 
 def _moved(value: Any, device: torch.device | str | int) -> Any:
@@ -121,12 +137,14 @@ class Data:
         )
 
     @classmethod
-    def from_scipy(cls, matrix: Any, bipartite: bool | None = None) -> "Data":
+    def from_scipy(
+        cls, matrix: Any, bipartite: bool | None = None, *, node_ids: Sequence[Hashable] | None = None
+    ) -> "Data":
         """Each stored ``matrix[i, j]`` is an edge i -> j, with its value in ``edges["weight"]``.
 
         A square matrix is one node set unless `bipartite` is true.
         """
-        return cls(**_convert.from_scipy(matrix, bipartite))
+        return cls(**_convert.from_scipy(matrix, bipartite), node_ids=node_ids)
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Data":
@@ -136,6 +154,47 @@ class Data:
         becomes a tensor; any other becomes a list, with None where it is missing.
         """
         return cls(**_convert.from_networkx(graph))
+
+    @staticmethod
+    def from_pyg(data: Any, levels: Mapping[str, str] | None = None) -> "Data":
+        """Convert PyG's ``Data``. Its ``Batch``, or a data set or list of graphs, gives a `Batch`.
+
+        A field goes to the one level that its length fits. A graph's tensors lose their leading
+        axis of 1.
+
+        Args:
+            data: What to convert. Its tensors are shared, not copied.
+            levels: "nodes", "edges" or "globals" for each field that fits several, as when there are
+                as many nodes as edges. Leaving such a field out is an error.
+        """
+        from ._convert_pyg import from_pyg
+
+        return from_pyg(data, levels)
+
+    def to_scipy(self, weight: str | None = "weight") -> Any:
+        """A COO array with ``[i, j]`` for each edge i -> j, in order. Row i is ``node_ids[i]``.
+
+        Its values are ``edges[weight]``. They are ones if `weight` is None, or if it is left as it
+        is and there is no such field.
+        """
+        return _convert.to_scipy(self, weight)
+
+    def to_networkx(self, *, directed: bool = True) -> Any:
+        """A NetworkX graph on `node_ids`, with the fields as attributes; a multigraph if edges repeat.
+
+        With ``directed=False``, each edge is merged with its reverse, which must exist and have the
+        same fields. The nodes of a bipartite graph are ``("src", id)`` and ``("dst", id)``.
+        """
+        return _convert.to_networkx(self, directed)
+
+    def to_pyg(self) -> Any:
+        """PyG's ``Data``, or its ``Batch`` for a `Batch`, sharing the fields' tensors.
+
+        A global tensor gains a leading axis of 1, and any ids become the field ``node_ids``.
+        """
+        from ._convert_pyg import to_pyg
+
+        return to_pyg(self)
 
     def to(self, device: torch.device | str | int) -> "Data":
         """A copy with the graph and every tensor on `device`."""
@@ -168,5 +227,5 @@ class Data:
         self._level_of(name)[name] = value
 
     def __repr__(self) -> str:
-        levels = (f", {level}={self.__dict__[level]}" for level in _LEVELS if self.__dict__[level])
-        return f"Data({self.graph}{''.join(levels)})"
+        filled = (name for name in (*_LEVELS, "info") if self.__dict__.get(name))  # a Batch has info
+        return f"Data({self.graph}{''.join(f', {name}={_listing(self.__dict__[name])}' for name in filled)})"

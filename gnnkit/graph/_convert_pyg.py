@@ -1,0 +1,136 @@
+"""Graphs to and from PyTorch Geometric, whose fields do not say what level they belong to."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+
+from ._batch import Batch
+from ._data import _LEVELS, Data
+from ._graph import Graph
+
+_STRUCTURE = ("edge_index", "num_nodes", "node_ids")
+# The names whose level PyG itself defines.
+_DEFINED = {
+    **dict.fromkeys(("x", "pos"), "nodes"),
+    **dict.fromkeys(("edge_attr", "edge_weight", "edge_type"), "edges"),
+}
+
+
+def _pyg() -> Any:
+    try:
+        import torch_geometric.data
+    except ImportError as error:
+        raise ImportError("this conversion needs PyG: pip install torch-geometric") from error
+    return torch_geometric.data
+
+
+def to_pyg(data: Data) -> Any:
+    pyg = _pyg()
+    if data.graph.is_bipartite:
+        raise InputError("PyG's Data has one node set, but this graph is bipartite; build a HeteroData")
+    levels: dict[str, str] = {}
+    for level in _LEVELS:
+        for name in getattr(data, level):
+            if not isinstance(name, str) or name in _STRUCTURE or name in levels:
+                other = (
+                    f"{levels[name]}[{name!r}] has that name too" if name in levels else "PyG cannot use it"
+                )
+                raise InputError(f"rename {level}[{name!r}]: {other}")
+            if isinstance(data, Batch) and re.search("index|batch|^face$|^ptr$", name):
+                raise InputError(f"rename {level}[{name!r}]: PyG takes it for node numbers, and shifts it")
+            levels[name] = level
+    if not isinstance(data, Batch):
+        result = _one_to_pyg(data, data.node_ids != range(data.graph.num_nodes))
+    elif len(data):
+        result = pyg.Batch.from_data_list([_one_to_pyg(part, data._has_ids) for part in data])
+        result._gnnkit_info = dict(data.info)
+    else:
+        raise InputError("the Batch has no graphs, and PyG's needs at least one")
+    # PyG keeps a private attribute beside the fields, and `from_pyg` looks for this one.
+    result._gnnkit_levels = levels
+    return result
+
+
+def _one_to_pyg(data: Data, has_ids: bool) -> Any:
+    result = _pyg().Data(edge_index=data.graph.edge_index, num_nodes=data.graph.num_nodes)
+    whole = {
+        k: value.unsqueeze(0) if isinstance(value, Tensor) else value for k, value in data.globals.items()
+    }
+    ids = {"node_ids": list(data.node_ids)} if has_ids else {}
+    for name, value in {**data.nodes, **data.edges, **whole, **ids}.items():
+        result[name] = value
+    return result
+
+
+def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
+    pyg = _pyg()
+    is_one = isinstance(source, pyg.Data) and not isinstance(source, pyg.Batch)
+    if isinstance(source, pyg.Batch):
+        parts = source.to_data_list()
+        if added := set(source.keys()) - {"batch", "ptr", "num_nodes", *parts[0].keys()}:
+            raise InputError(
+                f"{min(added)!r} was added after batching, so PyG cannot give each graph its part"
+            )
+    else:
+        parts = list(source) if isinstance(source, (Sequence, pyg.Dataset)) else [source]
+    if not parts or not all(isinstance(part, pyg.Data) for part in parts):
+        raise InputTypeError(
+            f"data is {describe(source)}; expected PyG's Data, or a Batch or data set of them"
+        )
+    graphs = [_graph(part) for part in parts]
+    fields = [{k: value for k, value in part.to_dict().items() if k not in _STRUCTURE} for part in parts]
+    names = dict.fromkeys(name for own in fields for name in own)
+    if levels is not None and not isinstance(levels, Mapping):
+        raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
+    for name, level in (levels or {}).items():
+        check_choice(f"levels[{name!r}]", level, _LEVELS)
+        if name not in names:
+            raise InputError(f"levels names {name!r}, but the fields are {', '.join(names) or 'none'}")
+    known = {**_DEFINED, **getattr(source, "_gnnkit_levels", getattr(parts[0], "_gnnkit_levels", {}))}
+    known |= levels or {}
+    found = {name: known.get(name) or _level(name, fields, graphs) for name in names}
+
+    converted = []
+    for part, graph, own in zip(parts, graphs, fields, strict=True):
+        nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in _LEVELS)
+        whole = {k: v[0] if isinstance(v, Tensor) and _rows(v) == 1 else v for k, v in whole.items()}
+        ids = getattr(part, "node_ids", None)
+        converted.append(Data(graph, nodes, edges, whole, ids.tolist() if hasattr(ids, "tolist") else ids))  # type: ignore[union-attr]
+    return converted[0] if is_one else Batch(converted, getattr(source, "_gnnkit_info", None))
+
+
+def _graph(part: Any) -> Graph:
+    edge_index = part.edge_index
+    if edge_index is None:
+        if "adj_t" in part or "adj" in part:
+            raise InputError("the edges are in a sparse matrix; pass a Data that has edge_index")
+        device = next((value.device for _, value in part if isinstance(value, Tensor)), None)
+        edge_index = torch.zeros(2, 0, dtype=torch.int64, device=device)
+    return Graph(edge_index, part.num_nodes or 0)
+
+
+def _rows(value: Any) -> int | None:
+    has_rows = isinstance(value, list) or (isinstance(value, (Tensor, numpy.ndarray)) and value.ndim)
+    return len(value) if has_rows else None
+
+
+def _level(name: str, fields: list[dict[str, Any]], graphs: list[Graph]) -> str:
+    """The one level whose size fits the field in every graph. What fits none is a global."""
+    sizes = [
+        (_rows(f[name]), g.num_nodes, g.num_edges, 1)
+        for f, g in zip(fields, graphs, strict=True)
+        if name in f
+    ]
+    fitting = [level for place, level in enumerate(_LEVELS, 1) if all(s[0] == s[place] for s in sizes)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{name!r} has {sizes[0][0]} rows, which fits {' and '.join(fitting)} alike. Say which, as in "
+            f"levels={{{name!r}: {fitting[0]!r}}}"
+        )
+    return fitting[0] if fitting else "globals"
