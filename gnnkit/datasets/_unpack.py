@@ -31,9 +31,9 @@ def reading(label: object) -> Iterator[None]:
         raise DatasetError(f"{label} cannot be read ({reason})") from error
 
 
-def _check_size(label: object, size: int, packed: int) -> None:
-    if size > MAX_BYTES:
-        raise DatasetError(f"{label} is over the limit of {MAX_BYTES:,} bytes, once unpacked")
+def _check_size(label: object, size: int, packed: int, limit: int | None = None) -> None:
+    if size > (limit := limit or MAX_BYTES):
+        raise DatasetError(f"{label} is over the limit of {limit:,} bytes, once unpacked")
     if size > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
         raise DatasetError(
             f"{label} unpacks to over {MAX_RATIO} times its size, as a decompression bomb does. "
@@ -41,27 +41,27 @@ def _check_size(label: object, size: int, packed: int) -> None:
         )
 
 
-def _gunzipped(label: object, content: bytes, packed: int) -> bytes:
+def _gunzipped(label: object, content: bytes, packed: int, limit: int | None = None) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
     result = io.BytesIO()
     with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
         while chunk := stream.read(2**22):
-            _check_size(label, result.tell() + len(chunk), packed)
+            _check_size(label, result.tell() + len(chunk), packed, limit)
             result.write(chunk)
     return result.getvalue()
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     """A file's content, unpacked if it is gzipped, whatever its name."""
     with reading(path), path.open("rb") as file:
         size = path.stat().st_size
-        _check_size(path, size, size)
+        _check_size(path, size, size, limit)
         content = io.BytesIO()
         while chunk := file.read(2**22):  # a pipe or a device states no size
             content.write(chunk)
-            _check_size(path, content.tell(), content.tell())
-        return _gunzipped(path, content.getvalue(), content.tell())
+            _check_size(path, content.tell(), content.tell(), limit)
+        return _gunzipped(path, content.getvalue(), content.tell(), limit)
 
 
 class Bundle:

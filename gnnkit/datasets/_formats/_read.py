@@ -1,0 +1,51 @@
+"""Choose a reader by the file's name."""
+
+import os
+from typing import Any
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Data
+
+from . import _gexf, _gml, _graphml, _matrix_market
+from ._source import MAX_MARKUP_BYTES, Source, as_path, check_flag
+
+_MARKUP = {".graphml": _graphml.read, ".graphmlz": _graphml.read, ".gml": _gml.read, ".gexf": _gexf.read}
+_SUFFIXES = (".mtx", *_MARKUP)
+
+
+def _suffix(path: str | os.PathLike[str]) -> str:
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz").removesuffix(".xml"))[1]
+
+
+def is_graph_file(path: Any) -> bool:
+    """Whether `path` is named as a file that `read_file` reads. The file is not opened."""
+    return isinstance(path, (str, os.PathLike)) and _suffix(path) in _SUFFIXES
+
+
+def read_file(
+    path: str | os.PathLike[str], *, directed: bool | None = None, bipartite: bool | None = None
+) -> Data:
+    """A Matrix Market, GraphML, GML or GEXF file, gzipped or not, with edges sorted by destination.
+
+    An attribute that is numeric everywhere becomes a tensor; any other becomes a list, with None
+    where it is missing. ``globals["assumptions"]`` says in sentences how the file was read.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        directed: By default the file says. False gives a reverse to each edge that lacks one, and
+            True takes each edge one way. A symmetric matrix always has both.
+        bipartite: Whether the rows and columns of a matrix are two node sets. By default they are
+            if it is not square.
+    """
+    file = as_path("path", path)
+    check_flag("directed", directed)
+    check_flag("bipartite", bipartite)
+    if (suffix := _suffix(file)) not in _SUFFIXES:
+        raise InputError(
+            f"{file} is not named as a graph file; expected {', '.join(_SUFFIXES)}, or .gz after"
+        )
+    if suffix == ".mtx":
+        return _matrix_market.read(Source(file), directed, bipartite)
+    if bipartite:
+        raise InputError(f"bipartite is True, but only a matrix has two node sets, and {file} is not one")
+    return _MARKUP[suffix](Source(file, MAX_MARKUP_BYTES)).to_data(directed)
