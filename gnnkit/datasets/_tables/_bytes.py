@@ -13,9 +13,9 @@ from gnnkit._errors import InputError
 from .._sources import DatasetError
 
 MAX_BYTES = 2**31
-# Sparse 0/1 tables pack about 50-fold. Only a file made to fill the memory comes near this.
-MAX_EXPANSION = 500
-_BLOCK = 2**26
+# Sparse 0/1 tables pack about 50-fold. Files that unpack to under _SMALL bytes are exempt.
+MAX_EXPANSION = 200
+_SMALL = 2**26
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
@@ -46,10 +46,10 @@ def read_bytes(path: str) -> bytes:
             size = os.fstat(file.fileno()).st_size
             if size > MAX_BYTES:
                 raise too_large(path)
-            content = file.read() if size else _read_stream(file, path, MAX_BYTES)
+            content = file.read() if size else _read_stream(file, path, None)
         if content.startswith(b"\x1f\x8b"):
-            limit = max(_BLOCK, MAX_EXPANSION * len(content))
-            content = _read_stream(gzip.GzipFile(fileobj=io.BytesIO(content)), path, limit)
+            packed = io.BytesIO(content)
+            content = _read_stream(gzip.GzipFile(fileobj=packed), path, packed)
     except DatasetError:
         raise
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -62,13 +62,13 @@ def read_bytes(path: str) -> bytes:
     return content
 
 
-def _read_stream(stream: io.BufferedIOBase, path: str, limit: int) -> bytes:
+def _read_stream(stream: io.BufferedIOBase, path: str, packed: io.BytesIO | None) -> bytes:
     blocks, size = [], 0
-    while block := stream.read(_BLOCK // 8):
+    while block := stream.read(2**23):
         size += len(block)
         if size > MAX_BYTES:
             raise too_large(path)
-        if size > limit:
+        if packed is not None and size > max(_SMALL, MAX_EXPANSION * packed.tell()):
             raise DatasetError(
                 f"{path} unpacks to over {MAX_EXPANSION} times its size, the limit for gzip; "
                 "if you trust it, unpack it first"

@@ -89,6 +89,9 @@ def _find_ends(table: Table, options: Options, encoder: dict[str, Any] | None) -
     ends = [
         _encoder.column(table, name, options, encoder) for name in ("source_column", "destination_column")
     ]
+    if encoder is not None and ends.count(None) == 1 and options.source_column is options.destination_column:
+        # Half of the encoder's names is a coincidence.
+        ends = [None, None]
     weight = options.weight_column
     free = [
         i

@@ -11,7 +11,7 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
 from . import _values
-from ._names import fold, is_id_name, is_unnamed
+from ._names import fold, is_id_name, words
 from ._options import Options
 from ._table import Table, check_size, count, first, listing, show
 from ._target import MASKS, PARTS
@@ -26,9 +26,18 @@ Parsed = dict[int, np.ndarray]
 
 
 def fit(
-    table: Table, roles: dict[int, str], train: np.ndarray, options: Options, parsed: Parsed, notes: list[str]
+    table: Table,
+    roles: dict[int, str],
+    twins: list[int],
+    train: np.ndarray,
+    options: Options,
+    parsed: Parsed,
+    notes: list[str],
 ) -> list[Feature]:
-    """An encoder for each usable column. `roles` names the columns that are never features."""
+    """An encoder for each usable column.
+
+    `roles` names the columns that are never features, and `twins` are other columns of ids.
+    """
     asked, ignored, categorical = (
         _columns(table, option, getattr(options, option), {} if option == "ignore" else roles)
         for option in ("features", "ignore", "categorical")
@@ -43,6 +52,8 @@ def fit(
             left_out["as asked (ignore=)" if column in ignored else "as asked (features=)"].append(column)
             continue
         kind = "category" if column in categorical else _choose(table, column, column in asked)
+        if column in twins and column not in asked | categorical:
+            kind = "ids"
         feature: Feature | None = None
         if kind == "category":
             most = MAX_ASKED if column in asked | categorical else MAX_GUESSED
@@ -98,12 +109,9 @@ def _choose(table: Table, column: int, asked: bool) -> str:
     distinct = pc.unique(text)
     repeats = len(distinct) * 2 <= len(text) or len(distinct) < min(len(text), 12)
     if kind == "number":
-        whole = pc.all(pc.utf8_is_decimal(distinct)).as_py()
-        if (
-            is_id_name(name)
-            and (whole or not is_unnamed(name))
-            and not pc.any(pc.match_substring(distinct, ".")).as_py()
-        ):
+        whole = pc.all(pc.ascii_is_decimal(pc.replace_substring_regex(distinct, r"\.0$", ""))).as_py()
+        # An index or a key may be a measurement, as in price_index. As ids they do not repeat.
+        if whole and is_id_name(name) and (not repeats or "id" in words(name)):
             return "category" if repeats else "ids"
         return "ids" if whole and len(distinct) == len(table) and _is_serial(distinct) else kind
     if 1 < len(distinct) <= 3 and {PARTS.get(fold(value)) for value in distinct.to_pylist()} in (
@@ -111,6 +119,8 @@ def _choose(table: Table, column: int, asked: bool) -> str:
         {0, 1, 2},
     ):
         return "a split"
+    if len(distinct) == 1 and len(text) == len(table):
+        return "the same text in every row"
     return "category" if repeats else "free text or ids"
 
 
@@ -118,7 +128,7 @@ def _is_serial(digits: Any) -> bool:
     """Whether distinct whole numbers count the rows, or are too long to be measurements."""
     if pc.min(pc.binary_length(digits)).as_py() > 15:
         return True
-    if len(digits) < 20 or not pc.all(pc.ascii_is_decimal(digits)).as_py():
+    if len(digits) < 20:
         return False
     values = digits.cast("float64").to_numpy()
     return bool(values.min() <= 1 and values.max() - values.min() + 1 == len(values))
@@ -150,8 +160,8 @@ def _fit_category(
         )
     if pair := _values.look_alikes(names):
         notes.append(
-            f"{table.label}: {table.title(column)} has both {show(names[pair[0]])} and {show(names[pair[1]])}, "
-            "which count as different (ignore=)"
+            f"{table.label}: {table.title(column)} has both {show(names[pair[0]])} and "
+            f"{show(names[pair[1]])}, which count as different (ignore=)"
         )
     return {"kind": "category", "values": values} if values else None
 
@@ -187,8 +197,8 @@ def apply(table: Table, features: list[Feature], parsed: Parsed, notes: list[str
             raise table.error(row, f"{table.title(column)} is beyond float32 once standardised; correct it")
     if gaps:
         notes.append(
-            f"{table.label}: imputed {count(sum(gaps.values()), 'missing value')} in {table.titles(list(gaps))} "
-            "with the training mean, or the commoner of 0 and 1 (ignore=)"
+            f"{table.label}: imputed {count(sum(gaps.values()), 'missing value')} in "
+            f"{table.titles(list(gaps))} with the training mean, or the commoner of 0 and 1 (ignore=)"
         )
     return torch.from_numpy(x).T.contiguous()
 
@@ -201,8 +211,8 @@ def _one_hot(table: Table, column: int, known: list[str], out: np.ndarray, notes
     if len(hot) < len(rows):
         others = [show(name) if name else "empty" for name, i in zip(names, places, strict=True) if i < 0]
         notes.append(
-            f"{table.label}: {table.title(column)} is all zeros in {count(len(rows) - len(hot), 'row')} with a "
-            f"missing or unseen category: {listing(others, 3)} (ignore=)"
+            f"{table.label}: {table.title(column)} is all zeros in {count(len(rows) - len(hot), 'row')} "
+            f"with a missing or unseen category: {listing(others, 3)} (ignore=)"
         )
 
 

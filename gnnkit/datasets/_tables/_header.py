@@ -1,8 +1,9 @@
 """Where a text table starts, and whether its first row holds names."""
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,8 @@ from ._names import fold, is_id_name, named_ends, names_nodes, numbered_ends
 from ._values import MISSING
 
 _MAX_TITLE_ROWS = 20
+
+Verdict = Literal["yes", "likely", "unsure", "no"]
 
 
 def is_number(cell: str) -> bool:
@@ -47,42 +50,52 @@ def find_start(sample: list[Row], width: int, is_edges: bool, expected: Collecti
     return start
 
 
-def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Collection[str]) -> bool | None:
-    """Whether `cells` are names for `columns`; None if the table alone does not tell."""
+def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Collection[str]) -> Verdict:
+    """Whether `cells` are names for `columns`, as far as the table alone tells."""
     positions = [str(i) for i in range(len(cells))]
-    if has_known_names(cells, is_edges, expected) or (len(cells) > 2 and cells == ["", *positions[:-1]]):
-        return True
-    if not is_edges and len(cells) > 3 and cells == positions:
-        return True
-    samples = [[v for v in column[:50].to_pylist() if fold(v) not in MISSING] for column in columns]
-    above_numbers = [
-        is_number(cell)
-        for cell, sample in zip(cells, samples, strict=True)
-        if fold(cell) not in MISSING and sum(map(is_number, sample)) > 0.7 * len(sample)
+
+    def recurs(i: int) -> bool:
+        return occurs([cells[i]], columns if is_edges else [columns[i]])
+
+    # A category or a node may be called "node", or what the target column is called.
+    once = [
+        cell
+        for i, cell in enumerate(cells)
+        if (fold(cell) in expected or names_nodes(cell)) and not (any(map(is_number, cells)) and recurs(i))
     ]
-    if above_numbers and not any(above_numbers):
-        return True
-    if not all(above_numbers):
-        return None
-    if is_edges and any(map(is_number, cells)):
-        return False
-    if not is_edges and is_id_name(cells[0]) and cells[0]:
-        return True
-    if above_numbers or any(map(is_number, cells)):
+    if has_known_names(once, is_edges, expected) or (is_edges and named_ends(cells)):
+        return "yes"
+    if len(cells) > 2 and cells == ["", *positions[:-1]]:
+        return "yes"
+    if len(cells) > 3 and cells == positions and not is_edges:
+        return "yes"
+    samples = [[v for v in column[:50].to_pylist() if fold(v) not in MISSING] for column in columns]
+    numeric = [
+        i
+        for i, sample in enumerate(samples)
+        if fold(cells[i]) not in MISSING and sum(map(is_number, sample)) > 0.7 * len(sample)
+    ]
+    words = [i for i in numeric if not is_number(cells[i])]
+    if words and words == numeric:
+        # A word above the numbers of an id column may be one more id.
+        if words[-1] > is_edges:
+            return "yes"
+        return "no" if any(map(recurs, words)) else "likely"
+    if words:
+        return "no" if any(map(recurs, words)) else "unsure"
+    if not is_edges and cells[0] and is_id_name(cells[0]) and not re.search(r"\d", cells[0]):
+        return "likely"
+    if any(map(is_number, cells)):
         # Years or positions above columns of numbers look like one more row, but they count up.
-        counting = len(cells) > 3 and all(cell.isdecimal() for cell in cells[1:])
-        steps = {int(b) - int(a) for a, b in zip(cells[1:], cells[2:], strict=False)} if counting else ()
-        return None if steps == {1} and not is_number(cells[0]) else False
-    if is_edges and occurs(cells, columns):
-        return False
-    if not is_edges and any(occurs([cell], [column]) for cell, column in zip(cells, columns, strict=True)):
-        return False
+        counting = len(cells) > 3 and not is_edges and all(re.fullmatch("[0-9]{1,4}", c) for c in cells[1:])
+        steps = {int(b) - int(a) for a, b in itertools.pairwise(cells[1:])} if counting else ()
+        return "unsure" if steps == {1} and not is_number(cells[0]) else "no"
+    if any(map(recurs, range(len(cells)))):
+        return "no"
     shapes = [{_shape(value) for value in sample} for sample in samples]
     if any(_shape(cell) != cell and _shape(cell) in shape for cell, shape in zip(cells, shapes, strict=True)):
-        return False
-    if is_edges and numbered_ends(cells) and min(map(len, cells)) > 1:
-        return True
-    return None
+        return "no"
+    return "likely" if is_edges and numbered_ends(cells) and min(map(len, cells)) > 1 else "unsure"
 
 
 def _shape(cell: str) -> str:

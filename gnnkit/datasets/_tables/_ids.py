@@ -26,7 +26,7 @@ def ids_in_order(ids: Any) -> tuple[Any, np.ndarray]:
     return ids.take(order), places
 
 
-def is_distinct(table: Table, column: int) -> bool:
+def _is_distinct(table: Table, column: int) -> bool:
     return bool(len(pc.unique(table.text(column))) == len(table))
 
 
@@ -35,7 +35,7 @@ def _found(table: Table, column: int, ids: Any) -> int:
     return np.count_nonzero(np.bincount(pc.index_in(table.text(column), ids).drop_null().to_numpy()))
 
 
-def id_candidates(table: Table, edges: EdgeList) -> tuple[list[int], dict[int, int]]:
+def _candidates(table: Table, edges: EdgeList) -> tuple[list[int], dict[int, int]]:
     """The columns with every id that the edges use, and how many of the first ids each one has."""
     some = edges.ids[:200]
     kinds = [column.type for column in table.columns]
@@ -50,10 +50,10 @@ def id_candidates(table: Table, edges: EdgeList) -> tuple[list[int], dict[int, i
 
 
 def find_id_column(table: Table, edges: EdgeList, taken: Collection[int | None], notes: list[str]) -> int:
-    complete, scores = id_candidates(table, edges)
+    complete, scores = _candidates(table, edges)
     scores = {i: score for i, score in scores.items() if i not in taken}
     complete = [i for i in complete if i in scores]
-    likely = [i for i in complete if is_id_name(table.names[i]) or is_distinct(table, i)]
+    likely = [i for i in complete if is_id_name(table.names[i]) or _is_distinct(table, i)]
     if not len(edges.ids):
         likely = [i for i in likely if is_id_name(table.names[i])] or likely[:1]
     rivals = [i for i in likely[1:] if not table.text(i).equals(table.text(likely[0]))]
@@ -64,9 +64,7 @@ def find_id_column(table: Table, edges: EdgeList, taken: Collection[int | None],
         )
     if likely:
         chosen = max(likely, key=lambda i: bool(table.names[i]))
-        notes.append(
-            f"{table.label}: {table.title(chosen)} holds the ids, as it has all that the edges use (id_column=)"
-        )
+        notes.append(f"{table.label}: {table.title(chosen)} has every id that the edges use (id_column=)")
         return chosen
     if not scores:
         raise InputError(f"{table.label} has no column of ids; add one, or pass id_column=")
@@ -107,6 +105,13 @@ def match_ids(table: Table, column: int, edges: EdgeList, notes: list[str]) -> t
     if alone := len(ids) - len(rows):
         notes.append(f"{table.label}: kept {count(alone, 'node')} that no edge refers to (id_column=)")
     return ids, rows
+
+
+def second_ids(table: Table, edges: EdgeList) -> list[int]:
+    """The columns that could have been the ids, which would make misleading features."""
+    if len(edges.ids) < 2:
+        return []
+    return [i for i in _candidates(table, edges)[0] if _is_distinct(table, i)]
 
 
 def _loosely(name: str) -> str:

@@ -55,7 +55,7 @@ def numbered_ends(names: Sequence[str]) -> tuple[int, int] | None:
     parts = [words(name) for name in names]
     for first, second in (("1", "2"), ("a", "b"), ("u", "v"), ("i", "j")):
         for position, part in enumerate(parts):
-            if part[-1:] == [first] and (other := [*part[:-1], second]) in parts:
+            if part[-1:] == [first] and part != ["1"] and (other := [*part[:-1], second]) in parts:
                 return position, parts.index(other)
     return None
 

@@ -13,10 +13,6 @@ from ._table import Table
 from ._text import Text, read_text
 
 
-def is_path(source: Any) -> bool:
-    return isinstance(source, (str, os.PathLike))
-
-
 def open_table(
     source: Any, is_edges: bool, options: Options, encoder: dict[str, Any] | None, notes: list[str]
 ) -> Table | Text:
@@ -24,7 +20,7 @@ def open_table(
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(source, pandas.DataFrame):
         return _typed.from_frame(source, f"the {name} DataFrame")
-    if not is_path(source):
+    if not isinstance(source, (str, os.PathLike)):
         raise InputTypeError(f"{name} is {describe(source)}; expected a path or a pandas DataFrame")
     path = os.fsdecode(source)
     content = _bytes.read_bytes(os.path.expanduser(path))

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gnnkit._errors import InputError
+from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from . import _edges, _encoder, _features, _ids, _open, _target
+from .. import _formats
+from . import _edges, _encoder, _features, _graph_files, _ids, _open, _target
 from ._options import Options
 from ._table import Table
 
@@ -18,11 +19,33 @@ def read(edges: Any, nodes: Any, options: Options, encoder: dict[str, Any] | Non
         _encoder.check(encoder, options)
     elif options.task is not None and options.target is None:
         raise InputError("task= needs a column to predict; pass target=")
+    check_count("seed=", options.seed)
+    if _formats.is_graph_file(edges):
+        return _read_graph_file(edges, nodes, options, encoder)
     notes: list[str] = []
     opened = _open.open_table(edges, True, options, encoder, notes)
     other = None if nodes is None else _open.open_table(nodes, False, options, encoder, notes)
     edge_table = _open.settle(opened, other, options.decimal[0], notes)
     node_table = None if other is None else _open.settle(other, edge_table, options.decimal[1], notes)
+    return _assemble(edge_table, node_table, options, encoder, notes)
+
+
+def _read_graph_file(path: Any, nodes: Any, options: Options, encoder: dict[str, Any] | None) -> Data:
+    asked = {name for name, value in vars(options).items() if value not in (None, (None, None), [])}
+    for name in sorted(asked & {"source_column", "destination_column"}):
+        raise InputError(f"{name}= is for tables, but {path} says where its edges run; leave it out")
+    if nodes is None and encoder is None and asked <= {"directed", "seed"}:
+        return _formats.read_file(path, directed=options.directed)
+    directed = options.directed if encoder is None else encoder["directed"]
+    whole = _formats.read_file(path, directed=directed or None)
+    notes = [f"{path}: {said.removesuffix('.')} (directed=)" for said in whole.assumptions if "edge" in said]
+    edge_table, node_table, options.directed = _graph_files.as_tables(whole, str(path), directed)
+    options.source_column, options.destination_column = 0, 1
+    if nodes is not None:
+        opened = _open.open_table(nodes, False, options, encoder, notes)
+        node_table = _open.settle(opened, edge_table, options.decimal[1], notes)
+    elif options.id_column is None:
+        options.id_column, node_table.decimal = node_table.names[-1], options.decimal[1]
     return _assemble(edge_table, node_table, options, encoder, notes)
 
 
@@ -71,7 +94,8 @@ def _assemble(
             train = fields["train_mask"].numpy() if fields else np.ones(len(table), bool)
             roles = {id_column: "the ids", target: "the target", split: "the split"}
             taken = {column: role for column, role in roles.items() if column is not None}
-            encoder["features"] = _features.fit(table, taken, train, options, parsed, notes)
+            twins = _ids.second_ids(table, edges)
+            encoder["features"] = _features.fit(table, taken, twins, train, options, parsed, notes)
             encoder["structural"] = not encoder["features"]
         if encoder["features"]:
             fields = {"x": _features.apply(table, encoder["features"], parsed, notes), **fields}
@@ -149,5 +173,5 @@ def _labels(
             # A few new nodes can be predicted without being split.
             return fields
         fields |= {name: parts.nodes[name] for name in _target.MASKS}
-        notes.append(f"{table.label}: seed {seed} drew {_target.sizes(fields)} (seed=, split_column=)")
+        notes.append(f"{table.label}: with no split_column=, drew {_target.sizes(fields)} (seed=)")
     return fields

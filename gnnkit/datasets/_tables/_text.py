@@ -30,22 +30,22 @@ class Text:
     titles: list[Row]
     top: Row
     columns: list[Any]
-    header: bool | None
+    verdict: _header.Verdict
     comments: list[tuple[int, str]]
 
     def table(self, others: list[Any] | None, notes: list[str]) -> Table:
         """Settle the header, with the other table's columns as evidence."""
-        path, cells, header = self.path, self.top.cells, self.header
-        if header is None and others is None:
+        path, cells, header = self.path, self.top.cells, self.verdict == "yes"
+        if self.verdict == "unsure" and others is None:
             raise InputError(
                 f"{path}, line {self.top.line}: cannot tell whether {show(self.separator.join(cells))} "
                 "names the columns or is an edge; pass header="
             )
-        if header is None:
+        if self.verdict in ("likely", "unsure"):
             header = not _header.occurs([c for c in cells if not _header.is_number(c)], others or [])
         for row in self.titles:
             filled = [cell for cell in row.cells if cell]
-            is_prose = len(filled) == 1 and re.search(r"[^\W\d]{3}.* ", filled[0])
+            is_prose = len(filled) == 1 and re.search(r"[^\W\d]{3}.* ", filled[0][:200])
             if not header and not is_prose:
                 raise _ragged(path, row, len(cells))
         names, columns = list(cells), self.columns
@@ -57,7 +57,8 @@ class Text:
                 pa.concat_arrays([pa.array([v], c.type), c]) for v, c in zip(cells, columns, strict=True)
             ]
             names = self._commented_names() or [""] * len(cells)
-            notes.append(f"{path}: no header, so line {self.top.line} is the first row (header=)")
+            origin = "a comment names the columns" if any(names) else "there is no header"
+            notes.append(f"{path}: {origin}, and line {self.top.line} is the first row (header=)")
         if self.titles:
             notes.append(
                 f"{path}: skipped {count(len(self.titles), 'title line')} above the table, starting with "
@@ -130,8 +131,8 @@ def read_text(
     content, comments = _dialect.without_comments(content, separator, width, is_edges)
     if comments:
         notes.append(
-            f"{path}: skipped {count(len(comments), 'comment line')}, the first at line {comments[0][0]}; "
-            "quote an id that starts with # or % to keep it (separator=)"
+            f"{path}: skipped {count(len(comments), 'comment line')}, the first at line {comments[0][0]} "
+            "(separator=)"
         )
     sample = list(itertools.islice(_dialect.rows(content, path, separator), 50))
     if not sample:
@@ -139,17 +140,17 @@ def read_text(
     width = _dialect.usual(len(row.cells) for row in sample)
     start = 0 if header is False else _header.find_start(sample, width, is_edges, expected)
     top, below = sample[start], sample[start + 1 :]
-    width = _dialect.usual(len(row.cells) for row in below or [top])
-    if any(top.cells[width:]) or any(any(row.cells[len(top.cells) :]) for row in below):
-        width = len(top.cells)
-    elif len({len(row.cells) for row in below}) > 1:
-        width = len(top.cells)
+    # The header and the rows may differ by a separator at the end of the line, and by nothing else.
+    width, widths = len(top.cells), {len(row.cells) for row in below}
+    if len(widths) == 1 and not any(any(row.cells[min(width, *widths) :]) for row in [top, *below]):
+        width = widths.pop()
     check_size(path, content.count(b"\n"), width)
     top = top._replace(cells=(top.cells + [""] * width)[:width])
     columns = _parse(content, path, separator, top, notes)
+    verdict: _header.Verdict = "yes" if header else "no"
     if header is None:
-        header = _header.is_header(top.cells, columns, is_edges, expected)
-    return Text(path, content, separator, is_edges, sample[:start], top, columns, header, comments)
+        verdict = _header.is_header(top.cells, columns, is_edges, expected)
+    return Text(path, content, separator, is_edges, sample[:start], top, columns, verdict, comments)
 
 
 def _parse(content: bytes, path: str, separator: str, top: Row, notes: list[str]) -> list[Any]:
@@ -159,7 +160,7 @@ def _parse(content: bytes, path: str, separator: str, top: Row, notes: list[str]
     try:
         columns = _arrow(memoryview(content)[offset:], separator, width, quoted)
     except pa.ArrowInvalid:
-        empty = rb"(?m)^(?:[ \t]|\xc2\xa0|" + re.escape(separator.encode()) + rb")+$"
+        empty = rb"(?m)^(?:[ \t" + re.escape(separator.encode()) + rb"]|\xc2\xa0)+$"
         try:
             columns = _arrow(re.sub(empty, b"", content[offset:]) + b"\n", separator, width, quoted)
         except pa.ArrowInvalid as error:

@@ -95,7 +95,7 @@ def _parse(
             text = pc.utf8_trim(text, unit + _GAP)
             notes.append(f"{table.label}: {table.title(column)} is read without its {unit} sign (ignore=)")
     point, comma = matches(text, _NUMBER["."]), matches(text, _NUMBER[","])
-    refuse(~point & ~comma, f"which is not a number; correct it, empty the cell or {mend}")
+    refuse(~point & ~comma, f"which is not a number; correct it or {mend}")
     decimal = table.decimal
     if decimal is None and (point != comma).any():
         decimal = "." if (point & ~comma)[rows].sum() >= (comma & ~point)[rows].sum() else ","

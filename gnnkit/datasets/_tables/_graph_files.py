@@ -1,0 +1,60 @@
+"""A GraphML, GML, GEXF or Matrix Market file as an edge table and a node table."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit.graph import Data
+
+from . import _typed
+from ._table import Table
+
+
+def as_tables(data: Data, path: str, directed: bool | None) -> tuple[Table, Table, bool]:
+    """The edges, the nodes with their ids in the last column, and whether the graph is directed."""
+    if data.graph.is_bipartite:
+        raise InputError(
+            f"{path} has two node sets, but a node table needs one; leave out target= and nodes="
+        )
+    ids = pa.array([str(name) for name in data.node_ids], pa.large_string())
+    source, destination = data.graph.edge_index.numpy()
+    is_symmetric = _is_symmetric(source, destination, data.edges.get("weight"))
+    directed = not is_symmetric if directed is None else directed
+    # Each undirected edge is in the graph twice, and was in the file once.
+    rows = np.flatnonzero(source <= destination) if is_symmetric and not directed else np.arange(len(source))
+    ends = [("source", ids.take(source[rows])), ("destination", ids.take(destination[rows]))]
+    others = [(name, values.take(rows)) for name, values in _columns(data.edges) if name not in dict(ends)]
+
+    def edge(row: int) -> str:
+        return f"the edge from {ends[0][1][row].as_py()!r} to {ends[1][1][row].as_py()!r}"
+
+    id_name = "id"
+    while id_name in map(str.lower, data.nodes):
+        id_name = f"node {id_name}"
+    return (
+        _typed.from_columns(path, ends + others, [], edge),
+        _typed.from_columns(
+            path, _columns(data.nodes), [(id_name, ids)], lambda i: f"node {ids[i].as_py()!r}"
+        ),
+        directed,
+    )
+
+
+def _is_symmetric(source: np.ndarray, destination: np.ndarray, weight: Any) -> bool:
+    weight = weight.numpy() if isinstance(weight, Tensor) and weight.dim() == 1 else np.zeros(len(source))
+    there, back = np.lexsort((weight, source, destination)), np.lexsort((weight, destination, source))
+    pairs = ((source, destination), (destination, source), (weight, weight))
+    return all(np.array_equal(one[there], other[back], equal_nan=True) for one, other in pairs)
+
+
+def _columns(fields: Any) -> list[tuple[str, Any]]:
+    columns = []
+    for name, values in fields.items():
+        if isinstance(values, Tensor) and values.dim() > 1:
+            columns += [(f"{name}[{i}]", pa.array(v)) for i, v in enumerate(values.flatten(1).T.numpy())]
+        else:
+            columns.append((name, _typed.to_arrow(values.numpy() if isinstance(values, Tensor) else values)))
+    return columns
