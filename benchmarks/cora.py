@@ -5,8 +5,8 @@ from torch.nn import functional
 from torch_geometric.nn import GCNConv
 
 from gnnkit import datasets
-from gnnkit.training import nodes
-from gnnkit.training.recipes import RECIPES
+from gnnkit.training._recipes import recipe_for
+from gnnkit.training._runs import train
 
 from .harness import heading, race
 
@@ -42,7 +42,7 @@ def main():
     dense, edge_index = functional.normalize(data.x, p=1), data.graph.edge_index
 
     def ours():
-        assert nodes.train(data, nodes.prepare_features(data.x), RECIPES["gcn"], seed=0).test > 0.79
+        assert train(data, recipe_for("Planetoid", "gcn", data), 0, data.x.device).test["accuracy"] > 0.79
 
     heading("Training on Cora")
     race("GCN, 200 epochs", ours, {}, {"PyG": lambda: pyg_script(data, dense, edge_index)}, rounds=3)

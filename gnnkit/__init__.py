@@ -1,6 +1,7 @@
 """Graph neural networks on PyTorch, with their own scatter and segment kernels."""
 
-from . import datasets, layers, loaders, models, ops
+from . import datasets, layers, loaders, models, ops, plot, training, transforms
+from ._saving import load, save
 from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
 from .ops._core.explain import explain
@@ -17,8 +18,13 @@ __all__ = [
     "explain",
     "fn",
     "layers",
+    "load",
     "loaders",
     "models",
     "ops",
+    "plot",
     "propagate",
+    "save",
+    "training",
+    "transforms",
 ]

@@ -1,10 +1,18 @@
+import csv
 import json
+import re
+import subprocess
+import sys
+import time
 
 import pytest
+import torch
 
+import gnnkit as gk
 from tests.support import run_python, succeeds
 
 pytest.importorskip("typer")
+from gnnkit import cli
 
 
 def test_json_is_all_that_stdout_holds():
@@ -24,19 +32,148 @@ def test_the_plain_report():
     )
 
 
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Run a command line in this process and in an empty folder: its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+ODD_IDS = ["007", "7", "NA", "Zoë", "=1+1", "-5", "a;@b"]
+
+
+def write_tables(name, ids):
+    """Two rings of nodes. A noisy column hints at a node's ring, which every fifth node does not state."""
+    noise = torch.randn(len(ids), generator=torch.Generator().manual_seed(0)).tolist()
+    nodes = [
+        (id, n % 2 + noise[n], ["+a", "b"][n % 2] * bool(n % 5), 100 * (n % 2) + noise[n])
+        for n, id in enumerate(ids)
+    ]
+    edges = [(id, ids[(n + step) % len(ids)]) for n, id in enumerate(ids) for step in (2, 4, 6, 8, 10)]
+    for kind, rows in (
+        ("nodes", [("id", "hint", "ring", "size"), *nodes]),
+        ("edges", [("source", "target"), *edges]),
+    ):
+        with open(f"{name}_{kind}.csv", "w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(rows)
+    return f"--edges {name}_edges.csv --nodes {name}_nodes.csv"
+
+
+def read(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_from_tables_to_predictions_for_new_nodes(command, tmp_path):
+    ids = [*ODD_IDS, *(f"n{n}" for n in range(193))]
+    old, new = write_tables("old", ids), write_tables("new", [*ids, "p", "q"])
+    status, out, err = command(
+        f"train {old} --target ring --ignore size --epochs 40 --out m.safetensors --json"
+    )
+    report = json.loads(out)
+    assert status == 0 and report["test"] > max(0.85, report["baseline"]["test"])
+    assert "--directed" in err and not (tmp_path / "m.safetensors.checkpoint").exists()
+    assert json.loads(command(f"predict m.safetensors {new} --out p.csv --json")[1])["rows"] == 202
+    rows = read("p.csv")
+    assert list(rows[0]) == ["id", "prediction", "probability_+a", "probability_b"]
+    assert [row["id"] for row in rows[:7]] == ["007", "7", "NA", "Zoë", "'=1+1", "-5", "a;'@b"]
+    assert sum(row["prediction"] == ["'+a", "b"][n % 2] for n, row in enumerate(rows)) > 180
+    assert float(rows[-1]["probability_+a"]) + float(rows[-1]["probability_b"]) == pytest.approx(1)
+
+
+def test_regression_on_tables(command):
+    tables = write_tables("a", [f"n{n}" for n in range(100)])
+    out = command(f"train {tables} --target size --epochs 40 --out m.safetensors")[1]
+    assert "test rmse" in out and "baseline without the graph (mlp)" in out
+    lines = command(f"predict m.safetensors {tables}")[1].splitlines()
+    assert lines[0] == "id,prediction" and float(lines[2].split(",")[1]) > 70 > 30 > float(
+        lines[1].split(",")[1]
+    )
+
+
+def test_graph_and_link_tasks(command):
+    assert json.loads(command("train karate --model gae --epochs 3 --json")[1])["metric"] == "auc"
+    assert command("train motifs --epochs 2 --layers 2 --out m.safetensors")[0] == 0
+    assert command("predict m.safetensors motifs --out p.csv")[0] == 0
+    assert len(read("p.csv")) == json.loads(command("info motifs --json")[1])["graphs"]
+
+
+def test_info_and_datasets(command):
+    facts = json.loads(command("info karate --json")[1])
+    assert [facts[key] for key in ("nodes", "edges", "linked_pairs", "undirected", "components")] == [
+        34,
+        156,
+        78,
+        True,
+        1,
+    ]
+    write_tables("a", list("abcdefghijklmnopqrstuvwx"))
+    assert re.search(r"^components +2$", command("info a_edges.csv")[1], re.MULTILINE)
+    assert "cora" in [row["name"] for row in json.loads(command("datasets --json")[1])["datasets"]]
+    assert "karate" in command("datasets")[1] and "predict" in command("")[1]
+
+
 @pytest.mark.parametrize(
-    ("args", "message"),
+    ("line", "message"),
     [
-        (["kora"], "no data set 'kora'"),
-        (["karate", "--runs", 0], "--runs"),
-        (["karate", "--device", "tpu"], "no device"),
+        ("train kora", "no data set 'kora'"),
+        ("train karate --runs 0", "--runs"),
+        ("train karate --model resnet", "--model"),
+        ("train karate --device tpu", "no device"),
+        ("train karate --target y", "--target is for your own tables"),
+        ("train karate --resume", "--resume needs"),
+        ("train karate --out no/m", "folder that exists"),
+        ("train motifs --model sgc", "whole graphs"),
+        ("train", "--edges"),
+        ("train TABLES", "--target"),
+        ("train TABLES --target colour", "colour"),
+        ("train TABLES --target ring --out a_nodes.csv", "also uses"),
+        ("train --edges gone.csv --target y", "gone.csv"),
+        ("predict a_nodes.csv TABLES --out p.csv", "a_nodes.csv"),
+        ("info gone.csv", "gone.csv"),
     ],
 )
-def test_errors_have_no_traceback(args, message):
-    result = run_python("-m", "gnnkit", "train", *args, "--json", NO_COLOR=1, TERM="dumb")
-    assert (result.returncode != 0, result.stdout) == (True, "")
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
+def test_an_error_is_one_line_and_a_status(command, line, message):
+    tables = write_tables("a", [f"n{n}" for n in range(30)])
+    status, out, err = command(line.replace("TABLES", tables) + " --json")
+    assert status in (1, 2) and out == "" and message in err and len(err.splitlines()) == 1
+
+
+def test_a_killed_run_resumes_to_the_same_model(command, tmp_path):
+    line = "train karate --epochs 400 --json --out "
+    process = subprocess.Popen(
+        [sys.executable, "-m", "gnnkit", *line.split(), "cut"], stderr=subprocess.DEVNULL
+    )
+    while not (tmp_path / "cut.checkpoint").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.kill()
+    assert process.wait() != 0 and not (tmp_path / "cut").exists()
+    (_, resumed, err), (_, whole, _) = command(line + "cut --resume"), command(line + "whole")
+    assert json.loads(resumed)["results"] == json.loads(whole)["results"] and "from the beginning" not in err
+    torch.testing.assert_close(
+        *(gk.load(name).model.state_dict() for name in ("cut", "whole")), atol=0, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("edges", "nodes", "target", "rows"),
+    [
+        ("cora/cora.cites", "cora/cora.content", -1, 2708),
+        ("twitch_engb/ENGB_edges.csv", "twitch_engb/ENGB_target.csv", "mature", 7126),
+    ],
+)
+def test_public_tables_train_and_predict(public_data, command, edges, nodes, target, rows):
+    tables = f"--edges {public_data}/edgelists/{edges} --nodes {public_data}/edgelists/{nodes}"
+    report = json.loads(command(f"train {tables} --target {target} --epochs 30 --out m --json")[1])
+    assert report["test"] > (report["baseline"]["test"] + 0.05 if rows == 2708 else 0.55)
+    assert command(f"predict m {tables} --out p.csv")[0] == 0 and len(read("p.csv")) == rows
 
 
 def test_doctor_checks_every_family():

@@ -1,7 +1,6 @@
 """`Batch`: several graphs as one, which is also how a data set of graphs is held."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy
@@ -13,6 +12,7 @@ from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
 from ._data import Data, Fields
 from ._graph import Graph
 from ._rows import joined, stacked, take
+from ._slicing import Ranges, offsets, sliced
 
 
 class Batch(Data):
@@ -34,11 +34,13 @@ class Batch(Data):
     _bounds: tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]
 
     def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
+        if isinstance(graphs, (Data, Graph)) and not isinstance(graphs, Batch):
+            raise InputTypeError("graphs is one graph; pass a list of them")
         parts = [Data(part) if isinstance(part, Graph) else part for part in graphs]
         _check_alike(parts)
         structures, is_pair = [part.graph for part in parts], parts[0].graph.is_bipartite
         counts = numpy.array([(g.num_src, g.num_dst, g.num_edges) for g in structures], dtype=numpy.int64)
-        bounds = [_offsets(column) for column in counts.T]
+        bounds = [offsets(column) for column in counts.T]
         shifts = numpy.stack([bound[:-1].repeat(counts[:, 2]) for bound in bounds[:2]])
         pairs = torch.cat([g.edge_index for g in structures], 1)
 
@@ -78,6 +80,9 @@ class Batch(Data):
             structure if isinstance(structure, Graph) else Graph(structure, sizes if is_pair else sizes[0])
         )
         Data.__init__(self, graph, nodes, edges, None, ids)
+        for name in ("batch", "ptr", "num_graphs", "info"):
+            if name in nodes or name in edges or name in whole:
+                raise InputError(f"a Batch has its own {name}, so the field {name!r} needs another name")
         level = Fields("globals", len(bounds[0]) - 1, whole)
         self.__dict__.update(
             globals=level, info=dict(info or {}), _bounds=tuple(bounds), _has_ids=ids is not None
@@ -97,7 +102,7 @@ class Batch(Data):
             raise InputError("sizes must hold one node count for each graph")
         if counts.sum() != graph.num_nodes:
             raise InputError(f"sizes add up to {counts.sum()}, but the graph has {graph.num_nodes} nodes")
-        starts, pairs = _offsets(counts), graph.edge_index.cpu().numpy()
+        starts, pairs = offsets(counts), graph.edge_index.cpu().numpy()
         owners = numpy.arange(len(counts)).repeat(counts.astype(numpy.int64))[pairs]
         if (crossing := (owners[0] != owners[1]).nonzero()[0]).size:
             raise InputError(f"edge {crossing[0]} joins graphs {owners[:, crossing[0]].tolist()}")
@@ -126,7 +131,9 @@ class Batch(Data):
     @property
     def batch(self) -> Any:
         """``[N]``: the graph of each node. For bipartite graphs it is a pair, as is `ptr`."""
-        return self._by_side("_batch", lambda starts: numpy.arange(len(self)).repeat(numpy.diff(starts)))
+        return self._by_side(
+            "_batch", lambda starts: numpy.arange(len(self)).repeat(starts[1:] - starts[:-1])
+        )
 
     @property
     def ptr(self) -> Any:
@@ -156,26 +163,35 @@ class Batch(Data):
         return Data(chosen.graph, chosen.nodes, chosen.edges, whole, chosen.node_ids)
 
     def _select(self, positions: numpy.ndarray) -> "Batch":
-        end, is_pair, device = self.graph._end, self.graph.is_bipartite, self.graph.device
-        sources = _ranges(self._bounds[0], positions)
-        picks = [sources, _ranges(self._bounds[1], positions) if is_pair else sources]
-        picks.append(_ranges(self._bounds[2], positions))
-        *rows, edges = (torch.from_numpy(members) for members, _ in picks)
-        bounds = [starts for _, starts in picks]
-        shifts = numpy.stack([bounds[side][:-1] - self._bounds[side][positions] for side in (0, 1)])
-        moves = torch.from_numpy(shifts.repeat(numpy.diff(bounds[2]), 1)).to(device)
-        pairs = torch.stack([take(side.nodes(), edges) for side in (end.other, end)]) + moves
+        is_pair = self.graph.is_bipartite
+        sources, edges = Ranges(self._bounds[0], positions), Ranges(self._bounds[2], positions)
+        targets, graphs = (
+            Ranges(self._bounds[1], positions) if is_pair else sources,
+            torch.from_numpy(positions),
+        )
 
         def by_side(value: Any) -> Any:
-            return tuple(map(take, value, rows)) if is_pair else take(value, rows[0])
+            return (
+                tuple(map(take, value, (sources.rows, targets.rows)))
+                if is_pair
+                else take(value, sources.rows)
+            )
 
-        return type(self).__new__(type(self))._fill(
-            pairs, is_pair, bounds,
-            {name: by_side(value) for name, value in self.nodes.items()},
-            {name: take(value, edges) for name, value in self.edges.items()},
-            {name: take(value, torch.from_numpy(positions)) for name, value in self.globals.items()},
-            by_side(self.node_ids) if self._has_ids else None, self.info,
-        )  # fmt: skip
+        chosen, graph = type(self).__new__(type(self)), sliced(self.graph, sources, targets, edges)
+        sizes = (graph.num_src, graph.num_dst) if is_pair else graph.num_dst
+        plain_ids = (range(graph.num_src), range(graph.num_dst)) if is_pair else range(graph.num_dst)
+        # The rows are right by construction, and a training loop comes here at every step.
+        chosen.__dict__.update(
+            graph=graph,
+            nodes=_mapped(self.nodes, by_side, sizes),
+            edges=_mapped(self.edges, lambda value: take(value, edges.rows), graph.num_edges),
+            globals=_mapped(self.globals, lambda value: take(value, graphs), len(positions)),
+            node_ids=by_side(self.node_ids) if self._has_ids else plain_ids,
+            info=dict(self.info),
+            _bounds=(sources.starts, targets.starts, edges.starts),
+            _has_ids=self._has_ids,
+        )
+        return chosen
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Batch":
         """The same graphs, with other fields or on another device."""
@@ -194,22 +210,28 @@ class Batch(Data):
             else super().__getattr__(name)
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.info and not any(name in level for level in (self.nodes, self.edges, self.globals)):
+            self.info[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def pin_memory(self) -> "Batch":
+        """A copy whose fields are in page-locked memory, for a loader with ``pin_memory=True``."""
+        pinned = (
+            {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in level.items()}
+            for level in (self.nodes, self.edges, self.globals)
+        )
+        return self._with(self.graph, *pinned)
+
     def __repr__(self) -> str:
         return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
 
 
-def _offsets(counts: numpy.ndarray) -> numpy.ndarray:
-    starts = numpy.zeros(len(counts) + 1, dtype=numpy.int64)
-    starts[1:] = counts.cumsum()
-    return starts
-
-
-def _ranges(starts: numpy.ndarray, positions: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
-    """The members of the chosen ranges, one range after another, and where each now starts."""
-    first = starts[positions]
-    counts = starts[positions + 1] - first
-    moved = _offsets(counts)
-    return numpy.arange(moved[-1]) + (first - moved[:-1]).repeat(counts), moved
+def _mapped(fields: Fields, function: Callable[[Any], Any], rows: Any) -> Fields:
+    new = Fields.__new__(Fields)
+    new.__dict__.update(vars(fields), _rows=rows, _values={k: function(v) for k, v in fields._values.items()})
+    return new
 
 
 def _positions(which: Any, count: int) -> numpy.ndarray:
@@ -218,12 +240,15 @@ def _positions(which: Any, count: int) -> numpy.ndarray:
     array = which.cpu().numpy() if isinstance(which, Tensor) else numpy.asarray(which)
     if array.dtype == bool and array.shape == (count,):
         return array.nonzero()[0]
-    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+    # Torch takes uint8 for a mask and NumPy for positions, so it is neither here.
+    if array.ndim > 1 or array.dtype == numpy.uint8 or (array.size and array.dtype.kind not in "iu"):
         raise InputTypeError(
             f"a Batch of {count} graphs takes a position, a slice, positions or a mask of that length, "
             f"but the index is {describe(which)}. Fields are read as batch.x or batch.nodes['x']"
         )
     array = array.astype(numpy.int64)
+    if not array.size or 0 <= array.min() <= array.max() < count:
+        return array
     if (outside := array[(array < -count) | (array >= count)]).size:
         raise InputIndexError(f"there is no graph {outside[0]}: the batch has {count}")
     return numpy.asarray(array + count * (array < 0))
@@ -232,7 +257,7 @@ def _positions(which: Any, count: int) -> numpy.ndarray:
 def _joined_ids(ids: list[Any], is_pair: bool) -> Any:
     if is_pair:
         return tuple(_joined_ids(list(side), False) for side in zip(*ids, strict=True))
-    return list(itertools.chain.from_iterable(ids))
+    return [label for own in ids for label in (own.tolist() if hasattr(own, "tolist") else own)]
 
 
 def _check_alike(parts: list[Any]) -> None:

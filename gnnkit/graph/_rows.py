@@ -16,7 +16,7 @@ def take(value: Any, rows: Tensor) -> Any:
     if not isinstance(value, Tensor):
         return None if value is None else [value[row] for row in rows.tolist()]
     if value.layout is torch.strided:
-        return value.index_select(0, rows.to(value.device))
+        return value.index_select(0, rows if value.is_cpu else rows.to(value.device))
     return value.to_sparse_coo().index_select(0, rows.to(value.device)).coalesce()
 
 
@@ -46,14 +46,22 @@ def joined(label: str, values: Sequence[Any]) -> Any:
 
 
 def stacked(values: Sequence[Any], device: torch.device) -> Any:
-    """One global of several graphs: a tensor if they are numbers or tensors of one shape, else a list."""
-    if all(isinstance(value, (bool, int, float, numpy.number, numpy.bool_)) for value in values):
+    """One global of several graphs: a tensor if they are numbers or arrays of one shape, else a list."""
+    if all(type(value) in (bool, int, float) for value in values):
         array = numpy.array(values)
-        if array.dtype.kind in "bif":
-            is_plain = array.dtype.kind == "f" and not any(isinstance(v, numpy.floating) for v in values)
-            return torch.from_numpy(array).to(device, torch.get_default_dtype() if is_plain else None)
-    elif all(
-        isinstance(v, Tensor) and (v.shape, _kind(v)) == (values[0].shape, _kind(values[0])) for v in values
+        dtype = torch.get_default_dtype() if array.dtype.kind == "f" else None
+        is_exact = array.dtype.kind in "bi" or any(type(value) is float for value in values)
+        return (
+            torch.from_numpy(array).to(device, dtype) if is_exact and array.dtype != object else list(values)
+        )
+    tensors = [_as_tensor(value, device) for value in values]
+    if all(
+        isinstance(t, Tensor) and t.layout is torch.strided and t.shape == tensors[0].shape for t in tensors
     ):
-        return torch.stack(list(values))
+        return torch.stack(tensors)
     return list(values)
+
+
+def _as_tensor(value: Any, device: torch.device) -> Any:
+    is_numeric = isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biuf"
+    return torch.from_numpy(numpy.array(value)).to(device) if is_numeric else value

@@ -6,7 +6,9 @@ from torch.nn import Linear, Parameter, Sequential
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages import fn
 from gnnkit.ops._core.modes import has_hooks
+from gnnkit.ops._core.own_sum import own_sum
 
 from ._base import Convolution, Features, Size, check_module
 from ._linear import add_bias, as_dense, is_sparse, project, reset
@@ -79,5 +81,8 @@ class GINConv(Isomorphism):
         self, graph: Graph, x_src: Tensor, x_dst: Tensor | None, prepare: Callable[[Tensor], Tensor]
     ) -> Tensor:
         sources = prepare(x_src)
+        is_plain_sum = x_dst is x_src and self.aggr in ("sum", "add") and self.message is fn.copy_src
+        if is_plain_sum and (fused := own_sum(graph._end, sources, self.eps)) is not None:
+            return fused
         out = self._aggregate(graph, sources)
         return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))

@@ -48,5 +48,9 @@ class DataLoader(torch.utils.data.DataLoader):
     ) -> None:
         if isinstance(dataset, (Data, Graph)) and not isinstance(dataset, Batch):
             raise InputError("dataset is one graph; pass a Batch or a list of graphs")
+        if batch_size is None:
+            raise InputError("batch_size is None; to take graphs one at a time, iterate over the data set")
+        if isinstance(dataset, torch.utils.data.Subset) and isinstance(dataset.dataset, Batch):
+            dataset = dataset.dataset[dataset.indices]
         items: Any = _Slices(dataset) if isinstance(dataset, Batch) else dataset
         super().__init__(items, batch_size, shuffle, **{"collate_fn": _collate, **options})

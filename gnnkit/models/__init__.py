@@ -1,6 +1,19 @@
-"""Ready networks, with PyG's names, arguments and state_dict keys. Each takes dense or sparse x."""
+"""Ready networks. Those that PyG has share its arguments and state_dict keys."""
 
+from ._diffusion import GCNII, SGC
+from ._graph_level import GraphPredictor
 from ._mlp import MLP
-from ._stacks import GAT, GCN, GIN, GraphSAGE, GraphTransformer
+from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
 
-__all__ = ["GAT", "GCN", "GIN", "MLP", "GraphSAGE", "GraphTransformer"]
+__all__ = [
+    "GAT",
+    "GCN",
+    "GCNII",
+    "GIN",
+    "GINE",
+    "MLP",
+    "SGC",
+    "GraphPredictor",
+    "GraphSAGE",
+    "GraphTransformer",
+]

@@ -5,22 +5,41 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputTypeError, check_probability, describe
+from gnnkit._errors import InputError, InputTypeError, check_probability, describe
+from gnnkit.graph._graph import Graph, as_graph
 from gnnkit.layers._linear import reset
 
 from ._activations import Activation, Options, activation
 from ._norms import Norm, normalisation, takes_batch
 
 
+def one_node_set(model: nn.Module, x: Tensor, graph: Graph | Tensor) -> Graph:
+    """The graph of a model's input. A plain edge_index is looked up here, once for all layers."""
+    if x.dim() < 2:
+        raise InputError(f"x has shape {list(x.shape)}; expected [N, F]")
+    if not isinstance(graph, Graph):
+        return as_graph(graph, x.shape[-2])
+    if graph.is_bipartite:
+        raise InputError(f"the graph is bipartite, but {type(model).__name__} needs one node set")
+    return graph
+
+
 class Model(nn.Module):
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # from which a saved model is built again
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        model = super().__new__(cls)
+        model.__dict__["_arguments"] = args, kwargs
+        return model
+
     def __init__(
         self,
-        act: Activation,
-        act_first: bool,
-        act_kwargs: Options,
-        norm: Norm,
-        norm_kwargs: Options,
-        input_dropout: float,
+        act: Activation = None,
+        act_first: bool = False,
+        act_kwargs: Options = None,
+        norm: Norm = None,
+        norm_kwargs: Options = None,
+        input_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         check_probability("input_dropout", input_dropout)
@@ -31,6 +50,10 @@ class Model(nn.Module):
 
     def reset_parameters(self) -> None:
         reset(self)
+
+    def _unused_inputs(self) -> tuple[str, ...]:
+        """The parameters of `forward` that this model, as it was built, would refuse."""
+        return ()
 
     def _input(self, x: Any) -> Tensor:
         if not isinstance(x, Tensor):

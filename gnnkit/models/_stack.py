@@ -5,12 +5,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, check_choice, check_probability
-from gnnkit.graph._graph import Graph, as_graph
+from gnnkit.graph import Graph
 from gnnkit.layers import JumpingKnowledge
 from gnnkit.layers._linear import inferable, linear, positive
 
 from ._activations import Activation, Options
-from ._base import Model
+from ._base import Model, one_node_set
 from ._mlp import MLP
 from ._norms import Norm, normalisation
 
@@ -112,7 +112,7 @@ class Stack(Model):
         each node, and `batch_size`, the number of graphs.
         """
         x = self._input(x)
-        graph = self._graph(x, edge_index)
+        graph = one_node_set(self, x, edge_index)
         edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)
         if self.residual_blocks:
             x = self.dropout(self.act(self.lin_in(x)))
@@ -135,15 +135,9 @@ class Stack(Model):
         """A layer's result as the output may read it: a residual sum has not been normalised yet."""
         return self._normalise(self.norm_out, x, batch, size) if self.residual_blocks else x
 
-    def _graph(self, x: Tensor, graph: Graph | Tensor) -> Graph:
-        """A plain edge_index is looked up here, once for all layers."""
-        if x.dim() < 2:
-            raise InputError(f"x has shape {list(x.shape)}; expected [N, F]")
-        if not isinstance(graph, Graph):
-            return as_graph(graph, x.shape[-2])
-        if graph.is_bipartite:
-            raise InputError(f"the graph is bipartite, but {type(self).__name__} needs one node set")
-        return graph
+    def _unused_inputs(self) -> tuple[str, ...]:
+        takes_none = self._has_heads and self.convs[0].edge_dim is None
+        return tuple(name for name in ("edge_weight", "edge_attr") if takes_none or name != self._edge_data)
 
     def _edge_arguments(self, **given: Tensor | None) -> dict[str, Tensor]:
         used = {name: data for name, data in given.items() if data is not None}

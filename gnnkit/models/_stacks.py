@@ -38,9 +38,20 @@ class GIN(Stack):
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        return _GINConvOnMLP(self._mlp(in_channels, out_channels), **options)
+
+    def _mlp(self, in_channels: int, out_channels: int) -> MLP:
         widths, (norm, norm_kwargs) = [in_channels, out_channels, out_channels], self._inner_norm
-        mlp = MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
-        return _GINConvOnMLP(mlp, **options)
+        return MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
+
+
+class GINE(GIN):
+    """`GIN` with `layers.GINEConv` layers, after Hu et al. (2020). It needs `edge_attr`."""
+
+    _edge_data = "edge_attr"
+
+    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
+        return layers.GINEConv(self._mlp(in_channels, out_channels), **options)
 
 
 class _GINConvOnMLP(layers.GINConv):

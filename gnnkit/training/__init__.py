@@ -1,1 +1,7 @@
-"""Training loops behind the command line. Nothing here is public."""
+"""Small training loops for any model. A plain PyTorch loop works just as well."""
+
+from ._fit import fit
+from ._fitted import Fitted
+from ._using import evaluate, predict
+
+__all__ = ["Fitted", "evaluate", "fit", "predict"]

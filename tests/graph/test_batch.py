@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import numpy
 import pytest
 import torch
 from torch import tensor
@@ -126,3 +127,33 @@ def test_errors_name_the_graph_and_the_field(graphs):
         batch["x"]
     with pytest.raises(ValueError, match="has 2 rows, but the batch has 5 graphs"):
         batch.globals["y"] = torch.ones(2)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_a_selection_has_the_layouts_of_a_new_graph(is_sorted):
+    parts = [graph(n, 3 * n) for n in (5, 0, 7, 1, 4)]
+    parts = parts if is_sorted else [gk.Data(part.graph.reverse(), part.nodes) for part in parts]
+    chosen = gk.Batch(parts)[[4, 1, 2, 3, 2]]
+    results, weight = [], torch.rand(chosen.graph.num_edges, requires_grad=True)
+    for structure in (chosen.graph, gk.Graph(chosen.graph.edge_index, len(chosen.x))):
+        torch.manual_seed(1)
+        x = chosen.x.clone().requires_grad_()
+        out = layers.GCNConv(3, 3)(x, structure, weight) + gk.propagate(
+            structure, gk.fn.src_mul_edge, src=x, edge=weight
+        )
+        results.append([out, *torch.autograd.grad(out.square().sum(), (x, weight))])
+    assert all(map(torch.equal, *results))
+
+
+def test_numpy_globals_tensor_ids_and_info():
+    parts = [
+        gk.Data(gk.Graph([[], []], 1), globals={"y": numpy.array([n, 2])}, node_ids=tensor([n]))
+        for n in (5, 6)
+    ]
+    batch = gk.Batch(parts, {"classes": "ab"})
+    batch.classes = "cd"
+    assert (batch.y.tolist(), batch.node_ids, batch.info) == ([[5, 2], [6, 2]], [5, 6], {"classes": "cd"})
+    with pytest.raises(TypeError, match="a mask"):
+        batch[tensor([1, 0], dtype=torch.uint8)]
+    with pytest.raises(ValueError, match="needs another name"):
+        gk.Batch([gk.Data(parts[0].graph, {"batch": torch.ones(1)})])

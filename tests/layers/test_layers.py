@@ -272,3 +272,25 @@ def test_pyg_habits_get_a_translation():
         Difference().propagate(edge_index, x=x)
     with pytest.raises(TypeError, match="update would never be called"):
         Updating().propagate(edge_index, src=x)
+
+
+@pytest.mark.parametrize(("nodes", "width"), [(6, 7), (40_000, 64)])
+def test_gin_adds_its_own_row_once_also_at_a_hub_and_in_panels(nodes, width):
+    pairs = torch.randint(nodes, (2, max(3000, 12 * nodes)))
+    pairs[1, :2500] = 1
+    conv, x = (
+        layers.GINConv(nn.Identity(), 0.5, train_eps=True),
+        torch.randn(nodes, width, requires_grad=True),
+    )
+    outs = conv(x, pairs), (1 + conv.eps) * x + gk.propagate(pairs, gk.fn.copy_src, src=x)
+    grad = torch.randn(nodes, width)
+    results = [[out, *torch.autograd.grad(out, (x, conv.eps), grad)] for out in outs]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
+
+
+def test_higher_derivatives_of_gin():
+    conv, pairs = layers.GINConv(nn.Tanh(), 0.5, train_eps=True).double(), torch.randint(5, (2, 9))
+    function = lambda x, eps: torch.func.functional_call(conv, {"eps": eps}, (x, pairs))  # noqa: E731
+    assert torch.autograd.gradgradcheck(
+        function, [torch.randn(s).double().requires_grad_() for s in ((5, 2), 1)]
+    )

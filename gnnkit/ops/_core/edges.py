@@ -49,6 +49,10 @@ class Edges:
                 self._cache[key] = build()
         return self._cache[key]
 
+    def remember(self, side: int, nodes: Tensor, csr: Csr, neighbours: Tensor) -> None:
+        """Take what `End` would otherwise build for one side."""
+        self._cache.update({("nodes", side): nodes, ("csr", side): csr, ("neighbours", side): neighbours})
+
 
 class End(Groups):
     """The edges grouped by one of their ends: side 0 is row 0 of the pairs."""

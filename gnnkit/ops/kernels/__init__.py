@@ -22,6 +22,8 @@ A back end may leave these out:
     Whether its ``scatter`` cannot do this reduction, or not reproducibly when that is wanted.
 ``spmm_matching(csr, cols, x, arg)``
     The gradient of spmm's min or max, by source and without atomics.
+``sum_with_own(csr, cols, x, own)``
+    For ``x [N, F]``: each row times the number `own`, plus the sum of its neighbours.
 """
 
 import functools

@@ -9,7 +9,7 @@ from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES
 from .scatter import gather, prefers_scatter, scatter
-from .segment import segment, spmm
+from .segment import segment, spmm, sum_with_own
 from .softmax import softmax, softmax_backward
 
 NAME = "numba"
@@ -35,6 +35,7 @@ __all__ = [
     "softmax_backward",
     "sort",
     "spmm",
+    "sum_with_own",
     "summarise",
     "summarise_edges",
 ]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnkit.ops.kernels.spec import Csr, Reduction
+from gnnkit.ops.kernels.spec import REDUCTIONS, Csr, Reduction, bits_of
 
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, empty, launch, launch_balanced
@@ -18,6 +18,7 @@ from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, lookahead, plan, sh
 # and the error of a float32 sum stays that of one block.
 BLOCK = 1024
 _PANEL_BYTES = 128
+_SUM = REDUCTIONS["sum"]
 
 
 @kernel
@@ -35,13 +36,14 @@ def _reduce_rows(
     permuted: bool,
     label: str,
     arg_dtype: str | None,
+    adds_own: bool,
 ) -> Loop:
     from . import reductions
     from . import vector as v
 
     unpack = v.arguments(
         *(int, index, index, index, dtype, dtype, dtype, arg_dtype or label),
-        *(accumulator(dtype), label, *[int] * 14),
+        *(accumulator(dtype), label, *[int] * 14, float),
     )
     span_at, scalar_at = v.spans(tile), v.spans(SCALAR)
     locate, fold = locator(BLOCK), reductions.folder(reduction)
@@ -56,7 +58,7 @@ def _reduce_rows(
 
     def loop(begin: int, end: int, args: Any) -> None:
         (_, all_ptr, cols, perm, all_x, w, out, arg, partial, partial_arg, rows, edges, ptr_stride,
-         x_rows, width, out_stride, heads, nobody, slots, groups, group_width, count, narrow, wider,
+         x_rows, width, out_stride, heads, nobody, slots, groups, group_width, count, narrow, wider, own,
         ) = unpack(args)  # fmt: skip
         keys = edges + ROW_COST * rows
         for batch in range(begin // keys, (end - 1) // keys + 1):
@@ -80,6 +82,8 @@ def _reduce_rows(
                         span_at(0, 0, width, 0) if single else span_at(group * group_width, t, narrow, wider)
                     )
                     total, winner = v.fill(x, span, identity), v.fill(partial_arg, span, leader)
+                    if adds_own and first == start:
+                        total = x[row * width, span] * own
                     head = v.advance(w, group * heads_per_span)
                     p = first
                     while p < until:
@@ -181,6 +185,7 @@ def spmm(
     combine: str,
     reduction: Reduction,
     arg_dtype: torch.dtype | None,
+    own: float | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     nodes, heads, columns = x.shape
     out, arg = _outputs(x.dtype, arg_dtype, csr.ptr.shape[1] - 1, heads, columns)
@@ -192,7 +197,7 @@ def spmm(
     pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
     if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
         fetch = "lines" if not fits else "pairs" if width > 16 else None
-        _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, fetch, out, arg, edge)
+        _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, fetch, out, arg, edge, own=own)
         return out, arg
     # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
     # cache set, which the strided original would not.
@@ -202,8 +207,16 @@ def spmm(
     for start in range(0, width, panel):
         packed.copy_(x[:, start : start + panel])
         target = rows[:, start : start + panel]
-        _reduce(csr.ptr, cols, packed, (1, nodes, panel), reduction, "pairs", target, None, edge, width)
+        _reduce(csr.ptr, cols, packed, (1, nodes, panel), reduction, "pairs", target, None, edge, width, own)
     return out, None
+
+
+def sum_with_own(csr: Csr, cols: Tensor, x: Tensor, own: float) -> Tensor:
+    if x.nbytes > CACHED_BYTES or not x.numel():
+        return spmm(csr, cols, x.unsqueeze(1), None, "mul", _SUM, None, own)[0].resize_(x.shape)
+    x, out = dense(x), empty(x.dtype, *x.shape)
+    _reduce(csr.ptr, cols, x, (1, *x.shape), _SUM, None, out, None, own=own)
+    return out
 
 
 class _EdgeData(NamedTuple):
@@ -227,6 +240,7 @@ def _reduce(
     arg: Tensor | None,
     edge: _EdgeData | None = None,
     out_stride: int = 0,
+    own: float | None = None,
 ) -> None:
     """Reduce the rows of x, seen as ``[B, rows, F]``, that `cols` lists (or all, in order)."""
     (batches, x_rows, width), rows = x_shape, ptr.shape[1] - 1
@@ -250,12 +264,13 @@ def _reduce(
     streams = should_stream(out, batches * rows * out_stride, tiling)
     loop = _reduce_rows(
         dtype, index, tiling.tile, reduction, tiling.groups * tiling.spans == 1, cols is not None, fetch,
-        streams, combine, per_column, perm is not None, label, arg_dtype,
+        streams, combine, per_column, perm is not None, label, arg_dtype, own is not None,
     )  # fmt: skip
     has_long_rows = launch_balanced(
         loop, batches * key_count(rows, edges), width,
         0, ptr.data_ptr(), address(cols), address(perm), x.data_ptr(), address(weight), *outputs,
         rows, edges, ptr_stride, x_rows, width, out_stride, heads, nobody, slots, *tiling[1:],
+        bits_of(own) if own else 0,
     )[0]  # fmt: skip
     if has_long_rows:
         loop = _combine_blocks(dtype, index, reduction, label, arg_dtype)

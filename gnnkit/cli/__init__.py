@@ -1,0 +1,63 @@
+"""The ``gnnkit`` command."""
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+import gnnkit
+from gnnkit._errors import InputError
+
+from . import _describe, _predict, _train
+from ._options import flagged
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gnnkit {gnnkit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Graph neural networks on PyTorch."""
+
+
+for _command in (_train.train, _predict.predict, _describe.info, _describe.datasets, _describe.doctor):
+    app.command()(_command)
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run a command and exit. A mistake in its input is one line on stderr."""
+    if hasattr(sys.stdout, "reconfigure"):  # an id such as Zoë must not stop an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = app(
+            (sys.argv[1:] if args is None else args) or ["--help"], prog_name="gnnkit", standalone_mode=False
+        )
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+    except Exception as error:
+        is_usage, is_memory = (
+            hasattr(error, "format_message"),
+            isinstance(error, MemoryError) or "allocate" in str(error),
+        )
+        if not (is_usage or is_memory or isinstance(error, (InputError, OSError))):
+            raise
+        text = (
+            error.format_message()
+            if is_usage
+            else f"out of memory ({error})"
+            if is_memory
+            else flagged(str(error))
+        )  # type: ignore[attr-defined]
+        print("error:", re.sub(r"\s*[\r\n]\s*", " ", text), file=sys.stderr)
+        sys.exit(2 if is_usage else 1)
+    sys.exit(status or 0)

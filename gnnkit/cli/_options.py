@@ -1,0 +1,133 @@
+"""The options that several commands share, and the checks of their values."""
+
+import functools
+import inspect
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+from gnnkit import _doctor
+from gnnkit._errors import InputError
+from gnnkit.graph import Data
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]
+EdgeFile = Annotated[Path | None, typer.Option("--edges", help="A table of edges, or a graph file.")]
+NodeFile = Annotated[Path | None, typer.Option("--nodes", help="A table with a row for each node.")]
+
+# The keywords of `datasets.read_graph`, each of which is a flag of the same name.
+_READING: dict[str, tuple[Any, str, str]] = {
+    "target": (str, "", "The column to predict. A column is given by name, or by position from 0."),
+    "task": (str, "", "classification or regression."),
+    "id_column": (str, "", "The node table's column of ids."),
+    "source_column": (str, "", "The edge table's column of sources."),
+    "destination_column": (str, "", "Its column of destinations."),
+    "weight_column": (str, "", "Its column of weights."),
+    "features": (list[str], "", "Use only this column as a feature. It may be repeated."),
+    "ignore": (list[str], "", "Leave this column out. It may be repeated."),
+    "categorical": (list[str], "", "Take this column's values for categories. It may be repeated."),
+    "split_column": (str, "", "A column that says train, val or test."),
+    "directed": (bool, "/--undirected", "Whether an edge goes one way only."),
+    "separator": (str, "", "The character between columns."),
+    "decimal": (str, "", "The decimal mark."),
+    "encoding": (str, "", "The text encoding."),
+    "header": (bool, "/--no-header", "Whether the first row names the columns."),
+}
+_OTHER_FLAGS = ("edges", "nodes", "seed")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def flagged(text: str) -> str:
+    """A message of the library, with its keywords spelled as flags."""
+
+    def spell(match: re.Match[str]) -> str:
+        name, value = match[1], match[2]
+        if name not in _READING and name not in _OTHER_FLAGS:
+            return match[0]
+        is_switch = name in _READING and _READING[name][0] is bool
+        if is_switch and value in ("True", "False"):
+            return _flag(name) if value == "True" else _READING[name][1][1:]
+        return _flag(name) + (_READING[name][1] if is_switch else " " * bool(value) + value)
+
+    return re.sub(r"(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
+
+
+def reads_tables(*left_out: str) -> Callable[[Any], Any]:
+    """Give a command the reading flags. It gets those that were used as its parameter `reading`."""
+
+    def decorate(command: Any) -> Any:
+        names = [name for name in _READING if name not in left_out]
+
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            given = {name: options.pop(name) for name in names}
+            command(**options, reading={name: v for name, v in given.items() if v is not None and v != []})
+
+        kept = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+        for name in names:
+            kind, negation, text = _READING[name]
+            annotation = Annotated[kind | None, typer.Option(_flag(name) + negation, help=text)]
+            kept.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+        run.__signature__ = inspect.Signature(kept)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in kept}
+        return run
+
+    return decorate
+
+
+def check_one_source(
+    name: str | None, edges: Path | None, nodes: Path | None, reading: dict[str, Any]
+) -> None:
+    if (name is None) == (edges is None):
+        raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
+    if name is not None and (flags := [*reading, *["nodes"] * (nodes is not None)]):
+        raise InputError(f"{_flag(flags[0])} is for your own tables, not for the data set {name}")
+
+
+def check_output(flag: str, path: Path | None, *inputs: Path | None) -> None:
+    """Refuse now what would fail after the work, or destroy an input."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"{flag} is {path}, which is not a file in a folder that exists and can be written")
+    if any(other is not None and path.resolve() == other.resolve() for other in inputs):
+        raise InputError(f"{flag} is {path}, which the command also uses for something else")
+
+
+def present(device: str) -> torch.device:
+    for candidate in _doctor.devices():
+        if device in (str(candidate), candidate.type):
+            return candidate
+    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _doctor.devices()))}")
+
+
+def assumptions_of(data: Data, *more: str) -> list[str]:
+    """What was assumed in reading, which is also said on stderr."""
+    found = [flagged(sentence) for sentence in (*data.globals.get("assumptions", ()), *more)]
+    for sentence in found:
+        print("note:", sentence, file=sys.stderr)
+    return found
+
+
+def print_json(report: Any) -> None:
+    def finite(value: Any) -> Any:  # JSON has no NaN
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(finite(report), default=str))

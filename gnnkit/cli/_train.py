@@ -1,0 +1,177 @@
+"""``gnnkit train``."""
+
+import dataclasses
+import enum
+import math
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+import gnnkit
+from gnnkit import datasets
+from gnnkit._errors import InputError
+from gnnkit.datasets._catalogue import entry
+from gnnkit.graph import Data
+from gnnkit.training import _runs
+from gnnkit.training._objectives import LOWER_IS_BETTER
+from gnnkit.training._recipes import MODELS, Recipe, recipe_for
+
+from . import _options
+from ._options import AsJson, Device, EdgeFile, NodeFile
+
+Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
+
+
+def _setting(text: str, least: float = 1, most: float | None = None) -> Any:
+    return typer.Option(min=least, max=most, help=f"{text}, in place of the model's usual one.")
+
+
+@_options.reads_tables()
+def train(
+    name: Annotated[str | None, typer.Argument(help="A data set; see gnnkit datasets.")] = None,
+    edges: EdgeFile = None,
+    nodes: NodeFile = None,
+    model: Annotated[Model | None, typer.Option(case_sensitive=False, help="The model.")] = None,
+    runs: Annotated[int, typer.Option(min=1, help="How many times to train, with successive seeds.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, max=2**62, help="The seed of the first run.")] = 0,
+    epochs: Annotated[int | None, _setting("The most epochs")] = None,
+    patience: Annotated[int | None, _setting("The most epochs without a better validation score")] = None,
+    hidden: Annotated[int | None, _setting("The hidden width")] = None,
+    layers: Annotated[int | None, _setting("The number of layers", 1, 1000)] = None,
+    dropout: Annotated[float | None, _setting("The dropout probability", 0, 1)] = None,
+    lr: Annotated[float | None, _setting("The learning rate", 0)] = None,
+    batch_size: Annotated[int | None, _setting("The number of graphs in a mini-batch")] = None,
+    metric: Annotated[str | None, typer.Option(help="The score that chooses the epoch.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Save the model that validated best here.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep the run's state here; by default beside --out.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue from the checkpoint, if there is one.")
+    ] = False,
+    device: Device = "cpu",
+    as_json: AsJson = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Train on a data set or on your tables, choose the epoch on validation, and report the test score."""
+    _options.check_one_source(name, edges, nodes, reading)
+    first = checkpoint or (out and out.parent / f"{out.name}.checkpoint")
+    _options.check_output("--out", out, edges, nodes, checkpoint)
+    _options.check_output("--checkpoint", first, edges, nodes)
+    if resume and first is None:
+        raise InputError("--resume needs the --out or --checkpoint of the run to continue")
+    if resume and first is not None and not first.exists():
+        print(f"note: there is no {first}, so training starts from the beginning", file=sys.stderr)
+    if edges is not None and "target" not in reading:
+        raise InputError("say which column to predict, with --target COLUMN")
+    target, start = _options.present(device), time.perf_counter()
+    data = datasets.load(name) if name else datasets.read_graph(edges, nodes, seed=seed, **reading)
+    settings = {
+        "epochs": epochs,
+        "patience": patience,
+        "hidden": hidden,
+        "layers": layers,
+        "dropout": dropout,
+    }
+    settings |= {"lr": lr, "batch_size": batch_size, "metric": metric}  # type: ignore[dict-item]
+    recipe = recipe_for(entry(name).family if name else "tables", model and model.value, data)
+    recipe = dataclasses.replace(
+        recipe, **{key: value for key, value in settings.items() if value is not None}
+    )  # type: ignore[arg-type]
+    notes = [] if name else _table_notes(data, recipe)
+
+    results, files = [], []
+    for run in range(runs):
+        if name and (splits := data.globals.get("num_splits", 1)) > 1:
+            data = datasets.load(name, split=(seed + run) % splits)
+        own = first and _runs.checkpoints(first, recipe, run)
+        results.append(_runs.train(data, recipe, seed + run, target, f"run {run + 1}/{runs}", own, resume))
+        files += own or []
+    report = {"dataset": entry(name).name if name else str(edges), **_summary(recipe, results)}
+    if not name:
+        report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
+    if out is not None:
+        sign = -1 if report["metric"] in LOWER_IS_BETTER else 1
+        gnnkit.save(max(results, key=lambda run: sign * run.validation[run.metric]).fitted, out)
+        for file in files if checkpoint is None else ():
+            file.unlink(missing_ok=True)
+    report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
+    _options.print_json(report) if as_json else _print(report)
+
+
+def _table_notes(data: Data, recipe: Recipe) -> list[str]:
+    if recipe.model == "gae":
+        raise InputError(
+            "gae predicts links, not a --target. In Python, fit takes transforms.split_links(data)"
+        )
+    for split in ("train", "val", "test"):
+        if not data.nodes[f"{split}_mask"].any():
+            labelled = sum(int(data.nodes[f"{part}_mask"].sum()) for part in ("train", "val", "test"))
+            raise InputError(
+                f"none of the {labelled} labelled nodes is in the {split} split; it takes one in each"
+            )
+    ignores = "weight" in data.edges and recipe.model not in ("gcn", "sgc", "gcnii")
+    return _options.assumptions_of(
+        data, *[f"{recipe.model} does not use edge weights; gcn does (--model)."] * ignores
+    )
+
+
+def _summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
+    metric = results[0].metric
+    tests = [run.test[metric] for run in results]
+    return {
+        "model": recipe.model,
+        "task": results[0].fitted.task,
+        "metric": metric,
+        "test": statistics.fmean(tests),
+        "test_std": statistics.stdev(tests) if len(tests) > 1 and all(map(math.isfinite, tests)) else None,
+        "validation": statistics.fmean(run.validation[metric] for run in results),
+        "runs": len(results),
+        "results": [
+            {
+                "seed": run.seed,
+                "best_epoch": run.fitted.best_epoch,
+                "weight_decay": run.weight_decay,
+                "validation": run.validation[metric],
+                "test": run.test[metric],
+                "test_metrics": run.test,
+            }
+            for run in results
+        ],
+    }
+
+
+def _baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch.device) -> dict[str, Any]:
+    """The same training with no edges. Features that come from the edges are taken away too."""
+    name, plain = "mlp", dataclasses.replace(recipe, model="mlp", layers=2)
+    if data.encoder.get("structural"):
+        name, data = (
+            "constant",
+            Data(data.graph, {**data.nodes, "x": torch.ones(len(data.x), 1)}, None, data.globals),
+        )
+    summary = _summary(plain, [_runs.train(data, plain, run.seed, device, "baseline") for run in results])
+    return {"model": name, **{key: summary[key] for key in ("test", "test_std", "validation")}}
+
+
+def _print(report: dict[str, Any]) -> None:
+    def show(value: float) -> str:
+        return f"{value:.4g}" if report["task"] == "regression" else f"{value:.1%}"
+
+    def test(part: dict[str, Any]) -> str:
+        spread = (
+            "" if part["test_std"] is None else f" +/- {show(part['test_std'])} over {report['runs']} runs"
+        )
+        return f"test {report['metric']} {show(part['test'])}{spread}"
+
+    extra = f"validation {show(report['validation'])}, {report['seconds']:.1f} s"
+    print(f"{report['model']} on {report['dataset']}: {test(report)} ({extra})")
+    if "baseline" in report:
+        print(f"baseline without the graph ({report['baseline']['model']}): {test(report['baseline'])}")
+    if report["out"]:
+        print(f"saved the model to {report['out']}")

@@ -1,0 +1,110 @@
+"""`GraphPredictor`: one output for each graph of a batch."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit import layers
+from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_choice, check_integers, describe
+from gnnkit.graph import Graph
+from gnnkit.layers._linear import positive
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.groups import first_offender
+
+from ._base import Model
+from ._mlp import MLP
+from ._stack import Stack
+
+_POOLS = {"sum": layers.global_add_pool, "mean": layers.global_mean_pool, "max": layers.global_max_pool}
+
+
+class _Categories(nn.Module):
+    """For each row, the sum of a learned vector for the category in each of its columns."""
+
+    sizes: Tensor
+    starts: Tensor
+
+    def __init__(self, name: str, sizes: Sequence[int], width: int | None) -> None:
+        super().__init__()
+        if width is None or width < 1:
+            raise InputError(f"to embed {name}, the encoder has to be given its width")
+        sizes = [positive(f"a category count of {name}", size) for size in sizes]
+        self.name, self.weight = name, nn.Parameter(torch.empty(sum(sizes), width))
+        self.register_buffer("sizes", torch.tensor(sizes))
+        self.register_buffer("starts", torch.tensor([0, *itertools.accumulate(sizes)][:-1]))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=len(self.sizes) ** -0.5)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if check_integers(self.name, ids).shape[1:] != self.sizes.shape:
+            raise InputError(f"{self.name} has shape {list(ids.shape)}; expected {len(self.sizes)} columns")
+        bad = (ids < 0) | (ids >= self.sizes)
+        if modes.is_traced() or not ids.is_cpu:
+            modes.assert_on_device(~bad.any(), f"{self.name} has an unknown category")
+        elif bad.any():
+            offender = first_offender(self.name, ids, bad)
+            raise InputIndexError(f"{offender}, but the columns have {self.sizes.tolist()} categories")
+        # The tables are small, and a product's backward pass is faster than an embedding's.
+        hot = self.weight.new_zeros(ids.shape[0], len(self.weight)).scatter_(1, ids.long() + self.starts, 1)
+        return hot @ self.weight
+
+
+class GraphPredictor(Model):
+    """A stack over the nodes, a pool over each graph, and a two-layer perceptron: ``[graphs, out_channels]``.
+
+    Args:
+        encoder: One of the stacks, such as `GIN`.
+        out_channels: The output width.
+        pool: "sum", "mean" or "max".
+        dropout: The dropout probability inside the perceptron.
+        node_categories: If x holds integer categories, as for atoms: how many each column has. They
+            are embedded at the encoder's input width.
+        edge_categories: The same for `edge_attr`, at the encoder's `edge_dim`.
+    """
+
+    def __init__(
+        self,
+        encoder: Stack,
+        out_channels: int,
+        pool: str = "sum",
+        dropout: float = 0.0,
+        *,
+        node_categories: Sequence[int] | None = None,
+        edge_categories: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(encoder, Stack):
+            raise InputTypeError(f"encoder is {describe(encoder)}; expected a stack such as models.GIN")
+        check_choice("pool", pool, tuple(_POOLS))
+        self.encoder, self.pool, self.out_channels = encoder, pool, out_channels
+        edge_width = getattr(encoder.convs[0], "edge_dim", None)
+        self.nodes = (
+            None if node_categories is None else _Categories("x", node_categories, encoder.in_channels)
+        )
+        self.edges = (
+            None if edge_categories is None else _Categories("edge_attr", edge_categories, edge_width)
+        )
+        self.head = MLP(
+            [encoder.out_channels, encoder.out_channels, out_channels], dropout=dropout, norm=None
+        )
+
+    def _unused_inputs(self) -> tuple[str, ...]:
+        return self.encoder._unused_inputs()
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | Tensor,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        x = x if self.nodes is None else self.nodes(x)
+        edge_attr = edge_attr if self.edges is None else self.edges(edge_attr)
+        h = self.encoder(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        return self.head(_POOLS[self.pool](h, batch, batch_size))

@@ -1,0 +1,60 @@
+"""The state of a training run, saved so that it can continue to the same result."""
+
+import hashlib
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit import _archive
+from gnnkit._errors import InputError
+from gnnkit.graph import Data
+
+# Writing takes at most about this share of the training time.
+_OVERHEAD = 0.05
+
+
+def fingerprint(parts: list[Data]) -> str:
+    """A digest of the edges and of every tensor field."""
+    digest = hashlib.sha256()
+    for data in parts:
+        fields = [*sorted(data.nodes.items()), *sorted(data.edges.items()), *sorted(data.globals.items())]
+        for tensor in (data.graph.edge_index, *(value for _, value in fields if isinstance(value, Tensor))):
+            sparse = None if tensor.layout is torch.strided else tensor.to_sparse_coo().coalesce()
+            for dense in (tensor,) if sparse is None else (sparse.indices(), sparse.values()):
+                digest.update(dense.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+class Checkpoint:
+    def __init__(self, path: str | Path, identity: dict[str, Any], device: torch.device) -> None:
+        self.path, self.identity, self.device, self._due = Path(path), identity, device, 0.0
+
+    def _generators(self) -> list[Any]:
+        return [torch, *([] if self.device.type == "cpu" else [torch.get_device_module(self.device)])]
+
+    def write(self, state: dict[str, Any], is_last: bool) -> None:
+        if (start := time.monotonic()) >= self._due or is_last:
+            cpu, *others = self._generators()
+            random = [cpu.get_rng_state(), *(other.get_rng_state(self.device) for other in others)]
+            _archive.write(self.path, "checkpoint", {**state, "identity": self.identity, "random": random})
+            self._due = start + (time.monotonic() - start) / _OVERHEAD
+
+    def read(self) -> dict[str, Any] | None:
+        """The state, if there is one, with the random generators set to continue from it."""
+        if not self.path.exists():
+            return None
+        kind, state = _archive.read(self.path)
+        if kind != "checkpoint":
+            raise InputError(f"{self.path} holds a {kind}, not a checkpoint")
+        if changed := [name for name, value in self.identity.items() if state["identity"].get(name) != value]:
+            raise InputError(
+                f"{self.path} is from a run with another {changed[0]}; repeat that run, or start anew"
+            )
+        cpu, *others = self._generators()
+        cpu.set_rng_state(state["random"][0])
+        for other, saved in zip(others, state["random"][1:], strict=False):
+            other.set_rng_state(saved, self.device)
+        return state

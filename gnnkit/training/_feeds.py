@@ -1,0 +1,163 @@
+"""Run a model over one split of the data: the nodes of a graph, a set of graphs, or pairs of nodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+from gnnkit.graph import Batch, Data, Graph
+from gnnkit.messages import edgewise, fn
+from gnnkit.models._base import Model
+from gnnkit.transforms import LinkSplit, negative_edges
+
+from ._calling import Forward, caller, unwrapped
+from ._objectives import Objective
+
+SPLITS = ("train", "val", "test")
+Dataset = Data | LinkSplit | Sequence[Data]
+# Above this share of non-zeros, a dense matrix product is faster than spmm.
+_SPARSE_BELOW = 0.15
+
+
+def as_dataset(data: Any) -> Data | LinkSplit:
+    if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
+        return Batch(data)
+    if not isinstance(data, (Data, LinkSplit)):
+        raise InputTypeError(
+            f"data is {describe(data)}; expected a Data, a Batch, a list of Data or a LinkSplit"
+        )
+    return data
+
+
+def labelled_level(data: Data) -> Any:
+    """The fields beside y: a batch is labelled by graph, unless only its nodes are."""
+    return (
+        data.globals
+        if isinstance(data, Batch) and ("y" in data.globals or "y" not in data.nodes)
+        else data.nodes
+    )
+
+
+def labels_of(data: Data) -> Tensor:
+    y = labelled_level(data).get("y")
+    if not isinstance(y, Tensor):
+        level = "globals" if isinstance(data, Batch) else "nodes"
+        raise InputError(f"data.{level}['y'] is {describe(y)}; expected a tensor of labels")
+    return y.long() if y.dtype is torch.bool else y
+
+
+class Feed:
+    """A model and its data, on the model's device. Graphs move there a mini-batch at a time."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Data | LinkSplit,
+        objective: Objective,
+        forward: Forward | None,
+        batch_size: int,
+        normalize: bool,
+    ) -> None:
+        self.model, self.objective, self.batch_size = model, objective, batch_size
+        first = next(iter([*model.parameters(), *model.buffers()]), None)
+        self.device = torch.device("cpu") if first is None else first.device
+        self.forward, self.normalize = forward or caller(model), normalize
+        self._may_be_sparse = forward is None and isinstance(unwrapped(model), Model)
+        self.data: Any = (
+            LinkSplit(*map(self._prepared, data)) if isinstance(data, LinkSplit) else self._prepared(data)
+        )
+        self._rows: dict[str, Tensor] = {}
+
+    def _prepared(self, data: Data) -> Data:
+        nodes, x = dict(data.nodes), data.nodes.get("x")
+        if isinstance(x, Tensor) and x.is_floating_point():
+            if self.normalize:
+                x = nn.functional.normalize(x.to_dense(), p=1, dim=-1)
+            if (
+                self._may_be_sparse
+                and not isinstance(data, Batch)
+                and x.layout is torch.strided
+                and x.dim() == 2
+            ):
+                x = x.to_sparse() if x.count_nonzero() < _SPARSE_BELOW * x.numel() else x
+            nodes["x"] = x
+        data = data._with(data.graph, nodes, data.edges, data.globals)
+        return (
+            data if isinstance(data, Batch) and labelled_level(data) is data.globals else data.to(self.device)
+        )
+
+    def has(self, split: str) -> bool:
+        if isinstance(self.data, LinkSplit):
+            return getattr(self.data, split).pairs.shape[1] > 0
+        mask = labelled_level(self.data).get(f"{split}_mask")
+        return mask is not None and (split == "train" or bool(mask.any()))
+
+    def rows(self, split: str) -> Tensor:
+        """The labelled rows of a split, or with "all" every labelled row."""
+        check_choice("split", split, (*SPLITS, "all"))
+        if split not in self._rows:
+            chosen, name = self.objective.labelled(labels_of(self.data)), f"{split}_mask"
+            mask = chosen if split == "all" else labelled_level(self.data).get(name)
+            if mask is None:
+                raise InputError(
+                    f"the data has no {name}; make one with transforms.split_nodes or split_graphs"
+                )
+            if not isinstance(mask, Tensor) or mask.dtype is not torch.bool or mask.dim() != 1:
+                raise InputError(f"{name} is {describe(mask)}; expected one boolean for each row")
+            if not (chosen & mask).any():
+                raise InputError(f"the {split} split has no labelled row")
+            self._rows[split] = (chosen & mask).nonzero().flatten()
+        return self._rows[split]
+
+    def call(self, data: Data, rows: int, what: str) -> Tensor:
+        out = self.forward(self.model, data)
+        if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
+            mend = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
+            raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{mend}")
+        return out.float() if out.dtype in (torch.float16, torch.bfloat16) else out
+
+    def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """The outputs for some rows, or for all, a mini-batch at a time and with the rows of each."""
+        data = self.data
+        if labelled_level(data) is data.nodes:
+            out = self.call(data, data.graph.num_dst, "nodes")
+            yield (out if rows is None else out.index_select(0, rows)), rows
+            return
+        for chosen in (torch.arange(len(data)) if rows is None else rows).split(self.batch_size):
+            yield self.call(data[chosen].to(self.device), len(chosen), "graphs"), chosen
+
+    def link_scores(self, data: Data, pairs: Tensor) -> Tensor:
+        """The model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""
+        z, pairs = self.call(data, data.graph.num_nodes, "nodes"), pairs.to(self.device)
+        decode: Any = getattr(self.model, "decode", None)
+        scores = (
+            edgewise(Graph(pairs, len(z)), fn.src_dot_dst, src=z, dst=z)
+            if decode is None
+            else decode(z, pairs)
+        )
+        if scores.numel() != pairs.shape[1]:
+            raise InputError(
+                f"the scores have shape {list(scores.shape)}, but there are {pairs.shape[1]} pairs"
+            )
+        return scores.flatten()
+
+    def steps(self, split: str, training: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Outputs and labels. In training, graphs are shuffled and negative links drawn afresh."""
+        if isinstance(self.data, LinkSplit):
+            check_choice("split", split, SPLITS)
+            part = getattr(self.data, split)
+            pairs, labels = part.pairs, part.labels
+            if split == "train":
+                nodes = part.graph.num_nodes  # a dense graph has fewer gaps than edges
+                count = min(pairs.shape[1], max(0, nodes * (nodes - 1) - part.graph.num_edges))
+                negatives = negative_edges(part.graph, count, seed=None if training else 0)
+                pairs, labels = torch.cat([pairs, negatives], 1), torch.cat([labels, labels.new_zeros(count)])
+            yield self.link_scores(part, pairs), labels
+            return
+        rows, y = self.rows(split), labels_of(self.data)
+        if training and labelled_level(self.data) is self.data.globals:
+            rows = rows[torch.randperm(len(rows), device="cpu").to(rows.device)]
+        for out, chosen in self.outputs(rows):
+            yield out, y[chosen].to(self.device)

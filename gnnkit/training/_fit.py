@@ -1,0 +1,219 @@
+"""`fit`."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.graph import Batch, Data
+from gnnkit.layers._linear import positive
+from gnnkit.transforms import LinkSplit
+
+from ._calling import Forward
+from ._checkpoint import Checkpoint, fingerprint
+from ._feeds import Dataset, Feed, as_dataset, labels_of
+from ._fitted import Fitted
+from ._objectives import LOWER_IS_BETTER, objective_for
+from ._progress import progress_bar
+from ._using import choose_task, scores
+
+
+def fit(
+    model: nn.Module,
+    data: Dataset,
+    *,
+    task: str | None = None,
+    epochs: int = 200,
+    patience: int | None = None,
+    metric: str | None = None,
+    lr: float = 0.01,
+    weight_decay: float = 0.0,
+    optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None = None,
+    batch_size: int = 32,
+    normalize_features: bool = False,
+    standardize_targets: bool = False,
+    forward: Forward | None = None,
+    seed: int | None = None,
+    device: torch.device | str | None = None,
+    progress: bool | Callable[[dict[str, float]], None] = False,
+    checkpoint: str | Path | None = None,
+    resume: bool = False,
+) -> Fitted:
+    """Train `model` in place, and leave it with the weights of the epoch that validated best.
+
+    Test labels are never read. Without a validation split, the last epoch is kept.
+
+    Args:
+        model: Any module. It is given ``x``, the graph, and whichever of ``batch``, ``batch_size``
+            and the data's fields its ``forward`` names. A first parameter called ``data`` gets the
+            whole `Data` instead.
+        data: A `Data` with ``y``, ``train_mask`` and usually ``val_mask`` on its nodes; a `Batch`
+            or list of graphs with those as globals; or a `transforms.LinkSplit`.
+        task: "classification", "multilabel", "regression" or "link". By default integers ``[rows]``
+            are classes, integers ``[rows, T]`` are labels, and floats are values.
+        epochs: The most passes over the training split.
+        patience: Stop once so many epochs have passed without a better validation score.
+        metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC or
+            RMSE. The validation loss breaks ties.
+        lr: The learning rate of Adam.
+        weight_decay: Its L2 penalty.
+        optimizer: A function from the model to an optimiser, to use instead of that Adam.
+        batch_size: The number of graphs in a mini-batch.
+        normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
+        standardize_targets: Learn regression targets with the training rows' mean and deviation
+            taken out. Only the returned `Fitted`, not the bare model, undoes this and the last.
+        forward: A function of ``(model, data)`` that calls the model some other way.
+        seed: Seeds dropout, shuffling and negative links, and leaves torch's own generator as it
+            was. The initial weights are those that the model has.
+        device: Where to train. By default, where the model is.
+        progress: Show a bar on stderr; or a function, which is given each epoch's row of the history.
+        checkpoint: A file in which to keep the run's state. A kill at any moment leaves it whole.
+        resume: Continue from that file, if it exists, to the result of an unbroken run.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
+    if resume and checkpoint is None:
+        raise InputError("resume=True needs checkpoint=PATH")
+    epochs, batch_size, data = (
+        positive("epochs", epochs),
+        positive("batch_size", batch_size),
+        as_dataset(data),
+    )
+    task, model = choose_task(data, task), model if device is None else model.to(device)
+    feed = Feed(model, data, objective_for(task), forward, batch_size, normalize_features)
+    fitted = Fitted(model, task, metric or feed.objective.usual, normalize_features=normalize_features)
+    if isinstance(data, Data):
+        about = data.info if isinstance(data, Batch) else data.globals
+        fitted.classes, fitted.encoder = about.get("classes"), about.get("encoder")
+        _check_splits(feed)
+    if standardize_targets and task == "regression":
+        fitted.target_scale = _scale(labels_of(feed.data)[feed.rows("train")])
+        feed.objective = objective_for(task, fitted.target_scale)
+    if patience is not None and not feed.has("val"):
+        raise InputError(f"patience is {positive('patience', patience)}, but there is no validation split")
+
+    with _seeded(seed, feed.device), progress_bar(progress, epochs) as report:
+        scores(feed, "train", [fitted.metric])  # meets any mismatch now, and settles lazy widths
+        run = _Run(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
+        keeper = None
+        if checkpoint is not None:
+            settings = {"seed": seed, "patience": patience, "batch size": batch_size}
+            keeper = Checkpoint(checkpoint, {**run.identity(), **settings}, feed.device)
+        if keeper and resume and (state := keeper.read()):
+            run.restore(state)
+            if len(fitted.history) > epochs:
+                raise InputError(f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}")
+
+        def is_over() -> bool:
+            return len(fitted.history) >= min(
+                epochs, math.inf if patience is None else fitted.best_epoch + patience
+            )
+
+        while not is_over():
+            run.epoch()
+            if keeper:
+                keeper.write(run.state(), is_over())
+            report(fitted.history[-1])
+    model.load_state_dict(run.best_weights)
+    model.eval()
+    return fitted
+
+
+class _Run:
+    def __init__(self, feed: Feed, fitted: Fitted, optimiser: torch.optim.Optimizer) -> None:
+        self.feed, self.fitted, self.model, self.optimiser = feed, fitted, feed.model, optimiser
+        self.validates = feed.has("val")
+        self.best_weights: dict[str, Any] = {}
+
+    def _rank(self, row: dict[str, float]) -> tuple[float, ...]:
+        if not self.validates:
+            return (row["epoch"],)
+        score = row[f"val_{self.fitted.metric}"] * (-1 if self.fitted.metric in LOWER_IS_BETTER else 1)
+        return tuple(-math.inf if math.isnan(value) else value for value in (score, -row["val_loss"]))
+
+    def epoch(self) -> None:
+        fitted, losses, rows = self.fitted, [], 0
+        self.model.train()
+        with torch.enable_grad():
+            for out, y in self.feed.steps("train", training=True):
+                loss = self.feed.objective.loss(out, y)
+                self.optimiser.zero_grad()
+                loss.backward()
+                self.optimiser.step()
+                losses.append(loss.detach() * len(y))
+                rows += len(y)
+        row = {"epoch": len(fitted.history) + 1, "train_loss": float(torch.stack(losses).sum()) / rows}
+        if not math.isfinite(row["train_loss"]):
+            raise InputError(
+                f"the training loss is {row['train_loss']} in epoch {row['epoch']}. Look for NaN or huge "
+                "values in the features, or lower the learning rate"
+            )
+        if self.validates:
+            row |= {f"val_{name}": value for name, value in scores(self.feed, "val", [fitted.metric]).items()}
+        fitted.history.append(row)
+        if not fitted.best_epoch or self._rank(row) > self._rank(fitted.history[fitted.best_epoch - 1]):
+            fitted.best_epoch, self.best_weights = len(fitted.history), copy.deepcopy(self.model.state_dict())
+
+    def identity(self) -> dict[str, Any]:
+        """What a run has to share with the one that it continues."""
+        data, fitted = self.feed.data, self.fitted
+        groups = [{k: v for k, v in group.items() if k != "params"} for group in self.optimiser.param_groups]
+        shapes = [(name, *getattr(value, "shape", ())) for name, value in self.model.state_dict().items()]
+        return {
+            "data set": fingerprint(list(data) if isinstance(data, LinkSplit) else [data]),
+            "model": repr([shapes, [getattr(module, "p", None) for module in self.model.modules()]]),
+            "optimiser": f"{type(self.optimiser).__name__}{groups}",
+            "task or metric": repr([fitted.task, fitted.metric, fitted.target_scale]),
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": dict(self.model.state_dict()),
+            "best_weights": dict(self.best_weights),
+            "optimiser": self.optimiser.state_dict(),
+            "history": self.fitted.history,
+            "best_epoch": self.fitted.best_epoch,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["weights"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.best_weights = state["best_weights"]
+        self.fitted.history, self.fitted.best_epoch = state["history"], state["best_epoch"]
+
+
+def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+    parameters = [p for p in feed.model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
+    if not parameters:
+        raise InputError("the model has no parameters to train")
+    fused = feed.device.type in ("cpu", "cuda") and all(p.is_floating_point() for p in parameters)
+    return torch.optim.Adam(parameters, lr, weight_decay=weight_decay, fused=fused)
+
+
+def _check_splits(feed: Feed) -> None:
+    if feed.has("val") and (shared := torch.isin(feed.rows("val"), feed.rows("train"))).any():
+        raise InputError(f"row {int(feed.rows('val')[shared][0])} is in both train_mask and val_mask")
+
+
+def _scale(y: torch.Tensor) -> list[list[float]]:
+    y = y.double().reshape(len(y), -1)
+    mean = y.nanmean(0).nan_to_num(0)
+    deviation = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
+    return [mean.tolist(), deviation.masked_fill(deviation == 0, 1).tolist()]
+
+
+@contextlib.contextmanager
+def _seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(
+        devices, enabled=seed is not None, device_type="cuda" if not devices else device.type
+    ):
+        if seed is not None:
+            torch.manual_seed(seed)
+        yield

@@ -1,0 +1,162 @@
+"""For each task: which rows have a label, the loss, the predictions and the metrics."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from gnnkit._errors import InputError, describe
+
+Metric = Callable[[Tensor, Tensor], float]  # of predictions and labels, both on the CPU
+LOWER_IS_BETTER = ("loss", "rmse", "mae")
+
+
+def _ranking(name: str) -> Metric:
+    """The mean of a score over the columns that have both outcomes, or NaN if none has."""
+
+    def metric(chances: Tensor, labels: Tensor) -> float:
+        from sklearn import metrics
+
+        if not chances.isfinite().all():
+            return math.nan
+        columns = zip(chances.reshape(len(labels), -1).T, labels.reshape(len(labels), -1).T, strict=True)
+        known = [(label[label >= 0].numpy(), chance[label >= 0].numpy()) for chance, label in columns]
+        scores = [getattr(metrics, name)(*pair) for pair in known if 0 < pair[0].sum() < len(pair[0])]
+        return float(sum(scores) / len(scores)) if scores else math.nan
+
+    return metric
+
+
+def _macro_f1(chances: Tensor, labels: Tensor) -> float:
+    from sklearn.metrics import f1_score
+
+    return float(f1_score(labels.numpy(), chances.argmax(1).numpy(), average="macro", zero_division=0))
+
+
+_AUC, _AP = _ranking("roc_auc_score"), _ranking("average_precision_score")
+
+
+class Objective:
+    """`out` is a model's output for some rows and `y` their labels."""
+
+    usual: str  # the metric that chooses an epoch
+
+    def labelled(self, y: Tensor) -> Tensor:
+        known = ~y.isnan() if y.is_floating_point() else y >= 0
+        return known if known.dim() == 1 else known.flatten(1).any(1)
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def predictions(self, out: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def metrics(self, columns: int) -> dict[str, Metric]:
+        """Those that apply to predictions with so many columns."""
+        raise NotImplementedError
+
+    def _shaped(self, out: Tensor, y: Tensor) -> Tensor:
+        """`out` in the shape of `y`, which broadcasting would otherwise get wrong in silence."""
+        if out.numel() != y.numel():
+            raise InputError(
+                f"the model gives {list(out.shape[1:])} for each row, but y has {list(y.shape[1:])}"
+            )
+        return out.reshape(y.shape)
+
+
+class Classification(Objective):
+    usual = "accuracy"
+
+    def _logits(self, out: Tensor) -> Tensor:
+        if out.dim() > 2:
+            raise InputError(f"the model gives shape {list(out.shape)}; expected a logit for each class")
+        out = out.unsqueeze(1) if out.dim() == 1 else out
+        return F.pad(out, (1, 0)) if out.shape[1] == 1 else out  # one logit is that of class 1
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return F.cross_entropy(self._logits(out), y.long())
+
+    def predictions(self, out: Tensor) -> Tensor:
+        return self._logits(out).softmax(1)
+
+    def metrics(self, columns: int) -> dict[str, Metric]:
+        found: dict[str, Metric] = {
+            "accuracy": lambda p, y: int((p.argmax(1) == y).sum()) / len(y),
+            "macro_f1": _macro_f1,
+        }
+        binary: dict[str, Metric] = {"auc": lambda p, y: _AUC(p[:, 1], y), "ap": lambda p, y: _AP(p[:, 1], y)}
+        return {**found, **binary} if columns == 2 else found
+
+
+class Multilabel(Objective):
+    usual = "auc"
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        known = y >= 0
+        return F.binary_cross_entropy_with_logits(self._shaped(out, y)[known], y[known].to(out.dtype))
+
+    def predictions(self, out: Tensor) -> Tensor:
+        return out.sigmoid()
+
+    def metrics(self, columns: int) -> dict[str, Metric]:
+        return {"auc": _AUC, "ap": _AP}
+
+
+class Regression(Objective):
+    usual = "rmse"
+
+    def __init__(self, scale: list[list[float]] | None = None) -> None:
+        self.scale = scale
+
+    def _affine(self, like: Tensor) -> Any:
+        return (0, 1) if self.scale is None else like.new_tensor(self.scale)
+
+    def labelled(self, y: Tensor) -> Tensor:
+        return super().labelled(y if y.is_floating_point() else y.double())  # -1 is a value here
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        y = y if y.is_floating_point() else y.to(out.dtype)
+        (mean, deviation), known = self._affine(y), ~y.isnan()
+        return F.mse_loss(self._shaped(out, y)[known], ((y - mean) / deviation)[known].to(out.dtype))
+
+    def predictions(self, out: Tensor) -> Tensor:
+        mean, deviation = self._affine(out)
+        return (out * deviation + mean).squeeze(-1) if out.dim() > 1 else out * deviation + mean
+
+    def metrics(self, columns: int) -> dict[str, Metric]:
+        def errors(p: Tensor, y: Tensor) -> Tensor:
+            return (p.reshape(y.shape).double() - y)[~y.isnan()]
+
+        def r2(p: Tensor, y: Tensor) -> float:
+            return float(1 - errors(p, y).square().sum() / (y - y.double().nanmean(0)).square().nansum())
+
+        return {
+            "rmse": lambda p, y: float(errors(p, y).square().mean().sqrt()),
+            "mae": lambda p, y: float(errors(p, y).abs().mean()),
+            "r2": r2,
+        }
+
+
+TASKS = ("classification", "multilabel", "regression", "link")
+
+
+def objective_for(task: str, scale: list[list[float]] | None = None) -> Objective:
+    if task == "regression":
+        return Regression(scale)
+    return Classification() if task == "classification" else Multilabel()
+
+
+def task_of(y: Tensor, task: str | None) -> str:
+    """The task that labels imply, or `task` once it is known to fit them."""
+    task = task or (
+        "regression" if y.is_floating_point() else "multilabel" if y.dim() > 1 else "classification"
+    )
+    if task == "classification" and (y.is_floating_point() or y.dim() != 1):
+        raise InputError(f"y is {describe(y)}; classification needs one integer for each row, or -1 for none")
+    if task == "multilabel" and ((y != 0) & (y != 1) & (y >= 0)).any():
+        raise InputError("y has values above 1; a multilabel task needs 0, 1, or -1 where unknown")
+    if task == "regression" and y.isinf().any():
+        raise InputError("y has an infinite value; mark an unknown one with NaN")
+    return task

@@ -1,0 +1,144 @@
+"""The settings with which the command line builds and trains each model."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import nn
+
+from gnnkit import models
+from gnnkit._errors import InputError
+from gnnkit.graph import Batch, Data
+
+_STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "gcn": (models.GCN, {}),
+    "sage": (models.GraphSAGE, {}),
+    "gin": (models.GIN, {}),
+    "gat": (models.GAT, {"heads": 8}),
+    "gatv2": (models.GAT, {"heads": 8, "v2": True}),
+    "transformer": (models.GraphTransformer, {"heads": 8}),
+}
+MODELS = (*_STACKS, "sgc", "gcnii", "gae", "mlp")
+_ATTENTION = ("gat", "gatv2", "transformer")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    model: str
+    hidden: int = 64
+    layers: int = 2
+    dropout: float = 0.5
+    lr: float = 0.01
+    epochs: int = 300
+    patience: int | None = 50
+    metric: str | None = None
+    batch_size: int = 32
+    weight_decays: tuple[float, ...] = (5e-4,)  # of several, the one that validates best is taken
+    # The decay of parameters whose names start so, in place of that.
+    own_decays: tuple[tuple[str, float], ...] = ()
+    normalize_features: bool = False
+    drops_input: bool = False
+    pool: str = "sum"
+    options: tuple[tuple[str, Any], ...] = ()  # for the model's constructor
+
+    def build(self, data: Data, outputs: int) -> nn.Module:
+        options, width = dict(self.options), data.x.shape[1]
+        if isinstance(data, Batch):
+            return self._for_graphs(data, outputs, options)
+        options["input_dropout"] = self.dropout if self.drops_input else 0.0
+        if self.model == "sgc":
+            return models.SGC(width, outputs, self.layers)
+        if self.model == "mlp":
+            widths = [width, *[self.hidden] * (self.layers - 1), outputs]
+            return models.MLP(widths, dropout=self.dropout, norm=None, input_dropout=options["input_dropout"])
+        if self.model == "gae":
+            return models.GCN(
+                width, self.hidden, self.layers, max(1, self.hidden // 2), self.dropout, bias=False
+            )
+        kind, own = (models.GCNII, {}) if self.model == "gcnii" else _STACKS[self.model]
+        return kind(width, self.hidden, self.layers, outputs, self.dropout, **own, **options)
+
+    def _for_graphs(self, data: Batch, outputs: int, options: dict[str, Any]) -> nn.Module:
+        (kind, own), atoms, bonds = (
+            _STACKS[self.model],
+            *map(data.info.get, ("node_categories", "edge_categories")),
+        )
+        if bonds and self.model in ("gin", *_ATTENTION):
+            kind, options["edge_dim"] = models.GINE if self.model == "gin" else kind, 16
+        else:
+            bonds = None
+        encoder = kind(self.hidden if atoms else data.x.shape[1], self.hidden, self.layers, **own, **options)
+        categories = {"node_categories": atoms, "edge_categories": bonds}
+        return models.GraphPredictor(encoder, outputs, self.pool, self.dropout, **categories)
+
+    def optimiser(self, model: nn.Module, decay: float) -> torch.optim.Optimizer:
+        groups: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in model.named_parameters():
+            own = next((value for prefix, value in self.own_decays if name.startswith(prefix)), decay)
+            groups.setdefault(own, []).append(parameter)
+        settings = [{"params": members, "weight_decay": value} for value, members in groups.items()]
+        return torch.optim.Adam(settings, self.lr, fused=parameter.device.type in ("cpu", "cuda"))
+
+
+def _options(**options: Any) -> tuple[tuple[str, Any], ...]:
+    return tuple(options.items())
+
+
+_GAT = {
+    "dropout": 0.6,
+    "lr": 0.005,
+    "epochs": 1000,
+    "patience": 100,
+    "options": _options(act="elu", output_heads=1),
+}
+# The authors' own: Kipf and Welling (2017) for GCN and (2016) for GAE, Veličković et al. (2018),
+# Wu et al. (2019) and Chen et al. (2020).
+_PUBLISHED: dict[str, dict[str, Any]] = {
+    "gcn": {"hidden": 16, "epochs": 200, "patience": None, "own_decays": (("convs.1", 0.0),)},
+    "gat": _GAT,
+    "gatv2": _GAT,
+    "sgc": {
+        "lr": 0.2, "epochs": 100, "patience": None, "metric": "loss",
+        "weight_decays": (1e-6, 3e-6, 1e-5, 3e-5, 1e-4),
+    },
+    "gcnii": {
+        "layers": 64, "dropout": 0.6, "epochs": 1500, "patience": 100, "metric": "loss",
+        "own_decays": (("convs", 0.01),),
+    },
+}  # fmt: skip
+_GAE = Recipe("gae", 32, dropout=0.0, epochs=200, patience=None, weight_decays=(0.0,))
+_BLOCKS = {"residual_blocks": True, "act": "gelu", "norm": "layer_norm", "norm_kwargs": {"mode": "node"}}
+
+
+def recipe_for(family: str, model: str | None, data: Data) -> Recipe:
+    """`family` is that of a named data set, or "tables"."""
+    recipe, about = _usual(family, model, data), data.info if isinstance(data, Batch) else data.globals
+    is_ranked = family in ("heterophilous", "OGB") and len(about.get("classes") or ()) == 2
+    return dataclasses.replace(recipe, metric="auc") if is_ranked else recipe
+
+
+def _usual(family: str, model: str | None, data: Data) -> Recipe:
+    if isinstance(data, Batch):
+        model = model or "gin"
+        if model not in _STACKS:
+            raise InputError(f"{model} does not predict for whole graphs; choose one of {', '.join(_STACKS)}")
+        recipe = Recipe(model, 32, 5, lr=0.003, epochs=100, patience=30, weight_decays=(0.0,))
+        if "node_categories" not in data.info:
+            return dataclasses.replace(recipe, options=_options(norm="batch_norm", jk="cat"))
+        options = _options(norm="batch_norm", jk="cat", dropout=0.2)
+        return dataclasses.replace(
+            recipe, hidden=64, layers=4, dropout=0.2, lr=0.001, pool="mean", options=options
+        )
+    model = model or ("sage" if family in ("tables", "heterophilous") else "gcn")
+    if model == "gae":
+        return _GAE
+    if family == "heterophilous" and model in _STACKS:
+        # The form of Platonov et al. (2023), at a sixteenth of their width, which allows a higher rate.
+        options = _options(**_BLOCKS, **({"attention_dropout": 0.0} if model in _ATTENTION else {}))
+        return Recipe(model, 32, 5, 0.2, 0.01, 300, None, weight_decays=(0.0,), options=options)
+    own: dict[str, Any] = {"options": _options(jk="last")} if model == "gin" else {}
+    if family in ("Planetoid", "built-in"):
+        return Recipe(
+            model, normalize_features=True, drops_input=True, **{**own, **_PUBLISHED.get(model, {})}
+        )
+    return Recipe(model, layers=8 if model == "gcnii" else 2, **own)

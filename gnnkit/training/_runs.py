@@ -1,0 +1,85 @@
+"""One seeded run of a recipe, from the split to the test scores."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gnnkit import transforms
+from gnnkit.graph import Batch, Data
+
+from ._feeds import labelled_level, labels_of
+from ._fit import fit
+from ._fitted import Fitted
+from ._objectives import LOWER_IS_BETTER, objective_for, task_of
+from ._progress import progress_bar
+from ._recipes import Recipe
+from ._using import evaluate
+
+FOLDS = 10
+
+
+@dataclasses.dataclass
+class Run:
+    seed: int
+    fitted: Fitted
+    metric: str  # the one that is reported, which need not be the one that chose the epoch
+    weight_decay: float
+    validation: dict[str, float]
+    test: dict[str, float]
+
+
+def _split(data: Data, recipe: Recipe, seed: int) -> Any:
+    if recipe.model == "gae":
+        return transforms.split_links(data, seed=seed)
+    if "train_mask" in labelled_level(data):
+        return data
+    if isinstance(data, Batch):  # ten seeds in a row are one cross-validation
+        return transforms.split_graphs(data, folds=FOLDS, fold=seed % FOLDS, seed=seed // FOLDS)
+    return transforms.split_nodes(data, seed=seed)
+
+
+def _outputs(data: Data) -> int:
+    y, about = labels_of(data), data.info if isinstance(data, Batch) else data.globals
+    if task_of(y, None) != "classification":
+        return y[0].numel()
+    return max(len(about.get("classes") or ()), int(y.max()) + 1, 2)
+
+
+def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
+    """The file for each weight decay that a run tries."""
+    count = len(recipe.weight_decays)
+    return [
+        first.with_name(f"{first.name}.{n}") if n else first for n in range(run * count, (run + 1) * count)
+    ]
+
+
+def train(
+    data: Data,
+    recipe: Recipe,
+    seed: int,
+    device: torch.device,
+    title: str | None = None,
+    files: list[Path] | None = None,
+    resume: bool = False,
+) -> Run:
+    """Train once. The test labels are read only after everything has been chosen."""
+    parts, tried = _split(data, recipe, seed), []
+    for position, decay in enumerate(recipe.weight_decays):
+        torch.manual_seed(seed)
+        model = recipe.build(data, 0 if recipe.model == "gae" else _outputs(data)).to(device)
+        with progress_bar(title is not None, recipe.epochs, title or "") as report:
+            fitted = fit(
+                model, parts, epochs=recipe.epochs, patience=recipe.patience, metric=recipe.metric,
+                optimizer=lambda model, decay=decay: recipe.optimiser(model, decay),  # type: ignore[misc]
+                batch_size=recipe.batch_size, normalize_features=recipe.normalize_features,
+                standardize_targets=True, seed=seed, progress=report,
+                checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
+            )  # fmt: skip
+        tried.append((fitted, decay, evaluate(fitted, parts, "val")))
+    usual = objective_for(fitted.task).usual
+    metric = usual if fitted.metric == "loss" else fitted.metric
+    sign = -1 if metric in LOWER_IS_BETTER else 1
+    fitted, decay, validation = max(tried, key=lambda t: (sign * t[2][metric], -t[2]["loss"]))
+    return Run(seed, fitted, metric, decay, validation, evaluate(fitted, parts, "test"))
