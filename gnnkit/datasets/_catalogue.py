@@ -116,13 +116,15 @@ def _spelled(name: object) -> str:
 
 
 def _recipes() -> Iterator[_Recipe]:
+    read: Callable[..., Data]
+    locate: Callable[[], object]
     yield _Recipe("karate", "built-in", _NODES, "A karate club that split in two (Zachary 1977)", _karate)
     for name, task, text, generate in (
         ("block-model", _NODES, "Random communities with noisy features", _synthetic.block_model),
         ("power-law", _NODES, "Random communities with hubs and noisy features", _synthetic.power_law),
         ("motifs", _GRAPHS, "Random trees that carry a ring, a house or a wheel", _synthetic.motifs),
     ):
-        yield _Recipe(name, "synthetic", task, f"{text} (generated)", generate)  # type: ignore[arg-type]
+        yield _Recipe(name, "synthetic", task, f"{text} (generated)", generate)
     for name, text in _PLANETOID.items():
         read, locate = partial(_planetoid.load, name), partial(_planetoid.locate, name)
         yield _Recipe(name, "Planetoid", _NODES, text, read, locate)

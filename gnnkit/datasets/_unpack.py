@@ -44,10 +44,10 @@ def _check_size(label: object, size: int, packed: int, limit: int | None = None)
 def _gunzipped(label: object, content: bytes, packed: int, limit: int | None = None) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
-    result = io.BytesIO()
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+    used, result = io.BytesIO(content), io.BytesIO()
+    with gzip.GzipFile(fileobj=used) as stream:
         while chunk := stream.read(2**22):
-            _check_size(label, result.tell() + len(chunk), packed, limit)
+            _check_size(label, result.tell() + len(chunk), min(packed, used.tell()), limit)
             result.write(chunk)
     return result.getvalue()
 

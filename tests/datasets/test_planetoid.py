@@ -1,12 +1,8 @@
 import collections
-import functools
 import hashlib
-import http.server
 import os
 import pickle
 import random
-import socket
-import threading
 
 import numpy
 import pytest
@@ -36,34 +32,14 @@ def write_files(folder, protocol=2, name="pubmed", **replaced):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def _no_network(monkeypatch):
-    """Downloads go to a loopback port that is reserved but not listening."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(_planetoid, "URL", f"http://127.0.0.1:{closed.getsockname()[1]}/")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield
+@pytest.fixture
+def folder(root):
+    return root / "planetoid"
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("GNNKIT_DATA", str(tmp_path / "data"))
-    monkeypatch.setattr("gnnkit.datasets._sources.cache_folder", lambda: tmp_path / "cache")
-    return tmp_path / "data" / "planetoid"
-
-
-@pytest.fixture
-def served(tmp_path, monkeypatch, _no_network):
-    pytest.importorskip("pooch")
-    handler = functools.partial(
-        http.server.SimpleHTTPRequestHandler, directory=write_files(tmp_path / "site")
-    )
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(_planetoid, "URL", f"http://127.0.0.1:{server.server_port}/")
-        yield tmp_path / "site"
-        server.shutdown()
+def served(site):
+    return write_files(site)
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
@@ -72,7 +48,7 @@ def test_test_rows_go_where_the_index_says(folder, protocol):
     before = sorted(folder.iterdir())
     data = datasets.load("PubMed")
     assert data.x[:, 0].tolist() == [0, 2, 4, 6, 40, 0, 60]
-    assert data.y.tolist() == [0, 1, 1, 0, 0, -1, 1]
+    assert (data.y.tolist(), data.classes) == ([0, 1, 1, 0, 0, -1, 1], ["0", "1"])
     assert [data.nodes[f"{p}_mask"].nonzero().flatten().tolist() for p in ("train", "val", "test")] == [
         [0, 1],
         [2, 3],

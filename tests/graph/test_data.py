@@ -75,3 +75,19 @@ def test_from_networkx_keeps_direction_and_parallel_edges():
         [1, 1],
     ]
     assert gk.Data.from_networkx(networkx.Graph()).graph.num_edges == 0
+
+
+def test_printing_stays_on_one_short_line():
+    whole = {
+        "text": "word\n" * 1000,
+        "encoder": {"columns": [{"name": n} for n in range(1000)]},
+        "array": numpy.ones((50, 50)),
+        "ids": tuple(range(1000)),
+        "matrix": sparse.eye(3),
+    }
+    data = gk.Data(CYCLE, {f"column{n}": torch.ones(3) for n in range(1000)}, None, whole)
+    assert "column9: float32[3], and 990 more}" in repr(data)
+    assert "encoder: dict[1], array: float64[50, 50], ids: tuple[1000]" in repr(data)
+    batch = gk.Batch([gk.Data(CYCLE)], whole)
+    assert "info={text: 'word" in repr(batch)
+    assert all(len(repr(shown)) < 600 and "\n" not in repr(shown) for shown in (data, batch))

@@ -91,7 +91,7 @@ def _entries(body: _Body, layout: str, field: str, symmetry: str) -> tuple[numpy
     triangle = rows * (rows + 1) // 2 - rows * is_skew
     count = stated[0] if stated else rows * columns if symmetry == "general" else triangle
     kinds = [] if is_dense else [("row", "int64"), ("column", "int64")]
-    table = body.entries(line, kinds + ([("value", _VALUES[field])] if _VALUES[field] else []))  # type: ignore[list-item]
+    table = body.entries(line, kinds + ([("value", _VALUES[field])] if _VALUES[field] else []))
     if len(table) != count:
         raise source.error(line, f"{count:,} entries are declared, but the file has {len(table):,}")
     if max(rows, columns) > _MAX_SPARE_NODES + 2 * count:

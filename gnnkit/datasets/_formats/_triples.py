@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -77,6 +78,10 @@ def read_triples(
     if repeats := len(table) - len(numpy.unique(table, axis=0)):
         where = ", in the same file or another" if len(paths) > 1 else ""
         assumptions.append(f"{repeats:,} of the triples repeat an earlier one{where}; all are kept.")
+    if alike := sum(len(own) - len(set(map(_appearance, own))) for own in (entities, relations)):
+        assumptions.append(
+            f"{alike:,} of the labels differ from another only in case or Unicode form; they stay apart."
+        )
 
     graph, rows = sorted_graph(pairs, len(entities))
     edges = {"edge_type": torch.from_numpy(types[rows])}
@@ -86,13 +91,18 @@ def read_triples(
     return Data(graph, None, edges, {"relations": relations, "assumptions": assumptions}, entities)
 
 
+def _appearance(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold()
+
+
 def _split_files(folder: Path) -> dict[str, Path]:
-    paths = {}
+    paths: dict[str, Path] = {}
     for part, stems in _STEMS.items():
         found = sorted(file for file in folder.glob("*") if file.name.lower().split(".")[0] in stems)
         if len(found) > 1 or (part == "train" and not found):
             raise DatasetError(f"{folder} has {len(found)} files named {stems[0]}.*; pass the files' paths")
-        paths |= dict.fromkeys([part], found[0]) if found else {}
+        if found:
+            paths[part] = found[0]
     return paths
 
 
@@ -146,7 +156,7 @@ def _separator(source: Source, lines: list[str]) -> str:
         if len(best) > 1 and fits[best[0]]:
             either = " or ".join(_SEPARATORS[mark] for mark in best)
             raise source.error(None, f"its columns could be separated by {either}; pass separator")
-        if best and (fits[best[0]] or group == "\t" or not fits[" "]):
+        if best and (fits[best[0]] or group == "\t" or 2 * fits[" "] <= len(sample)):
             return best[0]
     return max(fits, key=fits.__getitem__)
 
