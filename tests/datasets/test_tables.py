@@ -92,6 +92,11 @@ def test_frames_with_an_index_mixed_types_and_huge_integers():
         read(pd.DataFrame({"src": [1e18], "dst": [1.0]}))
 
 
+def test_binned_numbers_are_categories():
+    data = read(EDGES, pd.DataFrame({"id": [*"abcd"], "band": pd.cut([1, 7, 2, 9], [0, 5, 10])}))
+    assert data.x.tolist() == [[1, 0], [0, 1], [1, 0], [0, 1]]
+
+
 def test_a_named_range_index_survives_parquet():
     pd.DataFrame({"size": [0.5, 7.5]}).rename_axis("who").to_parquet("nodes.parquet")
     assert read("0 1\n", Path("nodes.parquet")).encoder["id_column"] == "who"

@@ -90,6 +90,8 @@ def test_saved_files_give_the_clean_graph(form):
         ("1 2 # remark\n2 3\n", [("1", "2"), ("2", "3")]),
         ('"a  b"  c\nc d\n', [("a  b", "c"), ("c", "d")]),
         ("1 2 0,5\n2 3 1,5\n", [("1", "2", 0.5), ("2", "3", 1.5)]),
+        ("0 1\n01 1\n", [("0", "1"), ("01", "1")]),
+        ("0 1\n4294967297 1\n", [("0", "1"), ("4294967297", "1")]),
         ("1 2 1600000000\n", [("1", "2")]),
         ("from,to\n5'11\",b\n", [("5'11\"", "b")]),
         ("My edges\nsource,target\n1,2\n", [("1", "2")]),
@@ -110,6 +112,13 @@ def test_the_other_table_shows_whether_a_row_is_a_header():
 )
 def test_first_rows_that_mislead(nodes):
     assert read("id_2,id_2\n", nodes).node_ids == ["id_1", "id_2"]
+
+
+@pytest.mark.parametrize(
+    "nodes", ["a b,\nc,5\nd,6\n", "Our nodes,\na b,\nc,5\nd,6\n", ",x\na b,4\nc,5\nd,6\n"]
+)
+def test_first_rows_with_an_empty_cell(nodes):
+    assert read("from,to\na b,c\n", nodes).node_ids == ["a b", "c", "d"]
 
 
 def test_options_for_each_file():

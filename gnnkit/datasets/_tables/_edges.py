@@ -67,20 +67,34 @@ def read_edges(table: Table, options: Options, encoder: dict[str, Any] | None, n
                 f"one column writes ids like {show(one[0])} and the other like {show(other[0])}; "
                 "ids are labels, so write both alike",
             )
-    coded = pc.dictionary_encode(pa.concat_arrays(ends))
-    edges = EdgeList(
-        table,
-        source,
-        destination,
-        weight,
-        relation,
-        coded.dictionary,
-        coded.indices.to_numpy().reshape(2, -1),
-    )
+    edges = EdgeList(table, source, destination, weight, relation, *_number(ends))
     if (broken := matches(edges.ids, r"(?s).*\n.*")).any():
         row, name = edges.first_use(broken)
         raise table.error(row, f"id {show(name)} holds a line break; check the quotes")
     return edges
+
+
+def _number(ends: list[Any]) -> tuple[Any, np.ndarray]:
+    """The distinct ids, and the position of each end among them."""
+    if all(map(_is_plain_integers, ends)):
+        # Indexing by value is several times faster than hashing the text.
+        values = np.stack([end.cast(pa.int32()).to_numpy() for end in ends])
+        if (size := int(values.max()) + 1) <= 4 * values.size:
+            present = np.zeros(size, bool)
+            present[values] = True
+            ids = pa.array(np.flatnonzero(present)).cast(pa.large_string())
+            return ids, (np.cumsum(present, dtype=np.int32) - 1)[values]
+    coded = pc.dictionary_encode(pa.concat_arrays(ends))
+    return coded.dictionary, coded.indices.to_numpy().reshape(2, -1)
+
+
+def _is_plain_integers(text: Any) -> bool:
+    """Whether each id fits int32 and is the only way to write its number."""
+    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+        return False
+    lengths = pc.binary_length(text)
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1))
+    return pc.max(lengths).as_py() <= 9 and not pc.any(padded).as_py()
 
 
 def _find_ends(table: Table, options: Options, encoder: dict[str, Any] | None) -> tuple[int, int]:
@@ -164,22 +178,22 @@ def build(
         weight = _values.numbers(table, edges.weight, mend, notes)
         if (row := first(np.isnan(weight))) is not None:
             raise table.error(row, f"{table.title(edges.weight)} has no weight; fill it in or {mend}")
+    bits = size.bit_length()
     kinds, relation = 1, np.zeros(1, np.int64)
     if edges.relation is not None and len(table):
         names, relation = _values.categories(table, edges.relation)
         globals["relations"] = sorted(names)
         kinds, relation = len(names), _values.positions(names, globals["relations"])[relation]
-        if size * size * kinds >= 2**62:
+        if 4**bits * kinds >= 2**62:
             raise InputError(f"{table.label} has too many relations ({kinds:,}) for {size:,} nodes")
 
     def pack(source: np.ndarray, destination: np.ndarray, relation: np.ndarray) -> np.ndarray:
-        keys = destination * size + source
+        keys = destination << bits | source
         return keys if kinds == 1 else keys * kinds + relation
 
     def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         keys, relation = (keys, keys[:1] * 0) if kinds == 1 else np.divmod(keys, kinds)
-        destination, source = np.divmod(keys, size)
-        return source, destination, relation
+        return keys & (2**bits - 1), keys >> bits, relation
 
     def say(text: str) -> None:
         notes.append(f"{table.label}: {text} (directed=)")

@@ -30,10 +30,13 @@ def has_known_names(cells: Sequence[str], is_edges: bool, expected: Collection[s
 def find_start(sample: list[Row], width: int, is_edges: bool, expected: Collection[str]) -> int:
     """The index of the first row below any title."""
     top = sample[:_MAX_TITLE_ROWS]
+    # A title padded to the table's width has only its first cell filled.
     full = (
         i
         for i, row in enumerate(top)
-        if len(row.cells) == width and sum(map(bool, row.cells)) >= min(2, width)
+        if len(row.cells) == width
+        and (width < 3 or sum(map(bool, row.cells)) > 1)
+        and (width == 1 or any(row.cells[1:]))
     )
     start = next(full, 0)
     for i, row in enumerate(top):

@@ -32,7 +32,8 @@ def _is_distinct(table: Table, column: int) -> bool:
 
 def _found(table: Table, column: int, ids: Any) -> int:
     """How many of the distinct `ids` the column holds."""
-    return np.count_nonzero(np.bincount(pc.index_in(table.text(column), ids).drop_null().to_numpy()))
+    places = pc.index_in(table.text(column), ids).drop_null().to_numpy()
+    return int(np.count_nonzero(np.bincount(places)))
 
 
 def _candidates(table: Table, edges: EdgeList) -> tuple[list[int], dict[int, int]]:
@@ -78,6 +79,7 @@ def find_id_column(table: Table, edges: EdgeList, taken: Collection[int | None],
 def match_ids(table: Table, column: int, edges: EdgeList, notes: list[str]) -> tuple[Any, np.ndarray]:
     """The nodes' ids, and the row of each id that the edges use."""
     ids = table.ids(column)
+    row: int | None
     places = pc.index_in(edges.ids, ids)
     if places.null_count:
         row, name = edges.first_use(flags(places.is_null()))

@@ -68,7 +68,7 @@ def _assemble(
     def name(table: Table | None, column: int | None) -> str | None:
         return None if table is None or column is None else table.names[column]
 
-    encoder: dict[str, Any] = copy.deepcopy(given) or {
+    encoder: dict[str, Any] = copy.deepcopy(given or {}) or {
         "version": _encoder.VERSION,
         "directed": directed,
         "edge_columns": edge_table.names,

@@ -43,32 +43,35 @@ class Text:
             )
         if self.verdict in ("likely", "unsure"):
             header = not _header.occurs([c for c in cells if not _header.is_number(c)], others or [])
-        for row in self.titles:
-            filled = [cell for cell in row.cells if cell]
-            is_prose = len(filled) == 1 and re.search(r"[^\W\d]{3}.* ", filled[0][:200])
-            if not header and not is_prose:
+        titles, rows = list(self.titles), [self.top]
+        # Without a header, a row with only its first cell filled may be the first node.
+        while titles and not header and len(titles[-1].cells) == len(cells):
+            if _is_prose(titles[-1]) and not _header.occurs(titles[-1].cells, others or []):
+                break
+            rows.insert(0, titles.pop())
+        for row in titles:
+            if not header and not _is_prose(row):
                 raise _ragged(path, row, len(cells))
         names, columns = list(cells), self.columns
         if header:
             names[0] = re.sub(r"^[#%](?=\w)", "", names[0])
             notes.append(f"{path}: line {self.top.line} is the header (header=)")
         else:
-            columns = [
-                pa.concat_arrays([pa.array([v], c.type), c]) for v, c in zip(cells, columns, strict=True)
-            ]
+            tops = [pa.array([row.cells[i] for row in rows], pa.large_string()) for i in range(len(cells))]
+            columns = [pa.concat_arrays(pair) for pair in zip(tops, columns, strict=True)]
             names = self._commented_names() or [""] * len(cells)
             origin = "a comment names the columns" if any(names) else "there is no header"
-            notes.append(f"{path}: {origin}, and line {self.top.line} is the first row (header=)")
-        if self.titles:
+            notes.append(f"{path}: {origin}, and line {rows[0].line} is the first row (header=)")
+        if titles:
             notes.append(
-                f"{path}: skipped {count(len(self.titles), 'title line')} above the table, starting with "
-                f"{show(' '.join(self.titles[0].cells).strip())} (header=)"
+                f"{path}: skipped {count(len(titles), 'title line')} above the table, starting with "
+                f"{show(' '.join(titles[0].cells).strip())} (header=)"
             )
         # A separator at the end of each line makes a column of nothing.
         while len(names) > 1 and not names[-1] and first(pc.not_equal(columns[-1], "")) is None:
             names, columns = names[:-1], columns[:-1]
         named = any(names)
-        skip = len(self.titles) + header
+        skip = len(titles) + header
         place = functools.partial(_place, self.content, path, self.separator, skip)
         table = Table(path, names if named else list(map(str, range(len(names)))), columns, place, named)
         table.separator = self.separator
@@ -87,6 +90,11 @@ class Text:
                 if len(names) == len(self.top.cells) and known:
                     return names
         return None
+
+
+def _is_prose(row: Row) -> bool:
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) == 1 and bool(re.search(r"[^\W\d]{3}.* ", filled[0][:200]))
 
 
 def _place(content: bytes, path: str, separator: str, skip: int, row: int) -> str:
@@ -178,7 +186,8 @@ def _parse(content: bytes, path: str, separator: str, top: Row, notes: list[str]
                     f"{path}: a quoted cell spans lines in {count(len(long), 'row')}, first lines "
                     f"{long[0].line} to {long[0].last_line} (separator=)"
                 )
-    columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    if quoted or not content.isascii() or any(s.encode() in content for s in " \t" if s != separator):
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if first(pc.equal(columns[0], "")) is not None:
         filled = functools.reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
         columns = [column.filter(filled) for column in columns]

@@ -1,5 +1,6 @@
 """Tables whose columns have types already: Parquet files and DataFrames."""
 
+import contextlib
 import unicodedata
 from collections.abc import Callable
 from typing import Any
@@ -65,14 +66,16 @@ def from_frame(frame: Any, label: str) -> Table:
 
 
 def to_arrow(values: Any) -> Any:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        # Mixed types, or integers beyond 64 bits.
-        import pandas as pd
+    import pandas as pd
 
-        missing = pd.Series(list(values), dtype=object).isna()
-        return pa.array(["" if gap else str(value) for value, gap in zip(values, missing, strict=True)])
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        array = pa.array(values, from_pandas=True)
+        if "pandas.interval" not in str(array.type):
+            return array
+    # Mixed types, integers beyond 64 bits, or the bins of pandas.cut.
+    missing = pd.Series(list(values), dtype=object).isna()
+    cells = ("" if gap else str(value) for value, gap in zip(values, missing, strict=True))
+    return pa.array([cell.encode(errors="backslashreplace").decode() for cell in cells], pa.large_string())
 
 
 def from_columns(
