@@ -116,6 +116,24 @@ def test_a_bipartite_graph_is_two_columns():
     assert faces(ax)[0] == key(ax)["no value"]
 
 
+def test_arrows_are_straight_only_between_two_columns():
+    assert plot.graph(gk.Graph([[0], [1]], (1, 2))).patches[0].get_connectionstyle().rad == 0
+    assert plot.graph(gk.Graph([[0], [1]], 2)).patches[0].get_connectionstyle().rad > 0
+
+
+def test_float_labels_are_short():
+    ax = plot.graph(PATH, labels=torch.tensor([0.1, 2.0, 1 / 3]))
+    assert [text.get_text() for text in ax.texts] == ["0.1", "2", "0.333333"]
+
+
+def test_the_outermost_nodes_are_whole_in_a_small_figure():
+    ax = pyplot.subplots(figsize=(2.5, 2.5))[1]
+    plot.graph(PATH, pos=CORNER, ax=ax).figure.canvas.draw()
+    centres = ax.transData.transform(dots(ax))
+    radius = ax.collections[-1].get_sizes()[0] ** 0.5 / 2 * ax.figure.dpi / 72
+    assert (centres - radius >= ax.bbox.min).all() and (centres + radius <= ax.bbox.max).all()
+
+
 @pytest.mark.parametrize(
     "graph", [lone(0), lone(1), lone(5), gk.Graph([[0], [0]], 1), gk.Graph([[0], [1]], 2)]
 )

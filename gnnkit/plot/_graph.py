@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy
+from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, check_count, describe
 from gnnkit.graph import Data, Graph
@@ -68,7 +69,7 @@ def graph(
 
     inches = min(ax.bbox.size) / ax.figure.dpi
     area = float(numpy.clip(inches**2 * 450 / max(count, 1), 2, 300 if texts else 120))
-    _draw_edges(ax, points, pairs, weights, meaning, area)
+    _draw_edges(ax, points, pairs, weights, meaning, area, data.graph.is_bipartite)
     faces = colours.draw(ax, points, area)
     fits = all(len(text) <= 2 + (area > 250) for text in texts) and area > 80
     for text, point, face in zip(texts, points, faces, strict=False):
@@ -77,6 +78,7 @@ def graph(
             text, point, (0, 0 if fits else area**0.5 / 2 + 1), textcoords="offset points", color=ink,
             fontsize=min(8, area**0.5 / 1.9) if fits else 7, ha="center", va="center" if fits else "bottom",
         )  # fmt: skip
+    ax.margins(0.05 + min(area**0.5 / 2 / (72 * inches), 0.2))  # or the outermost discs would be cut
     ax.set_aspect("equal", adjustable="datalim")
     ax.set_axis_off()
     return ax
@@ -145,6 +147,8 @@ def _texts(data: Data, labels: Any, count: int) -> list[str]:
         raise InputError(
             f"labels is {describe(labels)}; expected True, False or a text for each of {count} nodes"
         )
+    if isinstance(labels, Tensor) and labels.is_floating_point() and labels.ndim == 1:
+        labels = [f"{value:g}" for value in labels.tolist()]  # a float32 0.1 would show 17 digits
     return ["" if label is None else plain(label) for label in _items(labels)]
 
 
@@ -175,7 +179,13 @@ def _edges(data: Data, weight: Any, attention: Any) -> tuple[numpy.ndarray, nump
 
 
 def _draw_edges(
-    ax: "Axes", points: numpy.ndarray, pairs: numpy.ndarray, weights: Any, meaning: str, area: float
+    ax: "Axes",
+    points: numpy.ndarray,
+    pairs: numpy.ndarray,
+    weights: Any,
+    meaning: str,
+    area: float,
+    is_bipartite: bool,
 ) -> None:
     from matplotlib import cm, collections, colormaps, colors, patches
 
@@ -209,10 +219,12 @@ def _draw_edges(
     if is_mutual or len(ends) > _MOST_ARROWS:
         ax.add_collection(collections.LineCollection(list(ends), colors=inks, linewidths=widths, zorder=1))
         return
+    # A bend parts an edge from its reverse, and from the nodes that lie on its line. Between two columns
+    # there are neither, and a bent arrow would arrive so steeply as to point at the next node.
+    style = "arc3" if is_bipartite else "arc3,rad=0.12"
     for (start, end), ink, width in zip(ends, inks, widths, strict=True):
-        # The bend parts an edge from its reverse.
         arrow = patches.FancyArrowPatch(
-            start, end, arrowstyle="-|>", connectionstyle="arc3,rad=0.12", mutation_scale=7 + width,
+            start, end, arrowstyle="-|>", connectionstyle=style, mutation_scale=7 + width,
             shrinkA=radius, shrinkB=radius + 1, color=ink, linewidth=width, zorder=1,
         )  # fmt: skip
         ax.add_patch(arrow)
