@@ -2,8 +2,9 @@
 
 import re
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
+import torch
 import typer
 
 import gnnkit
@@ -34,6 +35,11 @@ for _command in (_train.train, _predict.predict, _describe.info, _describe.datas
     app.command()(_command)
 
 
+def _fail(message: str, status: int) -> NoReturn:
+    print("error:", re.sub(r"\s*[\r\n]\s*", " ", message), file=sys.stderr)
+    sys.exit(status)
+
+
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit. A mistake in its input is one line on stderr."""
     if hasattr(sys.stdout, "reconfigure"):  # an id such as Zoë must not stop an ASCII terminal
@@ -45,19 +51,11 @@ def main(args: list[str] | None = None) -> None:
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except Exception as error:
-        is_usage, is_memory = (
-            hasattr(error, "format_message"),
-            isinstance(error, MemoryError) or "allocate" in str(error),
-        )
-        if not (is_usage or is_memory or isinstance(error, (InputError, OSError))):
-            raise
-        text = (
-            error.format_message()
-            if is_usage
-            else f"out of memory ({error})"
-            if is_memory
-            else flagged(str(error))
-        )  # type: ignore[attr-defined]
-        print("error:", re.sub(r"\s*[\r\n]\s*", " ", text), file=sys.stderr)
-        sys.exit(2 if is_usage else 1)
+        if hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
+            _fail(error.format_message(), 2)
+        if isinstance(error, (InputError, OSError)):
+            _fail(flagged(str(error)), 1)
+        if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error):
+            _fail(f"out of memory ({error})", 1)
+        raise
     sys.exit(status or 0)

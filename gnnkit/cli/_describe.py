@@ -75,7 +75,7 @@ def info(
 ) -> None:
     """Describe a graph: its size, degrees, components, classes and fields."""
     if name is not None and edges is None and (Path(name).is_file() or Path(name).suffix):
-        name, edges = None, Path(name)
+        edges, name = Path(name), None
     _options.check_one_source(name, edges, nodes, reading)
     if edges is not None and edges.suffix == ".safetensors":
         data = gnnkit.load(edges)
@@ -106,7 +106,9 @@ def datasets(as_json: AsJson = False) -> None:
     if as_json:
         _options.print_json({"datasets": rows})
         return
-    table = [(r["name"], r["task"], "here" if r["available"] else "download", r["description"]) for r in rows]
+    table: list[Any] = [
+        (r["name"], r["task"], "here" if r["available"] else "download", r["description"]) for r in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
         print("  ".join(map(str.ljust, line, widths)).rstrip())

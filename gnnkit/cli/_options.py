@@ -77,7 +77,7 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
         kept = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
         for name in names:
             kind, negation, text = _READING[name]
-            annotation = Annotated[kind | None, typer.Option(_flag(name) + negation, help=text)]
+            annotation: Any = Annotated[kind | None, typer.Option(_flag(name) + negation, help=text)]
             kept.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )

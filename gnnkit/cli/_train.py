@@ -72,25 +72,25 @@ def train(
         raise InputError("say which column to predict, with --target COLUMN")
     target, start = _options.present(device), time.perf_counter()
     data = datasets.load(name) if name else datasets.read_graph(edges, nodes, seed=seed, **reading)
-    settings = {
+    settings: dict[str, Any] = {
         "epochs": epochs,
         "patience": patience,
         "hidden": hidden,
         "layers": layers,
         "dropout": dropout,
     }
-    settings |= {"lr": lr, "batch_size": batch_size, "metric": metric}  # type: ignore[dict-item]
+    settings |= {"lr": lr, "batch_size": batch_size, "metric": metric}
     recipe = recipe_for(entry(name).family if name else "tables", model and model.value, data)
     recipe = dataclasses.replace(
         recipe, **{key: value for key, value in settings.items() if value is not None}
-    )  # type: ignore[arg-type]
+    )
     notes = [] if name else _table_notes(data, recipe)
 
     results, files = [], []
     for run in range(runs):
         if name and (splits := data.globals.get("num_splits", 1)) > 1:
             data = datasets.load(name, split=(seed + run) % splits)
-        own = first and _runs.checkpoints(first, recipe, run)
+        own = None if first is None else _runs.checkpoints(first, recipe, run)
         results.append(_runs.train(data, recipe, seed + run, target, f"run {run + 1}/{runs}", own, resume))
         files += own or []
     report = {"dataset": entry(name).name if name else str(edges), **_summary(recipe, results)}

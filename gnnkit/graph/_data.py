@@ -69,7 +69,7 @@ def _listing(fields: Mapping[str, Any]) -> str:
 
 
 def _summary(value: Any) -> str:
-    if hasattr(value, "dtype") and (isinstance(value, Tensor) or len(getattr(value, "shape", ())) > 0):
+    if hasattr(value, "dtype") and (isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0):
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
     if isinstance(value, tuple) and len(value) == 2 and not any(isinstance(v, tuple) for v in value):
         return f"({', '.join(map(_summary, value))})"

@@ -1,23 +1,34 @@
 import torch
 from torch import Tensor, nn
 
+from gnnkit.ops._core import modes
+
 from ._linear import as_coo, is_sparse
+
+
+def dropout(x: Tensor, p: float, training: bool) -> Tensor:
+    """`F.dropout` for dense `x`. On the CPU, uniform numbers are drawn several times faster than its mask."""
+    is_usual = training and 0 < p < 1 and x.is_cpu and x.dtype in (torch.float32, torch.float64)
+    if not is_usual or modes.is_traced() or modes.is_opaque(x):
+        return nn.functional.dropout(x, p, training)
+    return x * torch.rand_like(x).ge_(p).div_(1 - p)
 
 
 class Dropout(nn.Dropout):
     """`torch.nn.Dropout` that also takes sparse features, and keeps them sparse.
 
     Only stored values draw a random number, which is most of the saving on bag-of-words input.
+    A seed gives another mask than it does in torch.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_sparse(x):
-            return super().forward(x)
         if not self.training or not self.p:
             return x
+        if not is_sparse(x):
+            return super().forward(x) if self.inplace else dropout(x, self.p, True)
         x = as_coo(x)
         # Dropped values stay as stored zeros, so the next layer finds its layouts again.
-        values = nn.functional.dropout(x.values(), self.p)
+        values = dropout(x.values(), self.p, True)
         return torch.sparse_coo_tensor(
             x.indices(), values, x.shape, is_coalesced=True, check_invariants=False
         )

@@ -53,7 +53,7 @@ class GCNII(Model):
         super().__init__(input_dropout=input_dropout)
         check_probability("dropout", dropout)
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.num_layers, self.dropout = positive("num_layers", num_layers), nn.Dropout(dropout)
+        self.num_layers, self.dropout = positive("num_layers", num_layers), layers.Dropout(dropout)
         self.lin_in = linear(in_channels, hidden_channels)
         self.convs = nn.ModuleList(
             layers.GCN2Conv(hidden_channels, alpha, theta, n + 1) for n in range(num_layers)

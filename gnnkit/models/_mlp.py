@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, check_probability
+from gnnkit.layers._dropout import dropout as drop
 from gnnkit.layers._linear import inferable, linear, positive
 
 from ._activations import Activation, Options
@@ -77,7 +78,7 @@ class MLP(Model):
             if depth < len(self.norms):
                 x = self._activate(self.norms[depth], x, batch, batch_size)
             if self.dropout[depth]:
-                x = nn.functional.dropout(x, self.dropout[depth], self.training)
+                x = drop(x, self.dropout[depth], self.training)
         return x
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers import JumpingKnowledge
+from gnnkit.layers import Dropout, JumpingKnowledge
 from gnnkit.layers._linear import inferable, linear, positive
 
 from ._activations import Activation, Options
@@ -64,7 +64,7 @@ class Stack(Model):
         self.hidden_channels = hidden = positive("hidden_channels", hidden_channels)
         self.num_layers = depth = positive("num_layers", num_layers)
         self.out_channels = hidden if out_channels is None else positive("out_channels", out_channels)
-        self.dropout, self.residual_blocks = nn.Dropout(dropout), residual_blocks
+        self.dropout, self.residual_blocks = Dropout(dropout), residual_blocks
         self._inner_norm = (
             (norm, norm_kwargs) if isinstance(norm, str) and not residual_blocks else (None, None)
         )

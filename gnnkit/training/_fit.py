@@ -163,13 +163,19 @@ class _Run:
     def identity(self) -> dict[str, Any]:
         """What a run has to share with the one that it continues."""
         data, fitted = self.feed.data, self.fitted
-        groups = [{k: v for k, v in group.items() if k != "params"} for group in self.optimiser.param_groups]
-        shapes = [(name, *getattr(value, "shape", ())) for name, value in self.model.state_dict().items()]
+        # Only what a later torch or gnnkit will describe in the same way.
+        settings = ("lr", "weight_decay", "betas", "momentum")
+        groups = [[group.get(name) for name in settings] for group in self.optimiser.param_groups]
+        shapes = {name: list(getattr(value, "shape", ())) for name, value in self.model.state_dict().items()}
+        rates = [getattr(module, name, 0) for module in self.model.modules() for name in ("p", "dropout")]
         return {
             "data set": fingerprint(list(data) if isinstance(data, LinkSplit) else [data]),
-            "model": repr([shapes, [getattr(module, "p", None) for module in self.model.modules()]]),
-            "optimiser": f"{type(self.optimiser).__name__}{groups}",
-            "task or metric": repr([fitted.task, fitted.metric, fitted.target_scale]),
+            "model": shapes,
+            "model dropout": sorted(
+                {repr(rate) for rate in rates if isinstance(rate, (float, list)) and rate}
+            ),
+            "optimiser": [type(self.optimiser).__name__, repr(groups)],
+            "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
         }
 
     def state(self) -> dict[str, Any]:

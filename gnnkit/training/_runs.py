@@ -32,7 +32,15 @@ class Run:
 
 def _split(data: Data, recipe: Recipe, seed: int) -> Any:
     if recipe.model == "gae":
-        return transforms.split_links(data, seed=seed)
+        # Its authors reconstruct A + I, and weigh the edges equally with all other pairs together.
+        # Each repeat of the edges brings as many more samples of those pairs.
+        split, loops = (
+            transforms.split_links(data, seed=seed),
+            torch.arange(data.graph.num_nodes).expand(2, -1),
+        )
+        split.train.pairs = torch.cat([split.train.graph.edge_index, loops], 1).repeat(1, 3)
+        split.train.labels = torch.ones(split.train.pairs.shape[1])
+        return split
     if "train_mask" in labelled_level(data):
         return data
     if isinstance(data, Batch):  # ten seeds in a row are one cross-validation

@@ -49,7 +49,7 @@ def scores(feed: Feed, split: str, names: Collection[str] | None = None) -> dict
         raise InputError(
             f"y has class {int(labels.max())}, but the model gives only {predictions.shape[1]} classes"
         )
-    metrics = feed.objective.metrics(predictions[0].numel())
+    loss, metrics = float(feed.objective.loss(out, y)), feed.objective.metrics(predictions[0].numel())
     for name in names or ():
         check_choice("metric", name, ("loss", *metrics))
     found = {
@@ -57,7 +57,7 @@ def scores(feed: Feed, split: str, names: Collection[str] | None = None) -> dict
         for name, metric in metrics.items()
         if names is None or name in names
     }
-    return {"loss": float(feed.objective.loss(out, y)), **found}
+    return {"loss": loss, **found}
 
 
 def _feed(

@@ -11,7 +11,7 @@ from torch import nn
 from gnnkit import Batch, Data, Graph, _archive, models
 from gnnkit._archive._container import VERSION
 from gnnkit._saving import save
-from gnnkit.training._fitted import Fitted
+from gnnkit.training import Fitted, fit
 from gnnkit.transforms import LinkSplit
 
 FOLDER = Path(__file__).parent / "files"
@@ -110,8 +110,19 @@ def checkpoint():
     return {"epoch": 3, "state": {0: {"step": torch.tensor(3.0), "exp_avg": X}}, "betas": (0.9, 0.999)}
 
 
+def training_run(epochs, **options):
+    model = filled(models.GCN(3, 4, 2, 2, dropout=0.5))
+    masks = {"train_mask": torch.arange(4) < 2, "val_mask": torch.arange(4) >= 2}
+    return fit(
+        model, Data(RING, {"x": X, "y": torch.arange(4) % 2, **masks}), epochs=epochs, seed=0, **options
+    )
+
+
 def main():
     import json
+
+    if not (run := FOLDER / f"v{VERSION}" / "run.checkpoint").exists():
+        training_run(3, checkpoint=run)
 
     modules = {name: filled(make()) for name, make in {**MODELS, "own": own_module}.items()}
     objects = {name: make() for name, make in GRAPHS.items()}

@@ -1,6 +1,7 @@
 """Whatever a release saved opens whole in every later one."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -51,3 +52,12 @@ def test_checkpoint():
 def test_every_model_has_a_file_of_the_current_version():
     kept = {path.stem for path in (examples.FOLDER / f"v{VERSION}").glob("*.safetensors")}
     assert not set(models.__all__) - kept, "add it to MODELS and run python -m tests.storage.examples"
+
+
+def test_a_training_run_continues(tmp_path):
+    path, epochs = shutil.copy(V1 / "run.checkpoint", tmp_path), []
+    saved = _archive.read(path)[1]["history"]
+    fitted = examples.training_run(
+        5, checkpoint=path, resume=True, progress=lambda row: epochs.append(row["epoch"])
+    )
+    assert epochs == [4, 5] and fitted.history[:3] == saved

@@ -38,7 +38,9 @@ def _read_graph_file(path: Any, nodes: Any, options: Options, encoder: dict[str,
         return _formats.read_file(path, directed=options.directed)
     directed = options.directed if encoder is None else encoder["directed"]
     whole = _formats.read_file(path, directed=directed or None)
-    notes = [f"{path}: {said.removesuffix('.')} (directed=)" for said in whole.assumptions if "edge" in said]
+    notes = [
+        f"{path}: {said.removesuffix('.')}{' (directed=)' * ('edge' in said)}" for said in whole.assumptions
+    ]
     edge_table, node_table, options.directed = _graph_files.as_tables(whole, str(path), directed)
     options.source_column, options.destination_column = 0, 1
     if nodes is not None:

@@ -38,13 +38,14 @@ class _OwnSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        (x, eps), sources, grad_x = ctx.saved_tensors or (None, None), ctx.end.other, None
+        saved: Any = ctx.saved_tensors or (None, None)
+        (x, eps), sources, grad_x = saved, ctx.end.other, None
         if ctx.needs_input_grad[0] and modes.is_final_backward() and _has_kernel(sources, grad):
             grad_x = _run(sources, grad, ctx.scale)
         elif ctx.needs_input_grad[0]:
             scale = ctx.scale if eps is None else (1 + eps).to(grad.dtype)
             grad_x = spmm(sources, grad.unsqueeze(1), None, "sum").squeeze(1) + scale * grad
-        return grad_x, None if x is None else (grad * x).sum(dtype=eps.dtype).expand(eps.shape), None
+        return grad_x, None if eps is None else (grad * x).sum(dtype=eps.dtype).expand(eps.shape), None
 
 
 def own_sum(end: End, x: Tensor, eps: Tensor) -> Tensor | None:
