@@ -1,6 +1,8 @@
 """Graph neural networks on PyTorch, with their own scatter and segment kernels."""
 
 from . import datasets, layers, loaders, models, ops, plot, training, transforms
+from ._archive import FileError
+from ._errors import InputError
 from ._saving import load, save
 from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
@@ -10,7 +12,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Data",
+    "FileError",
     "Graph",
+    "InputError",
     "attend",
     "datasets",
     "edge_softmax",

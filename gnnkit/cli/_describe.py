@@ -78,6 +78,7 @@ def info(
         edges, name = Path(name), None
     _options.check_one_source(name, edges, nodes, reading)
     if edges is not None and edges.suffix == ".safetensors":
+        _options.check_one_source(str(edges), None, nodes, reading)
         data = gnnkit.load(edges)
         if not isinstance(data, (Graph, Data)):
             raise InputError(f"{edges} holds a {type(data).__name__}, not a graph")

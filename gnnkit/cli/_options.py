@@ -94,7 +94,7 @@ def check_one_source(
     if (name is None) == (edges is None):
         raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
     if name is not None and (flags := [*reading, *["nodes"] * (nodes is not None)]):
-        raise InputError(f"{_flag(flags[0])} is for your own tables, not for the data set {name}")
+        raise InputError(f"{_flag(flags[0])} is for your own tables, not for {name}")
 
 
 def check_output(flag: str, path: Path | None, *inputs: Path | None) -> None:

@@ -13,6 +13,7 @@ import gnnkit
 from gnnkit import datasets, training
 from gnnkit._errors import InputError
 from gnnkit._files import write_atomically
+from gnnkit.datasets._catalogue import entry
 from gnnkit.graph import Batch
 
 from . import _options
@@ -20,7 +21,7 @@ from ._options import AsJson, Device, EdgeFile, NodeFile
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # A spreadsheet may split at a semicolon or tab too, so a formula can also start after one.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"']*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 def inert(value: Any) -> str:
@@ -73,9 +74,15 @@ def predict(
     if (fitted.encoder is None) != (edges is None):
         source, mend = ("a named data set", "its name") if fitted.encoder is None else ("tables", "--edges")
         raise InputError(f"{model} was trained on {source}, so pass {mend}")
+    if name and fitted.dataset not in (None, entry(name).name):
+        raise InputError(f"{model} was trained on {fitted.dataset}, whose features are not those of {name}")
     data = (
         datasets.load(name) if name else datasets.read_graph(edges, nodes, encoder=fitted.encoder, **reading)
     )
+    if not name:  # labels play no part here
+        data.assumptions = [
+            said for said in data.assumptions if not said.endswith(("(target=)", "(split_column=)"))
+        ]
     notes = [] if name else _options.assumptions_of(data)
     ids = range(len(data)) if isinstance(data, Batch) else data.node_ids
     columns = {"id": [inert(label) for label in ids], **_columns(fitted, training.predict(fitted, data))}

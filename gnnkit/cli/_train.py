@@ -27,7 +27,7 @@ from ._options import AsJson, Device, EdgeFile, NodeFile
 Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
 
 
-def _setting(text: str, least: float = 1, most: float | None = None) -> Any:
+def _setting(text: str, least: float = 1, most: float = 2**31) -> Any:
     return typer.Option(min=least, max=most, help=f"{text}, in place of the model's usual one.")
 
 
@@ -98,7 +98,8 @@ def train(
         report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
     if out is not None:
         sign = -1 if report["metric"] in LOWER_IS_BETTER else 1
-        gnnkit.save(max(results, key=lambda run: sign * run.validation[run.metric]).fitted, out)
+        best = max(results, key=lambda run: sign * run.validation[run.metric]).fitted
+        gnnkit.save(dataclasses.replace(best, dataset=report["dataset"] if name else None), out)
         for file in files if checkpoint is None else ():
             file.unlink(missing_ok=True)
     report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
@@ -116,7 +117,7 @@ def _table_notes(data: Data, recipe: Recipe) -> list[str]:
             raise InputError(
                 f"none of the {labelled} labelled nodes is in the {split} split; it takes one in each"
             )
-    ignores = "weight" in data.edges and recipe.model not in ("gcn", "sgc", "gcnii")
+    ignores = "weight" in data.edges and not recipe.use_weights
     return _options.assumptions_of(
         data, *[f"{recipe.model} does not use edge weights; gcn does (--model)."] * ignores
     )
@@ -149,7 +150,7 @@ def _summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
 
 def _baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch.device) -> dict[str, Any]:
     """The same training with no edges. Features that come from the edges are taken away too."""
-    name, plain = "mlp", dataclasses.replace(recipe, model="mlp", layers=2)
+    name, plain = "mlp", dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False)
     if data.encoder.get("structural"):
         name, data = (
             "constant",

@@ -214,6 +214,8 @@ class Data:
             raise AttributeError(f"{name!r} is a field at two levels; use {choices}")
         if name == "edge_index":
             raise AttributeError("the edges are in data.graph, which layers take as it is")
+        if name in ("num_nodes", "num_edges"):
+            raise AttributeError(f"that count is data.graph.{name}")
         raise AttributeError(
             f"Data has no field {name!r}. Add one at its level, as in data.nodes[{name!r}] = ..."
         )

@@ -31,6 +31,10 @@ def fingerprint(parts: list[Data]) -> str:
 class Checkpoint:
     def __init__(self, path: str | Path, identity: dict[str, Any], device: torch.device) -> None:
         self.path, self.identity, self.device, self._due = Path(path), identity, device, 0.0
+        self._found: Any
+        kind, self._found = _archive.read(self.path) if self.path.exists() else ("checkpoint", None)
+        if kind != "checkpoint":  # writing would destroy it
+            raise InputError(f"{self.path} holds a {kind}, not a checkpoint; choose another file")
 
     def _generators(self) -> list[Any]:
         return [torch, *([] if self.device.type == "cpu" else [torch.get_device_module(self.device)])]
@@ -44,11 +48,9 @@ class Checkpoint:
 
     def read(self) -> dict[str, Any] | None:
         """The state, if there is one, with the random generators set to continue from it."""
-        if not self.path.exists():
+        state, self._found = self._found, None
+        if state is None:
             return None
-        kind, state = _archive.read(self.path)
-        if kind != "checkpoint":
-            raise InputError(f"{self.path} holds a {kind}, not a checkpoint")
         if changed := [name for name, value in self.identity.items() if state["identity"].get(name) != value]:
             raise InputError(
                 f"{self.path} is from a run with another {changed[0]}; repeat that run, or start anew"

@@ -1,5 +1,6 @@
 """Run a model over one split of the data: the nodes of a graph, a set of graphs, or pairs of nodes."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from gnnkit.messages import edgewise, fn
 from gnnkit.models._base import Model
 from gnnkit.transforms import LinkSplit, negative_edges
 
-from ._calling import Forward, caller, unwrapped
-from ._objectives import Objective
+from ._calling import Forward, as_weights, caller, unwrapped
+from ._fitted import Fitted
+from ._objectives import Objective, objective_for
 
 SPLITS = ("train", "val", "test")
 Dataset = Data | LinkSplit | Sequence[Data]
@@ -40,6 +42,19 @@ def labelled_level(data: Data) -> Any:
     )
 
 
+def level_of(data: Data | LinkSplit) -> str:
+    if isinstance(data, LinkSplit):
+        return "link"
+    return "node" if labelled_level(data) is data.nodes else "graph"
+
+
+def about(data: Data | LinkSplit) -> Any:
+    """The facts that hold for all rows, such as the class names."""
+    if isinstance(data, LinkSplit):
+        return {"encoder": data.train.globals.get("encoder")}
+    return data.info if isinstance(data, Batch) else data.globals
+
+
 def labels_of(data: Data) -> Tensor:
     y = labelled_level(data).get("y")
     if not isinstance(y, Tensor):
@@ -48,45 +63,48 @@ def labels_of(data: Data) -> Tensor:
     return y.long() if y.dtype is torch.bool else y
 
 
+def _takes_sigmoid(model: Any) -> bool:
+    decoders = model.decode, getattr(getattr(model, "decoder", None), "forward", model.decode)
+    return any("sigmoid" in inspect.signature(decoder).parameters for decoder in decoders)
+
+
 class Feed:
     """A model and its data, on the model's device. Graphs move there a mini-batch at a time."""
 
     def __init__(
-        self,
-        model: nn.Module,
-        data: Data | LinkSplit,
-        objective: Objective,
-        forward: Forward | None,
-        batch_size: int,
-        normalize: bool,
+        self, fitted: Fitted, data: Data | LinkSplit, forward: Forward | None, batch_size: int
     ) -> None:
-        self.model, self.objective, self.batch_size = model, objective, batch_size
-        first = next(iter([*model.parameters(), *model.buffers()]), None)
+        self.fitted, self.model, self.batch_size = fitted, fitted.model, batch_size
+        first = next(iter([*self.model.parameters(), *self.model.buffers()]), None)
         self.device = torch.device("cpu") if first is None else first.device
-        self.forward, self.normalize = forward or caller(model), normalize
-        self._may_be_sparse = forward is None and isinstance(unwrapped(model), Model)
+        self.forward = forward or caller(self.model)
+        self.by_graph = isinstance(data, Batch) and (fitted.level or level_of(data)) == "graph"
+        self._takes_sparse = (
+            forward is None and isinstance(unwrapped(self.model), Model) and not isinstance(data, Batch)
+        )
         self.data: Any = (
             LinkSplit(*map(self._prepared, data)) if isinstance(data, LinkSplit) else self._prepared(data)
         )
         self._rows: dict[str, Tensor] = {}
 
+    @property
+    def objective(self) -> Objective:
+        return objective_for(self.fitted.task, self.fitted.target_scale)
+
     def _prepared(self, data: Data) -> Data:
-        nodes, x = dict(data.nodes), data.nodes.get("x")
+        nodes, edges, x = dict(data.nodes), dict(data.edges), data.nodes.get("x")
         if isinstance(x, Tensor) and x.is_floating_point():
-            if self.normalize:
+            if self.fitted.normalize_features:
                 x = nn.functional.normalize(x.to_dense(), p=1, dim=-1)
-            if (
-                self._may_be_sparse
-                and not isinstance(data, Batch)
-                and x.layout is torch.strided
-                and x.dim() == 2
-            ):
+            if self._takes_sparse and x.layout is torch.strided and x.dim() == 2:
                 x = x.to_sparse() if x.count_nonzero() < _SPARSE_BELOW * x.numel() else x
             nodes["x"] = x
-        data = data._with(data.graph, nodes, data.edges, data.globals)
-        return (
-            data if isinstance(data, Batch) and labelled_level(data) is data.globals else data.to(self.device)
-        )
+        if self.fitted.use_weights:
+            if (weights := as_weights(data)) is None:
+                raise InputError("the model is given edge weights, but the data has no edges['weight']")
+            edges["edge_weight"] = weights
+        data = data._with(data.graph, nodes, edges, data.globals)
+        return data if self.by_graph else data.to(self.device)
 
     def has(self, split: str) -> bool:
         if isinstance(self.data, LinkSplit):
@@ -102,7 +120,8 @@ class Feed:
             mask = chosen if split == "all" else labelled_level(self.data).get(name)
             if mask is None:
                 raise InputError(
-                    f"the data has no {name}; make one with transforms.split_nodes or split_graphs"
+                    f"the data has no {name}; make one with transforms.split_nodes or split_graphs, "
+                    "or evaluate with split='all'"
                 )
             if not isinstance(mask, Tensor) or mask.dtype is not torch.bool or mask.dim() != 1:
                 raise InputError(f"{name} is {describe(mask)}; expected one boolean for each row")
@@ -121,7 +140,7 @@ class Feed:
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The outputs for some rows, or for all, a mini-batch at a time and with the rows of each."""
         data = self.data
-        if labelled_level(data) is data.nodes:
+        if not self.by_graph:
             out = self.call(data, data.graph.num_dst, "nodes")
             yield (out if rows is None else out.index_select(0, rows)), rows
             return
@@ -129,14 +148,13 @@ class Feed:
             yield self.call(data[chosen].to(self.device), len(chosen), "graphs"), chosen
 
     def link_scores(self, data: Data, pairs: Tensor) -> Tensor:
-        """The model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""
+        """Logits: the model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""
         z, pairs = self.call(data, data.graph.num_nodes, "nodes"), pairs.to(self.device)
         decode: Any = getattr(self.model, "decode", None)
-        scores = (
-            edgewise(Graph(pairs, len(z)), fn.src_dot_dst, src=z, dst=z)
-            if decode is None
-            else decode(z, pairs)
-        )
+        if decode is None:
+            scores = edgewise(Graph(pairs, len(z)), fn.src_dot_dst, src=z, dst=z)
+        else:  # PyG's gives probabilities unless it is told not to
+            scores = decode(z, pairs, **({"sigmoid": False} if _takes_sigmoid(self.model) else {}))
         if scores.numel() != pairs.shape[1]:
             raise InputError(
                 f"the scores have shape {list(scores.shape)}, but there are {pairs.shape[1]} pairs"
@@ -157,7 +175,7 @@ class Feed:
             yield self.link_scores(part, pairs), labels
             return
         rows, y = self.rows(split), labels_of(self.data)
-        if training and labelled_level(self.data) is self.data.globals:
+        if training and self.by_graph:
             rows = rows[torch.randperm(len(rows), device="cpu").to(rows.device)]
         for out, chosen in self.outputs(rows):
             yield out, y[chosen].to(self.device)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,13 +12,14 @@ import torch
 from torch import nn
 
 from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.graph import Batch, Data
+from gnnkit.layers import MessagePassing
 from gnnkit.layers._linear import positive
+from gnnkit.models._base import Model
 from gnnkit.transforms import LinkSplit
 
-from ._calling import Forward
+from ._calling import Forward, unwrapped
 from ._checkpoint import Checkpoint, fingerprint
-from ._feeds import Dataset, Feed, as_dataset, labels_of
+from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, labels_of, level_of
 from ._fitted import Fitted
 from ._objectives import LOWER_IS_BETTER, objective_for
 from ._progress import progress_bar
@@ -38,6 +40,7 @@ def fit(
     batch_size: int = 32,
     normalize_features: bool = False,
     standardize_targets: bool = False,
+    use_weights: bool = False,
     forward: Forward | None = None,
     seed: int | None = None,
     device: torch.device | str | None = None,
@@ -67,7 +70,9 @@ def fit(
         batch_size: The number of graphs in a mini-batch.
         normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
         standardize_targets: Learn regression targets with the training rows' mean and deviation
-            taken out. Only the returned `Fitted`, not the bare model, undoes this and the last.
+            taken out.
+        use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. The returned `Fitted`
+            remembers these three options; the bare model does not.
         forward: A function of ``(model, data)`` that calls the model some other way.
         seed: Seeds dropout, shuffling and negative links, and leaves torch's own generator as it
             was. The initial weights are those that the model has.
@@ -80,26 +85,22 @@ def fit(
         raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
     if resume and checkpoint is None:
         raise InputError("resume=True needs checkpoint=PATH")
-    epochs, batch_size, data = (
-        positive("epochs", epochs),
-        positive("batch_size", batch_size),
-        as_dataset(data),
-    )
+    epochs, data = positive("epochs", epochs), as_dataset(data)
+    patience = None if patience is None else positive("patience", patience)
     task, model = choose_task(data, task), model if device is None else model.to(device)
-    feed = Feed(model, data, objective_for(task), forward, batch_size, normalize_features)
-    fitted = Fitted(model, task, metric or feed.objective.usual, normalize_features=normalize_features)
-    if isinstance(data, Data):
-        about = data.info if isinstance(data, Batch) else data.globals
-        fitted.classes, fitted.encoder = about.get("classes"), about.get("encoder")
+    fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data))
+    fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
+    fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
+    feed = Feed(fitted, data, forward, positive("batch_size", batch_size))
+    if task != "link":
         _check_splits(feed)
     if standardize_targets and task == "regression":
         fitted.target_scale = _scale(labels_of(feed.data)[feed.rows("train")])
-        feed.objective = objective_for(task, fitted.target_scale)
     if patience is not None and not feed.has("val"):
-        raise InputError(f"patience is {positive('patience', patience)}, but there is no validation split")
+        raise InputError(f"patience is {patience}, but there is no validation split")
 
     with _seeded(seed, feed.device), progress_bar(progress, epochs) as report:
-        scores(feed, "train", [fitted.metric])  # meets any mismatch now, and settles lazy widths
+        _rehearse(feed)
         run = _Run(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
         keeper = None
         if checkpoint is not None:
@@ -167,13 +168,9 @@ class _Run:
         settings = ("lr", "weight_decay", "betas", "momentum")
         groups = [[group.get(name) for name in settings] for group in self.optimiser.param_groups]
         shapes = {name: list(getattr(value, "shape", ())) for name, value in self.model.state_dict().items()}
-        rates = [getattr(module, name, 0) for module in self.model.modules() for name in ("p", "dropout")]
         return {
             "data set": fingerprint(list(data) if isinstance(data, LinkSplit) else [data]),
-            "model": shapes,
-            "model dropout": sorted(
-                {repr(rate) for rate in rates if isinstance(rate, (float, list)) and rate}
-            ),
+            "model": [shapes, _settings(unwrapped(self.model))],
             "optimiser": [type(self.optimiser).__name__, repr(groups)],
             "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
         }
@@ -194,6 +191,21 @@ class _Run:
         self.fitted.history, self.fitted.best_epoch = state["history"], state["best_epoch"]
 
 
+def _settings(value: Any) -> Any:
+    """What a model was built with. Of a user's own, only its parts and their usual options show."""
+    if isinstance(value, Model):
+        args, keywords = value._arguments
+        return [type(value).__name__, _settings(args), _settings(sorted(keywords.items()))]
+    if isinstance(value, nn.Module):
+        options = [getattr(value, name, None) for name in ("p", "dropout", "aggr", "K", "alpha")]
+        plain = [option for option in options if isinstance(option, (int, float, str))]
+        parts = [] if isinstance(value, MessagePassing) else list(value.children())
+        return [type(value).__name__, plain, _settings(parts)]
+    if isinstance(value, (list, tuple, dict)):
+        return [_settings(item) for item in (value.items() if isinstance(value, dict) else value)]
+    return getattr(value, "__name__", "") if callable(value) else str(value)
+
+
 def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
     parameters = [p for p in feed.model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
     if not parameters:
@@ -203,8 +215,27 @@ def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
 
 
 def _check_splits(feed: Feed) -> None:
-    if feed.has("val") and (shared := torch.isin(feed.rows("val"), feed.rows("train"))).any():
-        raise InputError(f"row {int(feed.rows('val')[shared][0])} is in both train_mask and val_mask")
+    y, fields = labels_of(feed.data)[feed.rows("train")], labelled_level(feed.data)
+    masks = {name: fields.get(name) for name in ("train_mask", "val_mask", "test_mask")}
+    given = [(name, mask) for name, mask in masks.items() if getattr(mask, "dtype", None) is torch.bool]
+    for (one, first), (other, second) in itertools.combinations(given, 2):
+        if first.shape == second.shape and (first & second).any():
+            raise InputError(f"row {int((first & second).nonzero()[0, 0])} is in both {one} and {other}")
+    if feed.fitted.task == "classification" and len(y.unique()) == 1:
+        raise InputError(
+            f"every training row has class {int(y[0])}. Classes count from 0, and -1 means no label"
+        )
+
+
+def _rehearse(feed: Feed) -> None:
+    """Meet any mismatch of model, labels and metric before training. This also settles lazy widths."""
+    metric = feed.fitted.metric
+    scores(feed, "train", [metric])
+    found = scores(feed, "val", [metric]) if feed.has("val") else {}
+    if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
+        raise InputError(
+            f"the validation labels are all alike, so they give no {metric}; choose another metric"
+        )
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:

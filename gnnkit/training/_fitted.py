@@ -21,6 +21,9 @@ class Fitted:
         encoder: How the data's columns became features, if it came from `datasets.read_graph`.
         normalize_features: Whether the model takes rows of x that are scaled to unit L1 norm.
         target_scale: The means and deviations by which regression targets were standardised.
+        use_weights: Whether the model is given ``edges["weight"]`` as its ``edge_weight``.
+        level: What the model predicts for: "node", "graph" or "link".
+        dataset: The name of the data set, if the command line trained on one.
     """
 
     model: nn.Module
@@ -32,6 +35,9 @@ class Fitted:
     encoder: dict[str, Any] | None = None
     normalize_features: bool = False
     target_scale: list[list[float]] | None = None
+    use_weights: bool = False
+    level: str | None = None
+    dataset: str | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

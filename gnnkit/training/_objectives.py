@@ -32,6 +32,8 @@ def _ranking(name: str) -> Metric:
 def _macro_f1(chances: Tensor, labels: Tensor) -> float:
     from sklearn.metrics import f1_score
 
+    if not chances.isfinite().all():
+        return math.nan
     return float(f1_score(labels.numpy(), chances.argmax(1).numpy(), average="macro", zero_division=0))
 
 
@@ -83,7 +85,9 @@ class Classification(Objective):
 
     def metrics(self, columns: int) -> dict[str, Metric]:
         found: dict[str, Metric] = {
-            "accuracy": lambda p, y: int((p.argmax(1) == y).sum()) / len(y),
+            "accuracy": lambda p, y: (
+                int((p.argmax(1) == y).sum()) / len(y) if p.isfinite().all() else math.nan
+            ),
             "macro_f1": _macro_f1,
         }
         binary: dict[str, Metric] = {"auc": lambda p, y: _AUC(p[:, 1], y), "ap": lambda p, y: _AP(p[:, 1], y)}
@@ -122,6 +126,10 @@ class Regression(Objective):
         return F.mse_loss(self._shaped(out, y)[known], ((y - mean) / deviation)[known].to(out.dtype))
 
     def predictions(self, out: Tensor) -> Tensor:
+        if self.scale and any(
+            abs(mean) > 1e3 * deviation for mean, deviation in zip(*self.scale, strict=True)
+        ):
+            out = out.cpu().double()  # float32 would round away much of the variation
         mean, deviation = self._affine(out)
         return (out * deviation + mean).squeeze(-1) if out.dim() > 1 else out * deviation + mean
 

@@ -16,11 +16,16 @@ def progress_bar(choice: bool | Report, epochs: int, title: str = "training") ->
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
-    with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True)) as progress:
-        bar = progress.add_task("", total=epochs)
+    progress = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
+    bar = progress.add_task("", total=epochs)
 
-        def report(row: dict[str, float]) -> None:
-            name, value = list(row.items())[-1]
-            progress.update(bar, completed=row["epoch"], description=f"{name} {value:.3f}")
+    def report(row: dict[str, float]) -> None:
+        name, value = list(row.items())[-1]
+        progress.update(bar, completed=row["epoch"], description=f"{name} {value:.3f}")
+        progress.start()  # not before, so that an error in setting up is all that is printed
 
+    try:
         yield report
+    finally:
+        if progress.live.is_started:
+            progress.stop()

@@ -10,6 +10,8 @@ from gnnkit import models
 from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 
+from ._feeds import about
+
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),
     "sage": (models.GraphSAGE, {}),
@@ -37,12 +39,17 @@ class Recipe:
     # The decay of parameters whose names start so, in place of that.
     own_decays: tuple[tuple[str, float], ...] = ()
     normalize_features: bool = False
+    use_weights: bool = False
     drops_input: bool = False
     pool: str = "sum"
     options: tuple[tuple[str, Any], ...] = ()  # for the model's constructor
 
     def build(self, data: Data, outputs: int) -> nn.Module:
         options, width = dict(self.options), data.x.shape[1]
+        if self.model in _ATTENTION and self.hidden % 8:
+            raise InputError(
+                f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally"
+            )
         if isinstance(data, Batch):
             return self._for_graphs(data, outputs, options)
         options["input_dropout"] = self.dropout if self.drops_input else 0.0
@@ -112,9 +119,10 @@ _BLOCKS = {"residual_blocks": True, "act": "gelu", "norm": "layer_norm", "norm_k
 
 def recipe_for(family: str, model: str | None, data: Data) -> Recipe:
     """`family` is that of a named data set, or "tables"."""
-    recipe, about = _usual(family, model, data), data.info if isinstance(data, Batch) else data.globals
-    is_ranked = family in ("heterophilous", "OGB") and len(about.get("classes") or ()) == 2
-    return dataclasses.replace(recipe, metric="auc") if is_ranked else recipe
+    recipe = _usual(family, model, data)
+    is_ranked = family in ("heterophilous", "OGB") and len(about(data).get("classes") or ()) == 2
+    weighted = family == "tables" and "weight" in data.edges and recipe.model in ("gcn", "sgc", "gcnii")
+    return dataclasses.replace(recipe, metric="auc" if is_ranked else recipe.metric, use_weights=weighted)
 
 
 def _usual(family: str, model: str | None, data: Data) -> Recipe:

@@ -9,7 +9,7 @@ import torch
 from gnnkit import transforms
 from gnnkit.graph import Batch, Data
 
-from ._feeds import labelled_level, labels_of
+from ._feeds import about, labelled_level, labels_of
 from ._fit import fit
 from ._fitted import Fitted
 from ._objectives import LOWER_IS_BETTER, objective_for, task_of
@@ -49,10 +49,10 @@ def _split(data: Data, recipe: Recipe, seed: int) -> Any:
 
 
 def _outputs(data: Data) -> int:
-    y, about = labels_of(data), data.info if isinstance(data, Batch) else data.globals
+    y = labels_of(data)
     if task_of(y, None) != "classification":
         return y[0].numel()
-    return max(len(about.get("classes") or ()), int(y.max()) + 1, 2)
+    return max(len(about(data).get("classes") or ()), int(y.max()) + 1, 2)
 
 
 def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
@@ -82,7 +82,8 @@ def train(
                 model, parts, epochs=recipe.epochs, patience=recipe.patience, metric=recipe.metric,
                 optimizer=lambda model, decay=decay: recipe.optimiser(model, decay),  # type: ignore[misc]
                 batch_size=recipe.batch_size, normalize_features=recipe.normalize_features,
-                standardize_targets=True, seed=seed, progress=report,
+                standardize_targets=True, use_weights=recipe.use_weights,
+                seed=seed, progress=report,
                 checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
             )  # fmt: skip
         tried.append((fitted, decay, evaluate(fitted, parts, "val")))

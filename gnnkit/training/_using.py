@@ -1,20 +1,23 @@
 """`evaluate` and `predict`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph import Data
-from gnnkit.graph._graph import check_edge_index
+from gnnkit.graph import Batch, Data
+from gnnkit.graph._graph import _as_tensor
+from gnnkit.layers._linear import positive
+from gnnkit.models import GraphPredictor
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward
-from ._feeds import Dataset, Feed, as_dataset, labelled_level, labels_of
+from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, labels_of
 from ._fitted import Fitted
-from ._objectives import TASKS, objective_for, task_of
+from ._objectives import TASKS, task_of
 
 
 @contextlib.contextmanager
@@ -33,6 +36,10 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def choose_task(data: Data | LinkSplit, task: str | None) -> str:
     if task is not None:
         check_choice("task", task, TASKS)
+    if isinstance(data, Data) and {"pairs", "labels"} <= data.globals.keys():
+        raise InputError(
+            "data is one part of a LinkSplit; pass the whole split, and name the part with split="
+        )
     if isinstance(data, LinkSplit) != (task == "link") and task is not None:
         raise InputError(
             f"the task is {task}, but the data is a {type(data).__name__}; a LinkSplit goes with links only"
@@ -45,10 +52,12 @@ def scores(feed: Feed, split: str, names: Collection[str] | None = None) -> dict
     with evaluating(feed.model):
         out, y = (torch.cat(parts) for parts in zip(*feed.steps(split), strict=True))
     predictions, labels = feed.objective.predictions(out).cpu(), y.cpu()
-    if feed.objective.usual == "accuracy" and labels.max() >= predictions.shape[1]:
-        raise InputError(
-            f"y has class {int(labels.max())}, but the model gives only {predictions.shape[1]} classes"
-        )
+    if feed.fitted.task == "classification":
+        given, names_given = predictions.shape[1], about(feed.data).get("classes")
+        if labels.max() >= given:
+            raise InputError(f"y has class {int(labels.max())}, but the model gives only {given} classes")
+        if names_given is not None and given > max(len(names_given), 2):
+            raise InputError(f"the data has {len(names_given)} classes, but the model gives {given} outputs")
     loss, metrics = float(feed.objective.loss(out, y)), feed.objective.metrics(predictions[0].numel())
     for name in names or ():
         check_choice("metric", name, ("loss", *metrics))
@@ -66,14 +75,16 @@ def _feed(
     fitted = model if isinstance(model, Fitted) else Fitted(model, task, "")
     if not isinstance(fitted.model, nn.Module):
         raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module or the result of fit")
-    encoder = data.globals.get("encoder") if isinstance(data, Data) else None
+    encoder, classes = about(data).get("encoder"), about(data).get("classes")
     if None not in (fitted.encoder, encoder) and fitted.encoder != encoder:
         raise InputError(
             "the data was encoded otherwise than in training; read it with encoder=fitted.encoder"
         )
-    return Feed(
-        fitted.model, data, objective_for(task, fitted.target_scale), forward, size, fitted.normalize_features
-    )
+    if fitted.classes is not None and classes is not None and list(fitted.classes) != list(classes):
+        raise InputError(
+            f"the model's classes are {list(fitted.classes)[:9]}, but the data's are {list(classes)[:9]}"
+        )
+    return Feed(dataclasses.replace(fitted, task=task), data, forward, positive("batch_size", size))
 
 
 def evaluate(
@@ -108,10 +119,14 @@ def predict(
 
     Classification gives the probabilities ``[rows, classes]``, whose argmax is the class. A
     multilabel task gives a probability for each label, regression the values, and links a
-    probability for each pair. The result is on the CPU. The other arguments are as for `fit`.
+    probability for each pair, by default a split's test pairs. The result is on the CPU.
+    The other arguments are as for `fit`.
     """
     given = as_dataset(data)
     data = given.test if isinstance(given, LinkSplit) else given
+    pairs = data.pairs if pairs is None and isinstance(given, LinkSplit) else pairs
+    pools = model.level == "graph" if isinstance(model, Fitted) else isinstance(model, GraphPredictor)
+    data = Batch([data]) if pools and not isinstance(data, Batch) else data
     task = task or (model.task if isinstance(model, Fitted) else None)
     if task is None and (pairs is not None or isinstance(given, LinkSplit)):
         task = "link"
@@ -130,5 +145,19 @@ def predict(
         if pairs is None:
             out = torch.cat([out for out, _ in feed.outputs(None)])
         else:
-            out = feed.link_scores(feed.data, check_edge_index(pairs))
-    return feed.objective.predictions(out).cpu()
+            out = feed.link_scores(feed.data, _checked_pairs(pairs))
+    predictions, y = feed.objective.predictions(out).cpu(), labelled_level(data).get("y")
+    if len(bad := (~predictions.isfinite()).nonzero()):
+        raise InputError(
+            f"the model gives {predictions[tuple(bad[0])]} for row {int(bad[0, 0])}. Look for NaN or huge "
+            "values in the features of that row or of its neighbours"
+        )
+    fits = task in ("regression", "multilabel") and isinstance(y, Tensor) and y.numel() == predictions.numel()
+    return predictions.reshape(y.shape) if fits else predictions
+
+
+def _checked_pairs(pairs: Tensor) -> Tensor:
+    pairs = _as_tensor("pairs", pairs)
+    if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
+        raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
+    return pairs

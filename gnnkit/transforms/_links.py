@@ -11,6 +11,7 @@ from gnnkit.graph import Data, Graph
 from ._negatives import count_free, draw_free
 from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
+from ._structural import structural
 
 
 class LinkSplit(NamedTuple):
@@ -41,6 +42,7 @@ def split_links(
 
     Args:
         data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
+            Degree features from `datasets.read_graph` are made again from the training edges.
         val: A fraction of the linked pairs, or a count if it is an int.
         test: Likewise. Training gets the rest, and is never empty.
         undirected: List each pair once, lower node first. Otherwise each direction that is an edge
@@ -79,6 +81,11 @@ def split_links(
     stays = numpy.ones(graph.num_edges, dtype=bool)
     stays[candidates] = edge_parts == 0
     rest = rebuilt(data, pairs, data.edges, numpy.flatnonzero(stays))
+    encoder, x = data.globals.get("encoder"), data.nodes.get("x")
+    has_degrees = isinstance(encoder, dict) and encoder.get("structural") and isinstance(x, torch.Tensor)
+    if has_degrees and torch.equal(data.x.to_dense(), structural(graph).to(data.x.dtype)):
+        # Degrees in the whole graph would tell which nodes have lost an edge.
+        rest.nodes["x"] = structural(rest.graph).to(data.x.dtype)
 
     def part(real: numpy.ndarray, false: numpy.ndarray) -> Data:
         both = numpy.ascontiguousarray(numpy.concatenate([real, false], 1))

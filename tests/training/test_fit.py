@@ -54,7 +54,7 @@ def test_a_seed_repeats_a_run_and_leaves_the_generator_alone(club):
 def test_test_labels_and_unlabelled_rows_change_nothing(club):
     model, other = gcn(), copy.deepcopy(club)
     other.y = torch.where(club.test_mask, -1, club.y)
-    other.train_mask = club.train_mask | club.test_mask
+    other.train_mask = club.train_mask | other.nodes.pop("test_mask")
     assert (
         fit(copy.deepcopy(model), club, epochs=5, seed=0).history
         == fit(model, other, epochs=5, seed=0).history
@@ -119,8 +119,14 @@ class Whole(Own):
 def test_a_users_module_is_called_by_its_parameters(club):
     model = Own()
     assert evaluate(fit(model, club, epochs=60), club, "train")["accuracy"] > 0.9  # with one logit
+    assert model.seen[1] is None
+    predict(fit(model, club, epochs=1, use_weights=True), club)
     edge_index, weight, y = model.seen
-    assert torch.equal(edge_index, club.graph.edge_index) and torch.equal(weight, club.weight) and y is None
+    assert (
+        torch.equal(edge_index, club.graph.edge_index)
+        and torch.equal(weight, club.weight.float())
+        and y is None
+    )
     assert fit(Whole(), club, epochs=1).history
     assert fit(nn.Linear(34, 2), club, epochs=1).history
     assert fit(nn.Linear(1, 2), club, epochs=1, forward=lambda m, data: m(data.x[:, :1])).history
@@ -143,6 +149,10 @@ def test_evaluating_leaves_the_mode_as_it_was(club):
         (lambda d: d.nodes.update(y=d.y.float()), {}, r"gives \[2\] for each row"),
         (lambda d: d.nodes.update(y=d.y.float()), {"task": "classification"}, "one integer"),
         (lambda d: d.nodes.update(x=d.x * math.nan), {}, "loss is nan in epoch 1"),
+        (lambda d: d.nodes.update(test_mask=d.train_mask), {}, "both train_mask and test_mask"),
+        (lambda d: d.nodes.update(y=2 * d.y - 1), {}, "every training row has class 1"),
+        (lambda d: d.nodes.update(y=d.y * ~d.val_mask), {"metric": "auc"}, "give no auc"),
+        (repr, {"patience": 0}, "patience is 0"),
         (repr, {"metric": "rmse"}, "metric is 'rmse'"),
         (repr, {"task": "link"}, "LinkSplit"),
         (repr, {"resume": True}, "needs checkpoint"),
@@ -192,10 +202,58 @@ def test_a_checkpoint_of_another_run_is_refused(club, tmp_path):
     other = transforms.split_nodes(club, seed=1)
     for model, data, change, message in [
         (gcn(), other, {}, "data set"),
-        (gcn(3), club, {}, "model"),
+        (models.GCN(34, 8, 2, 2, 0.5, aggr="max"), club, {}, "model"),
         (gcn(dropout=0.1), club, {}, "model"),
         (gcn(), club, {"lr": 0.1}, "optimiser"),
         (gcn(), club, {"epochs": 1}, "already at 2"),
     ]:
         with pytest.raises(ValueError, match=message):
             fit(model, data, **{**options, **change})
+    gk.save(club, tmp_path / "state")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        fit(gcn(), club, checkpoint=tmp_path / "state")
+
+
+def test_a_model_is_not_applied_to_what_it_does_not_fit(club):
+    fitted = fit(gcn(), club, epochs=1)
+    with pytest.raises(ValueError, match="2 classes, but the model gives 8"):
+        fit(gcn(None), club)
+    with pytest.raises(ValueError, match="whole split"):
+        evaluate(gcn(), transforms.split_links(club).test)
+    club.x[3, 3] = math.nan
+    assert math.isnan(evaluate(fitted, club, "all")["accuracy"])
+    with pytest.raises(ValueError, match="gives nan for row 0"):
+        predict(fitted, club)
+    club.classes = club.classes[::-1]
+    with pytest.raises(ValueError, match="model's classes"):
+        evaluate(fitted, club)
+
+
+def test_one_graph_may_be_predicted():
+    graphs = paths()
+    fitted = fit(models.GraphPredictor(models.GIN(2, 4, 1), 2), graphs, epochs=1)
+    torch.testing.assert_close(predict(fitted, graphs[3]), predict(fitted, graphs)[3:4])
+
+
+def tables(**columns):
+    pandas = pytest.importorskip("pandas")
+    pairs = torch.randint(60, (2, 200)).tolist()
+    return pandas.DataFrame({"source": pairs[0], "target": pairs[1]}), pandas.DataFrame(
+        {"id": range(60), **columns}
+    )
+
+
+def test_degree_features_do_not_reveal_held_out_links():
+    split = transforms.split_links(datasets.read_graph(tables()[0]))
+    for part in split:
+        torch.testing.assert_close(part.x[:, 1], split.train.graph.in_degree().float().log1p())
+
+
+def test_targets_far_from_zero_keep_their_variation_and_a_reread_table_has_no_new_split():
+    frames = tables(side=[n % 2 for n in range(60)], time=[1.7e9 + 0.5 + 40 * (n % 2) for n in range(60)])
+    data = datasets.read_graph(*frames, target="time", task="regression")
+    fitted = fit(models.MLP([1, 1]), data, epochs=100, lr=0.1, standardize_targets=True)
+    again = datasets.read_graph(*frames, encoder=fitted.encoder)
+    assert (predict(fitted, again) - torch.tensor(frames[1]["time"])).abs().max() < 2
+    with pytest.raises(ValueError, match="split='all'"):
+        evaluate(fitted, again)

@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 import torch
 
 from gnnkit._errors import InputError
-from gnnkit.graph import Graph
 
 from . import _values
 from ._names import fold, is_id_name, words
@@ -214,12 +213,3 @@ def _one_hot(table: Table, column: int, known: list[str], out: np.ndarray, notes
             f"{table.label}: {table.title(column)} is all zeros in {count(len(rows) - len(hot), 'row')} "
             f"with a missing or unseen category: {listing(others, 3)} (ignore=)"
         )
-
-
-def structural(graph: Graph) -> torch.Tensor:
-    """``[N, 4]``: 1, log(1 + in-degree), log(1 + out-degree), and the second's mean over neighbours."""
-    source, destination = graph.edge_index.numpy()
-    into, out = (np.bincount(end, minlength=graph.num_nodes) for end in (destination, source))
-    level = np.log1p(into)
-    around = np.bincount(destination, level[source], graph.num_nodes) / np.maximum(into, 1)
-    return torch.from_numpy(np.stack([np.ones_like(level), level, np.log1p(out), around], 1)).float()

@@ -7,6 +7,8 @@ import numpy as np
 
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
+from gnnkit.transforms import split_nodes
+from gnnkit.transforms._structural import structural
 
 from .. import _formats
 from . import _edges, _encoder, _features, _graph_files, _ids, _open, _target
@@ -38,9 +40,8 @@ def _read_graph_file(path: Any, nodes: Any, options: Options, encoder: dict[str,
         return _formats.read_file(path, directed=options.directed)
     directed = options.directed if encoder is None else encoder["directed"]
     whole = _formats.read_file(path, directed=directed or None)
-    notes = [
-        f"{path}: {said.removesuffix('.')}{' (directed=)' * ('edge' in said)}" for said in whole.assumptions
-    ]
+    said = sorted((sentence.removesuffix(".") for sentence in whole.assumptions), key=lambda s: "edge" in s)
+    notes = [f"{path}: {'. '.join(said)} (directed=)"] if said else []
     edge_table, node_table, options.directed = _graph_files.as_tables(whole, str(path), directed)
     options.source_column, options.destination_column = 0, 1
     if nodes is not None:
@@ -90,9 +91,11 @@ def _assemble(
     if table is not None:
         if given is None and target is not None:
             encoder["task"], encoder["classes"] = _target.fit(table, target, options.task, notes)
-        fields = _labels(table, graph, target, split, encoder["classes"], options.seed, given is None, notes)
         parsed: _features.Parsed = {}
-        if given is None:
+        if given is not None:
+            fields = _known_labels(table, target, split, encoder["classes"], notes)
+        else:
+            fields = _labels(table, graph, target, split, encoder["classes"], options.seed, notes)
             train = fields["train_mask"].numpy() if fields else np.ones(len(table), bool)
             roles = {id_column: "the ids", target: "the target", split: "the split"}
             taken = {column: role for column, role in roles.items() if column is not None}
@@ -102,7 +105,7 @@ def _assemble(
         if encoder["features"]:
             fields = {"x": _features.apply(table, encoder["features"], parsed, notes), **fields}
     if encoder["structural"]:
-        fields = {"x": _features.structural(graph), **fields}
+        fields = {"x": structural(graph), **fields}
         notes.append(
             "there is no feature column, so x holds structural features made from degrees (features=)"
         )
@@ -149,18 +152,15 @@ def _labels(
     split: int | None,
     classes: list[str] | None,
     seed: int,
-    is_fitting: bool,
     notes: list[str],
 ) -> dict[str, Any]:
-    """`y` and the masks, as far as the table has them."""
-    from gnnkit.transforms import split_nodes
-
+    """`y` and the masks of a table to train on."""
     fields, labelled = {}, np.ones(len(table), bool)
     if target is not None:
         fields["y"], labelled = _target.encode(table, target, classes, notes)
     if split is not None:
         fields |= _target.read_split(table, split, labelled, notes)
-        if is_fitting and not fields["train_mask"].any():
+        if not fields["train_mask"].any():
             raise InputError(
                 f"{table.label}: {table.title(split)} marks no labelled row as train (split_column=)"
             )
@@ -168,12 +168,24 @@ def _labels(
         try:
             parts = split_nodes(Data(graph, fields), seed=seed)
         except InputError as error:
-            if is_fitting:
-                raise InputError(
-                    f"{table.label}: cannot split the labelled rows (split_column=): {error}"
-                ) from None
-            # A few new nodes can be predicted without being split.
-            return fields
+            raise InputError(
+                f"{table.label}: cannot split the labelled rows (split_column=): {error}"
+            ) from None
         fields |= {name: parts.nodes[name] for name in _target.MASKS}
         notes.append(f"{table.label}: with no split_column=, drew {_target.sizes(fields)} (seed=)")
+    return fields
+
+
+def _known_labels(
+    table: Table, target: int | None, split: int | None, classes: list[str] | None, notes: list[str]
+) -> dict[str, Any]:
+    """What a table to predict has of those. No split is drawn: its test rows could be training rows."""
+    fields, labelled = {}, np.ones(len(table), bool)
+    try:
+        if target is not None:
+            fields["y"], labelled = _target.encode(table, target, classes, notes)
+        if split is not None:
+            fields |= _target.read_split(table, split, labelled, notes)
+    except InputError as error:  # predicting needs neither
+        notes.append(f"left out the {'split' if fields or target is None else 'labels'}: {error} (target=)")
     return fields

@@ -69,8 +69,12 @@ def encode(table: Table, column: int, classes: list[str] | None, notes: list[str
     """The labels, and which rows have one."""
     spelled = ""
     if classes is None:
-        y = _values.numbers(table, column, _REGRESSION_MEND, notes).astype(np.float32)
+        y = _values.numbers(table, column, _REGRESSION_MEND, notes)
         labelled = ~np.isnan(y)
+        # Values far from 0, such as times, differ in digits that float32 does not have.
+        rounding = np.abs(y.astype(np.float32) - y)[labelled]
+        if not labelled.any() or rounding.max() <= 1e-4 * (y[labelled].std() or np.inf):
+            y = y.astype(np.float32)
     else:
         names, rows = _values.categories(table, column)
         places = _values.positions(names, classes)
@@ -83,7 +87,7 @@ def encode(table: Table, column: int, classes: list[str] | None, notes: list[str
             f"{table.label}: no label in {count((~labelled).sum(), 'row')}{spelled}, to be predicted but not "
             "trained on or scored (target=)"
         )
-    return torch.from_numpy(y), labelled
+    return torch.tensor(y), labelled
 
 
 def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str]) -> dict[str, Any]:
