@@ -11,6 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from gnnkit._errors import InputError, describe
 from gnnkit.layers._linear import LazyLinear, infer
+from gnnkit.training._calling import unwrapped
 
 
 class Mismatch(InputError):
@@ -23,13 +24,6 @@ class _Slot(NamedTuple):
     owner: nn.Module
     name: str
     tensor: Tensor
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    """The module inside what `torch.compile` returned."""
-    while "_orig_mod" in module._modules:
-        module = module.get_submodule("_orig_mod")
-    return module
 
 
 def walk(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:

@@ -16,9 +16,11 @@ _GRAPH = ("graph", "g", "adj", "adj_t")
 _MEND = "Pass forward=lambda model, data: model(...)"
 
 
-def unwrapped(model: nn.Module) -> nn.Module:
-    """The module inside `torch.compile`."""
-    return getattr(model, "_orig_mod", model)
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The module inside what `torch.compile` returned."""
+    while "_orig_mod" in module._modules:
+        module = module.get_submodule("_orig_mod")
+    return module
 
 
 def _lookup(name: str, data: Data, is_own: bool) -> Any:
