@@ -1,12 +1,32 @@
 """`DataLoader`: mini-batches of whole graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data, Graph
+
+_AHEAD_BATCHES, _AHEAD_ROWS = 32, 200_000
+
+
+def made_ahead(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same mini-batches, with small ones made several in a row.
+
+    A training step pushes the code that makes one out of the processor's caches, after which it
+    takes four times as long.
+    """
+    ready: list[Batch] = []
+    rows = 0
+    for batch in batches:
+        batch.batch  # noqa: B018 (it is made on first use)
+        ready.append(batch)
+        rows += batch.graph.num_dst + batch.graph.num_edges
+        if len(ready) == _AHEAD_BATCHES or rows >= _AHEAD_ROWS:
+            yield from ready
+            ready, rows = [], 0
+    yield from ready
 
 
 class _Slices(torch.utils.data.Dataset):
@@ -54,3 +74,9 @@ class DataLoader(torch.utils.data.DataLoader):
             dataset = dataset.dataset[dataset.indices]
         items: Any = _Slices(dataset) if isinstance(dataset, Batch) else dataset
         super().__init__(items, batch_size, shuffle, **{"collate_fn": _collate, **options})
+        # A sampler or a collate_fn of the user's may depend on what training has done so far.
+        is_plain = options.keys().isdisjoint(("sampler", "batch_sampler", "collate_fn"))
+        self._works_ahead = isinstance(dataset, Batch) and is_plain and not self.num_workers
+
+    def __iter__(self) -> Any:
+        return made_ahead(super().__iter__()) if self._works_ahead else super().__iter__()

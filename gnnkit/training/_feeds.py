@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Batch, Data, Graph
+from gnnkit.loaders._graphs import made_ahead
 from gnnkit.messages import edgewise, fn
 from gnnkit.models._base import Model
 from gnnkit.transforms import LinkSplit, negative_edges
@@ -144,8 +145,10 @@ class Feed:
             out = self.call(data, data.graph.num_dst, "nodes")
             yield (out if rows is None else out.index_select(0, rows)), rows
             return
-        for chosen in (torch.arange(len(data)) if rows is None else rows).split(self.batch_size):
-            yield self.call(data[chosen].to(self.device), len(chosen), "graphs"), chosen
+        groups = (torch.arange(len(data)) if rows is None else rows).split(self.batch_size)
+        for chosen, batch in zip(groups, made_ahead(data[group] for group in groups), strict=True):
+            moved = batch if batch.graph.device == self.device else batch.to(self.device)
+            yield self.call(moved, len(chosen), "graphs"), chosen
 
     def link_scores(self, data: Data, pairs: Tensor) -> Tensor:
         """Logits: the model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""

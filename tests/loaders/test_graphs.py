@@ -30,6 +30,11 @@ def test_a_seed_fixes_the_order(graphs):
     assert order() == order() and len(order()) == 3
 
 
+def test_batches_that_are_made_ahead_keep_their_order():
+    graphs = gk.Batch([graph(1, 0, n) for n in range(70)])
+    assert [int(batch.class_index) for batch in DataLoader(graphs)] == list(range(70))
+
+
 def test_one_graph_is_not_a_data_set(graphs):
     with pytest.raises(ValueError, match="one graph"):
         DataLoader(graphs[1])

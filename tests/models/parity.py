@@ -1,5 +1,7 @@
 """Compare a function or module with PyG's in float64."""
 
+from unittest import mock
+
 import torch
 from torch import nn
 
@@ -18,6 +20,12 @@ def copy_weights(ours, theirs):
     return ours, theirs
 
 
+def _dropout(x, p=0.5, training=True, inplace=False):
+    """PyG's dropout, with the mask that the models draw."""
+    return x * (torch.rand_like(x) >= p) / (1 - p) if training and p else x
+
+
+@mock.patch("torch.nn.functional.dropout", _dropout)
 def assert_same(ours, theirs, *args, **kwargs):
     """The same results, the same gradients of inputs and parameters, and the same buffers afterwards."""
     given = [x for arg in (*args, *kwargs.values()) for x in (arg if isinstance(arg, list) else [arg])]
