@@ -27,9 +27,13 @@ class Hubs(NamedTuple):
     tasks: Tasks
 
 
+def _may_count(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
 def _find_hubs(end: End, rows: Tasks, block: int) -> Hubs | None:
-    degrees = rows.last - rows.first
-    if degrees.is_cpu:
+    degrees, is_exact = rows.last - rows.first, _may_count(rows.first)
+    if is_exact:
         nodes = (degrees > block).nonzero().flatten()
     else:
         nodes = degrees.topk(min(end.size, end.length // block)).indices
@@ -38,14 +42,14 @@ def _find_hubs(end: End, rows: Tasks, block: int) -> Hubs | None:
     degrees = degrees[nodes].long()
     counts = torch.where(degrees > block, (degrees + block - 1) // block, 0)
     ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    blocks = torch.arange(int(ptr[-1]) if ptr.is_cpu else 2 * (end.length // block), device=ptr.device)
+    blocks = torch.arange(int(ptr[-1]) if is_exact else 2 * (end.length // block), device=ptr.device)
     hub = (torch.searchsorted(ptr, blocks, right=True) - 1).clamp(max=len(nodes) - 1)
     stop = rows.last[nodes[hub]].long()
     first = torch.minimum(rows.first[nodes[hub]] + (blocks - ptr[hub]) * block, stop)
     last = torch.where(blocks < ptr[-1], torch.minimum(first + block, stop), first)
     tasks = Tasks(*(t.to(rows.far.dtype) for t in (first, last, nodes[hub])), rows.far, rows.edge)  # type: ignore[call-arg]
-    is_real = None if ptr.is_cpu else (counts > 0).view(-1, 1, 1)
-    return Hubs(nodes, is_real, Csr(ptr[None].to(rows.far.dtype), None, ptr.is_cpu), hub, tasks)
+    is_real = None if is_exact else (counts > 0).view(-1, 1, 1)
+    return Hubs(nodes, is_real, Csr(ptr[None].to(rows.far.dtype), None, is_exact), hub, tasks)
 
 
 def _layout(end: End, block: int) -> tuple[Tasks, Hubs | None]:

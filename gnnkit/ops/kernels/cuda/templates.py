@@ -154,6 +154,15 @@ class _Writer:
         self.depth -= 1
 
 
+def _edges_in_flight(program: Program) -> int:
+    """More hide more latency, but each takes registers for its loads and for its functions."""
+    loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
+    calls = sum(step.op in ("exp", "expm1", "log", "erf") for step in program.code)
+    length = len(program.code) + 9 * calls + 20 * (program.reduction == "softmax")
+    length *= 2 if program.real == "float64" else 1
+    return 1 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 4
+
+
 def source(program: Program, numbers: int, longest: int) -> str:
     """A function of the arrays of `Tasks` and `Buffers`, then the numbers' bits, then three counts."""
     counts = {"input": len(program.inputs), "row": len(program.row_widths()), "stored": len(program.stored)}
@@ -167,12 +176,7 @@ def source(program: Program, numbers: int, longest: int) -> str:
     for index in (i for i, varies in enumerate(writer.varies) if not varies):
         writer.assign(index, 0)
     writer.write("\n".join(writer.reductions(0)))
-    # Each edge in flight takes registers, for its loads and for its functions.
-    loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
-    length = sum(10 if step.op in ("exp", "expm1", "log", "erf") else 1 for step in program.code)
-    writer.loop(
-        1 if length > (40 if program.real == "float64" else 80) or loads > 4 else 2 if loads > 1 else 4
-    )
+    writer.loop(_edges_in_flight(program))
     for slot, (result, width) in enumerate(zip(writer.reductions(2), program.row_widths(), strict=True)):
         pointers, mask = writer.place(f"row{slot}", "task", width, "exists")
         writer.write(f"store({pointers}, {result}, {mask})")
