@@ -45,7 +45,13 @@ def test_samples_run(page, tmp_path):
     # A real file, because TorchScript reads the source of what it compiles.
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(samples(page.read_text(encoding="utf-8")), encoding="utf-8")
-    runpy.run_path(str(script), run_name=script.stem)
+    try:
+        runpy.run_path(str(script), run_name=script.stem)
+    except ImportError as error:
+        for library in ("matplotlib", "pandas", "pyarrow", "safetensors", "sklearn"):
+            if library in str(error):
+                pytest.importorskip(library)
+        raise
 
 
 def test_only_python_blocks_are_taken_and_keep_their_line_numbers():

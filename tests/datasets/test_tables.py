@@ -7,12 +7,14 @@ import re
 from pathlib import Path
 
 import networkx as nx
-import pandas as pd
 import pytest
 import torch
 
 from gnnkit._errors import InputError
 from gnnkit.datasets import read_graph
+
+pd = pytest.importorskip("pandas")
+pytest.importorskip("pyarrow")
 
 EDGES = "source,target\na,b\nb,c\n"
 NODES = """id,age,member,city,note,part,label

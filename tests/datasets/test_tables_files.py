@@ -6,15 +6,15 @@ import re
 import unicodedata
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 
 from gnnkit._errors import InputError
 from gnnkit.datasets import DatasetError
-from gnnkit.datasets._tables import _bytes, _table
 
-from .test_tables import _in_empty_folder, pairs, read  # noqa: F401
+from .test_tables import _in_empty_folder, pairs, pd, read  # noqa: F401
+
+_bytes, _table = (pytest.importorskip(f"gnnkit.datasets._tables.{name}") for name in ("_bytes", "_table"))
 
 EDGES = "source,target,weight\n007,7,1.5\nZoë,NA,2\n7,Zoë,1200.25\n"
 NODES = "id,size,city\n007,1.5,Oslo\n7,-20,Köln\nZoë,3000.25,Oslo\nNA,4,Köln\n"

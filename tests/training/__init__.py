@@ -1,0 +1,4 @@
+import pytest
+
+for library in ("safetensors", "sklearn"):
+    pytest.importorskip(library)
