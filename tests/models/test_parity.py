@@ -1,6 +1,7 @@
 """With PyG's weights loaded, the models give PyG's outputs and gradients."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -14,6 +15,11 @@ pytestmark = pytest.mark.parity
 pyg = pytest.importorskip("torch_geometric.nn")
 BATCH = torch.tensor([0, 0, 0, 2, 2, 2, 2, 3, 3, 3])
 every_stack = pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GIN", "GAT"])
+
+
+def described(value):
+    """A test id without addresses, which differ between workers."""
+    return re.sub(r" at 0x\w+", "", str(value))
 
 
 def pair(name, *args, **options):
@@ -39,7 +45,7 @@ def pair(name, *args, **options):
         {"jk": "lstm", "norm": "layer_norm", "norm_kwargs": {"affine": False}},
         {"flow": "target_to_source"},
     ],
-    ids=str,
+    ids=described,
 )
 def test_shared_options(name, options):
     ours, theirs = pair(name, 4, 4, **{"num_layers": 3, "out_channels": 1, **options})
@@ -66,7 +72,7 @@ def test_sorted_and_edgeless_graphs(name, kind):
         ("GAT", {"heads": 2, "jk": "last"}),
         ("GAT", {"heads": 2, "v2": True}),
     ],
-    ids=str,
+    ids=described,
 )
 def test_layer_options_and_dropout(name, options):
     assert_same(*pair(name, 4, 4, 2, 2, **options), random(10, 4), edges("ragged")[0])
@@ -108,7 +114,7 @@ def test_weights_load_into_a_model_whose_input_width_is_unknown(name):
         {"channel_list": [3, 4, 4], "norm": "graph_norm", "plain_last": False, "bias": False},
         {"channel_list": [3, 4, 2], "norm": "layer_norm", "act": "swish", "act_first": True},
     ],
-    ids=str,
+    ids=described,
 )
 def test_mlp(options):
     ours, theirs = pair("MLP", **options)
