@@ -13,7 +13,7 @@ from gnnkit._errors import InputError
 from gnnkit.datasets import _catalogue
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import _summary
-from gnnkit.training._feeds import SPLITS, labelled_level
+from gnnkit.training._feeds import SPLITS, about, labelled_level
 
 from . import _options
 from ._options import AsJson, EdgeFile, NodeFile
@@ -51,7 +51,7 @@ def _facts(data: Data) -> dict[str, Any]:
     if isinstance(x, Tensor) and x.dim() == 2:
         facts["features"] = x.shape[1]
     if isinstance(y := level.get("y"), Tensor) and y.dtype is torch.int64 and y.dim() == 1:
-        names = (data.info if isinstance(data, Batch) else data.globals).get("classes") or ()
+        names = about(data).get("classes") or ()
         found = zip(*(part.tolist() for part in y[y >= 0].unique(return_counts=True)), strict=True)
         facts["class_sizes"] = {str(names[n] if n < len(names) else n): count for n, count in found}
         facts |= {"classes": len(facts["class_sizes"]), "unlabelled": int((y < 0).sum())}

@@ -56,12 +56,13 @@ def edge_types(graph: Graph, edge_type: Tensor | None) -> Tensor:
     return types
 
 
-def check_ids(name: str, ids: Tensor, count: int, what: str) -> None:
-    """Check that `ids` lie in ``range(count)``, without making the host wait for a GPU."""
+def check_ids(name: str, ids: Tensor, count: int | Tensor, what: str) -> None:
+    """Check that `ids` lie in ``range(count)``, or each column's, without making the host wait for a GPU."""
     bad = (ids < 0) | (ids >= count)
     if modes.is_traced() or modes.is_opaque(ids) or not ids.is_cpu:
         modes.assert_on_device(~bad.any(), f"{name} is out of range")
     elif bad.any():
+        counts = count.tolist() if isinstance(count, Tensor) else count
         raise InputIndexError(
-            f"{first_offender(name, ids, bad)}, which is out of range: there are {count} {what}"
+            f"{first_offender(name, ids, bad)}, which is out of range: there are {counts} {what}"
         )

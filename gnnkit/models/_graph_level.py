@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_choice, check_integers, describe
+from gnnkit._errors import InputError, InputTypeError, check_choice, check_integers, describe
 from gnnkit.graph import Graph
+from gnnkit.layers._edge_data import check_ids
 from gnnkit.layers._linear import positive
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.groups import first_offender
 
 from ._base import Model
 from ._mlp import MLP
@@ -42,12 +41,7 @@ class _Categories(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         if check_integers(self.name, ids).shape[1:] != self.sizes.shape:
             raise InputError(f"{self.name} has shape {list(ids.shape)}; expected {len(self.sizes)} columns")
-        bad = (ids < 0) | (ids >= self.sizes)
-        if modes.is_traced() or not ids.is_cpu:
-            modes.assert_on_device(~bad.any(), f"{self.name} has an unknown category")
-        elif bad.any():
-            offender = first_offender(self.name, ids, bad)
-            raise InputIndexError(f"{offender}, but the columns have {self.sizes.tolist()} categories")
+        check_ids(self.name, ids, self.sizes, "categories in the columns")
         # The tables are small, and a product's backward pass is faster than an embedding's.
         hot = self.weight.new_zeros(ids.shape[0], len(self.weight)).scatter_(1, ids.long() + self.starts, 1)
         return hot @ self.weight

@@ -116,17 +116,6 @@ def spans(tile: Tile) -> Any:
 # Memory
 
 
-def scratch(dtype: str, length: int) -> Any:
-    """A function that gives an uninitialised array on the stack, a new one for each call site."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = cgutils.alloca_once(builder, STORAGE[dtype], size=length)
-        array.align = 64
-        return array
-
-    return intrinsic(lambda _: (Array(dtype)(), emit))
-
-
 @type_callable(operator.getitem)
 def _type_getitem(context: Any) -> Any:
     def typer(array: Any, where: Any) -> Any:
