@@ -18,6 +18,7 @@ ORDER = [
     "datasets",
     "loaders",
     "transforms",
+    "_store",
     "graph",
     "ops",
     "_archive",

@@ -1,5 +1,7 @@
 """Mini-batches."""
 
+from gnnkit._store import GraphStore
+
 from ._graphs import DataLoader
 
-__all__ = ["DataLoader"]
+__all__ = ["DataLoader", "GraphStore"]
