@@ -13,6 +13,11 @@ Tree = dict[str, Any]
 
 
 def pack_graph(graph: Graph) -> Tree:
+    if graph._parent is not None:
+        raise InputError(
+            "a sample or a part depends on the graph that it was cut from, so it cannot be saved alone. "
+            "To keep just its edges, build a Graph from its edge_index"
+        )
     size = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
     return {"edge_index": graph.edge_index, "num_nodes": size}
 

@@ -122,6 +122,8 @@ class Data:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputTypeError(f"graph is {describe(graph)}; pass Graph(edge_index, num_nodes)")
+        if graph._narrows:
+            raise InputError("graph is a sampled block, which takes no fields; use sample.subgraph()")
         rows: NodeCount = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
         if node_ids is None:
             node_ids = tuple(map(range, rows)) if isinstance(rows, tuple) else range(rows)

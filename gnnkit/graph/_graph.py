@@ -12,6 +12,8 @@ from gnnkit.ops._core.edges import Edges, End, adopt, deferred, snapshot
 from gnnkit.ops._core.lookup import edges_of
 from gnnkit.ops._core.structure import count, item_index
 
+from ._parent import Parent
+
 NodeCount = int | tuple[int, int]
 
 
@@ -21,12 +23,17 @@ class Graph:
     The constructor copies and checks the indices, and notices whether they are sorted by
     destination. The CSR layouts are built when first needed and then kept.
 
+    Samplers and partitions make a third kind, the block, whose destinations are its first sources.
+
     Args:
         edge_index: ``[2, E]`` integers; row 0 is the source. Order, duplicates and self-loops are
             kept.
         num_nodes: The number of nodes. A pair ``(sources, destinations)`` makes the graph
             bipartite, even if the two are equal.
     """
+
+    _is_block = False
+    _parent: Parent | None = None
 
     def __init__(self, edge_index: Tensor, num_nodes: NodeCount) -> None:
         edge_index = check_edge_index(_as_tensor("edge_index", edge_index))
@@ -75,9 +82,10 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        """The number of nodes of a graph that is not bipartite."""
-        if self._is_bipartite:
-            raise InputError("a bipartite graph has two node counts; use num_src or num_dst")
+        """The number of nodes of a graph on one node set."""
+        if self._is_bipartite or self._narrows:
+            kind = "bipartite graph" if self._is_bipartite else "block"
+            raise InputError(f"a {kind} has two node counts; use num_src or num_dst")
         return self._end.size
 
     @property
@@ -87,6 +95,20 @@ class Graph:
     @property
     def is_bipartite(self) -> bool:
         return self._is_bipartite
+
+    @property
+    def is_block(self) -> bool:
+        """Whether the destinations are the first `num_dst` of the sources."""
+        return self._is_block
+
+    @property
+    def _is_sample(self) -> bool:
+        return self._parent is not None and not self._parent.exchanges
+
+    @property
+    def _narrows(self) -> bool:
+        """Whether a layer takes a row for each source and gives one for each destination."""
+        return self._is_block and self._is_sample
 
     @property
     def is_sorted(self) -> bool:
@@ -111,8 +133,11 @@ class Graph:
         return count(self._end.other).flatten()
 
     def reverse(self) -> "Graph":
-        """The same edges, in the same order, pointing the other way. Nothing is copied."""
-        return wrap(self._end.other, self._is_bipartite)
+        """The same edges, in the same order, pointing the other way. Nothing is copied.
+
+        The reverse of a block is bipartite.
+        """
+        return wrap(self._end.other, self._is_bipartite or self._is_block)
 
     def to(self, device: torch.device | str | int) -> "Graph":
         old = self._end.edges
@@ -122,22 +147,28 @@ class Graph:
             return self
         checked = old.checked and not modes.is_traced() and not pairs.is_meta
         edges = Edges(pairs, old.sizes, checked, old.is_sorted, old.num_loops)
-        return wrap(End(adopt(edges) if checked else edges, self._end.side), self._is_bipartite)
+        end = End(adopt(edges) if checked else edges, self._end.side)
+        return wrap(end, self._is_bipartite, self._parent and self._parent.to(pairs.device), self._is_block)
+
+    def _size(self) -> NodeCount:
+        return (self.num_src, self.num_dst) if self._is_bipartite or self._is_block else self.num_dst
 
     def __reduce__(self) -> tuple[Any, ...]:
-        size = (self.num_src, self.num_dst) if self._is_bipartite else self.num_dst
-        return Graph, (self.edge_index, size)
+        kind = {"_is_bipartite": False, "_is_block": self._is_block, "_parent": self._parent}
+        return Graph, (self.edge_index, self._size()), None if self._parent is None else kind
 
     def __repr__(self) -> str:
-        size = (self.num_src, self.num_dst) if self._is_bipartite else self.num_dst
+        notes = f"is_sorted={self.is_sorted}" + ", is_block=True" * self._is_block
         device = "" if self.device.type == "cpu" else f", device='{self.device}'"
-        return f"Graph(num_nodes={size}, num_edges={self.num_edges}, is_sorted={self.is_sorted}{device})"
+        return f"Graph(num_nodes={self._size()}, num_edges={self.num_edges}, {notes}{device})"
 
 
-def wrap(end: End, is_bipartite: bool) -> Graph:
-    """The graph whose destinations are `end`."""
+def wrap(end: End, is_bipartite: bool, parent: Parent | None = None, is_block: bool = False) -> Graph:
+    """The graph whose destinations are `end`. A block has a `parent`."""
     graph = object.__new__(Graph)
     graph._end, graph._is_bipartite = end, is_bipartite
+    if parent is not None:
+        graph._parent, graph._is_block = parent, is_block
     return graph
 
 
@@ -154,6 +185,11 @@ def _as_tensor(name: str, value: Any) -> Tensor:
 
 
 def check_edge_index(edge_index: Any) -> Tensor:
+    if isinstance(edge_index, list) and edge_index and isinstance(edge_index[0], Graph):
+        raise InputTypeError(
+            "expected one graph, but this is a list. Give each layer its own block, or run a model that was "
+            "written for whole graphs on sample.subgraph()"
+        )
     if not isinstance(edge_index, Tensor):
         raise InputTypeError(f"expected a Graph or an edge_index tensor, but it is {describe(edge_index)}")
     if edge_index.layout is not torch.strided:

@@ -44,7 +44,7 @@ class APPNP(Diffusion):
         """There is nothing to reset."""
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        graph, x = self._bind_one(x, edge_index)
+        graph, x = self._bind_hops(x, edge_index)
         if not x.is_floating_point():
             raise InputTypeError(f"x is {describe(x)}; expected floating point. Pass x.float()")
         graph, weight = self._adjacency(graph, edge_weight, x.dtype)

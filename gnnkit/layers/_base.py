@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, check_device, describe
@@ -37,6 +38,23 @@ def both_widths(channels: Width, name: str = "in_channels") -> tuple[int, int]:
 def check_module(name: str, value: Any) -> None:
     if not callable(value):
         raise InputTypeError(f"{name} is {describe(value)}; expected a module or another callable")
+
+
+def _check_reversible(graph: Graph | Tensor) -> None:
+    if isinstance(graph, Graph) and graph._parent is not None:
+        raise InputError(
+            "flow='target_to_source' needs each node's outgoing edges, but a sample or a part holds its "
+            "incoming ones. Reverse the whole graph first, and use the usual flow"
+        )
+
+
+def own_rows(graph: Graph, x: Tensor) -> Tensor:
+    """The destinations' rows of ``x [..., N, F]``, which are all of them except on a sampled block."""
+    if not graph._narrows:
+        return x
+    if x.layout is torch.strided:
+        return x.narrow(-2, 0, graph.num_dst)
+    return x.to_sparse_coo().index_select(0, torch.arange(graph.num_dst, device=x.device)).coalesce()
 
 
 class MessagePassing(nn.Module):
@@ -94,6 +112,7 @@ class MessagePassing(nn.Module):
             problem = self._misuse or f"propagate got {', '.join(unknown)}"
             raise InputTypeError(_TRANSLATION.format(problem=problem))
         if self.flow == "target_to_source":
+            _check_reversible(graph)
             graph, num_nodes = bind(graph, dst, src, edge, num_nodes).reverse(), None
         return propagate(
             graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr, num_nodes=num_nodes
@@ -153,7 +172,16 @@ class Convolution(MessagePassing):
         is_reversed = self.flow == "target_to_source"
         if is_reversed and is_pair:
             raise InputError("flow='target_to_source' takes one node set; use graph.reverse() instead")
-        if not isinstance(graph, Graph):
+        if is_reversed:
+            _check_reversible(graph)
+        if isinstance(graph, Graph) and graph._narrows and not is_pair:
+            if counts[0] != graph.num_src:
+                raise InputError(
+                    f"x is for {counts[0]} nodes, but the block has {graph.num_src} sources. Blocks go to "
+                    "the layers in order, and the first takes a row for each of sample.input_ids"
+                )
+            counts[1], x_dst = graph.num_dst, own_rows(graph, x_src)
+        elif not isinstance(graph, Graph):
             pair: Any = (counts[0], counts[0] if counts[1] is None else counts[1])
             graph = as_graph(graph, pair if is_pair else pair[0])
         for side, rows in enumerate((graph.num_src, graph.num_dst)):
@@ -166,12 +194,20 @@ class Convolution(MessagePassing):
         return graph.reverse() if is_reversed else graph, x_src, x_dst
 
     def _bind_one(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:
-        """`_bind` for a layer that is defined on one node set only."""
+        """`_bind` for a layer that is defined on one node set, or on a block."""
         if isinstance(x, (tuple, list)) or (isinstance(graph, Graph) and graph.is_bipartite):
             raise InputError(
                 f"{type(self).__name__} needs one node set; for a bipartite graph use SAGEConv or GraphConv"
             )
         return self._bind(x, graph, None)[:2]
+
+    def _bind_hops(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:
+        """`_bind_one` for a layer that walks the same edges several times."""
+        if isinstance(graph, Graph) and graph._narrows:
+            raise InputError(
+                f"{type(self).__name__} takes several hops, but a block holds one; use sample.subgraph()"
+            )
+        return self._bind_one(x, graph)
 
     def _bind_both(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor, Tensor]:
         """`_bind` for a layer whose messages read ``[N, F]`` features at both ends of an edge."""

@@ -65,6 +65,8 @@ class ChebConv(Convolution):
     ) -> Tensor:
         """`lambda_max` is a number, or one for each graph of `batch`. By default it is twice L's
         largest entry."""
+        if isinstance(edge_index, Graph) and edge_index._is_sample:
+            raise InputError("ChebConv needs the Laplacian of the whole graph, which a sample does not hold")
         graph, x = self._bind_one(x, edge_index)
         out, x = self.lins[0](x), as_dense(x)
         weight = edge_weights(self, graph, edge_weight)

@@ -6,7 +6,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, check_probability, describe
 from gnnkit.graph import Graph
 
-from ._base import LazyWeights
+from ._base import LazyWeights, own_rows
 from ._linear import as_dense, compute_dtype, glorot_, inferable, materialise, positive, project, weight_of
 from ._normalise import Diffusion
 
@@ -60,7 +60,10 @@ class GCN2Conv(Diffusion, LazyWeights):
         self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         graph, x = self._bind_one(x, edge_index)
-        if not isinstance(x_0, Tensor) or x_0.shape != x.shape:
+        if graph._narrows and isinstance(x_0, Tensor) and x_0.dim() > 1 and x_0.shape[-2] >= graph.num_dst:
+            x_0 = own_rows(graph, x_0)  # the rows of any earlier block start with these
+        rows = graph.num_dst if graph._narrows else x.shape[-2]
+        if not isinstance(x_0, Tensor) or x_0.shape != (*x.shape[:-2], rows, x.shape[-1]):
             raise InputError(f"x_0 is {describe(x_0)}; expected the shape of x, {list(x.shape)}")
         for parameter in (self.weight1, self.weight2):
             materialise(parameter, x.shape[-1], x.shape[-1])

@@ -12,7 +12,7 @@ from gnnkit.ops._core.structure import item_index, origin
 
 def with_self_loops(graph: Graph) -> Graph:
     """The looped graph, sorted by destination and kept on `graph`."""
-    return wrap(graph._end.with_self_loops(), False)
+    return wrap(graph._end.with_self_loops(), False, graph._parent, graph._is_block)
 
 
 def looped_data(looped: Graph, edge_data: Tensor, loop_data: Tensor) -> Tensor:

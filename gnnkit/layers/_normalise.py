@@ -42,12 +42,43 @@ def normalised(
             degree = propagate(looped, fn.copy_edge, edge=weights)
             if weight is not None:
                 _check_degree(degree)
-        # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
-        scale = degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
-        norm = edgewise(looped, fn.src_dot_dst, src=scale.unsqueeze(1), dst=scale.unsqueeze(1))
+        scale = _inverse_root(degree).unsqueeze(1)
+        norm = edgewise(looped, fn.src_dot_dst, src=scale, dst=scale)
         return (norm if weights is None else norm * weights).to(dtype)
 
     return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
+
+
+@modes.never_compiled
+def _normalised_sample(
+    graph: Graph, weight: Tensor | None, fill: float | None, dtype: torch.dtype, is_sum: bool
+) -> tuple[Graph, Tensor]:
+    """`normalised` by the degrees in the whole graph.
+
+    Where k of a node's d edges were drawn, each counts d / k times, so that a sum is unbiased.
+    """
+    assert graph._parent is not None
+    looped, size = graph if fill is None else with_self_loops(graph), graph.num_dst
+    counts = graph._parent.degrees(None)
+    sums = counts if weight is None else graph._parent.degrees(weight)
+    own = sums.loops if fill is None else torch.where(counts.loops > 0, sums.last_loop, fill)
+    degree = sums.others + own
+    _check_degree(degree)
+    whole = counts.others + counts.loops if fill is None else counts.others
+    precise = torch.promote_types(dtype, torch.float32)
+    scale, own, whole = (t.to(graph.device, precise) for t in (_inverse_root(degree), own, whole[:size]))
+    drawn = looped.in_degree() - int(fill is not None)
+    arriving = scale[:size] * (whole / drawn.clamp(min=1)) if is_sum else scale[:size]
+    norm = edgewise(graph, fn.src_dot_dst, src=scale.unsqueeze(1), dst=arriving.unsqueeze(1))
+    norm = norm if weight is None else norm * weight.to(precise)
+    if fill is not None:
+        norm = looped_data(looped, norm, (scale.square() * own)[:size])
+    return looped, norm.to(dtype)
+
+
+def _inverse_root(degree: Tensor) -> Tensor:
+    # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
+    return degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
 
 
 class Diffusion(Convolution):
@@ -69,8 +100,11 @@ class Diffusion(Convolution):
     ) -> tuple[Graph, Tensor | None]:
         """The edges of ``A`` and their weights, which are None if they are all 1."""
         weight = edge_weights(self, graph, edge_weight)
+        loop = fill if self.add_self_loops else None
+        if self.normalize and graph._is_sample:
+            return _normalised_sample(graph, weight, loop, dtype, self.aggr in ("sum", "add"))
         if self.normalize:
-            return normalised(graph, weight, fill if self.add_self_loops else None, dtype)
+            return normalised(graph, weight, loop, dtype)
         return graph, None if weight is None else weight.to(dtype)
 
 

@@ -9,7 +9,7 @@ from gnnkit.graph import Data, Graph
 from gnnkit.messages import edgewise
 from gnnkit.ops._core.modes import has_hooks
 
-from ._base import Convolution
+from ._base import Convolution, own_rows
 from ._edge_data import edge_features
 from ._linear import as_dense, infer, inferable, joint_linear, linear, positive, reset
 from ._scalers import ScaledAggregates
@@ -99,7 +99,7 @@ class PNAConv(Convolution):
         inputs, outs = x.split(width, 1) if self.divide_input else [x] * self.towers, []
         for h, pre, post in zip(inputs, self.pre_nns, self.post_nns, strict=True):
             aggregates = self.aggr_module(graph, _messages(pre, graph, h, edge))
-            outs.append(post(torch.cat([h.to(aggregates[0].dtype), *aggregates], 1)))
+            outs.append(post(torch.cat([own_rows(graph, h).to(aggregates[0].dtype), *aggregates], 1)))
         return self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
 
     def _share(self, name: str, width: int) -> int:
@@ -126,8 +126,8 @@ def _messages(pre: Any, graph: Graph, h: Tensor, edge: Tensor | None) -> Terms:
     for step in rest:
         infer(step, h.shape[1], h.shape[1])
     if has_hooks(pre):
-        return Terms(None, None, pre(edgewise(graph, joined, src=h, dst=h, edge=edge)))
-    parts = terms(first, graph, dst=h, src=h, edge=edge)
+        return Terms(None, None, pre(edgewise(graph, joined, src=h, dst=own_rows(graph, h), edge=edge)))
+    parts = terms(first, graph, dst=own_rows(graph, h), src=h, edge=edge)
     if not rest:
         return parts
     hidden = edgewise(graph, total, src=parts.src, dst=parts.dst, edge=parts.edge)

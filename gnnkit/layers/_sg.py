@@ -41,7 +41,7 @@ class SGConv(Diffusion):
         reset(self)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        graph, x = self._bind_one(x, edge_index)
+        graph, x = self._bind_hops(x, edge_index)
         infer(self.lin, x.shape[-1])
         self.lin.check(x)
         # The map commutes with the hops, so they can run at the smaller of the two widths.

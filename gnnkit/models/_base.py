@@ -26,6 +26,7 @@ def one_node_set(model: nn.Module, x: Tensor, graph: Graph | Tensor) -> Graph:
 
 class Model(nn.Module):
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # from which a saved model is built again
+    _depth: int | None = None  # the number of blocks that it takes, if it takes any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         model = super().__new__(cls)
@@ -46,7 +47,9 @@ class Model(nn.Module):
         self.input_dropout = layers.Dropout(input_dropout)
         self.act, self.act_first = activation(act, act_kwargs), act_first
         # Building one also checks the arguments of a model that is too shallow to need any.
-        self._norm_takes_batch = takes_batch(normalisation(norm, 1, norm_kwargs))
+        example = normalisation(norm, 1, norm_kwargs)
+        self._norm_takes_batch = takes_batch(example)
+        self._norm_spans_graph = self._norm_takes_batch and getattr(example, "mode", None) != "node"
 
     def reset_parameters(self) -> None:
         reset(self)

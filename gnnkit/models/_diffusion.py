@@ -1,17 +1,22 @@
 """Two networks that spread features far with few weights."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from gnnkit import layers
 from gnnkit._errors import check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers._linear import linear, positive
+from gnnkit.layers._base import own_rows
+from gnnkit.layers._linear import add_bias, linear, positive
 
-from ._base import Model, one_node_set
+from ._layered import EdgeData, Graphs, Layered, State
 
 
-class SGC(Model):
+class SGC(Layered):
     """The simplified graph convolution of Wu et al. (2019): `K` hops of smoothing, and one linear map."""
+
+    _edge_data = "edge_weight"
 
     def __init__(
         self, in_channels: int, out_channels: int, K: int = 2, *, input_dropout: float = 0.0
@@ -19,12 +24,26 @@ class SGC(Model):
         super().__init__(input_dropout=input_dropout)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.conv = layers.SGConv(in_channels, out_channels, K)
+        self._depth = self.conv.K
 
-    def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
+        if isinstance(edge_index, (list, tuple)):
+            return self._run(x, edge_index, self._edge_arguments(edge_weight=edge_weight))
         return self.conv(self._input(x), edge_index, edge_weight)
 
+    def _enter(self, x: Tensor) -> State:
+        return [self.conv.lin(x, with_bias=False)]  # the map commutes with the hops
 
-class GCNII(Model):
+    def _hop(self, depth: int, state: State, graph: Graph, **edge_data: Any) -> State:
+        graph, h = self.conv._bind_one(state[0], graph)
+        graph, weight = self.conv._adjacency(graph, edge_data.get("edge_weight"), h.dtype)
+        return [self.conv._aggregate(graph, h, weight)]
+
+    def _leave(self, state: State, **unused: Any) -> Tensor:
+        return add_bias(state[0], self.conv.lin.bias)
+
+
+class GCNII(Layered):
     """The deep network of Chen et al. (2020): `layers.GCN2Conv` layers between two linear maps.
 
     Args:
@@ -37,6 +56,8 @@ class GCNII(Model):
         theta: The paper's lambda, which sets how fast the layers approach the identity.
         input_dropout: The dropout probability of the input, which may be sparse.
     """
+
+    _edge_data = "edge_weight"
 
     def __init__(
         self,
@@ -54,15 +75,23 @@ class GCNII(Model):
         check_probability("dropout", dropout)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.num_layers, self.dropout = positive("num_layers", num_layers), layers.Dropout(dropout)
+        self._depth = self.num_layers
         self.lin_in = linear(in_channels, hidden_channels)
         self.convs = nn.ModuleList(
             layers.GCN2Conv(hidden_channels, alpha, theta, n + 1) for n in range(num_layers)
         )
         self.lin = linear(hidden_channels, out_channels)
 
-    def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        h = first = self.lin_in(self._input(x)).relu()
-        graph = one_node_set(self, x, edge_index)
-        for conv in self.convs:
-            h = conv(self.dropout(h), first, graph, edge_weight).relu()
-        return self.lin(self.dropout(h))
+    def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
+        return self._run(x, edge_index, self._edge_arguments(edge_weight=edge_weight))
+
+    def _enter(self, x: Tensor) -> State:
+        first = self.lin_in(x).relu()
+        return [first, first]
+
+    def _hop(self, depth: int, state: State, graph: Graph, **edge_data: Any) -> State:
+        first = own_rows(graph, state[1])
+        return [self.convs[depth](self.dropout(state[0]), first, graph, **edge_data).relu(), first]
+
+    def _leave(self, state: State, **unused: Any) -> Tensor:
+        return self.lin(self.dropout(state[0]))

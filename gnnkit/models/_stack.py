@@ -7,16 +7,16 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
 from gnnkit.layers import Dropout, JumpingKnowledge
+from gnnkit.layers._base import own_rows
 from gnnkit.layers._linear import inferable, linear, positive
 
 from ._activations import Activation, Options
-from ._base import Model, one_node_set
+from ._layered import EdgeData, Graphs, Layered, State
 from ._mlp import MLP
 from ._norms import Norm, normalisation
 
 
-class Stack(Model):
-    _edge_data: str | None = None  # the argument of `forward` that the layers take
+class Stack(Layered):
     _has_heads = False
 
     def __init__(
@@ -62,7 +62,7 @@ class Stack(Model):
         _check_options(dropout, jk, act_first, residual_blocks)
         self.in_channels = inferable("in_channels", in_channels)
         self.hidden_channels = hidden = positive("hidden_channels", hidden_channels)
-        self.num_layers = depth = positive("num_layers", num_layers)
+        self.num_layers = self._depth = depth = positive("num_layers", num_layers)
         self.out_channels = hidden if out_channels is None else positive("out_channels", out_channels)
         self.dropout, self.residual_blocks = Dropout(dropout), residual_blocks
         self._inner_norm = (
@@ -100,35 +100,48 @@ class Stack(Model):
     def forward(
         self,
         x: Tensor,
-        edge_index: Graph | Tensor,
-        edge_weight: Tensor | None = None,
-        edge_attr: Tensor | None = None,
+        edge_index: Graphs,
+        edge_weight: EdgeData = None,
+        edge_attr: EdgeData = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
         """Map dense or sparse ``x [N, in_channels]`` to ``[N, out_channels]``.
 
         Edge data that the layers do not take is an error. Only the norms read `batch`, the graph of
-        each node, and `batch_size`, the number of graphs.
+        each node, and `batch_size`, the number of graphs. Given a sample's blocks, and edge data as a list
+        with a tensor for each, it maps the rows of the inputs to those of the seeds.
         """
-        x = self._input(x)
-        graph = one_node_set(self, x, edge_index)
         edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)
+        return self._run(x, edge_index, edge_data, batch=batch, size=batch_size)
+
+    def _enter(self, x: Tensor) -> State:
+        """The state is the latest layer's result, and then those that `jk` will combine."""
+        return [self.dropout(self.act(self.lin_in(x))) if self.residual_blocks else x]
+
+    def _hop(
+        self, depth: int, state: State, graph: Graph, batch: Any = None, size: Any = None, **edge_data: Any
+    ) -> State:
+        if self._norm_spans_graph and graph._is_sample:
+            raise InputError(
+                "this model's norm takes statistics over a whole graph, which a sample does not hold. Use "
+                "norm='batch_norm', or 'layer_norm' with norm_kwargs={'mode': 'node'}"
+            )
+        x, conv = state[0], self.convs[depth]
         if self.residual_blocks:
-            x = self.dropout(self.act(self.lin_in(x)))
-        outputs = []
-        for depth, conv in enumerate(self.convs):
-            if self.residual_blocks:
-                change = conv(self._normalise(self.norms[depth], x, batch, batch_size), graph, **edge_data)
-                change = change if self._has_heads else self.dropout(self.act(change))
-                x = x + self.dropout(self.feed_forwards[depth](change))
-            else:
-                x = conv(x, graph, **edge_data)
-                if depth < len(self.norms):
-                    x = self.dropout(self._activate(self.norms[depth], x, batch, batch_size))
-            if self.jk is not None:
-                outputs.append(self._readable(x, batch, batch_size))
-        x = self._readable(x, batch, batch_size) if self.jk is None else self.jk(outputs)
+            change = conv(self._normalise(self.norms[depth], x, batch, size), graph, **edge_data)
+            change = change if self._has_heads else self.dropout(self.act(change))
+            x = own_rows(graph, x) + self.dropout(self.feed_forwards[depth](change))
+        else:
+            x = conv(x, graph, **edge_data)
+            if depth < len(self.norms):
+                x = self.dropout(self._activate(self.norms[depth], x, batch, size))
+        if self.jk is None:
+            return [x]
+        return [x, *[own_rows(graph, h) for h in state[1:]], self._readable(x, batch, size)]
+
+    def _leave(self, state: State, batch: Any = None, size: Any = None, **unused: Any) -> Tensor:
+        x = self._readable(state[0], batch, size) if self.jk is None else self.jk(state[1:])
         return x if self.lin is None else self.lin(x)
 
     def _readable(self, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
@@ -138,14 +151,6 @@ class Stack(Model):
     def _unused_inputs(self) -> tuple[str, ...]:
         takes_none = self._has_heads and self.convs[0].edge_dim is None
         return tuple(name for name in ("edge_weight", "edge_attr") if takes_none or name != self._edge_data)
-
-    def _edge_arguments(self, **given: Tensor | None) -> dict[str, Tensor]:
-        used = {name: data for name, data in given.items() if data is not None}
-        for name in used:
-            if name != self._edge_data:
-                mend = "leave it out" if self._edge_data is None else f"it takes {self._edge_data}=..."
-                raise InputError(f"{type(self).__name__} does not use {name}; {mend}")
-        return used
 
 
 def _check_options(dropout: float, jk: str | None, act_first: bool, residual_blocks: bool) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit._errors import InputError, check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers._base import Features, Size
+from gnnkit.layers._base import Features, Size, own_rows
 from gnnkit.layers._linear import is_sparse, positive
 from gnnkit.ops._core.modes import has_hooks
 
@@ -65,7 +65,7 @@ class _GINConvOnMLP(layers.GINConv):
             return super().forward(x, edge_index, size)
         graph = self._bind(x, edge_index, size)[0]
         h = first(x, with_bias=False)
-        h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * h
+        h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * own_rows(graph, h)
         return mlp._after_first_map(h + first.bias.to(h.dtype), None, None)
 
 
