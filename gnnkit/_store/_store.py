@@ -103,8 +103,13 @@ class GraphStore:
         if not isinstance(data, Data) or isinstance(data, Batch):
             raise InputTypeError(f"data is {describe(data)}; expected the Data of one graph")
         graph = data.graph
-        if graph.is_bipartite or getattr(graph, "is_block", False):
-            raise InputError(f"data.graph is {graph}, but a store has one node set; use gnnkit.save")
+        if graph.is_bipartite:
+            raise InputError("data.graph is bipartite, but a store has one node set; use gnnkit.save")
+        if graph._parent is not None:
+            raise InputError(
+                "data.graph is a sample or a part, and depends on the graph that it was cut from. "
+                "To store just its edges, build a Graph from its edge_index"
+            )
         with cls.writer(path, graph.num_nodes, globals=data.globals, node_ids=data.node_ids) as writer:
             writer._add_nodes(data.nodes)
             writer._add_edges(graph.edge_index, data.edges)

@@ -74,10 +74,12 @@ class StoreWriter:
     def __enter__(self) -> "StoreWriter":
         if self._state != "new":
             raise InputError("a writer can be used once; call GraphStore.writer again")
-        with self._writing(), contextlib.ExitStack() as cleanup:
-            self._output = Output(self._path, cleanup)
+        self._cleanup = contextlib.ExitStack()
+        with self._writing(), contextlib.ExitStack() as on_failure:
+            on_failure.push(self._cleanup)
+            self._output = Output(self._path, self._cleanup)
             self._sorter = EdgeSorter(self._output, self._num_nodes)
-            self._cleanup = cleanup.pop_all()
+            on_failure.pop_all()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
