@@ -184,23 +184,24 @@ def _as_tensor(name: str, value: Any) -> Tensor:
         raise InputTypeError(f"{name} is {describe(value)} and is not an array of integers") from error
 
 
-def check_edge_index(edge_index: Any) -> Tensor:
+def check_edge_index(edge_index: Any, name: str = "edge_index") -> Tensor:
     if isinstance(edge_index, list) and edge_index and isinstance(edge_index[0], Graph):
         raise InputTypeError(
             "expected one graph, but this is a list. Give each layer its own block, or run a model that was "
             "written for whole graphs on sample.subgraph()"
         )
     if not isinstance(edge_index, Tensor):
-        raise InputTypeError(f"expected a Graph or an edge_index tensor, but it is {describe(edge_index)}")
+        wanted = "a Graph or an edge_index tensor" if name == "edge_index" else f"{name} to be a tensor"
+        raise InputTypeError(f"expected {wanted}, but it is {describe(edge_index)}")
     if edge_index.layout is not torch.strided:
         raise InputTypeError(
             "a sparse matrix does not say which way its edges point; build a graph with "
             "Graph.from_csr(indptr, indices, size, by=...)"
         )
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
-        mend = ". Pass edge_index.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""
-        raise InputError(f"edge_index has shape {list(edge_index.shape)}; expected [2, E]{mend}")
-    return check_integers("edge_index", edge_index)
+        mend = f". Pass {name}.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""
+        raise InputError(f"{name} has shape {list(edge_index.shape)}; expected [2, E]{mend}")
+    return check_integers(name, edge_index)
 
 
 def check_sizes(name: str, size: Any) -> tuple[tuple[int, int], bool]:

@@ -2,6 +2,7 @@
 
 from ._fit import fit
 from ._fitted import Fitted
+from ._infer import infer
 from ._using import evaluate, predict
 
-__all__ = ["Fitted", "evaluate", "fit", "predict"]
+__all__ = ["Fitted", "evaluate", "fit", "infer", "predict"]

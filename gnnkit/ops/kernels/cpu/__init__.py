@@ -21,6 +21,7 @@ __all__ = [
     "DTYPES",
     "MOST_COLUMNS",
     "NAME",
+    "NAMES",
     "TASK_EDGES",
     "allocate",
     "equal",

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import mmap
 import sys
+import threading
 import warnings
 from array import array
 from collections.abc import Callable
@@ -27,6 +28,18 @@ NAMES = {
 _GRAIN = 1 << 16
 _LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
 _Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+class _Thread(threading.local):
+    is_alone = False
+
+
+_thread = _Thread()
+
+
+def work_alone() -> None:
+    """Keep this thread's kernels on it. A background thread would otherwise start a team of its own."""
+    _thread.is_alone = True
 
 
 def _serial_for(begin: int, end: int, grain: int, loop: int, block: int) -> None:
@@ -50,15 +63,17 @@ def _parallel_for() -> Callable[[int, int, int, int, int], object]:
     return _serial_for
 
 
-def launch(loop: int, tasks: int, cost: int, *args: int) -> "array[int]":
+def launch(loop: int, tasks: int, cost: int | None, *args: int) -> "array[int]":
     """Call ``loop(begin, end, args)`` on disjoint ranges that cover `tasks`.
 
-    `cost` is about how many elements one task touches. The caller keeps every tensor whose
-    address is in `args` alive. Returns the argument block, where a kernel may leave results.
+    `cost` is about how many elements one task touches, or None for a loop that cannot be split.
+    The caller keeps every tensor whose address is in `args` alive. Returns the argument block, where
+    a kernel may leave results.
     """
     block = array("q", args)
     if tasks > 0:
-        _parallel_for()(0, tasks, _GRAIN // (cost + 4) + 1, loop, block.buffer_info()[0])
+        grain = tasks if cost is None or _thread.is_alone else _GRAIN // (cost + 4) + 1
+        _parallel_for()(0, tasks, grain, loop, block.buffer_info()[0])
     return block
 
 

@@ -1,0 +1,85 @@
+"""Draw one `Sample`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gnnkit.graph._graph import Graph, wrap
+from gnnkit.ops._core.edges import Edges, End, adopt
+from gnnkit.ops.kernels.cpu.sampling import Excluded, Hop, mark, sample_hop
+from gnnkit.ops.kernels.spec import Csr
+
+from ._sample import Lazy, Sample, SampledParent
+from ._source import Source, gathered
+
+S = TypeVar("S", bound=Sample)
+
+
+def draw(
+    sample: S,
+    source: Source,
+    seeds: Tensor,
+    fanout: Sequence[int],
+    keys: Sequence[int],
+    weights: Tensor | None = None,
+    excluded: Excluded | None = None,
+) -> S:
+    """Fill in `sample`, on the CPU. `seeds` are contiguous int64 ids in range."""
+    rows, ids, hops = source.rows(weights), seeds, []
+    # An inference tensor could not be saved for a later backward pass.
+    with source.table() as table, torch.inference_mode(False):
+        mark(table, seeds, True)
+        for count, key in zip(fanout, keys, strict=True):
+            hops.append(sample_hop(rows, ids, count, key, table, excluded))
+            ids = hops[-1].ids
+        mark(table, ids, False)
+        # The caller may edit the ids that it is given, so the lazy fields keep copies of their own.
+        sample.input_ids, sample.seed_ids = ids.clone(), seeds.clone()
+    hops.reverse()
+    edge_ids = Lazy(range(len(hops)), lambda i: source.edge_ids(hops[i].positions))
+    numeric = [name for name, field in source.edges.items() if is_one_number_each(field)]
+    tables = Lazy([None, *numeric], functools.partial(_degrees, source, ids, excluded))
+
+    def edge_rows(i: int, name: str) -> Any:
+        return gathered(source.edges[name], edge_ids[i])
+
+    sample.blocks = [
+        _block(hop, SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids)))
+        for i, hop in enumerate(hops)
+    ]
+    sample._edge_ids = Lazy(edge_ids, lambda i: edge_ids[i].clone())
+    sample._globals = Lazy(source.globals, source.globals.__getitem__)
+    sample.inputs = Lazy(source.nodes, lambda name: gathered(source.nodes[name], ids))
+    sample.seeds = Lazy(source.nodes, lambda name: gathered(source.nodes[name], seeds))
+    sample.edges = Lazy(source.edges, lambda name: [edge_rows(i, name) for i in range(len(hops))])
+    return sample
+
+
+def is_one_number_each(field: Any) -> bool:
+    is_real = isinstance(field, Tensor) and field.layout is torch.strided and not field.is_complex()
+    return is_real and field.dim() > 0 and field.shape[1:] in ((), (1,))
+
+
+def _block(hop: Hop, parent: SampledParent) -> Graph:
+    with torch.inference_mode(False):
+        sources, destinations = hop.pairs.unbind()
+    edges = Edges(hop.pairs, (len(hop.ids), hop.ptr.shape[1] - 1), True, (False, True), hop.num_loops)
+    edges.remember(1, destinations, Csr(hop.ptr, None), sources)
+    return wrap(End(adopt(edges), 1), False, parent, True)
+
+
+def _degrees(source: Source, ids: Tensor, excluded: Excluded | None, field: str | None) -> Tensor:
+    """The degrees of `ids` in the whole graph less the excluded edges."""
+    table = gathered(source.degrees(field), ids)
+    if excluded is None:
+        return table
+    positions = excluded.positions
+    owners = torch.repeat_interleave(excluded.ptr.diff())
+    is_loop = source.rows().sources[positions] == ids[owners]
+    values = table.new_ones(()) if field is None else source.values_at(source.edges[field], positions)
+    table.index_put_((owners, is_loop.long()), -values, accumulate=True)
+    # Where no edge remains, rounding must not leave a degree.
+    return table if field is None else table.masked_fill_(_degrees(source, ids, excluded, None) == 0, 0)

@@ -1,0 +1,125 @@
+"""`LinkNeighborLoader`: mini-batches of pairs of nodes, with negatives and sampled neighbourhoods."""
+
+import math
+from collections.abc import Sequence
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, check_tensor, describe
+from gnnkit.graph._graph import check_edge_index
+from gnnkit.ops.kernels.cpu.finding import count_edges, find_edges
+
+from ._passes import Rng, SamplingLoader
+from ._sample import LinkSample
+from ._source import Sampleable
+
+_MOST_NODES = math.isqrt(2**63 - 1)  # a pair is numbered by one int64
+_MOST_TRIES = 1 << 22  # without finding one non-edge
+
+
+class LinkNeighborLoader(SamplingLoader[LinkSample]):
+    """Each pass gives a `LinkSample` for each mini-batch of the pairs.
+
+    No block holds an edge between the two nodes of one of its mini-batch's given pairs, in either
+    direction, and GCN's degrees leave those edges out too. So a model cannot read off its answers.
+
+    Args:
+        data: A `Graph` on one node set, its `Data`, or a `GraphStore`.
+        pairs: ``[2, P]`` pairs to score, which need not be edges. By default, every edge.
+        fanout: How many edges each node draws, from the pairs' hop outward; -1 takes all.
+        batch_size: The number of given pairs in a mini-batch, over all shards.
+        labels: ``[P]`` labels of the pairs, by default 1.0.
+        negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
+            uniformly from those that are not edges, given pairs or self-loops.
+
+    The other arguments are as for `NeighborLoader`.
+    """
+
+    def __init__(
+        self,
+        data: Sampleable,
+        pairs: Tensor | None = None,
+        fanout: Sequence[int] = (15, 10, 5),
+        batch_size: int = 1024,
+        *,
+        labels: Tensor | None = None,
+        negatives: float = 1.0,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        weights: Tensor | str | None = None,
+        seed: int | None = None,
+        num_workers: int = 0,
+        shard: tuple[int, int] = (0, 1),
+    ) -> None:
+        super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
+        if self._source.num_nodes > _MOST_NODES:
+            raise InputError(
+                f"the graph has {self._source.num_nodes} nodes; links take at most {_MOST_NODES}"
+            )
+        if not isinstance(negatives, (int, float)) or not 0 <= negatives < 2**31:
+            raise InputError(
+                f"negatives is {negatives!r}; expected how many to draw for each pair, at least 0"
+            )
+        self._pairs = None if pairs is None else self._node_ids("pairs", check_edge_index(pairs, "pairs"))
+        self._num_items = self._source.num_edges if self._pairs is None else self._pairs.shape[1]
+        self._negatives, self._labels = negatives, None
+        if labels is not None:
+            check_tensor("labels", labels)
+            if pairs is None or labels.shape != (self._num_items,):
+                raise InputError(f"labels is {describe(labels)}; expected one for each column of pairs")
+            self._labels = labels.detach().to("cpu", copy=True)
+        self._given = (
+            numpy.sort(self._numbers(self._pairs)) if self._pairs is not None and negatives else None
+        )
+
+    def _numbers(self, pairs: Tensor) -> numpy.ndarray:
+        """Numbers that order the pairs by destination and then by source."""
+        return pairs[1].numpy() * self._source.num_nodes + pairs[0].numpy()
+
+    def _sample(self, items: Tensor, rng: Rng) -> LinkSample:
+        count = math.ceil(round(self._negatives * len(items), 6))
+        negatives = self._non_edges(count, rng)[:, self._share(count)]
+        whole, share = self._pairs_at(items), self._share(len(items))
+        labels = (
+            torch.ones(len(items), dtype=torch.float32, device="cpu")
+            if self._labels is None
+            else self._labels[items]
+        )
+        sample, pairs = LinkSample(), torch.cat([whole[:, share], negatives], 1)
+        ids, rows = numpy.unique(pairs.numpy().ravel(), return_inverse=True)
+        sample.pairs = torch.from_numpy(rows.reshape(pairs.shape))
+        sample.labels = torch.cat([labels[share], labels.new_zeros(negatives.shape[1])])
+        hidden = numpy.unique(self._numbers(torch.cat([whole[:, share], whole[:, share].flip(0)], 1)))
+        excluded = find_edges(self._source.rows(), *self._by_destination(ids, hidden))
+        return self._draw(sample, torch.from_numpy(ids), rng, excluded)
+
+    def _pairs_at(self, items: Tensor) -> Tensor:
+        if self._pairs is not None:
+            return self._pairs[:, items]
+        ptr, sources, _ = self._source.rows()
+        ends = sources[items].long(), torch.searchsorted(ptr, items, right=True) - 1
+        return torch.stack(ends).clamp(0, self._source.num_nodes - 1)
+
+    def _by_destination(self, ids: numpy.ndarray, numbers: numpy.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        """Ascending, distinct pairs as `count_edges` takes them. `ids` ascend and hold their destinations."""
+        destinations, sources = numpy.divmod(numbers, max(self._source.num_nodes, 1))
+        ptr = numpy.append(destinations.searchsorted(ids), len(numbers))
+        return torch.from_numpy(ids), torch.from_numpy(ptr), torch.from_numpy(sources)
+
+    def _non_edges(self, count: int, rng: Rng) -> Tensor:
+        size, found, tries = self._source.num_nodes, numpy.empty(0, numpy.int64), 0
+        while len(found) < count:
+            if tries >= _MOST_TRIES and not len(found):
+                raise InputError(
+                    "nearly every pair of nodes is an edge, so there are no negatives; pass negatives=0"
+                )
+            drawn = rng.integers(size * size, size=max(count + count // 8 + 8, min(tries, _MOST_TRIES)))
+            numbers, which = numpy.unique(drawn, return_inverse=True)
+            wanted = self._by_destination(numpy.unique(numbers // size), numbers)
+            is_free = (count_edges(self._source.rows(), *wanted).numpy() == 0) & (numbers % (size + 1) != 0)
+            if self._given is not None:
+                is_free &= self._given.take(self._given.searchsorted(numbers), mode="clip") != numbers
+            found, tries = numpy.append(found, drawn[is_free[which]]), tries + len(drawn)
+        return torch.from_numpy(numpy.stack(numpy.divmod(found[:count], size)[::-1]))

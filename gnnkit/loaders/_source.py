@@ -1,0 +1,143 @@
+"""`Source`: a graph in memory or on disk, as the sampler reads it."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._store import GraphStore
+from gnnkit.graph import Data, Graph
+from gnnkit.graph._rows import take
+from gnnkit.ops._core import modes
+from gnnkit.ops.kernels import cpu
+from gnnkit.ops.kernels.cpu.sampling import Rows
+from gnnkit.ops.kernels.spec import index_dtype
+
+Sampleable = Graph | Data | GraphStore
+_CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
+# What the structure alone determines, so that a second loader on a graph costs nothing.
+_KEPT: weakref.WeakKeyDictionary[Graph | GraphStore, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def gathered(value: Any, rows: Tensor) -> Any:
+    """``value[rows]``, for rows that are known to be in range."""
+    is_plain = type(value) is Tensor and value.layout is torch.strided and not modes.is_opaque(value)
+    if not (is_plain and value.is_cpu and value.dtype in cpu.NAMES and value.is_contiguous()):
+        return take(value, rows)
+    if modes.may_differentiate(value):
+        return take(value, rows)
+    table = value.view(1, len(value), math.prod(value.shape[1:]))
+    return modes.reshape_untracked(cpu.gather(rows[None, :, None], table), [len(rows), *value.shape[1:]])
+
+
+class Source:
+    nodes: Mapping[str, Any]
+    edges: Mapping[str, Any]
+    globals: Mapping[str, Any]
+
+    def __init__(self, data: Sampleable) -> None:
+        if not isinstance(data, (Graph, Data, GraphStore)):
+            raise InputTypeError(
+                f"data is {describe(data)}; pass a Data, a GraphStore or Graph(edge_index, num_nodes)"
+            )
+        data = Data(data) if isinstance(data, Graph) else data
+        self.nodes, self.edges, self.globals = data.nodes, data.edges, data.globals
+        self._owner = owner = data if isinstance(data, GraphStore) else data.graph
+        if isinstance(owner, Graph):
+            _check_whole(owner)
+        self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
+        self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
+        self._weighted: dict[str, Tensor] = {}
+
+    @property
+    def _kept(self) -> dict[str, Any]:
+        return _KEPT.setdefault(self._owner, {})
+
+    def _layout(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        owner = self._owner
+        if isinstance(owner, GraphStore):  # asked each time, so that it notices a changed file
+            return owner._ptr, owner._sources, owner._edge_ids
+        if "layout" not in self._kept:
+            end = owner.to("cpu")._end
+            self._kept["layout"] = end.csr().ptr[0].long(), end.neighbours().contiguous(), end.csr().perm
+        return self._kept["layout"]
+
+    def rows(self, weights: Tensor | None = None) -> Rows:
+        return Rows(*self._layout()[:2], weights)
+
+    def edge_ids(self, positions: Tensor) -> Tensor:
+        """The caller's edge at each position of `rows`."""
+        order = self._layout()[2]
+        return positions if order is None else gathered(order, positions).long().clamp_(0, self.num_edges - 1)
+
+    @contextlib.contextmanager
+    def table(self) -> Iterator[Tensor]:
+        """A zero for each node, to hand back as zeros. After an exception it is not used again."""
+        spare = self._kept.setdefault("tables", [])
+        try:
+            table = spare.pop()
+        except IndexError:
+            dtype = "int32" if index_dtype(2 * self.num_nodes) is torch.int32 else "int64"
+            table = torch.from_numpy(numpy.zeros(self.num_nodes, dtype))  # its pages come as they are used
+        yield table
+        spare.append(table)
+
+    def values_at(self, field: Tensor, positions: Tensor) -> Tensor:
+        """An edge field with one number an edge, as float64 on the CPU."""
+        return gathered(field.detach(), self.edge_ids(positions)).flatten().to("cpu", torch.float64)
+
+    def chunks(self) -> Iterator[Tensor]:
+        """Every position, a few at a time."""
+        for first in range(0, self.num_edges, _CHUNK):
+            yield torch.arange(first, min(first + _CHUNK, self.num_edges), device="cpu")
+
+    def degrees(self, field: str | None) -> Tensor:
+        """The columns of `Degrees` for every node, ``[N, 3]``, counting edges or adding up a field."""
+        known, key = (self._kept, "degrees") if field is None else (self._weighted, field)
+        if key not in known:
+            known[key] = self._add_up(None if field is None else self.edges[field])
+        return known[key]
+
+    def forget_weights(self) -> None:
+        self._weighted = {}
+
+    def _add_up(self, field: Tensor | None) -> Tensor:
+        ptr, sources = (array.numpy() for array in self._layout()[:2])
+        table = numpy.zeros((self.num_nodes, 3))
+        for positions in self.chunks():
+            first, last = int(positions[0]), int(positions[-1]) + 1
+            low, high = ptr.searchsorted(first, "right") - 1, ptr.searchsorted(last)
+            owners = numpy.arange(high - low).repeat(numpy.diff(ptr[low : high + 1].clip(first, last)))
+            is_loop = sources[first:last] == owners + low
+            values = numpy.ones(len(owners)) if field is None else self.values_at(field, positions).numpy()
+            table[low:high, :2] += numpy.bincount(2 * owners + is_loop, values, 2 * (high - low)).reshape(
+                -1, 2
+            )
+            looped = owners[is_loop]
+            is_last = numpy.diff(looped, append=-1) != 0
+            table[low + looped[is_last], 2] = values[is_loop][is_last]
+        return torch.from_numpy(table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_stored = isinstance(self._owner, GraphStore)
+        return {"data": self._owner if is_stored else Data(self._owner, self.nodes, self.edges, self.globals)}  # type: ignore[arg-type]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Source.__init__(self, state["data"])
+
+
+def _check_whole(graph: Graph) -> None:
+    if graph.is_bipartite:
+        raise InputError("the graph is bipartite, but neighbours are sampled on one node set")
+    if graph._parent is not None:
+        raise InputError("the graph is itself a sample or a part; sample the graph that it was cut from")
+    if graph.device.type == "meta" or not graph._end.checked:
+        raise InputError(
+            "the graph's edges cannot be read here; build it on a real device, outside a compiler"
+        )

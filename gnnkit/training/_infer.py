@@ -1,0 +1,148 @@
+"""`infer`: exact outputs for a whole graph, one layer at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._store import GraphStore
+from gnnkit.graph import Data, Graph
+from gnnkit.layers._linear import positive
+from gnnkit.loaders import NeighborLoader
+from gnnkit.loaders._source import Source, gathered
+from gnnkit.models._layered import Layered, State
+
+Layer = Callable[..., Tensor]
+
+
+class _Chain(Layered):
+    """A user's layers, in the form of gnnkit's own models."""
+
+    def __init__(self, layers: Any) -> None:
+        super().__init__()
+        self.layers, self._depth = list(layers), len(layers)
+        self.parts = nn.ModuleList(layer for layer in layers if isinstance(layer, nn.Module))
+
+    def _edge_arguments(self, **given: Any) -> dict[str, Any]:
+        return {name: data for name, data in given.items() if data is not None}
+
+    def _enter(self, x: Tensor) -> State:
+        return [x]
+
+    def _hop(self, depth: int, state: State, graph: Graph, **edge_data: Any) -> State:
+        out = self.layers[depth](state[0], graph, **edge_data)
+        if not isinstance(out, Tensor) or out.shape[:1] != (graph.num_dst,):
+            raise InputError(
+                f"layer {depth} gave {describe(out)} for a block with {graph.num_dst} destinations"
+            )
+        return [out]
+
+    def _leave(self, state: State, **unused: Any) -> Tensor:
+        return state[0]
+
+
+def infer(
+    model: nn.Module | Sequence[Layer],
+    data: Data | GraphStore,
+    *,
+    batch_size: int = 4096,
+    edge_weight: str | None = None,
+    edge_attr: str | None = None,
+    prepare: Callable[[Tensor], Tensor] | None = None,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """A model's output for every node, ``[N, out]`` on the CPU, exactly as on the whole graph.
+
+    Each layer runs over all nodes, a mini-batch at a time, before the next begins. So each edge is
+    walked once a layer, and only two layers' results are held. Modules run in evaluation mode.
+
+    Args:
+        model: One of gnnkit's node models; or a list of layers, each called as ``layer(x, block)``.
+        data: The graph, with the node field ``x``.
+        batch_size: The number of destinations in a block.
+        edge_weight: The name of an edge field, to pass on under this keyword.
+        edge_attr: The same for edge features.
+        prepare: A function to apply to each mini-batch of rows of ``x``.
+        device: Where to compute. By default, where the model is.
+    """
+    is_chain = isinstance(model, (list, tuple, nn.ModuleList))
+    net = _Chain(model) if is_chain else getattr(model, "_orig_mod", model)
+    if not isinstance(net, Layered):
+        raise InputTypeError(
+            f"model is {describe(model)}, whose layers cannot be told apart; pass a list of "
+            "functions of (x, block)"
+        )
+    source, batch_size = Source(data), positive("batch_size", batch_size)
+    if not isinstance(source.nodes.get("x"), Tensor):
+        raise InputError(
+            f"data.nodes['x'] is {describe(source.nodes.get('x'))}; expected a tensor of features"
+        )
+    fields = net._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)  # type: ignore[arg-type]
+    for name, field in fields.items():
+        if not isinstance(field, str) or field not in source.edges:
+            raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")
+    if device is None:
+        device = next(iter([*net.parameters(), *net.buffers()]), source).device
+    modes = {module: module.training for module in net.modules()}
+    try:
+        net.eval()
+        with torch.no_grad():
+            return _Passes(net, source, data, batch_size, fields, prepare, device).run()
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+class _Passes:
+    def __init__(
+        self,
+        net: Layered,
+        source: Source,
+        data: Data | GraphStore,
+        batch_size: int,
+        fields: dict[str, str],
+        prepare: Callable[[Tensor], Tensor] | None,
+        device: torch.device | str,
+    ) -> None:
+        self.net, self.source, self.fields, self.prepare, self.device = net, source, fields, prepare, device
+        self.loader, self.batch_size = NeighborLoader(data, None, [-1], batch_size), batch_size
+
+    def run(self) -> Tensor:
+        if not self.source.num_nodes:
+            raise InputError("the graph has no nodes")
+        if not self.net._depth:
+            groups = torch.arange(self.source.num_nodes, device="cpu").split(self.batch_size)
+            return self._joined([self.net._leave(self._entered(ids))] for ids in groups)[0]
+        state = None
+        for depth in range(self.net._depth):
+            state = self._joined(self._hop(depth, state, sample) for sample in self.loader)
+        assert state is not None
+        return state[0]
+
+    def _entered(self, ids: Tensor) -> State:
+        """The first state is made afresh for each block, so that x is never held whole."""
+        x = gathered(self.source.nodes["x"], ids).to(self.device)
+        return self.net._enter(x if self.prepare is None else self.prepare(x))
+
+    def _hop(self, depth: int, state: State | None, sample: Any) -> State:
+        inputs, seeds = sample.input_ids.cpu(), sample.seed_ids.cpu()
+        if state is None:
+            rows = self._entered(inputs)
+        else:
+            rows = [gathered(h, seeds if i else inputs).to(self.device) for i, h in enumerate(state)]
+        edge_data = {name: sample.edges[field][0].to(self.device) for name, field in self.fields.items()}
+        rows = self.net._hop(depth, rows, sample.blocks[0].to(self.device), **edge_data)
+        return [self.net._leave(rows)] if depth + 1 == self.net._depth else rows
+
+    def _joined(self, parts: Iterable[State]) -> State:
+        """Consecutive rows, written into place so that they are not held twice."""
+        whole: State = []
+        done = 0
+        for part in parts:
+            whole = whole or [h.new_empty(self.source.num_nodes, *h.shape[1:], device="cpu") for h in part]
+            for table, h in zip(whole, part, strict=True):
+                table[done : done + len(h)] = h
+            done += len(part[0])
+        return whole

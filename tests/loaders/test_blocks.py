@@ -1,0 +1,149 @@
+"""With a fan-out of -1, every layer and model gives its full-graph outputs and gradients."""
+
+import pytest
+import torch
+
+import gnnkit as gk
+from gnnkit import layers, models
+from gnnkit.loaders import GraphStore, NeighborLoader
+from gnnkit.training import infer
+from tests.layers.cases import MAIN, NO_LOOPS, REVERSED, Case, mlp
+
+from .support import NODES, awkward, only
+
+SEEDS = [5, NODES - 1, 2, 9, 2, 17]
+gcn, gat = Case("GCNConv", (4, 3)), Case("GATConv", (4, 2, 2))
+GCNS = [gcn, gcn.but(improved=True), gcn.but(**NO_LOOPS), gcn.but(normalize=False), gcn.but(aggr="max")]
+LAYERS = [
+    *(case for case in MAIN if case.name != "ChebConv"),
+    *GCNS,
+    *(case.but("weight") for case in GCNS),
+    gat,
+    gat.but("attr", edge_dim=3, residual=True),
+    Case("SAGEConv", (4, 3)),
+    Case("SAGEConv", (4, 3), {"aggr": "max", "project": True}),
+    Case("GINConv", (mlp(4, 3),), {"train_eps": True}),
+]
+MODELS = {
+    "gcn": (lambda: models.GCN(4, 6, 2, 3), {}),
+    "weighted gcn": (lambda: models.GCN(4, 6, 3, 3, jk="cat", norm="batch_norm"), {"edge_weight": "weight"}),
+    "sage": (lambda: models.GraphSAGE(4, 6, 2, norm="layer_norm", norm_kwargs={"mode": "node"}), {}),
+    "gin": (lambda: models.GIN(4, 6, 2, 3, dropout=0.5, jk="lstm"), {}),
+    "gine": (lambda: models.GINE(4, 6, 2, 3, edge_dim=3), {"edge_attr": "attr"}),
+    "gat": (lambda: models.GAT(4, 6, 2, 3, heads=2, edge_dim=3), {"edge_attr": "attr"}),
+    "transformer": (lambda: models.GraphTransformer(4, 6, 2, 3, residual_blocks=True, jk="max"), {}),
+    "gcnii": (lambda: models.GCNII(4, 6, 3, 3), {"edge_weight": "weight"}),
+    "sgc": (lambda: models.SGC(4, 3, 2), {"edge_weight": "weight"}),
+}
+
+
+def with_gradients(out, *inputs):
+    return out, torch.autograd.grad(out.sin().sum(), inputs, materialize_grads=True)
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=str)
+def test_a_layer_is_exact_on_a_block_and_on_a_subgraph(case):
+    data, conv = awkward(), case.build().double()
+    extra = dict(zip(case.extra, case.edge_data(data.graph.num_edges, torch.float64), strict=True))
+    data = gk.Data(data.graph, {"x": data.x.requires_grad_()}, extra)
+    inputs, hops = (data.x, *conv.parameters()), getattr(conv, "K", 1)
+    expected = with_gradients(case.call(conv, data.x, data.graph, *extra.values())[SEEDS], *inputs)
+    merged = only(NeighborLoader(data, SEEDS, [-1] * hops)).subgraph()
+    out = case.call(conv, merged.x, merged.graph, *merged.edges.values())[: len(SEEDS)]
+    torch.testing.assert_close(with_gradients(out, *inputs), expected)
+    sample = only(NeighborLoader(data, SEEDS, [-1]))
+    arguments = conv, sample.x, sample.blocks[0], *(rows[0] for rows in sample.edges.values())
+    if hops > 1:
+        with pytest.raises(gk.InputError, match="takes several hops"):
+            case.call(*arguments)
+    else:
+        torch.testing.assert_close(with_gradients(case.call(*arguments), *inputs), expected)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_exact_on_blocks_and_layer_by_layer(name, sparse):
+    data, model, fields = awkward(), MODELS[name][0]().double().eval(), MODELS[name][1]
+    whole = model(data.x, data.graph, **{key: data.edges[field] for key, field in fields.items()})
+    data.x = data.x.to_sparse() if sparse else data.x
+    sample = only(NeighborLoader(data, SEEDS, [-1] * model._depth))
+    out = model(sample.x, sample.blocks, **{key: sample.edges[field] for key, field in fields.items()})
+    parameters = list(model.parameters())
+    torch.testing.assert_close(with_gradients(out, *parameters), with_gradients(whole[SEEDS], *parameters))
+    torch.testing.assert_close(infer(model.train(), data, batch_size=7, **fields), whole)
+    assert model.training
+
+
+def test_a_users_layers_run_layer_by_layer_from_a_store(tmp_path):
+    data, first, second = awkward(), layers.GCNConv(4, 5).double(), layers.GATConv(5, 2).double()
+    store = GraphStore.create(tmp_path / "store", data)
+    out = infer([lambda x, block: first(x, block).relu(), second], store, batch_size=9, prepare=torch.sin)
+    torch.testing.assert_close(out, second(first(data.x.sin(), data.graph).relu(), data.graph))
+    no_hops = models.SGC(4, 3, 0).double()
+    torch.testing.assert_close(infer(no_hops, store, batch_size=9), no_hops(data.x, data.graph))
+
+
+def test_degrees_are_the_same_however_the_edges_are_cut_into_chunks(monkeypatch):
+    monkeypatch.setattr("gnnkit.loaders._source._CHUNK", 3)
+    data, model = awkward(), models.GCN(4, 3, 1).double()
+    torch.testing.assert_close(
+        infer(model, data, edge_weight="weight"), model(data.x, data.graph, data.weight)
+    )
+
+
+def test_edited_weights_reach_the_next_pass():
+    data, model = awkward(), models.GCN(4, 3, 1).double()
+    loader = NeighborLoader(data, None, [-1])
+    for _ in range(2):
+        sample = only(loader)
+        out = model(sample.x, sample.blocks, sample.edges["weight"])
+        torch.testing.assert_close(out, model(data.x, data.graph, data.weight))
+        data.weight.numpy()[::2] = 3
+
+
+@pytest.mark.parametrize("options", [{}, NO_LOOPS], ids=str)
+def test_a_sampled_gcn_is_unbiased(options):
+    data, conv = awkward(), layers.GCNConv(4, 3, **options).double()
+    pairs = data.graph.edge_index
+    data = gk.Data(gk.Graph(pairs[:, pairs[0] != pairs[1]], NODES), {"x": data.x.abs()})
+    outs = torch.stack([conv(s.x, s.blocks[0])[0] for s in NeighborLoader(data, [5] * 300, [4], 1)])
+    expected, error = conv(data.x, data.graph)[5], outs.std(0) / 300**0.5
+    assert ((outs.mean(0) - expected).abs() < 4 * error).all() and error.norm() < expected.norm() / 20
+
+
+def test_blocks_take_the_csr_route_and_compile():
+    data, model = awkward(dtype=torch.float32), models.GraphSAGE(4, 3, 2)
+    sample = only(NeighborLoader(data, SEEDS, [3, 3]))
+    with gk.explain() as plan:
+        model(sample.x, sample.blocks)
+    assert [step.route for step in plan.steps] == ["csr"] * 2
+    for model in (models.GAT(4, 3, 2), models.GCN(4, 3, 2)):
+        compiled = torch.compile(model, backend="aot_eager")
+        torch.testing.assert_close(compiled(sample.x, sample.blocks), model(sample.x, sample.blocks))
+
+
+def test_what_cannot_be_exact_is_refused(tmp_path):
+    data = awkward(dtype=torch.float32)
+    sample, conv = only(NeighborLoader(data, SEEDS, [2, 2])), layers.GCNConv(4, 3)
+    x, blocks, block, weight = sample.x, sample.blocks, sample.blocks[0], sample.edges["weight"][0]
+    for call, message in [
+        (lambda: conv(x, blocks[1]), "Blocks go to the layers in order"),
+        (lambda: conv(x, blocks), r"sample.subgraph\(\)"),
+        (lambda: conv(x, block, 2 * weight), "not this block's rows of any edge field"),
+        (lambda: conv(x, block, weight.clone().requires_grad_()), "cannot be learned"),
+        (lambda: layers.SAGEConv(4, 3, **REVERSED)(x, block), "Reverse the whole graph first"),
+        (lambda: layers.ChebConv(4, 3, 2)(x, sample.subgraph().graph), "Laplacian of the whole graph"),
+        (lambda: models.GCN(4, 3, 3)(x, blocks), "takes 3 hops, but there are 2 blocks"),
+        (lambda: models.GCN(4, 3, 2)(x, block), "pass all of sample.blocks"),
+        (lambda: models.GCN(4, 3, 2)(x, blocks, weight), "a list with a tensor for each"),
+        (lambda: models.GCN(4, 3, 2, norm="graph_norm")(x, blocks), "statistics over a whole graph"),
+        (lambda: block.num_nodes, "a block has two node counts"),
+        (lambda: gk.Data(block), "sampled block"),
+        (lambda: gk.save(block, tmp_path / "block"), "cannot be saved alone"),
+        (lambda: NeighborLoader(sample.subgraph()), "itself a sample"),
+        (lambda: infer(torch.nn.Linear(4, 3), data), "pass a list of functions"),
+        (lambda: infer([lambda x, block: x[:1]], data), "layer 0 gave"),
+        (lambda: infer(models.GCN(4, 3, 2), data, edge_weight="cost"), "must name one of the edge fields"),
+    ]:
+        with pytest.raises(gk.InputError, match=message):
+            call()
