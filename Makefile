@@ -33,7 +33,7 @@ bench: .venv/.peers
 	touch $@
 
 .venv/.test: .venv/.core
-	$(INSTALL) --editable ".[test,lint,onnx,notebooks]"
+	$(INSTALL) --editable ".[test,lint,metis,onnx,notebooks]"
 	touch $@
 
 .venv/.triton: .venv/.test

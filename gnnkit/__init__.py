@@ -1,6 +1,6 @@
 """Graph neural networks on PyTorch, with their own scatter and segment kernels."""
 
-from . import datasets, layers, loaders, models, ops, plot, training, transforms
+from . import datasets, distributed, layers, loaders, models, ops, plot, training, transforms
 from ._archive import FileError
 from ._errors import InputError
 from ._saving import load, save
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "attend",
     "datasets",
+    "distributed",
     "edge_softmax",
     "edgewise",
     "explain",

@@ -12,6 +12,7 @@ ORDER = [
     "plot",
     "_saving",
     "training",
+    "distributed",
     "models",
     "layers",
     "messages",

@@ -124,6 +124,8 @@ class Data:
             raise InputTypeError(f"graph is {describe(graph)}; pass Graph(edge_index, num_nodes)")
         if graph._narrows:
             raise InputError("graph is a sampled block, which takes no fields; use sample.subgraph()")
+        if graph._parent is not None and graph._parent.exchanges:
+            raise InputError("graph is one part of a partition, but this needs a whole graph")
         rows: NodeCount = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
         if node_ids is None:
             node_ids = tuple(map(range, rows)) if isinstance(rows, tuple) else range(rows)

@@ -10,7 +10,9 @@ from gnnkit._errors import InputError, InputTypeError, check_choice, check_devic
 from gnnkit.graph._graph import Graph, NodeCount, as_graph
 from gnnkit.messages import fn, propagate
 from gnnkit.messages._operands import Operand, bind
+from gnnkit.messages._parts import Ranks, ranks_of
 from gnnkit.messages._passing import REDUCTIONS
+from gnnkit.ops._core.modes import never_compiled
 
 from ._linear import add_bias, as_dense, inferable, is_sparse, materialise, sum_of_maps
 
@@ -46,6 +48,14 @@ def _check_reversible(graph: Graph | Tensor) -> None:
             "flow='target_to_source' needs each node's outgoing edges, but a sample or a part holds its "
             "incoming ones. Reverse the whole graph first, and use the usual flow"
         )
+
+
+@never_compiled
+def _check_layouts(ranks: Ranks, x_src: Tensor, x_dst: Tensor | None) -> None:
+    """Layers map sparse features before they send them and dense ones after, at what may be one width."""
+    own = torch.tensor([x is not None and is_sparse(x) for x in (x_src, x_dst)], device="cpu")
+    if (ranks.gathered(own) != own).any():
+        raise InputError("x is sparse on some ranks and dense on others; give it one layout on all")
 
 
 def own_rows(graph: Graph, x: Tensor) -> Tensor:
@@ -184,13 +194,16 @@ class Convolution(MessagePassing):
         elif not isinstance(graph, Graph):
             pair: Any = (counts[0], counts[0] if counts[1] is None else counts[1])
             graph = as_graph(graph, pair if is_pair else pair[0])
-        for side, rows in enumerate((graph.num_src, graph.num_dst)):
+        ranks = None if graph._parent is None else ranks_of(graph)
+        for side, rows in enumerate((graph.num_src if ranks is None else graph.num_dst, graph.num_dst)):
             name, features = sides[side]
             if counts[side] is not None and counts[side] != rows:
                 what = ("source nodes", "destination nodes")[side] if is_pair else "nodes"
                 raise InputError(f"{name} is for {counts[side]} nodes, but the graph has {rows} {what}")
             if features is not None:
                 check_device(name, features, "the graph", graph.device)
+        if ranks is not None:
+            _check_layouts(ranks, x_src, x_dst)
         return graph.reverse() if is_reversed else graph, x_src, x_dst
 
     def _bind_one(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:

@@ -2,14 +2,15 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, check_choice, check_integers, describe
-from gnnkit.graph import Graph
+from gnnkit.graph._graph import Graph, wrap
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.messages._operands import check_rows
+from gnnkit.messages._parts import ranks_of
 
 from ._base import Convolution
 from ._edge_data import check_ids, edge_weights
 from ._linear import as_dense, linear, plus_map, positive, reset, zeros_
-from ._normalise import kept, normalised
+from ._normalise import check_degree, inverse_root, kept
 
 
 class ChebConv(Convolution):
@@ -97,7 +98,8 @@ class ChebConv(Convolution):
             return None, kept(graph, key, lambda: self._laplacian(graph, None, precise)[1].to(dtype))
         diagonal, entries = self._laplacian(graph, weight, precise)
         if lambda_max is None:
-            largest = 2 * torch.cat([diagonal, entries, diagonal.new_zeros(1)]).max()
+            ranks, values = ranks_of(graph), torch.cat([diagonal, entries, diagonal.new_zeros(1)])
+            largest = 2 * (values.max() if ranks is None else ranks.max(values))
         else:
             largest = _for_each_node(lambda_max, batch, diagonal)
         scale = (2 * _reciprocal(largest)).expand(graph.num_dst)
@@ -109,9 +111,13 @@ class ChebConv(Convolution):
         src, dst = graph.edge_index
         entries = (src != dst).to(dtype) if weight is None else weight.to(dtype).masked_fill(src == dst, 0)
         ones = entries.new_ones(graph.num_dst)
+        degree = propagate(wrap(graph._end.other, True), fn.copy_edge, edge=entries)
+        if (ranks := ranks_of(graph)) is not None:  # other parts hold some of a node's outgoing edges
+            degree = ranks.collect(degree)
         if self.normalization == "sym":
-            return ones, -normalised(graph.reverse(), entries, None, dtype)[1]
-        degree = propagate(graph.reverse(), fn.copy_edge, edge=entries)
+            check_degree(degree)
+            scale = inverse_root(degree).unsqueeze(1)
+            return ones, -edgewise(graph, fn.src_dot_dst, src=scale, dst=scale) * entries
         if self.normalization == "rw":
             return ones, -entries * edgewise(graph, fn.copy_src, src=_reciprocal(degree))
         return degree, -entries

@@ -8,6 +8,7 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
+from gnnkit.messages._parts import ranks_of
 from gnnkit.ops._core.modes import has_hooks
 from gnnkit.ops._core.reductions import widened
 
@@ -61,7 +62,7 @@ class EdgeConv(Convolution):
                 hidden = step(hidden)
             return hidden
 
-        src, dst, dtype = _on_nodes(first, x_src, x_dst)
+        src, dst, dtype = _on_nodes(first, graph, x_src, x_dst)
         if all(type(step) in _ELEMENTWISE and not has_hooks(step) for step in rest):
             out = propagate(graph, lambda s, d, _: finish(s + d), src=src, dst=dst, reduce=self.aggr)
             return out.to(dtype)
@@ -73,7 +74,7 @@ def _offsets(src: Tensor, dst: Tensor, edge: None) -> Tensor:
     return torch.cat([dst, src - dst], 1)
 
 
-def _on_nodes(lin: Any, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
+def _on_nodes(lin: Any, graph: Graph, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
     """``A x[i] + B (x[j] - x[i]) + b`` is the sum of ``B x[j]`` and ``(A - B) x[i] + b``, and has this dtype.
 
     The two terms cancel for neighbours, so they are taken about the centre, and never in a half type.
@@ -88,6 +89,7 @@ def _on_nodes(lin: Any, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, t
     bias, x_src, x_dst = None if lin.bias is None else widened(lin.bias), widened(x_src), widened(x_dst)
     with torch.autocast(x_src.device.type, enabled=False) if autocast_dtype(x_src) else nullcontext():
         if not (is_sparse(x_src) or is_sparse(x_dst)):
-            centre = x_src.detach().mean(0).nan_to_num(0, 0, 0)
+            ranks, points = ranks_of(graph), x_src.detach()  # all parts must take the same centre
+            centre = (points.mean(0) if ranks is None else ranks.mean(points)[0]).nan_to_num(0, 0, 0)
             x_src, x_dst, bias = x_src - centre, x_dst - centre, project(centre, own, bias)
         return project(x_src, offset), project(x_dst, own - offset, bias), dtype

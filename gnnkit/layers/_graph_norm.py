@@ -2,10 +2,10 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_device, check_tensor
-from gnnkit.ops._core.reductions import gather, reduce, widened
+from gnnkit.ops._core.reductions import widened
 
 from ._linear import whole
-from ._pool import graphs_of
+from ._pool import graph_means
 
 
 class GraphNorm(nn.Module):
@@ -39,15 +39,15 @@ class GraphNorm(nn.Module):
     def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
         """`batch` and `batch_size` are the `batch` and `size` of `global_add_pool`."""
         self._check(x)
-        graphs = graphs_of(x, 0, batch, batch_size, "batch_size")
+        mean, to_nodes = graph_means(self, x, batch, batch_size)
         values, share = widened(x).unsqueeze(0), widened(self.mean_scale)
         # The mean is taken in two parts. Far from 0 the first is rounded by more than sqrt(eps),
         # which alone would turn a constant feature into noise.
-        rough = reduce(graphs, values.detach(), "mean")
-        gaps = values - gather(graphs, rough)
-        centred = gaps - gather(graphs, share * reduce(graphs, gaps, "mean") - (1 - share) * rough)
-        variance = reduce(graphs, centred * centred, "mean")
-        scale = gather(graphs, self.weight * (variance + self.eps).rsqrt())
+        rough = mean(values.detach())
+        gaps = values - to_nodes(rough)
+        centred = gaps - to_nodes(share * mean(gaps) - (1 - share) * rough)
+        variance = mean(centred * centred)
+        scale = to_nodes(self.weight * (variance + self.eps).rsqrt())
         return torch.addcmul(widened(self.bias), centred, scale).squeeze(0).to(x.dtype)
 
     def _check(self, x: Tensor) -> None:

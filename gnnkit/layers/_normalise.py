@@ -41,8 +41,8 @@ def normalised(
                 weights = looped_data(looped, weights, loop_weights(graph, weights, fill))
             degree = propagate(looped, fn.copy_edge, edge=weights)
             if weight is not None:
-                _check_degree(degree)
-        scale = _inverse_root(degree).unsqueeze(1)
+                check_degree(degree)
+        scale = inverse_root(degree).unsqueeze(1)
         norm = edgewise(looped, fn.src_dot_dst, src=scale, dst=scale)
         return (norm if weights is None else norm * weights).to(dtype)
 
@@ -63,10 +63,10 @@ def _normalised_sample(
     sums = counts if weight is None else graph._parent.degrees(weight)
     own = sums.loops if fill is None else torch.where(counts.loops > 0, sums.last_loop, fill)
     degree = sums.others + own
-    _check_degree(degree)
+    check_degree(degree)
     whole = counts.others + counts.loops if fill is None else counts.others
     precise = torch.promote_types(dtype, torch.float32)
-    scale, own, whole = (t.to(graph.device, precise) for t in (_inverse_root(degree), own, whole[:size]))
+    scale, own, whole = (t.to(graph.device, precise) for t in (inverse_root(degree), own, whole[:size]))
     drawn = looped.in_degree() - int(fill is not None)
     arriving = scale[:size] * (whole / drawn.clamp(min=1)) if is_sum else scale[:size]
     norm = edgewise(graph, fn.src_dot_dst, src=scale.unsqueeze(1), dst=arriving.unsqueeze(1))
@@ -76,7 +76,7 @@ def _normalised_sample(
     return looped, norm.to(dtype)
 
 
-def _inverse_root(degree: Tensor) -> Tensor:
+def inverse_root(degree: Tensor) -> Tensor:
     # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
     return degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
 
@@ -108,7 +108,7 @@ class Diffusion(Convolution):
         return graph, None if weight is None else weight.to(dtype)
 
 
-def _check_degree(degree: Tensor) -> None:
+def check_degree(degree: Tensor) -> None:
     advice = "a negative degree has no square root. Change the weights, or turn normalisation off"
     if modes.is_traced() or modes.is_opaque(degree) or not degree.is_cpu:
         modes.assert_on_device(~(degree < 0).any(), advice)

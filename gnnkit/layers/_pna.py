@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Data, Graph
 from gnnkit.messages import edgewise
+from gnnkit.messages._parts import ranks_of
 from gnnkit.ops._core.modes import has_hooks
 
 from ._base import Convolution, own_rows
@@ -116,6 +117,9 @@ class PNAConv(Convolution):
             if not isinstance(graph, Graph):
                 raise InputTypeError(f"an item of loader is {describe(item)}; expected a Graph or a Data")
             found = graph.in_degree().cpu().bincount(minlength=len(counts))
+            if (ranks := ranks_of(graph)) is not None:
+                longest = int(ranks.gathered(found.new_tensor(len(found))).max())
+                found = ranks.gathered(nn.functional.pad(found, (0, longest - len(found)))).sum(0)
             counts = found + nn.functional.pad(counts, (0, len(found) - len(counts)))
         return counts
 

@@ -18,12 +18,15 @@ from gnnkit._errors import (
     check_tensor,
     describe,
 )
+from gnnkit.messages._spread import refuse_pooling, statistics_for
 from gnnkit.ops._core.groups import Groups, first_offender, of_index
-from gnnkit.ops._core.reductions import reduce, widened
+from gnnkit.ops._core.reductions import gather, reduce, widened
 from gnnkit.ops._core.softmax import softmax
 from gnnkit.ops._problem import Problem
 
 from ._linear import reset
+
+Map = Callable[[Tensor], Tensor]
 
 
 def check_nodes(x: Tensor) -> None:
@@ -37,6 +40,7 @@ def graphs_of(
 ) -> Groups:
     """The graph of each node on `axis` of `x`. Errors use the caller's names for `size` and `batch`."""
     nodes = x.shape[axis]
+    refuse_pooling(nodes)
     size = None if size is None else check_count(size_name, size)
     if batch is None:
         if size is not None and size != 1:
@@ -60,6 +64,14 @@ def graphs_of(
         else:
             raise
         raise InputIndexError(problem) from None
+
+
+def graph_means(norm: Module, x: Tensor, batch: Tensor | None, size: int | None) -> tuple[Map, Map]:
+    """For a norm: a function from ``[1, N, F]`` to each graph's mean, and one from those to the nodes."""
+    if (ranks := statistics_for(norm, x.shape[0], batch)) is not None:
+        return lambda values: ranks.mean(values, 1), lambda means: means
+    graphs = graphs_of(x, 0, batch, size, "batch_size")
+    return lambda values: reduce(graphs, values, "mean"), lambda means: gather(graphs, means)
 
 
 def _pool(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, check_integers
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
+from gnnkit.messages._parts import ranks_of
 
 from ._base import Convolution, LazyWeights, Width, both_widths
 from ._edge_data import check_ids, edge_types
@@ -78,10 +79,15 @@ class RGCNConv(Convolution, LazyWeights):
         zeros_(self.bias)
 
     def forward(self, x: Any, edge_index: Graph | Tensor, edge_type: Tensor | None = None) -> Tensor:
+        ranks = ranks_of(edge_index) if isinstance(edge_index, Graph) else None
+        if ranks is not None and (x[0] if isinstance(x, (tuple, list)) and x else x) is None:
+            raise InputError("x is None, which stands for every node's id; on a part, pass part.global_ids")
         graph, x_src, x_dst = self._bind(self._as_features(x), edge_index, None)
         self._check_flat(x_src, x_dst)
         types = edge_types(graph, edge_type)
         slots = slots_of(graph, types, self.num_relations)
+        if ranks is not None:  # the slots are a graph of their own, which does not exchange
+            x_src = ranks.exchange(as_dense(x_src))
         if x_src.is_floating_point():
             out = self._mapped(slots, x_src)
         else:

@@ -17,7 +17,8 @@ from gnnkit.ops._softmax import check_floating, editable
 from . import fn
 from ._compiler import Tracer, fuse
 from ._fused import builtin_operands, propagate_builtin
-from ._operands import Message, Operand, bind, check_rows, over_rows
+from ._operands import Message, Operand, bind, check_rows, check_sources, over_rows
+from ._parts import on_part
 from ._passing import evaluate, traced
 
 
@@ -69,7 +70,9 @@ def attend(
     end = graph._end
     check_probability("dropout", dropout)
     if not callable(value):
-        check_rows("value", value, graph.num_src, "source nodes", graph)
+        check_sources("value", value, graph)
+    if graph._parent is not None and graph._parent.exchanges:
+        return on_part(attend, graph, score, value, src=src, dst=dst, edge=edge, dropout=dropout)
     fused = fuse(end, "attend", lambda tracer: _traced(tracer, score, value, (src, dst, edge), dropout))
     if isinstance(fused, Tensor):
         return fused

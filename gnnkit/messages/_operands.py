@@ -45,6 +45,13 @@ def check_rows(name: str, tensor: Tensor, rows: int, what: str, graph: Graph) ->
     check_device(name, tensor, "the graph", graph.device)
 
 
+def check_sources(name: str, tensor: Tensor, graph: Graph) -> None:
+    if graph._parent is not None and graph._parent.exchanges:
+        check_rows(name, tensor, graph.num_dst, "nodes in this part", graph)
+    else:
+        check_rows(name, tensor, graph.num_src, "source nodes", graph)
+
+
 def bind(
     graph: Graph | Tensor, src: Operand, dst: Operand, edge: Operand, num_nodes: NodeCount | None
 ) -> Graph:
@@ -54,7 +61,7 @@ def bind(
         num_nodes = (sources or targets)[0][1].shape[0], (targets or sources)[0][1].shape[0]
     graph = as_graph(graph, num_nodes)
     for name, tensor in sources:
-        check_rows(name, tensor, graph.num_src, "source nodes", graph)
+        check_sources(name, tensor, graph)
     for name, tensor in targets:
         check_rows(name, tensor, graph.num_dst, "destination nodes", graph)
     for name, tensor in _tensors("edge", edge):

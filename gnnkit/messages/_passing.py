@@ -15,6 +15,7 @@ from gnnkit.ops.kernels import backend_for
 from ._compiler import Tracer, fuse
 from ._fused import builtin_name, builtin_operands, check_reducible, dot, propagate_builtin
 from ._operands import Message, Operand, bind, over_rows
+from ._parts import on_part
 
 REDUCTIONS = ("sum", "add", "mean", "max", "min")
 
@@ -47,7 +48,10 @@ def propagate(
     """
     check_choice("reduce", reduce, REDUCTIONS)
     how = "sum" if reduce == "add" else reduce
-    end = bind(graph, src, dst, edge, num_nodes)._end
+    graph = bind(graph, src, dst, edge, num_nodes)
+    if graph._parent is not None and graph._parent.exchanges:
+        return on_part(propagate, graph, message, src=src, dst=dst, edge=edge, reduce=reduce)
+    end = graph._end
     if name := builtin_name(message):
         return propagate_builtin(end, name, builtin_operands(name, src, dst, edge), how)
     fused = fuse(end, how, lambda tracer: [traced(tracer, message, src, dst, edge)])
@@ -73,7 +77,10 @@ def edgewise(
 
     Arguments are as for `propagate`.
     """
-    end = bind(graph, src, dst, edge, num_nodes)._end
+    graph = bind(graph, src, dst, edge, num_nodes)
+    if graph._parent is not None and graph._parent.exchanges:
+        return on_part(edgewise, graph, message, src=src, dst=dst, edge=edge)
+    end = graph._end
     if builtin_name(message):
         return evaluate(end, message, src, dst, edge)
     fused = fuse(end, "edgewise", lambda tracer: [traced(tracer, message, src, dst, edge)])

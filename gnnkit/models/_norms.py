@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice
 from gnnkit.layers import GraphNorm
-from gnnkit.layers._pool import graphs_of
-from gnnkit.ops._core.reductions import gather, reduce, widened
+from gnnkit.layers._pool import graph_means
+from gnnkit.ops._core.reductions import widened
 
 from ._activations import Options, spelling
 
@@ -51,15 +51,15 @@ class LayerNorm(nn.LayerNorm):
         if self.mode == "node":
             return super().forward(x)
         _check_flat(x, "layer_norm with mode='graph'")
-        graphs = graphs_of(x, 0, batch, batch_size, "batch_size")
+        mean, to_nodes = graph_means(self, x, batch, batch_size)
         values = widened(x).unsqueeze(0)
-        gaps = values - gather(graphs, reduce(graphs, values.mean(2, keepdim=True), "mean"))
-        variance = reduce(graphs, gaps.square().mean(2, keepdim=True), "mean")
+        gaps = values - to_nodes(mean(values.mean(2, keepdim=True)))
+        variance = mean(gaps.square().mean(2, keepdim=True))
         if batch is None:  # here PyG adds eps after the root, whose slope at 0 is infinite
             spread = variance.masked_fill(variance == 0, 1).sqrt().masked_fill(variance == 0, 0) + self.eps
         else:
             spread = (variance + self.eps).sqrt()
-        out = (gaps / gather(graphs, spread)).squeeze(0)
+        out = (gaps / to_nodes(spread)).squeeze(0)
         return (out * self.weight + self.bias if self.elementwise_affine else out).to(x.dtype)
 
     def extra_repr(self) -> str:
