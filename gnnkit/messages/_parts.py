@@ -26,11 +26,13 @@ class Ranks(Parent):
         """Every rank's `value`, as ``[ranks, ...]``."""
         raise NotImplementedError
 
+    @modes.never_compiled
     def mean(self, values: Tensor, axis: int = 0) -> Tensor:
         """The mean over an axis that is spread over the ranks, which is kept with a size of 1."""
         count = int(self.gathered(torch.tensor(values.shape[axis], device=values.device)).sum())
         return self.gathered(values.sum(axis, keepdim=True)).sum(0) / max(count, 1)
 
+    @modes.never_compiled
     def max(self, values: Tensor) -> Tensor:
         """The greatest of all ranks' `values`. As in `torch.max`, ties share the gradient."""
         greatest = self.gathered(values.detach().max()).max()
