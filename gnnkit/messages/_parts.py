@@ -75,7 +75,7 @@ class _Knot(torch.autograd.Function):
     """A zero that depends on its arguments, in derivatives of every order.
 
     A message is fused or not by the size of the part, and only the fused one drops a derivative that
-    is always 0. Without this, a backward pass could reach an exchange on some ranks and not on others.
+    is always 0, as ReLU's second. Without this, some ranks would reach an exchange that others do not.
     """
 
     @staticmethod

@@ -100,8 +100,9 @@ def _checkpointed(h, data, conv, norm):
 
 
 def _flat_message(h, data):
-    """Fused, its source has no derivative. Unfused, it has one that is 0."""
-    return gk.propagate(data.graph, lambda s, d, e: s.sign() * d.relu(), src=h, dst=h)
+    """Fused, its gradient is a constant. Unfused, that has a derivative, which is 0."""
+    energy = gk.propagate(data.graph, lambda s, d, e: (s + d).relu(), src=h, dst=h).sum()
+    return h * torch.autograd.grad(energy, h, create_graph=True)[0]
 
 
 gcn, sage, gat = Case("GCNConv", (4, 4)), Case("SAGEConv", (4, 4)), Case("GATConv", (4, 2, 2))
