@@ -104,6 +104,53 @@ def test_graph_and_link_tasks(command):
     assert len(read("p.csv")) == json.loads(command("info motifs --json")[1])["graphs"]
 
 
+def test_a_store_of_tables_trains_and_predicts_as_they_do(command, monkeypatch):
+    monkeypatch.setattr("gnnkit.cli._predict._CHUNK_CELLS", 30)
+    tables = write_tables("a", [*ODD_IDS, *(f"n{n}" for n in range(93))])
+    assert json.loads(command(f"store {tables} --target ring --out s --json")[1])["nodes"] == 100
+    options = "--fanout 4,-1 --batch-size 16 --epochs 5 --json --out m"
+    direct, stored = (
+        json.loads(command(f"train {data} {options}")[1]) for data in (f"{tables} --target ring", "s")
+    )
+    assert stored["results"] == direct["results"] and stored["test"] > 0.85 and "baseline" in direct
+    assert gk.load("m").fanout == [4, -1]
+    assert command("predict m s --out p.csv")[0] == command(f"predict m {tables} --out q.csv")[0] == 0
+    assert read("p.csv") == read("q.csv") and len(read("p.csv")) == 100
+    facts, expected = (
+        json.loads(command(f"info {data} --json")[1]) for data in ("s", f"{tables} --target ring")
+    )
+    assert facts.items() <= expected.items() and {"in_degree", "split", "class_sizes"} <= facts.keys()
+    assert "was trained on tables" in command("predict m karate")[2]
+
+
+def test_saved_graphs_stores_and_partitions_are_known_by_their_content(command):
+    karate = gk.datasets.load("karate")
+    gk.save(karate, "saved")
+    gk.save(karate.graph, "bare")
+    gk.loaders.GraphStore.create("unsplit", karate)
+    assert (
+        command("store karate --out s")[0] == command("partition s --parts 2 --method ranges --out p")[0] == 0
+    )
+    assert command("train saved --epochs 2")[1].startswith("sage on saved")
+    assert command("train s --fanout 3,3 --epochs 2 --out m")[1].startswith("gcn on s")
+    facts = json.loads(command("info p --json")[1])
+    assert facts["part_0"]["edges"] + facts["part_1"]["edges"] == facts["edges"] == 156
+    for line, message in [
+        ("train --edges saved --target y", "give it without --edges"),
+        ("predict m --edges s", "give it without --edges"),
+        ("train s", "--fanout 15,10"),
+        ("train s --fanout 3,3 --out s", "also uses"),
+        ("train s --fanout 3,3 --model gae", "graph in memory"),
+        ("train unsplit --fanout 3,3", "no node field train_mask"),
+        ("train bare", "no features"),
+        ("train m", "holds a Fitted"),
+        ("train p", "2 parts, but 1 process"),
+        ("predict m block-model", "trained on karate"),
+    ]:
+        status, out, err = command(line)
+        assert (status, out, len(err.splitlines())) == (1, "", 1) and message in err, err
+
+
 def test_info_and_datasets(command):
     facts = json.loads(command("info karate --json")[1])
     assert [facts[key] for key in ("nodes", "edges", "linked_pairs", "undirected", "components")] == [
@@ -137,6 +184,18 @@ def test_info_and_datasets(command):
         ("train --edges gone.csv --target y", "gone.csv"),
         ("predict a_nodes.csv TABLES --out p.csv", "a_nodes.csv"),
         ("info gone.csv", "gone.csv"),
+        ("train karate --fanout 15;10", "such as 15,10"),
+        ("train karate --fanout 5,-2", "--fanout"),
+        ("train karate --fanout 5,5 --layers 3", "a number for each layer"),
+        ("train karate --batch-size 8", "add --fanout"),
+        ("train motifs --fanout 5,5", "taken whole"),
+        ("train a_edges.csv", "for a table, pass --edges"),
+        ("train gone.store", "no file or folder gone.store"),
+        ("train .", "folder with no partition.safetensors"),
+        ("store motifs --out s", "set of graphs"),
+        ("store TABLES --out a_edges.csv", "also uses"),
+        ("partition karate --parts 35 --out p", "the 34 nodes"),
+        ("partition karate --parts 2 --out a_edges.csv", "not a folder"),
     ],
 )
 def test_an_error_is_one_line_and_a_status(command, line, message):

@@ -10,7 +10,7 @@ import typer
 import gnnkit
 from gnnkit._errors import InputError
 
-from . import _describe, _predict, _train
+from . import _describe, _predict, _train, _write
 from ._options import flagged
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -31,7 +31,8 @@ def _root(
     """Graph neural networks on PyTorch."""
 
 
-for _command in (_train.train, _predict.predict, _describe.info, _describe.datasets, _describe.doctor):
+_WORK = _train.train, _predict.predict, _write.store, _write.partition
+for _command in (*_WORK, _describe.info, _describe.datasets, _describe.doctor):
     app.command()(_command)
 
 
@@ -53,7 +54,7 @@ def main(args: list[str] | None = None) -> None:
     except Exception as error:
         if hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
             _fail(error.format_message(), 2)
-        if isinstance(error, (InputError, OSError)):
+        if isinstance(error, (InputError, OSError, getattr(torch.distributed, "DistError", OSError))):
             _fail(flagged(str(error)), 1)
         if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error):
             _fail(f"out of memory ({error})", 1)

@@ -7,15 +7,15 @@ import torch
 import typer
 from torch import Tensor
 
-import gnnkit
 from gnnkit import _doctor
-from gnnkit._errors import InputError
+from gnnkit._store import GraphStore
 from gnnkit.datasets import _catalogue
+from gnnkit.distributed import _files, load_part
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import _summary
 from gnnkit.training._feeds import SPLITS, about, labelled_level
 
-from . import _options
+from . import _options, _sources
 from ._options import AsJson, EdgeFile, NodeFile
 
 
@@ -39,14 +39,34 @@ def _structure(graph: Graph) -> dict[str, Any]:
             "isolated_nodes": int((degrees + graph.out_degree() == 0).sum()),
             "components": int(csgraph.connected_components(matrix, directed=False)[0]) if size else 0,
         }
-    if len(degrees):
-        figures = degrees.min(), degrees.median(), degrees.max()
-        facts["in_degree"] = dict(zip(("min", "median", "max"), map(int, figures), strict=True))
-    return facts
+    return facts | _in_degree(degrees)
 
 
-def _facts(data: Data) -> dict[str, Any]:
-    facts = {**({"graphs": len(data)} if isinstance(data, Batch) else {}), **_structure(data.graph)}
+def _in_degree(degrees: Tensor) -> dict[str, Any]:
+    if not len(degrees):
+        return {}
+    figures = degrees.min(), degrees.median(), degrees.max()
+    return {"in_degree": dict(zip(("min", "median", "max"), map(int, figures), strict=True))}
+
+
+def _partition(folder: Path) -> dict[str, Any]:
+    """The whole graph's counts, and those of each part that this machine has."""
+    manifest, sizes = _files.read_manifest(folder), {}
+    for rank, digest in enumerate(manifest.digests):
+        if _files.part_path(folder, rank, digest).exists():
+            part = load_part(folder, rank)
+            counts = {"nodes": len(part.global_ids), "edges": len(part.edge_ids), "halo": len(part.halo_ids)}
+            sizes[f"part_{rank}"] = counts
+            del part
+    whole = {"nodes": manifest.total_nodes, "edges": manifest.total_edges}
+    return {**whole, "parts": len(manifest.digests), **sizes}
+
+
+def _facts(data: Data | GraphStore) -> dict[str, Any]:
+    if isinstance(data, GraphStore):  # the other facts of the structure take all the edges in memory
+        facts = {"nodes": data.num_nodes, "edges": data.num_edges, **_in_degree(data._ptr.diff())}
+    else:
+        facts = {**({"graphs": len(data)} if isinstance(data, Batch) else {}), **_structure(data.graph)}
     x, level = data.nodes.get("x"), labelled_level(data)
     if isinstance(x, Tensor) and x.dim() == 2:
         facts["features"] = x.shape[1]
@@ -65,7 +85,10 @@ def _facts(data: Data) -> dict[str, Any]:
 @_options.reads_tables()
 def info(
     name: Annotated[
-        str | None, typer.Argument(help="A data set, an edge table, a graph file or a saved graph.")
+        str | None,
+        typer.Argument(
+            help="A data set, an edge table, a graph file, a saved graph, a store or a partition."
+        ),
     ] = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
@@ -74,18 +97,16 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a graph: its size, degrees, components, classes and fields."""
-    if name is not None and edges is None and (Path(name).is_file() or Path(name).suffix):
-        edges, name = Path(name), None
-    _options.check_one_source(name, edges, nodes, reading)
-    if edges is not None and edges.suffix == ".safetensors":
-        _options.check_one_source(str(edges), None, nodes, reading)
-        data = gnnkit.load(edges)
-        if not isinstance(data, (Graph, Data)):
-            raise InputError(f"{edges} holds a {type(data).__name__}, not a graph")
-        data = Data(data) if isinstance(data, Graph) else data
+    if name is not None and edges is None and not _sources.kind_of(Path(name)):
+        edges, name = (Path(name), None) if Path(name).is_file() or Path(name).suffix else (None, name)
+    elif name is None and edges is not None and _sources.kind_of(edges):
+        edges, name = None, str(edges)
+    source = _sources.source(name, edges, nodes, reading)
+    if source.kind == "partition":
+        facts, notes = _partition(Path(source.name)), []
     else:
-        data = gnnkit.datasets.load(name) if name else gnnkit.datasets.read_graph(edges, nodes, **reading)
-    facts, notes = _facts(data), [] if isinstance(data, Batch) else _options.assumptions_of(data)
+        facts = _facts(data := source.load())
+        notes = [] if isinstance(data, Batch) else _options.assumptions_of(data)
     if as_json:
         _options.print_json({**facts, "assumptions": notes})
         return

@@ -1,5 +1,6 @@
 """The options that several commands share, and the checks of their values."""
 
+import contextlib
 import functools
 import inspect
 import json
@@ -7,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ import typer
 
 from gnnkit import _doctor
 from gnnkit._errors import InputError
+from gnnkit.distributed._group import Group, join
 from gnnkit.graph import Data
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
@@ -50,6 +52,7 @@ def _flag(name: str) -> str:
 
 def flagged(text: str) -> str:
     """A message of the library, with its keywords spelled as flags."""
+    text = re.sub(r"\bfanout=\[([-\d, ]+)\]", lambda match: "--fanout " + match[1].replace(" ", ""), text)
 
     def spell(match: re.Match[str]) -> str:
         name, value = match[1], match[2]
@@ -88,13 +91,15 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
     return decorate
 
 
-def check_one_source(
-    name: str | None, edges: Path | None, nodes: Path | None, reading: dict[str, Any]
-) -> None:
-    if (name is None) == (edges is None):
-        raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
-    if name is not None and (flags := [*reading, *["nodes"] * (nodes is not None)]):
-        raise InputError(f"{_flag(flags[0])} is for your own tables, not for {name}")
+@contextlib.contextmanager
+def together() -> Iterator[Group]:
+    """The ranks that torchrun started, of which only the first prints anything but an error."""
+    with (group := join()).guard(), contextlib.ExitStack() as stack:
+        if group.rank:
+            nowhere = stack.enter_context(open(os.devnull, "w", errors="replace"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        yield group
 
 
 def check_output(flag: str, path: Path | None, *inputs: Path | None) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import math
+import re
 import statistics
 import sys
 import time
@@ -16,12 +17,13 @@ import gnnkit
 from gnnkit import datasets
 from gnnkit._errors import InputError
 from gnnkit.datasets._catalogue import entry
-from gnnkit.graph import Data
+from gnnkit.graph import Batch, Data
 from gnnkit.training import _runs
+from gnnkit.training._feeds import SPLITS, labelled_level
 from gnnkit.training._objectives import LOWER_IS_BETTER
 from gnnkit.training._recipes import MODELS, Recipe, recipe_for
 
-from . import _options
+from . import _options, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile
 
 Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
@@ -33,7 +35,7 @@ def _setting(text: str, least: float = 1, most: float = 2**31) -> Any:
 
 @_options.reads_tables()
 def train(
-    name: Annotated[str | None, typer.Argument(help="A data set; see gnnkit datasets.")] = None,
+    name: _sources.Name = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
     model: Annotated[Model | None, typer.Option(case_sensitive=False, help="The model.")] = None,
@@ -45,7 +47,11 @@ def train(
     layers: Annotated[int | None, _setting("The number of layers", 1, 1000)] = None,
     dropout: Annotated[float | None, _setting("The dropout probability", 0, 1)] = None,
     lr: Annotated[float | None, _setting("The learning rate", 0)] = None,
-    batch_size: Annotated[int | None, _setting("The number of graphs in a mini-batch")] = None,
+    batch_size: Annotated[int | None, _setting("The graphs or sampled nodes in a mini-batch")] = None,
+    fanout: Annotated[
+        str | None,
+        typer.Option(help="Sample so many neighbours for each layer, such as 15,10; -1 takes all."),
+    ] = None,
     metric: Annotated[str | None, typer.Option(help="The score that chooses the epoch.")] = None,
     out: Annotated[Path | None, typer.Option(help="Save the model that validated best here.")] = None,
     checkpoint: Annotated[
@@ -60,50 +66,88 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train on a data set or on your tables, choose the epoch on validation, and report the test score."""
-    _options.check_one_source(name, edges, nodes, reading)
-    first = checkpoint or (out and out.parent / f"{out.name}.checkpoint")
-    _options.check_output("--out", out, edges, nodes, checkpoint)
-    _options.check_output("--checkpoint", first, edges, nodes)
+    with _options.together() as group:
+        source, hops = _sources.source(name, edges, nodes, reading), _hops(fanout, layers)
+        first = checkpoint or (out and out.parent / f"{out.name}.checkpoint")
+        group.from_first(lambda: _check_files(source, out, checkpoint, first, resume))
+        if source.kind == "tables" and "target" not in reading:
+            raise InputError("say which column to predict, with --target COLUMN")
+        target, start = group.place(_options.present(device)), time.perf_counter()
+        data = source.load(seed=seed)
+        settings: dict[str, Any] = {"epochs": epochs, "patience": patience, "hidden": hidden, "lr": lr}
+        settings |= {"layers": len(hops) if hops else layers, "dropout": dropout, "metric": metric}
+        settings |= {"batch_size": batch_size, "fanout": hops}
+        dataset = source.dataset(data)
+        recipe = recipe_for(entry(dataset).family if dataset else "tables", model and model.value, data)
+        recipe = dataclasses.replace(
+            recipe, **{key: value for key, value in settings.items() if value is not None}
+        )
+        _check_recipe(recipe, source, data)
+        flags = {"model": recipe.model, **settings, "runs": runs, "seed": seed}
+        group.check_same({"kind of data": source.kind, **{_options._flag(k): v for k, v in flags.items()}})
+        notes = _table_notes(data, recipe) if source.kind == "tables" else []
+
+        results, files = [], []
+        for run in range(runs):
+            if source.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
+                data = datasets.load(source.name, split=(seed + run) % splits)
+            own = None if first is None else _runs.checkpoints(first, recipe, run)
+            title = f"run {run + 1}/{runs}"
+            results.append(_runs.train(data, recipe, seed + run, target, title, own, resume and bool(own)))
+            files += own or []
+        report = {"dataset": source.name, **_summary(recipe, results)}
+        if source.kind == "tables":
+            report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
+        if out is not None and not group.rank:
+            sign = -1 if report["metric"] in LOWER_IS_BETTER else 1
+            best = max(results, key=lambda run: sign * run.validation[run.metric]).fitted
+            gnnkit.save(dataclasses.replace(best, dataset=dataset), out)
+            for file in files if checkpoint is None else ():
+                file.unlink(missing_ok=True)
+        report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
+        _options.print_json(report) if as_json else _print(report)
+
+
+def _hops(fanout: str | None, layers: int | None) -> tuple[int, ...] | None:
+    if fanout is None:
+        return None
+    if not all(re.fullmatch(r"\s*(-1|[0-9]{1,18})\s*", count) for count in fanout.split(",")):
+        raise typer.BadParameter(
+            f"{fanout!r} is not a number for each layer, such as 15,10; -1 takes all", param_hint="'--fanout'"
+        )
+    hops = tuple(map(int, fanout.split(",")))
+    if layers not in (None, len(hops)):
+        raise InputError(f"--layers is {layers}, but --fanout is {fanout}; it takes a number for each layer")
+    return hops
+
+
+def _check_files(
+    source: _sources.Source, out: Path | None, checkpoint: Path | None, first: Path | None, resume: bool
+) -> None:
+    _options.check_output("--out", out, *source.files, checkpoint)
+    _options.check_output("--checkpoint", first, *source.files)
     if resume and first is None:
         raise InputError("--resume needs the --out or --checkpoint of the run to continue")
     if resume and first is not None and not first.exists():
         print(f"note: there is no {first}, so training starts from the beginning", file=sys.stderr)
-    if edges is not None and "target" not in reading:
-        raise InputError("say which column to predict, with --target COLUMN")
-    target, start = _options.present(device), time.perf_counter()
-    data = datasets.load(name) if name else datasets.read_graph(edges, nodes, seed=seed, **reading)
-    settings: dict[str, Any] = {
-        "epochs": epochs,
-        "patience": patience,
-        "hidden": hidden,
-        "layers": layers,
-        "dropout": dropout,
-    }
-    settings |= {"lr": lr, "batch_size": batch_size, "metric": metric}
-    recipe = recipe_for(entry(name).family if name else "tables", model and model.value, data)
-    recipe = dataclasses.replace(
-        recipe, **{key: value for key, value in settings.items() if value is not None}
-    )
-    notes = [] if name else _table_notes(data, recipe)
 
-    results, files = [], []
-    for run in range(runs):
-        if name and (splits := data.globals.get("num_splits", 1)) > 1:
-            data = datasets.load(name, split=(seed + run) % splits)
-        own = None if first is None else _runs.checkpoints(first, recipe, run)
-        results.append(_runs.train(data, recipe, seed + run, target, f"run {run + 1}/{runs}", own, resume))
-        files += own or []
-    report = {"dataset": entry(name).name if name else str(edges), **_summary(recipe, results)}
-    if not name:
-        report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
-    if out is not None:
-        sign = -1 if report["metric"] in LOWER_IS_BETTER else 1
-        best = max(results, key=lambda run: sign * run.validation[run.metric]).fitted
-        gnnkit.save(dataclasses.replace(best, dataset=report["dataset"] if name else None), out)
-        for file in files if checkpoint is None else ():
-            file.unlink(missing_ok=True)
-    report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
-    _options.print_json(report) if as_json else _print(report)
+
+def _check_recipe(recipe: Recipe, source: _sources.Source, data: Any) -> None:
+    is_large = source.kind in ("store", "partition")
+    if recipe.batch_size and not recipe.fanout and not isinstance(data, Batch):
+        mend = "leave it out" if source.kind == "partition" else "add --fanout, such as --fanout 15,10"
+        raise InputError(f"--batch-size has no use when each step takes the whole graph; {mend}")
+    if source.kind == "store" and not recipe.fanout:
+        raise InputError("a store is trained on samples; add a number for each layer, as in --fanout 15,10")
+    if recipe.model == "gae" and is_large:
+        raise InputError(f"gae holds out links, which takes the graph in memory, and not a {source.kind}")
+    if not isinstance(x := data.nodes.get("x"), torch.Tensor) or x.dim() != 2:
+        raise InputError(f"{source.name} has no features; they are the node field x, of shape [N, F]")
+    for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
+        if field not in labelled_level(data):
+            raise InputError(
+                f"{source.name} has no node field {field}; write it again with labels and their split"
+            )
 
 
 def _table_notes(data: Data, recipe: Recipe) -> list[str]:

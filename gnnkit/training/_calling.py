@@ -1,19 +1,30 @@
 """Call any model on a `Data`, by the names of its parameters."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError
-from gnnkit.graph import Batch, Data
+from gnnkit.graph import Batch, Data, Graph
+from gnnkit.layers import ChebConv
+from gnnkit.layers._normalise import Diffusion
 from gnnkit.models._base import Model
 
 Forward = Callable[[Any, Any], Tensor]
 _GRAPH = ("graph", "g", "adj", "adj_t")
 _MEND = "Pass forward=lambda model, data: model(...)"
+
+
+class Blocks(NamedTuple):
+    """A sample in the place of a `Data`. The nodes are its inputs, and an edge field is a list."""
+
+    graph: list[Graph]
+    nodes: Mapping[str, Any]
+    edges: Mapping[str, Any]
+    globals: Mapping[str, Any]
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -23,7 +34,33 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return module
 
 
-def _lookup(name: str, data: Data, is_own: bool) -> Any:
+def _parameters(module: nn.Module) -> list[inspect.Parameter]:
+    found = inspect.signature(module.forward).parameters.values()
+    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def is_layered(model: nn.Module) -> bool:
+    """Whether it is one of gnnkit's node models, and no subclass has replaced its `forward`."""
+    module = unwrapped(model)
+    is_own = isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
+    return is_own and module._depth is not None
+
+
+def takes_blocks(model: nn.Module) -> bool:
+    return is_layered(model) or any(p.name == "blocks" for p in _parameters(unwrapped(model)))
+
+
+def takes_edges(model: nn.Module) -> bool:
+    parameters = _parameters(unwrapped(model))
+    if not parameters or parameters[0].name in ("data", "batch"):
+        return True
+    is_named = any(p.name in (*_GRAPH, "blocks") or p.name.startswith("edge") for p in parameters)
+    return is_named or sum(p.default is p.empty for p in parameters) > 1
+
+
+def _lookup(name: str, data: Any, is_own: bool) -> Any:
+    if isinstance(data, Blocks) and name in ("blocks", "edge_index", *_GRAPH):
+        return data.graph if name == "blocks" or is_own else None
     if name in _GRAPH or (name == "edge_index" and is_own):
         return data.graph
     if name == "edge_index":  # one tensor for each graph, so that its layouts are found again
@@ -36,21 +73,21 @@ def _lookup(name: str, data: Data, is_own: bool) -> Any:
     return next((level[name] for level in (data.nodes, data.edges, data.globals) if name in level), None)
 
 
-def as_weights(data: Data) -> Tensor | None:
+def as_weights(data: Data | Blocks) -> Any:
     weight, x = data.edges.get("weight"), data.nodes.get("x")
     dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else torch.get_default_dtype()
+    if isinstance(data, Blocks) and weight and isinstance(weight[0], Tensor):
+        return [rows.to(dtype) for rows in weight]
     return weight.to(dtype) if isinstance(weight, Tensor) else None
 
 
 def caller(model: nn.Module) -> Forward:
     module = unwrapped(model)
-    is_own = isinstance(module, Model)
-    kinds = (
-        inspect.Parameter.POSITIONAL_OR_KEYWORD,
-        inspect.Parameter.POSITIONAL_ONLY,
-        inspect.Parameter.KEYWORD_ONLY,
+    is_own, parameters = isinstance(module, Model), _parameters(module)
+    reads_degrees = any(
+        isinstance(part, ChebConv) or (isinstance(part, Diffusion) and part.normalize)
+        for part in module.modules()
     )
-    parameters = [p for p in inspect.signature(module.forward).parameters.values() if p.kind in kinds]
     unused = module._unused_inputs() if isinstance(module, Model) else ()
     if not parameters:
         raise InputError(f"{type(module).__name__}.forward has no named parameter. {_MEND}")
@@ -59,15 +96,23 @@ def caller(model: nn.Module) -> Forward:
     names = {p.name for p in parameters}
     unclaimed = ["x"] * ("x" not in names) + ["graph"] * names.isdisjoint([*_GRAPH, "edge_index"])
 
-    def forward(model: nn.Module, data: Data) -> Tensor:
-        if parameters[0].name in ("data", "batch"):
+    def forward(model: nn.Module, data: Data | Blocks) -> Tensor:
+        if parameters[0].name in ("data", "batch") and not isinstance(data, Blocks):
             return model(data)
+        # A tensor would lose a part's link to the others, and a sample's degrees in the whole graph.
+        parent = None if isinstance(data, Blocks) else data.graph._parent
+        needs_graph = is_own or (parent is not None and (parent.exchanges or reads_degrees))
         args: list[Any] = []
         keywords, spare = {}, iter(unclaimed)
         for parameter in parameters:
             name, is_required = parameter.name, parameter.default is parameter.empty
-            value = None if name in unused else _lookup(name, data, is_own)
+            value = None if name in unused else _lookup(name, data, needs_graph)
             if value is None and is_required:
+                if name == "blocks":
+                    raise InputError(
+                        f"{type(module).__name__}.forward takes blocks, which come from sampling; pass "
+                        "fanout= with a number for each layer"
+                    )
                 if name == "edge_weight":
                     value = as_weights(data)
                 elif name == "size":
@@ -82,6 +127,15 @@ def caller(model: nn.Module) -> Forward:
                 args.append(value)
             elif value is not None:
                 keywords[name] = value
-        return model(*args, **keywords)
+        try:
+            return model(*args, **keywords)
+        except (TypeError, AttributeError) as error:
+            if is_own or not needs_graph or "edge_index" not in names or "Graph" not in str(error):
+                raise
+            raise InputError(
+                f"{type(module).__name__} uses edge_index as a tensor ({error}), but on a sample or a part "
+                "it is the Graph, which knows the whole. Hand it to the layers as it is, and read the "
+                "tensor from its .edge_index"
+            ) from error
 
     return forward

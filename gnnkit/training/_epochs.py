@@ -1,5 +1,6 @@
 """`Epochs`: the state of one training run, and the step that advances it."""
 
+import contextlib
 import copy
 import math
 from typing import Any
@@ -10,13 +11,12 @@ from torch import nn
 from gnnkit._errors import InputError
 from gnnkit.layers import MessagePassing
 from gnnkit.models._base import Model
-from gnnkit.transforms import LinkSplit
 
 from ._calling import unwrapped
-from ._checkpoint import fingerprint
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._objectives import LOWER_IS_BETTER
+from ._parallel import Replicas
 from ._using import scores
 
 
@@ -25,6 +25,10 @@ class Epochs:
         self.feed, self.fitted, self.model, self.optimiser = feed, fitted, feed.model, optimiser
         self.validates = feed.has("val")
         self.best_weights: dict[str, Any] = {}
+        self.replicas: Replicas | None = None
+        if feed.group.size > 1:
+            feed.group.check_same(self.identity())
+            self.replicas = Replicas(feed)
 
     def _rank(self, row: dict[str, float]) -> tuple[float, ...]:
         if not self.validates:
@@ -32,18 +36,26 @@ class Epochs:
         score = row[f"val_{self.fitted.metric}"] * (-1 if self.fitted.metric in LOWER_IS_BETTER else 1)
         return tuple(-math.inf if math.isnan(value) else value for value in (score, -row["val_loss"]))
 
-    def epoch(self) -> None:
-        fitted, losses, rows = self.fitted, [], 0
+    def _train(self, drawn: Any) -> float:
+        """One pass over the training split, and its mean loss."""
+        objective, losses, rows = self.feed.objective, [], 0
         self.model.train()
         with torch.enable_grad():
-            for out, y in self.feed.steps("train", training=True):
-                loss = self.feed.objective.loss(out, y)
+            for out, y in self.feed.steps("train", True, drawn):
+                own = out[:0].sum() if self.replicas and not objective.terms(y) else objective.loss(out, y)
+                tracked, loss, count = self.replicas.pooled(own, y) if self.replicas else (own, own, len(y))
                 self.optimiser.zero_grad()
-                loss.backward()
+                tracked.backward()
                 self.optimiser.step()
-                losses.append(loss.detach() * len(y))
-                rows += len(y)
-        row = {"epoch": len(fitted.history) + 1, "train_loss": float(torch.stack(losses).sum()) / rows}
+                losses.append(loss.detach() * count)
+                rows += count
+        return float(torch.stack(losses).sum()) / rows
+
+    def epoch(self) -> None:
+        fitted, group = self.fitted, self.feed.group
+        number, drawn = len(fitted.history) + 1, group.from_first(self.feed.draw)
+        with self.replicas.epoch(number) if self.replicas else contextlib.nullcontext():
+            row = {"epoch": number, "train_loss": self._train(drawn)}
         if not math.isfinite(row["train_loss"]):
             raise InputError(
                 f"the training loss is {row['train_loss']} in epoch {row['epoch']}. Look for NaN or huge "
@@ -51,19 +63,20 @@ class Epochs:
             )
         if self.validates:
             row |= {f"val_{name}": value for name, value in scores(self.feed, "val", [fitted.metric]).items()}
+        # Other processors may round otherwise, and all must stop at the same epoch.
+        row = group.from_first(lambda: row)
         fitted.history.append(row)
         if not fitted.best_epoch or self._rank(row) > self._rank(fitted.history[fitted.best_epoch - 1]):
-            fitted.best_epoch, self.best_weights = len(fitted.history), copy.deepcopy(self.model.state_dict())
+            fitted.best_epoch, self.best_weights = len(fitted.history), copy.deepcopy(_weights(self.model))
 
     def identity(self) -> dict[str, Any]:
-        """What a run has to share with the one that it continues."""
-        data, fitted = self.feed.data, self.fitted
+        """What a run has to share with the one that it continues, besides the data and `fit`'s options."""
+        fitted = self.fitted
         # Only what a later torch or gnnkit will describe in the same way.
         settings = ("lr", "weight_decay", "betas", "momentum")
         groups = [[group.get(name) for name in settings] for group in self.optimiser.param_groups]
-        shapes = {name: list(getattr(value, "shape", ())) for name, value in self.model.state_dict().items()}
+        shapes = {name: list(getattr(value, "shape", ())) for name, value in _weights(self.model).items()}
         return {
-            "data set": fingerprint(list(data) if isinstance(data, LinkSplit) else [data]),
             "model": [shapes, _settings(unwrapped(self.model))],
             "optimiser": [type(self.optimiser).__name__, repr(groups)],
             "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
@@ -71,18 +84,28 @@ class Epochs:
 
     def state(self) -> dict[str, Any]:
         return {
-            "weights": dict(self.model.state_dict()),
+            "weights": _weights(self.model),
             "best_weights": dict(self.best_weights),
             "optimiser": self.optimiser.state_dict(),
             "history": self.fitted.history,
             "best_epoch": self.fitted.best_epoch,
         }
 
+    def load(self, weights: dict[str, Any]) -> None:
+        whole = self.model.state_dict()  # it carries the modules' versions
+        whole.update(weights)
+        self.model.load_state_dict(whole)
+
     def restore(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["weights"])
+        self.load(state["weights"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.best_weights = state["best_weights"]
         self.fitted.history, self.fitted.best_epoch = state["history"], state["best_epoch"]
+
+
+def _weights(model: nn.Module) -> dict[str, Any]:
+    """The state, less any lazy parameter that no input has reached."""
+    return {name: value for name, value in model.state_dict().items() if not nn.parameter.is_lazy(value)}
 
 
 def _settings(value: Any) -> Any:

@@ -8,33 +8,37 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+from gnnkit._store import GraphStore
+from gnnkit.distributed._group import Group
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.loaders._graphs import made_ahead
 from gnnkit.messages import edgewise, fn
 from gnnkit.models._base import Model
 from gnnkit.transforms import LinkSplit, negative_edges
 
-from ._calling import Forward, as_weights, caller, unwrapped
+from ._calling import Blocks, Forward, as_weights, caller, unwrapped
+from ._checkpoint import fingerprint
 from ._fitted import Fitted
 from ._objectives import Objective, objective_for
 
 SPLITS = ("train", "val", "test")
-Dataset = Data | LinkSplit | Sequence[Data]
+Labelled = Data | GraphStore
+Dataset = Labelled | LinkSplit | Sequence[Data]
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
 _SPARSE_BELOW = 0.15
 
 
-def as_dataset(data: Any) -> Data | LinkSplit:
+def as_dataset(data: Any) -> Labelled | LinkSplit:
     if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
         return Batch(data)
-    if not isinstance(data, (Data, LinkSplit)):
+    if not isinstance(data, (Data, GraphStore, LinkSplit)):
         raise InputTypeError(
-            f"data is {describe(data)}; expected a Data, a Batch, a list of Data or a LinkSplit"
+            f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore or a LinkSplit"
         )
     return data
 
 
-def labelled_level(data: Data) -> Any:
+def labelled_level(data: Labelled) -> Any:
     """The fields beside y: a batch is labelled by graph, unless only its nodes are."""
     return (
         data.globals
@@ -43,20 +47,20 @@ def labelled_level(data: Data) -> Any:
     )
 
 
-def level_of(data: Data | LinkSplit) -> str:
+def level_of(data: Labelled | LinkSplit) -> str:
     if isinstance(data, LinkSplit):
         return "link"
     return "node" if labelled_level(data) is data.nodes else "graph"
 
 
-def about(data: Data | LinkSplit) -> Any:
+def about(data: Labelled | LinkSplit) -> Any:
     """The facts that hold for all rows, such as the class names."""
     if isinstance(data, LinkSplit):
         return {"encoder": data.train.globals.get("encoder")}
     return data.info if isinstance(data, Batch) else data.globals
 
 
-def labels_of(data: Data) -> Tensor:
+def labels_of(data: Labelled) -> Tensor:
     y = labelled_level(data).get("y")
     if not isinstance(y, Tensor):
         level = "globals" if isinstance(data, Batch) else "nodes"
@@ -70,21 +74,32 @@ def _takes_sigmoid(model: Any) -> bool:
 
 
 class Feed:
-    """A model and its data, on the model's device. Graphs move there a mini-batch at a time."""
+    """A model and its data, on the model's device. Graphs move there a mini-batch at a time.
+
+    In a group, each rank takes its share of every mini-batch. One whose share is empty runs the model on
+    a stand-in and keeps none of its rows, so that it takes part in all that the others do.
+    """
+
+    _may_sparsify = True
 
     def __init__(
-        self, fitted: Fitted, data: Data | LinkSplit, forward: Forward | None, batch_size: int
+        self,
+        fitted: Fitted,
+        data: Labelled | LinkSplit,
+        forward: Forward | None,
+        batch_size: int,
+        group: Group,
     ) -> None:
         self.fitted, self.model, self.batch_size = fitted, fitted.model, batch_size
+        self.group, self.stands_in = group, False
         first = next(iter([*self.model.parameters(), *self.model.buffers()]), None)
         self.device = torch.device("cpu") if first is None else first.device
         self.forward = forward or caller(self.model)
         self.by_graph = isinstance(data, Batch) and (fitted.level or level_of(data)) == "graph"
-        self._takes_sparse = (
-            forward is None and isinstance(unwrapped(self.model), Model) and not isinstance(data, Batch)
-        )
+        is_own = forward is None and isinstance(unwrapped(self.model), Model)
+        self._takes_sparse = self._may_sparsify and is_own and not isinstance(data, Batch)
         self.data: Any = (
-            LinkSplit(*map(self._prepared, data)) if isinstance(data, LinkSplit) else self._prepared(data)
+            LinkSplit(*map(self._held, data)) if isinstance(data, LinkSplit) else self._held(data)
         )
         self._rows: dict[str, Tensor] = {}
 
@@ -92,26 +107,49 @@ class Feed:
     def objective(self) -> Objective:
         return objective_for(self.fitted.task, self.fitted.target_scale)
 
-    def _prepared(self, data: Data) -> Data:
-        nodes, edges, x = dict(data.nodes), dict(data.edges), data.nodes.get("x")
-        if isinstance(x, Tensor) and x.is_floating_point():
-            if self.fitted.normalize_features:
-                x = nn.functional.normalize(x.to_dense(), p=1, dim=-1)
-            if self._takes_sparse and x.layout is torch.strided and x.dim() == 2:
-                x = x.to_sparse() if x.count_nonzero() < _SPARSE_BELOW * x.numel() else x
-            nodes["x"] = x
-        if self.fitted.use_weights:
-            if (weights := as_weights(data)) is None:
-                raise InputError("the model is given edge weights, but the data has no edges['weight']")
-            edges["edge_weight"] = weights
-        data = data._with(data.graph, nodes, edges, data.globals)
+    def _held(self, data: Any) -> Any:
+        data = self._prepared(data)
         return data if self.by_graph else data.to(self.device)
+
+    def _prepared(self, data: Data) -> Data:
+        nodes, edges = self._changes(data)
+        return data._with(data.graph, {**data.nodes, **nodes}, {**data.edges, **edges}, data.globals)
+
+    def _changes(self, data: Data | Blocks) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The node and edge fields that the model gets in another form."""
+        nodes = {"x": self._features(x)} if isinstance(x := data.nodes.get("x"), Tensor) else {}
+        if not self.fitted.use_weights:
+            return nodes, {}
+        if (weights := as_weights(data)) is None:
+            raise InputError("the model is given edge weights, but the data has no edges['weight']")
+        return nodes, {"edge_weight": weights}
+
+    def _features(self, x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            return x
+        if self.fitted.normalize_features:
+            x = nn.functional.normalize(x.to_dense(), p=1, dim=-1)
+        if self._takes_sparse and x.layout is torch.strided and x.dim() == 2:
+            x = x.to_sparse() if x.count_nonzero() < _SPARSE_BELOW * x.numel() else x
+        return x
+
+    def digest(self) -> str:
+        return fingerprint(list(self.data) if isinstance(self.data, LinkSplit) else [self.data])
+
+    def _anywhere(self, holds: bool) -> bool:
+        """Whether something holds of the data, of which a rank may have only a part."""
+        return holds
 
     def has(self, split: str) -> bool:
         if isinstance(self.data, LinkSplit):
             return getattr(self.data, split).pairs.shape[1] > 0
         mask = labelled_level(self.data).get(f"{split}_mask")
-        return mask is not None and (split == "train" or bool(mask.any()))
+        return self._anywhere(mask is not None and (split == "train" or bool(mask.any())))
+
+    def labels(self, split: str) -> Tensor:
+        if isinstance(self.data, LinkSplit):
+            return getattr(self.data, split).labels
+        return labels_of(self.data)[self.rows(split)]
 
     def rows(self, split: str) -> Tensor:
         """The labelled rows of a split, or with "all" every labelled row."""
@@ -126,12 +164,12 @@ class Feed:
                 )
             if not isinstance(mask, Tensor) or mask.dtype is not torch.bool or mask.dim() != 1:
                 raise InputError(f"{name} is {describe(mask)}; expected one boolean for each row")
-            if not (chosen & mask).any():
+            if not self._anywhere(bool((chosen & mask).any())):
                 raise InputError(f"the {split} split has no labelled row")
             self._rows[split] = (chosen & mask).nonzero().flatten()
         return self._rows[split]
 
-    def call(self, data: Data, rows: int, what: str) -> Tensor:
+    def call(self, data: Data | Blocks, rows: int, what: str) -> Tensor:
         out = self.forward(self.model, data)
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
             mend = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
@@ -146,13 +184,19 @@ class Feed:
             yield (out if rows is None else out.index_select(0, rows)), rows
             return
         groups = (torch.arange(len(data)) if rows is None else rows).split(self.batch_size)
-        for chosen, batch in zip(groups, made_ahead(data[group] for group in groups), strict=True):
+        shares = [group[self.group.share(len(group))] for group in groups]
+        run = (share if len(share) else group[:1] for share, group in zip(shares, groups, strict=True))
+        for chosen, batch in zip(shares, made_ahead(data[positions] for positions in run), strict=True):
             moved = batch if batch.graph.device == self.device else batch.to(self.device)
-            yield self.call(moved, len(chosen), "graphs"), chosen
+            self.stands_in = not len(chosen)
+            out = self.call(moved, len(moved), "graphs")
+            yield (out[:0] if self.stands_in else out), chosen
 
-    def link_scores(self, data: Data, pairs: Tensor) -> Tensor:
+    def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
+        return self._decoded(self.call(data, data.graph.num_nodes, "nodes"), pairs.to(self.device))
+
+    def _decoded(self, z: Tensor, pairs: Tensor) -> Tensor:
         """Logits: the model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""
-        z, pairs = self.call(data, data.graph.num_nodes, "nodes"), pairs.to(self.device)
         decode: Any = getattr(self.model, "decode", None)
         if decode is None:
             scores = edgewise(Graph(pairs, len(z)), fn.src_dot_dst, src=z, dst=z)
@@ -164,8 +208,12 @@ class Feed:
             )
         return scores.flatten()
 
-    def steps(self, split: str, training: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        """Outputs and labels. In training, graphs are shuffled and negative links drawn afresh."""
+    def draw(self) -> Any:
+        """What makes this epoch's mini-batches, in a form that one rank can send to the others."""
+        return torch.randperm(len(self.rows("train")), device="cpu") if self.by_graph else None
+
+    def steps(self, split: str, training: bool = False, drawn: Any = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """This rank's outputs and labels. In training, `drawn` is from `draw`, and negatives are fresh."""
         if isinstance(self.data, LinkSplit):
             check_choice("split", split, SPLITS)
             part = getattr(self.data, split)
@@ -175,10 +223,11 @@ class Feed:
                 count = min(pairs.shape[1], max(0, nodes * (nodes - 1) - part.graph.num_edges))
                 negatives = negative_edges(part.graph, count, seed=None if training else 0)
                 pairs, labels = torch.cat([pairs, negatives], 1), torch.cat([labels, labels.new_zeros(count)])
-            yield self.link_scores(part, pairs), labels
+            share = self.group.share(len(labels))
+            yield self.link_scores(part, pairs)[share], labels[share].to(self.device)
             return
         rows, y = self.rows(split), labels_of(self.data)
         if training and self.by_graph:
-            rows = rows[torch.randperm(len(rows), device="cpu").to(rows.device)]
+            rows = rows[drawn.to(rows.device)]
         for out, chosen in self.outputs(rows):
             yield out, y[chosen].to(self.device)

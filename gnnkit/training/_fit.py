@@ -1,25 +1,30 @@
 """`fit`."""
 
-import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._store import GraphStore
+from gnnkit.distributed._group import Group, join
 from gnnkit.layers._linear import positive
 
-from ._calling import Forward
+from ._calling import Forward, unwrapped
 from ._checkpoint import Checkpoint
-from ._epochs import Epochs
-from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, labels_of, level_of
+from ._epochs import Epochs, _settings
+from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, level_of
 from ._fitted import Fitted
 from ._objectives import objective_for
-from ._progress import progress_bar
-from ._using import choose_task, scores
+from ._parallel import seeded
+from ._parts import PartFeed, is_part
+from ._progress import Report, progress_bar
+from ._sampled import SampledFeed
+from ._using import check_classes, checked_fanout, choose_task, evaluating, judged, scores
 
 
 def fit(
@@ -33,7 +38,8 @@ def fit(
     lr: float = 0.01,
     weight_decay: float = 0.0,
     optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
+    fanout: Sequence[int] | None = None,
     normalize_features: bool = False,
     standardize_targets: bool = False,
     use_weights: bool = False,
@@ -48,12 +54,18 @@ def fit(
 
     Test labels are never read. Without a validation split, the last epoch is kept.
 
+    Under torchrun or in a process group, every rank must call it with the same arguments. They share
+    each mini-batch, or each holds a part of the graph, and all end with the same weights. Only rank 0's
+    `progress`, `checkpoint` and `resume` are used.
+
     Args:
         model: Any module. It is given ``x``, the graph, and whichever of ``batch``, ``batch_size``
             and the data's fields its ``forward`` names. A first parameter called ``data`` gets the
-            whole `Data` instead.
-        data: A `Data` with ``y``, ``train_mask`` and usually ``val_mask`` on its nodes; a `Batch`
-            or list of graphs with those as globals; or a `transforms.LinkSplit`.
+            whole `Data` instead. With `fanout`, gnnkit's node models and a ``forward`` that names
+            ``blocks`` get a sample's blocks, and any other gets its ``subgraph()``.
+        data: A `Data`, `loaders.GraphStore` or `distributed.Part` with ``y``, ``train_mask`` and usually
+            ``val_mask`` on its nodes; a `Batch` or list of graphs with those as globals; or a
+            `transforms.LinkSplit`.
         task: "classification", "multilabel", "regression" or "link". By default integers ``[rows]``
             are classes, integers ``[rows, T]`` are labels, and floats are values.
         epochs: The most passes over the training split.
@@ -63,63 +75,117 @@ def fit(
         lr: The learning rate of Adam.
         weight_decay: Its L2 penalty.
         optimizer: A function from the model to an optimiser, to use instead of that Adam.
-        batch_size: The number of graphs in a mini-batch.
+        batch_size: The size of a mini-batch, over all ranks. By default 32 graphs, or with `fanout` 1,024
+            nodes or links.
+        fanout: Train on sampled neighbourhoods, with so many neighbours for each layer, from the seeds
+            outward; -1 takes all. Validation is sampled too, in the same way each epoch.
         normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
         standardize_targets: Learn regression targets with the training rows' mean and deviation
             taken out.
         use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. The returned `Fitted`
             remembers these three options; the bare model does not.
         forward: A function of ``(model, data)`` that calls the model some other way.
-        seed: Seeds dropout, shuffling and negative links, and leaves torch's own generator as it
-            was. The initial weights are those that the model has.
-        device: Where to train. By default, where the model is.
+        seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generator as
+            it was. The initial weights are those that the model has.
+        device: Where to train. By default, where the model is. Under torchrun, "cuda" is the GPU
+            numbered ``LOCAL_RANK``.
         progress: Show a bar on stderr; or a function, which is given each epoch's row of the history.
         checkpoint: A file in which to keep the run's state. A kill at any moment leaves it whole.
         resume: Continue from that file, if it exists, to the result of an unbroken run.
     """
-    if not isinstance(model, nn.Module):
-        raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
-    if resume and checkpoint is None:
-        raise InputError("resume=True needs checkpoint=PATH")
-    epochs, data = positive("epochs", epochs), as_dataset(data)
-    patience = None if patience is None else positive("patience", patience)
-    task, model = choose_task(data, task), model if device is None else model.to(device)
-    fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data))
-    fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
-    fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
-    feed = Feed(fitted, data, forward, positive("batch_size", batch_size))
-    if task != "link":
-        _check_splits(feed)
-    if standardize_targets and task == "regression":
-        fitted.target_scale = _scale(labels_of(feed.data)[feed.rows("train")])
-    if patience is not None and not feed.has("val"):
-        raise InputError(f"patience is {patience}, but there is no validation split")
+    with (group := join()).guard():
+        if not isinstance(model, nn.Module):
+            raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
+        if resume and checkpoint is None:
+            raise InputError("resume=True needs checkpoint=PATH")
+        epochs, data = positive("epochs", epochs), as_dataset(data)
+        patience = None if patience is None else positive("patience", patience)
+        task, fanout = choose_task(data, task), checked_fanout(data, fanout)
+        size = positive("batch_size", (1024 if fanout else 32) if batch_size is None else batch_size)
+        fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data), fanout=fanout)
+        fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
+        fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
+        preparation = [bool(normalize_features), bool(use_weights)]
+        settings: dict[str, Any] = {"seed": seed, "patience": patience, "batch size": size, "fan-out": fanout}
+        # Without a fan-out, the data's digest is taken after it has been prepared.
+        settings["normalize_features or use_weights"] = preparation if fanout else None
+        if group.size > 1:
+            kinds = {"kind of data": type(data).__name__, "model": _settings(unwrapped(model))}
+            goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
+            preparation.append(bool(standardize_targets))
+            group.check_same({**kinds, **goal, **settings, "preparation of the data": preparation})
+        _place(model, device, group)
+        feed = _feed(fitted, data, forward, size, group)
+        if checkpoint is not None or group.size > 1:
+            settings = {"data set": feed.digest(), **settings}
+            group.check_same(settings)
+        if task != "link":
+            _check_splits(feed)
+        if standardize_targets and task == "regression":
+            fitted.target_scale = _scale(feed.labels("train"))
+        if patience is not None and not feed.has("val"):
+            raise InputError(f"patience is {patience}, but there is no validation split")
 
-    with _seeded(seed, feed.device), progress_bar(progress, epochs) as report:
-        _rehearse(feed)
-        run = Epochs(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
-        keeper = None
-        if checkpoint is not None:
-            settings = {"seed": seed, "patience": patience, "batch size": batch_size}
-            keeper = Checkpoint(checkpoint, {**run.identity(), **settings}, feed.device)
-        if keeper and resume and (state := keeper.read()):
-            run.restore(state)
+        with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
+            _rehearse(feed)
+            run = Epochs(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
+            keeper = None
+            if checkpoint is not None and not group.rank:
+                keeper = Checkpoint(checkpoint, {**settings, **run.identity()}, feed.device)
+            if state := group.from_first(lambda: keeper.read() if keeper and resume else None):
+                run.restore(state)
             if len(fitted.history) > epochs:
                 raise InputError(f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}")
-
-        def is_over() -> bool:
-            return len(fitted.history) >= min(
-                epochs, math.inf if patience is None else fitted.best_epoch + patience
-            )
-
-        while not is_over():
-            run.epoch()
-            if keeper:
-                keeper.write(run.state(), is_over())
-            report(fitted.history[-1])
-    model.load_state_dict(run.best_weights)
+            _finish(run, epochs, patience, keeper, report)
+    run.load(run.best_weights)
     model.eval()
     return fitted
+
+
+def _place(model: nn.Module, device: torch.device | str | None, group: Group) -> None:
+    if device is not None:
+        model.to(group.place(torch.device(device)))
+    elif (first := next(model.parameters(), None)) is not None and group.place(first.device) != first.device:
+        model.to(group.place(first.device))
+
+
+def _feed(fitted: Fitted, data: Any, forward: Forward | None, batch_size: int, group: Group) -> Feed:
+    if fitted.fanout:
+        return SampledFeed(fitted, data, forward, batch_size, group, fitted.fanout)
+    if is_part(data):
+        return PartFeed(fitted, data, forward, batch_size, group)
+    if isinstance(data, GraphStore):
+        raise InputError(
+            "a GraphStore is trained on samples; give a number of neighbours for each layer, as in "
+            "fanout=[15, 10], or load all of it with store.to_data()"
+        )
+    if group.size > 1 and fitted.level != "graph":
+        mend = "" if fitted.level == "link" else ", or give each a part of a partition"
+        raise InputError(
+            f"each of the {group.size} processes would repeat the same work on the whole graph; share "
+            f"mini-batches between them, as with fanout=[15, 10]{mend}"
+        )
+    return Feed(fitted, data, forward, batch_size, group)
+
+
+def _finish(
+    run: Epochs, epochs: int, patience: int | None, keeper: Checkpoint | None, report: Report
+) -> None:
+    fitted = run.fitted
+
+    def is_over() -> bool:
+        return len(fitted.history) >= min(
+            epochs, math.inf if patience is None else fitted.best_epoch + patience
+        )
+
+    def record() -> None:
+        if keeper:
+            keeper.write(run.state(), is_over())
+        report(fitted.history[-1])
+
+    while not is_over():
+        run.epoch()
+        run.feed.group.from_first(record)
 
 
 def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
@@ -131,7 +197,7 @@ def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
 
 
 def _check_splits(feed: Feed) -> None:
-    y, fields = labels_of(feed.data)[feed.rows("train")], labelled_level(feed.data)
+    y, fields = feed.labels("train"), labelled_level(feed.data)
     masks = {name: fields.get(name) for name in ("train_mask", "val_mask", "test_mask")}
     given = [(name, mask) for name, mask in masks.items() if getattr(mask, "dtype", None) is torch.bool]
     for (one, first), (other, second) in itertools.combinations(given, 2):
@@ -146,12 +212,28 @@ def _check_splits(feed: Feed) -> None:
 def _rehearse(feed: Feed) -> None:
     """Meet any mismatch of model, labels and metric before training. This also settles lazy widths."""
     metric = feed.fitted.metric
-    scores(feed, "train", [metric])
-    found = scores(feed, "val", [metric]) if feed.has("val") else {}
+    if isinstance(feed, SampledFeed):
+        found = _rehearse_on_a_sample(feed)
+    else:
+        scores(feed, "train", [metric])
+        found = scores(feed, "val", [metric]) if feed.has("val") else {}
     if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
         raise InputError(
             f"the validation labels are all alike, so they give no {metric}; choose another metric"
         )
+
+
+def _rehearse_on_a_sample(feed: SampledFeed) -> dict[str, float]:
+    """One mini-batch shows the outputs' shape, and the labels alone decide the rest."""
+    with evaluating(feed.model):
+        out, y = map(feed.group.joined, next(feed.steps("train", True, 0)))
+    judged(feed, out, y, [feed.fitted.metric])
+    if feed.fitted.task == "classification":
+        check_classes(feed, feed.objective.predictions(out).shape[1], feed.labels("train"))
+    if not feed.has("val"):
+        return {}
+    y = feed.labels("val")
+    return judged(feed, out[:1].to(y.device).expand(len(y), *out.shape[1:]), y, [feed.fitted.metric])
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:
@@ -159,14 +241,3 @@ def _scale(y: torch.Tensor) -> list[list[float]]:
     mean = y.nanmean(0).nan_to_num(0)
     deviation = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
     return [mean.tolist(), deviation.masked_fill(deviation == 0, 1).tolist()]
-
-
-@contextlib.contextmanager
-def _seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(
-        devices, enabled=seed is not None, device_type="cuda" if not devices else device.type
-    ):
-        if seed is not None:
-            torch.manual_seed(seed)
-        yield

@@ -24,6 +24,7 @@ class Fitted:
         use_weights: Whether the model is given ``edges["weight"]`` as its ``edge_weight``.
         level: What the model predicts for: "node", "graph" or "link".
         dataset: The name of the data set, if the command line trained on one.
+        fanout: The fan-out with which it was trained, if it was sampled.
     """
 
     model: nn.Module
@@ -38,6 +39,7 @@ class Fitted:
     use_weights: bool = False
     level: str | None = None
     dataset: str | None = None
+    fanout: list[int] | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

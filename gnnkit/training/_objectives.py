@@ -52,6 +52,10 @@ class Objective:
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def terms(self, y: Tensor) -> int:
+        """How many values the loss is a mean of."""
+        return int(self.labelled(y.flatten()).sum())
+
     def predictions(self, out: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -100,6 +104,9 @@ class Multilabel(Objective):
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         known = y >= 0
         return F.binary_cross_entropy_with_logits(self._shaped(out, y)[known], y[known].to(out.dtype))
+
+    def terms(self, y: Tensor) -> int:
+        return int((y >= 0).sum())
 
     def predictions(self, out: Tensor) -> Tensor:
         return out.sigmoid()

@@ -34,7 +34,8 @@ class Recipe:
     epochs: int = 300
     patience: int | None = 50
     metric: str | None = None
-    batch_size: int = 32
+    batch_size: int | None = None
+    fanout: tuple[int, ...] | None = None
     weight_decays: tuple[float, ...] = (5e-4,)  # of several, the one that validates best is taken
     # The decay of parameters whose names start so, in place of that.
     own_decays: tuple[tuple[str, float], ...] = ()

@@ -1,21 +1,25 @@
 """One seeded run of a recipe, from the split to the test scores."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gnnkit import transforms
+from gnnkit.distributed._group import join
 from gnnkit.graph import Batch, Data
 
 from ._feeds import about, labelled_level, labels_of
 from ._fit import fit
 from ._fitted import Fitted
 from ._objectives import LOWER_IS_BETTER, objective_for, task_of
+from ._parts import is_part
 from ._progress import progress_bar
 from ._recipes import Recipe
-from ._using import evaluate
+from ._using import feed_for, scores
 
 FOLDS = 10
 
@@ -51,8 +55,15 @@ def _split(data: Data, recipe: Recipe, seed: int) -> Any:
 def _outputs(data: Data) -> int:
     y = labels_of(data)
     if task_of(y, None) != "classification":
-        return y[0].numel()
-    return max(len(about(data).get("classes") or ()), int(y.max()) + 1, 2)
+        return y.shape[1:].numel()
+    own = max(len(about(data).get("classes") or ()), int(y.max()) + 1 if len(y) else 0, 2)
+    return max(join().gather(own))  # a part may lack some classes
+
+
+def _scorer(fitted: Fitted, data: Any) -> Callable[[str], dict[str, float]]:
+    """`evaluate` by split, with one pass over a large graph for all of them, and on one rank if it can."""
+    score = functools.partial(scores, feed_for(fitted, data, fitted.task))
+    return score if is_part(data) else lambda split: join().from_first(lambda: score(split))
 
 
 def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
@@ -77,18 +88,20 @@ def train(
     for position, decay in enumerate(recipe.weight_decays):
         torch.manual_seed(seed)
         model = recipe.build(data, 0 if recipe.model == "gae" else _outputs(data)).to(device)
-        with progress_bar(title is not None, recipe.epochs, title or "") as report:
+        with progress_bar(title is not None and not join().rank, recipe.epochs, title or "") as report:
             fitted = fit(
                 model, parts, epochs=recipe.epochs, patience=recipe.patience, metric=recipe.metric,
                 optimizer=lambda model, decay=decay: recipe.optimiser(model, decay),  # type: ignore[misc]
-                batch_size=recipe.batch_size, normalize_features=recipe.normalize_features,
+                batch_size=recipe.batch_size, fanout=recipe.fanout,
+                normalize_features=recipe.normalize_features,
                 standardize_targets=True, use_weights=recipe.use_weights,
                 seed=seed, progress=report,
                 checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
             )  # fmt: skip
-        tried.append((fitted, decay, evaluate(fitted, parts, "val")))
+        score = _scorer(fitted, parts)
+        tried.append((fitted, decay, score("val"), score))
     usual = objective_for(fitted.task).usual
     metric = usual if fitted.metric == "loss" else fitted.metric
     sign = -1 if metric in LOWER_IS_BETTER else 1
-    fitted, decay, validation = max(tried, key=lambda t: (sign * t[2][metric], -t[2]["loss"]))
-    return Run(seed, fitted, metric, decay, validation, evaluate(fitted, parts, "test"))
+    fitted, decay, validation, score = max(tried, key=lambda t: (sign * t[2][metric], -t[2]["loss"]))
+    return Run(seed, fitted, metric, decay, validation, score("test"))

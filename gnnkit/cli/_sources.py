@@ -1,0 +1,95 @@
+"""What a command's data may be: a named data set, tables, a saved graph, a store or a partition."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+import gnnkit
+from gnnkit import datasets
+from gnnkit._errors import InputError
+from gnnkit._store import GraphStore, is_store
+from gnnkit.datasets._catalogue import entry
+from gnnkit.distributed import load_part
+from gnnkit.distributed._files import MANIFEST
+from gnnkit.graph import Data, Graph
+from gnnkit.training._feeds import about
+
+from ._options import _flag
+
+Name = Annotated[
+    str | None,
+    typer.Argument(help="A data set (see gnnkit datasets), a saved graph, a store or a partition's folder."),
+]
+
+
+def _is_saved(path: Path) -> bool:
+    """Whether a file starts as safetensors do: the length of a header that it holds, and a brace."""
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        start = file.read(9)
+    return start[8:] == b"{" and int.from_bytes(start[:8], "little") < path.stat().st_size
+
+
+def kind_of(path: Path) -> str | None:
+    """Which of gnnkit's own formats a path holds."""
+    if os.path.isfile(path / MANIFEST):
+        return "partition"
+    return "store" if is_store(path) else "saved file" if _is_saved(path) else None
+
+
+class Source(NamedTuple):
+    kind: str  # "data set", "tables", or what `kind_of` gives
+    name: str
+    nodes: Path | None
+    reading: dict[str, Any]
+
+    @property
+    def files(self) -> tuple[Path | None, ...]:
+        """What an output must not replace."""
+        return () if self.kind == "data set" else (Path(self.name), self.nodes)
+
+    def load(self, **table_options: Any) -> Any:
+        if self.kind == "data set":
+            return datasets.load(self.name)
+        if self.kind == "tables":
+            return datasets.read_graph(Path(self.name), self.nodes, **table_options, **self.reading)
+        if self.kind != "saved file":
+            return GraphStore(self.name) if self.kind == "store" else load_part(self.name)
+        data = gnnkit.load(self.name)
+        if not isinstance(data, (Graph, Data)):
+            raise InputError(f"{self.name} holds a {type(data).__name__}, not a graph")
+        return Data(data) if isinstance(data, Graph) else data
+
+    def dataset(self, data: Any) -> str | None:
+        """The named data set that this is, or that it was written from."""
+        name = self.name if self.kind == "data set" else about(data).get("dataset")
+        return name if isinstance(name, str) and name in datasets.names() else None
+
+
+def source(name: str | None, edges: Path | None, nodes: Path | None, reading: dict[str, Any]) -> Source:
+    if (name is None) == (edges is None):
+        raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
+    if name is None:
+        if edges is not None and (kind := kind_of(edges)):
+            raise InputError(
+                f"{edges} is a {kind} of gnnkit's, not a table of edges; give it without --edges, in place "
+                "of a data set's name"
+            )
+        return Source("tables", str(edges), nodes, reading)
+    if flags := [*reading, *["nodes"] * (nodes is not None)]:
+        raise InputError(f"{_flag(flags[0])} is for your own tables, not for {name}")
+    if kind := kind_of(Path(name)):
+        return Source(kind, name, None, {})
+    try:
+        return Source("data set", entry(name).name, None, {})
+    except InputError:
+        if os.path.isdir(name):
+            raise InputError(f"{name} is a folder with no {MANIFEST}; gnnkit partition writes one") from None
+        if os.path.exists(name):
+            raise InputError(f"{name} is not a store or a saved graph; for a table, pass --edges") from None
+        if Path(name).suffix or Path(name).name != name:
+            raise InputError(f"there is no file or folder {name}") from None
+        raise

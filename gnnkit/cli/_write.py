@@ -1,0 +1,88 @@
+"""``gnnkit store`` and ``gnnkit partition``."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gnnkit import distributed, transforms
+from gnnkit._errors import InputError
+from gnnkit._store import GraphStore
+from gnnkit.distributed._files import read_manifest
+from gnnkit.graph import Batch, Data
+
+from . import _options, _sources
+from ._options import AsJson, EdgeFile, NodeFile
+
+Method = enum.Enum("Method", {name: name for name in ("metis", "ranges")})  # type: ignore[misc]
+Seed = Annotated[int, typer.Option(min=0, max=2**62, help="The seed of the split, if the data has none.")]
+
+
+def _whole(source: _sources.Source, seed: int) -> tuple[Any, list[str]]:
+    """One graph with the split that gnnkit train would make, and what was assumed in reading it."""
+    if source.kind == "partition":
+        raise InputError(f"{source.name} is a partition; give the data that it was written from")
+    data = source.load(seed=seed)
+    if isinstance(data, Batch):
+        raise InputError(f"{source.name} is a set of graphs, which gnnkit train takes as it is")
+    if isinstance(data, Data) and "y" in data.nodes and "train_mask" not in data.nodes:
+        data = transforms.split_nodes(data, seed=seed)
+    if source.kind == "data set":
+        data.globals["dataset"] = source.name
+    return data, _options.assumptions_of(data) if source.kind == "tables" else []
+
+
+def _report(facts: dict[str, Any], as_json: bool, what: str) -> None:
+    if as_json:
+        _options.print_json(facts)
+    else:
+        print(f"wrote {facts['nodes']:,} nodes and {facts['edges']:,} edges to {facts['out']}, as {what}")
+
+
+@_options.reads_tables()
+def store(
+    name: Annotated[str | None, typer.Argument(help="A data set or a saved graph.")] = None,
+    edges: EdgeFile = None,
+    nodes: NodeFile = None,
+    *,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    reading: dict[str, Any],
+) -> None:
+    """Write a graph as a store, which gnnkit train --fanout maps and does not load."""
+    source = _sources.source(name, edges, nodes, reading)
+    if source.kind == "store":
+        raise InputError(f"{name} is a store already")
+    _options.check_output("--out", out, *source.files)
+    data, notes = _whole(source, seed)
+    written = GraphStore.create(out, data)
+    facts = {"out": str(out), "nodes": written.num_nodes, "edges": written.num_edges, "assumptions": notes}
+    _report(facts, as_json, "a store")
+
+
+@_options.reads_tables()
+def partition(
+    name: Annotated[str | None, typer.Argument(help="A data set, a saved graph or a store.")] = None,
+    edges: EdgeFile = None,
+    nodes: NodeFile = None,
+    *,
+    parts: Annotated[int, typer.Option(min=1, help="How many processes will train on it.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    method: Annotated[
+        Method, typer.Option(help="metis cuts few edges; ranges takes little memory.")
+    ] = "metis",  # type: ignore[assignment]
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    reading: dict[str, Any],
+) -> None:
+    """Cut a graph into parts, for gnnkit train under torchrun with one process for each."""
+    source = _sources.source(name, edges, nodes, reading)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out is {out}, which is not a folder")
+    data, notes = _whole(source, seed)
+    distributed.partition(data, parts, out, method=Method(method).value)
+    manifest = read_manifest(out)
+    counts = {"nodes": manifest.total_nodes, "edges": manifest.total_edges, "parts": parts}
+    _report({"out": str(out), **counts, "assumptions": notes}, as_json, f"{parts} part{'s' * (parts > 1)}")

@@ -1,0 +1,158 @@
+"""Run a model on sampled neighbourhoods. The data stays where it is, and only samples move."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError
+from gnnkit._store import GraphStore
+from gnnkit.distributed._group import Group
+from gnnkit.layers import MessagePassing
+from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
+from gnnkit.transforms import LinkSplit
+
+from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
+from ._checkpoint import digest_of
+from ._feeds import SPLITS, Feed, Labelled, labels_of
+from ._fitted import Fitted
+from ._infer import infer
+
+
+class SampledFeed(Feed):
+    """Without `fanout`, every neighbour is taken."""
+
+    _may_sparsify = False
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        data: Labelled | LinkSplit,
+        forward: Forward | None,
+        batch_size: int | None,
+        group: Group,
+        fanout: list[int] | None,
+    ) -> None:
+        super().__init__(fitted, data, forward, batch_size or 1024, group)
+        self._is_named, self._layer_size = forward is None, batch_size or 4096
+        self._takes_blocks = self._is_named and takes_blocks(self.model)
+        self._by_layer = fanout is None and self._is_named and is_layered(self.model)
+        self._inferred: dict[int, Tensor] = {}
+        if self._by_layer or (self._is_named and not takes_edges(self.model)):
+            self.fanout = [0]
+        else:
+            self.fanout = fanout or self._everything()
+
+    def _everything(self) -> list[int]:
+        if self.fitted.fanout is None:
+            raise InputError(
+                f"a store is run a mini-batch at a time, and {type(unwrapped(self.model)).__name__} does not "
+                "say how many hops it takes; pass fanout= with -1 for each, or the result of a sampled fit"
+            )
+        # Other layers count degrees in the subgraph, where one more hop makes the outermost ones right.
+        is_known = self._is_named and any(isinstance(part, MessagePassing) for part in self.model.modules())
+        return [-1] * (len(self.fitted.fanout) + (not self._takes_blocks and not is_known))
+
+    def _held(self, data: Any) -> Any:
+        if self.fitted.use_weights and "weight" not in data.edges:
+            raise InputError("the model is given edge weights, but the data has no edges['weight']")
+        return data
+
+    def digest(self) -> str:
+        if not isinstance(self.data, GraphStore):
+            return super().digest()
+        # A process may have written into these, which the file's digest would not show.
+        names = ("y", *(f"{split}_mask" for split in SPLITS))
+        return self.data._digest + digest_of(map(self.data.nodes.get, names))
+
+    def _options(self) -> dict[str, Any]:
+        return {"seed": 0, "num_workers": 1, "shard": tuple(self.group)}
+
+    def _on(self, sample: Sample) -> Tensor:
+        """The output for a sample's seeds."""
+        count = len(sample.seed_ids)
+        if not self._takes_blocks:
+            data = self._prepared(sample.subgraph().to(self.device))
+            return self.call(data, data.graph.num_dst, "nodes in the sample")[:count]
+        moved = sample.to(self.device)
+        blocks = Blocks(moved.blocks, moved.inputs, moved.edges, moved._globals)
+        nodes, edges = map(collections.ChainMap, self._changes(blocks), (moved.inputs, moved.edges))
+        return self.call(blocks._replace(nodes=nodes, edges=edges), count, "seeds")
+
+    def _passed(self, data: Labelled, loader: NeighborLoader) -> Iterator[tuple[Tensor, Tensor]]:
+        for sample in loader:
+            self.stands_in = not len(sample.seed_ids)
+            out = self._on(self._stand_in(data, loader._seeds) if self.stands_in else sample)
+            yield out[: len(sample.seed_ids)], sample.seed_ids
+
+    def _stand_in(self, data: Labelled, seeds: Tensor | None) -> Sample:
+        first = [0] if seeds is None else seeds.flatten()[:1]
+        return next(iter(NeighborLoader(data, first, self.fanout, seed=0)))
+
+    def _outputs(self, data: Labelled, rows: Tensor | None) -> Iterator[tuple[Tensor, Any]]:
+        if not self._by_layer:
+            yield from self._passed(
+                data, NeighborLoader(data, rows, self.fanout, self.batch_size, **self._options())
+            )
+            return
+        if id(data) not in self._inferred:
+            self._inferred[id(data)] = self._infer(data)
+        out = self._inferred[id(data)]
+        yield (out if rows is None else out[rows.cpu()]), rows
+
+    def _infer(self, data: Labelled) -> Tensor:
+        module: Any = unwrapped(self.model)
+        fields = {name: name for name in ("edge_weight", "edge_attr") if name in data.edges}
+        fields |= {"edge_weight": "weight"} if self.fitted.use_weights else {}
+        fields = {name: field for name, field in fields.items() if name == module._edge_data}
+        used: Any = {name: field for name, field in fields.items() if name not in module._unused_inputs()}
+        out = infer(module, data, batch_size=self._layer_size, prepare=self._features, **used)
+        return out.float() if out.dtype in (torch.float16, torch.bfloat16) else out
+
+    def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        return self._outputs(self.data, rows)
+
+    def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
+        """Each node is embedded once, by one rank, however many pairs it is in."""
+        size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
+        if not pairs.numel():
+            return torch.zeros(0, device=self.device)
+        ids, rows = pairs.long().unique(return_inverse=True)
+        if ids[0] < 0 or ids[-1] >= size:
+            found = int(ids[0] if ids[0] < 0 else ids[-1])
+            raise InputError(f"pairs has the node {found}, which is out of range: there are {size} nodes")
+        z, seeds = (
+            self.group.joined(torch.cat(parts)) for parts in zip(*self._outputs(data, ids), strict=True)
+        )
+        return self._decoded(z.to(self.device)[seeds.argsort().to(self.device)], rows.to(self.device))
+
+    @functools.cached_property
+    def _training(self) -> Any:
+        options = {"fanout": self.fanout, "batch_size": self.batch_size, "shuffle": True, **self._options()}
+        if not isinstance(self.data, LinkSplit):
+            return NeighborLoader(self.data, self.rows("train"), **options)
+        return LinkNeighborLoader(
+            self.data.train, self.data.train.pairs, labels=self.labels("train"), **options
+        )
+
+    def draw(self) -> int:
+        return int(torch.randint(2**62, (), device="cpu"))
+
+    def steps(self, split: str, training: bool = False, drawn: Any = None) -> Iterator[tuple[Tensor, Tensor]]:
+        if not training:
+            yield from ((out, y.to(out.device)) for out, y in super().steps(split))
+            return
+        self._training.set_epoch(drawn)
+        if not isinstance(self.data, LinkSplit):
+            y = labels_of(self.data)
+            for out, seeds in self._passed(self.data, self._training):
+                yield out, y[seeds].to(self.device)
+            return
+        for sample in self._training:
+            self.stands_in, pairs = not len(sample.labels), sample.pairs.to(self.device)
+            z = self._on(self._stand_in(self.data.train, self.data.train.pairs) if self.stands_in else sample)
+            out = self._decoded(z, pairs.new_zeros(2, 1))[:0] if self.stands_in else self._decoded(z, pairs)
+            yield out, sample.labels.to(self.device)
