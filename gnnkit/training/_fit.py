@@ -96,6 +96,10 @@ def fit(
     with (group := join()).guard():
         if not isinstance(model, nn.Module):
             raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            raise InputTypeError(
+                "model is a DistributedDataParallel, which fit adds itself; pass model.module"
+            )
         if resume and checkpoint is None:
             raise InputError("resume=True needs checkpoint=PATH")
         epochs, data = positive("epochs", epochs), as_dataset(data)
@@ -112,8 +116,8 @@ def fit(
         if group.size > 1:
             kinds = {"kind of data": type(data).__name__, "model": _settings(unwrapped(model))}
             goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
-            preparation.append(bool(standardize_targets))
-            group.check_same({**kinds, **goal, **settings, "preparation of the data": preparation})
+            goal["preparation of the data"] = [*preparation, bool(standardize_targets)]
+            group.check_same({**kinds, **goal, **settings})
         _place(model, device, group)
         feed = _feed(fitted, data, forward, size, group)
         if checkpoint is not None or group.size > 1:

@@ -138,6 +138,11 @@ def resumed(name, folder, rank):
     return epochs, *((run.history, run.model.state_dict()) for run in (whole, again))
 
 
+def resumed_alone(folder):
+    """The two ranks' checkpoint of epoch 4, continued by one process."""
+    return sampled(epochs=5, checkpoint=folder / "0" / "sampled", resume=True).history
+
+
 def refusals(folder, rank):
     other = network()
     other.x[0, 0] += rank
@@ -146,6 +151,7 @@ def refusals(folder, rank):
         "batch size": lambda: sampled(batch_size=8 + rank),
         "rate": lambda: sampled(lr=0.1 + rank),
         "model": lambda: sampled(node_model(["gcn", "sage"][rank])()),
+        "wrapped": lambda: sampled(torch.nn.parallel.DistributedDataParallel(node_model("sage")())),
         "whole graph": lambda: sampled(fanout=None),
         "sampled part": lambda: sampled(data=part("network")(folder)),
         "checkpoint": lambda: sampled(checkpoint=folder / str(rank) / "sampled", resume=True, lr=0.5),

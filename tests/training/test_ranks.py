@@ -56,6 +56,7 @@ REFUSALS = {
     "batch size": "another batch size than rank 0 (9 against 8)",
     "rate": "another optimiser",
     "model": "another model",
+    "wrapped": "pass model.module",
     "whole graph": "would repeat the same work",
     "sampled part": "parts are run as one whole graph",
     "checkpoint": "is from a run with another optimiser",
@@ -84,8 +85,9 @@ def test_two_ranks_train_as_one_process(tmp_path):
             assert epochs == ([] if rank else [3, 4])
             torch.testing.assert_close(again, whole, atol=0, rtol=0)
         for name, text in REFUSALS.items():
-            assert found["refusals"][name].startswith("InputError") and text in found["refusals"][name]
+            assert found["refusals"][name].startswith("Input") and text in found["refusals"][name]
     assert not list((tmp_path / "1").iterdir())
+    assert rank_worker.resumed_alone(tmp_path)[:-1] == first["resumed"]["sampled"][1][0]
     assert second["failure"] == "ZeroDivisionError: a mistake in the model"
     assert first["failure"] == "DistError: rank 1 failed with ZeroDivisionError: a mistake in the model"
 
