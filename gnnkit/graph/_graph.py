@@ -1,5 +1,6 @@
 """`Graph`: an immutable snapshot of structure."""
 
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Literal
 
 import torch
@@ -155,7 +156,11 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind = {"_is_bipartite": False, "_is_block": self._is_block, "_parent": self._parent}
-        return Graph, (self.edge_index, self._size()), None if self._parent is None else kind
+        pairs: Any = self.edge_index
+        # A process being spawned inherits a tensor's shared memory, but this one is freed before it starts.
+        if pairs.is_cpu and get_spawning_popen() is not None:
+            pairs = pairs.numpy()
+        return Graph, (pairs, self._size()), None if self._parent is None else kind
 
     def __repr__(self) -> str:
         notes = f"is_sorted={self.is_sorted}" + ", is_block=True" * self._is_block
