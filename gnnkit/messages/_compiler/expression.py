@@ -3,6 +3,8 @@
 It may also use the operations of `formulas`, which have derivatives of their own, and "detach".
 """
 
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -86,12 +88,17 @@ class Expr:
 
 Value = Expr | float
 _nodes: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+# Equal expressions must be one object, and a weak dictionary's setdefault is not atomic.
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def node(op: str, args: tuple[Expr, ...], width: int, data: Any = 0) -> Expr:
     new = Expr()
     new.op, new.args, new.width, new.data = op, args, width, data
-    return _nodes.setdefault((op, args, width, repr(data)), new)
+    with _lock:
+        return _nodes.setdefault((op, args, width, repr(data)), new)
 
 
 def as_expr(value: Value) -> Expr:
