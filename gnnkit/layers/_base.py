@@ -152,6 +152,8 @@ class Convolution(MessagePassing):
 
     def _bind(self, x: Any, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
         """The graph, pointing the way messages flow, and the source and destination features."""
+        if type(graph) is Graph and type(x) is Tensor and size is None and self._is_usual(x, graph):
+            return graph, x, x
         is_pair = isinstance(x, (tuple, list))
         if self._misuse:
             raise InputTypeError(_TRANSLATION.format(problem=self._misuse))
@@ -205,6 +207,13 @@ class Convolution(MessagePassing):
         if ranks is not None:
             _check_layouts(ranks, x_src, x_dst)
         return graph.reverse() if is_reversed else graph, x_src, x_dst
+
+    def _is_usual(self, x: Tensor, graph: Graph) -> bool:
+        """Whether a call needs none of what follows in `_bind`, which a small graph would notice."""
+        if graph._is_bipartite or graph._parent is not None or self.flow != "source_to_target":
+            return False
+        fits = x.dim() == 2 and x.shape[0] == graph._end.size and x.device == graph._end.edges.pairs.device
+        return fits and self._calls_message and not self._misuse
 
     def _bind_one(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:
         """`_bind` for a layer that is defined on one node set, or on a block."""

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gnnkit.graph._graph import Graph, wrap
 from gnnkit.ops._core.edges import Edges, End, adopt
-from gnnkit.ops.kernels.cpu.sampling import Excluded, Hop, mark, sample_hop
-from gnnkit.ops.kernels.spec import Csr
+from gnnkit.ops.kernels import cpu_backend
+from gnnkit.ops.kernels.spec import Csr, Excluded, Hop
 
 from ._sample import Lazy, Sample, SampledParent
 from ._source import Source, gathered
@@ -28,14 +28,14 @@ def draw(
     excluded: Excluded | None = None,
 ) -> S:
     """Fill in `sample`, on the CPU. `seeds` are contiguous int64 ids in range."""
-    rows, ids, hops = source.rows(weights), seeds, []
+    cpu, rows, ids, hops = cpu_backend(), source.rows(weights), seeds, []
     # An inference tensor could not be saved for a later backward pass.
     with source.table() as table, torch.inference_mode(False):
-        mark(table, seeds, True)
+        cpu.mark(table, seeds, True)
         for count, key in zip(fanout, keys, strict=True):
-            hops.append(sample_hop(rows, ids, count, key, table, excluded))
+            hops.append(cpu.sample_hop(rows, ids, count, key, table, excluded))
             ids = hops[-1].ids
-        mark(table, ids, False)
+        cpu.mark(table, ids, False)
         # The caller may edit the ids that it is given, so the lazy fields keep copies of their own.
         sample.input_ids, sample.seed_ids = ids.clone(), seeds.clone()
     hops.reverse()
@@ -46,15 +46,21 @@ def draw(
     def edge_rows(i: int, name: str) -> Any:
         return gathered(source.edges[name], edge_ids[i])
 
-    sample.blocks = [
-        _block(hop, SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids)))
+    def given(name: str) -> list[Any]:
+        for i, parent in enumerate(parents):
+            parent.given[name] = edge_rows(i, name)
+        return [parent.given[name] for parent in parents]
+
+    parents = [
+        SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids))
         for i, hop in enumerate(hops)
     ]
+    sample.blocks = list(map(_block, hops, parents))
     sample._edge_ids = Lazy(edge_ids, lambda i: edge_ids[i].clone())
     sample._globals = Lazy(source.globals, source.globals.__getitem__)
     sample.inputs = Lazy(source.nodes, lambda name: gathered(source.nodes[name], ids))
     sample.seeds = Lazy(source.nodes, lambda name: gathered(source.nodes[name], seeds))
-    sample.edges = Lazy(source.edges, lambda name: [edge_rows(i, name) for i in range(len(hops))])
+    sample.edges = Lazy(source.edges, given)
     return sample
 
 

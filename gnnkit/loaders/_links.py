@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, check_tensor, describe
 from gnnkit.graph._graph import check_edge_index
-from gnnkit.ops.kernels.cpu.finding import count_edges, find_edges
+from gnnkit.ops.kernels import cpu_backend
 
 from ._passes import Rng, SamplingLoader
 from ._sample import LinkSample
@@ -32,7 +32,7 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         batch_size: The number of given pairs in a mini-batch, over all shards.
         labels: ``[P]`` labels of the pairs, by default 1.0.
         negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
-            uniformly from those that are not edges, given pairs or self-loops.
+            uniformly from those that are not edges, self-loops, given pairs or their reverses.
 
     The other arguments are as for `NeighborLoader`.
     """
@@ -69,10 +69,16 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
             check_tensor("labels", labels)
             if pairs is None or labels.shape != (self._num_items,):
                 raise InputError(f"labels is {describe(labels)}; expected one for each column of pairs")
+            if negatives and not labels.is_floating_point() and (labels == 0).any() and (labels > 1).any():
+                raise InputError(
+                    "labels holds classes from 0, which is also the negatives' label; pass labels + 1, or "
+                    "negatives=0"
+                )
             self._labels = labels.detach().to("cpu", copy=True)
-        self._given = (
-            numpy.sort(self._numbers(self._pairs)) if self._pairs is not None and negatives else None
-        )
+        self._given = None if self._pairs is None or not negatives else self._both_ways(self._pairs)
+
+    def _both_ways(self, pairs: Tensor) -> numpy.ndarray:
+        return numpy.unique(self._numbers(torch.cat([pairs, pairs.flip(0)], 1)))
 
     def _numbers(self, pairs: Tensor) -> numpy.ndarray:
         """Numbers that order the pairs by destination and then by source."""
@@ -91,8 +97,8 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         ids, rows = numpy.unique(pairs.numpy().ravel(), return_inverse=True)
         sample.pairs = torch.from_numpy(rows.reshape(pairs.shape))
         sample.labels = torch.cat([labels[share], labels.new_zeros(negatives.shape[1])])
-        hidden = numpy.unique(self._numbers(torch.cat([whole[:, share], whole[:, share].flip(0)], 1)))
-        excluded = find_edges(self._source.rows(), *self._by_destination(ids, hidden))
+        hidden = self._both_ways(whole[:, share])
+        excluded = cpu_backend().find_edges(self._source.rows(), *self._by_destination(ids, hidden))
         return self._draw(sample, torch.from_numpy(ids), rng, excluded)
 
     def _pairs_at(self, items: Tensor) -> Tensor:
@@ -118,7 +124,8 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
             drawn = rng.integers(size * size, size=max(count + count // 8 + 8, min(tries, _MOST_TRIES)))
             numbers, which = numpy.unique(drawn, return_inverse=True)
             wanted = self._by_destination(numpy.unique(numbers // size), numbers)
-            is_free = (count_edges(self._source.rows(), *wanted).numpy() == 0) & (numbers % (size + 1) != 0)
+            edges = cpu_backend().count_edges(self._source.rows(), *wanted).numpy()
+            is_free = (edges == 0) & (numbers % (size + 1) != 0)
             if self._given is not None:
                 is_free &= self._given.take(self._given.searchsorted(numbers), mode="clip") != numbers
             found, tries = numpy.append(found, drawn[is_free[which]]), tries + len(drawn)

@@ -12,6 +12,8 @@ from ._passes import Rng, SamplingLoader
 from ._sample import Sample
 from ._source import Sampleable
 
+_USUAL = (15, 10, 5)
+
 
 class NeighborLoader(SamplingLoader[Sample]):
     """Each pass gives a `Sample` for each mini-batch of the seeds.
@@ -38,7 +40,7 @@ class NeighborLoader(SamplingLoader[Sample]):
         self,
         data: Sampleable,
         seeds: Tensor | Sequence[int] | None = None,
-        fanout: Sequence[int] = (15, 10, 5),
+        fanout: Sequence[int] = _USUAL,
         batch_size: int = 1024,
         *,
         shuffle: bool = False,
@@ -48,6 +50,11 @@ class NeighborLoader(SamplingLoader[Sample]):
         num_workers: int = 0,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
+        if fanout is _USUAL and isinstance(seeds, (list, tuple)) and seeds:
+            raise InputError(
+                "the second argument is the seeds, where PyG has the fan-out. With a list there, say which "
+                "is which: NeighborLoader(data, seeds=..., fanout=...)"
+            )
         super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
         self._seeds = None if seeds is None else self._checked(_as_tensor("seeds", seeds))
         self._num_items = self._source.num_nodes if self._seeds is None else len(self._seeds)

@@ -12,8 +12,8 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_count, check_integers, describe
 from gnnkit.graph._graph import _as_tensor
 from gnnkit.ops._core.groups import first_offender
-from gnnkit.ops.kernels.cpu.launch import work_alone
-from gnnkit.ops.kernels.cpu.sampling import Excluded
+from gnnkit.ops.kernels import cpu_backend
+from gnnkit.ops.kernels.spec import Excluded
 
 from ._drawing import S, draw, is_one_number_each
 from ._source import Sampleable, Source
@@ -23,6 +23,7 @@ Rng = numpy.random.Generator
 
 class SamplingLoader(Generic[S]):
     _num_items: int
+    _joins_lone_item = False  # to the mini-batch before it, since batch norm cannot train on one row
 
     def __init__(
         self,
@@ -53,7 +54,8 @@ class SamplingLoader(Generic[S]):
         self._epoch = check_count("epoch", epoch)
 
     def __len__(self) -> int:
-        return (self._num_items + (0 if self._drop_last else self._batch_size - 1)) // self._batch_size
+        whole, rest = divmod(self._num_items, self._batch_size)
+        return whole + (rest > int(self._joins_lone_item and whole > 0) and not self._drop_last)
 
     def __iter__(self) -> Iterator[S]:
         key = (
@@ -62,12 +64,13 @@ class SamplingLoader(Generic[S]):
             else [self._seed, self._epoch]
         )
         self._epoch += 1
-        self._source.forget_weights()  # a field may have been edited since the last pass
+        self._source.forget_weights()  # a tensor's version misses edits through NumPy
         order = _rng(key, 0).permutation(self._num_items) if self._shuffle else None
 
         def make(step: int) -> S:
             first = step * self._batch_size
-            last = min(first + self._batch_size, self._num_items)
+            is_last = step + 1 == len(self) and not self._drop_last
+            last = self._num_items if is_last else first + self._batch_size
             items = numpy.arange(first, last) if order is None else order[first:last]
             sample = self._sample(torch.from_numpy(items), _rng(key, step + 1))
             return sample if self._source.device.type == "cpu" else sample.to(self._source.device)
@@ -113,7 +116,7 @@ def _rng(key: list[int], stream: int) -> Rng:
 
 def _ahead(make: Callable[[int], S], steps: int, workers: int) -> Iterator[S]:
     """The samples in order, while threads make the next ones. The kernels release the GIL."""
-    pool = ThreadPoolExecutor(workers, "gnnkit-sampler", work_alone)
+    pool = ThreadPoolExecutor(workers, "gnnkit-sampler", cpu_backend().work_alone)
     waiting: collections.deque[Future[S]] = collections.deque()
     try:
         for step in range(steps):

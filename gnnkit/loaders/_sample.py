@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,6 +14,12 @@ from gnnkit.graph._data import _moved
 from gnnkit.graph._parent import Degrees, Parent
 
 Device = torch.device | str | int
+_MENDS = {
+    **dict.fromkeys(("edge_index", "graph"), "Give each layer one of its blocks, or use subgraph()"),
+    "n_id": "Use input_ids",
+    "e_id": "Use edge_ids",
+    "batch_size": "Use len(sample.seed_ids)",
+}
 
 
 class Lazy(Mapping[Any, Any]):
@@ -27,7 +33,9 @@ class Lazy(Mapping[Any, Any]):
         if key not in self.made:
             if key not in self._keys:
                 raise KeyError(f"there is no field {key!r} at this level, only {self._keys}")
-            self.made[key] = self._make(key)
+            # It is kept, so a learned field must have its gradient whoever asks first.
+            with torch.inference_mode(False), torch.enable_grad():
+                self.made[key] = self._make(key)
         return self.made[key]
 
     def __contains__(self, key: object) -> bool:
@@ -51,6 +59,7 @@ class SampledParent(Parent):
 
     def __init__(self, tables: Mapping[str | None, Tensor], fields: Mapping[str, Tensor], size: int) -> None:
         self.tables, self.fields, self.size = tables, fields, size
+        self.given: dict[str, Any] = {}  # the rows that the caller has asked for, and may have edited
 
     def degrees(self, weight: Tensor | None) -> Degrees:
         table = self.tables[None] if weight is None else self._matching(weight)
@@ -60,7 +69,11 @@ class SampledParent(Parent):
         problem = "normalising a sample takes the weights of all edges in the whole graph"
         if weight.requires_grad and torch.is_grad_enabled():
             raise InputError(f"{problem}, so edge_weight cannot be learned; use normalize=False")
-        names = [name for name, rows in self.fields.items() if torch.equal(rows.flatten().to(weight), weight)]
+        asked = [name for name in self.given if name in self.fields]
+        same = [name for name in asked if self.given[name].data_ptr() == weight.data_ptr()]
+        for group in (same, asked, self.fields):
+            if names := [n for n in group if torch.equal(self.fields[n].flatten().to(weight), weight)]:
+                break
         if not names:
             raise InputError(
                 f"{problem}, but edge_weight is not this block's rows of any edge field. Put the weights in "
@@ -104,12 +117,16 @@ class Sample:
     @property
     def x(self) -> Any:
         """``inputs["x"]``."""
-        return self.inputs["x"]
+        return _field(self.inputs, "x")
 
     @property
     def y(self) -> Any:
         """``seeds["y"]``."""
-        return self.seeds["y"]
+        return _field(self.seeds, "y")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        mend = _MENDS.get(name, "Its fields are in inputs, seeds and edges")
+        raise AttributeError(f"the sample has no {name!r}. {mend}")
 
     def subgraph(self) -> Data:
         """The sample as one graph on the input nodes, for a model that was written for whole graphs.
@@ -130,9 +147,10 @@ class Sample:
 
         graph = Graph(merged([block._end.edges.pairs.T for block in inner_first]).T, len(self.input_ids))
         parents: list[Any] = [block._parent for block in inner_first]
-        weights = Lazy(parents[0].fields, lambda name: merged([parent.fields[name] for parent in parents]))
-        graph._parent = SampledParent(parents[0].tables, weights, graph.num_dst)
+        weights = Lazy(parents[0].fields, lambda name: merged([each.fields[name] for each in parents]))
+        graph._parent = parent = SampledParent(parents[0].tables, weights, graph.num_dst)
         edges = {name: merged(parts[::-1]) for name, parts in self.edges.items()}
+        parent.given = edges
         return Data(graph, self.inputs, edges, self._globals, self.input_ids.cpu().numpy())  # type: ignore[arg-type]
 
     def to(self, device: Device) -> Any:
@@ -164,6 +182,12 @@ class LinkSample(Sample):
 
     pairs: Tensor
     labels: Tensor
+
+
+def _field(fields: Mapping[str, Any], name: str) -> Any:
+    if name not in fields:
+        raise AttributeError(name)
+    return fields[name]
 
 
 def _tail(rows: Any, start: int) -> Any:

@@ -15,9 +15,8 @@ from gnnkit._store import GraphStore
 from gnnkit.graph import Data, Graph
 from gnnkit.graph._rows import take
 from gnnkit.ops._core import modes
-from gnnkit.ops.kernels import cpu
-from gnnkit.ops.kernels.cpu.sampling import Rows
-from gnnkit.ops.kernels.spec import index_dtype
+from gnnkit.ops.kernels import cpu_backend
+from gnnkit.ops.kernels.spec import Rows, index_dtype
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
@@ -27,8 +26,9 @@ _KEPT: weakref.WeakKeyDictionary[Graph | GraphStore, dict[str, Any]] = weakref.W
 
 def gathered(value: Any, rows: Tensor) -> Any:
     """``value[rows]``, for rows that are known to be in range."""
+    cpu = cpu_backend()
     is_plain = type(value) is Tensor and value.layout is torch.strided and not modes.is_opaque(value)
-    if not (is_plain and value.is_cpu and value.dtype in cpu.NAMES and value.is_contiguous()):
+    if not (is_plain and value.is_cpu and value.dtype in cpu.DTYPES and value.is_contiguous()):
         return take(value, rows)
     if modes.may_differentiate(value):
         return take(value, rows)
@@ -53,7 +53,7 @@ class Source:
             _check_whole(owner)
         self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
         self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
-        self._weighted: dict[str, Tensor] = {}
+        self._weighted: dict[str, Any] = {}
 
     @property
     def _kept(self) -> dict[str, Any]:
@@ -99,10 +99,16 @@ class Source:
 
     def degrees(self, field: str | None) -> Tensor:
         """The columns of `Degrees` for every node, ``[N, 3]``, counting edges or adding up a field."""
-        known, key = (self._kept, "degrees") if field is None else (self._weighted, field)
-        if key not in known:
-            known[key] = self._add_up(None if field is None else self.edges[field])
-        return known[key]
+        if field is None:
+            if "degrees" not in self._kept:
+                self._kept["degrees"] = self._add_up(None)
+            return self._kept["degrees"]
+        values = self.edges[field]
+        seen, version, table = self._weighted.get(field, (None, 0, None))
+        if seen is not values or version != modes.version_of(values):
+            table = self._add_up(values)
+            self._weighted[field] = values, modes.version_of(values), table
+        return table
 
     def forget_weights(self) -> None:
         self._weighted = {}

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph._graph import Graph, NodeCount
-from gnnkit.ops._core import reductions
+from gnnkit.ops._core import direct, reductions
 from gnnkit.ops._core.edges import End
 from gnnkit.ops._core.explain import Step, active_plans, annotate, record
 from gnnkit.ops.kernels import backend_for
 
+from . import fn
 from ._compiler import Tracer, fuse
 from ._fused import builtin_name, builtin_operands, check_reducible, dot, propagate_builtin
 from ._operands import Message, Operand, bind, over_rows
@@ -48,8 +49,12 @@ def propagate(
     """
     check_choice("reduce", reduce, REDUCTIONS)
     how = "sum" if reduce == "add" else reduce
+    if dst is None and message is (fn.copy_src if edge is None else fn.src_mul_edge):
+        graph, num_nodes = _looked_up(graph, src, dst, edge, num_nodes), None
+        if _is_local(graph) and (out := direct.neighbours(graph._end, src, edge, how)) is not None:
+            return out
     graph = bind(graph, src, dst, edge, num_nodes)
-    if graph._parent is not None and graph._parent.exchanges:
+    if not _is_local(graph):
         return on_part(propagate, graph, message, src=src, dst=dst, edge=edge, reduce=reduce)
     end = graph._end
     if name := builtin_name(message):
@@ -77,8 +82,12 @@ def edgewise(
 
     Arguments are as for `propagate`.
     """
+    if edge is None and message is fn.src_dot_dst:
+        graph, num_nodes = _looked_up(graph, src, dst, edge, num_nodes), None
+        if _is_local(graph) and (out := direct.dots(graph._end, src, dst)) is not None:
+            return out
     graph = bind(graph, src, dst, edge, num_nodes)
-    if graph._parent is not None and graph._parent.exchanges:
+    if not _is_local(graph):
         return on_part(edgewise, graph, message, src=src, dst=dst, edge=edge)
     end = graph._end
     if builtin_name(message):
@@ -90,6 +99,15 @@ def edgewise(
     if not torch.compiler.is_compiling() and active_plans():
         record(Step("edgewise", "scatter", backend_for(out).NAME, False, fused))
     return out
+
+
+def _looked_up(graph: Any, src: Operand, dst: Operand, edge: Operand, num_nodes: NodeCount | None) -> Graph:
+    """The graph, which the direct path checks against the operands by itself."""
+    return graph if type(graph) is Graph and num_nodes is None else bind(graph, src, dst, edge, num_nodes)
+
+
+def _is_local(graph: Graph) -> bool:
+    return graph._parent is None or not graph._parent.exchanges
 
 
 def traced(tracer: Tracer, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:

@@ -23,28 +23,35 @@ __all__ = [
 
 
 def copy_src(src: Tensor, dst: Any, edge: Any) -> Tensor:
+    """The source's row."""
     return src
 
 
 def copy_dst(src: Any, dst: Tensor, edge: Any) -> Tensor:
+    """The destination's row."""
     return dst
 
 
 def copy_edge(src: Any, dst: Any, edge: Tensor) -> Tensor:
+    """The edge's row."""
     return edge
 
 
 def src_mul_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    """The source's row times the edge's."""
     return _padded(src, edge) * _padded(edge, src)
 
 
 def src_add_edge(src: Tensor, dst: Any, edge: Tensor) -> Tensor:
+    """The source's row plus the edge's."""
     return _padded(src, edge) + _padded(edge, src)
 
 
 def src_add_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
+    """The source's row plus the destination's."""
     return _padded(src, dst) + _padded(dst, src)
 
 
 def src_dot_dst(src: Tensor, dst: Tensor, edge: Any) -> Tensor:
+    """The dot product of the two ends' rows, along their last axis."""
     return (src * dst).sum(-1)

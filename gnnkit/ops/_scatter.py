@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from ._core import direct
 from ._problem import by_index
 from ._reduce import SCATTER_REDUCTIONS, reduced, selected
 from ._script import scriptable
@@ -12,12 +13,11 @@ from ._tiny import tiny_sum
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
-    if (
-        reduce in ("sum", "add")
-        and out is None
-        and (result := tiny_sum(src, index, dim, dim_size)) is not None
-    ):
-        return result
+    if out is None:
+        result = tiny_sum(src, index, dim, dim_size) if reduce in ("sum", "add") else None
+        result = direct.scatter(src, index, dim, dim_size, reduce) if result is None else result
+        if result is not None:
+            return result
     return reduced(by_index(src, index, dim, out, dim_size), reduce, SCATTER_REDUCTIONS, out, "scatter")
 
 

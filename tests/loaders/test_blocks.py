@@ -101,6 +101,17 @@ def test_edited_weights_reach_the_next_pass():
         data.weight.numpy()[::2] = 3
 
 
+def test_weights_may_change_within_a_pass_and_look_like_another_field():
+    data, model = awkward(), models.GCN(4, 3, 1).double()
+    data.weight[data.graph.edge_index[1] < 3] = 1
+    data.edges["valid"] = torch.ones(data.graph.num_edges, dtype=torch.bool)
+    for sample in NeighborLoader(data, [0, 1, 5], [-1], 1):
+        expected, merged = model(data.x, data.graph, data.weight)[sample.seed_ids], sample.subgraph()
+        torch.testing.assert_close(model(sample.x, sample.blocks, sample.edges["weight"]), expected)
+        torch.testing.assert_close(model(merged.x, merged.graph, merged.weight)[:1], expected)
+        data.weight[data.graph.edge_index[1] >= 3] *= 2
+
+
 @pytest.mark.parametrize("options", [{}, NO_LOOPS], ids=str)
 def test_a_sampled_gcn_is_unbiased(options):
     data, conv = awkward(), layers.GCNConv(4, 3, **options).double()
@@ -142,6 +153,7 @@ def test_what_cannot_be_exact_is_refused(tmp_path):
         (lambda: gk.save(block, tmp_path / "block"), "cannot be saved alone"),
         (lambda: NeighborLoader(sample.subgraph()), "itself a sample"),
         (lambda: infer(torch.nn.Linear(4, 3), data), "pass a list of functions"),
+        (lambda: infer([conv, torch.nn.ReLU()], data), "layer 1 is of type ReLU"),
         (lambda: infer([lambda x, block: x[:1]], data), "layer 0 gave"),
         (lambda: infer(models.GCN(4, 3, 2), data, edge_weight="cost"), "must name one of the edge fields"),
     ]:

@@ -68,7 +68,7 @@ def test_negatives_are_uniform_over_the_pairs_that_are_not_known():
     pairs = sample.seed_ids[sample.pairs]
     assert torch.equal(pairs[:, :2], given) and sample.labels.tolist() == [4, 7] + [0] * 4000
     counts = collections.Counter(map(tuple, pairs[:, 2:].T.tolist()))
-    assert set(counts) == {(1, 0), (2, 1), (0, 2), (0, 3), (1, 3), (2, 3), (3, 1), (3, 2)}
+    assert set(counts) == {(2, 1), (0, 2), (1, 3), (2, 3), (3, 1), (3, 2)}
     assert scipy.stats.chisquare(list(counts.values())).pvalue > 1e-3
 
 
@@ -99,6 +99,7 @@ def test_a_complete_graph_has_no_negatives(monkeypatch):
         ({"pairs": torch.tensor([[0], [NODES]])}, r"pairs\[1, 0\] is 40"),
         ({"pairs": torch.tensor([[0], [1]]), "labels": torch.ones(2)}, "one for each column of pairs"),
         ({"labels": torch.ones(134)}, "one for each column of pairs"),
+        ({"pairs": torch.tensor([[0, 1], [1, 2]]), "labels": torch.tensor([0, 2])}, r"pass labels \+ 1"),
         ({"negatives": -1}, "negatives is -1"),
         ({"negatives": float("nan")}, "negatives is nan"),
     ],

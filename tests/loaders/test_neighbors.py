@@ -165,12 +165,16 @@ def test_fields_of_every_kind_are_gathered():
     data, table = awkward(), torch.nn.Parameter(torch.randn(NODES, 2))
     data.nodes.update(x=table, names=list(map(str, range(NODES))), sparse=torch.eye(NODES).to_sparse_csr())
     data.nodes.update(flag=data.y == 0, strided=torch.randn(3, NODES).T)
+    data.nodes["wide"] = torch.arange(NODES).to(torch.uint64)
     data.edges.update(text=list(map(str, range(data.graph.num_edges))))
     sample = only(NeighborLoader(data, [5, 2], [3, 2], num_workers=1))
     ids = sample.input_ids
     assert sample.inputs["names"] == list(map(str, ids.tolist())) and sample.seeds["names"] == ["5", "2"]
     for name in ("flag", "strided", "sparse"):
         assert torch.equal(sample.inputs[name].to_dense(), data.nodes[name].to_dense()[ids])
+    assert sample.inputs["wide"].tolist() == ids.tolist()
+    with torch.no_grad():
+        assert len(sample.x) == len(ids)
     sample.x.sum().backward()
     assert torch.equal(table.grad[:, 0].nonzero().flatten(), ids.sort().values)
     merged = sample.subgraph()
@@ -246,4 +250,13 @@ def test_an_abandoned_pass_frees_its_threads_and_its_graph():
 )
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(gk.InputError, match=message):
-        NeighborLoader(**{"data": awkward(), **options})
+        NeighborLoader(**{"data": awkward(), "fanout": [2], **options})
+
+
+def test_pygs_habits_get_a_pointer():
+    with pytest.raises(gk.InputError, match="where PyG has the fan-out"):
+        NeighborLoader(awkward(), [15, 10, 5])
+    sample = only(NeighborLoader(awkward().graph))
+    assert not hasattr(sample, "y")
+    with pytest.raises(AttributeError, match=r"use subgraph\(\)"):
+        _ = sample.edge_index

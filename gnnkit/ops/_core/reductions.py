@@ -103,7 +103,7 @@ class _Select(Primitive):
         return (out[1],)
 
     def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor, name: str) -> Any:
-        return (_reduce(of_partial(saved[0], groups.length, 1), grad, "sum"),)
+        return (plain(of_partial(saved[0], groups.length, 1), grad, "sum"),)
 
     def jvp(self, groups: Groups, saved: Any, tangents: Any, name: str) -> Tensor:
         return gather(of_partial(saved[0], groups.length, 1), tangents[0])
@@ -127,7 +127,7 @@ class _Gather(Primitive):
         return fits(groups, src, groups.size)
 
     def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor) -> Any:
-        return (_reduce(groups, grad, "sum"),)
+        return (plain(groups, grad, "sum"),)
 
     def jvp(self, groups: Groups, saved: Any, tangents: Any) -> Tensor:
         return self(groups, tangents[0])
@@ -141,7 +141,7 @@ class _Cofactors(Primitive):
     def forward(self, groups: Groups, src: Tensor) -> Tensor:
         if src.is_cpu:  # dividing is exact enough unless a product hit zero or overflowed
             values = widened(src)
-            products = _reduce.forward(groups, values, "mul")
+            products = plain.forward(groups, values, "mul")
             if (products.isfinite() & (products.abs() >= torch.finfo(values.dtype).tiny)).all():
                 return (gather.forward(groups, products) / values).to(src.dtype).contiguous()
         return self.native(groups, src).contiguous()
@@ -173,7 +173,7 @@ def _product_before(index: Tensor, values: Tensor) -> Tensor:
     return result
 
 
-_reduce, select, gather, _raw_cofactors = _Reduce(), _Select(), _Gather(), _Cofactors()
+plain, select, gather, _raw_cofactors = _Reduce(), _Select(), _Gather(), _Cofactors()
 
 
 def _cofactors(groups: Groups, src: Tensor) -> Tensor:
@@ -186,4 +186,4 @@ def reduce(groups: Groups, src: Tensor, name: str) -> Tensor:
     """Reduce ``[B, E, F]`` to ``[B, N, F]``. `name` is a key of `REDUCTIONS`."""
     if name.endswith(("min", "max")) and modes.may_differentiate(src):
         return select(groups, src, name)[0]
-    return _reduce(groups, src, name)
+    return plain(groups, src, name)

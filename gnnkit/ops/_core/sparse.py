@@ -56,13 +56,12 @@ class _Spmm(Primitive):
 
     def backward(self, end: End, needs: Any, saved: Any, grad: Tensor, combine: str, name: str) -> Any:
         (x, weight), grad_x, grad_weight = saved, None, None
-        if name == "mean" and weight is None and not needs[1] and _scales_by_edge(end, grad):
-            shares = end.edges.cached(("shares", end.side, grad.dtype), lambda: _shares(end, grad.dtype))
-            return _spmm(end.other, grad, shares, "mul", "sum"), None
+        if name == "mean" and weight is None and not needs[1] and scales_by_edge(end, grad):
+            return spmm_plain(end.other, grad, shares(end, grad.dtype), "mul", "sum"), None
         if name == "mean":
             grad = per_member(grad, count(end).view(-1, 1, 1))
         if needs[0]:
-            grad_x = _spmm(end.other, grad, weight, "mul", "sum")
+            grad_x = spmm_plain(end.other, grad, weight, "mul", "sum")
         if needs[1] and combine == "mul":
             grad_weight = sddmm(end, x, grad)
         elif needs[1]:
@@ -76,15 +75,16 @@ class _Spmm(Primitive):
         return self(end, x_tangent, weight, "mul", name) + self(end, x, weight_tangent, "mul", name)
 
 
-def _scales_by_edge(end: End, grad: Tensor) -> bool:
+def scales_by_edge(end: End, grad: Tensor) -> bool:
     """Whether a mean's gradient is better weighted by edge than divided in a pass of its own."""
     if modes.is_traced() or not end.checked or grad.dtype not in (torch.float32, torch.float64):
         return False
-    return grad.shape[1] == 1 and grad.numel() > 2 * end.length
+    return (grad.dim() == 2 or grad.shape[1] == 1) and grad.numel() > 2 * end.length
 
 
-def _shares(end: End, dtype: torch.dtype) -> Tensor:
-    return gather(end, 1 / count(end).to(dtype))[0]
+def shares(end: End, dtype: torch.dtype) -> Tensor:
+    """For each edge, 1 over the number of its node's edges: ``[E, 1]``."""
+    return end.edges.cached(("shares", end.side, dtype), lambda: gather(end, 1 / count(end).to(dtype))[0])
 
 
 class _SpmmSelect(_Spmm):
@@ -179,26 +179,26 @@ class _Sddmm(Primitive):
     def backward(self, end: End, needs: Any, saved: Any, grad: Tensor) -> Any:
         far, near = saved
         return (
-            _spmm(end.other, near, grad, "mul", "sum") if needs[0] else None,
-            _spmm(end, far, grad, "mul", "sum") if needs[1] else None,
+            spmm_plain(end.other, near, grad, "mul", "sum") if needs[0] else None,
+            spmm_plain(end, far, grad, "mul", "sum") if needs[1] else None,
         )
 
     def jvp(self, end: End, saved: Any, tangents: Any) -> Tensor:
         return self(end, tangents[0], saved[1]) + self(end, saved[0], tangents[1])
 
 
-_spmm, _spmm_select, _unpick, sddmm = _Spmm(), _SpmmSelect(), _Unpick(), _Sddmm()
+spmm_plain, spmm_select, _unpick, sddmm = _Spmm(), _SpmmSelect(), _Unpick(), _Sddmm()
 
 
 def spmm(end: End, x: Tensor, weight: Tensor | None, name: str, combine: str = "mul") -> Tensor:
     """Reduce ``x [far nodes, H, C]``, times or plus ``weight [E, H]``, to ``[nodes, H, C]``."""
     if name in ("sum", "mean") or not modes.may_differentiate(x, weight):
-        return _spmm(end, x, weight, combine, name)
+        return spmm_plain(end, x, weight, combine, name)
     if weight is None:
         arg_dtype = end.edges.pairs.dtype if end.checked else torch.int64
-        return _spmm_select(end, x, None, combine, name, arg_dtype)[0]
+        return spmm_select(end, x, None, combine, name, arg_dtype)[0]
     # Find the winning edges, then compute their messages again, which is per-node work.
-    edge = _spmm_select(end, x.detach(), weight.detach(), combine, name, torch.int64)[1]
+    edge = spmm_select(end, x.detach(), weight.detach(), combine, name, torch.int64)[1]
     heads, far = x.shape[1], index_of(end.other).flatten()
     values = _pick(x, torch.cat([far, far.new_full((1,), x.shape[0])])[edge])
     slot = edge * heads + torch.arange(heads, device=x.device).view(heads, 1)

@@ -48,6 +48,9 @@ class _Count(Primitive):
     def forward(self, groups: Groups) -> Tensor:
         if groups.is_sorted or groups.keeps_csr:
             return groups.csr().ptr.unsqueeze(2).diff(dim=1).long()
+        index, backend = groups.index(), backend_for(groups.index())
+        if backend is not reference and hasattr(backend, "count") and index.numel() == groups.length:
+            return backend.count(index, groups.size).long().view(1, -1, 1)
         return self.native(groups)
 
     def native(self, groups: Groups) -> Tensor:

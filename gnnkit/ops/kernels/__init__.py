@@ -24,12 +24,17 @@ A back end may leave these out:
     The gradient of spmm's min or max, by source and without atomics.
 ``sum_with_own(csr, cols, x, own)``
     For ``x [N, F]``: each row times the number `own`, plus the sum of its neighbours.
+``count(index, size)``
+    For an index ``[E]``: the number of items in each group.
+
+The CPU's also take rows ``[rows, F]`` with no batch or head axis, and it alone samples neighbours.
 """
 
 import functools
 import os
 import warnings
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,10 +45,13 @@ from . import reference
 from .spec import BuildError
 
 _CHOICES = ("auto", "numba", "triton", "reference")
+_SETTING = b"GNNKIT_BACKEND" if os.supports_bytes_environ else "GNNKIT_BACKEND"
 
 
 def forced() -> str | None:
     """The back end that GNNKIT_BACKEND names, if it names one."""
+    if _SETTING not in getattr(os.environ, "_data", (_SETTING,)):  # os.environ is slow to find nothing
+        return None
     choice = os.environ.get("GNNKIT_BACKEND") or "auto"
     if choice not in _CHOICES:
         raise InputError(f"GNNKIT_BACKEND is {choice!r}; expected one of {', '.join(_CHOICES)}")
@@ -51,7 +59,8 @@ def forced() -> str | None:
 
 
 @functools.cache
-def _cpu() -> ModuleType:
+def cpu_backend() -> Any:
+    """The CPU's back end, which loads LLVM."""
     from . import cpu
 
     return cpu
@@ -90,7 +99,7 @@ def _is_gpu(tensor: Tensor) -> bool:
 
 def _automatic(tensor: Tensor) -> ModuleType:
     if not _is_gpu(tensor):
-        return _cpu() if tensor.is_cpu else reference
+        return cpu_backend() if tensor.is_cpu else reference
     backend = _triton()
     if isinstance(backend, Exception):
         abandon(tensor.device, f"Triton cannot be loaded ({backend})")
@@ -101,7 +110,7 @@ def _automatic(tensor: Tensor) -> ModuleType:
 def _demanded(choice: str, tensor: Tensor) -> ModuleType:
     if choice == "reference":
         return reference
-    backend = _cpu() if choice == "numba" else _triton()
+    backend = cpu_backend() if choice == "numba" else _triton()
     if isinstance(backend, Exception):
         raise InputError(f"GNNKIT_BACKEND=triton, but Triton cannot be loaded ({backend})")
     if choice == "numba" and not tensor.is_cpu:

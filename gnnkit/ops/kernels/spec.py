@@ -40,6 +40,29 @@ class Summary(NamedTuple):
     is_sorted: bool
 
 
+class Rows(NamedTuple):
+    """Each node's incoming edges. A position is an index into `sources`. All are contiguous."""
+
+    ptr: Tensor  # int64 [N + 1]
+    sources: Tensor  # [E]
+    weights: Tensor | None = None  # float32 [E], finite and not negative
+
+
+class Excluded(NamedTuple):
+    """Positions to leave out, ascending for each of the first few nodes of a sample."""
+
+    ptr: Tensor  # int64 [nodes + 1]
+    positions: Tensor  # int64
+
+
+class Hop(NamedTuple):
+    ptr: Tensor  # [1, destinations + 1]
+    pairs: Tensor  # [2, edges], numbered by `ids`
+    positions: Tensor  # int64 [edges]
+    ids: Tensor  # int64: the destinations, and then the other sources as they were first met
+    num_loops: int
+
+
 class BuildError(RuntimeError):
     """A kernel could not be built or started on a device."""
 

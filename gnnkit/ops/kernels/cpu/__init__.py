@@ -5,9 +5,11 @@ import platform
 import torch
 
 from .compiler import host_features
+from .finding import count_edges, find_edges
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
-from .indices import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
-from .launch import NAMES
+from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
+from .launch import NAMES, work_alone
+from .sampling import mark, sample_hop
 from .scatter import gather, prefers_scatter, scatter
 from .segment import segment, spmm, sum_with_own
 from .softmax import softmax, softmax_backward
@@ -21,15 +23,19 @@ __all__ = [
     "DTYPES",
     "MOST_COLUMNS",
     "NAME",
-    "NAMES",
     "TASK_EDGES",
     "allocate",
+    "count",
+    "count_edges",
     "equal",
+    "find_edges",
     "gather",
     "index_to_ptr",
+    "mark",
     "prefers_scatter",
     "ptr_to_index",
     "run_program",
+    "sample_hop",
     "scatter",
     "segment",
     "softmax",
@@ -39,4 +45,5 @@ __all__ = [
     "sum_with_own",
     "summarise",
     "summarise_edges",
+    "work_alone",
 ]

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnkit.ops.kernels.spec import Excluded, Rows
+
 from .compiler import Loop, kernel
 from .launch import NAMES, empty, launch_balanced
-from .sampling import Excluded, Rows
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Kernels on indices alone: checks, conversions and the counting sort."""
 
+import math
 from typing import Any
 
 import torch
@@ -133,8 +134,9 @@ def _ptr_to_index(ptr_dtype: str, dtype: str) -> Loop:
 
 
 def ptr_to_index(ptr: Tensor, length: int) -> Tensor:
-    batches, size = ptr.shape[0], ptr.shape[1] - 1
-    index = empty(index_dtype(size), batches, length, 1)
+    *batch, size = ptr.shape
+    batches, size = math.prod(batch), size - 1
+    index = empty(index_dtype(size), *batch, length, 1)
     launch(
         _ptr_to_index(NAMES[ptr.dtype], NAMES[index.dtype]), batches * (size + 2),
         16 + length // (size + 2), ptr.data_ptr(), index.data_ptr(), length, size,
@@ -178,6 +180,14 @@ def _counting_sort(dtype: str, out_dtype: str) -> Loop:
                     perm[position] = i
 
     return loop
+
+
+def count(index: Tensor, size: int) -> Tensor:
+    index, length = dense(index), index.numel()
+    counts = empty(index_dtype(length, size), size + 1)
+    loop = _counting_sort(NAMES[index.dtype], NAMES[counts.dtype])
+    launch(loop, 1, None, _COUNT, index.data_ptr(), counts.data_ptr(), 0, 0, length, size, 1)
+    return counts[:size]
 
 
 def sort(index: Tensor, size: int) -> tuple[Tensor, Tensor]:

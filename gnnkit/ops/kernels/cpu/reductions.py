@@ -1,7 +1,6 @@
-"""The reductions, each as an identity and a rule that folds one more value in."""
+"""The reductions, each as a rule that folds one more value in."""
 
 import functools
-import math
 from typing import Any
 
 from numba import njit
@@ -9,20 +8,8 @@ from numba import njit
 from gnnkit.ops.kernels.spec import Reduction
 
 from . import vector as v
-from .tiling import accumulator
 
 inlined = njit(inline="always")
-
-
-def identity(reduction: Reduction, dtype: str) -> float:
-    if not reduction.selects:
-        return 1 if reduction.name == "mul" else 0
-    if "float" in dtype:
-        if reduction.skips_nan:
-            return math.nan  # any number replaces it, and a group of only NaN keeps it
-        return -math.inf if reduction.name == "max" else math.inf
-    limit = 2**63 if accumulator(dtype) == "int64" else 2**31
-    return -limit if reduction.name == "max" else limit - 1
 
 
 @functools.cache

@@ -4,40 +4,17 @@ The rows may be mapped from files that someone could change, so every value read
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnkit.ops.kernels.spec import index_dtype
+from gnnkit.ops.kernels.spec import Excluded, Hop, Rows, index_dtype
 
 from .compiler import Loop, kernel
 from .launch import NAMES, address, empty, launch, launch_balanced
 
 _AHEAD = 24  # items between a prefetch and its use
-
-
-class Rows(NamedTuple):
-    """Each node's incoming edges. A position is an index into `sources`. All are contiguous."""
-
-    ptr: Tensor  # int64 [N + 1]
-    sources: Tensor  # [E]
-    weights: Tensor | None = None  # float32 [E], finite and not negative
-
-
-class Excluded(NamedTuple):
-    """Positions to leave out, ascending for each of the first few nodes of a sample."""
-
-    ptr: Tensor  # int64 [nodes + 1]
-    positions: Tensor  # int64
-
-
-class Hop(NamedTuple):
-    ptr: Tensor  # [1, destinations + 1]
-    pairs: Tensor  # [2, edges], numbered by `ids`
-    positions: Tensor  # int64 [edges]
-    ids: Tensor  # int64: the destinations, and then the other sources as they were first met
-    num_loops: int
 
 
 @kernel

@@ -4,7 +4,6 @@ Both skip an index outside the range instead of following it. That gives "no gro
 keeps memory safe if the caller edits an index between a forward and a backward pass.
 """
 
-import functools
 from typing import Any
 
 import torch
@@ -15,21 +14,27 @@ from gnnkit.ops.kernels.spec import Reduction
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, empty, launch, launch_balanced, readable
 from .segment import BLOCK
-from .tiling import SCALAR, Tile, accumulator, lookahead, plan
+from .tiling import SCALAR, Tile, accumulator, identity, lookahead, plan
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
 @kernel
 def _scatter(
-    dtype: str, index_dtype: str, total_dtype: str, tile: Tile, reduction: Reduction, single: bool
+    dtype: str,
+    index_dtype: str,
+    total_dtype: str,
+    tile: Tile,
+    reduction: Reduction,
+    single: bool,
+    has_arg: bool,
 ) -> Loop:
     from . import reductions
     from . import vector as v
 
     unpack = v.arguments(index_dtype, dtype, total_dtype, "int64", *[int] * 10)
     span_at, fold = v.spans(tile), reductions.folder(reduction)
-    selects, is_mean = reduction.selects, reduction.name == "mean"
+    counts = _needs_counts(reduction, has_arg)
     exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -54,7 +59,7 @@ def _scatter(
                     span = span_at(0, t, narrow, wider)
                     total, label = out[group * width, span], v.fill(extra, span, item)
                     value = v.cast(src[item * width, span], total)
-                    if selects:
+                    if has_arg:
                         at = (batch * size + group) * width
                         winner = extra[at, span]
                         is_first = winner == length
@@ -63,8 +68,40 @@ def _scatter(
                         extra[at, span] = v.where(is_first, label, winner)
                     else:
                         out[group * width, span] = fold(total, label, value, label)[0]
-                        if is_mean:
+                        if counts:
                             extra[(batch * size + group) * count + t] += 1
+
+    return loop
+
+
+def _needs_counts(reduction: Reduction, has_arg: bool) -> bool:
+    return reduction.name == "mean" or (reduction.selects and not has_arg)
+
+
+@kernel
+def _finish(dtype: str, total_dtype: str, tile: Tile, reduction: Reduction) -> Loop:
+    """Combine the pieces' totals in order, divide a mean, and give an empty group's min or max as 0."""
+    from . import reductions
+    from . import vector as v
+
+    unpack = v.arguments(total_dtype, "int64", dtype, *[int] * 6)
+    span_at, fold = v.spans(tile), reductions.folder(reduction)
+    has_counts, is_mean = _needs_counts(reduction, False), reduction.name == "mean"
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        totals, counts, out, pieces, size, width, count, narrow, wider = unpack(args)
+        for row in range(begin, end):
+            for t in range(count):
+                span = span_at(0, t, narrow, wider)
+                total, label = totals[row * width, span], v.fill(counts, span, 0)
+                members = counts[row * count + t] if has_counts else 1
+                for piece in range(1, pieces):
+                    total = fold(total, label, totals[(piece * size + row) * width, span], label)[0]
+                    if has_counts:
+                        members += counts[(piece * size + row) * count + t]
+                if is_mean:
+                    total = total / max(members, 1)
+                out[row * width, span] = total if members else v.fill(totals, span, 0)
 
     return loop
 
@@ -99,10 +136,10 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool) -> Loop:
 
 def _layout(index: Tensor, dtype: str, width: int, registers: int) -> tuple[Tile, tuple[int, ...]]:
     """The tile, then the index's three strides and the cut of a row into spans."""
-    (batches, _, columns), (batch_stride, item_stride, column_stride) = index.shape, index.stride()
-    strides = (batch_stride if batches > 1 else 0, item_stride)
-    if columns > 1:
-        return SCALAR, (*strides, column_stride, width, 1, 0)
+    shape, steps = index.shape, index.stride()  # [B, E, F], [E, F] or [E]
+    strides = (steps[0] if shape[0] > 1 else 0, steps[1]) if len(shape) == 3 else (0, steps[0])
+    if len(shape) > 1 and shape[-1] > 1:
+        return SCALAR, (*strides, steps[-1], width, 1, 0)
     tiling = plan(dtype, width, 1, registers)
     return tiling.tile, (*strides, 0, *tiling[3:])
 
@@ -120,51 +157,59 @@ def scatter(
     arg_dtype: torch.dtype | None,
     longest: int,
 ) -> tuple[Tensor, Tensor | None]:
-    (batches, length, width), dtype = src.shape, NAMES[src.dtype]
-    total = dtype
-    if not reduction.selects and "float" in dtype and longest > 1:
+    (*batch, length, width), dtype, has_arg = src.shape, NAMES[src.dtype], arg_dtype is not None
+    batches, total = batch[0] if batch else 1, dtype
+    if not (batches * size * width and length):
+        out = src.new_full((*batch, size, width), int(reduction.name == "mul"))
+        return out, None if arg_dtype is None else torch.zeros_like(out, dtype=arg_dtype).fill_(length)
+    if reduction.selects and not has_arg:
+        total = accumulator(dtype)
+    elif not reduction.selects and "float" in dtype and longest > 1:
         # There are no blocks here to keep a long float32 sum accurate, so it runs in float64.
         total = "float64" if longest > BLOCK else accumulator(dtype)
-    pieces = _pieces(src, size) if reduction.name in ("sum", "mean") and longest > 1 else 1
-    copies = batches * pieces
-    out = empty(getattr(torch, total), copies, size, width).fill_(int(reduction.name == "mul"))
-    extra = empty(torch.int64, copies, size, width).fill_(length) if reduction.selects else None
-    if out.numel() and length:
-        index, src, piece = readable(index), dense(src), -(-length // pieces)
-        tile, (batch_stride, *layout) = _layout(index, total, width, 4)
-        count = layout[2]
-        if reduction.name == "mean":
-            extra = empty(torch.int64, copies, size, count).zero_()
-        launch(
-            _scatter(dtype, NAMES[index.dtype], total, tile, reduction, count == 1),
-            copies * count, piece * width // count,
-            index.data_ptr(), src.data_ptr(), out.data_ptr(), address(extra),
-            piece, batches * length, size, width, batch_stride if pieces == 1 else piece * layout[0], *layout,
-        )  # fmt: skip
-        if pieces > 1:
-            out = functools.reduce(torch.add, out.split(1))
-        if reduction.name == "mean" and extra is not None:
-            members = extra if pieces == 1 else extra.sum(0)
-            out /= members[..., : index.shape[2]].clamp(min=1)
+    is_whole = batches > 1 or longest <= 1 or has_arg or reduction.name == "mul"
+    pieces = 1 if is_whole else _pieces(length, size)
+    shape, piece = (*batch, size, width) if pieces == 1 else (pieces, size, width), -(-length // pieces)
+    index, src = readable(index), dense(src)
+    tile, (batch_stride, item_stride, column_stride, count, *cut) = _layout(index, total, width, 4)
+    totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))
+    extra = None
+    if has_arg:
+        extra = empty(torch.int64, *shape).fill_(length)
+    elif _needs_counts(reduction, False):
+        extra = empty(torch.int64, batches * pieces * size * count).zero_()
+    launch(
+        _scatter(dtype, NAMES[index.dtype], total, tile, reduction, count == 1, has_arg),
+        batches * pieces * count, piece * width // count,
+        index.data_ptr(), src.data_ptr(), totals.data_ptr(), address(extra), piece, batches * length, size,
+        width, batch_stride if pieces == 1 else piece * item_stride, item_stride, column_stride, count, *cut,
+    )  # fmt: skip
     if extra is not None and arg_dtype is not None:
-        return out, extra.to(arg_dtype)
-    return out.to(src.dtype), None
+        return totals, extra.to(arg_dtype)
+    if pieces == 1 and extra is None:
+        return totals.to(src.dtype), None
+    out = empty(src.dtype, *batch, size, width)
+    launch(
+        _finish(dtype, total, tile, reduction), batches * size, width * pieces,
+        totals.data_ptr(), address(extra), out.data_ptr(), pieces, size, width, count, *cut,
+    )  # fmt: skip
+    return out, None
 
 
-def _pieces(src: Tensor, size: int) -> int:
+def _pieces(length: int, size: int) -> int:
     """Into how many pieces, each with totals of its own, to cut one long list for the threads.
 
     The thread count plays no part, so it cannot change the rounding.
     """
-    batches, length, _ = src.shape
-    if batches > 1 or length < max(1 << 16, 8 * size):
+    if length < max(1 << 16, 8 * size):
         return 1
     return min(8, 1 << (length // max(1 << 15, 16 * size) | 2).bit_length() - 1)
 
 
 def gather(index: Tensor, src: Tensor) -> Tensor:
-    (batches, size, width), length = src.shape, index.shape[1]
-    out = empty(src.dtype, batches, length, width)
+    *batch, size, width = src.shape
+    batches, length = batch[0] if batch else 1, index.shape[len(batch)]
+    out = empty(src.dtype, *batch, length, width)
     if out.numel():
         index, src, bits = readable(index), dense(src), _BITS[src.element_size()]
         tile, layout = _layout(index, bits, width, 8)

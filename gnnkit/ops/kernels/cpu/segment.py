@@ -1,5 +1,6 @@
 """Reduce over the rows of a CSR layout: segment reductions and spmm are this one loop."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from gnnkit.ops.kernels.spec import REDUCTIONS, Csr, Reduction, bits_of
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, empty, launch, launch_balanced
 from .rows import ROW_COST, key_count, locator
-from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, lookahead, plan, should_stream
+from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead, plan, should_stream
 
 # A longer row is reduced in blocks of this many edges, which any thread may take, and the blocks
 # are then combined in order. So a hub is shared, rounding does not depend on the thread count,
@@ -47,7 +48,7 @@ def _reduce_rows(
     )
     span_at, scalar_at = v.spans(tile), v.spans(SCALAR)
     locate, fold = locator(BLOCK), reductions.folder(reduction)
-    identity = reductions.identity(reduction, dtype)
+    initial = identity(reduction, dtype)
     heads_per_span = tile.heads
     is_mean, selects, has_arg = reduction.name == "mean", reduction.selects, arg_dtype is not None
     weighted, multiplies = combine is not None, combine == "mul"
@@ -81,7 +82,7 @@ def _reduce_rows(
                     span = (
                         span_at(0, 0, width, 0) if single else span_at(group * group_width, t, narrow, wider)
                     )
-                    total, winner = v.fill(x, span, identity), v.fill(partial_arg, span, leader)
+                    total, winner = v.fill(x, span, initial), v.fill(partial_arg, span, leader)
                     if adds_own and first == start:
                         total = x[row * width, span] * own
                     head = v.advance(w, group * heads_per_span)
@@ -168,12 +169,13 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
 def segment(
     csr: Csr, src: Tensor, reduction: Reduction, arg_dtype: torch.dtype | None
 ) -> tuple[Tensor, Tensor | None]:
-    out, arg = _outputs(src.dtype, arg_dtype, src.shape[0], csr.ptr.shape[1] - 1, src.shape[2])
+    *batch, edges, width = src.shape
+    out, arg = _outputs(src.dtype, arg_dtype, *batch, csr.ptr.shape[-1] - 1, width)
     if out.numel():
         src = dense(src)
         # The hardware keeps up with a plain sum in order.
-        fetch = "lines" if csr.perm is not None or reduction.selects or src.shape[2] > 128 else None
-        _reduce(csr.ptr, csr.perm, src, src.shape, reduction, fetch, out, arg)
+        fetch = "lines" if csr.perm is not None or reduction.selects or width > 128 else None
+        _reduce(csr.ptr, csr.perm, src, (batch[0] if batch else 1, edges, width), reduction, fetch, out, arg)
     return out, arg
 
 
@@ -187,12 +189,13 @@ def spmm(
     arg_dtype: torch.dtype | None,
     own: float | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    nodes, heads, columns = x.shape
-    out, arg = _outputs(x.dtype, arg_dtype, csr.ptr.shape[1] - 1, heads, columns)
+    nodes, *features = x.shape
+    out, arg = _outputs(x.dtype, arg_dtype, csr.ptr.shape[1] - 1, *features)
     if not out.numel():
         return out, arg
-    x, width, panel = dense(x), heads * columns, _PANEL_BYTES // x.element_size()
-    edge = None if weight is None else _EdgeData(dense(weight), csr.perm, combine)
+    x, width, panel = dense(x), math.prod(features), _PANEL_BYTES // x.element_size()
+    heads = features[0] if len(features) > 1 else 1
+    edge = None if weight is None else _EdgeData(dense(weight), heads, csr.perm, combine)
     fits = x.nbytes <= CACHED_BYTES
     pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
     if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
@@ -203,7 +206,7 @@ def spmm(
     # cache set, which the strided original would not.
     packed, x, rows = empty(x.dtype, nodes, panel), x.view(nodes, width), out.view(-1, width)
     if edge is not None and edge.perm is not None:  # follow the permutation once, not once a panel
-        edge = _EdgeData(edge.weight.view(-1).index_select(0, edge.perm).unsqueeze(1), None, combine)
+        edge = _EdgeData(edge.weight.view(-1).index_select(0, edge.perm), 1, None, combine)
     for start in range(0, width, panel):
         packed.copy_(x[:, start : start + panel])
         target = rows[:, start : start + panel]
@@ -213,7 +216,7 @@ def spmm(
 
 def sum_with_own(csr: Csr, cols: Tensor, x: Tensor, own: float) -> Tensor:
     if x.nbytes > CACHED_BYTES or not x.numel():
-        return spmm(csr, cols, x.unsqueeze(1), None, "mul", _SUM, None, own)[0].resize_(x.shape)
+        return spmm(csr, cols, x, None, "mul", _SUM, None, own)[0]
     x, out = dense(x), empty(x.dtype, *x.shape)
     _reduce(csr.ptr, cols, x, (1, *x.shape), _SUM, None, out, None, own=own)
     return out
@@ -221,6 +224,7 @@ def sum_with_own(csr: Csr, cols: Tensor, x: Tensor, own: float) -> Tensor:
 
 class _EdgeData(NamedTuple):
     weight: Tensor
+    heads: int
     perm: Tensor | None
     combine: str
 
@@ -243,10 +247,10 @@ def _reduce(
     own: float | None = None,
 ) -> None:
     """Reduce the rows of x, seen as ``[B, rows, F]``, that `cols` lists (or all, in order)."""
-    (batches, x_rows, width), rows = x_shape, ptr.shape[1] - 1
+    (batches, x_rows, width), rows = x_shape, ptr.shape[-1] - 1
     edges, out_stride = x_rows if cols is None else cols.shape[0], out_stride or width
-    weight, perm, combine = edge or (None, None, None)
-    heads, nobody = (1, x_rows) if weight is None else (weight.shape[1], edges)
+    weight, heads, perm, combine = edge or (None, 1, None, None)
+    nobody = x_rows if weight is None else edges
     dtype, index, arg_dtype = NAMES[x.dtype], NAMES[ptr.dtype], None if arg is None else NAMES[arg.dtype]
     # Labels as wide as the values let one comparison select both.
     label = "int64" if nobody >= 2**31 or dtype[-2:] == "64" else "int32"
@@ -260,7 +264,7 @@ def _reduce(
         partial = empty(getattr(torch, accumulator(dtype)), batches * slots * width)
         partial_arg = None if arg is None else empty(getattr(torch, label), batches * slots * width)
     outputs = (out.data_ptr(), address(arg), address(partial), address(partial_arg))
-    ptr_stride = rows + 1 if ptr.shape[0] > 1 else 0
+    ptr_stride = rows + 1 if ptr.numel() > rows + 1 else 0
     streams = should_stream(out, batches * rows * out_stride, tiling)
     loop = _reduce_rows(
         dtype, index, tiling.tile, reduction, tiling.groups * tiling.spans == 1, cols is not None, fetch,

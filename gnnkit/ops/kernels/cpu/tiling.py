@@ -5,9 +5,12 @@ width.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 from torch import Tensor
+
+from gnnkit.ops.kernels.spec import Reduction
 
 from .compiler import host_features
 
@@ -44,6 +47,18 @@ def accumulator(dtype: str) -> str:
     if dtype.endswith("64"):
         return dtype
     return "float32" if "float" in dtype else "int32"
+
+
+def identity(reduction: Reduction, dtype: str) -> float:
+    """What a reduction's total starts from."""
+    if not reduction.selects:
+        return 1 if reduction.name == "mul" else 0
+    if "float" in dtype:
+        if reduction.skips_nan:
+            return math.nan  # any number replaces it, and a group of only NaN keeps it
+        return -math.inf if reduction.name == "max" else math.inf
+    limit = 2**63 if accumulator(dtype) == "int64" else 2**31
+    return -limit if reduction.name == "max" else limit - 1
 
 
 def lookahead(tile: Tile) -> int:
