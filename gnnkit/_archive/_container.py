@@ -38,7 +38,7 @@ def write(path: FilePath, kind: str, tree: Any) -> None:
     """
     import safetensors.torch
 
-    path = _as_path(path)
+    path = as_path(path)
     metadata = {
         "format": "pt",
         "gnnkit.version": str(VERSION),
@@ -57,7 +57,7 @@ def read(path: FilePath) -> tuple[str, Any]:
     """The kind and the tree that `write` was given. Tensors are on the CPU and own their memory."""
     import safetensors
 
-    path = _as_path(path)
+    path = as_path(path)
     kind, content = _verified(path)
     try:
         entries = {name: entry["data"] for name, entry in safetensors.deserialize(content)}
@@ -69,7 +69,7 @@ def read(path: FilePath) -> tuple[str, Any]:
         raise damaged(path, error) from error
 
 
-def _as_path(path: Any) -> Path:
+def as_path(path: Any) -> Path:
     if not isinstance(path, (str, os.PathLike)):
         raise InputTypeError(f"path is {describe(path)}; expected a file name")
     name = os.fsdecode(path)

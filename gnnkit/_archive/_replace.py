@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _LEFTOVER = ".gnnkit-" + "[0-9a-f]" * 32 + ".tmp"
-_ATTEMPTS = 8
+ATTEMPTS = 8
 _STALE_SECONDS = 3600
 
 
@@ -22,13 +22,13 @@ def replace(path: Path, parts: Sequence[bytes | memoryview]) -> None:
         raise OSError(f"it is {'a folder' if stat.S_ISDIR(mode) else 'a device or pipe'}; name a file")
     if not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-    _sweep(path.parent)
-    for attempt in range(1, _ATTEMPTS + 1):
+    sweep(path.parent)
+    for attempt in range(1, ATTEMPTS + 1):
         try:
             _write_and_rename(path, parts, mode)
             break
         except FileNotFoundError:  # another writer's sweep took ours just before we locked it
-            if attempt == _ATTEMPTS:
+            if attempt == ATTEMPTS:
                 raise
     with contextlib.suppress(OSError):  # not every system can flush a folder
         folder = os.open(path.parent, os.O_RDONLY)
@@ -43,7 +43,7 @@ def _write_and_rename(path: Path, parts: Sequence[bytes | memoryview], mode: int
     try:
         with temporary.open("xb") as file:
             with contextlib.suppress(OSError):
-                _lock(file.fileno())
+                take_lock(file.fileno())
             if mode is not None:
                 with contextlib.suppress(OSError):
                     temporary.chmod(stat.S_IMODE(mode))
@@ -58,7 +58,7 @@ def _write_and_rename(path: Path, parts: Sequence[bytes | memoryview], mode: int
             temporary.unlink()
 
 
-def _lock(descriptor: int) -> None:
+def take_lock(descriptor: int) -> None:
     """The lock ends with its process. Windows needs none, as it will not delete an open file."""
     if sys.platform != "win32":
         import fcntl
@@ -66,7 +66,7 @@ def _lock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _sweep(folder: Path) -> None:
+def sweep(folder: Path) -> None:
     for leftover in folder.glob(_LEFTOVER):
         with contextlib.suppress(OSError):
             if leftover.is_file() and _is_abandoned(leftover):
@@ -76,7 +76,7 @@ def _sweep(folder: Path) -> None:
 def _is_abandoned(leftover: Path) -> bool:
     with leftover.open("rb") as file:
         try:
-            _lock(file.fileno())
+            take_lock(file.fileno())
         except BlockingIOError:
             return False
         except OSError:  # a file system without locks

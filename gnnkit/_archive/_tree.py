@@ -16,7 +16,7 @@ _MAX_DEPTH = 100
 # Tensors after so many share one entry, which keeps the header small.
 _MAX_ENTRIES = 10_000
 _PLAIN = {str, float, bool, type(None)}
-_DTYPES = {
+DTYPES = {
     str(dtype).removeprefix("torch."): dtype
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")
@@ -202,11 +202,11 @@ class _Unpacker:
                 return numpy.str_(body)
             case "objects" | "strings":
                 items = self._list(body[1])
-                array = numpy.fromiter(items, object, len(items)).reshape(_shape(body[0]))
+                array = numpy.fromiter(items, object, len(items)).reshape(checked_shape(body[0]))
                 return array if tag == "objects" else array.astype("T")
             case _ if tag in _sparse.LAYOUTS:
                 parts = [part if type(part) is bool else self._tensor(*part["tensor"]) for part in body[1:]]
-                return _sparse.assemble(_sparse.LAYOUTS[tag], _shape(body[0]), parts)
+                return _sparse.assemble(_sparse.LAYOUTS[tag], checked_shape(body[0]), parts)
         raise ValueError(f"it has a value of the unknown type {tag!r}")
 
     def _list(self, node: Any) -> list[Any]:
@@ -230,10 +230,10 @@ class _Unpacker:
         return _bytes(found)
 
     def _tensor(self, dtype_name: str, shape: Any, name: str | None) -> Tensor:
-        if dtype_name not in _DTYPES:
+        if dtype_name not in DTYPES:
             raise ValueError(f"it has the dtype {dtype_name!r}, which torch {torch.__version__} lacks")
-        dtype = _DTYPES[dtype_name]
-        raw = self._take(name, math.prod(_shape(shape)) * dtype.itemsize)
+        dtype = DTYPES[dtype_name]
+        raw = self._take(name, math.prod(checked_shape(shape)) * dtype.itemsize)
         tensor = torch.empty(shape, dtype=dtype, device="cpu")
         if raw.numel():
             tensor.view(-1).view(torch.uint8).copy_(raw != 0 if dtype is torch.bool else raw)
@@ -243,11 +243,11 @@ class _Unpacker:
         dtype = numpy.lib.format.descr_to_dtype(_description(description))
         if dtype.hasobject or not dtype.itemsize:
             raise ValueError(f"it has an array of dtype {dtype}")
-        raw = self._take(name, math.prod(_shape(shape)) * dtype.itemsize)
+        raw = self._take(name, math.prod(checked_shape(shape)) * dtype.itemsize)
         return numpy.frombuffer(bytearray(raw.numpy().data), dtype).reshape(shape)
 
 
-def _shape(shape: Any) -> list[int]:
+def checked_shape(shape: Any) -> list[int]:
     if type(shape) is not list or len(shape) > 64 or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError("it has a shape that is not a list of sizes")
     return shape
@@ -258,7 +258,11 @@ def _description(node: Any) -> Any:
     if type(node) is str:
         return node
     return [
-        (tuple(name) if type(name) is list else name, _description(kind), *(tuple(_shape(s)) for s in shape))
+        (
+            tuple(name) if type(name) is list else name,
+            _description(kind),
+            *(tuple(checked_shape(s)) for s in shape),
+        )
         for name, kind, *shape in node
     ]
 

@@ -124,6 +124,8 @@ def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
             f"{path} is a training checkpoint, not a finished model; resume the training from it, "
             "and save the result"
         )
+    if kind in ("part", "partition"):
+        raise FileError(f"{path} belongs to a partition; open its folder with distributed.load_part")
     if kind not in ("model", "fitted", "heterogeneous", "link_split", *_UNPACKERS):
         raise FileError(f"{path} holds the kind {kind!r:.80}, {_UPGRADE}")
     if model is not None and kind not in ("model", "fitted"):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._tree import _DTYPES, _shape, pack, unpack
+from gnnkit._archive._tree import DTYPES, checked_shape, pack, unpack
 
 from ._io import read_at, write_at
 
@@ -142,7 +142,9 @@ def read_index(path: Path, descriptor: int) -> Index:
 
 
 def _parsed(tree: dict[str, Any], digest: str, end: int) -> Index:
-    num_nodes, num_edges, block = _shape([tree[key] for key in ("num_nodes", "num_edges", "block_bytes")])
+    num_nodes, num_edges, block = checked_shape(
+        [tree[key] for key in ("num_nodes", "num_edges", "block_bytes")]
+    )
     if not 0 < block <= 2**26 or block % _ALIGNMENT:
         raise ValueError(f"it has blocks of {block} bytes")
 
@@ -189,11 +191,11 @@ def _fields(level: str, entries: dict[str, Any], rows: int, block: int) -> dict[
 
 
 def _array(label: str, entry: dict[str, Any], rows: int, block: int) -> Array:
-    if entry["dtype"] not in _DTYPES:
+    if entry["dtype"] not in DTYPES:
         raise ValueError(f"{label} has the dtype {entry['dtype']!r}, which torch {torch.__version__} lacks")
-    (offset,) = _shape([entry["offset"]])
+    (offset,) = checked_shape([entry["offset"]])
     checksums = entry["checksums"].numpy().tobytes()
-    array = Array(label, _DTYPES[entry["dtype"]], _shape(entry["shape"]), offset, checksums)
+    array = Array(label, DTYPES[entry["dtype"]], checked_shape(entry["shape"]), offset, checksums)
     if array.shape[:1] != [rows] or math.prod(filter(None, array.shape)) >= 2**59:
         raise ValueError(f"{label} has shape {array.shape}; expected {rows} rows")
     if len(checksums) != -(-padded(array.size) // block) * CHECKSUM_BYTES:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from gnnkit._archive._replace import _ATTEMPTS, _lock, _sweep
+from gnnkit._archive._replace import ATTEMPTS, sweep, take_lock
 
 from . import _format
 from ._io import bytes_of, write_at
@@ -54,8 +54,8 @@ class Output:
         self._path, self._cleanup, self._end = path, cleanup, _format.HEADER_BYTES
         _check_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        _sweep(path.parent)
-        for _ in range(_ATTEMPTS):
+        sweep(path.parent)
+        for _ in range(ATTEMPTS):
             self._temporary = path.with_name(f".gnnkit-{uuid.uuid4().hex}.tmp")
             cleanup.callback(self._temporary.unlink, missing_ok=True)
             self._file = cleanup.enter_context(self._temporary.open("xb", buffering=0))
@@ -67,7 +67,7 @@ class Output:
     def _claim(self) -> bool:
         """False if another writer's sweep took the file just before it was locked."""
         try:
-            _lock(self._file.fileno())
+            take_lock(self._file.fileno())
         except BlockingIOError:
             return False
         except OSError:  # a file system without locks

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._container import _as_path
+from gnnkit._archive._container import as_path
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import _LEVELS, _listing
@@ -79,7 +79,7 @@ class GraphStore:
     _structure: tuple[Tensor, Tensor, Tensor | None]
 
     def __init__(self, path: FilePath) -> None:
-        reader = Reader(Path(os.path.realpath(_as_path(path))))
+        reader = Reader(Path(os.path.realpath(as_path(path))))
         reader.check_arrays()
         self._adopt(reader)
 

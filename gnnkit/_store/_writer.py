@@ -10,7 +10,7 @@ import numpy
 from torch import Tensor
 
 from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._container import _as_path
+from gnnkit._archive._container import as_path
 from gnnkit._archive._tree import pack
 from gnnkit._errors import InputError, InputTypeError, check_count, describe
 
@@ -60,7 +60,7 @@ class StoreWriter:
     """What `GraphStore.writer` returns. A chunk that it refuses leaves it as it was."""
 
     def __init__(self, path: FilePath, num_nodes: int, globals: Any, node_ids: Any) -> None:
-        self._path = Path(os.path.realpath(_as_path(path)))
+        self._path = Path(os.path.realpath(as_path(path)))
         self._num_nodes = int(check_count("num_nodes", num_nodes))
         if globals is not None and not isinstance(globals, Mapping):
             raise InputTypeError(f"globals is {describe(globals)}; expected a dict")

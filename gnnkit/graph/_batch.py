@@ -267,6 +267,10 @@ def _check_alike(parts: list[Any]) -> None:
         if not isinstance(part, Data) or isinstance(part, Batch):
             mend = "; pass [*first, *second] to join batches" if isinstance(part, Batch) else ""
             raise InputTypeError(f"graph {position} is {describe(part)}; expected a Data or a Graph{mend}")
+        if part.graph._parent is not None:
+            raise InputError(
+                f"graph {position} is a sample or a part, which depends on the graph it was cut from"
+            )
         for fact in ("is_bipartite", "device"):
             if getattr(part.graph, fact) != getattr(parts[0].graph, fact):
                 raise InputError(f"graph {position} and graph 0 differ in {fact}")

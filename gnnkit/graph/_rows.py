@@ -10,11 +10,15 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, describe
 
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def take(value: Any, rows: Tensor) -> Any:
     """``value[rows]``. One side of a bipartite field may be None."""
     if not isinstance(value, Tensor):
         return None if value is None else [value[row] for row in rows.tolist()]
+    if value.dtype in _SIGNED and value.layout is torch.strided:  # torch cannot index these
+        return take(value.view(_SIGNED[value.dtype]), rows).view(value.dtype)
     if value.layout is torch.strided:
         return value.index_select(0, rows if value.is_cpu else rows.to(value.device))
     return value.to_sparse_coo().index_select(0, rows.to(value.device)).coalesce()

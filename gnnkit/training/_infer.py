@@ -22,6 +22,12 @@ class _Chain(Layered):
 
     def __init__(self, layers: Any) -> None:
         super().__init__()
+        for position, layer in enumerate(layers):
+            if not callable(layer) or type(layer).__module__.startswith("torch.nn."):
+                raise InputTypeError(
+                    f"layer {position} is {describe(layer)}, which does not take (x, block). Join it to its "
+                    "convolution, as in lambda x, block: conv(x, block).relu()"
+                )
         self.layers, self._depth = list(layers), len(layers)
         self.parts = nn.ModuleList(layer for layer in layers if isinstance(layer, nn.Module))
 
@@ -71,7 +77,7 @@ def infer(
     net = _Chain(model) if is_chain else getattr(model, "_orig_mod", model)
     if not isinstance(net, Layered):
         raise InputTypeError(
-            f"model is {describe(model)}, whose layers cannot be told apart; pass a list of "
+            f"model is {describe(model)}, and not one of gnnkit's graph networks for nodes; pass a list of "
             "functions of (x, block)"
         )
     source, batch_size = Source(data), positive("batch_size", batch_size)

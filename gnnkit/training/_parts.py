@@ -1,6 +1,7 @@
 """Run a model on one rank's part of a graph."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,6 +33,10 @@ class PartFeed(Feed):
     def call(self, data: Any, rows: int, what: str) -> Tensor:
         with data.shared_statistics():
             return super().call(data, rows, what)
+
+    def steps(self, split: str, training: bool = False, drawn: Any = None) -> Iterator[tuple[Tensor, Tensor]]:
+        with self.data.shared_statistics():  # a checkpointed model runs its norms again in the backward pass
+            yield from super().steps(split, training, drawn)
 
     def draw(self) -> None:
         torch.rand((), device="cpu")  # or a later run without a seed would repeat this one's dropout

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group
-from gnnkit.layers import MessagePassing
+from gnnkit.layers import APPNP, GraphNorm, MessagePassing, SGConv
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
 from gnnkit.transforms import LinkSplit
 
@@ -52,9 +52,25 @@ class SampledFeed(Feed):
                 f"a store is run a mini-batch at a time, and {type(unwrapped(self.model)).__name__} does not "
                 "say how many hops it takes; pass fanout= with -1 for each, or the result of a sampled fit"
             )
-        # Other layers count degrees in the subgraph, where one more hop makes the outermost ones right.
-        is_known = self._is_named and any(isinstance(part, MessagePassing) for part in self.model.modules())
-        return [-1] * (len(self.fitted.fanout) + (not self._takes_blocks and not is_known))
+        hops, parts = len(self.fitted.fanout), list(self.model.modules())
+        if norms := [
+            part for part in parts if isinstance(part, GraphNorm) or getattr(part, "mode", "") == "graph"
+        ]:
+            raise InputError(
+                f"{type(norms[0]).__name__} takes statistics over the whole graph, which no mini-batch "
+                "holds; pass fanout= for the sampled result"
+            )
+        if self._takes_blocks:
+            return [-1] * hops
+        if any(isinstance(part, (APPNP, SGConv)) for part in parts):
+            hops = max(hops, sum(getattr(part, "K", 1) for part in parts if isinstance(part, MessagePassing)))
+        # A model may count degrees in the subgraph, where one more hop makes the outermost ones right.
+        return [-1] * (hops + 1)
+
+    def _features(self, x: Tensor) -> Tensor:
+        if isinstance(self.data, GraphStore) and x.is_floating_point():  # its rows cannot be converted first
+            x = x.to(next((p.dtype for p in self.model.parameters() if p.is_floating_point()), x.dtype))
+        return super()._features(x)
 
     def _held(self, data: Any) -> Any:
         if self.fitted.use_weights and "weight" not in data.edges:
@@ -117,13 +133,9 @@ class SampledFeed(Feed):
 
     def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
         """Each node is embedded once, by one rank, however many pairs it is in."""
-        size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
         if not pairs.numel():
             return torch.zeros(0, device=self.device)
         ids, rows = pairs.long().unique(return_inverse=True)
-        if ids[0] < 0 or ids[-1] >= size:
-            found = int(ids[0] if ids[0] < 0 else ids[-1])
-            raise InputError(f"pairs has the node {found}, which is out of range: there are {size} nodes")
         z, seeds = (
             self.group.joined(torch.cat(parts)) for parts in zip(*self._outputs(data, ids), strict=True)
         )
@@ -133,7 +145,9 @@ class SampledFeed(Feed):
     def _training(self) -> Any:
         options = {"fanout": self.fanout, "batch_size": self.batch_size, "shuffle": True, **self._options()}
         if not isinstance(self.data, LinkSplit):
-            return NeighborLoader(self.data, self.rows("train"), **options)
+            loader = NeighborLoader(self.data, self.rows("train"), **options)
+            loader._joins_lone_item = True
+            return loader
         return LinkNeighborLoader(
             self.data.train, self.data.train.pairs, labels=self.labels("train"), **options
         )

@@ -17,7 +17,7 @@ from gnnkit.loaders._passes import _checked_fanout
 from gnnkit.models import GraphPredictor
 from gnnkit.transforms import LinkSplit
 
-from ._calling import Forward
+from ._calling import Forward, takes_blocks
 from ._feeds import Dataset, Feed, Labelled, about, as_dataset, labelled_level, labels_of, level_of
 from ._fitted import Fitted
 from ._objectives import TASKS, task_of
@@ -124,7 +124,9 @@ def feed_for(
     size = None if batch_size is None else positive("batch_size", batch_size)
     if is_part(data):
         return PartFeed(fitted, data, forward, 1, join())
-    if isinstance(data, GraphStore) or fanout or fitted.fanout:
+    # A model that takes no blocks is exact, whatever it does, only on the whole graph.
+    needs_blocks = fitted.fanout and forward is None and takes_blocks(fitted.model)
+    if isinstance(data, GraphStore) or fanout or needs_blocks:
         return SampledFeed(fitted, data, forward, size, Group(), fanout)
     return Feed(fitted, data, forward, size or 256, Group())
 
@@ -200,7 +202,11 @@ def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
         if pairs is None:
             parts = [feed.objective.predictions(out).cpu() for out, _ in feed.outputs(None)]
         else:
-            parts = [feed.objective.predictions(feed.link_scores(feed.data, _checked_pairs(pairs))).cpu()]
+            parts = [
+                feed.objective.predictions(
+                    feed.link_scores(feed.data, _checked_pairs(pairs, feed.data))
+                ).cpu()
+            ]
     predictions = parts[0] if len(parts) == 1 else torch.cat(parts)
     if len(bad := (~predictions.isfinite()).nonzero()):
         raise InputError(
@@ -210,8 +216,13 @@ def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
     return predictions
 
 
-def _checked_pairs(pairs: Tensor) -> Tensor:
+def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
     pairs = _as_tensor("pairs", pairs)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
+    size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
+    if len(outside := pairs[(pairs < 0) | (pairs >= size)]):
+        raise InputError(
+            f"pairs has the node {int(outside[0])}, which is out of range: there are {size} nodes"
+        )
     return pairs

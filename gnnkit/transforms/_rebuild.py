@@ -17,6 +17,8 @@ def as_data(value: Any, name: str = "data") -> Data:
     if not isinstance(value, (Data, Graph)):
         raise InputTypeError(f"{name} is {describe(value)}; pass a Data, or Graph(edge_index, num_nodes)")
     data = Data(value) if isinstance(value, Graph) else value
+    if data.graph._parent is not None and data.graph._parent.exchanges:
+        raise InputError(f"{name} is one part of a graph; work on the whole graph, and then partition it")
     if data.graph.device.type == "meta":
         raise InputError(f"{name} is on the meta device, so its edges cannot be read; use a real one")
     return data

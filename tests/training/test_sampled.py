@@ -110,6 +110,36 @@ def test_forward_is_given_the_subgraph():
     )
 
 
+class Smoothed(nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        self.lin, self.norm, self.spread = nn.Linear(5, 3), norm, layers.APPNP(3, 0.1)
+
+    def forward(self, data):
+        return self.spread(self.norm(self.lin(data.x)), data.graph.edge_index)
+
+
+def test_a_model_that_reaches_beyond_its_samples_is_exact_or_refused(kept):
+    data = network()
+    given = kept(data)
+    for norm in (nn.Identity(), layers.GraphNorm(3)):
+        fitted = fit(Smoothed(norm).double(), given, epochs=1, fanout=[2])
+        if isinstance(given, GraphStore) and isinstance(norm, layers.GraphNorm):
+            with pytest.raises(gk.InputError, match="GraphNorm takes statistics over the whole graph"):
+                predict(fitted, given)
+        else:
+            torch.testing.assert_close(predict(fitted, given, batch_size=2), predict(fitted.model, data))
+
+
+def test_a_half_precision_store_trains_with_batch_norm_and_a_seed_left_over(tmp_path):
+    data, rows = network(), []
+    data.x = data.x.half()
+    model, store = models.GIN(5, 4, 2, 3, norm="batch_norm"), GraphStore.create(tmp_path / "store", data)
+    model.register_forward_hook(lambda _, args, out: rows.append(len(out)) if model.training else None)
+    fit(model, store, epochs=1, fanout=[2, 2], batch_size=18)
+    assert rows == [18, 19]
+
+
 def test_sparse_features_and_regression():
     data = network()
     data.y, data.x = 100 + data.x[:, 0], (data.x * (data.x > 0.5)).to_sparse()
