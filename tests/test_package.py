@@ -50,6 +50,13 @@ def test_importing_loads_no_heavy_library():
     }
 
 
+def test_every_part_has_its_place():
+    found = {
+        path.stem for path in (ROOT / "gnnkit").iterdir() if path.suffix == ".py" or any(path.glob("*.py"))
+    }
+    assert found == {*ORDER, "__init__"}
+
+
 @pytest.mark.parametrize("part", ORDER[3:])
 def test_imports_go_one_way(part):
     files = [*(ROOT / "gnnkit" / part).rglob("*.py"), *(ROOT / "gnnkit").glob(f"{part}.py")]
@@ -58,6 +65,8 @@ def test_imports_go_one_way(part):
         if isinstance(node, ast.ImportFrom) and not node.level and node.module.split(".")[0] == "gnnkit":
             used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
             assert set(used) <= set(ORDER[ORDER.index(part) :])
+        elif isinstance(node, ast.Import):
+            assert not any(alias.name.split(".")[0] == "gnnkit" for alias in node.names)
 
 
 @pytest.mark.parity
