@@ -5,7 +5,20 @@ import warnings
 
 import torch
 
-SUITES = ("ops", "layers", "fusion", "memory", "cora", "proteins", "tables", "startup")
+SUITES = (
+    "ops",
+    "layers",
+    "fusion",
+    "scaling",
+    "memory",
+    "cora",
+    "proteins",
+    "sampling",
+    "store",
+    "geometry",
+    "tables",
+    "startup",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")

@@ -71,6 +71,61 @@ def sampling(case, threads, fanout, batch, edge_index, nodes, weights, seeds):
     return rate, None
 
 
+def attention(name, weights, x, edge_index):
+    """One step of a layer with 4 heads and PyG's weights."""
+    import dgl
+
+    width, heads = x.shape[1], 4
+    graph, shape = dgl.graph(tuple(edge_index), num_nodes=len(x)), (len(x), heads, width // heads)
+    if name == "Transformer":  # DGL has no such layer, so this is written on its fused kernels
+        conv = torch.nn.ModuleDict(
+            {f"lin_{n}": torch.nn.Linear(width, width) for n in ("query", "key", "value", "skip")}
+        )
+        conv.load_state_dict(weights)
+
+        def forward():
+            query, key, value = (conv[f"lin_{n}"](x).view(shape) for n in ("query", "key", "value"))
+            alpha = dgl.ops.edge_softmax(graph, dgl.ops.u_dot_v(graph, key, query) * shape[2] ** -0.5)
+            return dgl.ops.u_mul_e_sum(graph, value, alpha).flatten(1) + conv["lin_skip"](x)
+
+    else:
+        graph, conv = (
+            graph.remove_self_loop().add_self_loop(),
+            getattr(dgl.nn, name + "Conv")(width, shape[2], heads),
+        )
+        names = {
+            "lin": "fc",
+            "att_src": "attn_l",
+            "att_dst": "attn_r",
+            "lin_l": "fc_src",
+            "lin_r": "fc_dst",
+            "att": "attn",
+        }
+        renamed = {
+            ".".join(names.get(part, part) for part in key.split(".")): value
+            for key, value in weights.items()
+        }
+        conv.load_state_dict({key: renamed[key] for key in conv.state_dict()})
+
+        def forward():
+            return conv(graph, x).flatten(1)
+
+    graph.create_formats_()
+
+    def step():
+        x.grad = None
+        conv.zero_grad()
+        out = forward()
+        out.square().sum().backward()
+        return out.detach(), x.grad
+
+    def run():
+        step()
+        return 0
+
+    return run, step()
+
+
 if __name__ == "__main__":
     for line in sys.stdin:
         if line.strip() == "run":

@@ -1,4 +1,4 @@
-"""Fused messages against PyG and plain torch: one training step on the skewed graph at width 128."""
+"""Fused messages against PyG, DGL and plain torch: one training step on the skewed graph at width 128."""
 
 import torch
 from torch_geometric import nn as pyg
@@ -6,7 +6,8 @@ from torch_geometric import nn as pyg
 import gnnkit as gk
 from gnnkit import layers
 
-from .harness import heading, race
+from . import dgl_peer
+from .harness import assert_agree, heading, race
 from .layers import WIDTH, step, twins
 from .workloads import skewed
 
@@ -33,14 +34,22 @@ def main():
     fixed = torch.randn(graph.num_edges, WIDTH)
     learned = fixed.clone().requires_grad_()
 
-    def compare(case, ours, theirs, *edge, name="PyG", structure=graph, given=edge_index, compiled=True):
+    def compare(
+        case, ours, theirs, *edge, name="PyG", structure=graph, given=edge_index, compiled=True, dgl=None
+    ):
         peers = {name: theirs, **({f"{name}, compiled": torch.compile(theirs)} if compiled else {})}
         steps = {label: step(peer, x, given, *edge) for label, peer in peers.items()}
-        race(case, step(ours, x, structure, *edge), steps, rounds=5)
+        race(case, step(ours, x, structure, *edge), steps, dgl and {"DGL": dgl.run}, rounds=5)
 
     heading("Fused messages, forward plus backward, width 128")
-    for name in ("GAT", "GATv2", "Transformer"):
-        compare(f"{name}, 4 heads", *twins(name + "Conv", WIDTH, WIDTH // 4, heads=4))
+    with dgl_peer.connect() as dgl:
+        for name in ("GAT", "GATv2", "Transformer"):
+            ours, theirs = twins(name + "Conv", WIDTH, WIDTH // 4, heads=4)
+            if dgl:
+                assert_agree(
+                    step(ours, x, graph)(), dgl.set_up("attention", name, theirs.state_dict(), x, edge_index)
+                )
+            compare(f"{name}, 4 heads", ours, theirs, dgl=dgl)
     shuffled = skewed(by_destination=False)[0]
     gatv2 = twins("GATv2Conv", WIDTH, WIDTH // 4, heads=4)
     compare(

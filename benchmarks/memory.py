@@ -1,5 +1,6 @@
-"""The peak resident memory of one GATv2 step, each in a process of its own. Linux only."""
+"""The resident memory of one GATv2 step and of a long run, each in a process of its own. Linux only."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import torch
 
 from .workloads import skewed
 
-GRAPHS = [(80_000, 2_000_000), (169_343, 2_300_000)]
+GRAPHS = [(20_000, 500_000), (169_343, 2_300_000), (200_000, 5_000_000)]
 
 
 def megabytes(field):
@@ -30,6 +31,27 @@ def measure(library, nodes, edges):
     print(megabytes("VmHWM") - before, megabytes("VmHWM"))
 
 
+def long_run(steps=6000):
+    """Print the resident memory as a model trains on samples, and on a new edge_index at every step."""
+    import gnnkit as gk
+
+    edge_index, nodes = skewed()
+    data = gk.Data(gk.Graph(edge_index, nodes), {"x": torch.randn(nodes, 32)})
+    model = torch.nn.ModuleList([gk.models.GAT(32, 32, 2, heads=4), gk.models.GCN(32, 32, 2)])
+    optimiser, loader = (
+        torch.optim.Adam(model.parameters()),
+        gk.loaders.NeighborLoader(data, None, [5, 5], 64, shuffle=True, num_workers=1),
+    )
+    samples = itertools.chain.from_iterable(itertools.repeat(loader))
+    for done, sample in enumerate(itertools.islice(samples, steps), 1):
+        optimiser.zero_grad()
+        outs = model[0](sample.x, sample.blocks), model[1](sample.x, sample.subgraph().graph.edge_index)
+        sum(out.square().mean() for out in outs).backward()
+        optimiser.step()
+        if done in (steps // 10, steps // 2, steps):
+            print(f"| {done:,} | {megabytes('VmRSS'):.0f} |")
+
+
 def main():
     print("\n### Peak memory of a GATv2 step, 4 heads of 32\n")
     print("| Nodes | Edges | Counted | gnnkit, MB | PyG, MB | Ratio |\n|--:|--:|---|--:|--:|--:|")
@@ -40,7 +62,12 @@ def main():
             found[library] = map(float, subprocess.check_output(command).split())
         for what, ours, theirs in zip(("The step", "The whole process"), *found.values(), strict=True):
             print(f"| {nodes:,} | {edges:,} | {what} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.1f} |")
+    print("\n### A long run\n\n| Steps | Resident, MB |\n|--:|--:|", flush=True)
+    subprocess.run([sys.executable, "-m", __name__], check=True)
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1], *map(int, sys.argv[2:]))
+    if sys.argv[1:]:
+        measure(sys.argv[1], *map(int, sys.argv[2:]))
+    else:
+        long_run()

@@ -1,0 +1,1 @@
+"""Every op and main layer, on every workload, width, dtype and edge order, against its fastest peer."""

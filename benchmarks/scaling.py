@@ -1,0 +1,71 @@
+"""gnnkit against itself: a plain edge_index, changing edges, one thread, and ten times the edges."""
+
+import functools
+import statistics
+
+import torch
+
+import gnnkit as gk
+from gnnkit import fn, layers, ops
+
+from .fusion import Function
+from .harness import seconds
+from .layers import WIDTH, step
+from .workloads import skewed
+
+
+def contenders():
+    return {
+        "Neighbour sum": Function(lambda x, graph: gk.propagate(graph, fn.copy_src, src=x)),
+        "GCN": layers.GCNConv(WIDTH, WIDTH),
+        "SAGE": layers.SAGEConv(WIDTH, WIDTH),
+        "GAT": layers.GATConv(WIDTH, WIDTH // 4, heads=4),
+        "GATv2": layers.GATv2Conv(WIDTH, WIDTH // 4, heads=4),
+    }
+
+
+def on_one_thread(call):
+    def run():
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+        call()
+        torch.set_num_threads(before)
+
+    return run
+
+
+def row(name, base, others, rounds=11):
+    times = [[seconds(call) for call in (base, *others)] for _ in range(rounds + 1)][1:]
+    ratios = [statistics.median(each[i + 1] / each[0] for each in times) for i in range(len(others))]
+    own = 1e3 * statistics.median(each[0] for each in times)
+    print(f"| {name} | {own:.1f} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
+
+
+def main():
+    torch.manual_seed(0)
+    (edge_index, nodes), (more_edges, more_nodes) = skewed(), skewed(200_000, 5_000_000)
+    graph, larger, shuffled = (
+        gk.Graph(edge_index, nodes),
+        gk.Graph(more_edges, more_nodes),
+        skewed(by_destination=False)[0],
+    )
+    x, more_x = (torch.randn(rows, WIDTH, requires_grad=True) for rows in (nodes, more_nodes))
+    print("\n### Time relative to a step on a sorted `Graph`, forward plus backward, width 128\n")
+    print("| Case | ms | Plain `edge_index` | New shuffled edges | One thread | Ten times the graph |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, layer in contenders().items():
+        base = step(layer, x, graph)
+        fresh = lambda layer=layer: step(layer, x, shuffled.clone())()  # noqa: E731
+        row(name, base, [step(layer, x, edge_index), fresh, on_one_thread(base), step(layer, more_x, larger)])
+    print("\n| Case | ms | One thread | Ten times the rows |\n|---|--:|--:|--:|")
+    calls = [
+        functools.partial(ops.segment_csr, torch.randn(pairs.shape[1], 64), ops.index_to_ptr(pairs[1], size))
+        for pairs, size in ((edge_index, nodes), (more_edges, more_nodes))
+    ]
+    row("Segment sum, forward, width 64", calls[0], [on_one_thread(calls[0]), calls[1]])
+    dense = step(Function(lambda x, lin: lin(x)), x, lin := torch.nn.Linear(WIDTH, WIDTH))
+    row(
+        "`torch.nn.Linear` alone",
+        dense,
+        [on_one_thread(dense), step(Function(lambda x, lin: lin(x)), more_x, lin)],
+    )
