@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit._archive._tree import pack
 from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_tensor, describe
-from gnnkit.graph._graph import _as_tensor, check_edge_index
+from gnnkit.graph._graph import as_tensor, check_edge_index
 
 PIECE_BYTES = 2**24
 
@@ -22,7 +22,7 @@ def checked_edges(value: Any, num_nodes: int) -> numpy.ndarray:
     if isinstance(value, numpy.ndarray) and value.dtype.kind in "iu" and value.shape[:-1] == (2,):
         edge_index = numpy.asarray(value)
     else:
-        tensor = check_edge_index(_as_tensor("edge_index", value))
+        tensor = check_edge_index(as_tensor("edge_index", value))
         _check_plain("edge_index", tensor)
         edge_index = tensor.cpu().numpy()
     for node in (int(edge_index.min()), int(edge_index.max())) if edge_index.size else ():

@@ -13,7 +13,7 @@ from gnnkit._archive import FileError, FilePath
 from gnnkit._archive._container import as_path
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._data import _LEVELS, _listing
+from gnnkit.graph._data import LEVELS, listing
 
 from ._format import Array, damaged
 from ._reader import Reader, Stamp
@@ -44,7 +44,7 @@ class StoredFields(Mapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return _listing(self._values)
+        return listing(self._values)
 
     def __reduce__(self) -> NoReturn:
         raise InputTypeError(
@@ -87,7 +87,7 @@ class GraphStore:
         index = reader.index
         arrays = index.ptr, index.sources, index.edge_ids
         self.__dict__.update(
-            {level: StoredFields(reader, getattr(index, level)) for level in _LEVELS},
+            {level: StoredFields(reader, getattr(index, level)) for level in LEVELS},
             path=reader.path,
             num_nodes=index.num_nodes,
             num_edges=index.num_edges,
@@ -177,7 +177,7 @@ class GraphStore:
         return self._structure[2]
 
     def __getattr__(self, name: str) -> Any:
-        levels = [level for level in _LEVELS if name in self.__dict__.get(level, ())]
+        levels = [level for level in LEVELS if name in self.__dict__.get(level, ())]
         if len(levels) == 1:
             return self.__dict__[levels[0]][name]
         if levels:
@@ -196,7 +196,7 @@ class GraphStore:
         return _reopen, (type(self), os.fspath(self.path), self._digest, self._reader.stamp)
 
     def __repr__(self) -> str:
-        fields = "".join(f", {level}={self.__dict__[level]}" for level in _LEVELS if self.__dict__[level])
+        fields = "".join(f", {level}={self.__dict__[level]}" for level in LEVELS if self.__dict__[level])
         return (
             f"GraphStore({str(self.path)!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges}{fields})"
         )

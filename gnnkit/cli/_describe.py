@@ -12,7 +12,7 @@ from gnnkit._store import GraphStore
 from gnnkit.datasets import _catalogue
 from gnnkit.distributed import _files, load_part
 from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._data import _summary
+from gnnkit.graph._data import summary
 from gnnkit.training._feeds import SPLITS, about, labelled_level
 
 from . import _options, _sources
@@ -78,7 +78,7 @@ def _facts(data: Data | GraphStore) -> dict[str, Any]:
     if masks := {name: mask for name in SPLITS if isinstance(mask := level.get(f"{name}_mask"), Tensor)}:
         facts["split"] = {name: int(mask.sum()) for name, mask in masks.items()}
     for name, fields in (("node_fields", data.nodes), ("edge_fields", data.edges)):
-        facts[name] = {key: _summary(value) for key, value in fields.items()}
+        facts[name] = {key: summary(value) for key, value in fields.items()}
     return facts
 
 

@@ -46,7 +46,7 @@ _READING: dict[str, tuple[Any, str, str]] = {
 _OTHER_FLAGS = ("edges", "nodes", "seed")
 
 
-def _flag(name: str) -> str:
+def as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -60,8 +60,8 @@ def flagged(text: str) -> str:
             return match[0]
         is_switch = name in _READING and _READING[name][0] is bool
         if is_switch and value in ("True", "False"):
-            return _flag(name) if value == "True" else _READING[name][1][1:]
-        return _flag(name) + (_READING[name][1] if is_switch else " " * bool(value) + value)
+            return as_flag(name) if value == "True" else _READING[name][1][1:]
+        return as_flag(name) + (_READING[name][1] if is_switch else " " * bool(value) + value)
 
     return re.sub(r"(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
 
@@ -80,7 +80,7 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
         kept = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
         for name in names:
             kind, negation, text = _READING[name]
-            annotation: Any = Annotated[kind | None, typer.Option(_flag(name) + negation, help=text)]
+            annotation: Any = Annotated[kind | None, typer.Option(as_flag(name) + negation, help=text)]
             kept.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )

@@ -16,7 +16,7 @@ from gnnkit.distributed._files import MANIFEST
 from gnnkit.graph import Data, Graph
 from gnnkit.training._feeds import about
 
-from ._options import _flag
+from ._options import as_flag
 
 Name = Annotated[
     str | None,
@@ -80,7 +80,7 @@ def source(name: str | None, edges: Path | None, nodes: Path | None, reading: di
             )
         return Source("tables", str(edges), nodes, reading)
     if flags := [*reading, *["nodes"] * (nodes is not None)]:
-        raise InputError(f"{_flag(flags[0])} is for your own tables, not for {name}")
+        raise InputError(f"{as_flag(flags[0])} is for your own tables, not for {name}")
     if kind := kind_of(Path(name)):
         return Source(kind, name, None, {})
     try:

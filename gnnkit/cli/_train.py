@@ -84,7 +84,7 @@ def train(
         )
         _check_recipe(recipe, source, data)
         flags = {"model": recipe.model, **settings, "runs": runs, "seed": seed}
-        group.check_same({"kind of data": source.kind, **{_options._flag(k): v for k, v in flags.items()}})
+        group.check_same({"kind of data": source.kind, **{_options.as_flag(k): v for k, v in flags.items()}})
         notes = _table_notes(data, recipe) if source.kind == "tables" else []
 
         results, files = [], []

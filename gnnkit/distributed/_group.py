@@ -17,7 +17,7 @@ from torch import Tensor
 from gnnkit._archive import FileError
 from gnnkit._errors import InputError
 
-from ._swap import _carrier
+from ._swap import carrier_for
 
 _TIMEOUT = datetime.timedelta(minutes=30)
 # How long a rank that fails waits for the others to meet the same error.
@@ -39,7 +39,7 @@ class Group(NamedTuple):
         """Every rank's tree of plain values and tensors. Tensors that travel arrive on the CPU."""
         if self.size == 1:
             return [value]
-        buffer, carrier = io.BytesIO(), _carrier(torch.device("cpu"))
+        buffer, carrier = io.BytesIO(), carrier_for(torch.device("cpu"))
         torch.save(value, buffer)
         own = torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8).to(carrier)
         lengths = [torch.zeros(1, dtype=torch.int64, device=carrier) for _ in range(self.size)]
@@ -57,7 +57,7 @@ class Group(NamedTuple):
     def sum(self, value: Tensor) -> Tensor:
         if self.size == 1:
             return value
-        total = value.detach().to(_carrier(value.device), memory_format=torch.contiguous_format, copy=True)
+        total = value.detach().to(carrier_for(value.device), memory_format=torch.contiguous_format, copy=True)
         dist.all_reduce(total)
         return total.to(value.device)
 

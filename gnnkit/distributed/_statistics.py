@@ -57,7 +57,7 @@ def _after(module: nn.Module, args: Any, out: Any) -> None:
 def _enter(module: _BatchNorm, args: Any) -> None:
     rows = args[0].shape[0] if args and isinstance(args[0], Tensor) and args[0].dim() else -1
     if (module.training or module.running_mean is None) and (ranks := _spread.statistics_for(module, rows)):
-        _running[module] = _OverRanks(ranks).__enter__()
+        _running[module] = OverRanks(ranks).__enter__()
 
 
 @modes.never_compiled
@@ -66,7 +66,7 @@ def _leave(module: nn.Module) -> None:
         _running.pop(module).__exit__(None, None, None)
 
 
-class _OverRanks(TorchFunctionMode):
+class OverRanks(TorchFunctionMode):
     """Replaces only the arithmetic, so the module keeps its own checks, momentum and count."""
 
     def __init__(self, ranks: Ranks) -> None:

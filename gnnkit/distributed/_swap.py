@@ -14,7 +14,7 @@ from gnnkit.ops._core import modes
 _TEXT_BYTES = 1024
 
 
-def _carrier(device: torch.device) -> torch.device:
+def carrier_for(device: torch.device) -> torch.device:
     """The device from which the process group can send a tensor that is on `device`."""
     backends = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
     if backends.get(device.type, "gloo") != "gloo":
@@ -24,7 +24,7 @@ def _carrier(device: torch.device) -> torch.device:
 
 def all_to_all(rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
     """Send the next ``sent[r]`` rows to each rank r, and join the ``received[r]`` from each."""
-    carrier, width = _carrier(rows.device), math.prod(rows.shape[1:]) * rows.element_size()
+    carrier, width = carrier_for(rows.device), math.prod(rows.shape[1:]) * rows.element_size()
     given = torch.empty(rows.shape, dtype=rows.dtype, device=carrier).copy_(rows)
     out = given.new_empty(sum(received), *rows.shape[1:])
     # As bytes, since each back end lacks some dtypes.

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 
 from ._batch import Batch
-from ._data import _LEVELS, Data
+from ._data import LEVELS, Data
 from ._graph import Graph
 
 _STRUCTURE = ("edge_index", "num_nodes", "node_ids")
@@ -35,7 +35,7 @@ def to_pyg(data: Data) -> Any:
     if data.graph.is_bipartite:
         raise InputError("PyG's Data has one node set, but this graph is bipartite; build a HeteroData")
     levels: dict[str, str] = {}
-    for level in _LEVELS:
+    for level in LEVELS:
         for name in getattr(data, level):
             if not isinstance(name, str) or name in _STRUCTURE or name in levels:
                 other = (
@@ -89,7 +89,7 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     if levels is not None and not isinstance(levels, Mapping):
         raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
     for name, level in (levels or {}).items():
-        check_choice(f"levels[{name!r}]", level, _LEVELS)
+        check_choice(f"levels[{name!r}]", level, LEVELS)
         if name not in names:
             raise InputError(f"levels names {name!r}, but the fields are {', '.join(names) or 'none'}")
     known = {**_DEFINED, **getattr(source, "_gnnkit_levels", getattr(parts[0], "_gnnkit_levels", {}))}
@@ -98,7 +98,7 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
 
     converted = []
     for part, graph, own in zip(parts, graphs, fields, strict=True):
-        nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in _LEVELS)
+        nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in LEVELS)
         whole = {k: v[0] if isinstance(v, Tensor) and _rows(v) == 1 else v for k, v in whole.items()}
         ids = getattr(part, "node_ids", None)
         converted.append(Data(graph, nodes, edges, whole, ids.tolist() if hasattr(ids, "tolist") else ids))  # type: ignore[union-attr]
@@ -127,7 +127,7 @@ def _level(name: str, fields: list[dict[str, Any]], graphs: list[Graph]) -> str:
         for f, g in zip(fields, graphs, strict=True)
         if name in f
     ]
-    fitting = [level for place, level in enumerate(_LEVELS, 1) if all(s[0] == s[place] for s in sizes)]
+    fitting = [level for place, level in enumerate(LEVELS, 1) if all(s[0] == s[place] for s in sizes)]
     if len(fitting) > 1:
         raise InputError(
             f"{name!r} has {sizes[0][0]} rows, which fits {' and '.join(fitting)} alike. Say which, as in "

@@ -12,7 +12,7 @@ from gnnkit._errors import InputError, InputTypeError, describe
 from . import _convert
 from ._graph import Graph, NodeCount
 
-_LEVELS = ("nodes", "edges", "globals")
+LEVELS = ("nodes", "edges", "globals")
 _SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
 
 
@@ -40,7 +40,7 @@ class Fields(MutableMapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return _listing(self)
+        return listing(self)
 
 
 def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
@@ -62,17 +62,17 @@ def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
     return value
 
 
-def _listing(fields: Mapping[str, Any]) -> str:
+def listing(fields: Mapping[str, Any]) -> str:
     first = itertools.islice(fields.items(), _SHOWN_FIELDS)
     rest = f", and {len(fields) - _SHOWN_FIELDS} more" if len(fields) > _SHOWN_FIELDS else ""
-    return "{" + ", ".join(f"{_short(str(name))}: {_summary(value)}" for name, value in first) + rest + "}"
+    return "{" + ", ".join(f"{_short(str(name))}: {summary(value)}" for name, value in first) + rest + "}"
 
 
-def _summary(value: Any) -> str:
+def summary(value: Any) -> str:
     if hasattr(value, "dtype") and (isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0):
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
     if isinstance(value, tuple) and len(value) == 2 and not any(isinstance(v, tuple) for v in value):
-        return f"({', '.join(map(_summary, value))})"
+        return f"({', '.join(map(summary, value))})"
     if isinstance(value, (list, tuple, set, frozenset, Mapping)):
         return f"{type(value).__name__}[{len(value)}]"
     text = repr(value)
@@ -84,11 +84,11 @@ def _short(text: str) -> str:
     return text if fits else text[: _SHOWN_CHARACTERS - 3].partition("\n")[0] + "..."
 
 
-def _moved(value: Any, device: torch.device | str | int) -> Any:
+def on_device(value: Any, device: torch.device | str | int) -> Any:
     if isinstance(value, tuple):
-        return tuple(_moved(part, device) for part in value)
+        return tuple(on_device(part, device) for part in value)
     if isinstance(value, list) and value and isinstance(value[0], Tensor):
-        return [_moved(part, device) for part in value]
+        return [on_device(part, device) for part in value]
     return value.to(device) if isinstance(value, Tensor) else value
 
 
@@ -202,7 +202,7 @@ class Data:
 
     def to(self, device: torch.device | str | int) -> "Data":
         """A copy with the graph and every tensor on `device`."""
-        moved = ({k: _moved(v, device) for k, v in getattr(self, n).items()} for n in _LEVELS)
+        moved = ({k: on_device(v, device) for k, v in getattr(self, n).items()} for n in LEVELS)
         return self._with(self.graph.to(device), *moved)
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Data":
@@ -210,7 +210,7 @@ class Data:
         return type(self)(graph, nodes, edges, globals, self.node_ids)
 
     def _level_of(self, name: str) -> Fields:
-        levels = [level for level in _LEVELS if name in self.__dict__.get(level, ())]
+        levels = [level for level in LEVELS if name in self.__dict__.get(level, ())]
         if len(levels) == 1:
             return self.__dict__[levels[0]]
         if levels:
@@ -233,5 +233,5 @@ class Data:
         self._level_of(name)[name] = value
 
     def __repr__(self) -> str:
-        filled = (name for name in (*_LEVELS, "info") if self.__dict__.get(name))  # a Batch has info
-        return f"Data({self.graph}{''.join(f', {name}={_listing(self.__dict__[name])}' for name in filled)})"
+        filled = (name for name in (*LEVELS, "info") if self.__dict__.get(name))  # a Batch has info
+        return f"Data({self.graph}{''.join(f', {name}={listing(self.__dict__[name])}' for name in filled)})"

@@ -37,7 +37,7 @@ class Graph:
     _parent: Parent | None = None
 
     def __init__(self, edge_index: Tensor, num_nodes: NodeCount) -> None:
-        edge_index = check_edge_index(_as_tensor("edge_index", edge_index))
+        edge_index = check_edge_index(as_tensor("edge_index", edge_index))
         sizes, self._is_bipartite = check_sizes("num_nodes", num_nodes)
         if not modes.is_traced() and type(edge_index) is not Tensor and not edge_index.is_meta:
             plain = torch.empty(edge_index.shape, dtype=torch.int64, device=edge_index.device)
@@ -62,8 +62,8 @@ class Graph:
             by: What the rows are: "src" or "dst".
         """
         check_choice("by", by, ("src", "dst"))
-        indptr = check_integers("indptr", _as_tensor("indptr", indptr))
-        indices = check_integers("indices", _as_tensor("indices", indices))
+        indptr = check_integers("indptr", as_tensor("indptr", indptr))
+        indices = check_integers("indices", as_tensor("indices", indices))
         rows = check_sizes("size", size)[0][by == "dst"]
         if indptr.shape != (rows + 1,) or indices.dim() != 1:
             raise InputError(
@@ -177,7 +177,7 @@ def wrap(end: End, is_bipartite: bool, parent: Parent | None = None, is_block: b
     return graph
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
+def as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     import numpy

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError
-from gnnkit.graph._graph import _as_tensor
+from gnnkit.graph._graph import as_tensor
 
 from ._passes import Rng, SamplingLoader
 from ._sample import Sample
@@ -56,7 +56,7 @@ class NeighborLoader(SamplingLoader[Sample]):
                 "is which: NeighborLoader(data, seeds=..., fanout=...)"
             )
         super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
-        self._seeds = None if seeds is None else self._checked(_as_tensor("seeds", seeds))
+        self._seeds = None if seeds is None else self._checked(as_tensor("seeds", seeds))
         self._num_items = self._source.num_nodes if self._seeds is None else len(self._seeds)
 
     def _checked(self, seeds: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_count, check_integers, describe
-from gnnkit.graph._graph import _as_tensor
+from gnnkit.graph._graph import as_tensor
 from gnnkit.ops._core.groups import first_offender
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.ops.kernels.spec import Excluded
@@ -37,7 +37,7 @@ class SamplingLoader(Generic[S]):
         num_workers: int,
         shard: tuple[int, int],
     ) -> None:
-        self._source, self._fanout = Source(data), _checked_fanout(fanout)
+        self._source, self._fanout = Source(data), fanout_counts(fanout)
         self._batch_size, self._workers = (
             check_count("batch_size", batch_size),
             check_count("num_workers", num_workers),
@@ -100,7 +100,7 @@ class SamplingLoader(Generic[S]):
 
     def _node_ids(self, name: str, value: Any) -> Tensor:
         """A checked int64 copy."""
-        ids = check_integers(name, _as_tensor(name, value))
+        ids = check_integers(name, as_tensor(name, value))
         ids = ids.to("cpu", torch.int64, memory_format=torch.contiguous_format, copy=True)
         if (bad := (ids < 0) | (ids >= self._source.num_nodes)).any():
             raise InputIndexError(
@@ -129,7 +129,7 @@ def _ahead(make: Callable[[int], S], steps: int, workers: int) -> Iterator[S]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _checked_fanout(fanout: Any) -> list[int]:
+def fanout_counts(fanout: Any) -> list[int]:
     counts = fanout.tolist() if hasattr(fanout, "tolist") else fanout
     if not isinstance(counts, (list, tuple)) or not counts:
         raise InputTypeError(f"fanout is {fanout!r}; expected a number for each layer, such as [15, 10]")

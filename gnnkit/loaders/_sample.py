@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Data, Graph
-from gnnkit.graph._data import _moved
+from gnnkit.graph._data import on_device
 from gnnkit.graph._parent import Degrees, Parent
 
 Device = torch.device | str | int
@@ -112,7 +112,7 @@ class Sample:
     @property
     def edge_ids(self) -> list[Tensor]:
         """For each block, the position of each of its edges among the graph's."""
-        return [_moved(ids, self.seed_ids.device) for ids in self._edge_ids.values()]
+        return [on_device(ids, self.seed_ids.device) for ids in self._edge_ids.values()]
 
     @property
     def x(self) -> Any:
@@ -197,4 +197,4 @@ def _tail(rows: Any, start: int) -> Any:
 
 
 def _moved_field(fields: Mapping[str, Any], device: Device, name: str) -> Any:
-    return _moved(fields[name], device)
+    return on_device(fields[name], device)

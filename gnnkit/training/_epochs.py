@@ -77,7 +77,7 @@ class Epochs:
         groups = [[group.get(name) for name in settings] for group in self.optimiser.param_groups]
         shapes = {name: list(getattr(value, "shape", ())) for name, value in _weights(self.model).items()}
         return {
-            "model": [shapes, _settings(unwrapped(self.model))],
+            "model": [shapes, settings_of(unwrapped(self.model))],
             "optimiser": [type(self.optimiser).__name__, repr(groups)],
             "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
         }
@@ -108,16 +108,16 @@ def _weights(model: nn.Module) -> dict[str, Any]:
     return {name: value for name, value in model.state_dict().items() if not nn.parameter.is_lazy(value)}
 
 
-def _settings(value: Any) -> Any:
+def settings_of(value: Any) -> Any:
     """What a model was built with. Of a user's own, only its parts and their usual options show."""
     if isinstance(value, Model):
         args, keywords = value._arguments
-        return [type(value).__name__, _settings(args), _settings(sorted(keywords.items()))]
+        return [type(value).__name__, settings_of(args), settings_of(sorted(keywords.items()))]
     if isinstance(value, nn.Module):
         options = [getattr(value, name, None) for name in ("p", "dropout", "aggr", "K", "alpha")]
         plain = [option for option in options if isinstance(option, (int, float, str))]
         parts = [] if isinstance(value, MessagePassing) else list(value.children())
-        return [type(value).__name__, plain, _settings(parts)]
+        return [type(value).__name__, plain, settings_of(parts)]
     if isinstance(value, (list, tuple, dict)):
-        return [_settings(item) for item in (value.items() if isinstance(value, dict) else value)]
+        return [settings_of(item) for item in (value.items() if isinstance(value, dict) else value)]
     return getattr(value, "__name__", "") if callable(value) else str(value)

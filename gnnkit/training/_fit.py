@@ -16,7 +16,7 @@ from gnnkit.layers._linear import positive
 
 from ._calling import Forward, unwrapped
 from ._checkpoint import Checkpoint
-from ._epochs import Epochs, _settings
+from ._epochs import Epochs, settings_of
 from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, level_of
 from ._fitted import Fitted
 from ._objectives import objective_for
@@ -114,7 +114,7 @@ def fit(
         # Without a fan-out, the data's digest is taken after it has been prepared.
         settings["normalize_features or use_weights"] = preparation if fanout else None
         if group.size > 1:
-            kinds = {"kind of data": type(data).__name__, "model": _settings(unwrapped(model))}
+            kinds = {"kind of data": type(data).__name__, "model": settings_of(unwrapped(model))}
             goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
             goal["preparation of the data"] = [*preparation, bool(standardize_targets)]
             group.check_same({**kinds, **goal, **settings})

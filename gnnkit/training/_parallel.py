@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gnnkit.distributed._statistics import _OverRanks
+from gnnkit.distributed._statistics import OverRanks
 from gnnkit.distributed._swap import Channel
 from gnnkit.messages._parts import Ranks
 
@@ -45,7 +45,7 @@ class _Shares(Ranks):
         return self.channel.swap("a batch norm", value.expand(len(ones), *value.shape), ones, ones)
 
     def normalise(self, norm: _BatchNorm, x: Tensor) -> Tensor:
-        with _OverRanks(self) if norm.training else contextlib.nullcontext():
+        with OverRanks(self) if norm.training else contextlib.nullcontext():
             return type(norm).forward(norm, x)
 
 

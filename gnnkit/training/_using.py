@@ -11,9 +11,9 @@ from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group, join
 from gnnkit.graph import Batch, Data
-from gnnkit.graph._graph import _as_tensor
+from gnnkit.graph._graph import as_tensor
 from gnnkit.layers._linear import positive
-from gnnkit.loaders._passes import _checked_fanout
+from gnnkit.loaders._passes import fanout_counts
 from gnnkit.models import GraphPredictor
 from gnnkit.transforms import LinkSplit
 
@@ -91,7 +91,7 @@ def checked_fanout(data: Labelled | LinkSplit, fanout: Sequence[int] | None) -> 
         raise InputError(
             f"fanout is {fanout}, but parts are run as one whole graph; leave it out, or sample a GraphStore"
         )
-    return _checked_fanout(fanout)
+    return fanout_counts(fanout)
 
 
 def _group_for(data: Labelled | LinkSplit) -> Group:
@@ -217,7 +217,7 @@ def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
 
 
 def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
-    pairs = _as_tensor("pairs", pairs)
+    pairs = as_tensor("pairs", pairs)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
     size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
