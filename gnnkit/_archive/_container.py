@@ -1,10 +1,12 @@
 """The file around a tree: its header, version and checksum. docs/files.md gives the format."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -78,23 +80,34 @@ def as_path(path: Any) -> Path:
     return Path(os.path.expanduser(name))
 
 
-def _verified(path: Path) -> tuple[str, bytes]:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Raise the system's errors as a `FileError` that names the file."""
     try:
-        mode = path.stat().st_mode
-        if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
-            what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
-            raise FileError(f"{path} is {what}; name a file that gnnkit saved")
-        # Not mapped into memory: the process would die if another one truncated the file.
-        with path.open("rb", buffering=0) as file:
-            version, kind = _identity(path, file)
-            file.seek(0)
-            content = file.readall()
+        yield
     except FileError:
         raise
     except FileNotFoundError as error:
         raise FileError(f"{path} does not exist; check the name") from error
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def check_regular(path: Path, mend: str) -> None:
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
+        what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
+        raise FileError(f"{path} is {what}; {mend}")
+
+
+def _verified(path: Path) -> tuple[str, bytes]:
+    with reading(path):
+        check_regular(path, "name a file that gnnkit saved")
+        # Not mapped into memory: the process would die if another one truncated the file.
+        with path.open("rb", buffering=0) as file:
+            version, kind = _identity(path, file)
+            file.seek(0)
+            content = file.readall()
     before, checksum, after = _around_checksum(content)
     is_whole = checksum == _digest(before, after)
     if version > VERSION:

@@ -1,10 +1,8 @@
 """An open store file: its checked blocks, and its arrays as mapped or owned tensors."""
 
-import contextlib
 import errno
 import hashlib
 import os
-import stat
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FileError
+from gnnkit._archive._container import check_regular, reading
 
 from ._format import CHECKSUM_BYTES, Array, damaged, padded, read_index
 from ._io import map_privately, read_at
@@ -30,27 +29,13 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._reading():
-            mode = path.stat().st_mode
-            if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
-                what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
-                raise FileError(f"{path} is {what}; a graph store is one file")
+        with reading(path):
+            check_regular(path, "a graph store is one file")
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
             weakref.finalize(self, os.close, self._descriptor).atexit = False
             self.stamp = self._stamp()
             self.index = read_index(path, self._descriptor)
             self._mapping = self._mapped_file()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except FileError:
-            raise
-        except FileNotFoundError as error:
-            raise FileError(f"{self.path} does not exist; check the name") from error
-        except OSError as error:
-            raise FileError(f"cannot read {self.path}: {error.strerror or error}") from error
 
     def _stamp(self) -> Stamp:
         found = os.fstat(self._descriptor)
@@ -82,7 +67,7 @@ class Reader:
 
     def check_unchanged(self) -> None:
         """One system call, unless something wrote into the open file. A rename over it does no harm."""
-        with self._reading():
+        with reading(self.path):
             stamp = self._stamp()
         if stamp != self.stamp:
             self.check_index()
@@ -90,7 +75,7 @@ class Reader:
             self.stamp = stamp
 
     def check_index(self) -> None:
-        with self._reading():
+        with reading(self.path):
             if read_index(self.path, self._descriptor).digest != self.index.digest:
                 raise FileError(f"{self.path} was overwritten while it was open; open it again")
 
@@ -134,7 +119,7 @@ class Reader:
     def _blocks(self, array: Array, starts: Iterable[int]) -> Iterator[tuple[int, bytes]]:
         step = self.index.block_bytes
         for start in starts:
-            with self._reading():
+            with reading(self.path):
                 block = read_at(self._descriptor, array.offset + start, min(step, padded(array.size) - start))
             place = start // step * CHECKSUM_BYTES
             if hashlib.sha256(block).digest() != array.checksums[place : place + CHECKSUM_BYTES]:
