@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The workers already fill the cores. Tests of threading set their own count.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-triton lint parity bench
+.PHONY: demo test test-triton lint parity bench installs
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
@@ -27,6 +27,9 @@ parity: .venv/.peers
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
+installs: .venv/.build
+	$(BIN)/python -m tests.installs
+
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
@@ -34,6 +37,10 @@ bench: .venv/.peers
 
 .venv/.test: .venv/.core
 	$(INSTALL) --editable ".[test,lint,metis,onnx,notebooks]"
+	touch $@
+
+.venv/.build: .venv/.core
+	$(INSTALL) build
 	touch $@
 
 .venv/.triton: .venv/.test
