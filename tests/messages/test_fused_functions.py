@@ -38,6 +38,8 @@ BINARY = {
         for name in ["lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or", "logical_xor"]
     },
     "addcmul": lambda a, b: torch.addcmul(a, a, b, value=2),
+    "clamp one side": lambda a, b: a.clamp(min=b) + 3 * a.clamp_max(b),
+    "clamp both sides": lambda a, b: a.clamp(-b, b + 0.5),
 }
 SPECIAL = [0, 1, -1, 2, -2, 3, -3, 6, 0.5, -0.5, math.inf, -math.inf, math.nan]
 

@@ -9,7 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 from .expression import Expr, Unfusable, Value, apply, as_expr, where
+
+# At a bound, clamp once gave x the whole gradient. It now gives none at a number, and half at a tensor.
+_CLAMP_FAVOURS_X = torch.__version__ < "2.14.0.dev0"
 
 
 def _scaled(x: Expr, factor: Value) -> Expr:
@@ -23,9 +28,21 @@ def _divide(a: Expr, b: Expr, rounding_mode: str | None = None) -> Expr:
 
 
 def _clamp(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
-    if min is not None:
-        x = where((x < min) | ~min.eq(min), min, x)
-    return x if max is None else where((x > max) | ~max.eq(max), max, x)
+    def limited(favours_x: bool) -> Expr:
+        y = x if min is None else _bounded(x, min, x < min, favours_x)
+        return y if max is None else _bounded(y, max, y > max, favours_x)
+
+    if _CLAMP_FAVOURS_X or min is None or max is None or min.op == "number":
+        return limited(_CLAMP_FAVOURS_X)
+    return where(min.eq(max), limited(True), limited(False))
+
+
+def _bounded(x: Expr, bound: Expr, is_past: Expr, favours_x: bool) -> Expr:
+    if favours_x:
+        return where(is_past | ~bound.eq(bound), bound, x)
+    if bound.op == "number":
+        return where(is_past | x.eq(bound) | ~bound.eq(bound), bound, x)
+    return _choose(x, bound, is_past)
 
 
 def _hardtanh(x: Expr, low: Value = -1, high: Value = 1) -> Expr:
