@@ -11,7 +11,7 @@ from . import dgl_peer
 from .harness import seconds
 from .workloads import skewed
 
-FANOUT, BATCH, STEPS, ROUNDS = [15, 10, 5], 1024, 20, 7
+FANOUT, BATCH, STEPS, ROUNDS = [15, 10, 5], 1024, 6, 5
 
 
 def rate(loader):

@@ -8,8 +8,15 @@ import re
 from pathlib import Path
 
 import gnnkit
+from gnnkit._store._writer import StoreWriter
+from gnnkit.ops._core.explain import Plan, Step
 
 PINNED = Path(__file__).with_suffix(".txt")
+# What public calls return, of classes that have no public name.
+_RESULTS = {
+    "gnnkit.explain": {"()": Plan, "().steps[i]": Step},
+    "gnnkit.loaders.GraphStore": {".writer()": StoreWriter},
+}
 
 
 def _is_ours(value):
@@ -24,11 +31,17 @@ def members(module=gnnkit, prefix="gnnkit"):
             yield from members(value, path)
             continue
         yield path, value
-        kinds = [kind for kind in getattr(value, "__mro__", ()) if _is_ours(kind)]
-        names = {name for kind in kinds for name in (*vars(kind), *inspect.get_annotations(kind))}
-        for member in sorted(name for name in names if not name.startswith("_")):
-            found = getattr(value, member, None)
-            yield f"{path}.{member}", found if inspect.isroutine(found) else None
+        yield from _attributes(value, path)
+        for suffix, kind in _RESULTS.get(path, {}).items():
+            yield from _attributes(kind, path + suffix)
+
+
+def _attributes(value, path):
+    kinds = [kind for kind in getattr(value, "__mro__", ()) if _is_ours(kind)]
+    names = {name for kind in kinds for name in (*vars(kind), *inspect.get_annotations(kind))}
+    for member in sorted(name for name in names if not name.startswith("_")):
+        found = getattr(value, member, None)
+        yield f"{path}.{member}", found if inspect.isroutine(found) else None
 
 
 def signature(value):

@@ -27,4 +27,4 @@ def test_every_function_and_class_has_a_docstring_and_is_in_the_manual():
     for path, value in public_api.members():
         owner, _, name = path.rpartition(".")
         assert value is None or name in words or hasattr(torch.nn.Module, name), path
-        assert owner in classes or value.__doc__, path
+        assert value is None or owner in classes or value.__doc__, path

@@ -12,6 +12,7 @@ from .cases import CASES, LAYERS, Setting
 # The peers hold several tensors of edges times width, which must fit in memory.
 MOST_ELEMENTS = 6e8
 _CHECKED = 1 << 16
+_LONG = 0.1  # seconds; such a call needs no warming up
 
 
 def bandwidth():
@@ -59,16 +60,15 @@ def _cell(case, x, grad, left_out):
         error = max(float((a - b).norm() / b.norm().clamp(min=1e-3 * b.numel() ** 0.5)) for a, b in pairs)
         # A peer that adds in bfloat16 drifts far from the true sum of a long row. It still races.
         assert x.dtype is torch.bfloat16 or error < 1e-2, f"{name} differs by {error:.2g}"
-        trials[name] = (spent if spent > 0.1 else min(spent, seconds(peer), seconds(peer))), peer
+        trials[name] = (spent if spent > _LONG else min(spent, seconds(peer))), peer
     best = min(spent for spent, _ in trials.values())
     if x.shape[1] >= 16:
-        left_out.update(name for name, (spent, _) in trials.items() if spent > max(4 * best, 0.1))
+        left_out.update(name for name, (spent, _) in trials.items() if spent > max(4 * best, _LONG))
     own = seconds(ours)
     close = {name: peer for name, (spent, peer) in trials.items() if spent < 1.5 * best}
-    if best > 0.1 and best > 3 * own:  # more rounds could not change the verdict
-        own = statistics.median([own, seconds(ours), seconds(ours)])
+    if best > _LONG and best > 3 * own:  # more rounds could not change the verdict
         return own, min(close, key=lambda name: trials[name][0]), best, best / own
-    repeats, rounds = 1 + int(1e-3 / min(own, best)), 3 if best > 0.05 else 5 if best > 0.005 else 9
+    repeats, rounds = 1 + int(1e-3 / min(own, best)), 3 if best > 0.02 else 5 if best > 0.002 else 9
     times = [{n: seconds(c, repeats) for n, c in {"": ours, **close}.items()} for _ in range(rounds)]
     medians = {name: statistics.median(row[name] for row in times) for name in times[0]}
     name = min(close, key=medians.get)
@@ -100,7 +100,12 @@ def cells(cases, workloads, widths, dtypes, orders):
                     moved = (case.moved * dtype.itemsize + 4 * setting.edges) * (1 + (grad is not None))
                     yield {
                         "kind": "layer" if name in LAYERS else "op",
-                        "case": name, "direction": direction, "workload": workload, "order": order,
-                        "dtype": dtype_name, "width": width, "floor": moved / speed,
+                        "case": name,
+                        "direction": direction,
+                        "workload": workload,
+                        "order": order,
+                        "dtype": dtype_name,
+                        "width": width,
+                        "floor": moved / speed,
                         **dict(zip(("seconds", "peer", "peer_seconds", "ratio"), found, strict=True)),
                     }

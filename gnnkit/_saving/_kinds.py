@@ -10,6 +10,7 @@ from torch import nn
 from gnnkit import _archive
 from gnnkit._archive import FileError, FilePath
 from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._store import is_store
 from gnnkit.graph import Batch, Data, Graph
 
 from . import _graphs
@@ -57,6 +58,8 @@ def load(path: FilePath, *, model: nn.Module | None = None, device: Device = Non
         what = f"the class {model.__name__}" if isinstance(model, type) else describe(model)
         raise InputTypeError(f"model is {what}; expected an instance of torch.nn.Module")
     _check_device(device)
+    if is_store(_archive.as_path(path)):
+        raise FileError(f"{os.fspath(path)} is a graph store; open it with loaders.GraphStore")
     with torch.inference_mode(False):  # or a model loaded for inference could never be trained
         kind, tree = _archive.read(path)
         name = os.fspath(path)

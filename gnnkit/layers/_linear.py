@@ -1,5 +1,6 @@
 """The linear map inside the layers: it takes sparse features and can infer its input width."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -13,6 +14,8 @@ from gnnkit.ops._core import modes
 from gnnkit.ops._core.edges import End
 from gnnkit.ops._core.lookup import edges_of
 from gnnkit.ops._core.sparse import spmm
+
+_LEAST_TO_WIDEN = 1 << 12
 
 
 def is_sparse(x: Tensor) -> bool:
@@ -54,9 +57,26 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ weight.T + bias``. A sparse x is a graph from features to nodes, so spmm does it."""
     dtype = compute_dtype(x, weight)
-    if not is_sparse(x):
-        return nn.functional.linear(x, weight, bias)
-    return add_bias(_sparse_product(x, weight, dtype), bias)
+    if is_sparse(x):
+        return add_bias(_sparse_product(x, weight, dtype), bias)
+    if dtype.itemsize == 2 and _is_emulated(x, dtype):
+        with torch.autocast("cpu", enabled=False):
+            wide: Any = [None if t is None else t.to(dtype).float() for t in (x, weight, bias)]
+            return nn.functional.linear(*wide).to(dtype)
+    return nn.functional.linear(x, weight, bias)
+
+
+def _is_emulated(x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether torch would multiply a half type in slow loops. Those too add in float32 and round once."""
+    return x.is_cpu and not modes.is_traced() and x.numel() >= _LEAST_TO_WIDEN and not _has_products(dtype)
+
+
+@functools.cache
+def _has_products(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return True  # nothing says otherwise
+    name = "bf16" if dtype is torch.bfloat16 else "fp16"
+    return bool(getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
 
 
 @modes.never_compiled  # Dynamo cannot trace the views of a sparse tensor
@@ -95,7 +115,7 @@ def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Te
     is_flat = b.dim() == out.dim() == 2 and not is_sparse(b)
     if is_flat and not modes.is_traced() and is_plain(first) and is_plain(second):
         weight: Any = second.weight
-        if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype:
+        if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype and b.itemsize > 2:
             return out.addmm_(b, weight.T)
     return out + second(b)
 

@@ -294,3 +294,14 @@ def test_higher_derivatives_of_gin():
     assert torch.autograd.gradgradcheck(
         function, [torch.randn(s).double().requires_grad_() for s in ((5, 2), 1)]
     )
+
+
+@pytest.mark.parametrize("is_autocast", [False, True])
+def test_a_half_type_product_in_float32_rounds_as_torchs_does(is_autocast, monkeypatch):
+    monkeypatch.setattr("gnnkit.layers._linear._has_products", lambda dtype: False)
+    dtype = torch.float32 if is_autocast else torch.bfloat16
+    lin, x = layers.SAGEConv(32, 8).lin_l.to(dtype), torch.randn(200, 32).to(dtype).requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16, enabled=is_autocast):
+        outs = lin(x), torch.nn.functional.linear(x, lin.weight, lin.bias)
+    found, expected = ((out, torch.autograd.grad(out.sum(), (x, lin.weight))) for out in outs)
+    torch.testing.assert_close(found, expected, rtol=2**-6, atol=2**-7)

@@ -95,6 +95,8 @@ def test_any_other_length_is_found(path):
 
 
 def test_other_files(store, tmp_path):
+    with pytest.raises(FileError, match=r"open it with loaders\.GraphStore"):
+        gk.load(store.path)
     gk.save(example(), tmp_path / "saved")
     (tmp_path / "table").write_text("source,target\n0,1\n")
     (tmp_path / "text").write_bytes(store.path.read_bytes().replace(b"\r\n", b"\n"))

@@ -25,6 +25,7 @@ from .structure import count
 _SUM = REDUCTIONS["sum"]
 _NAMES = {"sum": "sum", "add": "sum", "mean": "mean", "min": "nanmin", "max": "nanmax"}
 _INDICES = (torch.int64, torch.int32)
+_LEAST_GATHERED = 1 << 18  # up to so many elements, torch has copied them before two kernels have started
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -205,11 +206,16 @@ def gather(src: Any, index: Any) -> Tensor | None:
     """``ops.gather_coo`` with no `out`."""
     if not (takes(src) and _takes_index(index)):
         return None
-    cpu = cpu_backend()
+    cpu, wants_grad = cpu_backend(), src.requires_grad and torch.is_grad_enabled()
+    if not wants_grad and 0 < index.numel() * src.shape[1] <= _LEAST_GATHERED:
+        try:
+            return src.index_select(0, index)
+        except (IndexError, RuntimeError):
+            return None
     low, high, is_sorted = cpu.summarise(index, index.numel())
     if not 0 <= low <= high < src.shape[0]:
         return None
-    if src.requires_grad and torch.is_grad_enabled():
+    if wants_grad:
         return _gather(src, index, is_sorted)
     return cpu.gather(index, src)
 

@@ -7,17 +7,13 @@ import torch
 from torch import Tensor
 
 from gnnkit.ops.kernels import backend_for, reference
+from gnnkit.ops.kernels.reference import widened as widened
 from gnnkit.ops.kernels.spec import REDUCTIONS
 
 from . import modes
 from .groups import Groups, flattened, of_partial
 from .primitive import Primitive
 from .structure import count, fits, index_of, note, takes_csr
-
-
-def widened(tensor: Tensor) -> Tensor:
-    """Half types as float32, for formulas of several steps that must round only once."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def per_member(totals: Tensor, counts: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from .spec import REDUCTIONS, Reduction, Summary, index_dtype
 NAME = "reference"
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
+    """Half types as float32, for formulas of several steps that must round only once."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
@@ -115,7 +116,7 @@ def scatter(
 
     `longest` is about how many items a group may hold, for back ends that sum in a wider type.
     """
-    values = _widened(src)
+    values = widened(src)
     if reduction.selects:
         arg = _winners(index, size, values.detach(), reduction)
         return gather(arg, src), None if arg_dtype is None else arg.to(arg_dtype)
@@ -128,7 +129,7 @@ def scatter(
 
 
 def scatter_softmax(index: Tensor, size: int, src: Tensor, mode: str, eps: float) -> Tensor:
-    values, inside = _widened(src), index < size
+    values, inside = widened(src), index < size
     numbers = values.detach().masked_fill(values.isnan(), -math.inf)
     peak = _fold(index, size, numbers, "amax", -math.inf)
     shift = peak.masked_fill(peak.isinf() if mode == "logsumexp" else peak == -math.inf, 0)
@@ -148,7 +149,7 @@ def scatter_softmax(index: Tensor, size: int, src: Tensor, mode: str, eps: float
 
 def _rows(nodes: Tensor, index: Tensor) -> Tensor:
     """``nodes[index]``, widened, and 0 for an edge that is padding."""
-    nodes = _widened(nodes)
+    nodes = widened(nodes)
     return torch.cat([nodes, nodes.new_zeros(1, *nodes.shape[1:])]).index_select(0, index)
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Excluded, Rows
 
 from .compiler import Loop, kernel
-from .launch import NAMES, empty, launch_balanced
+from .launch import NAMES, launch_balanced
+from .memory import empty
 
 
 @kernel

@@ -11,7 +11,8 @@ from gnnkit.ops.kernels.spec import bits_of
 
 from . import tiling
 from .compiler import generated
-from .launch import NAMES, address, dense, empty, launch_balanced
+from .launch import NAMES, address, dense, launch_balanced
+from .memory import empty
 
 # A kernel's loops each walk a task's edges, which so stay in the second-level cache between them.
 TASK_EDGES = 256

@@ -9,7 +9,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Summary, index_dtype
 
 from .compiler import Loop, kernel
-from .launch import NAMES, dense, empty, launch
+from .launch import NAMES, dense, launch
+from .memory import empty
 
 # Below this many items a chunk is not worth a thread.
 _CHUNK = 1 << 15

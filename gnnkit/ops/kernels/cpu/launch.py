@@ -5,8 +5,6 @@ Kernels therefore obey `torch.set_num_threads`, release the GIL and survive a fo
 
 import ctypes
 import functools
-import mmap
-import sys
 import threading
 import warnings
 from array import array
@@ -123,17 +121,3 @@ def readable(tensor: Tensor) -> Tensor:
 
 def dense(tensor: Tensor) -> Tensor:
     return readable(tensor).contiguous()
-
-
-_HUGE_PAGE = 2 << 20
-_madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
-
-
-def empty(dtype: torch.dtype, *shape: int) -> Tensor:
-    """An uninitialised output. A large one asks for huge pages, which fault in faster."""
-    tensor = torch.empty(*shape, dtype=dtype, device="cpu")
-    if tensor.nbytes >= 2 * _HUGE_PAGE and _madvise is not None:
-        start = -(-tensor.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
-        length = (tensor.data_ptr() + tensor.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
-        _madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), getattr(mmap, "MADV_HUGEPAGE", 14))
-    return tensor

@@ -12,7 +12,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Excluded, Hop, Rows, index_dtype
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, empty, launch, launch_balanced
+from .launch import NAMES, address, launch, launch_balanced
+from .memory import empty
 
 _AHEAD = 24  # items between a prefetch and its use
 

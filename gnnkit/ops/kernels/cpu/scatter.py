@@ -12,9 +12,10 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Reduction
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, dense, empty, launch, launch_balanced, readable
+from .launch import NAMES, address, dense, launch, launch_balanced, readable
+from .memory import empty
 from .segment import BLOCK
-from .tiling import SCALAR, Tile, accumulator, identity, lookahead, plan
+from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead, plan, should_stream
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -107,11 +108,11 @@ def _finish(dtype: str, total_dtype: str, tile: Tile, reduction: Reduction) -> L
 
 
 @kernel
-def _gather(bits: str, index_dtype: str, tile: Tile, single: bool) -> Loop:
+def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: bool, streams: bool) -> Loop:
     from . import vector as v
 
     unpack = v.arguments(index_dtype, bits, bits, *[int] * 9)
-    span_at, prefetches, distance = v.spans(tile), tile.parts > 1, lookahead(tile)
+    span_at, distance, (write, flush) = v.spans(tile), lookahead(tile), v.writer(streams)
     exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -129,7 +130,8 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool) -> Loop:
                     group, value = index[item * item_stride + t * column_stride], v.fill(src, span, 0)
                     if v.in_range(group, size):
                         value = src[group * width, span]
-                    out[item * width, span] = value
+                    write(out, item * width, span, value)
+        flush()
 
     return loop
 
@@ -213,8 +215,12 @@ def gather(index: Tensor, src: Tensor) -> Tensor:
     if out.numel():
         index, src, bits = readable(index), dense(src), _BITS[src.element_size()]
         tile, layout = _layout(index, bits, width, 8)
+        by_row = tile is not SCALAR
+        prefetches = tile.parts > 1 or (by_row and src.nbytes > CACHED_BYTES // 4)
+        streams = by_row and should_stream(out, out.numel() // 4, plan(bits, width, 1, 8))
         launch_balanced(
-            _gather(bits, NAMES[index.dtype], tile, layout[3] == 1), batches * length, width,
+            _gather(bits, NAMES[index.dtype], tile, layout[3] == 1, prefetches, streams),
+            batches * length, width,
             index.data_ptr(), src.data_ptr(), out.data_ptr(), length, size, width, *layout,
         )  # fmt: skip
     return out

@@ -10,7 +10,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import REDUCTIONS, Csr, Reduction, bits_of
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, dense, empty, launch, launch_balanced
+from .launch import NAMES, address, dense, launch, launch_balanced
+from .memory import empty
 from .rows import ROW_COST, key_count, locator
 from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead, plan, should_stream
 
@@ -19,6 +20,7 @@ from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead
 # and the error of a float32 sum stays that of one block.
 BLOCK = 1024
 _PANEL_BYTES = 128
+_NEAR_BYTES = 256 << 10  # a table that stays in the second-level cache needs no prefetching
 _SUM = REDUCTIONS["sum"]
 
 
@@ -29,6 +31,7 @@ def _reduce_rows(
     tile: Tile,
     reduction: Reduction,
     single: bool,
+    exact_width: int,
     indirect: bool,
     fetch: str | None,
     streams: bool,
@@ -59,8 +62,10 @@ def _reduce_rows(
 
     def loop(begin: int, end: int, args: Any) -> None:
         (_, all_ptr, cols, perm, all_x, w, out, arg, partial, partial_arg, rows, edges, ptr_stride,
-         x_rows, width, out_stride, heads, nobody, slots, groups, group_width, count, narrow, wider, own,
-        ) = unpack(args)  # fmt: skip
+         x_rows, any_width, out_stride, any_heads, nobody, slots, groups, group_width, count, narrow, wider,
+         own) = unpack(args)  # fmt: skip
+        width = exact_width if exact_width else any_width
+        heads = heads_per_span if single else any_heads
         keys = edges + ROW_COST * rows
         for batch in range(begin // keys, (end - 1) // keys + 1):
             ptr, x = v.advance(all_ptr, batch * ptr_stride), v.advance(all_x, batch * x_rows * width)
@@ -199,7 +204,7 @@ def spmm(
     fits = x.nbytes <= CACHED_BYTES
     pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
     if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
-        fetch = "lines" if not fits else "pairs" if width > 16 else None
+        fetch = "pairs" if fits and width > 16 else "lines" if x.nbytes > _NEAR_BYTES else None
         _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, fetch, out, arg, edge, own=own)
         return out, arg
     # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
@@ -266,9 +271,11 @@ def _reduce(
     outputs = (out.data_ptr(), address(arg), address(partial), address(partial_arg))
     ptr_stride = rows + 1 if ptr.numel() > rows + 1 else 0
     streams = should_stream(out, batches * rows * out_stride, tiling)
+    tile, single = tiling.tile, tiling.groups * tiling.spans == 1
     loop = _reduce_rows(
-        dtype, index, tiling.tile, reduction, tiling.groups * tiling.spans == 1, cols is not None, fetch,
-        streams, combine, per_column, perm is not None, label, arg_dtype, own is not None,
+        dtype, index, tile, reduction, single, width if single and width == tile.lanes * tile.parts else 0,
+        cols is not None, fetch, streams, combine, per_column, perm is not None, label, arg_dtype,
+        own is not None,
     )  # fmt: skip
     has_long_rows = launch_balanced(
         loop, batches * key_count(rows, edges), width,

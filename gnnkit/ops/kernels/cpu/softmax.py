@@ -8,7 +8,8 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Csr, bits_of
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, dense, empty, launch_balanced
+from .launch import NAMES, address, dense, launch_balanced
+from .memory import empty
 from .rows import ROW_COST, WHOLE_ROWS, key_count, locator
 from .tiling import Tile, accumulator, plan
 

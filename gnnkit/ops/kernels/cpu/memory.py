@@ -1,0 +1,76 @@
+"""Allocate the kernels' outputs.
+
+The system hands out a large block as fresh pages, and faulting those in takes as long as a kernel
+takes to fill them. So on Linux, a large output lies in huge pages that are used again once torch has
+let go of it. Idle pages are marked as free, which lets the system take them back whenever it needs to.
+"""
+
+import contextlib
+import itertools
+import math
+import mmap
+import os
+import sys
+import weakref
+
+import numpy
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 2 << 20
+_LEAST = 4 << 20 if sys.platform == "linux" else math.inf
+_MOST_IDLE = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8 if sys.platform == "linux" else 0
+_PATIENCE = 64  # a block is unmapped once so many requests have passed it over
+
+# By the request at which each became idle. A block may come back on any thread, even in the middle of
+# `_take`, so there is no lock: whoever pops a block owns it.
+_idle: dict[int, mmap.mmap] = {}
+_clock = itertools.count()
+
+
+def empty(dtype: torch.dtype, *shape: int) -> Tensor:
+    """An uninitialised tensor."""
+    size = math.prod(shape) * dtype.itemsize
+    block = _take(size + _HUGE_PAGE) if size >= _LEAST else None
+    if block is None:
+        return torch.empty(*shape, dtype=dtype, device="cpu")
+    whole = numpy.frombuffer(block, numpy.uint8)
+    holder = whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
+    weakref.finalize(holder, _give_back, block).atexit = False
+    return torch.frombuffer(holder, dtype=dtype).resize_(shape)
+
+
+def _take(size: int) -> mmap.mmap | None:
+    now, fitting = next(_clock), []
+    for since, block in _idle.copy().items():
+        if size <= len(block) <= 1.5 * size:
+            fitting.append((len(block), -since))
+        elif since < now - 2 * _PATIENCE:  # the clock also ticks when a block comes back
+            _idle.pop(since, None)
+    for _, since in sorted(fitting):
+        if (found := _idle.pop(-since, None)) is not None:
+            return found
+    try:  # with some room, since mini-batches differ a little in size
+        block = mmap.mmap(-1, -(-(size + size // 8) // _HUGE_PAGE) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):  # torch's allocator says what is wrong
+        _idle.clear()
+        return None
+    _advise(block, "MADV_HUGEPAGE")
+    return block
+
+
+def _give_back(block: mmap.mmap) -> None:
+    if len(block) > _MOST_IDLE or not _advise(block, "MADV_FREE"):
+        return
+    _idle[next(_clock)], room = block, _MOST_IDLE
+    for since, other in reversed(_idle.copy().items()):
+        room -= len(other)
+        if room < 0:
+            _idle.pop(since, None)
+
+
+def _advise(block: mmap.mmap, advice: str) -> bool:
+    with contextlib.suppress(OSError, AttributeError):
+        block.madvise(getattr(mmap, advice))
+        return True
+    return False
