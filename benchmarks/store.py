@@ -105,6 +105,9 @@ def main(scales=(0.1, 1.0)):
         "| Nodes | Edges | File, MB | Build, s | Build peak, MB | Open, s | Train, s | Train peak, MB "
         f"| Validation accuracy |\n{'|--:' * 9}|"
     )
+    with tempfile.TemporaryDirectory() as folder:  # fill the kernel cache
+        in_new_process("build", f"{folder}/graph.store", 0.05)
+        in_new_process("train", f"{folder}/graph.store")
     for scale in scales:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.store")
