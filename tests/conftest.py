@@ -1,8 +1,12 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 import torch
+
+# Numba and Dynamo make millions of short-lived objects, and each full collection walks all of torch.
+gc.set_threshold(200_000, 20, 100)
 
 
 def pytest_addoption(parser):

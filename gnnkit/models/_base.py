@@ -26,7 +26,6 @@ def one_node_set(model: nn.Module, x: Tensor, graph: Graph | Tensor) -> Graph:
 
 class Model(nn.Module):
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # from which a saved model is built again
-    _depth: int | None = None  # the number of blocks that it takes, if it takes any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         model = super().__new__(cls)

@@ -24,7 +24,10 @@ class SGC(Layered):
         super().__init__(input_dropout=input_dropout)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.conv = layers.SGConv(in_channels, out_channels, K)
-        self._depth = self.conv.K
+
+    @property
+    def _depth(self) -> int:
+        return self.conv.K
 
     def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
         if isinstance(edge_index, (list, tuple)):
@@ -75,12 +78,15 @@ class GCNII(Layered):
         check_probability("dropout", dropout)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.num_layers, self.dropout = positive("num_layers", num_layers), layers.Dropout(dropout)
-        self._depth = self.num_layers
         self.lin_in = linear(in_channels, hidden_channels)
         self.convs = nn.ModuleList(
             layers.GCN2Conv(hidden_channels, alpha, theta, n + 1) for n in range(num_layers)
         )
         self.lin = linear(hidden_channels, out_channels)
+
+    @property
+    def _depth(self) -> int:
+        return len(self.convs)
 
     def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
         return self._run(x, edge_index, self._edge_arguments(edge_weight=edge_weight))

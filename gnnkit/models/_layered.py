@@ -17,8 +17,12 @@ State = list[Tensor]
 
 
 class Layered(Model):
-    _depth: int
     _edge_data: str | None = None  # the argument of `forward` that the layers take
+
+    @property
+    def _depth(self) -> int:
+        """The number of hops."""
+        raise NotImplementedError
 
     def _enter(self, x: Tensor) -> State:
         raise NotImplementedError

@@ -62,7 +62,7 @@ class Stack(Layered):
         _check_options(dropout, jk, act_first, residual_blocks)
         self.in_channels = inferable("in_channels", in_channels)
         self.hidden_channels = hidden = positive("hidden_channels", hidden_channels)
-        self.num_layers = self._depth = depth = positive("num_layers", num_layers)
+        self.num_layers = depth = positive("num_layers", num_layers)
         self.out_channels = hidden if out_channels is None else positive("out_channels", out_channels)
         self.dropout, self.residual_blocks = Dropout(dropout), residual_blocks
         self._inner_norm = (
@@ -86,6 +86,10 @@ class Stack(Layered):
             self.lin_in = linear(self.in_channels, hidden)
             self.feed_forwards = nn.ModuleList(self._feed_forward() for _ in range(depth))
             self.norm_out = normalisation(norm, hidden, norm_kwargs)
+
+    @property
+    def _depth(self) -> int:
+        return len(self.convs)
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         raise NotImplementedError

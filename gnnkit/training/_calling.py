@@ -12,6 +12,7 @@ from gnnkit.graph import Batch, Data, Graph
 from gnnkit.layers import ChebConv
 from gnnkit.layers._normalise import Diffusion
 from gnnkit.models._base import Model
+from gnnkit.models._layered import Layered
 
 Forward = Callable[[Any, Any], Tensor]
 _GRAPH = ("graph", "g", "adj", "adj_t")
@@ -43,7 +44,7 @@ def is_layered(model: nn.Module) -> bool:
     """Whether it is one of gnnkit's node models, and no subclass has replaced its `forward`."""
     module = unwrapped(model)
     is_own = isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
-    return is_own and module._depth is not None
+    return is_own and isinstance(module, Layered)
 
 
 def takes_blocks(model: nn.Module) -> bool:

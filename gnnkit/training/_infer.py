@@ -28,8 +28,12 @@ class _Chain(Layered):
                     f"layer {position} is {describe(layer)}, which does not take (x, block). Join it to its "
                     "convolution, as in lambda x, block: conv(x, block).relu()"
                 )
-        self.layers, self._depth = list(layers), len(layers)
+        self.layers = list(layers)
         self.parts = nn.ModuleList(layer for layer in layers if isinstance(layer, nn.Module))
+
+    @property
+    def _depth(self) -> int:
+        return len(self.layers)
 
     def _edge_arguments(self, **given: Any) -> dict[str, Any]:
         return {name: data for name, data in given.items() if data is not None}

@@ -192,7 +192,7 @@ REFUSED = {
     "to_scipy needs the whole": on_part(lambda part: part.to_scipy()),
     "to_networkx needs the whole": on_part(lambda part: part.to_networkx()),
     "to_pyg needs the whole": on_part(lambda part: part.to_pyg()),
-    "a transform": on_part(transforms.remove_self_loops),
+    "work on the whole graph": on_part(transforms.remove_self_loops),
     "one part of a partition": on_part(lambda part: transforms.to_undirected(part.graph)),
 }
 

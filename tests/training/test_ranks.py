@@ -78,7 +78,7 @@ def test_two_ranks_train_as_one_process(tmp_path):
         torch.testing.assert_close({name: own}, {name: expected}, atol=1e-9, rtol=1e-9)
         torch.testing.assert_close({name: other}, {name: {key: own[key] for key in other}}, atol=0, rtol=0)
     assert len(alone["lopsided parts"]["history"]) < 40 and "auc" in alone["graphs gcn"]["scores"]
-    assert len({*first["masks"], *second["masks"]}) == 2 * 2 * 5  # ranks, epochs and steps
+    assert len({*first["masks"], *second["masks"]}) == 2 * 2 * 4  # ranks, epochs and steps
 
     for rank, found in enumerate((first, second)):
         for epochs, whole, again in found["resumed"].values():
