@@ -35,10 +35,13 @@ def on_one_thread(call):
 
 
 def row(name, base, others, rounds=11):
-    times = [[seconds(call) for call in (base, *others)] for _ in range(rounds + 1)][1:]
-    ratios = [statistics.median(each[i + 1] / each[0] for each in times) for i in range(len(others))]
-    own = 1e3 * statistics.median(each[0] for each in times)
-    print(f"| {name} | {own:.1f} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
+    """The last of `others` is the large one. It runs apart, since it slows down whatever follows it."""
+    # The first call of a round pays for the change in the number of threads, so it is not counted.
+    times = [[seconds(call) for call in (base, base, *others[:-1])][1:] for _ in range(rounds + 1)][1:]
+    own = statistics.median(each[0] for each in times)
+    ratios = [statistics.median(each[i] / each[0] for each in times) for i in range(1, len(others))]
+    ratios.append(statistics.median([seconds(others[-1]) for _ in range(4)][1:]) / own)
+    print(f"| {name} | {1e3 * own:.1f} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
 
 
 def main():

@@ -1,12 +1,18 @@
 """Graph neural networks on PyTorch, with their own scatter and segment kernels."""
 
-from . import datasets, distributed, layers, loaders, models, ops, plot, training, transforms
+import importlib as _importlib
+import typing as _typing
+
+from . import layers, ops
 from ._archive import FileError
 from ._errors import InputError
-from ._saving import load, save
 from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
 from .ops._core.explain import explain
+
+if _typing.TYPE_CHECKING:
+    from . import datasets, distributed, loaders, models, plot, training, transforms
+    from ._saving import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,3 +39,17 @@ __all__ = [
     "training",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """The rest is imported on first use."""
+    if name in ("load", "save"):
+        globals()[name] = getattr(_importlib.import_module("._saving", __name__), name)
+        return globals()[name]
+    if name in __all__:
+        return _importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

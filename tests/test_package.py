@@ -29,10 +29,11 @@ ORDER = [
 
 
 def test_importing_loads_no_heavy_library():
-    program = "import sys, torch; before = set(sys.modules); import gnnkit; print(*set(sys.modules) - before)"
-    loaded = set(succeeds("-c", program).split())
-    assert "gnnkit.layers" in loaded
-    assert not loaded & {
+    listing = "print(*set(sys.modules) - before)"
+    program = f"import sys, torch; before = set(sys.modules); import gnnkit; {listing}"
+    first, loaded = map(str.split, succeeds("-c", f"{program}; from gnnkit import *; {listing}").splitlines())
+    assert "gnnkit.layers" in first and "gnnkit.training" not in first and "gnnkit.training" in loaded
+    assert not set(loaded) & {
         "numba",
         "llvmlite",
         "triton",
