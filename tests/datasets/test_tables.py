@@ -157,6 +157,23 @@ def test_features_are_fitted_on_labelled_training_rows():
         assert said(data, phrase)
 
 
+@pytest.mark.parametrize(
+    ("values", "is_feature"),
+    [
+        ("Train train TRAIN Val test Test", False),
+        ("train training val valid test testing", False),
+        ("train train val NA test test", False),
+        ("train train train train val val", False),
+        ("train train bus bus test test", True),
+        ("dev dev dev test test test", True),
+    ],
+)
+def test_a_split_in_any_spelling_is_no_feature(values, is_feature):
+    data = read(EDGES, pd.DataFrame({"id": [*"abcdefghijkl"], "part": values.split() * 2}))
+    assert bool(data.encoder["features"]) == is_feature
+    assert is_feature or said(data, "holding a split")
+
+
 def test_a_drawn_split_follows_the_seed_and_the_features_follow_the_split():
     nodes = pd.DataFrame(
         {"id": range(40), "size": [i * i + 0.5 for i in range(40)], "y": [*"ab", None, "b"] * 10}

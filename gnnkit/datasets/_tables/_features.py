@@ -13,7 +13,7 @@ from . import _values
 from ._names import fold, is_id_name, words
 from ._options import Options
 from ._table import Table, check_size, count, first, listing, show
-from ._target import MASKS, PARTS
+from ._target import MASKS, spells_a_split
 
 # One-hot width of a column: found by guess, and asked for by name.
 MAX_GUESSED, MAX_ASKED = 100, 1000
@@ -113,10 +113,7 @@ def _choose(table: Table, column: int, asked: bool) -> str:
         if whole and is_id_name(name) and (not repeats or "id" in words(name)):
             return "category" if repeats else "ids"
         return "ids" if whole and len(distinct) == len(table) and _is_serial(distinct) else kind
-    if 1 < len(distinct) <= 3 and {PARTS.get(fold(value)) for value in distinct.to_pylist()} in (
-        {0, 2},
-        {0, 1, 2},
-    ):
+    if spells_a_split(value.as_py() for value in distinct):
         return "a split"
     if len(distinct) == 1 and len(text) == len(table):
         return "the same text in every row"

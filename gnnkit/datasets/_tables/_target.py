@@ -1,6 +1,7 @@
 """The column to predict, and the split."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ MAX_CLASSES = 10_000
 # Up to this many distinct whole numbers are taken for classes.
 _FEW = 20
 MASKS = ("train_mask", "val_mask", "test_mask")
-PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+_PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+_LEFT_OUT, _UNKNOWN = -1, -2
 _REGRESSION_MEND = "pass task= as classification"
 
 
@@ -90,18 +92,31 @@ def encode(table: Table, column: int, classes: list[str] | None, notes: list[str
     return torch.tensor(y), labelled
 
 
+def _part(value: str) -> int:
+    return _LEFT_OUT if fold(value) in _values.MISSING else _PARTS.get(fold(value), _UNKNOWN)
+
+
+def spells_a_split(values: Iterable[str]) -> bool:
+    """Whether `read_split` would find training rows and others in a column of these values."""
+    parts = set()
+    for part in map(_part, values):
+        if part == _UNKNOWN:  # at once, since free text may have millions of values
+            return False
+        parts.add(part)
+    return _PARTS["train"] in parts and len(parts - {_LEFT_OUT}) > 1
+
+
 def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str]) -> dict[str, Any]:
     names, rows = _values.categories(table, column)
-    codes = [-1 if fold(name) in _values.MISSING else PARTS.get(fold(name), -2) for name in names]
-    parts = np.array(codes)[rows]
-    if (row := first(parts == -2)) is not None:
+    parts = np.array([_part(name) for name in names])[rows]
+    if (row := first(parts == _UNKNOWN)) is not None:
         raise table.error(
             row,
             f"{table.title(column)} has {show(names[rows[row]])}; expected train, val, test or an empty cell "
             "(split_column=)",
         )
     masks = {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
-    left = np.count_nonzero((parts == -1) & labelled)
+    left = np.count_nonzero((parts == _LEFT_OUT) & labelled)
     notes.append(
         f"{table.label}: {table.title(column)} gives {sizes(masks)}"
         + (f", and leaves out {count(left, 'row')}" if left else "")
