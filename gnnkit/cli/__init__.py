@@ -10,7 +10,7 @@ import typer
 import gnnkit
 from gnnkit._errors import InputError
 
-from . import _describe, _predict, _train, _write
+from . import _datasets, _doctor, _info, _predict, _train, _write
 from ._options import flagged
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -32,7 +32,7 @@ def _root(
 
 
 _WORK = _train.train, _predict.predict, _write.store, _write.partition
-for _command in (*_WORK, _describe.info, _describe.datasets, _describe.doctor):
+for _command in (*_WORK, _info.info, _datasets.datasets, _doctor.doctor):
     app.command()(_command)
 
 

@@ -1,14 +1,10 @@
 """The options that several commands share, and the checks of their values."""
 
-import contextlib
 import functools
 import inspect
-import json
-import math
 import os
 import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +13,6 @@ import typer
 
 from gnnkit import _doctor
 from gnnkit._errors import InputError
-from gnnkit.distributed._group import Group, join
-from gnnkit.graph import Data
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]
@@ -91,17 +85,6 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
     return decorate
 
 
-@contextlib.contextmanager
-def together() -> Iterator[Group]:
-    """The ranks that torchrun started, of which only the first prints anything but an error."""
-    with (group := join()).guard(), contextlib.ExitStack() as stack:
-        if group.rank:
-            nowhere = stack.enter_context(open(os.devnull, "w", errors="replace"))
-            stack.enter_context(contextlib.redirect_stdout(nowhere))
-            stack.enter_context(contextlib.redirect_stderr(nowhere))
-        yield group
-
-
 def check_output(flag: str, path: Path | None, *inputs: Path | None) -> None:
     """Refuse now what would fail after the work, or destroy an input."""
     if path is None:
@@ -117,22 +100,3 @@ def present(device: str) -> torch.device:
         if device in (str(candidate), candidate.type):
             return candidate
     raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _doctor.devices()))}")
-
-
-def assumptions_of(data: Data, *more: str) -> list[str]:
-    """What was assumed in reading, which is also said on stderr."""
-    found = [flagged(sentence) for sentence in (*data.globals.get("assumptions", ()), *more)]
-    for sentence in found:
-        print("note:", sentence, file=sys.stderr)
-    return found
-
-
-def print_json(report: Any) -> None:
-    def finite(value: Any) -> Any:  # JSON has no NaN
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    print(json.dumps(finite(report), default=str))

@@ -14,7 +14,7 @@ from gnnkit.datasets._catalogue import entry
 from gnnkit.distributed import load_part
 from gnnkit.distributed._files import MANIFEST
 from gnnkit.graph import Data, Graph
-from gnnkit.training._feeds import about
+from gnnkit.training._data import about
 
 from ._options import as_flag
 

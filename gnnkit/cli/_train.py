@@ -19,11 +19,11 @@ from gnnkit._errors import InputError
 from gnnkit.datasets._catalogue import entry
 from gnnkit.graph import Batch, Data
 from gnnkit.training import _runs
-from gnnkit.training._feeds import SPLITS, labelled_level
-from gnnkit.training._objectives import LOWER_IS_BETTER
+from gnnkit.training._data import SPLITS, labelled_level
+from gnnkit.training._objectives import merit
 from gnnkit.training._recipes import MODELS, Recipe, recipe_for
 
-from . import _options, _sources
+from . import _options, _output, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile
 
 Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
@@ -66,7 +66,7 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train on a data set or on your tables, choose the epoch on validation, and report the test score."""
-    with _options.together() as group:
+    with _output.together() as group:
         source, hops = _sources.source(name, edges, nodes, reading), _hops(fanout, layers)
         first = checkpoint or (out and out.parent / f"{out.name}.checkpoint")
         group.from_first(lambda: _check_files(source, out, checkpoint, first, resume))
@@ -99,13 +99,12 @@ def train(
         if source.kind == "tables":
             report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
         if out is not None and not group.rank:
-            sign = -1 if report["metric"] in LOWER_IS_BETTER else 1
-            best = max(results, key=lambda run: sign * run.validation[run.metric]).fitted
+            best = max(results, key=lambda run: merit(run.metric, run.validation[run.metric])).fitted
             gnnkit.save(dataclasses.replace(best, dataset=dataset), out)
             for file in files if checkpoint is None else ():
                 file.unlink(missing_ok=True)
         report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
-        _options.print_json(report) if as_json else _print(report)
+        _output.print_json(report) if as_json else _print(report)
 
 
 def _hops(fanout: str | None, layers: int | None) -> tuple[int, ...] | None:
@@ -155,14 +154,14 @@ def _table_notes(data: Data, recipe: Recipe) -> list[str]:
         raise InputError(
             "gae predicts links, not a --target. In Python, fit takes transforms.split_links(data)"
         )
-    for split in ("train", "val", "test"):
+    for split in SPLITS:
         if not data.nodes[f"{split}_mask"].any():
-            labelled = sum(int(data.nodes[f"{part}_mask"].sum()) for part in ("train", "val", "test"))
+            labelled = sum(int(data.nodes[f"{part}_mask"].sum()) for part in SPLITS)
             raise InputError(
                 f"none of the {labelled} labelled nodes is in the {split} split; it takes one in each"
             )
     ignores = "weight" in data.edges and not recipe.use_weights
-    return _options.assumptions_of(
+    return _output.assumptions_of(
         data, *[f"{recipe.model} does not use edge weights; gcn does (--model)."] * ignores
     )
 

@@ -12,7 +12,7 @@ from gnnkit._store import GraphStore
 from gnnkit.distributed._files import read_manifest
 from gnnkit.graph import Batch, Data
 
-from . import _options, _sources
+from . import _options, _output, _sources
 from ._options import AsJson, EdgeFile, NodeFile
 
 Method = enum.Enum("Method", {name: name for name in ("metis", "ranges")})  # type: ignore[misc]
@@ -30,12 +30,12 @@ def _whole(source: _sources.Source, seed: int) -> tuple[Any, list[str]]:
         data = transforms.split_nodes(data, seed=seed)
     if source.kind == "data set":
         data.globals["dataset"] = source.name
-    return data, _options.assumptions_of(data) if source.kind == "tables" else []
+    return data, _output.assumptions_of(data) if source.kind == "tables" else []
 
 
 def _report(facts: dict[str, Any], as_json: bool, what: str) -> None:
     if as_json:
-        _options.print_json(facts)
+        _output.print_json(facts)
     else:
         print(f"wrote {facts['nodes']:,} nodes and {facts['edges']:,} edges to {facts['out']}, as {what}")
 

@@ -1,8 +1,9 @@
 """Small training loops for any model. A plain PyTorch loop works just as well."""
 
+from ._evaluate import evaluate
 from ._fit import fit
 from ._fitted import Fitted
 from ._infer import infer
-from ._using import evaluate, predict
+from ._predict import predict
 
 __all__ = ["Fitted", "evaluate", "fit", "infer", "predict"]

@@ -1,8 +1,9 @@
-"""Call any model on a `Data`, by the names of its parameters."""
+"""Call any model on a `Data`, by the names of its parameters, and in the right mode."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -35,16 +36,39 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return module
 
 
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradients, after which each submodule has the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
 def _parameters(module: nn.Module) -> list[inspect.Parameter]:
     found = inspect.signature(module.forward).parameters.values()
     return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def _is_unchanged(module: nn.Module) -> TypeGuard[Model]:
+    """Whether it is one of gnnkit's models, and no subclass has replaced its `forward`."""
+    return isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
+
+
 def is_layered(model: nn.Module) -> bool:
-    """Whether it is one of gnnkit's node models, and no subclass has replaced its `forward`."""
-    module = unwrapped(model)
-    is_own = isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
-    return is_own and isinstance(module, Layered)
+    return _is_unchanged(module := unwrapped(model)) and isinstance(module, Layered)
+
+
+def ignores_weights(model: nn.Module) -> bool:
+    """A user's own model may read them in a way that does not show."""
+    if not _is_unchanged(module := unwrapped(model)):
+        return False
+    is_named = any(p.name == "edge_weight" for p in _parameters(module))
+    return not is_named or "edge_weight" in module._unused_inputs()
 
 
 def takes_blocks(model: nn.Module) -> bool:

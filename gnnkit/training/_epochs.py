@@ -15,9 +15,9 @@ from gnnkit.models._base import Model
 from ._calling import unwrapped
 from ._feeds import Feed
 from ._fitted import Fitted
-from ._objectives import LOWER_IS_BETTER
+from ._objectives import merit
 from ._parallel import Replicas
-from ._using import scores
+from ._scoring import scores
 
 
 class Epochs:
@@ -33,7 +33,7 @@ class Epochs:
     def _rank(self, row: dict[str, float]) -> tuple[float, ...]:
         if not self.validates:
             return (row["epoch"],)
-        score = row[f"val_{self.fitted.metric}"] * (-1 if self.fitted.metric in LOWER_IS_BETTER else 1)
+        score = merit(self.fitted.metric, row[f"val_{self.fitted.metric}"])
         return tuple(-math.inf if math.isnan(value) else value for value in (score, -row["val_loss"]))
 
     def _train(self, drawn: Any) -> float:

@@ -1,71 +1,30 @@
 """Run a model over one split of the data: the nodes of a graph, a set of graphs, or pairs of nodes."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, describe
-from gnnkit._store import GraphStore
+from gnnkit._errors import InputError, check_choice, describe
 from gnnkit.distributed._group import Group
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.loaders._graphs import made_ahead
 from gnnkit.messages import edgewise, fn
 from gnnkit.models._base import Model
+from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit, negative_edges
 
 from ._calling import Blocks, Forward, as_weights, caller, unwrapped
-from ._checkpoint import fingerprint
+from ._data import SPLITS, Labelled, labelled_level, labels_of, level_of
+from ._digests import fingerprint
 from ._fitted import Fitted
 from ._objectives import Objective, objective_for
 
-SPLITS = ("train", "val", "test")
-Labelled = Data | GraphStore
-Dataset = Labelled | LinkSplit | Sequence[Data]
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
 _SPARSE_BELOW = 0.15
-
-
-def as_dataset(data: Any) -> Labelled | LinkSplit:
-    if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
-        return Batch(data)
-    if not isinstance(data, (Data, GraphStore, LinkSplit)):
-        raise InputTypeError(
-            f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore or a LinkSplit"
-        )
-    return data
-
-
-def labelled_level(data: Labelled) -> Any:
-    """The fields beside y: a batch is labelled by graph, unless only its nodes are."""
-    return (
-        data.globals
-        if isinstance(data, Batch) and ("y" in data.globals or "y" not in data.nodes)
-        else data.nodes
-    )
-
-
-def level_of(data: Labelled | LinkSplit) -> str:
-    if isinstance(data, LinkSplit):
-        return "link"
-    return "node" if labelled_level(data) is data.nodes else "graph"
-
-
-def about(data: Labelled | LinkSplit) -> Any:
-    """The facts that hold for all rows, such as the class names."""
-    if isinstance(data, LinkSplit):
-        return {"encoder": data.train.globals.get("encoder")}
-    return data.info if isinstance(data, Batch) else data.globals
-
-
-def labels_of(data: Labelled) -> Tensor:
-    y = labelled_level(data).get("y")
-    if not isinstance(y, Tensor):
-        level = "globals" if isinstance(data, Batch) else "nodes"
-        raise InputError(f"data.{level}['y'] is {describe(y)}; expected a tensor of labels")
-    return y.long() if y.dtype is torch.bool else y
+NO_WEIGHTS = "the model is given edge weights, but the data has no edges['weight']"
 
 
 def _takes_sigmoid(model: Any) -> bool:
@@ -121,7 +80,7 @@ class Feed:
         if not self.fitted.use_weights:
             return nodes, {}
         if (weights := as_weights(data)) is None:
-            raise InputError("the model is given edge weights, but the data has no edges['weight']")
+            raise InputError(NO_WEIGHTS)
         return nodes, {"edge_weight": weights}
 
     def _features(self, x: Tensor) -> Tensor:
@@ -174,7 +133,7 @@ class Feed:
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
             mend = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
             raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{mend}")
-        return out.float() if out.dtype in (torch.float16, torch.bfloat16) else out
+        return widened(out)
 
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The outputs for some rows, or for all, a mini-batch at a time and with the rows of each."""

@@ -10,21 +10,21 @@ import torch
 from torch import nn
 
 from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group, join
 from gnnkit.layers._linear import positive
 
-from ._calling import Forward, unwrapped
+from ._calling import Forward, evaluating, ignores_weights, unwrapped
 from ._checkpoint import Checkpoint
+from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
 from ._epochs import Epochs, settings_of
-from ._feeds import Dataset, Feed, about, as_dataset, labelled_level, level_of
+from ._feed_choice import checked_fanout, training_feed
+from ._feeds import Feed
 from ._fitted import Fitted
 from ._objectives import objective_for
 from ._parallel import seeded
-from ._parts import PartFeed, is_part
 from ._progress import Report, progress_bar
 from ._sampled import SampledFeed
-from ._using import check_classes, checked_fanout, choose_task, evaluating, judged, scores
+from ._scoring import check_classes, judged, scores
 
 
 def fit(
@@ -100,6 +100,11 @@ def fit(
             raise InputTypeError(
                 "model is a DistributedDataParallel, which fit adds itself; pass model.module"
             )
+        if use_weights and forward is None and ignores_weights(model):
+            raise InputError(
+                f"use_weights is True, but this {type(unwrapped(model)).__name__} takes no edge_weight; "
+                "leave it out, or use a model that does, such as models.GCN"
+            )
         if resume and checkpoint is None:
             raise InputError("resume=True needs checkpoint=PATH")
         epochs, data = positive("epochs", epochs), as_dataset(data)
@@ -119,7 +124,7 @@ def fit(
             goal["preparation of the data"] = [*preparation, bool(standardize_targets)]
             group.check_same({**kinds, **goal, **settings})
         _place(model, device, group)
-        feed = _feed(fitted, data, forward, size, group)
+        feed = training_feed(fitted, data, forward, size, group)
         if checkpoint is not None or group.size > 1:
             settings = {"data set": feed.digest(), **settings}
             group.check_same(settings)
@@ -151,25 +156,6 @@ def _place(model: nn.Module, device: torch.device | str | None, group: Group) ->
         model.to(group.place(torch.device(device)))
     elif (first := next(model.parameters(), None)) is not None and group.place(first.device) != first.device:
         model.to(group.place(first.device))
-
-
-def _feed(fitted: Fitted, data: Any, forward: Forward | None, batch_size: int, group: Group) -> Feed:
-    if fitted.fanout:
-        return SampledFeed(fitted, data, forward, batch_size, group, fitted.fanout)
-    if is_part(data):
-        return PartFeed(fitted, data, forward, batch_size, group)
-    if isinstance(data, GraphStore):
-        raise InputError(
-            "a GraphStore is trained on samples; give a number of neighbours for each layer, as in "
-            "fanout=[15, 10], or load all of it with store.to_data()"
-        )
-    if group.size > 1 and fitted.level != "graph":
-        mend = "" if fitted.level == "link" else ", or give each a part of a partition"
-        raise InputError(
-            f"each of the {group.size} processes would repeat the same work on the whole graph; share "
-            f"mini-batches between them, as with fanout=[15, 10]{mend}"
-        )
-    return Feed(fitted, data, forward, batch_size, group)
 
 
 def _finish(

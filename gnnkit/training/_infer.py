@@ -14,6 +14,8 @@ from gnnkit.loaders import NeighborLoader
 from gnnkit.loaders._source import Source, gathered
 from gnnkit.models._layered import Layered, State
 
+from ._calling import evaluating
+
 Layer = Callable[..., Tensor]
 
 
@@ -95,14 +97,8 @@ def infer(
             raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")
     if device is None:
         device = next(iter([*net.parameters(), *net.buffers()]), source).device
-    modes = {module: module.training for module in net.modules()}
-    try:
-        net.eval()
-        with torch.no_grad():
-            return _Passes(net, source, data, batch_size, fields, prepare, device).run()
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+    with evaluating(net):
+        return _Passes(net, source, data, batch_size, fields, prepare, device).run()
 
 
 class _Passes:

@@ -10,7 +10,11 @@ from torch.nn import functional as F
 from gnnkit._errors import InputError, describe
 
 Metric = Callable[[Tensor, Tensor], float]  # of predictions and labels, both on the CPU
-LOWER_IS_BETTER = ("loss", "rmse", "mae")
+
+
+def merit(metric: str, score: float) -> float:
+    """The score, with the sign that makes more of it better."""
+    return -score if metric in ("loss", "rmse", "mae") else score
 
 
 def _ranking(name: str) -> Metric:

@@ -10,7 +10,7 @@ from gnnkit import models
 from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 
-from ._feeds import about
+from ._data import about
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),

@@ -12,14 +12,15 @@ from gnnkit import transforms
 from gnnkit.distributed._group import join
 from gnnkit.graph import Batch, Data
 
-from ._feeds import about, labelled_level, labels_of
+from ._data import about, labelled_level, labels_of
+from ._feed_choice import feed_for
 from ._fit import fit
 from ._fitted import Fitted
-from ._objectives import LOWER_IS_BETTER, objective_for, task_of
+from ._objectives import merit, objective_for, task_of
 from ._parts import is_part
 from ._progress import progress_bar
 from ._recipes import Recipe
-from ._using import feed_for, scores
+from ._scoring import scores
 
 FOLDS = 10
 
@@ -102,6 +103,5 @@ def train(
         tried.append((fitted, decay, score("val"), score))
     usual = objective_for(fitted.task).usual
     metric = usual if fitted.metric == "loss" else fitted.metric
-    sign = -1 if metric in LOWER_IS_BETTER else 1
-    fitted, decay, validation, score = max(tried, key=lambda t: (sign * t[2][metric], -t[2]["loss"]))
+    fitted, decay, validation, score = max(tried, key=lambda t: (merit(metric, t[2][metric]), -t[2]["loss"]))
     return Run(seed, fitted, metric, decay, validation, score("test"))

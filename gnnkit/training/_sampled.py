@@ -13,11 +13,13 @@ from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group
 from gnnkit.layers import APPNP, GraphNorm, MessagePassing, SGConv
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
+from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
-from ._checkpoint import digest_of
-from ._feeds import SPLITS, Feed, Labelled, labels_of
+from ._data import SPLITS, Labelled, labels_of
+from ._digests import digest_of
+from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
 from ._infer import infer
 
@@ -74,7 +76,7 @@ class SampledFeed(Feed):
 
     def _held(self, data: Any) -> Any:
         if self.fitted.use_weights and "weight" not in data.edges:
-            raise InputError("the model is given edge weights, but the data has no edges['weight']")
+            raise InputError(NO_WEIGHTS)
         return data
 
     def digest(self) -> str:
@@ -126,7 +128,7 @@ class SampledFeed(Feed):
         fields = {name: field for name, field in fields.items() if name == module._edge_data}
         used: Any = {name: field for name, field in fields.items() if name not in module._unused_inputs()}
         out = infer(module, data, batch_size=self._layer_size, prepare=self._features, **used)
-        return out.float() if out.dtype in (torch.float16, torch.bfloat16) else out
+        return widened(out)
 
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         return self._outputs(self.data, rows)

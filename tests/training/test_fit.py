@@ -164,6 +164,16 @@ def test_errors_name_the_cause(club, edit, options, message):
         fit(gcn(), club, **options)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [lambda: models.GraphSAGE(34, 4, 2, 2), lambda: models.GAT(34, 4, 2, 2), lambda: models.MLP([34, 2])],
+)
+def test_weights_are_not_dropped_in_silence(club, build):
+    with pytest.raises(ValueError, match="takes no edge_weight"):
+        fit(build(), club, use_weights=True)
+    assert fit(build(), club, epochs=1).history
+
+
 def test_a_model_that_does_not_pool_is_told_to():
     with pytest.raises(ValueError, match="graphs; pool its nodes"):
         fit(models.GIN(2, 4, 1), paths())

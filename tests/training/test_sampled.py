@@ -25,6 +25,7 @@ MODELS = {
     "blocks": OnBlocks,
     "by-hand": ByHand,
 }
+WEIGHTED = MODELS.keys() - {"sage", "gat", "mlp"}
 
 
 @pytest.fixture(params=["data", "store"])
@@ -50,7 +51,7 @@ def for_whole_graphs(fitted):
 @pytest.mark.parametrize("name", MODELS)
 def test_with_every_neighbour_the_gradients_are_those_of_the_whole_graph(name, kept):
     data, found, expected = network(), [], []
-    options = {"epochs": 2, "seed": 0, "normalize_features": True, "use_weights": name != "sgc"}
+    options = {"epochs": 2, "seed": 0, "normalize_features": True, "use_weights": name in WEIGHTED - {"sgc"}}
     whole = built("whole" if name == "blocks" else name)
     plain = fit(whole, data, optimizer=lambda model: Recorder(model, expected), **options)
     fanout = [-1] * (3 if name == "by-hand" else 2)
@@ -63,7 +64,7 @@ def test_with_every_neighbour_the_gradients_are_those_of_the_whole_graph(name, k
 def test_a_sampled_model_is_evaluated_exactly(name, kept):
     data = network()
     given = kept(data)
-    options = {"fanout": [2, 1], "batch_size": 8, "normalize_features": True, "use_weights": True}
+    options = {"fanout": [2, 1], "batch_size": 8, "normalize_features": True, "use_weights": name in WEIGHTED}
     fitted = fit(built(name), given, epochs=1, **options)
     whole = for_whole_graphs(fitted)
     torch.testing.assert_close(predict(fitted, given, batch_size=7), predict(whole, data))

@@ -1,4 +1,4 @@
-"""``gnnkit info``, ``gnnkit datasets`` and ``gnnkit doctor``."""
+"""``gnnkit info``."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,15 +7,13 @@ import torch
 import typer
 from torch import Tensor
 
-from gnnkit import _doctor
 from gnnkit._store import GraphStore
-from gnnkit.datasets import _catalogue
 from gnnkit.distributed import _files, load_part
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import summary
-from gnnkit.training._feeds import SPLITS, about, labelled_level
+from gnnkit.training._data import SPLITS, about, labelled_level
 
-from . import _options, _sources
+from . import _options, _output, _sources
 from ._options import AsJson, EdgeFile, NodeFile
 
 
@@ -106,9 +104,9 @@ def info(
         facts, notes = _partition(Path(source.name)), []
     else:
         facts = _facts(data := source.load())
-        notes = [] if isinstance(data, Batch) else _options.assumptions_of(data)
+        notes = [] if isinstance(data, Batch) else _output.assumptions_of(data)
     if as_json:
-        _options.print_json({**facts, "assumptions": notes})
+        _output.print_json({**facts, "assumptions": notes})
         return
     for key, value in facts.items():
         if isinstance(value, dict):
@@ -117,37 +115,3 @@ def info(
                 or "none"
             )
         print(f"{key.replace('_', ' '):16}{value}")
-
-
-def datasets(as_json: AsJson = False) -> None:
-    """List the data sets that train and info take by name."""
-    rows = [
-        {"name": e.name, "task": e.task, "available": e.available, "description": e.description}
-        for e in _catalogue.entries()
-    ]
-    if as_json:
-        _options.print_json({"datasets": rows})
-        return
-    table: list[Any] = [
-        (r["name"], r["task"], "here" if r["available"] else "download", r["description"]) for r in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def doctor(as_json: AsJson = False) -> None:
-    """Show versions, back ends and threads, and check every kernel family on every device."""
-    report = _doctor.report()
-    if as_json:
-        _options.print_json(report)
-    else:
-        versions = {name: version or "not installed" for name, version in report["versions"].items()}
-        facts = {**versions, **{key: report[key] for key in ("threads", "backend", "cache")}}
-        for name, value in {**facts, **report["devices"]}.items():
-            print(f"{name:10}{value}")
-        print()
-        for check in report["checks"]:
-            verdict = f"FAILED: {check['problem']}" if check["problem"] else "ok"
-            print(f"{check['device']:10}{check['backend'] or '-':11}{check['family']:14}{verdict}")
-    raise typer.Exit(0 if report["ok"] else 1)

@@ -1,0 +1,25 @@
+"""``gnnkit datasets``."""
+
+from typing import Any
+
+from gnnkit.datasets import _catalogue
+
+from . import _output
+from ._options import AsJson
+
+
+def datasets(as_json: AsJson = False) -> None:
+    """List the data sets that train and info take by name."""
+    rows = [
+        {"name": e.name, "task": e.task, "available": e.available, "description": e.description}
+        for e in _catalogue.entries()
+    ]
+    if as_json:
+        _output.print_json({"datasets": rows})
+        return
+    table: list[Any] = [
+        (r["name"], r["task"], "here" if r["available"] else "download", r["description"]) for r in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

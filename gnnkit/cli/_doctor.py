@@ -1,0 +1,25 @@
+"""``gnnkit doctor``."""
+
+import typer
+
+from gnnkit import _doctor
+
+from . import _output
+from ._options import AsJson
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Show versions, back ends and threads, and check every kernel family on every device."""
+    report = _doctor.report()
+    if as_json:
+        _output.print_json(report)
+    else:
+        versions = {name: version or "not installed" for name, version in report["versions"].items()}
+        facts = {**versions, **{key: report[key] for key in ("threads", "backend", "cache")}}
+        for name, value in {**facts, **report["devices"]}.items():
+            print(f"{name:10}{value}")
+        print()
+        for check in report["checks"]:
+            verdict = f"FAILED: {check['problem']}" if check["problem"] else "ok"
+            print(f"{check['device']:10}{check['backend'] or '-':11}{check['family']:14}{verdict}")
+    raise typer.Exit(0 if report["ok"] else 1)

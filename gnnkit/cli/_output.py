@@ -1,0 +1,44 @@
+"""What several commands print: notes on stderr and JSON on stdout, from the first rank only."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from gnnkit.distributed._group import Group, join
+from gnnkit.graph import Data
+
+from ._options import flagged
+
+
+@contextlib.contextmanager
+def together() -> Iterator[Group]:
+    """The ranks that torchrun started, of which only the first prints anything but an error."""
+    with (group := join()).guard(), contextlib.ExitStack() as stack:
+        if group.rank:
+            nowhere = stack.enter_context(open(os.devnull, "w", errors="replace"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        yield group
+
+
+def assumptions_of(data: Data, *more: str) -> list[str]:
+    """What was assumed in reading, which is also said on stderr."""
+    found = [flagged(sentence) for sentence in (*data.globals.get("assumptions", ()), *more)]
+    for sentence in found:
+        print("note:", sentence, file=sys.stderr)
+    return found
+
+
+def print_json(report: Any) -> None:
+    def finite(value: Any) -> Any:  # JSON has no NaN
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(finite(report), default=str))

@@ -1,0 +1,94 @@
+"""`predict`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit._errors import InputError, check_choice, describe
+from gnnkit._store import GraphStore
+from gnnkit.graph import Batch
+from gnnkit.graph._graph import as_tensor
+from gnnkit.models import GraphPredictor
+from gnnkit.transforms import LinkSplit
+
+from ._calling import Forward, evaluating
+from ._data import Dataset, Labelled, as_dataset, choose_task, labelled_level
+from ._feed_choice import feed_for, group_for
+from ._feeds import Feed
+from ._fitted import Fitted
+from ._objectives import TASKS
+
+
+def predict(
+    model: nn.Module | Fitted,
+    data: Dataset,
+    pairs: Tensor | None = None,
+    *,
+    task: str | None = None,
+    batch_size: int | None = None,
+    fanout: Sequence[int] | None = None,
+    forward: Forward | None = None,
+) -> Tensor:
+    """A prediction for every node or graph, with or without a label, or for ``pairs [2, P]`` of nodes.
+
+    Classification gives the probabilities ``[rows, classes]``, whose argmax is the class. A
+    multilabel task gives a probability for each label, regression the values, and links a
+    probability for each pair, by default a split's test pairs. The result is on the CPU.
+    On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
+    The other arguments are as for `evaluate`.
+    """
+    given = as_dataset(data)
+    data = given.test if isinstance(given, LinkSplit) else given
+    pairs = data.pairs if pairs is None and isinstance(given, LinkSplit) else pairs
+    pools = model.level == "graph" if isinstance(model, Fitted) else isinstance(model, GraphPredictor)
+    data = Batch([data]) if pools and not isinstance(data, Batch) else data  # type: ignore[list-item]
+    task = task or (model.task if isinstance(model, Fitted) else None)
+    if task is None and (pairs is not None or isinstance(given, LinkSplit)):
+        task = "link"
+    if task is None and "y" not in labelled_level(data):
+        raise InputError(
+            "neither the model nor the data says what to predict; pass task=, or the result of fit"
+        )
+    task = task or choose_task(data, None)
+    check_choice("task", task, TASKS)
+    if (pairs is None) == (task == "link"):
+        raise InputError(
+            f"the task is {task}, but pairs is {describe(pairs)}; links need pairs [2, P], and only they do"
+        )
+    with group_for(data).guard():
+        predictions = _predictions(feed_for(model, data, task, forward, batch_size, fanout), pairs)
+    y = labelled_level(data).get("y")
+    fits = task in ("regression", "multilabel") and isinstance(y, Tensor) and y.numel() == predictions.numel()
+    return predictions.reshape(y.shape) if fits else predictions
+
+
+def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
+    with evaluating(feed.model):
+        if pairs is None:
+            parts = [feed.objective.predictions(out).cpu() for out, _ in feed.outputs(None)]
+        else:
+            parts = [
+                feed.objective.predictions(
+                    feed.link_scores(feed.data, _checked_pairs(pairs, feed.data))
+                ).cpu()
+            ]
+    predictions = parts[0] if len(parts) == 1 else torch.cat(parts)
+    if len(bad := (~predictions.isfinite()).nonzero()):
+        raise InputError(
+            f"the model gives {predictions[tuple(bad[0])]} for row {int(bad[0, 0])}. Look for NaN or huge "
+            "values in the features of that row or of its neighbours"
+        )
+    return predictions
+
+
+def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
+    pairs = as_tensor("pairs", pairs)
+    if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
+        raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
+    size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
+    if len(outside := pairs[(pairs < 0) | (pairs >= size)]):
+        raise InputError(
+            f"pairs has the node {int(outside[0])}, which is out of range: there are {size} nodes"
+        )
+    return pairs
