@@ -1,36 +1,23 @@
 """The file around a tree: its header, version and checksum. docs/files.md gives the format."""
 
-import contextlib
 import hashlib
 import json
 import os
 import re
-import stat
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gnnkit._errors import InputError, InputTypeError, describe
 
+from ._failures import FileError, FilePath, check_regular, damaged, reading, too_new, writing
 from ._replace import replace
 from ._tree import pack, unpack
-
-FilePath = str | os.PathLike[str]
 
 VERSION = 1
 _HEADER_LIMIT = 100_000_000  # safetensors' own
 _BLANK = b"0" * 64
 _CHECKSUM = re.compile(rb'"gnnkit\.sha256":"([0-9a-f]{64})"')
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-
-
-class FileError(OSError):
-    """A saved file is missing, damaged, foreign or too new, or cannot be written."""
-
-
-def damaged(path: FilePath, cause: object) -> FileError:
-    line = (str(cause).splitlines() or [type(cause).__name__])[0][:300]
-    return FileError(f"{os.fspath(path)} is damaged: {line}. Restore it from a copy, or save it again")
 
 
 def write(path: FilePath, kind: str, tree: Any) -> None:
@@ -49,10 +36,8 @@ def write(path: FilePath, kind: str, tree: Any) -> None:
     }
     content = safetensors.torch.save(pack(tree, kind), metadata)
     before, _, after = _around_checksum(content)
-    try:
+    with writing(path):
         replace(path, [before, _digest(before, after), after])
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def read(path: FilePath) -> tuple[str, Any]:
@@ -80,26 +65,6 @@ def as_path(path: Any) -> Path:
     return Path(os.path.expanduser(name))
 
 
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Raise the system's errors as a `FileError` that names the file."""
-    try:
-        yield
-    except FileError:
-        raise
-    except FileNotFoundError as error:
-        raise FileError(f"{path} does not exist; check the name") from error
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-
-
-def check_regular(path: Path, mend: str) -> None:
-    mode = path.stat().st_mode
-    if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
-        what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
-        raise FileError(f"{path} is {what}; {mend}")
-
-
 def _verified(path: Path) -> tuple[str, bytes]:
     with reading(path):
         check_regular(path, "name a file that gnnkit saved")
@@ -111,10 +76,7 @@ def _verified(path: Path) -> tuple[str, bytes]:
     before, checksum, after = _around_checksum(content)
     is_whole = checksum == _digest(before, after)
     if version > VERSION:
-        raise FileError(
-            f"{path} {'has' if is_whole else 'is damaged or has'} format version {version}, newer than "
-            f"the {VERSION} that this gnnkit reads; upgrade with: pip install --upgrade gnnkit"
-        )
+        raise too_new(path, version, VERSION, is_whole)
     if not is_whole:
         raise damaged(path, "its checksum does not match, so it was cut short or altered")
     return kind, content

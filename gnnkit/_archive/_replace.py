@@ -30,16 +30,25 @@ def replace(path: Path, parts: Sequence[bytes | memoryview]) -> None:
         except FileNotFoundError:  # another writer's sweep took ours just before we locked it
             if attempt == ATTEMPTS:
                 raise
-    with contextlib.suppress(OSError):  # not every system can flush a folder
-        folder = os.open(path.parent, os.O_RDONLY)
+    flush_folder(path.parent)
+
+
+def flush_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # not every system can
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
+
+
+def temporary_beside(path: Path) -> Path:
+    """A new name that `sweep` will know."""
+    return path.with_name(f".gnnkit-{uuid.uuid4().hex}.tmp")
 
 
 def _write_and_rename(path: Path, parts: Sequence[bytes | memoryview], mode: int | None) -> None:
-    temporary = path.with_name(f".gnnkit-{uuid.uuid4().hex}.tmp")
+    temporary = temporary_beside(path)
     try:
         with temporary.open("xb") as file:
             with contextlib.suppress(OSError):

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from gnnkit import _archive
 from gnnkit._archive import FileError, FilePath
+from gnnkit._archive._failures import too_new
 from gnnkit._archive._tree import DTYPES, checked_shape, pack, unpack
 
 from ._io import read_at, write_at
@@ -26,8 +28,7 @@ _ALIGNMENT = 64
 
 
 def damaged(path: Path, cause: object) -> FileError:
-    line = (str(cause).splitlines() or [type(cause).__name__])[0][:300]
-    return FileError(f"{path} is damaged: {line}. Restore it from a copy, or build it again")
+    return _archive.damaged(path, cause, "build")
 
 
 def is_store(path: FilePath) -> bool:
@@ -122,10 +123,7 @@ def read_index(path: Path, descriptor: int) -> Index:
     content = read_at(descriptor, offset, size) if is_complete else b""
     is_whole = is_complete and checksum == _checksum(start, content)
     if version > VERSION:
-        raise FileError(
-            f"{path} {'has' if is_whole else 'is damaged or has'} format version {version}, newer than "
-            f"the {VERSION} that this gnnkit reads; upgrade with: pip install --upgrade gnnkit"
-        )
+        raise too_new(path, version, VERSION, is_whole)
     if not is_complete:
         raise damaged(path, f"it has {length:,} bytes, but its header says {offset + size:,}")
     if not is_whole or version < 1:

@@ -6,13 +6,12 @@ import os
 import stat
 import sys
 import tempfile
-import uuid
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gnnkit._archive._replace import ATTEMPTS, sweep, take_lock
+from gnnkit._archive._replace import ATTEMPTS, flush_folder, sweep, take_lock, temporary_beside
 
 from . import _format
 from ._io import bytes_of, write_at
@@ -56,7 +55,7 @@ class Output:
         path.parent.mkdir(parents=True, exist_ok=True)
         sweep(path.parent)
         for _ in range(ATTEMPTS):
-            self._temporary = path.with_name(f".gnnkit-{uuid.uuid4().hex}.tmp")
+            self._temporary = temporary_beside(path)
             cleanup.callback(self._temporary.unlink, missing_ok=True)
             self._file = cleanup.enter_context(self._temporary.open("xb", buffering=0))
             if self._claim():
@@ -90,10 +89,7 @@ class Output:
             self._file.close()
         _check_replaceable(self._path)  # again, as building may have taken hours
         self._temporary.replace(self._path)
-        with contextlib.suppress(OSError):  # not every system can flush a folder
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            self._cleanup.callback(os.close, folder)
-            os.fsync(folder)
+        flush_folder(self._path.parent)
 
 
 def _check_replaceable(path: Path) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FileError
-from gnnkit._archive._container import check_regular, reading
+from gnnkit._archive._failures import check_regular, reading
 
 from ._format import CHECKSUM_BYTES, Array, damaged, padded, read_index
 from ._io import map_privately, read_at

@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._container import as_path
+from gnnkit._archive import FileError, FilePath, as_path
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import LEVELS, listing

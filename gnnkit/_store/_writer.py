@@ -9,8 +9,8 @@ from typing import Any
 import numpy
 from torch import Tensor
 
-from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._container import as_path
+from gnnkit._archive import FileError, FilePath, as_path
+from gnnkit._archive._failures import writing
 from gnnkit._archive._tree import pack
 from gnnkit._errors import InputError, InputTypeError, check_count, describe
 
@@ -173,10 +173,8 @@ class StoreWriter:
     def _writing(self) -> Iterator[None]:
         """If this fails part-way, no store is published, even if the caller catches the error."""
         self._state = "broken"
-        try:
+        with writing(self._path):
             yield
-        except OSError as error:
-            raise FileError(f"cannot write {self._path}: {error.strerror or error}") from error
         self._state = "open"
 
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy
 
+_MAX_ENTRIES = 2**28
+
 
 class _StandIn:
     args: tuple[Any, ...] = ()
@@ -76,12 +78,12 @@ def _array(stored: Any) -> numpy.ndarray:
     return flat.reshape(shape, order="F" if is_fortran else "C")
 
 
-def _dense(stored: _Csr, max_entries: int) -> numpy.ndarray:
+def _dense(stored: _Csr) -> numpy.ndarray:
     from scipy import sparse
 
     shape = stored.state["_shape"]
-    if math.prod(shape) > max_entries:
-        raise pickle.UnpicklingError(f"its shape {list(shape)} is over {max_entries} entries")
+    if math.prod(shape) > _MAX_ENTRIES:
+        raise pickle.UnpicklingError(f"its shape {list(shape)} is over {_MAX_ENTRIES} entries")
     parts = tuple(_array(stored.state[name]) for name in ("data", "indices", "indptr"))
     if len(parts[2]) != shape[0] + 1 or (numpy.diff(parts[2]) < 0).any():
         raise pickle.UnpicklingError("its row pointers are damaged")
@@ -90,7 +92,7 @@ def _dense(stored: _Csr, max_entries: int) -> numpy.ndarray:
     return matrix.toarray()
 
 
-def read_pickle(content: bytes, max_entries: int = 2**28) -> numpy.ndarray | dict[Any, Any]:
+def read_pickle(content: bytes) -> numpy.ndarray | dict[Any, Any]:
     """The dense array or the dictionary in a pickle. Any exception means that it is damaged."""
     # The unpickler allocates whatever a length or a memo slot asks for, so look at them first.
     for opcode, argument, _ in pickletools.genops(content):
@@ -99,4 +101,4 @@ def read_pickle(content: bytes, max_entries: int = 2**28) -> numpy.ndarray | dic
     stored = _Unpickler(io.BytesIO(content), encoding="latin1").load()
     if isinstance(stored, dict):
         return stored
-    return _dense(stored, max_entries) if isinstance(stored, _Csr) else _array(stored)
+    return _dense(stored) if isinstance(stored, _Csr) else _array(stored)

@@ -1,0 +1,53 @@
+"""The errors of reading and writing a saved file or a store."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+
+class FileError(OSError):
+    """A saved file is missing, damaged, foreign or too new, or cannot be written."""
+
+
+def damaged(path: FilePath, cause: object, remake: str = "save") -> FileError:
+    line = (str(cause).splitlines() or [type(cause).__name__])[0][:300]
+    return FileError(f"{os.fspath(path)} is damaged: {line}. Restore it from a copy, or {remake} it again")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Raise the system's errors as a `FileError` that names the file."""
+    try:
+        yield
+    except FileError:
+        raise
+    except FileNotFoundError as error:
+        raise FileError(f"{path} does not exist; check the name") from error
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def check_regular(path: Path, mend: str) -> None:
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
+        what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
+        raise FileError(f"{path} is {what}; {mend}")
+
+
+def too_new(path: Path, version: int, known: int, is_whole: bool) -> FileError:
+    return FileError(
+        f"{path} {'has' if is_whole else 'is damaged or has'} format version {version}, newer than "
+        f"the {known} that this gnnkit reads; upgrade with: pip install --upgrade gnnkit"
+    )
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
