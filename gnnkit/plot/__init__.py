@@ -1,6 +1,8 @@
 """Pictures of graphs, learning curves, embeddings and degrees. They need the `plot` extra."""
 
-from ._charts import degrees, embeddings, history
+from ._degrees import degrees
+from ._embeddings import embeddings
 from ._graph import graph
+from ._history import history
 
 __all__ = ["degrees", "embeddings", "graph", "history"]

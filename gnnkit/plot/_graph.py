@@ -10,7 +10,8 @@ from gnnkit._errors import InputError, InputTypeError, check_count, describe
 from gnnkit.graph import Data, Graph
 from gnnkit.transforms._rebuild import as_data, distinct, pairs_of
 
-from ._canvas import Colours, as_finite, axes, plain
+from ._canvas import as_finite, axes, plain
+from ._colours import Colours
 from ._layout import layout
 
 if TYPE_CHECKING:
