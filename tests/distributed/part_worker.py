@@ -78,6 +78,14 @@ def training_with_ddp_follows_one_process(part, folder):
 
 
 @check
+def fit_follows_one_process_though_a_part_is_empty(part, folder):
+    """METIS can leave one so."""
+    part = load_part(folder / "labelled")
+    assert bool(len(part.global_ids)) == bool(part.rank)
+    torch.testing.assert_close(fitted_logits(part), torch.load(folder / "logits.pt")[part.global_ids])
+
+
+@check
 def autocast_and_inference_mode_work(part, folder):
     torch.manual_seed(0)
     whole, model = tables.whole_graph(), gk.models.GCN(4, 4, 2)
@@ -185,6 +193,17 @@ NAMES = [
 
 def large_graph():
     return tables.whole_graph(300, 9000)
+
+
+def labelled_graph():
+    whole = tables.whole_graph()
+    return gk.transforms.split_nodes(gk.Data(whole.graph, {"x": whole.x, "y": (whole.x[:, 0] > 0).long()}))
+
+
+def fitted_logits(data):
+    torch.manual_seed(0)
+    model = gk.models.GCN(4, 4, 2, 2, norm="layer_norm").double()
+    return gk.training.predict(gk.training.fit(model, data, epochs=3, seed=0), data)
 
 
 def main(folder):

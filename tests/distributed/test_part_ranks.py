@@ -28,6 +28,9 @@ def write_partitions(folder):
     for name in part_worker.LAYOUTS:
         Whole(data).write(folder / name, owners[name], RANKS)
     Whole(part_worker.large_graph()).write(folder / "large", (torch.arange(300) - 9).clamp(0, last), RANKS)
+    labelled = part_worker.labelled_graph()
+    Whole(labelled).write(folder / "labelled", owners["one-empty"], RANKS)
+    torch.save(part_worker.fitted_logits(labelled), folder / "logits.pt")
     partition(data, 5, folder / "five", method="ranges")
 
 
