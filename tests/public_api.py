@@ -6,6 +6,7 @@ A line of that file may be added, or gain an optional parameter. Any other chang
 import inspect
 import re
 from pathlib import Path
+from typing import NoReturn
 
 import gnnkit
 from gnnkit._store._writer import StoreWriter
@@ -41,7 +42,18 @@ def _attributes(value, path):
     names = {name for kind in kinds for name in (*vars(kind), *inspect.get_annotations(kind))}
     for member in sorted(name for name in names if not name.startswith("_")):
         found = getattr(value, member, None)
-        yield f"{path}.{member}", found if inspect.isroutine(found) else None
+        if not (_only_refuses(found) or _builds_a_base(value, member)):
+            yield f"{path}.{member}", found if inspect.isroutine(found) else None
+
+
+def _only_refuses(value):
+    """Such a method is there for its error message, and promises nothing."""
+    return inspect.isroutine(value) and inspect.signature(value).return_annotation is NoReturn
+
+
+def _builds_a_base(kind, member):
+    """An inherited constructor, such as Data.from_scipy on a Batch, is pinned where it is defined."""
+    return member.startswith("from_") and member not in vars(kind)
 
 
 def signature(value):
@@ -49,6 +61,8 @@ def signature(value):
     if inspect.isclass(value):
         value = value.__new__ if issubclass(value, tuple) else value.__init__
         if not (_is_ours(value) or value.__name__ == "__new__"):
+            return None
+        if list(inspect.signature(value).parameters) == ["self", "args", "kwargs"]:
             return None
     return None if value is None else inspect.signature(value)
 

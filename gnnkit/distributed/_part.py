@@ -76,7 +76,9 @@ class Part(Data):
     _digest: str
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _refuse("a transform or the constructor")
+        raise InputError(
+            "only load_part makes a Part; build or transform the whole graph's Data, and then partition it"
+        )
 
     def shared_statistics(self) -> contextlib.AbstractContextManager[None]:
         """A ``with`` block in which batch, graph and layer norm take their statistics over all parts."""

@@ -1,7 +1,7 @@
 """`Batch`: several graphs as one, which is also how a data set of graphs is held."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import numpy
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
 
-from ._data import Data, Fields
+from ._data import LEVELS, Data, Fields
 from ._graph import Graph
 from ._rows import joined, stacked, take
 from ._slicing import Ranges, offsets, sliced
@@ -116,6 +116,10 @@ class Batch(Data):
         )
         return cls.__new__(cls)._fill(graph, False, bounds, data.nodes, data.edges, data.globals, ids, info)
 
+    @classmethod
+    def _converted(cls, **parts: Any) -> NoReturn:
+        raise InputTypeError("this converts one graph; call it on Data, and pass a list of those to Batch")
+
     @property
     def num_graphs(self) -> int:
         return len(self._bounds[0]) - 1
@@ -203,7 +207,7 @@ class Batch(Data):
         )
 
     def __getattr__(self, name: str) -> Any:
-        is_field = any(name in self.__dict__.get(level, ()) for level in ("nodes", "edges", "globals"))
+        is_field = any(name in self.__dict__.get(level, ()) for level in LEVELS)
         return (
             self.info[name]
             if not is_field and name in self.__dict__.get("info", ())
@@ -274,6 +278,6 @@ def _check_alike(parts: list[Any]) -> None:
         for fact in ("is_bipartite", "device"):
             if getattr(part.graph, fact) != getattr(parts[0].graph, fact):
                 raise InputError(f"graph {position} and graph 0 differ in {fact}")
-        for level in ("nodes", "edges", "globals"):
+        for level in LEVELS:
             if odd := getattr(part, level).keys() ^ getattr(parts[0], level).keys():
                 raise InputError(f"only one of graph 0 and graph {position} has {level}[{min(odd)!r}]")

@@ -148,7 +148,7 @@ class Data:
 
         A square matrix is one node set unless `bipartite` is true.
         """
-        return cls(**_convert.from_scipy(matrix, bipartite), node_ids=node_ids)
+        return cls._converted(**_convert.from_scipy(matrix, bipartite), node_ids=node_ids)
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Data":
@@ -157,7 +157,11 @@ class Data:
         An undirected edge becomes one edge each way. An attribute that is numeric everywhere
         becomes a tensor; any other becomes a list, with None where it is missing.
         """
-        return cls(**_convert.from_networkx(graph))
+        return cls._converted(**_convert.from_networkx(graph))
+
+    @classmethod
+    def _converted(cls, **parts: Any) -> "Data":
+        return cls(**parts)
 
     @staticmethod
     def from_pyg(data: Any, levels: Mapping[str, str] | None = None) -> "Data":

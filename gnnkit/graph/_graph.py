@@ -1,7 +1,7 @@
 """`Graph`: an immutable snapshot of structure."""
 
 from multiprocessing.context import get_spawning_popen
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
@@ -51,27 +51,27 @@ class Graph:
 
     @classmethod
     def from_csr(
-        cls, indptr: Tensor, indices: Tensor, size: NodeCount, *, by: Literal["src", "dst"]
+        cls, indptr: Tensor, indices: Tensor, num_nodes: NodeCount, *, by: Literal["src", "dst"]
     ) -> "Graph":
         """A graph from compressed rows.
 
         Args:
             indptr: Row r's neighbours are ``indices[indptr[r]:indptr[r + 1]]``.
             indices: The other end of each edge.
-            size: The number of nodes, or ``(sources, destinations)``.
+            num_nodes: The number of nodes, or ``(sources, destinations)``.
             by: What the rows are: "src" or "dst".
         """
         check_choice("by", by, ("src", "dst"))
         indptr = check_integers("indptr", as_tensor("indptr", indptr))
         indices = check_integers("indices", as_tensor("indices", indices))
-        rows = check_sizes("size", size)[0][by == "dst"]
+        rows = check_sizes("num_nodes", num_nodes)[0][by == "dst"]
         if indptr.shape != (rows + 1,) or indices.dim() != 1:
             raise InputError(
                 f"indptr has shape {list(indptr.shape)} and indices {list(indices.shape)}; with "
                 f"{rows} {by} nodes as rows, expected [{rows + 1}] and [E]"
             )
         ends = [indices.long(), ops.ptr_to_index(indptr, indices.shape[0])]
-        return cls(torch.stack(ends if by == "dst" else ends[::-1]), size)
+        return cls(torch.stack(ends if by == "dst" else ends[::-1]), num_nodes)
 
     @property
     def num_src(self) -> int:
@@ -141,6 +141,7 @@ class Graph:
         return wrap(self._end.other, self._is_bipartite or self._is_block)
 
     def to(self, device: torch.device | str | int) -> "Graph":
+        """The same graph on `device`, which is this one if it is there already."""
         old = self._end.edges
         with torch.inference_mode(False):
             pairs = old.pairs.to(torch.device(device))
@@ -153,6 +154,13 @@ class Graph:
 
     def _size(self) -> NodeCount:
         return (self.num_src, self.num_dst) if self._is_bipartite or self._is_block else self.num_dst
+
+    if not TYPE_CHECKING:  # or a type checker would accept graph[0]
+
+        def __getitem__(self, index: Any) -> NoReturn:
+            raise InputTypeError(
+                "a Graph cannot be indexed or unpacked; use graph.edge_index, which is the [2, E] tensor"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind = {"_is_bipartite": False, "_is_block": self._is_block, "_parent": self._parent}
@@ -201,7 +209,7 @@ def check_edge_index(edge_index: Any, name: str = "edge_index") -> Tensor:
     if edge_index.layout is not torch.strided:
         raise InputTypeError(
             "a sparse matrix does not say which way its edges point; build a graph with "
-            "Graph.from_csr(indptr, indices, size, by=...)"
+            "Graph.from_csr(indptr, indices, num_nodes, by=...)"
         )
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         mend = f". Pass {name}.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""

@@ -12,7 +12,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import _archive, transforms
-from gnnkit.distributed import _files, load_part, partition
+from gnnkit.distributed import Part, _files, load_part, partition
 from gnnkit.loaders import GraphStore
 from tests.distributed.part_tables import whole_graph
 
@@ -189,6 +189,7 @@ REFUSED = {
     "numbered 0 to 1": lambda folder: load_part(folder, 2),
     "rank is -1": lambda folder: load_part(folder, -1),
     "Start 2 processes": on_part(lambda part: gk.layers.GCNConv(2, 2)(part.x, part.graph)),
+    "only load_part makes": lambda folder: Part.from_networkx(networkx.path_graph(2)),
     "to_scipy needs the whole": on_part(lambda part: part.to_scipy()),
     "to_networkx needs the whole": on_part(lambda part: part.to_networkx()),
     "to_pyg needs the whole": on_part(lambda part: part.to_pyg()),

@@ -1,8 +1,10 @@
 import copy
 import pickle
 
+import networkx
 import numpy
 import pytest
+import scipy.sparse
 import torch
 from torch import tensor
 
@@ -157,3 +159,10 @@ def test_numpy_globals_tensor_ids_and_info():
         batch[tensor([1, 0], dtype=torch.uint8)]
     with pytest.raises(ValueError, match="needs another name"):
         gk.Batch([gk.Data(parts[0].graph, {"batch": torch.ones(1)})])
+
+
+def test_a_converter_of_one_graph_says_how_to_make_a_batch():
+    with pytest.raises(gk.InputError, match="call it on Data"):
+        gk.Batch.from_networkx(networkx.path_graph(2))
+    with pytest.raises(gk.InputError, match="call it on Data"):
+        gk.Batch.from_scipy(scipy.sparse.eye(2))

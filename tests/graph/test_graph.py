@@ -37,6 +37,12 @@ def test_it_is_a_snapshot():
         graph.num_edges = 1
 
 
+@pytest.mark.parametrize("use", [lambda g: g[0], lambda g: g[:, :2], tuple])
+def test_using_it_as_an_edge_index_names_the_mend(use):
+    with pytest.raises(TypeError, match=r"use graph\.edge_index"):
+        use(gk.transforms.knn_graph(torch.arange(4.0), 1))
+
+
 def test_bipartite_is_declared_and_survives_reversal():
     assert not gk.Graph([[0], [1]], 2).is_bipartite
     assert gk.Graph([[0], [1]], (2, 2)).is_bipartite
@@ -49,7 +55,10 @@ def test_bipartite_is_declared_and_survives_reversal():
 
 def test_from_csr_needs_to_be_told_what_rows_are():
     ptr, indices = tensor([0, 2, 3]), tensor([1, 0, 1])
-    assert gk.Graph.from_csr(ptr, indices, 2, by="dst").edge_index.tolist() == [[1, 0, 1], [0, 0, 1]]
+    assert gk.Graph.from_csr(ptr, indices, num_nodes=2, by="dst").edge_index.tolist() == [
+        [1, 0, 1],
+        [0, 0, 1],
+    ]
     assert gk.Graph.from_csr(ptr, indices, (2, 3), by="src").edge_index.tolist() == [[0, 0, 1], [1, 0, 1]]
     with pytest.raises(TypeError, match="by"):
         gk.Graph.from_csr(ptr, indices, 2)
