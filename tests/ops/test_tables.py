@@ -117,6 +117,20 @@ def test_long_rows_in_several_batches(how):
     assert_matches(out[0] if how == "max" else out, expected)
 
 
+@pytest.mark.parametrize("how", ["softmax", "log_softmax", "logsumexp"])
+def test_a_long_row_whose_blocks_are_masked_far_apart_or_not_finite(how):
+    index, size = grouping("hubs")
+    src, hub = values(len(index), 7), (index == 1).nonzero().flatten()
+    src[hub[:-1], 0] = src[hub[1:], 1] = src[hub, 2] = -torch.inf
+    src[hub[-1], 3], src[hub[0], 4] = 500, -500
+    src[hub[-1], 5], src[hub[-1], 6] = torch.nan, torch.inf
+    out, rows = run("csr", how, src, index, size), src[hub].double()
+    expected = getattr(torch, how)(rows, 0)
+    expected[..., 2] = 0 if how == "softmax" else -torch.inf
+    found = out[1] if how == "logsumexp" else out[hub]
+    torch.testing.assert_close(found, expected.float(), equal_nan=True)
+
+
 @pytest.mark.parametrize("how", ["sum", "mean", "max", "softmax", "log_softmax", "logsumexp", "std"])
 def test_a_sorted_index_takes_the_segment_route(how, backend):
     index, size = grouping("ragged")

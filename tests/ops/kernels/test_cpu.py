@@ -119,11 +119,16 @@ def test_half_types_round_as_torch_does(dtype):
     torch.testing.assert_close(out, pairs.float().sum(0).to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
+def forget_tilings():
+    tiling.plan.cache_clear()
+    sys.modules["gnnkit.ops.kernels.cpu.segment"]._specialised.cache_clear()
+
+
 @pytest.mark.parametrize("size", [32, 64])
 @pytest.mark.parametrize("shape", [[100], [300], [4, 32], [8, 4]], ids=str)
 def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
     monkeypatch.setattr(tiling, "register_bytes", lambda: size)
-    tiling.plan.cache_clear()
+    forget_tilings()
     try:
         (edge_index, (nodes, _)), x = edges("hubs"), values(6, *shape)
         scores = gk.edgewise(edge_index, fn.src_dot_dst, src=x, dst=x)
@@ -135,7 +140,7 @@ def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
         fused = gk.propagate(edge_index, lambda s, d, e: s * (s * d).sum(-1, True), src=x, dst=x)
         assert_matches(fused, out)
     finally:
-        tiling.plan.cache_clear()
+        forget_tilings()
 
 
 def test_without_torchs_thread_pool_kernels_run_on_one_thread_and_warn_once(monkeypatch):

@@ -12,6 +12,7 @@ import mmap
 import os
 import sys
 import weakref
+from array import array
 
 import numpy
 import torch
@@ -21,6 +22,8 @@ _HUGE_PAGE = 2 << 20
 _LEAST = 4 << 20 if sys.platform == "linux" else math.inf
 _MOST_IDLE = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8 if sys.platform == "linux" else 0
 _PATIENCE = 64  # a block is unmapped once so many requests have passed it over
+_MOST_FROM_PYTHON, _WORD = 32 << 10, array("q", [0])
+_CPU = torch.device("cpu")
 
 # By the request at which each became idle. A block may come back on any thread, even in the middle of
 # `_take`, so there is no lock: whoever pops a block owns it.
@@ -33,11 +36,20 @@ def empty(dtype: torch.dtype, *shape: int) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     block = _take(size + _HUGE_PAGE) if size >= _LEAST else None
     if block is None:
-        return torch.empty(*shape, dtype=dtype, device="cpu")
+        return torch.empty(*shape, dtype=dtype, device=_CPU)
     whole = numpy.frombuffer(block, numpy.uint8)
     holder = whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
     weakref.finalize(holder, _give_back, block).atexit = False
     return torch.frombuffer(holder, dtype=dtype).resize_(shape)
+
+
+def scratch(size: int) -> tuple[object, int]:
+    """The owner and the address of so many bytes. A few cost a tenth as much from Python as from torch."""
+    if size <= _MOST_FROM_PYTHON:
+        words = _WORD * (size // 8 + 1)
+        return words, words.buffer_info()[0]
+    tensor = empty(torch.uint8, size)
+    return tensor, tensor.data_ptr()
 
 
 def _take(size: int) -> mmap.mmap | None:

@@ -9,24 +9,24 @@ from typing import Any
 
 # Starting and storing a row takes about as long as this many edges.
 ROW_COST = 4
-# A block length that never splits a row.
-WHOLE_ROWS = 2**60
+# A longer row is taken in blocks of this many edges, which any thread may take, and the blocks
+# are then combined in order. So a hub is shared, rounding does not depend on the thread count,
+# and the error of a float32 sum stays that of one block.
+BLOCK = 1024
 
 
-def key_count(rows: int, edges: int) -> int:
-    return edges + ROW_COST * rows
+def slot_count(edges: int) -> int:
+    """The slots for the results of long rows' blocks."""
+    return 2 * (edges // BLOCK + 1)
 
 
 @functools.cache
-def locator(block: int) -> Any:
-    """A kernel function ``(ptr, rows, key) -> (row, position)``.
-
-    Rows are cut into blocks of `block` edges. The result is the row and position of the first
-    block whose key is at least `key`.
-    """
+def finders() -> tuple[Any, Any]:
+    """The kernel functions `locate` and `slot`."""
     from numba import njit
 
     def locate(ptr: Any, rows: int, key: int) -> tuple[int, int]:
+        """The row and position of the first block whose key is at least `key`."""
         low, high = 0, rows
         while low < high:
             middle = (low + high) >> 1
@@ -36,10 +36,15 @@ def locator(block: int) -> Any:
                 low = middle + 1
         if low > 0:  # a later block of the row before may still qualify
             start = ptr[low - 1]
-            position = start + (key - ROW_COST * (low - 1) - start + block - 1) // block * block
+            position = start + (key - ROW_COST * (low - 1) - start + BLOCK - 1) // BLOCK * BLOCK
             if position < ptr[low]:
                 return low - 1, position
         return low, ptr[low]
 
+    def slot(first: int, start: int) -> int:
+        """At most one first block and one later block of long rows begin in any BLOCK positions."""
+        return first // BLOCK * 2 + (first == start)
+
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return njit(error_model="numpy", **options)(locate)
+    inlined = njit(error_model="numpy", **options)
+    return inlined(locate), inlined(slot)

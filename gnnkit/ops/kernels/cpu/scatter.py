@@ -14,8 +14,18 @@ from gnnkit.ops.kernels.spec import Reduction
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, launch, launch_balanced, readable
 from .memory import empty
-from .segment import BLOCK
-from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead, plan, should_stream
+from .rows import BLOCK
+from .tiling import (
+    CACHED_BYTES,
+    SCALAR,
+    Tile,
+    accumulator,
+    fills_lines,
+    identity,
+    lookahead,
+    may_stream,
+    plan,
+)
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -217,7 +227,8 @@ def gather(index: Tensor, src: Tensor) -> Tensor:
         tile, layout = _layout(index, bits, width, 8)
         by_row = tile is not SCALAR
         prefetches = tile.parts > 1 or (by_row and src.nbytes > CACHED_BYTES // 4)
-        streams = by_row and should_stream(out, out.numel() // 4, plan(bits, width, 1, 8))
+        is_large = by_row and may_stream(out.data_ptr(), out.nbytes // 4)
+        streams = is_large and fills_lines(plan(bits, width, 1, 8), out.itemsize)
         launch_balanced(
             _gather(bits, NAMES[index.dtype], tile, layout[3] == 1, prefetches, streams),
             batches * length, width,

@@ -1,8 +1,9 @@
 """Reduce over the rows of a CSR layout: segment reductions and spmm are this one loop."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,17 +12,26 @@ from gnnkit.ops.kernels.spec import REDUCTIONS, Csr, Reduction, bits_of
 
 from .compiler import Loop, kernel
 from .launch import NAMES, address, dense, launch, launch_balanced
-from .memory import empty
-from .rows import ROW_COST, key_count, locator
-from .tiling import CACHED_BYTES, SCALAR, Tile, accumulator, identity, lookahead, plan, should_stream
+from .memory import empty, scratch
+from .rows import BLOCK, ROW_COST, finders, slot_count
+from .tiling import (
+    CACHED_BYTES,
+    SCALAR,
+    Tile,
+    accumulator,
+    fills_lines,
+    identity,
+    lookahead,
+    may_stream,
+    plan,
+)
 
-# A longer row is reduced in blocks of this many edges, which any thread may take, and the blocks
-# are then combined in order. So a hub is shared, rounding does not depend on the thread count,
-# and the error of a float32 sum stays that of one block.
-BLOCK = 1024
 _PANEL_BYTES = 128
 _NEAR_BYTES = 256 << 10  # a table that stays in the second-level cache needs no prefetching
 _SUM = REDUCTIONS["sum"]
+# The weights, their number of heads, the edge at each position, and "mul" or "add".
+_EdgeData = tuple[Tensor | None, int, Tensor | None, str | None]
+_NO_EDGE_DATA: _EdgeData = (None, 1, None, None)
 
 
 @kernel
@@ -50,7 +60,7 @@ def _reduce_rows(
         *(accumulator(dtype), label, *[int] * 14, float),
     )
     span_at, scalar_at = v.spans(tile), v.spans(SCALAR)
-    locate, fold = locator(BLOCK), reductions.folder(reduction)
+    (locate, slot), fold = finders(), reductions.folder(reduction)
     initial = identity(reduction, dtype)
     heads_per_span = tile.heads
     is_mean, selects, has_arg = reduction.name == "mean", reduction.selects, arg_dtype is not None
@@ -112,9 +122,7 @@ def _reduce_rows(
                         total, winner = fold(total, winner, value, v.fill(partial_arg, span, item))
                         p += 1
                     if is_long:
-                        # At most one first block and one later block start in any BLOCK
-                        # positions, so this slot is theirs alone.
-                        at = (batch * slots + first // BLOCK * 2 + (first == start)) * width
+                        at = (batch * slots + slot(first, start)) * width
                         partial[at, span] = total
                         if has_arg:
                             partial_arg[at, span] = winner
@@ -143,7 +151,7 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
     from . import vector as v
 
     unpack = v.arguments(index, dtype, arg_dtype or label, accumulator(dtype), label, *[int] * 5)
-    span_at, fold = v.spans(SCALAR), reductions.folder(reduction)
+    span_at, fold, slot = v.spans(SCALAR), reductions.folder(reduction), finders()[1]
     is_mean, has_arg = reduction.name == "mean", arg_dtype is not None
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -155,11 +163,11 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
                     continue
                 for column in range(width):
                     span = span_at(column, 0, 1, 0)
-                    at = (batch * slots + start // BLOCK * 2 + 1) * width
+                    at = (batch * slots + slot(start, start)) * width
                     total = v.widen(partial[at, span])
                     winner = partial_arg[at, span] if has_arg else v.fill(partial_arg, span, 0)
                     for first in range(start + BLOCK, stop, BLOCK):
-                        at = (batch * slots + first // BLOCK * 2) * width
+                        at = (batch * slots + slot(first, start)) * width
                         label = partial_arg[at, span] if has_arg else winner
                         total, winner = fold(total, winner, v.widen(partial[at, span]), label)
                     if is_mean:
@@ -200,7 +208,7 @@ def spmm(
         return out, arg
     x, width, panel = dense(x), math.prod(features), _PANEL_BYTES // x.element_size()
     heads = features[0] if len(features) > 1 else 1
-    edge = None if weight is None else _EdgeData(dense(weight), heads, csr.perm, combine)
+    edge = _NO_EDGE_DATA if weight is None else (dense(weight), heads, csr.perm, combine)
     fits = x.nbytes <= CACHED_BYTES
     pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
     if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
@@ -210,8 +218,8 @@ def spmm(
     # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
     # cache set, which the strided original would not.
     packed, x, rows = empty(x.dtype, nodes, panel), x.view(nodes, width), out.view(-1, width)
-    if edge is not None and edge.perm is not None:  # follow the permutation once, not once a panel
-        edge = _EdgeData(edge.weight.view(-1).index_select(0, edge.perm), 1, None, combine)
+    if weight is not None and csr.perm is not None:  # follow the permutation once, not once a panel
+        edge = weight.reshape(-1).index_select(0, csr.perm), 1, None, combine
     for start in range(0, width, panel):
         packed.copy_(x[:, start : start + panel])
         target = rows[:, start : start + panel]
@@ -227,15 +235,42 @@ def sum_with_own(csr: Csr, cols: Tensor, x: Tensor, own: float) -> Tensor:
     return out
 
 
-class _EdgeData(NamedTuple):
-    weight: Tensor
-    heads: int
-    perm: Tensor | None
-    combine: str
-
-
 def _outputs(dtype: torch.dtype, arg_dtype: torch.dtype | None, *shape: int) -> tuple[Tensor, Tensor | None]:
     return empty(dtype, *shape), None if arg_dtype is None else empty(arg_dtype, *shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _specialised(
+    dtype: torch.dtype,
+    index: torch.dtype,
+    arg_dtype: torch.dtype | None,
+    reduction: Reduction,
+    width: int,
+    heads: int,
+    indirect: bool,
+    fetch: str | None,
+    is_large: bool,
+    combine: str | None,
+    permuted: bool,
+    has_many_items: bool,
+    adds_own: bool,
+) -> tuple[int, tuple[int, ...], tuple[Any, ...]]:
+    """The kernel, its cut of a row, and the constants of `_combine_blocks`. No count of rows or edges is
+    among the arguments, so that a stream of mini-batches finds its entry."""
+    name, arg_name = NAMES[dtype], None if arg_dtype is None else NAMES[arg_dtype]
+    # Labels as wide as the values let one comparison select both.
+    label = "int64" if has_many_items or name.endswith("64") else "int32"
+    per_column = heads == width > 1
+    runs = 1 if per_column else heads
+    tiling = plan(name, width // runs, runs, 16 if arg_dtype is None else 8)
+    tile, single = tiling.tile, tiling.groups * tiling.spans == 1
+    exact_width = width if single and width == tile.lanes * tile.parts else 0
+    loop = _reduce_rows(
+        name, NAMES[index], tile, reduction, single, exact_width, indirect, fetch,
+        is_large and fills_lines(tiling, dtype.itemsize), combine, per_column, permuted, label, arg_name,
+        adds_own,
+    )  # fmt: skip
+    return loop, tiling[1:], (name, NAMES[index], reduction, label, arg_name)
 
 
 def _reduce(
@@ -247,42 +282,29 @@ def _reduce(
     fetch: str | None,
     out: Tensor,
     arg: Tensor | None,
-    edge: _EdgeData | None = None,
+    edge: _EdgeData = _NO_EDGE_DATA,
     out_stride: int = 0,
     own: float | None = None,
 ) -> None:
     """Reduce the rows of x, seen as ``[B, rows, F]``, that `cols` lists (or all, in order)."""
-    (batches, x_rows, width), rows = x_shape, ptr.shape[-1] - 1
-    edges, out_stride = x_rows if cols is None else cols.shape[0], out_stride or width
-    weight, heads, perm, combine = edge or (None, 1, None, None)
-    nobody = x_rows if weight is None else edges
-    dtype, index, arg_dtype = NAMES[x.dtype], NAMES[ptr.dtype], None if arg is None else NAMES[arg.dtype]
-    # Labels as wide as the values let one comparison select both.
-    label = "int64" if nobody >= 2**31 or dtype[-2:] == "64" else "int32"
-    per_column = heads == width > 1
-    runs = 1 if per_column else heads
-    tiling = plan(dtype, width // runs, runs, 16 if arg is None else 8)
-
-    partial = partial_arg = None
-    slots = 2 * (edges // BLOCK + 1)
-    if edges > BLOCK:
-        partial = empty(getattr(torch, accumulator(dtype)), batches * slots * width)
-        partial_arg = None if arg is None else empty(getattr(torch, label), batches * slots * width)
-    outputs = (out.data_ptr(), address(arg), address(partial), address(partial_arg))
-    ptr_stride = rows + 1 if ptr.numel() > rows + 1 else 0
-    streams = should_stream(out, batches * rows * out_stride, tiling)
-    tile, single = tiling.tile, tiling.groups * tiling.spans == 1
-    loop = _reduce_rows(
-        dtype, index, tile, reduction, single, width if single and width == tile.lanes * tile.parts else 0,
-        cols is not None, fetch, streams, combine, per_column, perm is not None, label, arg_dtype,
-        own is not None,
+    (batches, x_rows, width), rows, (weight, heads, perm, combine) = x_shape, ptr.shape[-1] - 1, edge
+    edges, out_stride, dtype = x_rows if cols is None else cols.numel(), out_stride or width, x.dtype
+    nobody, slots, out_address = x_rows if weight is None else edges, slot_count(edges), out.data_ptr()
+    loop, cut, constants = _specialised(
+        dtype, ptr.dtype, None if arg is None else arg.dtype, reduction, width, heads, cols is not None,
+        fetch, may_stream(out_address, batches * rows * out_stride * dtype.itemsize), combine,
+        perm is not None, nobody >= 2**31, own is not None,
     )  # fmt: skip
+    size = 8 * batches * slots * width if edges > BLOCK else 0  # of the blocks' totals, and of their labels
+    _owner, partial = scratch(size if arg is None else 2 * size)
+    outputs = out_address, address(arg), partial, partial + size
+    ptr_stride = rows + 1 if batches > 1 and ptr.numel() > rows + 1 else 0
     has_long_rows = launch_balanced(
-        loop, batches * key_count(rows, edges), width,
+        loop, batches * (edges + ROW_COST * rows), width,
         0, ptr.data_ptr(), address(cols), address(perm), x.data_ptr(), address(weight), *outputs,
-        rows, edges, ptr_stride, x_rows, width, out_stride, heads, nobody, slots, *tiling[1:],
+        rows, edges, ptr_stride, x_rows, width, out_stride, heads, nobody, slots, *cut,
         bits_of(own) if own else 0,
     )[0]  # fmt: skip
     if has_long_rows:
-        loop = _combine_blocks(dtype, index, reduction, label, arg_dtype)
+        loop = _combine_blocks(*constants)
         launch(loop, batches * rows, 0, ptr.data_ptr(), *outputs, rows, ptr_stride, width, out_stride, slots)

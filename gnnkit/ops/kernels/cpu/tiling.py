@@ -8,8 +8,6 @@ import functools
 import math
 from typing import NamedTuple
 
-from torch import Tensor
-
 from gnnkit.ops.kernels.spec import Reduction
 
 from .compiler import host_features
@@ -88,8 +86,11 @@ def plan(dtype: str, width: int, heads: int = 1, registers: int = 8) -> Tiling:
     return Tiling(Tile(lanes, parts), heads, width, count, *divmod(width, count))
 
 
-def should_stream(out: Tensor, elements: int, tiling: Tiling) -> bool:
-    """Whether an output of so many elements is large, and every span of it is whole cache lines."""
-    if elements * out.element_size() < STREAMED_BYTES or tiling.wider or out.data_ptr() % 64:
-        return False
-    return tiling.narrow % tiling.tile.lanes == 0 and tiling.narrow * out.element_size() % 64 == 0
+def may_stream(address: int, size: int) -> bool:
+    """Whether an output of so many bytes is large, and starts on a cache line."""
+    return size >= STREAMED_BYTES and not address % 64
+
+
+def fills_lines(tiling: Tiling, itemsize: int) -> bool:
+    """Whether every span of a row is whole cache lines, without which streaming does not pay."""
+    return not tiling.wider and tiling.narrow % tiling.tile.lanes == 0 and tiling.narrow * itemsize % 64 == 0
