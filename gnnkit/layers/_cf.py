@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, describe
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
 from ._base import Convolution, check_module
@@ -52,6 +53,7 @@ class CFConv(Convolution):
         reset(self)
         zeros_(self.lin2.bias)
 
+    @pure
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         filters, envelope = edge
         return src * filters * envelope

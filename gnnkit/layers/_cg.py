@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 
 from ._base import Convolution, Features, Width, both_widths
 from ._edge_data import edge_features
@@ -48,6 +49,7 @@ class CGConv(Convolution):
     def reset_parameters(self) -> None:
         reset(self)
 
+    @pure
     def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
         gate, core = [total(src[part], dst[part], edge[part]) for part in range(2)]
         return gate.sigmoid() * nn.functional.softplus(core)

@@ -1,14 +1,17 @@
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
 from ._base import Features, Size, Width, both_widths
 from ._heads import GraphAttention
 from ._linear import glorot_, reset, zeros_
+from ._terms import total
 
 
 class GATConv(GraphAttention):
@@ -96,8 +99,9 @@ class GATConv(GraphAttention):
             dst_term = src_term.new_zeros(graph.num_dst, self.heads)
         graph, edge_attr = self._edges(graph, edge_attr)
         edge_term = None if edge_attr is None else self._edge_term(edge_attr)
+        score = functools.partial(_score, slope=self.negative_slope)
         out, alpha = self._attend(
-            graph, self._score, values, src_term, dst_term, edge_term, return_attention_weights
+            graph, score, values, src_term, dst_term, edge_term, return_attention_weights
         )
         return self._finish(out, x_dst, graph, alpha)
 
@@ -122,12 +126,14 @@ class GATConv(GraphAttention):
         same_head = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
         return widened(nn.functional.linear(h, (vectors.unsqueeze(1) * same_head).flatten(2).flatten(0, 1)))
 
-    def _score(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
-        return nn.functional.leaky_relu(src + dst if edge is None else src + dst + edge, self.negative_slope)
-
     def _edge_term(self, edge_attr: Tensor) -> Tensor:
         """``a_edge . W_e e``, with the two maps multiplied first so that ``W_e e`` is never stored."""
         assert self.lin_edge is not None and self.att_edge is not None
         self.lin_edge(edge_attr[:0])  # checks the width, or infers it
         weight = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
         return widened(edge_attr @ (weight * self.att_edge[0].unsqueeze(2)).sum(1).T)
+
+
+@pure
+def _score(src: Tensor, dst: Tensor, edge: Tensor | None, slope: float) -> Tensor:
+    return nn.functional.leaky_relu(total(src, dst, edge), slope)

@@ -1,3 +1,4 @@
+import functools
 from typing import Any
 
 import torch
@@ -5,10 +6,12 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 
 from ._base import Features, Width, both_widths
 from ._heads import GraphAttention
 from ._linear import glorot_, reset, zeros_
+from ._terms import total
 
 
 class GATv2Conv(GraphAttention):
@@ -77,11 +80,11 @@ class GATv2Conv(GraphAttention):
         graph, edge = self._edges(graph, edge_attr)
         if edge is not None and self.lin_edge is not None:
             edge = self._split(self.lin_edge(edge))
-        att, slope = self.att.to(left.dtype), self.negative_slope
-
-        def score(src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
-            hidden = src + dst if edge is None else src + dst + edge
-            return (nn.functional.leaky_relu(hidden, slope) * att).sum(-1)
-
+        score = functools.partial(_score, att=self.att.to(left.dtype), slope=self.negative_slope)
         out, alpha = self._attend(graph, score, left, left, right, edge, return_attention_weights)
         return self._finish(out, x_dst, graph, alpha)
+
+
+@pure
+def _score(src: Tensor, dst: Tensor, edge: Tensor | None, att: Tensor, slope: float) -> Tensor:
+    return (nn.functional.leaky_relu(total(src, dst, edge), slope) * att).sum(-1)

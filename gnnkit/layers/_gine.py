@@ -6,6 +6,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 
 from ._base import Features, Size
 from ._edge_data import edge_features
@@ -41,6 +42,7 @@ class GINEConv(Isomorphism):
         self.edge_dim = edge_dim
         self.lin = None if edge_dim is None else joint_linear([inferable("edge_dim", edge_dim)], _width(nn))
 
+    @pure
     def message(self, src: Tensor, dst: None, edge: Tensor) -> Tensor:
         return (src + edge).relu()
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, check_choice, check_tensor, describe
 from gnnkit.graph import Graph
 from gnnkit.messages import fn, propagate
+from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
 from ._terms import Terms, total
@@ -98,6 +99,7 @@ def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: li
     return [found[name] for name in names]
 
 
+@pure
 def _squared_gap(src: Tensor | None, mean: Tensor, edge: Tensor | None) -> Tensor:
     gap = total(src, None, edge) - mean
     return gap * gap

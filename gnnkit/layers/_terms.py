@@ -12,6 +12,7 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise
+from gnnkit.messages._compiler import pure
 
 from ._linear import as_dense, infer, is_plain, project
 
@@ -28,6 +29,7 @@ class Terms(NamedTuple):
         return [term.dtype for term in self if term is not None][-1]
 
 
+@pure
 def total(src: Tensor | None, dst: Tensor | None, edge: Tensor | None) -> Tensor:
     first, *rest = [term for term in (src, dst, edge) if term is not None]
     for term in rest:

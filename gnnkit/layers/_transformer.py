@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages._compiler import pure
 
 from ._base import Features, Width, both_widths
 from ._edge_data import edge_features
@@ -80,7 +81,7 @@ class TransformerConv(MultiHead):
         src: Any = key
         if self.lin_edge is not None:
             src, value, edge = (key, value), _value_with_edge, self._split(self.lin_edge(edge))
-        out, alpha = self._attend(graph, self._score, value, src, query, edge, return_attention_weights)
+        out, alpha = self._attend(graph, _score, value, src, query, edge, return_attention_weights)
         if self.lin_beta is not None:
             own = self.lin_skip(x_dst)
             out = torch.lerp(out, own, self.lin_beta(torch.cat([out, own, out - own], 1)).sigmoid())
@@ -90,10 +91,13 @@ class TransformerConv(MultiHead):
             infer(self.lin_skip, x_dst.shape[1])
         return self._result(out, graph, alpha)
 
-    def _score(self, src: Any, query: Tensor, edge: Tensor | None) -> Tensor:
-        key = src if edge is None else src[0] + edge
-        return (key * query).sum(-1) * self.out_channels**-0.5
+
+@pure
+def _score(src: Any, query: Tensor, edge: Tensor | None) -> Tensor:
+    key = src if edge is None else src[0] + edge
+    return (key * query).sum(-1) * query.shape[-1] ** -0.5
 
 
+@pure
 def _value_with_edge(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor) -> Tensor:
     return src[1] + edge

@@ -73,7 +73,8 @@ def attend(
         check_sources("value", value, graph)
     if graph._parent is not None and graph._parent.exchanges:
         return on_part(attend, graph, score, value, src=src, dst=dst, edge=edge, dropout=dropout)
-    fused = fuse(end, "attend", lambda tracer: _traced(tracer, score, value, (src, dst, edge), dropout))
+    reads = score, value, (src, dst, edge), dropout
+    fused = fuse(end, "attend", lambda tracer: _traced(tracer, *reads), reads)
     if isinstance(fused, Tensor):
         return fused
     values = evaluate(end, value, src, dst, edge) if callable(value) else value
@@ -100,14 +101,14 @@ def _traced(tracer: Tracer, score: Message, value: Any, operands: Any, dropout: 
         tracer.refuse("a score and a value that do not fit")
     if not dropout or not values.is_floating_point():
         return [scores, values]
-    # The draw that dropout would make on the weights, so that a seed gives one result on both routes.
-    shape, dtype, options = scores.shape, values.dtype, {"dtype": scores.dtype, "device": scores.device}
-    step = tracer.later("edge", lambda: _draw(shape, dropout, **options).to(dtype), shape[1:], dtype)
-    return [scores, fn.src_mul_edge(values, None, tracer.stand_in(step))]
+    heads, dtype = scores.shape[1:], values.dtype
+    options: Any = {"dtype": scores.dtype, "device": scores.device}
 
+    def draw(edges: int) -> Tensor:
+        """What dropout would draw for the weights, so that a seed gives one result on both routes."""
+        return torch.nn.functional.dropout(torch.ones(edges, *heads, **options), dropout).to(dtype)
 
-def _draw(shape: torch.Size, dropout: float, **options: Any) -> Tensor:
-    return torch.nn.functional.dropout(torch.ones(shape, **options), dropout)
+    return [scores, fn.src_mul_edge(values, None, tracer.stand_in(tracer.drawn(draw, heads, dtype)))]
 
 
 def attention_weights(end: End, scores: Tensor, dropout: float) -> Tensor:

@@ -59,7 +59,7 @@ def propagate(
     end = graph._end
     if name := builtin_name(message):
         return propagate_builtin(end, name, builtin_operands(name, src, dst, edge), how)
-    fused = fuse(end, how, lambda tracer: [traced(tracer, message, src, dst, edge)])
+    fused = _fused(end, how, message, src, dst, edge)
     if isinstance(fused, Tensor):
         return fused
     messages = evaluate(end, message, src, dst, edge)
@@ -92,7 +92,7 @@ def edgewise(
     end = graph._end
     if builtin_name(message):
         return evaluate(end, message, src, dst, edge)
-    fused = fuse(end, "edgewise", lambda tracer: [traced(tracer, message, src, dst, edge)])
+    fused = _fused(end, "edgewise", message, src, dst, edge)
     if isinstance(fused, Tensor):
         return fused
     out = evaluate(end, message, src, dst, edge)
@@ -108,6 +108,10 @@ def _looked_up(graph: Any, src: Operand, dst: Operand, edge: Operand, num_nodes:
 
 def _is_local(graph: Graph) -> bool:
     return graph._parent is None or not graph._parent.exchanges
+
+
+def _fused(end: End, how: str, *reads: Any) -> Tensor | str:
+    return fuse(end, how, lambda tracer: [traced(tracer, *reads)], reads)
 
 
 def traced(tracer: Tracer, message: Message, src: Operand, dst: Operand, edge: Operand) -> Any:

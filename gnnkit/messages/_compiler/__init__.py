@@ -3,10 +3,11 @@
 `trace` records the torch operators that a message calls. `lower` turns that tape into an
 `expression` over heads and columns, by the `rules`. `derive` differentiates it, and `schedule`
 arranges both directions into programs, which `execute` hands to a back end to emit and run.
-Only tracing happens on every call; the rest is remembered by tape.
+Only tracing happens on every call, unless the message is `pure`; the rest is remembered by tape.
 """
 
 from .entry import fuse
+from .pure import pure
 from .trace import Tracer
 
-__all__ = ["Tracer", "fuse"]
+__all__ = ["Tracer", "fuse", "pure"]

@@ -4,6 +4,7 @@ The steps hold no tensor, number or edge count, so they are the key under which 
 compiler's work is remembered.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -41,6 +42,7 @@ class Tape:
         # By step. They are made only once the message is known to fuse, and outside the trace,
         # where autograd is off.
         self.tensors: dict[int, Callable[[], Tensor]] = {}
+        self.draws: dict[int, Callable[[int], Tensor]] = {}  # random edge data, for so many edges
         self.refusal = ""
         self._seen: dict[tuple[str, int], tuple[int, Tensor, int]] = {}
 
@@ -67,6 +69,11 @@ class Tape:
         self.tensors[step] = make
         return step
 
+    def drawn(self, draw: Callable[[int], Tensor], shape: Sequence[int], dtype: Any) -> int:
+        step = self.later("edge", functools.partial(draw, self.edges), shape, dtype)
+        self.draws[step] = draw
+        return step
+
     def tensor(self, role: str, tensor: Tensor) -> int:
         """The step that reads `tensor` in a role: one step, however often it is used."""
         if (role, id(tensor)) not in self._seen:
@@ -77,6 +84,11 @@ class Tape:
             step = self.later(role, lambda: tensor, tensor.shape[role != "all" :], tensor.dtype)
             self._seen[role, id(tensor)] = step, tensor, modes.version_of(tensor)
         return self._seen[role, id(tensor)][0]
+
+    def places(self, tensors: Sequence[Tensor]) -> dict[int, int]:
+        """For each step that reads one of `tensors`, which."""
+        place = {id(tensor): i for i, tensor in enumerate(tensors)}
+        return {step: place[id(tensor)] for step, tensor, _ in self._seen.values() if id(tensor) in place}
 
     def was_edited(self) -> bool:
         return any(modes.version_of(tensor) != version for _, tensor, version in self._seen.values())

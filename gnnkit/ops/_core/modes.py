@@ -109,6 +109,12 @@ def hooks_saved_tensors() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
+def arithmetic_state() -> tuple[object, ...]:
+    """The settings on which the operators behind an expression, and their dtypes, may depend."""
+    casts = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *casts
+
+
 def has_tangents() -> bool:
     return forward_ad._current_level >= 0
 

@@ -1,0 +1,96 @@
+"""The layers' own messages are traced once, and nothing stale is ever used."""
+
+import functools
+import gc
+import weakref
+
+import pytest
+import torch
+
+import gnnkit as gk
+from gnnkit import layers
+from gnnkit.messages._compiler import Tracer, entry, pure
+
+pytestmark = pytest.mark.usefixtures("numba_only")
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Grows by one at each trace."""
+    seen, run = [], Tracer.run
+    monkeypatch.setattr(entry, "_traces", {})
+    monkeypatch.setattr(Tracer, "run", lambda self, record: seen.append(None) or run(self, record))
+    return seen
+
+
+def problem(nodes=9, edges=40):
+    return torch.randn(nodes, 4), torch.randint(nodes, (2, edges)), torch.randn(edges, 4)
+
+
+LAYERS = {
+    "gat": lambda: layers.GATConv(4, 2, heads=2, edge_dim=4, dropout=0.5),
+    "gatv2": lambda: layers.GATv2Conv(4, 2, heads=2, edge_dim=4),
+    "transformer": lambda: layers.TransformerConv(4, 2, heads=2, edge_dim=4),
+    "gine": lambda: layers.GINEConv(torch.nn.Identity()),
+    "cg": lambda: layers.CGConv(4, 4),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_another_layer_on_another_graph_needs_no_trace_and_gives_the_same(name, traces):
+    LAYERS[name]()(*problem())
+    conv, (x, *rest) = LAYERS[name](), problem(12, 70)
+
+    def results():
+        torch.manual_seed(1)
+        out = conv(x.requires_grad_(), *rest)
+        return out, torch.autograd.grad(out.sin().sum(), [x, *conv.parameters()])
+
+    recalled = results()
+    assert len(traces) == 1
+    entry._traces.clear()
+    torch.testing.assert_close(recalled, results(), rtol=0, atol=0)
+    assert len(traces) == 2
+
+
+@pytest.mark.parametrize("kind", [layers.GATConv, layers.GATv2Conv])
+def test_changed_settings_are_seen(kind):
+    conv, (x, edge_index, _) = kind(4, 2, heads=2, dropout=0.5), problem()
+    for change in (conv.train, lambda: setattr(conv, "negative_slope", 3.0), conv.eval, conv.double):
+        change()
+        results = []
+        for wants_weights in (None, True):  # which is not fused
+            torch.manual_seed(1)
+            results.append(conv(x.to(conv.bias.dtype), edge_index, return_attention_weights=wants_weights))
+        torch.testing.assert_close(results[0], results[1][0])
+
+
+def test_one_tensor_in_two_places_and_then_two():
+    message = pure(lambda src, dst, edge: src[0] * src[1].sin())
+    x, edge_index, _ = problem()
+    for pair in ((x, x), (x, 2 * x)):
+        expected = message([part[edge_index[0]] for part in pair], None, None)
+        torch.testing.assert_close(gk.edgewise(edge_index, message, src=pair), expected)
+
+
+def test_a_users_wrapper_of_a_layers_message_is_traced_every_time():
+    class Scaled(layers.GINEConv):
+        @functools.wraps(layers.GINEConv.message)
+        def message(self, src, dst, edge):
+            return self.scale * super().message(src, dst, edge)
+
+    conv, (x, *rest) = Scaled(torch.nn.Identity(), eps=-1.0), problem()
+    conv.scale = 1.0
+    first = conv(x, *rest)
+    conv.scale = 2.0
+    torch.testing.assert_close(conv(x, *rest), 2 * first)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_kept_trace_holds_no_tensor(name, traces):
+    conv, (x, edge_index, edge) = LAYERS[name](), problem()
+    conv(x.requires_grad_(), edge_index, edge.requires_grad_())
+    held = [weakref.ref(tensor) for tensor in (x, edge, *conv.parameters())]
+    del conv, x, edge
+    gc.collect()
+    assert entry._traces and not any(ref() is not None for ref in held)
