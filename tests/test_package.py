@@ -58,7 +58,7 @@ def test_every_part_has_its_place():
     assert found == {*ORDER, "__init__"}
 
 
-@pytest.mark.parametrize("part", ORDER[3:])
+@pytest.mark.parametrize("part", ORDER[2:])
 def test_imports_go_one_way(part):
     files = [*(ROOT / "gnnkit" / part).rglob("*.py"), *(ROOT / "gnnkit").glob(f"{part}.py")]
     assert files

@@ -4,7 +4,8 @@ from torch import Tensor, nn
 from gnnkit._errors import InputTypeError, check_probability, describe
 from gnnkit.graph import Graph
 
-from ._linear import as_dense, autocast_dtype, positive
+from ._arguments import positive
+from ._linear import as_dense, autocast_dtype
 from ._normalise import Diffusion
 
 

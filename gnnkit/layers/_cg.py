@@ -6,9 +6,11 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages._compiler import pure
 
-from ._base import Convolution, Features, Width, both_widths
+from ._arguments import Width, both_widths, positive
+from ._convolution import Convolution, Features
 from ._edge_data import edge_features
-from ._linear import as_dense, infer, joint_linear, positive, reset
+from ._linear import as_dense, infer, joint_linear
+from ._parameters import reset
 from ._terms import terms, total
 
 

@@ -7,10 +7,12 @@ from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.messages._operands import check_rows
 from gnnkit.messages._parts import ranks_of
 
-from ._base import Convolution
+from ._arguments import positive
+from ._convolution import Convolution
 from ._edge_data import check_ids, edge_weights
-from ._linear import as_dense, linear, plus_map, positive, reset, zeros_
+from ._linear import as_dense, linear, plus_map
 from ._normalise import check_degree, inverse_root, kept
+from ._parameters import reset, zeros_
 
 
 class ChebConv(Convolution):

@@ -8,9 +8,10 @@ from gnnkit.graph import Graph
 from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
-from ._base import Features, Size, Width, both_widths
+from ._arguments import Width, both_widths
+from ._convolution import Features, Size
 from ._heads import GraphAttention
-from ._linear import glorot_, reset, zeros_
+from ._parameters import glorot_, reset, zeros_
 from ._terms import total
 
 

@@ -3,8 +3,9 @@ from torch import Tensor, nn
 
 from gnnkit.graph import Graph
 
-from ._linear import add_bias, linear, zeros_
+from ._linear import add_bias, linear
 from ._normalise import Diffusion
+from ._parameters import zeros_
 
 
 class GCNConv(Diffusion):

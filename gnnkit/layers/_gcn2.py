@@ -6,9 +6,11 @@ from torch import Tensor
 from gnnkit._errors import InputError, check_probability, describe
 from gnnkit.graph import Graph
 
-from ._base import LazyWeights, own_rows
-from ._linear import as_dense, compute_dtype, glorot_, inferable, materialise, positive, project, weight_of
+from ._arguments import inferable, positive
+from ._convolution import own_rows
+from ._linear import as_dense, compute_dtype, project
 from ._normalise import Diffusion
+from ._parameters import LazyWeights, glorot_, materialise, weight_of
 
 
 class GCN2Conv(Diffusion, LazyWeights):

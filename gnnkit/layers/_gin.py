@@ -10,8 +10,10 @@ from gnnkit.messages import fn
 from gnnkit.ops._core.modes import has_hooks
 from gnnkit.ops._core.own_sum import own_sum
 
-from ._base import Convolution, Features, Size, check_module
-from ._linear import add_bias, as_dense, is_sparse, project, reset
+from ._arguments import check_module
+from ._convolution import Convolution, Features, Size
+from ._linear import add_bias, as_dense, is_sparse, project
+from ._parameters import reset
 
 
 class Isomorphism(Convolution):

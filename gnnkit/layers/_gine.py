@@ -8,10 +8,11 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages._compiler import pure
 
-from ._base import Features, Size
+from ._arguments import inferable
+from ._convolution import Features, Size
 from ._edge_data import edge_features
 from ._gin import Isomorphism
-from ._linear import as_dense, infer, inferable, joint_linear
+from ._linear import as_dense, infer, joint_linear
 
 
 class GINEConv(Isomorphism):

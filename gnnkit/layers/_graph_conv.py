@@ -3,9 +3,11 @@ from torch import Tensor
 from gnnkit.graph import Graph
 from gnnkit.messages import fn
 
-from ._base import Convolution, Features, Size, Width, both_widths
+from ._arguments import Width, both_widths
+from ._convolution import Convolution, Features, Size
 from ._edge_data import edge_weights
-from ._linear import linear, reset
+from ._linear import linear
+from ._parameters import reset
 
 
 class GraphConv(Convolution):

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, check_device, check_tensor
 from gnnkit.ops._core.reductions import widened
 
-from ._linear import whole
+from ._arguments import whole
 from ._pool import graph_means
 
 

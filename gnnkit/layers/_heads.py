@@ -10,9 +10,10 @@ from gnnkit.graph import Graph
 from gnnkit.messages import attend, edge_softmax, edgewise, fn, propagate
 from gnnkit.messages._operands import Message, Operand
 
-from ._base import Convolution, Width, both_widths
+from ._arguments import Width, both_widths, positive
+from ._convolution import Convolution
 from ._edge_data import edge_features
-from ._linear import Linear, linear, plus_map, positive
+from ._linear import Linear, linear, plus_map
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Graph
 
-from ._linear import reset
+from ._parameters import reset
 
 Relation = tuple[str, str, str]
 

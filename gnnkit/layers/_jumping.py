@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice, check_tensor, describe
 
-from ._linear import linear, project, reset, whole
+from ._arguments import whole
+from ._linear import linear, project
+from ._parameters import reset
 
 
 class JumpingKnowledge(nn.Module):

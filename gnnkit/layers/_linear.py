@@ -1,8 +1,6 @@
 """The linear map inside the layers: it takes sparse features and can infer its input width."""
 
 import functools
-import math
-import operator
 from typing import Any
 
 import torch
@@ -14,6 +12,8 @@ from gnnkit.ops._core import modes
 from gnnkit.ops._core.edges import End
 from gnnkit.ops._core.lookup import edges_of
 from gnnkit.ops._core.sparse import spmm
+
+from ._arguments import whole
 
 _LEAST_TO_WIDEN = 1 << 12
 
@@ -168,25 +168,6 @@ def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
         lin(torch.empty(0, width, dtype=lin.weight.dtype, device=lin.weight.device))
 
 
-def whole(name: str, value: Any) -> int:
-    """A size as a Python int, which is what a compiler needs it to be."""
-    if not hasattr(value, "__index__"):
-        raise InputTypeError(f"{name} is {value!r}; expected one integer")
-    return operator.index(value)
-
-
-def positive(name: str, value: Any, least: int = 1) -> int:
-    if whole(name, value) < least:
-        raise InputError(f"{name} is {value}; it must be at least {least}")
-    return whole(name, value)
-
-
-def inferable(name: str, value: Any) -> int:
-    if whole(name, value) < 1 and value != -1:
-        raise InputError(f"{name} is {value}; it must be positive, or -1 to infer the width")
-    return whole(name, value)
-
-
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
     """A linear map. With ``in_channels=-1`` it takes the width of its first input."""
     in_channels, out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels)
@@ -205,37 +186,3 @@ def joint_linear(in_widths: list[int], out_width: int, bias: bool = True) -> Lin
     if -1 in (*in_widths, out_width):
         return LazyLinear(out_width, bias, False)
     return linear(sum(in_widths), out_width, bias)
-
-
-def weight_of(*shape: int) -> Tensor:
-    """An unfilled parameter. If a size is -1, it waits for `materialise`."""
-    return nn.UninitializedParameter() if -1 in shape else nn.Parameter(torch.empty(shape))
-
-
-def materialise(parameter: Tensor | None, *shape: int) -> None:
-    """Give a lazy parameter its shape and Glorot's values. Any other is left alone."""
-    if isinstance(parameter, nn.UninitializedParameter):
-        parameter.materialize(shape)
-        glorot_(parameter)
-
-
-def glorot_(*parameters: Tensor | None) -> None:
-    """Glorot's uniform values, taking the last two axes as the matrix."""
-    for parameter in parameters:
-        if parameter is not None and not nn.parameter.is_lazy(parameter):
-            bound = math.sqrt(6 / sum(parameter.shape[-2:]))
-            nn.init.uniform_(parameter, -bound, bound)
-
-
-def zeros_(parameter: Tensor | None) -> None:
-    if parameter is not None:
-        nn.init.zeros_(parameter)
-
-
-def reset(module: nn.Module) -> None:
-    """Reinitialise every submodule that knows how to."""
-    for child in module.children():
-        if hasattr(child, "reset_parameters"):
-            child.reset_parameters()  # type: ignore[operator]
-        else:
-            reset(child)

@@ -11,7 +11,7 @@ from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.ops._core import modes
 from gnnkit.ops._core.groups import first_offender
 
-from ._base import Convolution
+from ._convolution import Convolution
 from ._edge_data import edge_weights
 from ._loops import loop_weights, looped_data, with_self_loops
 

@@ -10,9 +10,11 @@ from gnnkit.messages import edgewise
 from gnnkit.messages._parts import ranks_of
 from gnnkit.ops._core.modes import has_hooks
 
-from ._base import Convolution, own_rows
+from ._arguments import inferable, positive
+from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features
-from ._linear import as_dense, infer, inferable, joint_linear, linear, positive, reset
+from ._linear import as_dense, infer, joint_linear, linear
+from ._parameters import reset
 from ._scalers import ScaledAggregates
 from ._terms import Terms, joined, terms, total
 

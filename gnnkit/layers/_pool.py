@@ -24,7 +24,7 @@ from gnnkit.ops._core.reductions import gather, reduce, widened
 from gnnkit.ops._core.softmax import softmax
 from gnnkit.ops._problem import Problem
 
-from ._linear import reset
+from ._parameters import reset
 
 Map = Callable[[Tensor], Tensor]
 

@@ -8,19 +8,11 @@ from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.messages._parts import ranks_of
 
-from ._base import Convolution, LazyWeights, Width, both_widths
+from ._arguments import Width, both_widths, positive
+from ._convolution import Convolution
 from ._edge_data import check_ids, edge_types
-from ._linear import (
-    as_dense,
-    autocast_dtype,
-    compute_dtype,
-    glorot_,
-    materialise,
-    positive,
-    project,
-    weight_of,
-    zeros_,
-)
+from ._linear import as_dense, autocast_dtype, compute_dtype, project
+from ._parameters import LazyWeights, glorot_, materialise, weight_of, zeros_
 from ._relations import Slots, slots_of
 
 

@@ -3,8 +3,10 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
-from ._base import Convolution, Features, Size, Width, both_widths
-from ._linear import linear, reset
+from ._arguments import Width, both_widths
+from ._convolution import Convolution, Features, Size
+from ._linear import linear
+from ._parameters import reset
 
 
 class SAGEConv(Convolution):

@@ -2,8 +2,10 @@ from torch import Tensor
 
 from gnnkit.graph import Graph
 
-from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, linear, positive, reset
+from ._arguments import positive
+from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, linear
 from ._normalise import Diffusion
+from ._parameters import reset
 
 
 class SGConv(Diffusion):

@@ -7,10 +7,12 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages._compiler import pure
 
-from ._base import Features, Width, both_widths
+from ._arguments import Width, both_widths
+from ._convolution import Features
 from ._edge_data import edge_features
 from ._heads import MultiHead
-from ._linear import infer, linear, plus_map, reset
+from ._linear import infer, linear, plus_map
+from ._parameters import reset
 
 
 class TransformerConv(MultiHead):

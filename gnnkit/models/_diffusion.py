@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit._errors import check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers._base import own_rows
-from gnnkit.layers._linear import add_bias, linear, positive
+from gnnkit.layers._arguments import positive
+from gnnkit.layers._convolution import own_rows
+from gnnkit.layers._linear import add_bias, linear
 
 from ._layered import EdgeData, Graphs, Layered, State
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit._errors import InputError, InputTypeError, check_choice, check_integers, describe
 from gnnkit.graph import Graph
+from gnnkit.layers._arguments import positive
 from gnnkit.layers._edge_data import check_ids
-from gnnkit.layers._linear import positive
 
 from ._base import Model
 from ._mlp import MLP

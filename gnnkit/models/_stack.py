@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
 from gnnkit.layers import Dropout, JumpingKnowledge
-from gnnkit.layers._base import own_rows
-from gnnkit.layers._linear import inferable, linear, positive
+from gnnkit.layers._arguments import inferable, positive
+from gnnkit.layers._convolution import own_rows
+from gnnkit.layers._linear import linear
 
 from ._activations import Activation, Options
 from ._layered import EdgeData, Graphs, Layered, State

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit._errors import InputError, check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers._base import Features, Size, own_rows
-from gnnkit.layers._linear import is_sparse, positive
+from gnnkit.layers._arguments import positive
+from gnnkit.layers._convolution import Features, Size, own_rows
+from gnnkit.layers._linear import is_sparse
 from gnnkit.ops._core.modes import has_hooks
 
 from ._mlp import MLP

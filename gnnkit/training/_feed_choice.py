@@ -9,7 +9,7 @@ from torch import nn
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group, join
-from gnnkit.layers._linear import positive
+from gnnkit.layers._arguments import positive
 from gnnkit.loaders._passes import fanout_counts
 from gnnkit.transforms import LinkSplit
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.distributed._group import Group, join
-from gnnkit.layers._linear import positive
+from gnnkit.layers._arguments import positive
 
 from ._calling import Forward, evaluating, ignores_weights, unwrapped
 from ._checkpoint import Checkpoint

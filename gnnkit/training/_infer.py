@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Data, Graph
-from gnnkit.layers._linear import positive
+from gnnkit.layers._arguments import positive
 from gnnkit.loaders import NeighborLoader
 from gnnkit.loaders._source import Source, gathered
 from gnnkit.models._layered import Layered, State
