@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import gnnkit
-from gnnkit import Graph, fn, ops, propagate
+from gnnkit import __version__, ops
 from gnnkit._files import cache_folder
+from gnnkit.graph import Graph
+from gnnkit.messages import attend, edge_softmax, edgewise, fn, propagate
 from gnnkit.ops.kernels import backend_for, forced
 
 _NODES, _EDGES = 40, 1500  # node 0 takes most edges, which reaches the paths for long rows
@@ -23,15 +24,15 @@ FAMILIES: dict[str, Callable[[Graph, Tensor, Tensor], Tensor]] = {
     "scatter max": lambda g, x, e: ops.scatter_max(e, g.edge_index[1], 0)[0],
     "segment mean": lambda g, x, e: ops.segment_mean_coo(e, g.edge_index[1].sort().values),
     "gather": lambda g, x, e: ops.gather_coo(x, g.edge_index[0]),
-    "softmax": lambda g, x, e: gnnkit.edge_softmax(g, e),
+    "softmax": lambda g, x, e: edge_softmax(g, e),
     "spmm sum": lambda g, x, e: propagate(g, fn.src_mul_edge, src=x, edge=e),
     "spmm max": lambda g, x, e: propagate(g, fn.copy_src, src=x, reduce="max"),
-    "sddmm": lambda g, x, e: gnnkit.edgewise(g, fn.src_dot_dst, src=x, dst=x),
+    "sddmm": lambda g, x, e: edgewise(g, fn.src_dot_dst, src=x, dst=x),
     "message": lambda g, x, e: propagate(
         g, lambda s, d, w: (s - d).tanh() * w[..., None], src=x, dst=x, edge=e
     ),
     "message max": lambda g, x, e: propagate(g, lambda s, d, _: s * d, src=x, dst=x, reduce="max"),
-    "attention": lambda g, x, e: gnnkit.attend(g, fn.src_dot_dst, x, src=x, dst=x / 4),
+    "attention": lambda g, x, e: attend(g, fn.src_dot_dst, x, src=x, dst=x / 4),
 }
 
 
@@ -42,7 +43,7 @@ def versions() -> dict[str, str | None]:
         except importlib.metadata.PackageNotFoundError:
             return None
 
-    own = {"gnnkit": gnnkit.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
+    own = {"gnnkit": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     return {**own, **{name: installed(name) for name in ("numba", "llvmlite", "triton")}}
 
 

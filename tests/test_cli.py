@@ -177,6 +177,7 @@ def test_info_and_datasets(command):
         ("train karate --resume", "--resume needs"),
         ("train karate --out no/m", "folder that exists"),
         ("train motifs --model sgc", "whole graphs"),
+        ("train karate --model sgc --hidden 8", "neither --hidden"),
         ("train", "--edges"),
         ("train TABLES", "--target"),
         ("train TABLES --target colour", "colour"),

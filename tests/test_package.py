@@ -65,7 +65,9 @@ def test_imports_go_one_way(part):
     for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
         if isinstance(node, ast.ImportFrom) and not node.level and node.module.split(".")[0] == "gnnkit":
             used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-            assert set(used) <= set(ORDER[ORDER.index(part) :])
+            assert set(used) <= {*ORDER[ORDER.index(part) :], "__version__"}
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level <= 1  # so that it stays inside its part
         elif isinstance(node, ast.Import):
             assert not any(alias.name.split(".")[0] == "gnnkit" for alias in node.names)
 

@@ -82,6 +82,8 @@ def train(
         recipe = dataclasses.replace(
             recipe, **{key: value for key, value in settings.items() if value is not None}
         )
+        if recipe.model == "sgc" and (hidden, dropout) != (None, None):
+            raise InputError("sgc is one linear map, so it takes neither --hidden nor --dropout")
         _check_recipe(recipe, source, data)
         flags = {"model": recipe.model, **settings, "runs": runs, "seed": seed}
         group.check_same({"kind of data": source.kind, **{_options.as_flag(k): v for k, v in flags.items()}})

@@ -37,7 +37,7 @@ class Recipe:
     batch_size: int | None = None
     fanout: tuple[int, ...] | None = None
     weight_decays: tuple[float, ...] = (5e-4,)  # of several, the one that validates best is taken
-    # The decay of parameters whose names start so, in place of that.
+    # The decay of parameters whose names start so, in place of that. The first match counts.
     own_decays: tuple[tuple[str, float], ...] = ()
     normalize_features: bool = False
     use_weights: bool = False
@@ -102,7 +102,7 @@ _GAT = {
 # The authors' own: Kipf and Welling (2017) for GCN and (2016) for GAE, Veličković et al. (2018),
 # Wu et al. (2019) and Chen et al. (2020).
 _PUBLISHED: dict[str, dict[str, Any]] = {
-    "gcn": {"hidden": 16, "epochs": 200, "patience": None, "own_decays": (("convs.1", 0.0),)},
+    "gcn": {"hidden": 16, "epochs": 200, "patience": None, "own_decays": (("convs.0.", 5e-4), ("", 0.0))},
     "gat": _GAT,
     "gatv2": _GAT,
     "sgc": {

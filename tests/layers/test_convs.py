@@ -291,6 +291,16 @@ def test_width_is_inferred_and_weights_load_before_the_first_call(case):
     torch.testing.assert_close(case.call(fresh, *inputs), expected)
 
 
+def test_a_users_layer_may_call_or_inherit_reset_parameters():
+    own = layers.MessagePassing()
+    own.lin = torch.nn.Linear(2, 2)
+    torch.nn.init.zeros_(own.lin.weight)
+    own.reset_parameters()
+    assert not own.lin.weight.any()
+    layers.HeteroConv({("a", "to", "a"): own}).reset_parameters()
+    assert own.lin.weight.all()
+
+
 @every_form
 def test_reset_parameters_and_pickling(case):
     conv, inputs = case.build(), problem(case)

@@ -75,3 +75,12 @@ def test_molecules_train_with_or_without_their_bonds(model):
     run = train(molecules, short("OGB", model, molecules, 4), 0, CPU)
     assert run.metric == "rmse" and (run.fitted.model.edges is None) == (model == "gcn")
     assert run.fitted.history[-1]["train_loss"] < run.fitted.history[0]["train_loss"]
+
+
+def test_gcn_decays_its_first_layer_alone_at_any_depth():
+    data = datasets.load("karate")
+    recipe = dataclasses.replace(recipe_for("Planetoid", "gcn", data), layers=3)
+    model = recipe.build(data, 2)
+    groups = recipe.optimiser(model, *recipe.weight_decays).param_groups
+    decayed = {parameter for group in groups if group["weight_decay"] for parameter in group["params"]}
+    assert decayed == set(model.convs[0].parameters())
