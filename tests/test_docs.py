@@ -1,7 +1,8 @@
-"""The Python samples of the README and the manual run as written."""
+"""The samples of the README and the manual run as written."""
 
 import re
 import runpy
+import shlex
 import socket
 from pathlib import Path
 
@@ -52,6 +53,31 @@ def test_samples_run(page, tmp_path):
             if library in str(error):
                 pytest.importorskip(library)
         raise
+
+
+def commands(page):
+    """The `gnnkit` commands of a page's shell blocks, as lists of arguments."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    lines = [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
+    return [line[1:] for line in lines if line[:1] == ["gnnkit"]]
+
+
+@pytest.mark.usefixtures("offline")
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_run(page, tmp_path):
+    """Briefly, and with the one data set that needs no network in place of Cora."""
+    cli = pytest.importorskip("gnnkit.cli")
+    (tmp_path / "edges.csv").write_text(
+        "source,target\n" + "".join(f"n{i},n{i // 2}\n" for i in range(1, 60))
+    )
+    (tmp_path / "nodes.csv").write_text(
+        "id,age,label\n" + "".join(f"n{i},{i % 7},{i % 2}\n" for i in range(60))
+    )
+    for words in commands(page):
+        brief = ["--epochs", "2"] if words[0] == "train" else []
+        with pytest.raises(SystemExit) as stop:
+            cli.main([*("karate" if word == "cora" else word for word in words), *brief])
+        assert not stop.value.code, words
 
 
 def test_only_python_blocks_are_taken_and_keep_their_line_numbers():

@@ -56,13 +56,13 @@ def read(path: FilePath) -> tuple[str, Any]:
         raise damaged(path, error) from error
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: Any, name: str = "path") -> Path:
     if not isinstance(path, (str, os.PathLike)):
-        raise InputTypeError(f"path is {describe(path)}; expected a file name")
-    name = os.fsdecode(path)
-    if not name or "\0" in name:
-        raise InputError(f"path is {name!r}; expected a file name")
-    return Path(os.path.expanduser(name))
+        raise InputTypeError(f"{name} is {describe(path)}; expected a file name")
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise InputError(f"{name} is {text!r}; expected a file name")
+    return Path(os.path.expanduser(text))
 
 
 def _verified(path: Path) -> tuple[str, bytes]:

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FilePath
-from gnnkit._archive._container import as_path
+from gnnkit._archive import FilePath, as_path
 from gnnkit._errors import InputError, InputTypeError, check_count
 from gnnkit.graph._data import Data, Fields
 from gnnkit.graph._graph import Graph
@@ -135,12 +134,12 @@ def load_part(folder: FilePath, rank: int | None = None) -> Part:
         rank: Read this part without waiting for any other process, as to inspect it.
     """
     if rank is not None:
-        return _read(as_path(folder), check_count("rank", rank), None)
+        return _read(as_path(folder, "folder"), check_count("rank", rank), None)
     group = _group.join()
     if group.size == 1:
-        return _read(as_path(folder), 0, 1)
+        return _read(as_path(folder, "folder"), 0, 1)
     try:
-        part = _read(as_path(folder), group.rank, group.size)
+        part = _read(as_path(folder, "folder"), group.rank, group.size)
     except Exception as error:
         report(error)
         raise

@@ -7,8 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FilePath
-from gnnkit._archive._container import as_path
+from gnnkit._archive import FilePath, as_path
 from gnnkit._errors import InputError, InputTypeError, check_choice, check_count, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Batch, Data
@@ -35,7 +34,7 @@ def partition(
             each part consecutive nodes, and holds the edges of one part at a time.
     """
     check_choice("method", method, tuple(_METHODS))
-    num_parts, path = check_count("num_parts", num_parts), as_path(folder)
+    num_parts, path = check_count("num_parts", num_parts), as_path(folder, "folder")
     whole = Whole(data)
     if not 1 <= num_parts <= whole.num_nodes:
         raise InputError(f"num_parts is {num_parts}; expected from 1 to the {whole.num_nodes} nodes")

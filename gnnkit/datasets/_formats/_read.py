@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
+from gnnkit._archive import as_path
 from gnnkit._errors import InputError
 from gnnkit.graph import Data
 
 from . import _gexf, _gml, _graphml, _matrix_market
-from ._source import MAX_MARKUP_BYTES, Source, as_path, check_flag
+from ._source import MAX_MARKUP_BYTES, Source, check_flag
 
 _MARKUP = {".graphml": _graphml.read, ".graphmlz": _graphml.read, ".gml": _gml.read, ".gexf": _gexf.read}
 _SUFFIXES = (".mtx", *_MARKUP)
@@ -37,7 +38,7 @@ def read_file(
         bipartite: Whether the rows and columns of a matrix are two node sets. By default they are
             if it is not square.
     """
-    file = as_path("path", path)
+    file = as_path(path)
     check_flag("directed", directed)
     check_flag("bipartite", bipartite)
     if (suffix := _suffix(file)) not in _SUFFIXES:

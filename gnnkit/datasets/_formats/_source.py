@@ -1,11 +1,10 @@
 """A user's file: its text, its errors, and what was assumed in reading it."""
 
 import codecs
-import os
 from pathlib import Path
 from typing import Any
 
-from gnnkit._errors import InputTypeError, describe
+from gnnkit._errors import InputTypeError
 
 from .._sources import DatasetError
 from .._unpack import read_bytes
@@ -20,12 +19,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-
-
-def as_path(name: str, path: Any) -> Path:
-    if not isinstance(path, (str, os.PathLike)):
-        raise InputTypeError(f"{name} is {describe(path)}; expected the path of a file")
-    return Path(os.path.expanduser(path))
 
 
 def check_flag(name: str, value: Any) -> None:

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy
 import torch
 
+from gnnkit._archive import as_path
 from gnnkit._errors import InputError, check_choice
 from gnnkit.graph import Data
 
 from .._sources import DatasetError
 from ._edges import sorted_graph
-from ._source import MAX_MARKUP_BYTES, Source, as_path, check_flag, shown
+from ._source import MAX_MARKUP_BYTES, Source, check_flag, shown
 
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 _ROLES = {
@@ -58,8 +59,8 @@ def read_triples(
         check_choice("order", order, _ORDERS)
     if separator is not None and (not isinstance(separator, str) or not re.fullmatch('[^"\r\n]', separator)):
         raise InputError(f"separator is {separator!r}; expected one character, such as ',' or '\\t'")
-    paths = {"train": as_path("path", path)}
-    paths |= {part: as_path(part, file) for part, file in (("val", val), ("test", test)) if file is not None}
+    paths = {"train": as_path(path)}
+    paths |= {part: as_path(file, part) for part, file in (("val", val), ("test", test)) if file is not None}
     if len(paths) == 1 and os.path.isdir(paths["train"]):
         paths = _split_files(paths["train"])
 

@@ -77,7 +77,7 @@ def _trace(end: End, how: str, record: Recorder, tensors: Sequence[Tensor]) -> t
     plan = plan_for(tuple(tracer.steps), roots, _PLANS.get(how, how), tracer.steps[roots[-1]].dtype)
     general = {**tracer.draws, **tracer.places(tensors)}
     steps = [leaf.data.key for leaf in plan.leaves]
-    sources = [general.get(step, lambda _, make=tracer.tensors[step]: make()) for step in steps]
+    sources: Any = [general.get(step, lambda _, make=tracer.tensors[step]: make()) for step in steps]
     dtypes = {step.dtype for step in tracer.steps} - {None, torch.bool}
     return _Trace(plan, tracer.numbers, dtypes, sources), general.keys() >= set(steps)
 

@@ -43,7 +43,7 @@ def signature(reads: tuple[Any, ...]) -> tuple[Hashable, list[Tensor]] | None:
 
 
 def _describe(value: Any, tensors: list[Tensor], first_axis: int = 1) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind is float or kind is int:
         return kind, value
     if kind is tuple or kind is list:
