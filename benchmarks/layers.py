@@ -14,12 +14,12 @@ WIDTH = 128
 
 def step(layer, x, graph, *edge):
     def run():
-        for tensor in (x, *edge):
-            tensor.grad = None
-        layer.zero_grad()
         out = layer(x, graph, *edge)
         out.square().sum().backward()
-        return out.detach(), x.grad
+        found = x.grad
+        for tensor in (x, *edge, *layer.parameters()):  # so that each contender pays for freeing its own
+            tensor.grad = None
+        return out.detach(), found
 
     return run
 

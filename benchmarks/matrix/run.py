@@ -34,10 +34,10 @@ class _Contender:
         if self.grad is None:
             with torch.no_grad():
                 return (self.function(self.x),)
-        self.x.grad = None
         out = self.function(self.x)
         out.backward(self.grad)
-        return out, self.x.grad
+        found, self.x.grad = self.x.grad, None  # so that each contender pays for freeing its own
+        return out, found
 
     def trial(self):
         results = []

@@ -11,6 +11,7 @@ from gnnkit.ops._core.reductions import widened
 from ._arguments import Width, both_widths
 from ._convolution import Features, Size
 from ._heads import GraphAttention
+from ._linear import dense_product
 from ._parameters import glorot_, reset, zeros_
 from ._terms import total
 
@@ -125,7 +126,7 @@ class GATConv(GraphAttention):
         """The dot product of each head with ``vectors [K, H, C]``: ``[rows, K * H]``."""
         # One block-diagonal product reads h once, and stores no [rows, H, C].
         same_head = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
-        return widened(nn.functional.linear(h, (vectors.unsqueeze(1) * same_head).flatten(2).flatten(0, 1)))
+        return widened(dense_product(h, (vectors.unsqueeze(1) * same_head).flatten(2).flatten(0, 1)))
 
     def _edge_term(self, edge_attr: Tensor) -> Tensor:
         """``a_edge . W_e e``, with the two maps multiplied first so that ``W_e e`` is never stored."""

@@ -7,8 +7,8 @@ from torch.nn import Linear, Parameter, Sequential
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import fn
+from gnnkit.ops._core.direct import own_sum
 from gnnkit.ops._core.modes import has_hooks
-from gnnkit.ops._core.own_sum import own_sum
 
 from ._arguments import check_module
 from ._convolution import Convolution, Features, Size

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from gnnkit._errors import InputError, InputTypeError, check_device
-from gnnkit.ops._core import modes
+from gnnkit.ops._core import direct, modes
 from gnnkit.ops._core.edges import End
 from gnnkit.ops._core.lookup import edges_of
 from gnnkit.ops._core.sparse import spmm
@@ -62,8 +62,13 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if dtype.itemsize == 2 and _is_emulated(x, dtype):
         with torch.autocast("cpu", enabled=False):
             wide: Any = [None if t is None else t.to(dtype).float() for t in (x, weight, bias)]
-            return nn.functional.linear(*wide).to(dtype)
-    return nn.functional.linear(x, weight, bias)
+            return dense_product(*wide).to(dtype)
+    return dense_product(x, weight, bias)
+
+
+def dense_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    out = direct.linear(x, weight, bias)
+    return nn.functional.linear(x, weight, bias) if out is None else out
 
 
 def _is_emulated(x: Tensor, dtype: torch.dtype) -> bool:
@@ -116,7 +121,8 @@ def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Te
     if is_flat and not modes.is_traced() and is_plain(first) and is_plain(second):
         weight: Any = second.weight
         if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype and b.itemsize > 2:
-            return out.addmm_(b, weight.T)
+            total = direct.linear(b, weight, out)
+            return out.addmm_(b, weight.T) if total is None else total
     return out + second(b)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnkit._errors import InputTypeError
 
-from ._core import modes
+from ._core import direct, modes
 from ._core.groups import of_index
 from ._core.softmax import softmax
 from ._core.structure import index_of
@@ -35,6 +35,8 @@ def _normalised(problem: Problem, mode: str, eps: float, out: Tensor | None) -> 
 def _scatter_softmax(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, mode: str, eps: float
 ) -> Tensor:
+    if mode == "softmax" and (result := direct.softmax(src, index, dim, dim_size)) is not None:
+        return result
     problem = by_index(src, index, dim, out, dim_size)
     if out is not None:  # each old value is one more member of its group
         given, size = index_of(problem.groups).long(), problem.groups.size

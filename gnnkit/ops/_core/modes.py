@@ -13,6 +13,10 @@ from gnnkit._errors import InputError
 # torch.compiler.disable, without importing Dynamo until the first call.
 never_compiled = torch._disable_dynamo
 _PLAIN = (Tensor, torch.nn.Parameter)
+_STRIDED, _has_storage = torch.strided, torch._C._has_storage
+_is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 transforms_active = torch._C._are_functorch_transforms_active
 # A view that autograd takes for a new tensor.
 reshape_untracked = torch.ops.aten._unsafe_view.default
@@ -88,12 +92,7 @@ def nests_forward_mode() -> bool:
 
 def is_traced() -> bool:
     """Whether torch is recording or transforming operations, so it must see each kernel as one."""
-    return bool(
-        torch.compiler.is_compiling()
-        or transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-    )
+    return _is_compiling() or transforms_active() or _dispatch_modes() > 0 or _is_tracing()
 
 
 def is_opaque(tensor: Tensor) -> bool:
@@ -105,8 +104,14 @@ def is_batched(tensor: Tensor) -> bool:
     return transforms_active() and torch.func.debug_unwrap(tensor).dim() > tensor.dim()
 
 
-def hooks_saved_tensors() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+def is_in_host_memory(tensor: Any) -> bool:
+    """Whether something is a dense CPU tensor that is not opaque."""
+    return type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is _STRIDED and _has_storage(tensor)
+
+
+def is_watched() -> bool:
+    """Whether a call is traced, has tangents, or has hooks that skip torch's check of saved tensors."""
+    return is_traced() or forward_ad._current_level >= 0 or _saved_tensor_hooks(False) is not None
 
 
 def arithmetic_state() -> tuple[object, ...]:

@@ -6,11 +6,13 @@ import torch
 
 from .compiler import host_features
 from .finding import count_edges, find_edges
+from .gather import gather, gather_checked, spread
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES, work_alone
+from .products import product, takes_product, transposed_product
 from .sampling import mark, sample_hop
-from .scatter import gather, prefers_scatter, scatter
+from .scatter import prefers_scatter, scatter
 from .segment import segment, spmm, sum_with_own
 from .softmax import softmax, softmax_backward
 
@@ -30,9 +32,11 @@ __all__ = [
     "equal",
     "find_edges",
     "gather",
+    "gather_checked",
     "index_to_ptr",
     "mark",
     "prefers_scatter",
+    "product",
     "ptr_to_index",
     "run_program",
     "sample_hop",
@@ -42,8 +46,11 @@ __all__ = [
     "softmax_backward",
     "sort",
     "spmm",
+    "spread",
     "sum_with_own",
     "summarise",
     "summarise_edges",
+    "takes_product",
+    "transposed_product",
     "work_alone",
 ]

@@ -62,13 +62,19 @@ def host_features() -> str:
         return ""
 
 
+def host_name() -> str:
+    from llvmlite import binding
+
+    return str(binding.get_host_cpu_name())
+
+
 @functools.cache
 def _environment() -> str:
     """A digest of all that the machine code depends on, apart from a kernel's constants."""
     import llvmlite
     from llvmlite import binding
 
-    host = [llvmlite.__version__, binding.get_process_triple(), binding.get_host_cpu_name()]
+    host = [llvmlite.__version__, binding.get_process_triple(), host_name()]
     digest = hashlib.sha256(" ".join([*host, host_features()]).encode())
     for source in sorted(Path(__file__).parent.glob("*.py*")):
         digest.update(source.read_bytes())
@@ -84,7 +90,7 @@ def _target_machine() -> Any:
     # The relocation models that LLVM's run-time linker supports on each architecture.
     reloc = {"x86": "static", "ppc": "pic"}.get(target.name[:3], "default")
     return target.create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=host_features(), opt=3, reloc=reloc, jit=True
+        cpu=host_name(), features=host_features(), opt=3, reloc=reloc, jit=True
     )
 
 

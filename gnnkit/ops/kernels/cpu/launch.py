@@ -25,7 +25,7 @@ NAMES = {
 # Waking a second thread costs about as much as touching this many elements.
 _GRAIN = 1 << 16
 _LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
-_Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+_callable = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p))
 
 
 class _Thread(threading.local):
@@ -41,7 +41,7 @@ def work_alone() -> None:
 
 
 def _serial_for(begin: int, end: int, grain: int, loop: int, block: int) -> None:
-    _Loop(loop)(begin, end, block)
+    _callable(loop)(begin, end, block)
 
 
 @functools.cache
@@ -68,10 +68,14 @@ def launch(loop: int, tasks: int, cost: int | None, *args: int) -> "array[int]":
     The caller keeps every tensor whose address is in `args` alive. Returns the argument block, where
     a kernel may leave results.
     """
-    block = array("q", args)
-    if tasks > 0:
-        grain = tasks if cost is None or _thread.is_alone else _GRAIN // (cost + 4) + 1
-        _parallel_for()(0, tasks, grain, loop, block.buffer_info()[0])
+    return _run(loop, tasks, cost, array("q", args))
+
+
+def _run(loop: int, tasks: int, cost: int | None, block: "array[int]") -> "array[int]":
+    if cost is not None and tasks * (cost + 4) > _GRAIN and not _thread.is_alone:
+        _parallel_for()(0, tasks, _GRAIN // (cost + 4) + 1, loop, block.buffer_info()[0])
+    elif tasks > 0:
+        _callable(loop)(0, tasks, block.buffer_info()[0])
     return block
 
 
@@ -97,12 +101,11 @@ def launch_balanced(loop: int, tasks: int, cost: int, *args: int) -> "array[int]
     torch gives each thread one equal range, which waits for the slowest core and for the range
     with the most cache misses.
     """
-    threads = torch.get_num_threads()
-    pieces = min(32 * threads, tasks * (cost + 4) // (2 * _GRAIN))
-    if threads == 1 or pieces <= threads:
-        return launch(loop, tasks, cost, *args)
-    block = array("q", args)
-    launch(_deal(), threads, _GRAIN, 0, loop, block.buffer_info()[0], tasks, -(-tasks // pieces))
+    block, pieces, threads = array("q", args), tasks * (cost + 4) // (2 * _GRAIN), torch.get_num_threads()
+    if not 1 < threads < pieces:
+        return _run(loop, tasks, cost, block)
+    step = -(-tasks // min(pieces, 32 * threads))
+    launch(_deal(), threads, _GRAIN, 0, loop, block.buffer_info()[0], tasks, step)
     return block
 
 

@@ -28,7 +28,11 @@ def folder(reduction: Reduction) -> Any:
         beats = ~(value <= total) if is_max else ~(value >= total)
         tested = value if skips_nan else total
         wins = beats & (tested == tested)
-        return v.where(wins, value, total), v.where(wins, label, winner)
+        if skips_nan:
+            return v.where(wins, value, total), v.where(wins, label, winner)
+        # The next value then waits for one max instruction, and not for `wins`.
+        best = v.where(value > total if is_max else value < total, value, total)
+        return v.where(value == value, best, value), v.where(wins, label, winner)
 
     rules = {"sum": add, "mean": add, "mul": multiply, "min": select, "max": select}
     return inlined(rules[reduction.name])

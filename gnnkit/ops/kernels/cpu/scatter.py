@@ -1,6 +1,6 @@
-"""Scatter and gather by an index in any order.
+"""Scatter by an index in any order.
 
-Both skip an index outside the range instead of following it. That gives "no group" a value, and
+Like a gather, it skips an index outside the range instead of following it. That gives "no group" a value, and
 keeps memory safe if the caller edits an index between a forward and a backward pass.
 """
 
@@ -12,22 +12,15 @@ from torch import Tensor
 from gnnkit.ops.kernels.spec import Reduction
 
 from .compiler import Loop, kernel
-from .launch import NAMES, address, dense, launch, launch_balanced, readable
+from .gather import index_layout
+from .launch import NAMES, address, dense, launch, readable
 from .memory import empty
 from .rows import BLOCK
 from .tiling import (
-    CACHED_BYTES,
-    SCALAR,
     Tile,
     accumulator,
-    fills_lines,
     identity,
-    lookahead,
-    may_stream,
-    plan,
 )
-
-_BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
 @kernel
@@ -117,45 +110,6 @@ def _finish(dtype: str, total_dtype: str, tile: Tile, reduction: Reduction) -> L
     return loop
 
 
-@kernel
-def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: bool, streams: bool) -> Loop:
-    from . import vector as v
-
-    unpack = v.arguments(index_dtype, bits, bits, *[int] * 9)
-    span_at, distance, (write, flush) = v.spans(tile), lookahead(tile), v.writer(streams)
-    exact_width = tile.lanes if single and tile.parts == 1 else 0
-
-    def loop(begin: int, end: int, args: Any) -> None:
-        (all_index, all_src, all_out, length, size, any_width, batch_stride, item_stride,
-         column_stride, count, narrow, wider) = unpack(args)  # fmt: skip
-        width = exact_width if exact_width else any_width
-        for batch in range(begin // length, (end - 1) // length + 1):
-            index, src = v.advance(all_index, batch * batch_stride), v.advance(all_src, batch * size * width)
-            out = v.advance(all_out, batch * length * width)
-            for item in range(max(begin - batch * length, 0), min(end - batch * length, length)):
-                for t in range(1 if single else count):
-                    span = span_at(0, t, narrow, wider)
-                    if prefetches:
-                        v.prefetch(src, index[min(item + distance, length - 1) * item_stride] * width, span)
-                    group, value = index[item * item_stride + t * column_stride], v.fill(src, span, 0)
-                    if v.in_range(group, size):
-                        value = src[group * width, span]
-                    write(out, item * width, span, value)
-        flush()
-
-    return loop
-
-
-def _layout(index: Tensor, dtype: str, width: int, registers: int) -> tuple[Tile, tuple[int, ...]]:
-    """The tile, then the index's three strides and the cut of a row into spans."""
-    shape, steps = index.shape, index.stride()  # [B, E, F], [E, F] or [E]
-    strides = (steps[0] if shape[0] > 1 else 0, steps[1]) if len(shape) == 3 else (0, steps[0])
-    if len(shape) > 1 and shape[-1] > 1:
-        return SCALAR, (*strides, steps[-1], width, 1, 0)
-    tiling = plan(dtype, width, 1, registers)
-    return tiling.tile, (*strides, 0, *tiling[3:])
-
-
 def prefers_scatter(length: int, width: int) -> bool:
     """Whether scattering beats sorting first. It must not depend on the thread count."""
     return width <= 8 or length * width <= 1 << 17
@@ -183,7 +137,7 @@ def scatter(
     pieces = 1 if is_whole else _pieces(length, size)
     shape, piece = (*batch, size, width) if pieces == 1 else (pieces, size, width), -(-length // pieces)
     index, src = readable(index), dense(src)
-    tile, (batch_stride, item_stride, column_stride, count, *cut) = _layout(index, total, width, 4)
+    tile, (batch_stride, item_stride, column_stride, count, *cut) = index_layout(index, total, width, 4)
     totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))
     extra = None
     if has_arg:
@@ -216,22 +170,3 @@ def _pieces(length: int, size: int) -> int:
     if length < max(1 << 16, 8 * size):
         return 1
     return min(8, 1 << (length // max(1 << 15, 16 * size) | 2).bit_length() - 1)
-
-
-def gather(index: Tensor, src: Tensor) -> Tensor:
-    *batch, size, width = src.shape
-    batches, length = batch[0] if batch else 1, index.shape[len(batch)]
-    out = empty(src.dtype, *batch, length, width)
-    if out.numel():
-        index, src, bits = readable(index), dense(src), _BITS[src.element_size()]
-        tile, layout = _layout(index, bits, width, 8)
-        by_row = tile is not SCALAR
-        prefetches = tile.parts > 1 or (by_row and src.nbytes > CACHED_BYTES // 4)
-        is_large = by_row and may_stream(out.data_ptr(), out.nbytes // 4)
-        streams = is_large and fills_lines(plan(bits, width, 1, 8), out.itemsize)
-        launch_balanced(
-            _gather(bits, NAMES[index.dtype], tile, layout[3] == 1, prefetches, streams),
-            batches * length, width,
-            index.data_ptr(), src.data_ptr(), out.data_ptr(), length, size, width, *layout,
-        )  # fmt: skip
-    return out

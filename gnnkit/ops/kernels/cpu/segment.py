@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,7 +65,8 @@ def _reduce_rows(
     initial = identity(reduction, dtype)
     heads_per_span = tile.heads
     is_mean, selects, has_arg = reduction.name == "mean", reduction.selects, arg_dtype is not None
-    weighted, multiplies = combine is not None, combine == "mul"
+    weighted = combine is not None
+    apply = operator.add if combine == "add" else v.times if tile.parts <= 2 else operator.mul
 
     distance = lookahead(tile) if indirect else 16
     prefetches, prefetch = fetch is not None, v.prefetch_pairs if fetch == "pairs" else v.prefetch
@@ -118,7 +120,7 @@ def _reduce_rows(
                                 if permuted:
                                     v.prefetch(head, perm[ahead] * heads, scalar_at(0, 0, 1, 0))
                                 weight = v.per_head(head, item * heads, span)
-                            value = value * weight if multiplies else value + weight
+                            value = apply(value, weight)
                         total, winner = fold(total, winner, value, v.fill(partial_arg, span, item))
                         p += 1
                     if is_long:

@@ -330,6 +330,10 @@ def _converter(target: Callable[[str], str]) -> Any:
 
 
 where = _new(3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
+# A product that is not fused with the addition after it, which then has half the latency.
+times = _new(
+    2, lambda builder, element, a, b: builder.fmul(a, b) if "float" in element else builder.mul(a, b)
+)
 exp_nonpositive = _new(1, elementary.exp_nonpositive)
 log = _new(1, elementary.log)
 widen = _converter(lambda element: "float64" if element == "float32" else element)

@@ -1,20 +1,17 @@
-"""``(1 + eps) x[i] + sum(x[j] for j -> i)`` in one kernel, for GIN.
-
-GIN runs on batches of small graphs, where the Python around a kernel costs several times what the
-kernel does. So this is a bare Function for plain eager calls; all others take the primitives.
-"""
+"""``(1 + eps) x[i] + sum(x[j] for j -> i)`` in one kernel, for GIN."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gnnkit.ops._core import modes
+from gnnkit.ops._core.edges import End
+from gnnkit.ops._core.sparse import spmm
+from gnnkit.ops._core.structure import note
 from gnnkit.ops.kernels import backend_for
 
-from . import modes
-from .edges import End
-from .sparse import spmm
-from .structure import note
+from .gate import bare
 
 
 def _kernel(end: End, x: Tensor) -> Any:
@@ -48,11 +45,14 @@ class _OwnSum(torch.autograd.Function):
         return grad_x, None if eps is None else (grad * x).sum(dtype=eps.dtype).expand(eps.shape), None, None
 
 
+_own_sum = bare(_OwnSum)
+
+
 def own_sum(end: End, x: Tensor, eps: Tensor) -> Tensor | None:
     """The sum for ``x [N, F]`` on one node set, or None where there is no such kernel."""
     kernel = _kernel(end, x)
     if kernel is None or modes.is_opaque(eps) or eps.shape != (1,):
         return None
     if x.requires_grad or eps.requires_grad:
-        return _OwnSum.apply(x, eps, end, kernel)
+        return _own_sum(x, eps, end, kernel)
     return _run(kernel, end, x, 1 + eps.item())
