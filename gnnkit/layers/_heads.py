@@ -13,7 +13,7 @@ from gnnkit.messages._operands import Message, Operand
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution
 from ._edge_data import edge_features
-from ._linear import Linear, linear, plus_map
+from ._linear import Linear, linear, plus_bias, plus_map
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 
@@ -131,5 +131,5 @@ class GraphAttention(MultiHead):
         if self.res is not None and x_dst is not None:
             out = plus_map(out, self.res, x_dst)
         if self.bias is not None:
-            out = out + self.bias.to(out.dtype)
+            out = plus_bias(out, self.bias)
         return self._result(out, graph, alpha, self._has_loops(graph))

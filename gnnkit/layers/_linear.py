@@ -97,8 +97,15 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return out
     if modes.is_traced() or out._is_view():  # in place, the backward pass of a view would copy it
-        return out + bias.to(out.dtype)
+        return plus_bias(out, bias)
     return out.add_(bias)
+
+
+def plus_bias(out: Tensor, bias: Tensor) -> Tensor:
+    """`add_bias` into a new tensor."""
+    bias = bias.to(out.dtype)
+    total = direct.plus_row(out, bias)
+    return out + bias if total is None else total
 
 
 def is_plain(module: Any) -> bool:

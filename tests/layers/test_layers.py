@@ -275,7 +275,7 @@ def test_pyg_habits_get_a_translation():
 
 
 @pytest.mark.parametrize(("nodes", "width"), [(6, 7), (40_000, 64)])
-def test_gin_adds_its_own_row_once_also_at_a_hub_and_in_panels(nodes, width):
+def test_gin_adds_its_own_row_once_also_at_a_hub_and_on_a_large_table(nodes, width):
     pairs = torch.randint(nodes, (2, max(3000, 12 * nodes)))
     pairs[1, :2500] = 1
     conv, x = (

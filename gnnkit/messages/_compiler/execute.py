@@ -62,7 +62,7 @@ def _forward(call: Call, operands: Sequence[Tensor]) -> tuple[Tensor, list[Tenso
     plan = call.plan
     results = call.run(plan.forward, dict(zip(plan.leaves, call.by_head(operands), strict=True)))
     out = call.per_member(results[0]).to(plan.dtype)
-    return modes.reshape_untracked(out, (len(out), *plan.shape)), results[plan.how != "softmax" :]
+    return modes.reshape_untracked(out, (out.shape[0], *plan.shape)), results[plan.how != "softmax" :]
 
 
 def _backward(call: Call, needs: Any, tensors: Sequence[Tensor], kept: Sequence[Tensor], grad: Tensor) -> Any:

@@ -109,9 +109,13 @@ def is_in_host_memory(tensor: Any) -> bool:
     return type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is _STRIDED and _has_storage(tensor)
 
 
+def hooks_saved_tensors() -> bool:
+    return _saved_tensor_hooks(False) is not None
+
+
 def is_watched() -> bool:
     """Whether a call is traced, has tangents, or has hooks that skip torch's check of saved tensors."""
-    return is_traced() or forward_ad._current_level >= 0 or _saved_tensor_hooks(False) is not None
+    return is_traced() or has_tangents() or hooks_saved_tensors()
 
 
 def arithmetic_state() -> tuple[object, ...]:

@@ -90,7 +90,7 @@ def walk(
         stored = [tensor.zero_() for tensor in stored]
 
     def run(tasks: Tasks) -> list[Tensor]:
-        shapes = [(len(tasks.first), program.heads, width) for width in program.row_widths()]
+        shapes = [(tasks.first.numel(), program.heads, width) for width in program.row_widths()]
         results = [
             backend.allocate(shape, dtype, device) for shape, dtype in zip(shapes, dtypes, strict=True)
         ]

@@ -7,8 +7,9 @@ So does a backward pass that something may differentiate.
 """
 
 from .by_index import gather, scatter, segment, softmax
+from .copies import plus_row
 from .linear import linear
 from .on_graph import dots, neighbours
 from .own_sum import own_sum
 
-__all__ = ["dots", "gather", "linear", "neighbours", "own_sum", "scatter", "segment", "softmax"]
+__all__ = ["dots", "gather", "linear", "neighbours", "own_sum", "plus_row", "scatter", "segment", "softmax"]

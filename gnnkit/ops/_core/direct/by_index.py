@@ -12,6 +12,7 @@ from gnnkit.ops._core.modes import is_in_host_memory
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.ops.kernels.spec import REDUCTIONS, Csr
 
+from .copies import copy
 from .gate import bare, is_last, takes
 
 _SUM = REDUCTIONS["sum"]
@@ -125,19 +126,7 @@ class _Softmax(torch.autograd.Function):
         )
 
 
-class _Copy(torch.autograd.Function):
-    """`clone`, into pages that are not fresh."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return cpu_backend().allocate(x.shape, x.dtype, x.device).copy_(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad
-
-
-_reduce, _gather, _softmax, _copy = map(bare, (_Reduce, _Gather, _Softmax, _Copy))
+_reduce, _gather, _softmax = map(bare, (_Reduce, _Gather, _Softmax))
 
 
 def scatter(src: Any, index: Any, dim: Any, size: Any, reduce: Any) -> Tensor | None:
@@ -154,7 +143,7 @@ def softmax(src: Any, index: Any, dim: Any, size: Any) -> Tensor | None:
     if not (facts := _checked(src, index, dim, size)):
         return None
     if src.requires_grad and torch.is_grad_enabled():
-        return _copy(_softmax(src, index, *facts))  # the caller may edit it in place
+        return copy(_softmax(src, index, *facts), None)  # the caller may edit it in place
     return cpu_backend().softmax(_csr(index, *facts), src, "softmax", 0.0)
 
 

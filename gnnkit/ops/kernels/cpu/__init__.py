@@ -10,6 +10,7 @@ from .gather import gather, gather_checked, spread
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES, work_alone
+from .memory import LEAST_POOLED
 from .products import product, takes_product, transposed_product
 from .sampling import mark, sample_hop
 from .scatter import prefers_scatter, scatter
@@ -23,6 +24,7 @@ if platform.machine().lower() in ("x86_64", "amd64") and "+f16c" not in host_fea
 
 __all__ = [
     "DTYPES",
+    "LEAST_POOLED",
     "MOST_COLUMNS",
     "NAME",
     "TASK_EDGES",

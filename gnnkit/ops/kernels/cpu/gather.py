@@ -132,9 +132,12 @@ def _spread(dtype: str, index: str, tile: Tile, divides: bool, streams: bool) ->
                 value = src[row * width, span]
                 if divides:
                     value = value / (stop - start)
-                for p in range(first, until):
+                p = first
+                while p < until:
                     write(out, p * width, span, value)
-            row += until == stop
+                    p = v.following(p)
+            if v.usually(until == stop):
+                row = v.following(row)
             first = until
         flush()
 

@@ -32,7 +32,7 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
 
 def run_program(program: Program, tasks: Tasks, buffers: Buffers) -> None:
     inputs, outputs = [dense(tensor) for tensor in buffers.inputs], [*buffers.rows, *buffers.stored]
-    count, edges = len(tasks.first), len(tasks.far)
+    count, edges = tasks.first.numel(), tasks.far.numel()
     streams = any(t.nbytes >= tiling.STREAMED_BYTES for t in outputs) and not any(
         t.data_ptr() % 64 for t in outputs
     )

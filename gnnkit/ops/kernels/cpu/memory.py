@@ -2,7 +2,8 @@
 
 The system hands out a large block as fresh pages, and faulting those in takes as long as a kernel
 takes to fill them. So on Linux, a large output lies in huge pages that are used again once torch has
-let go of it. Idle pages are marked as free, which lets the system take them back whenever it needs to.
+let go of it. Beyond a few, idle pages are marked as free, which lets the system take them back whenever it
+needs to.
 """
 
 import contextlib
@@ -19,8 +20,9 @@ import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
-_LEAST = 4 << 20 if sys.platform == "linux" else math.inf
+LEAST_POOLED = 4 << 20 if sys.platform == "linux" else math.inf
 _MOST_IDLE = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8 if sys.platform == "linux" else 0
+_MOST_HELD = 128 << 20  # marking a block as free costs a tenth of what filling it does
 _PATIENCE = 64  # a block is unmapped once so many requests have passed it over
 _MOST_FROM_PYTHON, _WORD = 32 << 10, array("q", [0])
 _CPU = torch.device("cpu")
@@ -34,7 +36,7 @@ _clock = itertools.count()
 def empty(dtype: torch.dtype, *shape: int) -> Tensor:
     """An uninitialised tensor."""
     size = math.prod(shape) * dtype.itemsize
-    block = _take(size + _HUGE_PAGE) if size >= _LEAST else None
+    block = _take(size + _HUGE_PAGE) if size >= LEAST_POOLED else None
     if block is None:
         return torch.empty(*shape, dtype=dtype, device=_CPU)
     whole = numpy.frombuffer(block, numpy.uint8)
@@ -72,7 +74,8 @@ def _take(size: int) -> mmap.mmap | None:
 
 
 def _give_back(block: mmap.mmap) -> None:
-    if len(block) > _MOST_IDLE or not _advise(block, "MADV_FREE"):
+    is_held = len(block) + sum(map(len, _idle.copy().values())) <= _MOST_HELD
+    if len(block) > _MOST_IDLE or not (is_held or _advise(block, "MADV_FREE")):
         return
     _idle[next(_clock)], room = block, _MOST_IDLE
     for since, other in reversed(_idle.copy().items()):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .compiler import Loop, host_name, kernel
 from .launch import address, dense, launch_balanced
-from .memory import empty
+from .memory import LEAST_POOLED, empty
 from .tiling import Tile, Tiling, plan, register_bytes
 
 # Six rows of totals, one of `b` and a number of `a` fill the registers.
@@ -22,7 +22,6 @@ _BLOCK = 96
 _MOST_WEIGHTS = 1 << 18  # a larger matrix overflows the second-level cache
 _MOST_PIECES = 16
 _LEAST_ROWS, _LEAST_TERMS = 512, 1 << 22  # to pay for transposing the small matrix, and for the Python
-_LEAST_FRESH = 1 << 20  # elements
 
 
 @kernel
@@ -78,7 +77,7 @@ def takes_product(tall: int, short: int, width: int) -> bool:
         return False
     if _is_ours(short, width):
         return tall * max(short, 16) * max(width, 16) >= _LEAST_TERMS
-    return tall * max(short, width) >= _LEAST_FRESH
+    return 4 * tall * max(short, width) >= LEAST_POOLED
 
 
 def _is_ours(short: int, width: int) -> bool:

@@ -25,9 +25,9 @@ from .tiling import (
     lookahead,
     may_stream,
     plan,
+    register_bytes,
 )
 
-_PANEL_BYTES = 128
 _NEAR_BYTES = 256 << 10  # a table that stays in the second-level cache needs no prefetching
 _SUM = REDUCTIONS["sum"]
 # The weights, their number of heads, the edge at each position, and "mul" or "add".
@@ -58,7 +58,7 @@ def _reduce_rows(
 
     unpack = v.arguments(
         *(int, index, index, index, dtype, dtype, dtype, arg_dtype or label),
-        *(accumulator(dtype), label, *[int] * 14, float),
+        *(accumulator(dtype), label, *[int] * 13, float),
     )
     span_at, scalar_at = v.spans(tile), v.spans(SCALAR)
     (locate, slot), fold = finders(), reductions.folder(reduction)
@@ -74,7 +74,7 @@ def _reduce_rows(
 
     def loop(begin: int, end: int, args: Any) -> None:
         (_, all_ptr, cols, perm, all_x, w, out, arg, partial, partial_arg, rows, edges, ptr_stride,
-         x_rows, any_width, out_stride, any_heads, nobody, slots, groups, group_width, count, narrow, wider,
+         x_rows, any_width, any_heads, nobody, slots, groups, group_width, count, narrow, wider,
          own) = unpack(args)  # fmt: skip
         width = exact_width if exact_width else any_width
         heads = heads_per_span if single else any_heads
@@ -122,7 +122,7 @@ def _reduce_rows(
                                 weight = v.per_head(head, item * heads, span)
                             value = apply(value, weight)
                         total, winner = fold(total, winner, value, v.fill(partial_arg, span, item))
-                        p += 1
+                        p = v.following(p)
                     if is_long:
                         at = (batch * slots + slot(first, start)) * width
                         partial[at, span] = total
@@ -134,13 +134,14 @@ def _reduce_rows(
                             total = total / max(stop - start, 1)
                         if selects and stop <= start:
                             total = v.fill(x, span, 0)
-                        write(out, (batch * rows + row) * out_stride, span, total)
+                        write(out, (batch * rows + row) * width, span, total)
                         if has_arg:
                             arg[(batch * rows + row) * width, span] = winner
                     group, t = (group + 1, 0) if t + 1 == count else (group, t + 1)
                     if single or group == groups:
                         break
-                row += until == stop
+                if v.usually(until == stop):
+                    row = v.following(row)
                 first = until
         flush()
 
@@ -152,12 +153,12 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
     from . import reductions
     from . import vector as v
 
-    unpack = v.arguments(index, dtype, arg_dtype or label, accumulator(dtype), label, *[int] * 5)
+    unpack = v.arguments(index, dtype, arg_dtype or label, accumulator(dtype), label, *[int] * 4)
     span_at, fold, slot = v.spans(SCALAR), reductions.folder(reduction), finders()[1]
     is_mean, has_arg = reduction.name == "mean", arg_dtype is not None
 
     def loop(begin: int, end: int, args: Any) -> None:
-        ptr, out, arg, partial, partial_arg, rows, ptr_stride, width, out_stride, slots = unpack(args)
+        ptr, out, arg, partial, partial_arg, rows, ptr_stride, width, slots = unpack(args)
         for batch in range(begin // rows, (end - 1) // rows + 1):
             for row in range(max(begin - batch * rows, 0), min(end - batch * rows, rows)):
                 start, stop = ptr[batch * ptr_stride + row], ptr[batch * ptr_stride + row + 1]
@@ -174,7 +175,7 @@ def _combine_blocks(dtype: str, index: str, reduction: Reduction, label: str, ar
                         total, winner = fold(total, winner, v.widen(partial[at, span]), label)
                     if is_mean:
                         total = total / (stop - start)
-                    out[(batch * rows + row) * out_stride, span] = total
+                    out[(batch * rows + row) * width, span] = total
                     if has_arg:
                         arg[(batch * rows + row) * width, span] = winner
 
@@ -188,8 +189,8 @@ def segment(
     out, arg = _outputs(src.dtype, arg_dtype, *batch, csr.ptr.shape[-1] - 1, width)
     if out.numel():
         src = dense(src)
-        # The hardware keeps up with a plain sum in order.
-        fetch = "lines" if csr.perm is not None or reduction.selects or width > 128 else None
+        # The hardware keeps up with narrow rows in order.
+        fetch = "lines" if csr.perm is not None or reduction.selects else "pairs" if width > 16 else None
         _reduce(csr.ptr, csr.perm, src, (batch[0] if batch else 1, edges, width), reduction, fetch, out, arg)
     return out, arg
 
@@ -208,33 +209,21 @@ def spmm(
     out, arg = _outputs(x.dtype, arg_dtype, csr.ptr.shape[1] - 1, *features)
     if not out.numel():
         return out, arg
-    x, width, panel = dense(x), math.prod(features), _PANEL_BYTES // x.element_size()
-    heads = features[0] if len(features) > 1 else 1
+    x, width, heads = dense(x), math.prod(features), features[0] if len(features) > 1 else 1
     edge = _NO_EDGE_DATA if weight is None else (dense(weight), heads, csr.perm, combine)
-    fits = x.nbytes <= CACHED_BYTES
-    pays = nodes * _PANEL_BYTES <= CACHED_BYTES // 2 and cols.shape[0] >= 12 * nodes
-    if fits or not pays or width % panel or arg is not None or (weight is not None and heads > 1):
-        fetch = "pairs" if fits and width > 16 else "lines" if x.nbytes > _NEAR_BYTES else None
-        _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, fetch, out, arg, edge, own=own)
-        return out, arg
-    # x overflows the cache, but a panel of its columns does not. A copy of the panel uses every
-    # cache set, which the strided original would not.
-    packed, x, rows = empty(x.dtype, nodes, panel), x.view(nodes, width), out.view(-1, width)
-    if weight is not None and csr.perm is not None:  # follow the permutation once, not once a panel
-        edge = weight.reshape(-1).index_select(0, csr.perm), 1, None, combine
-    for start in range(0, width, panel):
-        packed.copy_(x[:, start : start + panel])
-        target = rows[:, start : start + panel]
-        _reduce(csr.ptr, cols, packed, (1, nodes, panel), reduction, "pairs", target, None, edge, width, own)
-    return out, None
+    _reduce(csr.ptr, cols, x, (1, nodes, width), reduction, _fetch(x.nbytes, width), out, arg, edge, own)
+    return out, arg
 
 
 def sum_with_own(csr: Csr, cols: Tensor, x: Tensor, own: float) -> Tensor:
-    if x.nbytes > CACHED_BYTES or not x.numel():
-        return spmm(csr, cols, x, None, "mul", _SUM, None, own)[0]
-    x, out = dense(x), empty(x.dtype, *x.shape)
-    _reduce(csr.ptr, cols, x, (1, *x.shape), _SUM, None, out, None, own=own)
-    return out
+    return spmm(csr, cols, x, None, "mul", _SUM, None, own)[0]
+
+
+def _fetch(size: int, width: int) -> str | None:
+    """How to prefetch the rows of a table of so many bytes."""
+    if size <= _NEAR_BYTES:
+        return None
+    return "pairs" if size <= CACHED_BYTES and width > 16 and register_bytes() < 64 else "lines"
 
 
 def _outputs(dtype: torch.dtype, arg_dtype: torch.dtype | None, *shape: int) -> tuple[Tensor, Tensor | None]:
@@ -285,16 +274,15 @@ def _reduce(
     out: Tensor,
     arg: Tensor | None,
     edge: _EdgeData = _NO_EDGE_DATA,
-    out_stride: int = 0,
     own: float | None = None,
 ) -> None:
     """Reduce the rows of x, seen as ``[B, rows, F]``, that `cols` lists (or all, in order)."""
     (batches, x_rows, width), rows, (weight, heads, perm, combine) = x_shape, ptr.shape[-1] - 1, edge
-    edges, out_stride, dtype = x_rows if cols is None else cols.numel(), out_stride or width, x.dtype
+    edges, dtype = x_rows if cols is None else cols.numel(), x.dtype
     nobody, slots, out_address = x_rows if weight is None else edges, slot_count(edges), out.data_ptr()
     loop, cut, constants = _specialised(
         dtype, ptr.dtype, None if arg is None else arg.dtype, reduction, width, heads, cols is not None,
-        fetch, may_stream(out_address, batches * rows * out_stride * dtype.itemsize), combine,
+        fetch, may_stream(out_address, batches * rows * width * dtype.itemsize), combine,
         perm is not None, nobody >= 2**31, own is not None,
     )  # fmt: skip
     size = 8 * batches * slots * width if edges > BLOCK else 0  # of the blocks' totals, and of their labels
@@ -304,9 +292,9 @@ def _reduce(
     has_long_rows = launch_balanced(
         loop, batches * (edges + ROW_COST * rows), width,
         0, ptr.data_ptr(), address(cols), address(perm), x.data_ptr(), address(weight), *outputs,
-        rows, edges, ptr_stride, x_rows, width, out_stride, heads, nobody, slots, *cut,
+        rows, edges, ptr_stride, x_rows, width, heads, nobody, slots, *cut,
         bits_of(own) if own else 0,
     )[0]  # fmt: skip
     if has_long_rows:
         loop = _combine_blocks(*constants)
-        launch(loop, batches * rows, 0, ptr.data_ptr(), *outputs, rows, ptr_stride, width, out_stride, slots)
+        launch(loop, batches * rows, 0, ptr.data_ptr(), *outputs, rows, ptr_stride, width, slots)

@@ -51,7 +51,8 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
                         kept = (batch * slots + slot(start, start)) * 2 * width
                         peak, total = v.cast(partial[kept, span], zero), partial[kept + width, span]
                     else:
-                        for p in range(first, until):
+                        p = first
+                        while p < until:
                             ahead = perm[min(p + AHEAD, edges - 1)] if permuted else p + AHEAD
                             v.prefetch(x, base + ahead * width, span)
                             if permuted and (is_softmax or is_log or is_backward):
@@ -63,9 +64,11 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
                                 total += v.widen(value * grad[at, span])
                             else:
                                 peak = v.where(value > peak, value, peak)
+                            p = v.following(p)
                     shift = v.where(peak == lowest, zero, peak)  # a fully masked row sums to 0
                     if not (is_backward or finishes):
-                        for p in range(first, until):
+                        p = first
+                        while p < until:
                             at = base + (perm[p] if permuted else p) * width
                             value = x[at, span]
                             gap = value - shift
@@ -75,6 +78,7 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
                             total += v.widen(term)
                             if parks and not is_long:
                                 out[at, span] = term
+                            p = v.following(p)
                     if is_long and not finishes:
                         kept = (batch * slots + slot(first, start)) * 2 * width
                         partial[kept, span], partial[kept + width, span] = v.widen(peak), total
@@ -87,7 +91,8 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
                     elif not is_backward:
                         norm = v.where(norm == 0, zero, v.log(norm + eps))
                     if is_softmax or is_log or is_backward:
-                        for p in range(first, until):
+                        p = first
+                        while p < until:
                             at = base + (perm[p] if permuted else p) * width
                             if is_backward:
                                 out[at, span] = x[at, span] * (grad[at, span] - norm)
@@ -97,9 +102,11 @@ def _normalise_rows(dtype: str, index: str, tile: Tile, mode: str, permuted: boo
                                 out[at, span] = out[at, span] * norm
                             else:
                                 out[at, span] = v.exp_nonpositive(x[at, span] - shift) * norm
+                            p = v.following(p)
                     elif first == start:
                         out[(batch * rows + row) * width, span] = peak + norm if stop > start else zero
-                row += until == stop
+                if v.usually(until == stop):
+                    row = v.following(row)
                 first = until
 
     return loop
@@ -150,7 +157,7 @@ def _normalise(csr: Csr, x: Tensor, grad: Tensor | None, mode: str, eps: float) 
     if not out.numel() or not rows:
         return out
     x, dtype, index, slots = dense(x), NAMES[x.dtype], NAMES[ptr.dtype], slot_count(edges)
-    tiling, ptr_stride = plan(dtype, width, 1, 2), rows + 1 if ptr.numel() > rows + 1 else 0
+    tiling, ptr_stride = plan(dtype, width, 1, 4), rows + 1 if ptr.numel() > rows + 1 else 0
     _owner, partial = scratch(16 * batches * slots * width if edges > BLOCK else 0)
     loop = _normalise_rows(dtype, index, tiling.tile, mode, perm is not None)
     work = batches * (edges + ROW_COST * rows), 4 * width + 8

@@ -233,6 +233,29 @@ def in_range(_: Any, value: Any, size: Any) -> Any:
 
 
 @intrinsic
+def following(_: Any, position: Any) -> Any:
+    """``position + 1``, hidden from LLVM so that it does not unroll the loop over a row's edges.
+
+    An unrolled loop and its remainder each end in a mispredicted branch, which costs what ten edges do.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [builder.add(args[0], I64(1))], False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def usually(_: Any, condition: Any) -> Any:
+    """Keep a test as a branch, which the processor can run ahead of."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return registers.intrinsic(builder, "llvm.expect.i1", args[0].type, args[0], args[0].type(1))
+
+    return types.boolean(types.boolean), emit
+
+
+@intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
     """Atomically add 1 to ``counter[0]`` and return its old value."""
 
