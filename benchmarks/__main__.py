@@ -6,6 +6,7 @@ import warnings
 import torch
 
 SUITES = (
+    "calls",
     "ops",
     "layers",
     "fusion",

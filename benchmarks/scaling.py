@@ -14,13 +14,13 @@ from .layers import WIDTH, step
 from .workloads import skewed
 
 
-def contenders():
+def contenders(width=WIDTH):
     return {
         "Neighbour sum": Function(lambda x, graph: gk.propagate(graph, fn.copy_src, src=x)),
-        "GCN": layers.GCNConv(WIDTH, WIDTH),
-        "SAGE": layers.SAGEConv(WIDTH, WIDTH),
-        "GAT": layers.GATConv(WIDTH, WIDTH // 4, heads=4),
-        "GATv2": layers.GATv2Conv(WIDTH, WIDTH // 4, heads=4),
+        "GCN": layers.GCNConv(width, width),
+        "SAGE": layers.SAGEConv(width, width),
+        "GAT": layers.GATConv(width, width // 4, heads=4),
+        "GATv2": layers.GATv2Conv(width, width // 4, heads=4),
     }
 
 
@@ -44,7 +44,26 @@ def row(name, base, others, rounds=11):
     print(f"| {name} | {1e3 * own:.1f} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
 
 
+def beyond_the_cache():
+    """Both graphs' features overflow the cache, so that only the work differs."""
+    times = {}
+    for scale in (10, 100):
+        graph = gk.Graph(*skewed(20_000 * scale, 500_000 * scale))
+        x = torch.randn(graph.num_nodes, WIDTH // 2, requires_grad=True)
+        for name, layer in contenders(WIDTH // 2).items():
+            run = step(layer, x, graph)
+            times.setdefault(name, []).append(statistics.median([seconds(run) for _ in range(4)][1:]))
+    print("\n| Case, width 64 | 5 million edges, ms | 50 million edges, ms | Ratio |\n|---|--:|--:|--:|")
+    for name, (small, large) in times.items():
+        print(f"| {name} | {1e3 * small:.0f} | {1e3 * large:.0f} | {large / small:.1f} |")
+
+
 def main():
+    against_itself()
+    beyond_the_cache()
+
+
+def against_itself():
     torch.manual_seed(0)
     (edge_index, nodes), (more_edges, more_nodes) = skewed(), skewed(200_000, 5_000_000)
     graph, larger, shuffled = (

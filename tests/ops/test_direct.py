@@ -19,6 +19,7 @@ def calls(graph):
     ptr = ops.index_to_ptr(sorted_index, NODES)[2:-1]  # it leaves out rows at both ends
     found = {
         "gather": ("n", lambda x: ops.gather_coo(x, index)),
+        "softmax": ("e", lambda x: ops.scatter_softmax(x, index, 0)),
         "dot": ("nn", lambda a, b: gk.edgewise(graph, fn.src_dot_dst, src=a, dst=b)),
     }
     for how in ("sum", "mean", "max"):
@@ -79,6 +80,15 @@ def test_a_backward_pass_can_be_differentiated_and_batched(name, is_sorted):
             return batched, torch.autograd.grad(sum(grad.square().sum() for grad in first), inputs)
 
     torch.testing.assert_close(results(contextlib.nullcontext()), results(gk.explain()))
+
+
+@pytest.mark.parametrize("needs_grad", [False, True])
+@pytest.mark.parametrize("bad", [-1, 4, 2**40])
+def test_a_gather_finds_a_bad_index_as_it_goes(bad, needs_grad):
+    index = torch.zeros(100_000, dtype=torch.int64)
+    index[99_998] = bad
+    with pytest.raises(IndexError, match=rf"index\[99998\] is {bad}"):
+        ops.gather_coo(torch.ones(4, 16, requires_grad=needs_grad), index)
 
 
 @pytest.mark.parametrize("context", [contextlib.nullcontext, torch.autograd.graph.save_on_cpu])

@@ -122,6 +122,7 @@ def test_half_types_round_as_torch_does(dtype):
 def forget_tilings():
     tiling.plan.cache_clear()
     sys.modules["gnnkit.ops.kernels.cpu.segment"]._specialised.cache_clear()
+    sys.modules["gnnkit.ops.kernels.cpu.gather"]._by_rows.cache_clear()
 
 
 @pytest.mark.parametrize("size", [32, 64])

@@ -61,6 +61,15 @@ def test_idle_blocks_are_bounded_and_expire(monkeypatch):
     assert [len(block) for block in memory._idle.values()] == [8 << 20]
 
 
+def test_idle_blocks_beyond_a_few_are_marked_as_free(monkeypatch):
+    advice = []
+    monkeypatch.setattr(memory, "_MOST_HELD", 30 << 20)
+    blocks = [memory.empty(torch.uint8, 8 << 20) for _ in range(5)]
+    monkeypatch.setattr(memory, "_advise", lambda block, name: advice.append(name) or True)
+    del blocks
+    assert advice == ["MADV_FREE"] * 3
+
+
 def test_a_large_result_is_an_ordinary_tensor():
     out = filled(1.0)
     assert not out._is_view() and out.untyped_storage().nbytes() == out.nbytes
