@@ -62,9 +62,8 @@ def test_every_part_has_its_place():
 def test_imports_go_one_way(part):
     files = [*(ROOT / "gnnkit" / part).rglob("*.py"), *(ROOT / "gnnkit").glob(f"{part}.py")]
     assert files
-    for file, node in (
-        (file, node) for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))
-    ):
+    nodes = [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    for file, node in nodes:
         if isinstance(node, ast.ImportFrom) and not node.level and node.module.split(".")[0] == "gnnkit":
             used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
             assert set(used) <= {*ORDER[ORDER.index(part) :], "__version__"}
