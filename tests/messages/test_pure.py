@@ -94,3 +94,15 @@ def test_a_kept_trace_holds_no_tensor(name, traces):
     del conv, x, edge
     gc.collect()
     assert entry._traces and not any(ref() is not None for ref in held)
+
+
+@pytest.mark.parametrize("option", ["negative_slope", "dropout"])
+def test_a_number_given_as_a_tensor_is_read_at_every_call(option):
+    x, edge_index = torch.randn(500, 8), torch.randint(500, (2, 5000))
+
+    def run(value):
+        torch.manual_seed(0)
+        return layers.GATConv(8, 8, heads=2, **{option: value})(x, edge_index)
+
+    for value in (0.0, 0.5):
+        torch.testing.assert_close(run(torch.tensor(value)), run(value))

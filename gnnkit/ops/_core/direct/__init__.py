@@ -4,6 +4,8 @@ On a mini-batch of small graphs, the Python of the general path costs several ti
 These run the same kernels by the same routes, on rows ``[rows, F]`` and with no views for autograd to
 record. Each gives None for anything else, bad input included, and the general path then takes the call.
 So does a backward pass that something may differentiate.
+
+`linear` and `plus_row` stand in for torch's own operators on large inputs, and `linear` rounds otherwise.
 """
 
 from .by_index import gather, scatter, segment, softmax
