@@ -14,10 +14,23 @@ from gnnkit.graph import Data
 from ._options import flagged
 
 
+def _join_quietly() -> Group:
+    """In torch 2.10, gloo reports each connection on stdout, which would spoil ``--json``."""
+    if "RANK" not in os.environ:
+        return join()
+    sys.stdout.flush()
+    with open(os.dup(1), "wb") as kept, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            return join()
+        finally:
+            os.dup2(kept.fileno(), 1)
+
+
 @contextlib.contextmanager
 def together() -> Iterator[Group]:
     """The ranks that torchrun started, of which only the first prints anything but an error."""
-    with (group := join()).guard(), contextlib.ExitStack() as stack:
+    with (group := _join_quietly()).guard(), contextlib.ExitStack() as stack:
         if group.rank:
             nowhere = stack.enter_context(open(os.devnull, "w", errors="replace"))
             stack.enter_context(contextlib.redirect_stdout(nowhere))

@@ -84,7 +84,7 @@ def _in_dtype(dtype):
         rows = ((h > 0) if dtype is torch.bool else (3 * h).round().abs().to(dtype)).detach()
         found = gk.edgewise(data.graph, fn.copy_src, src=rows)
         assert found.dtype is dtype
-        return gk.propagate(data.graph, fn.copy_edge, edge=(found + 0j).real.double()) * h
+        return gk.propagate(data.graph, fn.copy_edge, edge=found.to(torch.complex128).real) * h
 
     return function(run)
 

@@ -126,7 +126,7 @@ def statistics_of_one_part_are_refused(part, folder):
             norm(x)
     with refused("shared_statistics"):
         nn.BatchNorm1d(3)(part.attr.float())
-    torch.testing.assert_close(nn.BatchNorm1d(4, eps=0.0).eval()(x), x)
+    torch.testing.assert_close(nn.BatchNorm1d(4, eps=1e-30).eval()(x), x)
     with part.shared_statistics():
         for pool in (layers.global_mean_pool, layers.to_dense_batch):
             with refused("would miss the other parts"):
