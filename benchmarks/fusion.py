@@ -39,7 +39,7 @@ def main():
     ):
         peers = {name: theirs, **({f"{name}, compiled": torch.compile(theirs)} if compiled else {})}
         steps = {label: step(peer, x, given, *edge) for label, peer in peers.items()}
-        race(case, step(ours, x, structure, *edge), steps, dgl and {"DGL": dgl.run}, rounds=3)
+        race(case, step(ours, x, structure, *edge), steps, dgl and {"DGL": dgl.run}, rounds=3, pause=0.3)
 
     heading("Fused messages, forward plus backward, width 128")
     with dgl_peer.connect() as dgl:

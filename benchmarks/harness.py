@@ -19,6 +19,12 @@ def seconds(call, repeats=1):
     return (time.perf_counter() - start) / repeats
 
 
+def bandwidth():
+    """Bytes read and written in a second, by the best of several copies that overflow the caches."""
+    source, target = torch.ones(2, 1 << 26)
+    return 2 * source.nbytes / min(seconds(lambda: target.copy_(source)) for _ in range(7))
+
+
 def assert_agree(ours, theirs):
     """Compare against the size of the result, since contenders add in different orders."""
     if isinstance(ours, tuple):
@@ -31,8 +37,11 @@ def assert_agree(ours, theirs):
         assert torch.equal(ours, theirs)
 
 
-def race(case, ours, peers, floors=None, rounds=15, repeats=1):
-    """Print a row for each peer. `floors` are timed too, but compute something else."""
+def race(case, ours, peers, floors=None, rounds=15, repeats=1, pause=0):
+    """Print a row for each peer. `floors` are timed too, but compute something else.
+
+    Another process's threads spin for a while after their work, so each turn can start with a `pause`.
+    """
     result = ours()
     for peer in peers.values():
         assert_agree(result, peer())
@@ -41,6 +50,7 @@ def race(case, ours, peers, floors=None, rounds=15, repeats=1):
     times = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, call in contenders.items():
+            time.sleep(pause)
             times[name].append(seconds(call, repeats))
     own = times.pop("")[1:]
     for name, (_, *theirs) in times.items():

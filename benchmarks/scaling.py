@@ -9,7 +9,7 @@ import gnnkit as gk
 from gnnkit import fn, layers, ops
 
 from .fusion import Function
-from .harness import seconds
+from .harness import bandwidth, seconds
 from .layers import WIDTH, step
 from .workloads import skewed
 
@@ -45,13 +45,17 @@ def row(name, base, others, rounds=11):
 
 
 def beyond_the_cache():
-    """Both graphs' features overflow the cache, so that only the work differs."""
-    times = {}
+    """The cache still holds the popular rows of the first graph, and few of the second."""
+    times, speed = {}, bandwidth()
     for scale in (10, 100):
         graph = gk.Graph(*skewed(20_000 * scale, 500_000 * scale))
         x = torch.randn(graph.num_nodes, WIDTH // 2, requires_grad=True)
-        for name, layer in contenders(WIDTH // 2).items():
-            run = step(layer, x, graph)
+        runs = {name: step(layer, x, graph) for name, layer in contenders(WIDTH // 2).items()}
+        runs["Neighbour sum, forward"] = functools.partial(gk.propagate, graph, fn.copy_src, src=x.detach())
+        times.setdefault("Reading a row for each edge from memory", []).append(
+            graph.num_edges * x[0].nbytes / speed
+        )
+        for name, run in runs.items():
             times.setdefault(name, []).append(statistics.median([seconds(run) for _ in range(4)][1:]))
     print("\n| Case, width 64 | 5 million edges, ms | 50 million edges, ms | Ratio |\n|---|--:|--:|--:|")
     for name, (small, large) in times.items():

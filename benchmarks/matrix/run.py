@@ -5,7 +5,7 @@ import statistics
 
 import torch
 
-from ..harness import seconds
+from ..harness import bandwidth, seconds
 from ..workloads import WORKLOADS, in_order
 from .cases import CASES, LAYERS, Setting
 
@@ -13,12 +13,6 @@ from .cases import CASES, LAYERS, Setting
 MOST_ELEMENTS = 6e8
 _CHECKED = 1 << 16
 _LONG = 0.1  # seconds; such a call needs no warming up
-
-
-def bandwidth():
-    """Bytes read and written in a second, by the best of several copies that overflow the caches."""
-    source, target = torch.ones(2, 1 << 26)
-    return 2 * source.nbytes / min(seconds(lambda: target.copy_(source)) for _ in range(7))
 
 
 def _digest(tensor):

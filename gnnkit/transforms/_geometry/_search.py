@@ -9,6 +9,7 @@ from ._problem import BUDGET, Found, Search, check_size, merged, pieces
 from ._tree import by_tree
 
 # Up to this many coordinates in a graph, measuring every source costs less than a walk of SciPy's tree.
+# Without images to shift it is twice as many, and twice that again for a tree's costlier nearest search.
 _SCANNED = 1536
 # With fewer destinations than this, no preparation pays for itself.
 _FEW = 16
@@ -25,7 +26,8 @@ def _parts(search: Search) -> Iterator[Found]:
     work = sources * search.width
     # The kernel ranks by insertion, which is quadratic in k unless a tree hands it candidates in order.
     needs_order = numpy.minimum(sources, search.k or 0) ** 2 > 8 * numpy.maximum(work, _SCANNED)
-    is_scanned = ((work <= _SCANNED) | (destinations < _FEW)) & ~needs_order
+    most = _SCANNED * (1 if search.images else 2 if search.k is None else 4)
+    is_scanned = ((work <= most) | (destinations < _FEW)) & ~needs_order
     rows = numpy.flatnonzero(is_scanned[search.owners])
     lows, highs = search.first[search.owners[rows]], search.last[search.owners[rows]]
     for piece in pieces(search.room(highs - lows)):
