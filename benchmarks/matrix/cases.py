@@ -11,7 +11,6 @@ import gnnkit as gk
 from gnnkit import fn, ops
 
 from ..layers import twins
-from ..workloads import adjacency
 
 
 class Setting:
@@ -24,15 +23,20 @@ class Setting:
         self.by_destination = edge_index[:, self.order]
         self.ptr = ops.index_to_ptr(self.by_destination[1], nodes)
         self.narrow_ptr, self.sources = self.ptr.int(), self.by_destination[0].int()
+        self.wide = self.ptr.long(), self.sources.long()
         self.positions = torch.arange(self.edges, dtype=torch.int32)
 
     def bag(self, ids, table, mode, weights=None):
         options = {"per_sample_weights": weights, "include_last_offset": True}
         return embedding_bag(ids, table, self.narrow_ptr, mode=mode, **options)
 
-    def matrix(self, values):
-        size = self.nodes, self.nodes
-        return torch.sparse_csr_tensor(self.narrow_ptr, self.sources, values, size, check_invariants=False)
+    def matrix(self, values, is_wide=False):
+        indices = self.wide if is_wide else (self.narrow_ptr, self.sources)
+        return torch.sparse_csr_tensor(*indices, values, (self.nodes, self.nodes), check_invariants=False)
+
+    def overflows(self):
+        """With int32 indices, the gradient of torch's CSR reductions is wrong beyond 46,340 nodes."""
+        return self.nodes**2 >= 2**31 and torch.is_grad_enabled()
 
     def in_rows(self, edge_data):
         return edge_data if self.is_sorted else edge_data[self.order]
@@ -88,7 +92,7 @@ def weighted_sum(s, width, dtype):
     weight = torch.rand(s.edges).to(dtype)
     peers = {
         "embedding_bag": lambda x: s.bag(s.sources, x, "sum", s.in_rows(weight)),
-        "torch CSR": lambda x: torch.sparse.mm(s.matrix(s.in_rows(weight)), x, "sum"),
+        "torch CSR": lambda x: torch.sparse.mm(s.matrix(s.in_rows(weight), s.overflows()), x, "sum"),
     }
     if dtype is torch.float32:
         peers["torch CSR, MKL"] = lambda x: s.matrix(s.in_rows(weight)) @ x
@@ -98,10 +102,10 @@ def weighted_sum(s, width, dtype):
 
 def neighbours(how):
     def case(s, width, dtype):
-        matrix = s.matrix(torch.ones(s.edges, dtype=dtype))
+        matrices = [s.matrix(torch.ones(s.edges, dtype=dtype), is_wide) for is_wide in (False, True)]
         peers = {
             "embedding_bag": lambda x: s.bag(s.sources, x, how),
-            "torch CSR": lambda x: torch.sparse.mm(matrix, x, how.replace("max", "amax")),
+            "torch CSR": lambda x: torch.sparse.mm(matrices[s.overflows()], x, how.replace("max", "amax")),
         }
         ours = lambda x: gk.propagate(s.graph, fn.copy_src, src=x, reduce=how)  # noqa: E731
         return Case("nodes", ours, peers, 2 * s.nodes * width, how == "max")
@@ -132,8 +136,8 @@ def layer(name, **options):
         ours, theirs = (conv.to(dtype) for conv in twins(name, width, width // heads, **arguments))
         peers = {"PyG": lambda x: theirs(x, s.edge_index)}
         if not is_attention:  # there PyG turns an adjacency back into an edge_index
-            matrix = adjacency(s.by_destination.int(), s.nodes, torch.ones(s.edges, dtype=dtype))
-            peers["PyG, CSR"] = lambda x: theirs(x, matrix)
+            matrices = [s.matrix(torch.ones(s.edges, dtype=dtype), is_wide) for is_wide in (False, True)]
+            peers["PyG, CSR"] = lambda x: theirs(x, matrices[s.overflows()])
         return Case("nodes", lambda x: ours(x, s.graph), peers, 2 * s.nodes * width)
 
     return case
