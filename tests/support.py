@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy
+import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
@@ -16,6 +17,7 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 # One unit in the last place for half types, which must round only once.
 _TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch has no TorchScript")
 
 
 def assert_matches(actual, expected, dtype=None):

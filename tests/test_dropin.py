@@ -33,7 +33,8 @@ assert torch_scatter.cuda_version == torch.ops.torch_scatter.cuda_version()
 assert (torch_scatter.cuda_version == -1) == (torch.version.cuda is None)
 assert reductions == ["sum", "add", "mean", "min", "max"] and len(dtypes) == 6 and len(grad_dtypes) == 2
 assert tensor(None, dtypes[0], devices[0]) is None and tensor([1], dtypes[0], devices[0]).dtype == torch.half
-for broadcast in (torch_scatter.utils.broadcast, torch.jit.script(torch_scatter.utils.broadcast)):
+plain = torch_scatter.utils.broadcast
+for broadcast in [plain, torch.jit.script(plain)] if hasattr(torch.jit, "script") else [plain]:
     assert broadcast(torch.arange(2), torch.ones(1, 2, 2), -2).tolist() == [[[0, 0], [1, 1]]]
     assert broadcast(torch.tensor([[0], [1]]), torch.ones(2, 1, 2), 2).tolist() == [[[0, 0]], [[1, 1]]]
 """)

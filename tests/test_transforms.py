@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 import gnnkit as gk
 from gnnkit import fn, layers, ops
 from tests.ops.test_contract import SIGNATURES, first
+from tests.support import needs_torchscript
 from tests.test_compile import EXTRAS, Network, network_inputs, op_call, op_problem
 
 every_op = pytest.mark.parametrize("name", [*SIGNATURES, *EXTRAS])
@@ -105,6 +106,7 @@ def reloaded(program):
     return torch.jit.load(saved)
 
 
+@needs_torchscript
 @every_op
 def test_torchscript_gives_the_same_bits(name):
     function = getattr(ops, name)
@@ -128,6 +130,7 @@ def test_torchscript_gives_the_same_bits(name):
     )
 
 
+@needs_torchscript
 def test_scripted_and_traced_callers_keep_out_and_dynamic_sizes():
     def caller(src: torch.Tensor, index: torch.Tensor, nodes: torch.Tensor):
         total = nodes.clone()
@@ -164,6 +167,7 @@ def test_vmap_over_an_index_needs_the_size():
         func.vmap(ops.scatter_sum)(torch.ones(2, 3), torch.zeros(2, 3).long())
 
 
+@needs_torchscript
 def test_tracing_or_scripting_a_layer_is_refused():
     with pytest.raises(RuntimeError, match=r"torch\.export"):
         torch.jit.script(layers.GCNConv(4, 4))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
-from torch.jit._builtins import _register_builtin
 
 from gnnkit._errors import InputError
 
@@ -37,7 +36,10 @@ def scriptable(schema: str) -> Callable[[F], F]:
             is_dynamic = position is not None and isinstance(args[position], torch.Tensor)
             return getattr(torch.ops.gnnkit, name + "_traced" if is_dynamic else name)(*args)
 
-        _register_builtin(call, f"gnnkit::{name}")
+        if hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript
+            from torch.jit._builtins import _register_builtin
+
+            _register_builtin(call, f"gnnkit::{name}")
         return cast(F, call)
 
     return register

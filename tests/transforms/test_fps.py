@@ -7,6 +7,7 @@ from scipy import stats
 
 from gnnkit._errors import InputError
 from gnnkit.transforms import fps
+from tests.support import needs_torchscript
 
 
 def brute(x, first, count):
@@ -88,7 +89,6 @@ BAD = {
     "batch must be a torch.Tensor": lambda: fps(X, 0.5),
     "not sorted": lambda: fps(X, IDS.flip(0)),
     "must be finite": lambda: fps(X / 0),
-    "torch.jit.trace would": lambda: torch.jit.trace(lambda x: fps(x), X),
     "seed is -1": lambda: fps(X, seed=-1),
 }
 
@@ -97,3 +97,9 @@ BAD = {
 def test_bad_input_is_named(message):
     with pytest.raises(InputError, match=message):
         BAD[message]()
+
+
+@needs_torchscript
+def test_tracing_is_refused():
+    with pytest.raises(InputError, match=r"torch\.jit\.trace would"):
+        torch.jit.trace(lambda x: fps(x), X)
