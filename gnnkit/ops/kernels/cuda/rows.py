@@ -65,5 +65,6 @@ def claim(
 @triton.jit
 def follow(table: tl.tensor, position: tl.tensor, live: tl.tensor, exists: tl.tensor) -> tl.tensor:
     """``table[position]`` if there is a table, and otherwise the position itself."""
-    found = tl.load(table + position, mask=live & (exists != 0), other=0)
+    # Triton 3.9's interpreter makes `live & (exists != 0)` an integer, and then refuses it as a mask.
+    found = tl.load(table + position, mask=tl.where(exists != 0, live, False), other=0)
     return tl.where(exists != 0, found, position)
