@@ -144,6 +144,19 @@ def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
         forget_tilings()
 
 
+@pytest.mark.parametrize("is_zen", [False, True])
+@pytest.mark.parametrize("width", [16, 64])
+def test_prefetching_for_either_make_of_processor(monkeypatch, width, is_zen):
+    segment = sys.modules["gnnkit.ops.kernels.cpu.segment"]
+    monkeypatch.setattr(segment, "is_zen", lambda: is_zen)
+    monkeypatch.setattr(segment, "register_bytes", lambda: 32)
+    x, dst = values(8000, width), torch.arange(8000) // 5
+    assert_matches(ops.segment_sum_csr(x, torch.arange(0, 8001, 5)), by_group(x, dst, 1600, "sum"))
+    src = torch.arange(8000) * 7 % 8000
+    out = gk.propagate(gk.Graph(torch.stack([src, dst]), 8000), fn.copy_src, src=x)
+    assert_matches(out, by_group(x[src], dst, 8000, "sum"))
+
+
 def test_without_torchs_thread_pool_kernels_run_on_one_thread_and_warn_once(monkeypatch):
     monkeypatch.setattr(launch, "_LIBRARIES", ("missing.so",))
     launch._parallel_for.cache_clear()

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .compiler import Loop, host_name, kernel
+from .compiler import Loop, kernel
 from .launch import address, dense, launch_balanced
 from .memory import LEAST_POOLED, empty
-from .tiling import Tile, Tiling, plan, register_bytes
+from .tiling import Tile, Tiling, is_zen, plan, register_bytes
 
 # Six rows of totals, one of `b` and a number of `a` fill the registers.
 _ROWS = 6
@@ -68,7 +68,7 @@ def _multiply(tile: Tile, transposes: bool, adds: bool) -> Loop:
 
 @functools.cache
 def _beats_torch() -> bool:
-    return torch.backends.mkl.is_available() and host_name().startswith("znver") and register_bytes() == 64
+    return torch.backends.mkl.is_available() and is_zen() and register_bytes() == 64
 
 
 def takes_product(tall: int, short: int, width: int) -> bool:

@@ -22,6 +22,7 @@ from .tiling import (
     accumulator,
     fills_lines,
     identity,
+    is_zen,
     lookahead,
     may_stream,
     plan,
@@ -189,8 +190,7 @@ def segment(
     out, arg = _outputs(src.dtype, arg_dtype, *batch, csr.ptr.shape[-1] - 1, width)
     if out.numel():
         src = dense(src)
-        # The hardware keeps up with narrow rows in order.
-        fetch = "lines" if csr.perm is not None or reduction.selects else "pairs" if width > 16 else None
+        fetch = "lines" if csr.perm is not None or reduction.selects else _fetch_in_order(width)
         _reduce(csr.ptr, csr.perm, src, (batch[0] if batch else 1, edges, width), reduction, fetch, out, arg)
     return out, arg
 
@@ -223,7 +223,14 @@ def _fetch(size: int, width: int) -> str | None:
     """How to prefetch the rows of a table of so many bytes."""
     if size <= _NEAR_BYTES:
         return None
-    return "pairs" if size <= CACHED_BYTES and width > 16 and register_bytes() < 64 else "lines"
+    return "pairs" if size <= CACHED_BYTES and width > 16 and register_bytes() < 64 and is_zen() else "lines"
+
+
+def _fetch_in_order(width: int) -> str | None:
+    """How to prefetch consecutive rows. A Zen keeps up with narrow ones unaided; a Xeon needs every line."""
+    if not is_zen():
+        return "lines"
+    return "pairs" if width > 16 else None
 
 
 def _outputs(dtype: torch.dtype, arg_dtype: torch.dtype | None, *shape: int) -> tuple[Tensor, Tensor | None]:

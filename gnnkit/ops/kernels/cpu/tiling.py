@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gnnkit.ops.kernels.spec import Reduction
 
-from .compiler import host_features
+from .compiler import host_features, host_name
 
 
 class Tile(NamedTuple):
@@ -62,6 +62,12 @@ def identity(reduction: Reduction, dtype: str) -> float:
 def lookahead(tile: Tile) -> int:
     """Edges between a prefetch and its use: more for narrow rows, which take less time each."""
     return min(32, max(12, 64 // tile.parts))
+
+
+@functools.cache
+def is_zen() -> bool:
+    """Whether the processor is one of AMD's."""
+    return host_name().startswith("znver")
 
 
 def register_bytes() -> int:

@@ -206,7 +206,7 @@ def _prefetcher(stride: int) -> Any:
     return intrinsic(typer)
 
 
-# Start loading array[offset, span], whose address need not be valid. From the last-level cache it
+# Start loading array[offset, span], whose address need not be valid. From a Zen's last-level cache it
 # is faster to ask for every other line and let the hardware fetch its partner.
 prefetch, prefetch_pairs = _prefetcher(64), _prefetcher(128)
 
