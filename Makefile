@@ -48,7 +48,8 @@ installs: .venv/.build
 	touch $@
 
 # torch-scatter compiles against the installed torch, which takes a C++ compiler and some minutes.
+# It takes fewer without debugging symbols.
 .venv/.peers: .venv/.test
 	$(INSTALL) setuptools wheel
-	$(INSTALL) --no-build-isolation torch-geometric torch-scatter
+	CPPFLAGS=-g0 $(INSTALL) --no-build-isolation torch-geometric torch-scatter
 	touch $@
