@@ -72,11 +72,17 @@ _MOLECULES = {
     "freesolv": (_VALUES, "Hydration free energy ("),
     "lipo": (_VALUES, "Lipophilicity ("),
 }
+# The sets that their publishers score otherwise than the rest of their family.
+_METRICS = {"minesweeper": "auc", "tolokers": "auc", "questions": "auc", "muv": "ap", "pcba": "ap"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """What is known about a data set without reading it. `available` means with no download."""
+    """What is known about a data set without reading it.
+
+    `available` means with no download. `metric` is how the publisher scores the set, if there is one:
+    "accuracy", "auc", "ap" (average precision) or "rmse".
+    """
 
     name: str
     family: str
@@ -84,6 +90,7 @@ class Entry:
     description: str
     available: bool
     options: tuple[str, ...]
+    metric: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +101,7 @@ class _Recipe:
     description: str
     load: Callable[..., Data]
     locate: Callable[[], object] = lambda: True
+    metric: str | None = None
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -118,7 +126,8 @@ def _spelled(name: object) -> str:
 def _recipes() -> Iterator[_Recipe]:
     read: Callable[..., Data]
     locate: Callable[[], object]
-    yield _Recipe("karate", "built-in", _NODES, "A karate club that split in two (Zachary 1977)", _karate)
+    text = "A karate club that split in two (Zachary 1977)"
+    yield _Recipe("karate", "built-in", _NODES, text, _karate, metric="accuracy")
     for name, task, text, generate in (
         ("block-model", _NODES, "Random communities with noisy features", _synthetic.block_model),
         ("power-law", _NODES, "Random communities with hubs and noisy features", _synthetic.power_law),
@@ -127,19 +136,23 @@ def _recipes() -> Iterator[_Recipe]:
         yield _Recipe(name, "synthetic", task, f"{text} (generated)", generate)
     for name, text in _PLANETOID.items():
         read, locate = partial(_planetoid.load, name), partial(_planetoid.locate, name)
-        yield _Recipe(name, "Planetoid", _NODES, text, read, locate)
+        yield _Recipe(name, "Planetoid", _NODES, text, read, locate, "accuracy")
     for name, (file, text) in _BENCHMARK.items():
         read, locate = partial(_npz.load_benchmark, file), partial(_npz.locate, "gnn-benchmark", file)
-        yield _Recipe(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, locate)
+        yield _Recipe(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, locate, "accuracy")
     for file, text in _HETEROPHILOUS.items():
         read, locate = partial(_npz.load_heterophilous, file), partial(_npz.locate, "heterophilous", file)
-        yield _Recipe(_spelled(file), "heterophilous", _NODES, text, read, locate)
+        yield _Recipe(
+            _spelled(file), "heterophilous", _NODES, text, read, locate, _METRICS.get(file, "accuracy")
+        )
     for file, text in _TU.items():
         read, locate = partial(_tu.load, file, **_TU_OPTIONS.get(file, {})), partial(_tu.locate, file)
-        yield _Recipe(_spelled(file), "TU", _GRAPHS, text, read, locate)
+        yield _Recipe(_spelled(file), "TU", _GRAPHS, text, read, locate, "accuracy")
     for file, (task, text) in _MOLECULES.items():
         read, locate = partial(_ogb.load, file, task == _VALUES), partial(_ogb.locate, file)
-        yield _Recipe(f"ogbg-mol{file}", "OGB", task, f"{text}Wu et al. 2018; Hu et al. 2020)", read, locate)
+        text += "Wu et al. 2018; Hu et al. 2020)"
+        metric = _METRICS.get(file, "rmse" if task == _VALUES else "auc")
+        yield _Recipe(f"ogbg-mol{file}", "OGB", task, text, read, locate, metric)
 
 
 _RECIPES = {recipe.name: recipe for recipe in _recipes()}
@@ -160,7 +173,10 @@ def _recipe(name: str) -> _Recipe:
 def entry(name: str) -> Entry:
     """The record of a data set, under any spelling that `load` takes."""
     found = _recipe(name)
-    return Entry(found.name, found.family, found.task, found.description, bool(found.locate()), found.options)
+    is_here = bool(found.locate())
+    return Entry(
+        found.name, found.family, found.task, found.description, is_here, found.options, found.metric
+    )
 
 
 def entries() -> list[Entry]:

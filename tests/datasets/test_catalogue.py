@@ -29,6 +29,20 @@ def test_names_have_several_spellings_and_say_what_is_here(root):
 
 
 @pytest.mark.parametrize(
+    ("metric", "names"),
+    [
+        ("ap", "molpcba molmuv"),
+        ("auc", "molhiv moltox21 minesweeper tolokers questions"),
+        ("rmse", "molesol molfreesolv mollipo"),
+        ("accuracy", "karate cora amazon-photo roman-empire mutag"),
+        (None, "motifs block-model"),
+    ],
+)
+def test_a_set_has_its_publishers_metric(metric, names):
+    assert {_catalogue.entry(name).metric for name in names.split()} == {metric}
+
+
+@pytest.mark.parametrize(
     ("name", "options", "message"),
     [
         ("imdb", {}, "Did you mean imdb-binary or imdb-multi"),
