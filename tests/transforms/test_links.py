@@ -1,6 +1,7 @@
 import collections
 import gc
 import itertools
+import math
 import weakref
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from gnnkit import Batch, Data, Graph
 from gnnkit._errors import InputError
 from gnnkit.transforms import negative_edges, split_links
+from gnnkit.transforms._structural import structural
 
 
 def listed(pairs):
@@ -151,3 +153,11 @@ def test_sampling_does_not_keep_a_graph_alive():
 def test_errors(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_structural_features_of_two_sides_count_each_link_both_ways():
+    users, items = structural(Graph([[0, 0, 1], [0, 1, 1]], (3, 2)))
+    one, two = math.log(2), math.log(3)
+    expected = [[1, two, two, (one + two) / 2], [1, one, one, two], [1, 0, 0, 0]]
+    torch.testing.assert_close(users, torch.tensor(expected))
+    torch.testing.assert_close(items, torch.tensor([expected[1], expected[0]]))
