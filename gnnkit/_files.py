@@ -1,18 +1,20 @@
 """Where gnnkit keeps files, and how it writes them."""
 
 import os
-import sys
 import uuid
 from pathlib import Path
+
+import platformdirs
 
 
 def cache_folder() -> Path:
     """The folder for compiled kernels and downloads: GNNKIT_CACHE, or the user's cache."""
     if chosen := os.environ.get("GNNKIT_CACHE"):
         return Path(chosen).expanduser()
-    usual = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(sys.platform, "~/.cache")
-    chosen = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(os.path.expanduser(chosen or usual)) / "gnnkit"
+    try:
+        return platformdirs.user_cache_path("gnnkit", appauthor=False, opinion=False)
+    except RuntimeError:  # a container's user may have no home folder, and still needs kernels
+        return Path(".cache", "gnnkit")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,10 +1,12 @@
-"""The data sets by name."""
+"""The data sets, by name or by the path of their files."""
 
 import dataclasses
 import difflib
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +15,11 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Data
 
 from . import _npz, _ogb, _planetoid, _synthetic, _tu
+from ._sources import DatasetError
+from ._unpack import Bundle
 
 _NODES, _GRAPHS, _VALUES = "node classification", "graph classification", "graph regression"
+LAYOUTS = "a gnn-benchmark or heterophilous .npz file, or a folder or zip file of a TU or an OGB set"
 
 _PLANETOID = {
     "cora": "Machine-learning papers by topic (McCallum et al. 2000; split by Yang et al. 2016)",
@@ -138,18 +143,20 @@ def _recipes() -> Iterator[_Recipe]:
         read, locate = partial(_planetoid.load, name), partial(_planetoid.locate, name)
         yield _Recipe(name, "Planetoid", _NODES, text, read, locate, "accuracy")
     for name, (file, text) in _BENCHMARK.items():
-        read, locate = partial(_npz.load_benchmark, file), partial(_npz.locate, "gnn-benchmark", file)
+        read = partial(_npz.load_benchmark, file, None, True)
+        locate = partial(_npz.locate, "gnn-benchmark", file)
         yield _Recipe(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, locate, "accuracy")
     for file, text in _HETEROPHILOUS.items():
-        read, locate = partial(_npz.load_heterophilous, file), partial(_npz.locate, "heterophilous", file)
+        read = partial(_npz.load_heterophilous, file, None)
+        locate = partial(_npz.locate, "heterophilous", file)
         yield _Recipe(
             _spelled(file), "heterophilous", _NODES, text, read, locate, _METRICS.get(file, "accuracy")
         )
     for file, text in _TU.items():
-        read, locate = partial(_tu.load, file, **_TU_OPTIONS.get(file, {})), partial(_tu.locate, file)
+        read, locate = partial(_tu.load, file, None, **_TU_OPTIONS.get(file, {})), partial(_tu.locate, file)
         yield _Recipe(_spelled(file), "TU", _GRAPHS, text, read, locate, "accuracy")
     for file, (task, text) in _MOLECULES.items():
-        read, locate = partial(_ogb.load, file, task == _VALUES), partial(_ogb.locate, file)
+        read, locate = partial(_ogb.load, file, None, task == _VALUES), partial(_ogb.locate, file)
         text += "Wu et al. 2018; Hu et al. 2020)"
         metric = _METRICS.get(file, "rmse" if task == _VALUES else "auc")
         yield _Recipe(f"ogbg-mol{file}", "OGB", task, text, read, locate, metric)
@@ -158,10 +165,48 @@ def _recipes() -> Iterator[_Recipe]:
 _RECIPES = {recipe.name: recipe for recipe in _recipes()}
 
 
-def _recipe(name: str) -> _Recipe:
+def recipe_at(path: Path) -> _Recipe | None:
+    """The recipe for a folder or an archive, if it has the layout of a family.
+
+    The files of a public set are read as that set is. Any other set keeps all its features as they are.
+    """
+    if not (path.is_dir() or (path.suffix.lower() in (".npz", ".zip") and path.is_file())):
+        return None
+    files, text = Bundle(path), f"The files at {path}"
+    read: Callable[..., Data]
+    if "adj_indptr.npy" in files:
+        read = partial(_npz.load_benchmark, path.stem, path, path.stem in dict(_BENCHMARK.values()))
+        return _Recipe(str(path), "gnn-benchmark", _NODES, text, read)
+    if "node_features.npy" in files:
+        read = partial(_npz.load_heterophilous, path.stem, path)
+        return _Recipe(str(path), "heterophilous", _NODES, text, read)
+    if "raw/num-node-list.csv.gz" in files:
+        read = partial(_ogb.load, path.stem, path, has_values := _ogb.has_values(files))
+        return _Recipe(str(path), "OGB", _VALUES if has_values else _GRAPHS, text, read)
+    if (path / "raw").is_dir():  # where PyG keeps a TU set's files
+        files = Bundle(path / "raw")
+    end = "_graph_indicator.txt"
+    if not (sets := sorted({name.removesuffix(end) for name in files.names() if name.endswith(end)})):
+        return None
+    if sets[1:]:
+        raise DatasetError(f"{path} holds the TU sets {sets[0]} and {sets[1]}; give each a folder of its own")
+    name = sets[0]
+    attributes = name not in _TU and any(f"{name}_{of}_attributes.txt" in files for of in ("node", "edge"))
+    read = partial(_tu.load, name, files.path, attributes=attributes, **_TU_OPTIONS.get(name, {}))
+    return _Recipe(str(path), "TU", _GRAPHS, text, read)
+
+
+def _recipe(name: str | os.PathLike[str]) -> _Recipe:
     spellings = _RECIPES | {key.removeprefix("ogbg-"): recipe for key, recipe in _RECIPES.items()}
-    if (key := _spelled(name)) in spellings:
+    path = os.path.expanduser(name) if isinstance(name, (str, os.PathLike)) else ""
+    if (key := _spelled(name)) in spellings and (isinstance(name, str) or not os.path.exists(path)):
         return spellings[key]
+    if os.path.exists(path):
+        if recipe := recipe_at(Path(path)):
+            return dataclasses.replace(recipe, name=os.fspath(name))
+        raise InputError(f"{name} is not {LAYOUTS}. datasets.read_graph reads tables and graph files")
+    if os.path.dirname(path) or os.path.splitext(path)[1]:
+        raise InputError(f"there is no file or folder {name}")
     near = [other for other in _RECIPES if key and key in other]
     near = near or difflib.get_close_matches(key[:100], spellings)
     guess = f" Did you mean {' or '.join(near[:3])}?" if near else ""
@@ -170,8 +215,8 @@ def _recipe(name: str) -> _Recipe:
     )
 
 
-def entry(name: str) -> Entry:
-    """The record of a data set, under any spelling that `load` takes."""
+def entry(name: str | os.PathLike[str]) -> Entry:
+    """The record of a data set, under any spelling or path that `load` takes."""
     found = _recipe(name)
     is_here = bool(found.locate())
     return Entry(
@@ -189,7 +234,7 @@ def names() -> list[str]:
     return sorted(_RECIPES)
 
 
-def load(name: str, **options: Any) -> Data:
+def load(name: str | os.PathLike[str], **options: Any) -> Data:
     """A data set, with features ``x``, labels ``y`` and edges both ways, sorted by destination.
 
     One graph is a `Data`, and a set of graphs is a `Batch` whose ``y`` has a row for each. A set with
@@ -197,7 +242,8 @@ def load(name: str, **options: Any) -> Data:
     in the folder that GNNKIT_DATA names, and otherwise downloaded to the user's cache.
 
     Args:
-        name: One of `names`. Case, ``_`` for ``-`` and the prefix ``ogbg-`` do not matter.
+        name: One of `names`. Case, ``_`` for ``-`` and the prefix ``ogbg-`` do not matter. Or the
+            path of a gnn-benchmark or heterophilous npz file, or of a TU or OGB folder or zip file.
         options: ``split`` for the heterophilous sets; ``attributes`` and ``max_degree`` for the TU
             sets; ``nodes``, ``seed`` and others for the generators.
     """

@@ -10,7 +10,6 @@ from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data
 
 from ._assemble import numbered, tensor, undirected
-from ._checksums import SHA256
 from ._sources import fetch, find
 from ._unpack import MAX_DENSE_ENTRIES, Bundle, PickledError, reading
 
@@ -24,20 +23,26 @@ def locate(collection: str, name: str) -> Path | None:
     return find(f"npz/{collection}", f"{name}.npz")
 
 
-def _open(collection: str, name: str) -> Bundle:
-    file = f"{name}.npz"
-    return Bundle(fetch(f"npz/{collection}", URLS[collection], {file: SHA256.get(file)})[file])
+def _open(collection: str, name: str, path: Path | None) -> Bundle:
+    return Bundle(path or fetch(f"npz/{collection}", URLS[collection], f"{name}.npz")[0])
 
 
-def load_benchmark(name: str) -> Data:
-    files = _open("gnn-benchmark", name)
+def load_benchmark(name: str, path: Path | None, is_binary: bool) -> Data:
+    """With `is_binary`, the file counts words, and the features only say whether each occurs."""
+    files = _open("gnn-benchmark", name, path)
     y = files.array("labels", "iu", 1)
     (links, _, width), nodes = _entries(files, "adj", len(y)), len(y)
     files.require(width == nodes, f"adj has {width} columns for {nodes} nodes")
-    cells, values, width = _entries(files, "attr", nodes)
-    files.require(nodes * width <= MAX_DENSE_ENTRIES, f"attr is over {MAX_DENSE_ENTRIES:,} entries")
-    x = numpy.zeros((nodes, width), "float32")
-    numpy.add.at(x, tuple(cells.T), values)
+    if "attr_matrix.npy" in files:
+        x = files.array("attr_matrix", "biuf", 2).astype("float32", order="C")
+        files.require(len(x) == nodes, "attr_matrix and labels differ in length")
+    else:
+        cells, values, width = _entries(files, "attr", nodes)
+        files.require(nodes * width <= MAX_DENSE_ENTRIES, f"attr is over {MAX_DENSE_ENTRIES:,} entries")
+        x = numpy.zeros((nodes, width), "float32")
+        numpy.add.at(x, tuple(cells.T), values)
+    if is_binary:
+        x[x > 0] = 1
     ids = _names(files, "node_names")
     files.require(ids is None or len(ids) == nodes, "node_names and labels differ in length")
     whole = {"classes": _classes(files, y, _names(files, "class_names"))}
@@ -45,9 +50,9 @@ def load_benchmark(name: str) -> Data:
     return Data(undirected(links, nodes)[0], fields, None, whole, ids)
 
 
-def load_heterophilous(name: str, *, split: int = 0) -> Data:
+def load_heterophilous(name: str, path: Path | None, *, split: int = 0) -> Data:
     split = check_count("split", split)
-    files = _open("heterophilous", name)
+    files = _open("heterophilous", name, path)
     x, y = files.array("node_features", "biuf", 2), files.array("node_labels", "iu", 1)
     pairs, nodes = files.array("edges", "iu", 2), len(y)
     masks = {f"{part}_mask": files.array(f"{part}_masks", "b", 2) for part in ("train", "val", "test")}

@@ -18,6 +18,7 @@ URL = "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download/"
 _NODE_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 # Bond type, stereochemistry, conjugated.
 _EDGE_CATEGORIES = (5, 6, 2)
+_LABELS = "raw/graph-label.csv.gz"
 
 
 def _archive(name: str) -> str:
@@ -28,9 +29,14 @@ def locate(name: str) -> Path | None:
     return find("ogb", f"ogbg_mol{name}", _archive(name), f"{_archive(name)}.zip")
 
 
-def load(name: str, is_regression: bool) -> Batch:
-    archive = f"{_archive(name)}.zip"
-    files = Bundle(locate(name) or fetch("ogb", URL, {archive: None})[archive])
+def has_values(files: Bundle) -> bool:
+    """Whether a set's targets are numbers to regress on, and not labels of 0 and 1."""
+    y = read_numbers(files, _LABELS, "float64", has_gaps=True)
+    return not (numpy.isnan(y) | (y == 0) | (y == 1)).all()
+
+
+def load(name: str, path: Path | None, is_regression: bool) -> Batch:
+    files = Bundle(path or locate(name) or fetch("ogb", URL, f"{_archive(name)}.zip")[0])
     sizes = _counts(files, "raw/num-node-list.csv.gz", None)
     files.require(len(sizes), "it has no graphs")
     bonds = _counts(files, "raw/num-edge-list.csv.gz", len(sizes))
@@ -61,11 +67,10 @@ def _categories(files: Bundle, name: str, rows: int, sizes: tuple[int, ...]) -> 
 
 
 def _targets(files: Bundle, graphs: int, is_regression: bool) -> Tensor:
-    name = "raw/graph-label.csv.gz"
-    y = read_numbers(files, name, "float64", rows=graphs, has_gaps=True)
+    y = read_numbers(files, _LABELS, "float64", rows=graphs, has_gaps=True)
     if is_regression:
         return tensor(y, "float32").squeeze(1)
-    check_rows(files, name, numpy.isnan(y) | (y == 0) | (y == 1), "a label is not 0, 1 or empty")
+    check_rows(files, _LABELS, numpy.isnan(y) | (y == 0) | (y == 1), "a label is not 0, 1 or empty")
     return tensor(numpy.nan_to_num(y, nan=-1), "int64").squeeze(1)
 
 

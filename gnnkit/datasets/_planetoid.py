@@ -10,8 +10,8 @@ import torch
 from gnnkit.graph import Data
 
 from ._assemble import numbered, undirected
-from ._checksums import SHA256
 from ._sources import DatasetError, fetch, find
+from ._unpack import read_bytes, reading
 from ._unpickle import read_pickle
 
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
@@ -42,10 +42,8 @@ def _positions(content: bytes) -> numpy.ndarray:
 
 
 def _read(path: Path, parse: Callable[[bytes], Any]) -> Any:
-    try:
-        return parse(path.read_bytes())
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise DatasetError(f"{path} cannot be read ({error}). Delete or replace it") from error
+    with reading(path):
+        return parse(read_bytes(path))
 
 
 def locate(name: str) -> bool:
@@ -53,17 +51,13 @@ def locate(name: str) -> bool:
 
 
 def load(name: str) -> Data:
-    files = {part: f"ind.{name}.{part}" for part in _PARTS}
-    paths = fetch("planetoid", URL, {file: SHA256.get(file) for file in files.values()})
+    paths = fetch("planetoid", URL, *(f"ind.{name}.{part}" for part in _PARTS))
     parsers = [*[_matrix] * 5, _neighbours, _positions]
-    known_x, known_y, test_x, test_y, train_y, (listed, pairs), test = (
-        _read(paths[files[part]], parse) for part, parse in zip(_PARTS, parsers, strict=True)
-    )
+    known_x, known_y, test_x, test_y, train_y, (listed, pairs), test = map(_read, paths, parsers)
 
     def require(holds: Any, problem: str) -> None:
         if not holds:
-            folder = paths[files["graph"]].parent
-            raise DatasetError(f"the {name} files in {folder} do not belong together: {problem}")
+            raise DatasetError(f"the {name} files in {paths[0].parent} do not belong together: {problem}")
 
     # Test rows go where test.index says. In CiteSeer that leaves gaps: nodes with no data.
     known, nodes = len(known_x), max(listed, len(known_x) + len(test_x))

@@ -1,15 +1,15 @@
 """Find a data set's files: in GNNKIT_DATA, in the user's cache, or by downloading them."""
 
-import hashlib
-import io
 import os
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
-from gnnkit._files import cache_folder, write_atomically
+from gnnkit._files import cache_folder
 
-from ._download import download
+from ._checksums import SHA256
+
+MAX_BYTES = 2**30
 
 
 class DatasetError(OSError):
@@ -31,18 +31,18 @@ def find(folder: str, *names: str) -> Path | None:
     return next((path for path in paths if os.path.exists(path)), None)
 
 
-def fetch(folder: str, url: str, checksums: Mapping[str, str | None]) -> dict[str, Path]:
-    """The path of each file in `checksums`, which gives its SHA-256 where that is known."""
-    local, cache = _local(folder), _cache(folder)
-    paths = {name: local / name for name in checksums if local and (local / name).is_file()}
-    missing = [name for name in checksums if name not in paths]
-    for position, name in enumerate(missing):
-        paths[name] = cache / name
+def fetch(folder: str, url: str, *names: str) -> list[Path]:
+    """The path of each file. One in the cache must match its checksum, or it is downloaded again."""
+    import pooch
+
+    local, cache, paths = _local(folder), _cache(folder), []
+    store = pooch.create(cache, url, registry={name: SHA256.get(name) for name in names})
+    for name in names:
         try:
-            if not paths[name].is_file() or not _matches(paths[name].read_bytes(), checksums[name]):
-                write_atomically(paths[name], _checked(download(url + name, name), name, checksums[name]))
+            own = local / name if local and (local / name).is_file() else None
+            paths.append(own or Path(store.fetch(name, downloader=download)))
         except (OSError, ValueError) as error:
-            needed = [name, *(n for n in missing[position + 1 :] if not (cache / n).is_file())]
+            needed = [other for other in names if other == name or not find(folder, other)]
             place = local or f"{cache}, or in {folder}/ under a folder that GNNKIT_DATA names"
             raise DatasetError(
                 f"could not download {name} ({cause(error)}). Get {', '.join(needed)} from {url} and put "
@@ -51,17 +51,23 @@ def fetch(folder: str, url: str, checksums: Mapping[str, str | None]) -> dict[st
     return paths
 
 
-def _matches(content: bytes, checksum: str | None) -> bool:
-    return checksum is None or hashlib.sha256(content).hexdigest() == checksum
+def download(url: str, file: str, store: object) -> None:
+    """Fill pooch's temporary file, within the size limit and with a progress bar."""
+    import pooch
+    from rich import console, progress
 
+    def update(_: int) -> None:
+        if max(meter.total, size := os.path.getsize(file)) > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES:,} bytes")
+        bar.update(task, completed=size, total=meter.total or None)
 
-def _checked(content: bytes, name: str, checksum: str | None) -> bytes:
-    if not _matches(content, checksum):
-        raise ValueError("its checksum is wrong")
+    meter = SimpleNamespace(total=0, update=update, reset=lambda: None, close=lambda: None)
+    with progress.Progress(console=console.Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task(f"Downloading {url.rpartition('/')[2]}")
+        pooch.HTTPDownloader(progressbar=meter, chunk_size=2**16, timeout=20)(url, file, store)
     # A proxy's login page, or a transfer that stopped early, would otherwise stay in the cache.
-    if name.endswith((".zip", ".npz")) and not zipfile.is_zipfile(io.BytesIO(content)):
+    if url.endswith((".zip", ".npz")) and not zipfile.is_zipfile(file):
         raise ValueError("what the server sent is not a whole zip archive")
-    return content
 
 
 def cause(error: BaseException) -> str:

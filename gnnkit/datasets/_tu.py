@@ -21,11 +21,11 @@ def locate(name: str) -> Path | None:
     return find("tu", name, f"{name}.zip")
 
 
-def load(name: str, *, attributes: bool = False, max_degree: int | None = None) -> Batch:
+def load(name: str, path: Path | None, *, attributes: bool = False, max_degree: int | None = None) -> Batch:
     if not isinstance(attributes, bool):
         raise InputTypeError(f"attributes is {attributes!r}; expected True or False")
     max_degree = None if max_degree is None else check_count("max_degree", max_degree)
-    files = Bundle(locate(name) or fetch("tu", URL, {f"{name}.zip": None})[f"{name}.zip"])
+    files = Bundle(path or locate(name) or fetch("tu", URL, f"{name}.zip")[0])
     links, indicator = f"{name}_A.txt", f"{name}_graph_indicator.txt"
 
     # The labels say how many graphs there are, and the indicator how many nodes: edges say neither.

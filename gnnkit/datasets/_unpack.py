@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy
 
-from ._sources import DatasetError, cause
+from ._sources import MAX_BYTES, DatasetError, cause
 
-MAX_BYTES = 2**30
 # Real tables shrink by well under this ratio, and deflate reaches about 1,000 on a run of one byte.
 MAX_RATIO = 200
 ANY_RATIO_BYTES = 2**27
@@ -81,12 +80,17 @@ class Bundle:
             raise DatasetError(f"{self.path} holds {name} {len(found)} times; expected once")
         return found[0] if found else None
 
+    def names(self) -> list[str]:
+        """The names of the files, without their folders."""
+        paths = self.path.iterdir() if self._members is None else (Path(m.filename) for m in self._members)
+        return [path.name for path in paths if not path.name.startswith(".")]
+
     def __contains__(self, name: str) -> bool:
         return (self.path / name).is_file() if self._members is None else self._member(name) is not None
 
     def read(self, name: str) -> bytes:
         if name not in self:
-            raise DatasetError(f"{self.path} has no {name}. Complete it, or delete it to download the set")
+            raise DatasetError(f"{self.path} has no {name}. Add that file, or get the whole set again")
         if (member := self._member(name)) is None:
             return read_bytes(self.path / name)
         with reading(self.path / name), zipfile.ZipFile(self.path) as archive:

@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 from gnnkit import datasets
-from gnnkit.datasets import DatasetError, _catalogue, _download, _unpack
+from gnnkit.datasets import DatasetError, _catalogue, _sources, _unpack
 
 from .samples import benchmark_arrays, heterophilous_arrays, npz, ogb_files, tu_files, write, zipped
 
@@ -50,7 +50,7 @@ def test_a_download_shows_progress_and_is_kept(site, root, tmp_path, capsys, nam
     ],
 )
 def test_a_failed_download_leaves_nothing(site, root, tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr(_download, "MAX_BYTES", 5000)
+    monkeypatch.setattr(_sources, "MAX_BYTES", 5000)
     write(site, files)
     with pytest.raises(DatasetError, match=message) as caught:
         datasets.load("mutag")
@@ -61,21 +61,24 @@ def test_an_interrupted_download_leaves_nothing(site, tmp_path, monkeypatch):
     write(site, {"MUTAG.zip": zipped(tu_files() | {"padding": random.randbytes(2**18)})})
     on_disk = []
 
-    def interrupt(self, count):
+    def interrupt(*args, **options):
         on_disk.append(cached(tmp_path))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_download._Receiver, "update", interrupt)
+        patch.setattr("rich.progress.Progress.update", interrupt)
         datasets.load("mutag")
-    assert (on_disk, cached(tmp_path)) == ([[]], [])
+    assert (len(on_disk), "MUTAG.zip" in on_disk[0], cached(tmp_path)) == (1, False, [])
     assert len(datasets.load("mutag")) == 3
 
 
-def test_an_npz_download_must_match_its_checksum(site, tmp_path):
-    write(site, {"texas.npz": npz(heterophilous_arrays())})
-    with pytest.raises(DatasetError, match="checksum is wrong"):
-        datasets.load("texas")
+@pytest.mark.parametrize(
+    "name", ["texas", "actor", "chameleon_filtered", "squirrel_filtered", "cornell", "wisconsin"]
+)
+def test_an_npz_download_must_match_its_checksum(site, tmp_path, name):
+    write(site, {f"{name}.npz": npz(heterophilous_arrays())})
+    with pytest.raises(DatasetError, match=r"SHA256 hash .* does not match"):
+        datasets.load(name)
     assert not cached(tmp_path)
 
 

@@ -119,7 +119,7 @@ def test_npz_collections(root):
     write(root, {PHOTO: npz(benchmark_arrays()), EMPIRE: npz(heterophilous_arrays())})
     photo = datasets.load("amazon-photo")
     assert (photo.graph.edge_index.tolist(), photo.y.tolist()) == ([[1, 0, 2, 1], [0, 1, 1, 2]], [1, 0, 1])
-    assert photo.x.tolist() == [[0, 2], [3, 0], [0, 0]]
+    assert photo.x.tolist() == [[0, 1], [1, 0], [0, 0]]
     assert (photo.node_ids, photo.classes) == (["007", "NA", "Zoë"], ["a", "b", "c"])
     empire = datasets.load("Roman_Empire", split=1)
     assert empire.graph.edge_index.tolist() == [[1, 2, 0, 0], [0, 0, 1, 2]]
@@ -127,6 +127,15 @@ def test_npz_collections(root):
     assert (empire.train_mask.tolist(), empire.num_splits) == ([False, True, False], 2)
     with pytest.raises(InputError, match="splits 0 to 1"):
         datasets.load("roman-empire", split=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("amazon-computers", "amazon_electronics_computers"), ("coauthor-physics", "ms_academic_phy")],
+)
+def test_word_counts_become_binary_features(root, name, file):
+    write(root, {f"npz/gnn-benchmark/{file}.npz": npz(benchmark_arrays())})
+    assert datasets.load(name).x.tolist() == [[0, 1], [1, 0], [0, 0]]
 
 
 @pytest.mark.parametrize(

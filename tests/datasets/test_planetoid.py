@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 
 from gnnkit import datasets
-from gnnkit.datasets import _planetoid
+from gnnkit.datasets import _checksums, _planetoid
 
 
 def write_files(folder, protocol=2, name="pubmed", **replaced):
@@ -38,8 +38,10 @@ def folder(root):
 
 
 @pytest.fixture
-def served(site):
-    return write_files(site)
+def served(site, monkeypatch):
+    for path in write_files(site).iterdir():
+        monkeypatch.setitem(_checksums.SHA256, path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+    return site
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
@@ -146,7 +148,19 @@ def test_a_download_is_kept(folder, served):
 
 
 def test_a_download_with_the_wrong_checksum_is_not_kept(folder, served, tmp_path, monkeypatch):
-    monkeypatch.setitem(_planetoid.SHA256, "ind.pubmed.allx", hashlib.sha256(b"other").hexdigest())
-    with pytest.raises(datasets.DatasetError, match=r"ind.pubmed.allx \(its checksum is wrong\)"):
+    monkeypatch.setitem(_checksums.SHA256, "ind.pubmed.allx", hashlib.sha256(b"other").hexdigest())
+    with pytest.raises(datasets.DatasetError, match=r"ind.pubmed.allx \(SHA256 hash .* does not match"):
         datasets.load("pubmed")
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_pubmed_has_checksums(site):
+    write_files(site)
+    with pytest.raises(datasets.DatasetError, match=r"ind.pubmed.ally \(SHA256 hash"):
+        datasets.load("pubmed")
+
+
+def test_a_damaged_file_in_the_cache_is_downloaded_again(served, tmp_path):
+    expected = datasets.load("pubmed").x
+    (tmp_path / "cache/datasets/planetoid/ind.pubmed.tx").write_bytes(b"")
+    assert torch.equal(datasets.load("pubmed").x, expected)
