@@ -7,6 +7,7 @@ import torch
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data, Graph
+from gnnkit.transforms._given import converted
 
 _AHEAD_BATCHES, _AHEAD_ROWS = 32, 200_000
 
@@ -46,14 +47,22 @@ class _Slices(torch.utils.data.Dataset):
 
 
 def _collate(graphs: Any) -> Batch:
+    graphs = converted(graphs)
     return graphs if isinstance(graphs, Batch) else Batch(graphs)
+
+
+def _is_made_on_access(dataset: Any) -> bool:
+    """Whether a data set may read its graphs from disk, or transform them anew each time."""
+    is_held = any(kind.__name__ == "InMemoryDataset" for kind in type(dataset).__mro__)
+    return isinstance(dataset, torch.utils.data.Dataset) and not (is_held and dataset.transform is None)  # type: ignore[attr-defined]
 
 
 class DataLoader(torch.utils.data.DataLoader):
     """`torch.utils.data.DataLoader` for graphs: each item that it gives is a `Batch`.
 
     Args:
-        dataset: A `Batch`, which is the fastest, or any data set or list of `Data` or `Graph`.
+        dataset: A `Batch`, which is the fastest, or any data set or list of `Data` or `Graph`, or
+            of PyG's ``Data``.
         batch_size: The number of graphs in a mini-batch.
         shuffle: Take them in a new random order on each pass.
         **options: Torch's other options, such as `drop_last`, `generator` and `num_workers`.
@@ -66,6 +75,8 @@ class DataLoader(torch.utils.data.DataLoader):
         shuffle: bool = False,
         **options: Any,
     ) -> None:
+        if "collate_fn" not in options and not _is_made_on_access(dataset):
+            dataset = converted(dataset)
         if isinstance(dataset, (Data, Graph)) and not isinstance(dataset, Batch):
             raise InputError("dataset is one graph; pass a Batch or a list of graphs")
         if batch_size is None:

@@ -1,5 +1,6 @@
 """`LinkNeighborLoader`: mini-batches of pairs of nodes, with negatives and sampled neighbourhoods."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, check_tensor, describe
 from gnnkit.graph._graph import check_edge_index
 from gnnkit.ops.kernels import cpu_backend
+from gnnkit.transforms._kinds import Kinds, two_kinds
 
 from ._passes import Rng, SamplingLoader
 from ._sample import LinkSample
@@ -32,7 +34,8 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         batch_size: The number of given pairs in a mini-batch, over all shards.
         labels: ``[P]`` labels of the pairs, by default 1.0.
         negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
-            uniformly from those that are not edges, self-loops, given pairs or their reverses.
+            uniformly from those that are not edges, self-loops, given pairs or their reverses. If
+            all those join two kinds of node, as for `transforms.negative_edges`, so do the negatives.
 
     The other arguments are as for `NeighborLoader`.
     """
@@ -61,6 +64,12 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         if not isinstance(negatives, (int, float)) or not 0 <= negatives < 2**31:
             raise InputError(
                 f"negatives is {negatives!r}; expected how many to draw for each pair, at least 0"
+            )
+        listed = self._source.globals.get("labels") if "pairs" in self._source.globals else None
+        if pairs is None and isinstance(listed, Tensor) and not listed.all():
+            raise InputError(
+                "data is a held-out part of a LinkSplit, whose edges are the training links; pass "
+                "pairs=data.pairs, labels=data.labels, negatives=0"
             )
         self._pairs = None if pairs is None else self._node_ids("pairs", check_edge_index(pairs, "pairs"))
         self._num_items = self._source.num_edges if self._pairs is None else self._pairs.shape[1]
@@ -102,10 +111,11 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         return self._draw(sample, torch.from_numpy(ids), rng, excluded)
 
     def _pairs_at(self, items: Tensor) -> Tensor:
-        if self._pairs is not None:
-            return self._pairs[:, items]
+        return self._edges_at(items) if self._pairs is None else self._pairs[:, items]
+
+    def _edges_at(self, positions: Tensor) -> Tensor:
         ptr, sources, _ = self._source.rows()
-        ends = sources[items].long(), torch.searchsorted(ptr, items, right=True) - 1
+        ends = sources[positions].long(), torch.searchsorted(ptr, positions, right=True) - 1
         return torch.stack(ends).clamp(0, self._source.num_nodes - 1)
 
     def _by_destination(self, ids: numpy.ndarray, numbers: numpy.ndarray) -> tuple[Tensor, Tensor, Tensor]:
@@ -114,19 +124,42 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         ptr = numpy.append(destinations.searchsorted(ids), len(numbers))
         return torch.from_numpy(ids), torch.from_numpy(ptr), torch.from_numpy(sources)
 
+    @functools.cached_property
+    def _kinds(self) -> Kinds | None:
+        def edges(start: int, stop: int) -> numpy.ndarray:
+            return self._edges_at(torch.arange(start, stop, device="cpu")).numpy()
+
+        source, kept = self._source, self._source._kept
+        if "kinds" not in kept:
+            kept["kinds"] = two_kinds(edges, source.num_edges, source.num_nodes)
+        kinds = kept["kinds"]
+        return kinds if kinds is None or self._pairs is None else kinds.extended(self._pairs.numpy())
+
+    def _candidates(self, count: int, rng: Rng) -> numpy.ndarray:
+        """The numbers of pairs that could be links."""
+        size, kinds = self._source.num_nodes, self._kinds
+        if kinds is None:
+            return rng.integers(size * size, size=count)
+        positions = rng.integers([[len(kinds.first)], [len(kinds.second)]], size=(2, count))
+        return self._numbers(torch.from_numpy(kinds.pairs(positions, rng)))
+
+    def _are_edges(self, numbers: numpy.ndarray) -> numpy.ndarray:
+        numbers, which = numpy.unique(numbers, return_inverse=True)
+        wanted = self._by_destination(numpy.unique(numbers // self._source.num_nodes), numbers)
+        return cpu_backend().count_edges(self._source.rows(), *wanted).numpy()[which] > 0
+
     def _non_edges(self, count: int, rng: Rng) -> Tensor:
         size, found, tries = self._source.num_nodes, numpy.empty(0, numpy.int64), 0
         while len(found) < count:
             if tries >= _MOST_TRIES and not len(found):
                 raise InputError(
-                    "nearly every pair of nodes is an edge, so there are no negatives; pass negatives=0"
+                    "nearly every pair that could be linked is, so there are no negatives; pass negatives=0"
                 )
-            drawn = rng.integers(size * size, size=max(count + count // 8 + 8, min(tries, _MOST_TRIES)))
-            numbers, which = numpy.unique(drawn, return_inverse=True)
-            wanted = self._by_destination(numpy.unique(numbers // size), numbers)
-            edges = cpu_backend().count_edges(self._source.rows(), *wanted).numpy()
-            is_free = (edges == 0) & (numbers % (size + 1) != 0)
-            if self._given is not None:
-                is_free &= self._given.take(self._given.searchsorted(numbers), mode="clip") != numbers
-            found, tries = numpy.append(found, drawn[is_free[which]]), tries + len(drawn)
+            drawn = self._candidates(max(count + count // 8 + 8, min(tries, _MOST_TRIES)), rng)
+            is_taken = self._are_edges(drawn) | (drawn % (size + 1) == 0)
+            if self._pairs is None:  # every edge is a given pair
+                is_taken |= self._are_edges(drawn % size * size + drawn // size)
+            elif self._given is not None:
+                is_taken |= self._given.take(self._given.searchsorted(drawn), mode="clip") == drawn
+            found, tries = numpy.append(found, drawn[~is_taken]), tries + len(drawn)
         return torch.from_numpy(numpy.stack(numpy.divmod(found[:count], size)[::-1]))

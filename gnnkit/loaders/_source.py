@@ -17,6 +17,7 @@ from gnnkit.graph._rows import take
 from gnnkit.ops._core import modes
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.ops.kernels.spec import Rows, index_dtype
+from gnnkit.transforms._given import converted
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
@@ -42,7 +43,7 @@ class Source:
     globals: Mapping[str, Any]
 
     def __init__(self, data: Sampleable) -> None:
-        if not isinstance(data, (Graph, Data, GraphStore)):
+        if not isinstance(data := converted(data), (Graph, Data, GraphStore)):
             raise InputTypeError(
                 f"data is {describe(data)}; pass a Data, a GraphStore or Graph(edge_index, num_nodes)"
             )

@@ -10,6 +10,7 @@ from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Batch, Data
 from gnnkit.transforms import LinkSplit
+from gnnkit.transforms._given import converted
 
 from ._objectives import TASKS, task_of
 
@@ -19,6 +20,7 @@ Dataset = Labelled | LinkSplit | Sequence[Data]
 
 
 def as_dataset(data: Any) -> Labelled | LinkSplit:
+    data = converted(data)
     if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
         return Batch(data)
     if not isinstance(data, (Data, GraphStore, LinkSplit)):
@@ -26,6 +28,10 @@ def as_dataset(data: Any) -> Labelled | LinkSplit:
             f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore or a LinkSplit"
         )
     return data
+
+
+def is_bipartite(data: Labelled) -> bool:
+    return isinstance(data, Data) and data.graph.is_bipartite
 
 
 def labelled_level(data: Labelled) -> Any:

@@ -1,6 +1,7 @@
 """Digests of tensors, by which two runs or ranks know that they hold the same."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,10 @@ def fingerprint(parts: list[Data]) -> str:
 
     def values(data: Data) -> list[Any]:
         fields = [*sorted(data.nodes.items()), *sorted(data.edges.items()), *sorted(data.globals.items())]
-        return [data.graph.edge_index, *(value for _, value in fields)]
+        # Checkpoints of a set of bipartite graphs hold a digest without the pairs.
+        has_pairs = data.graph.is_bipartite and "y" not in data.globals
+        sides = (value if has_pairs and isinstance(value, tuple) else [value] for _, value in fields)
+        return [data.graph.edge_index, *itertools.chain.from_iterable(sides)]
 
     return digest_of(value for data in parts for value in values(data))
 

@@ -1,35 +1,33 @@
 """Run a model over one split of the data: the nodes of a graph, a set of graphs, or pairs of nodes."""
 
-import inspect
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gnnkit._errors import InputError, check_choice, describe
 from gnnkit.distributed._group import Group
-from gnnkit.graph import Batch, Data, Graph
+from gnnkit.graph import Batch, Data
 from gnnkit.loaders._graphs import made_ahead
-from gnnkit.messages import edgewise, fn
 from gnnkit.models._base import Model
 from gnnkit.ops._core.reductions import widened
-from gnnkit.transforms import LinkSplit, negative_edges
+from gnnkit.transforms import LinkSplit
+from gnnkit.transforms._sides import joined_pairs
 
-from ._calling import Blocks, Forward, as_weights, caller, unwrapped
-from ._data import SPLITS, Labelled, labelled_level, labels_of, level_of
+from ._bipartite import as_one_set, choose_form, two_embeddings, with_features
+from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapped
+from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
 from ._digests import fingerprint
 from ._fitted import Fitted
+from ._links import Negatives, decoded
 from ._objectives import Objective, objective_for
 
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
 _SPARSE_BELOW = 0.15
 NO_WEIGHTS = "the model is given edge weights, but the data has no edges['weight']"
-
-
-def _takes_sigmoid(model: Any) -> bool:
-    decoders = model.decode, getattr(getattr(model, "decoder", None), "forward", model.decode)
-    return any("sigmoid" in inspect.signature(decoder).parameters for decoder in decoders)
 
 
 class Feed:
@@ -61,6 +59,10 @@ class Feed:
             LinkSplit(*map(self._held, data)) if isinstance(data, LinkSplit) else self._held(data)
         )
         self._rows: dict[str, Tensor] = {}
+        self._forms: dict[int, Data] = {}
+        # None until a bipartite graph has been tried.
+        is_one_set = forward is None and takes_blocks(self.model)
+        self._takes_sides: bool | None = False if is_one_set else None
 
     @property
     def objective(self) -> Objective:
@@ -129,7 +131,15 @@ class Feed:
         return self._rows[split]
 
     def call(self, data: Data | Blocks, rows: int, what: str) -> Tensor:
-        out = self.forward(self.model, data)
+        try:
+            out = self.forward(self.model, data)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise InputError(
+                "a batch norm in the model got one row, which gives it no statistics; train on more at a "
+                f"time than batch_size={self.batch_size}, or use a layer norm"
+            ) from error
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
             mend = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
             raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{mend}")
@@ -142,7 +152,7 @@ class Feed:
             out = self.call(data, data.graph.num_dst, "nodes")
             yield (out if rows is None else out.index_select(0, rows)), rows
             return
-        groups = (torch.arange(len(data)) if rows is None else rows).split(self.batch_size)
+        groups = self._mini_batches(torch.arange(len(data)) if rows is None else rows)
         shares = [group[self.group.share(len(group))] for group in groups]
         run = (share if len(share) else group[:1] for share, group in zip(shares, groups, strict=True))
         for chosen, batch in zip(shares, made_ahead(data[positions] for positions in run), strict=True):
@@ -151,21 +161,54 @@ class Feed:
             out = self.call(moved, len(moved), "graphs")
             yield (out[:0] if self.stands_in else out), chosen
 
-    def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
-        return self._decoded(self.call(data, data.graph.num_nodes, "nodes"), pairs.to(self.device))
+    def _mini_batches(self, graphs: Tensor) -> list[Tensor]:
+        """A batch norm needs two rows, so a graph that is left over, or is one node, joins its neighbours."""
+        groups = list(graphs.split(self.batch_size))
+        if not any(isinstance(part, _BatchNorm) and part.training for part in self.model.modules()):
+            return groups
+        starts, merged = self.data._bounds[1], groups[:1]
 
-    def _decoded(self, z: Tensor, pairs: Tensor) -> Tensor:
-        """Logits: the model's own ``decode(z, pairs)``, or the dot products of its node embeddings."""
-        decode: Any = getattr(self.model, "decode", None)
-        if decode is None:
-            scores = edgewise(Graph(pairs, len(z)), fn.src_dot_dst, src=z, dst=z)
-        else:  # PyG's gives probabilities unless it is told not to
-            scores = decode(z, pairs, **({"sigmoid": False} if _takes_sigmoid(self.model) else {}))
-        if scores.numel() != pairs.shape[1]:
-            raise InputError(
-                f"the scores have shape {list(scores.shape)}, but there are {pairs.shape[1]} pairs"
+        def is_lone(group: Tensor) -> bool:
+            if len(group) > 1 or self.batch_size > 1:
+                return len(group) == 1
+            return starts[int(group) + 1] - starts[int(group)] < 2
+
+        for group in groups[1:]:
+            merged.append(
+                torch.cat([merged.pop(), group]) if is_lone(group) or is_lone(merged[-1]) else group
             )
-        return scores.flatten()
+        return merged
+
+    def _for_links(self, data: Any) -> Any:
+        """A bipartite graph in the form that the model takes. Any other is as it was."""
+        if not is_bipartite(data):
+            return data
+        if id(data) not in self._forms:
+            sides = with_features(data, self.model)
+            if self._takes_sides is None:
+                self._takes_sides, self.forward = choose_form(self.model, self.forward, sides.to(self.device))
+            self._forms[id(data)] = (
+                self._two_sides(sides) if self._takes_sides else self._held(as_one_set(sides, self.model))
+            )
+        return self._forms[id(data)]
+
+    def _two_sides(self, data: Data) -> Data:
+        x = tuple(self._features(side) if isinstance(side, Tensor) else side for side in data.nodes["x"])
+        return data._with(data.graph, {**data.nodes, "x": x}, data.edges, data.globals)
+
+    def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
+        """The logits of pairs. On a bipartite graph, each end has its number within its side."""
+        seen, pairs = self._for_links(data), pairs.to(self.device)
+        if self._takes_sides:
+            return decoded(self.model, two_embeddings(self.forward(self.model, seen), seen), pairs)
+        return self._scores(seen, pairs if seen is data else joined_pairs(pairs, data.graph.num_src))
+
+    def _scores(self, data: Any, pairs: Tensor) -> Tensor:
+        return decoded(self.model, self.call(data, data.graph.num_nodes, "nodes"), pairs)
+
+    @functools.cached_property
+    def _negatives(self) -> Negatives:
+        return Negatives(self.data)
 
     def draw(self) -> Any:
         """What makes this epoch's mini-batches, in a form that one rank can send to the others."""
@@ -178,10 +221,9 @@ class Feed:
             part = getattr(self.data, split)
             pairs, labels = part.pairs, part.labels
             if split == "train":
-                nodes = part.graph.num_nodes  # a dense graph has fewer gaps than edges
-                count = min(pairs.shape[1], max(0, nodes * (nodes - 1) - part.graph.num_edges))
-                negatives = negative_edges(part.graph, count, seed=None if training else 0)
-                pairs, labels = torch.cat([pairs, negatives], 1), torch.cat([labels, labels.new_zeros(count)])
+                negatives = self._negatives.draw(None if training else 0)
+                pairs = torch.cat([pairs, negatives], 1)
+                labels = torch.cat([labels, labels.new_zeros(negatives.shape[1])])
             share = self.group.share(len(labels))
             yield self.link_scores(part, pairs)[share], labels[share].to(self.device)
             return

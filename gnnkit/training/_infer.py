@@ -13,6 +13,7 @@ from gnnkit.layers._arguments import positive
 from gnnkit.loaders import NeighborLoader
 from gnnkit.loaders._source import Source, gathered
 from gnnkit.models._layered import Layered, State
+from gnnkit.transforms._given import converted
 
 from ._calling import evaluating
 
@@ -86,6 +87,7 @@ def infer(
             f"model is {describe(model)}, and not one of gnnkit's graph networks for nodes; pass a list of "
             "functions of (x, block)"
         )
+    data = converted(data)
     source, batch_size = Source(data), positive("batch_size", batch_size)
     if not isinstance(source.nodes.get("x"), Tensor):
         raise InputError(

@@ -1,6 +1,7 @@
 """`predict`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from gnnkit.models import GraphPredictor
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward, evaluating
-from ._data import Dataset, Labelled, as_dataset, choose_task, labelled_level
+from ._data import Dataset, Labelled, as_dataset, choose_task, is_bipartite, labelled_level
 from ._feed_choice import feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
@@ -36,6 +37,7 @@ def predict(
     multilabel task gives a probability for each label, regression the values, and links a
     probability for each pair, by default a split's test pairs. The result is on the CPU.
     On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
+    On a bipartite graph, a pair is a source and a destination, each numbered within its side.
     The other arguments are as for `evaluate`.
     """
     given = as_dataset(data)
@@ -86,9 +88,15 @@ def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
     pairs = as_tensor("pairs", pairs)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
-    size = data.num_nodes if isinstance(data, GraphStore) else data.graph.num_nodes
-    if len(outside := pairs[(pairs < 0) | (pairs >= size)]):
-        raise InputError(
-            f"pairs has the node {int(outside[0])}, which is out of range: there are {size} nodes"
-        )
+    graph: Any = data if isinstance(data, GraphStore) else data.graph
+    sides = (
+        [("source", graph.num_src), ("destination", graph.num_dst)]
+        if is_bipartite(data)
+        else [("node", graph.num_nodes)] * 2
+    )
+    for ends, (name, size) in zip(pairs, sides, strict=True):
+        if len(outside := ends[(ends < 0) | (ends >= size)]):
+            raise InputError(
+                f"pairs has the {name} {int(outside[0])}, which is out of range: there are {size} {name}s"
+            )
     return pairs

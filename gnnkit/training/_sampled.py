@@ -5,16 +5,20 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError
 from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group
+from gnnkit.graph import Data
 from gnnkit.layers import APPNP, GraphNorm, MessagePassing, SGConv
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
 from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
+from gnnkit.transforms._kinds import Kinds
+from gnnkit.transforms._sides import joined_pairs
 
 from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
 from ._data import SPLITS, Labelled, labels_of
@@ -22,6 +26,7 @@ from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
 from ._infer import infer
+from ._links import decoded, lists_lower_first, lower_first
 
 
 class SampledFeed(Feed):
@@ -133,15 +138,21 @@ class SampledFeed(Feed):
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         return self._outputs(self.data, rows)
 
-    def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
+    def _two_sides(self, data: Data) -> Data:
+        raise InputError(
+            f"{type(unwrapped(self.model)).__name__} takes the two sides of a bipartite graph, but a sample "
+            "is one node set; leave fanout out, or use a model for one node set, such as models.GraphSAGE"
+        )
+
+    def _scores(self, data: Any, pairs: Tensor) -> Tensor:
         """Each node is embedded once, by one rank, however many pairs it is in."""
         if not pairs.numel():
             return torch.zeros(0, device=self.device)
-        ids, rows = pairs.long().unique(return_inverse=True)
+        ids, rows = pairs.cpu().long().unique(return_inverse=True)
         z, seeds = (
             self.group.joined(torch.cat(parts)) for parts in zip(*self._outputs(data, ids), strict=True)
         )
-        return self._decoded(z.to(self.device)[seeds.argsort().to(self.device)], rows.to(self.device))
+        return decoded(self.model, z.to(self.device)[seeds.argsort().to(self.device)], rows.to(self.device))
 
     @functools.cached_property
     def _training(self) -> Any:
@@ -150,9 +161,13 @@ class SampledFeed(Feed):
             loader = NeighborLoader(self.data, self.rows("train"), **options)
             loader._joins_lone_item = True
             return loader
-        return LinkNeighborLoader(
-            self.data.train, self.data.train.pairs, labels=self.labels("train"), **options
-        )
+        train, seen = self.data.train, self._for_links(self.data.train)
+        pairs = train.pairs if seen is train else joined_pairs(train.pairs, train.graph.num_src)
+        links = LinkNeighborLoader(seen, pairs, labels=self.labels("train"), **options)
+        if seen is not train:
+            sources, destinations = numpy.split(numpy.arange(seen.graph.num_nodes), [train.graph.num_src])
+            links._kinds = Kinds(sources, destinations, 0.0)
+        return links
 
     def draw(self) -> int:
         return int(torch.randint(2**62, (), device="cpu"))
@@ -167,8 +182,12 @@ class SampledFeed(Feed):
             for out, seeds in self._passed(self.data, self._training):
                 yield out, y[seeds].to(self.device)
             return
+        train, sorts = self._for_links(self.data.train), lists_lower_first(self.data)
         for sample in self._training:
             self.stands_in, pairs = not len(sample.labels), sample.pairs.to(self.device)
-            z = self._on(self._stand_in(self.data.train, self.data.train.pairs) if self.stands_in else sample)
-            out = self._decoded(z, pairs.new_zeros(2, 1))[:0] if self.stands_in else self._decoded(z, pairs)
+            z = self._on(self._stand_in(train, self._training._pairs) if self.stands_in else sample)
+            if self.stands_in:
+                out = decoded(self.model, z, pairs.new_zeros(2, 1))[:0]
+            else:  # the seeds are in the order of their ids
+                out = decoded(self.model, z, lower_first(pairs) if sorts else pairs)
             yield out, sample.labels.to(self.device)

@@ -7,10 +7,11 @@ import numpy
 import torch
 
 from gnnkit._errors import InputError, check_choice
+from gnnkit.graph import Data
 from gnnkit.graph._rows import take
 
 from ._edge_fields import REDUCTIONS, extended, for_each_field, merged
-from ._rebuild import AnyGraph, as_data, check_one_node_set, distinct, pairs_of, rebuilt
+from ._rebuild import AnyGraph, as_data, check_one_node_set, distinct, pairs_of, rebuilt, same_kind
 
 Reduce = str | Mapping[str, str] | None
 
@@ -18,7 +19,7 @@ Reduce = str | Mapping[str, str] | None
 def sort_edges(data: AnyGraph) -> AnyGraph:
     """Sort the edges by destination. Those into one node keep their order."""
     whole = as_data(data)
-    return rebuilt(data, pairs_of(whole.graph), whole.edges)
+    return same_kind(data, rebuilt(whole, pairs_of(whole.graph), whole.edges))
 
 
 def coalesce(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
@@ -31,7 +32,7 @@ def coalesce(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
             integers are int64, and their means are floats.
     """
     whole = as_data(data)
-    return _coalesced(data, pairs_of(whole.graph), whole.edges, reduce)
+    return same_kind(data, _coalesced(whole, pairs_of(whole.graph), whole.edges, reduce))
 
 
 def to_undirected(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
@@ -47,7 +48,7 @@ def to_undirected(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
     both = numpy.stack([pairs, pairs[::-1]], 2).reshape(2, -1)
     slots = numpy.flatnonzero((both[0] != both[1]) | (numpy.arange(both.shape[1]) % 2 == 0))
     edges = {name: take(value, torch.from_numpy(slots // 2)) for name, value in whole.edges.items()}
-    return _coalesced(data, both[:, slots], edges, reduce)
+    return same_kind(data, _coalesced(whole, both[:, slots], edges, reduce))
 
 
 def add_self_loops(data: AnyGraph, fill: Any = None) -> AnyGraph:
@@ -69,7 +70,7 @@ def add_self_loops(data: AnyGraph, fill: Any = None) -> AnyGraph:
     lacks[pairs[0, pairs[0] == pairs[1]]] = False
     new = numpy.flatnonzero(lacks)
     edges = {name: extended(name, value, fills[name], len(new)) for name, value in whole.edges.items()}
-    return rebuilt(data, numpy.concatenate([pairs, numpy.stack([new, new])], 1), edges)
+    return same_kind(data, rebuilt(whole, numpy.concatenate([pairs, numpy.stack([new, new])], 1), edges))
 
 
 def remove_self_loops(data: AnyGraph) -> AnyGraph:
@@ -77,14 +78,14 @@ def remove_self_loops(data: AnyGraph) -> AnyGraph:
     whole = as_data(data)
     check_one_node_set("remove_self_loops", whole.graph)
     pairs = pairs_of(whole.graph)
-    return rebuilt(data, pairs, whole.edges, numpy.flatnonzero(pairs[0] != pairs[1]))
+    return same_kind(data, rebuilt(whole, pairs, whole.edges, numpy.flatnonzero(pairs[0] != pairs[1])))
 
 
-def _coalesced(original: Any, pairs: numpy.ndarray, fields: Mapping[str, Any], reduce: Reduce) -> Any:
+def _coalesced(whole: Data, pairs: numpy.ndarray, fields: Mapping[str, Any], reduce: Reduce) -> Data:
     if reduce is not None and not isinstance(reduce, Mapping):
         check_choice("reduce", reduce, REDUCTIONS)
     rules, (first, groups) = for_each_field("reduce", reduce, fields), distinct(pairs)
     edges = {
         name: merged(name, value, rules.get(name), pairs, first, groups) for name, value in fields.items()
     }
-    return rebuilt(original, pairs[:, first], edges)
+    return rebuilt(whole, pairs[:, first], edges)

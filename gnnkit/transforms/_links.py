@@ -8,10 +8,10 @@ import torch
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._negatives import count_free, draw_free
+from ._negatives import count_free, draw_free, only_free
 from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
-from ._structural import structural
+from ._structural import remade
 
 
 class LinkSplit(NamedTuple):
@@ -38,7 +38,8 @@ def split_links(
 
     All the edges between two nodes, repeated or reversed, go to the same part, so no held-out link
     can be read off the training graph. Self-loops stay in the graph and are never predicted.
-    Negatives are non-edges of the whole graph, and validation and test share none.
+    Negatives are non-edges of the whole graph that could be links, as from `negative_edges`, and
+    validation and test share none.
 
     Args:
         data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
@@ -73,19 +74,17 @@ def split_links(
     first, needed = positives[1].shape[1], positives[1].shape[1] + positives[2].shape[1]
     if needed > (free := count_free(graph, undirected)):
         raise InputError(
-            f"val={val} and test={test} need {needed} negatives, but only {free} pairs of nodes are not "
-            "edges; hold out fewer links"
+            f"val={val} and test={test} need {needed} negatives, but {only_free(graph, free)}; "
+            "hold out fewer links"
         )
     negatives = numpy.split(draw_free(graph, needed, undirected, rng), [0, first], axis=1)
 
     stays = numpy.ones(graph.num_edges, dtype=bool)
     stays[candidates] = edge_parts == 0
     rest = rebuilt(data, pairs, data.edges, numpy.flatnonzero(stays))
-    encoder, x = data.globals.get("encoder"), data.nodes.get("x")
-    has_degrees = isinstance(encoder, dict) and encoder.get("structural") and isinstance(x, torch.Tensor)
-    if has_degrees and torch.equal(data.x.to_dense(), structural(graph).to(data.x.dtype)):
+    if isinstance(data.globals.get("encoder"), dict) and "x" in data.nodes:
         # Degrees in the whole graph would tell which nodes have lost an edge.
-        rest.nodes["x"] = structural(rest.graph).to(data.x.dtype)
+        rest.nodes["x"] = remade(data.nodes["x"], rest.graph)
 
     def part(real: numpy.ndarray, false: numpy.ndarray) -> Data:
         both = numpy.ascontiguousarray(numpy.concatenate([real, false], 1))

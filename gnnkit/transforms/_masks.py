@@ -9,6 +9,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputTypeError, check_count, check_tensor, describe
 from gnnkit.graph import Batch, Data
 
+from ._given import converted
 from ._shares import by_class, choose, part_sizes
 
 AnyData = TypeVar("AnyData", bound=Data)
@@ -33,7 +34,7 @@ def split_nodes(
         stratify: If y is one integer a node, keep the classes in proportion in each part, and
             leave a member of each in training where the sizes allow.
     """
-    if not isinstance(data, Data):
+    if not isinstance(data := converted(data), Data):
         raise InputTypeError(f"data is {describe(data)}; expected a Data with labels in nodes['y']")
     rng = numpy.random.default_rng(check_count("seed", seed))
 
@@ -75,7 +76,7 @@ def split_graphs(
             is a fraction of the other graphs. With one seed, each graph is tested in one fold.
         fold: Which fold to test on, counted from 0.
     """
-    if not isinstance(batch, Batch):
+    if not isinstance(batch := converted(batch), Batch):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
     if "y" not in batch.globals:
         mend = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"

@@ -13,10 +13,13 @@ from torch import Tensor
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
+from ._kinds import Kinds, kinds_in
 from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
 _GAPS: weakref.WeakKeyDictionary[Graph, dict[bool, numpy.ndarray]] = weakref.WeakKeyDictionary()
+# For a graph with two kinds of node: those, and its links as a bipartite graph.
+_KINDS: weakref.WeakKeyDictionary[Graph, tuple[Kinds, Graph] | None] = weakref.WeakKeyDictionary()
 _MOST = 2**31
 
 
@@ -25,6 +28,7 @@ def negative_edges(
 ) -> Tensor:
     """``[2, count]`` distinct pairs that are neither edges nor self-loops, uniformly and in random order.
 
+    If every link joins two kinds of node, such as users and items in one range of ids, so does every pair.
     The first call on a graph sorts its edges; later calls cost only what they draw.
 
     Args:
@@ -41,7 +45,7 @@ def negative_edges(
         check_one_node_set("undirected=True", graph)
     free = count_free(graph, undirected)
     if count > free:
-        raise InputError(f"count is {count}, but only {free} pairs of nodes are not edges; ask for fewer")
+        raise InputError(f"count is {count}, but {only_free(graph, free)}; ask for fewer")
     if count > _MOST:
         raise InputError(f"count is {count}; one call draws at most {_MOST} pairs")
     seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else check_count("seed", seed)
@@ -49,8 +53,31 @@ def negative_edges(
     return torch.from_numpy(pairs).to(graph.device)
 
 
+def only_free(graph: Graph, free: int) -> str:
+    kinds = kinds_of(graph)
+    which = "nodes" if kinds is None else "the two kinds of node that the links join"
+    return f"only {free} pairs of {which} are not edges"
+
+
+def kinds_of(graph: Graph) -> Kinds | None:
+    found = _between_kinds(graph)
+    return None if found is None else found[0]
+
+
+def _between_kinds(graph: Graph) -> tuple[Kinds, Graph] | None:
+    if graph not in _KINDS:
+        pairs, found = pairs_of(graph), None
+        if not graph.is_bipartite and (kinds := kinds_in(pairs, graph.num_nodes)):
+            links = torch.from_numpy(kinds.positions(pairs[:, pairs[0] != pairs[1]]))
+            found = kinds, Graph(links, (len(kinds.first), len(kinds.second)))
+        _KINDS[graph] = found
+    return _KINDS[graph]
+
+
 def count_free(graph: Graph, undirected: bool) -> int:
-    """The number of pairs that are not edges. Where that is beyond 64 bits, a lower bound."""
+    """The number of pairs that could be edges and are not. Where that is beyond 64 bits, a lower bound."""
+    if found := _between_kinds(graph):
+        return count_free(found[1], False)
     total = _count_pairs(graph, undirected)
     return total - (len(_gaps(graph, undirected)) if total < 2**63 else graph.num_edges)
 
@@ -58,6 +85,9 @@ def count_free(graph: Graph, undirected: bool) -> int:
 def draw_free(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
     if count == 0:
         return numpy.empty((2, 0), dtype=numpy.int64)
+    if found := _between_kinds(graph):
+        pairs = found[0].pairs(draw_free(found[1], count, False, rng), rng)
+        return numpy.sort(pairs, 0) if undirected else pairs
     if _count_pairs(graph, undirected) >= 2**63:
         return _draw_by_rejection(graph, count, undirected, rng)
     ranks = _sorted_sample(count_free(graph, undirected), count, rng)

@@ -10,11 +10,13 @@ from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._rows import take
 
+from ._given import converted
+
 AnyGraph = TypeVar("AnyGraph", bound=Data | Graph)
 
 
 def as_data(value: Any, name: str = "data") -> Data:
-    if not isinstance(value, (Data, Graph)):
+    if not isinstance(value := converted(value), (Data, Graph)):
         raise InputTypeError(f"{name} is {describe(value)}; pass a Data, or Graph(edge_index, num_nodes)")
     data = Data(value) if isinstance(value, Graph) else value
     if data.graph._parent is not None and data.graph._parent.exchanges:
@@ -22,6 +24,11 @@ def as_data(value: Any, name: str = "data") -> Data:
     if data.graph.device.type == "meta":
         raise InputError(f"{name} is on the meta device, so its edges cannot be read; use a real one")
     return data
+
+
+def same_kind(given: Any, result: Data) -> Any:
+    """A `Graph` for a `Graph`."""
+    return result.graph if isinstance(given, Graph) else result
 
 
 def check_one_graph(function: str, data: Data) -> None:
@@ -52,30 +59,27 @@ def distinct(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
 
 
 def rebuilt(
-    original: Any,
+    data: Data,
     pairs: numpy.ndarray,
     edges: Mapping[str, Any],
     chosen: numpy.ndarray | None = None,
     kept: tuple[numpy.ndarray, numpy.ndarray] | None = None,
-) -> Any:
-    """A `Graph`, `Data` or `Batch` like `original` with other edges, sorted stably by destination.
+) -> Data:
+    """A `Data` or `Batch` like `data` with other edges, sorted stably by destination.
 
     Args:
-        original: Gives the kind, the node fields and the globals.
+        data: Gives the kind, the node fields and the globals.
         pairs: ``[2, E]``, as positions among the nodes that are kept.
         edges: Fields with a row for each of `pairs`.
         chosen: The positions in `pairs` to use, by default all.
         kept: The sources and the destinations to keep, by default all.
     """
-    data = as_data(original)
     is_pair = data.graph.is_bipartite
     chosen = numpy.arange(pairs.shape[1]) if chosen is None else chosen
     order = chosen[pairs[1, chosen].argsort(kind="stable")]
     pairs = numpy.ascontiguousarray(pairs[:, order])
     sizes = (data.graph.num_src, data.graph.num_dst) if kept is None else (len(kept[0]), len(kept[1]))
     graph = Graph(torch.from_numpy(pairs).to(data.graph.device), sizes if is_pair else sizes[0])
-    if isinstance(original, Graph):
-        return graph
 
     def of_kept(value: Any) -> Any:
         if kept is None:

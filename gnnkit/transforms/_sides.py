@@ -1,9 +1,11 @@
 """The two sides of a bipartite graph as one node set: the sources, and then the destinations."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from gnnkit.graph import Graph
+from gnnkit.graph import Data, Graph, _rows
 
 
 def joined_pairs(pairs: Tensor, num_src: int) -> Tensor:
@@ -15,3 +17,33 @@ def joined_graph(graph: Graph) -> Graph:
     """Every edge turned round, and then every edge as it is."""
     pairs = joined_pairs(graph.edge_index, graph.num_src)
     return Graph(torch.cat([pairs.flip(0), pairs], 1), graph.num_src + graph.num_dst)
+
+
+def joined(data: Data, x: Tensor) -> Data:
+    """`data` on its `joined_graph`, with the features `x` and each edge field repeated for the reverses.
+
+    Another node field is kept if both sides have it in the same form. The globals are kept as they are.
+    """
+    alike = {name: pair for name, pair in data.nodes.items() if name != "x" and _are_alike(*pair)}
+    nodes = {name: _rows.joined(name, pair) for name, pair in alike.items()}
+    edges = {name: _rows.joined(name, [value, value]) for name, value in data.edges.items()}
+    return Data(joined_graph(data.graph), {"x": x, **nodes}, edges, data.globals)
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    return first is not None and _rows._kind(first) == _rows._kind(second)
+
+
+def side_by_side(first: Tensor, second: Tensor) -> Tensor:
+    """``[M, F]`` and ``[N, G]`` as ``[M + N, F + G]``, with zeros in the other side's columns."""
+    if first.layout is torch.strided and second.layout is torch.strided:
+        return torch.block_diag(first, second)
+    upper, lower = (x.to_sparse_coo().coalesce() for x in (first, second))
+    corner = upper.indices().new_tensor(first.shape).unsqueeze(1)
+    return torch.sparse_coo_tensor(
+        torch.cat([upper.indices(), lower.indices() + corner], 1),
+        torch.cat([upper.values(), lower.values()]),
+        (len(first) + len(second), first.shape[1] + second.shape[1]),
+        is_coalesced=True,
+        check_invariants=False,
+    )

@@ -23,3 +23,28 @@ def structural(graph: Graph) -> Any:
     around = numpy.bincount(destination, level[source], graph.num_nodes) / numpy.maximum(into, 1)
     columns = numpy.stack([numpy.ones_like(level), level, numpy.log1p(out), around], 1)
     return torch.from_numpy(columns).to(graph.device, torch.float32)
+
+
+def remade(x: Any, graph: Graph) -> Any:
+    """`x`, with those of `graph` in the place of any structural features that it starts with."""
+    sides = x if graph.is_bipartite else (x,)
+    found = list(map(_starts_with_degrees, sides))
+    if not any(found):
+        return x
+    fresh = structural(graph) if graph.is_bipartite else (structural(graph),)
+    sides = tuple(
+        torch.cat([new.to(old), old.to_dense()[:, 4:]], 1) if is_stale else old
+        for old, new, is_stale in zip(sides, fresh, found, strict=True)
+    )
+    return sides if graph.is_bipartite else sides[0]
+
+
+def _starts_with_degrees(x: Any) -> bool:
+    """They are known by their form, since a transform may have changed the graph that they came from."""
+    if not (isinstance(x, torch.Tensor) and x.is_floating_point() and x.dim() == 2 and x.shape[1] >= 4):
+        return False
+    start = (x[:, :3] if x.layout is torch.strided else x.to_sparse_coo().narrow_copy(1, 0, 3)).to_dense()
+    levels = start[:, 1:].detach().cpu().double()
+    tolerance = max(torch.finfo(x.dtype).eps, 1e-6)
+    are_counts = torch.allclose(levels.expm1().round().log1p(), levels, rtol=tolerance, atol=0)
+    return bool((start[:, 0] == 1).all() and levels.any() and are_counts)

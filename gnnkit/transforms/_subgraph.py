@@ -17,7 +17,7 @@ from gnnkit._errors import (
 )
 from gnnkit.graph import Batch, Data
 
-from ._rebuild import AnyGraph, as_data, check_one_graph, check_one_node_set, pairs_of, rebuilt
+from ._rebuild import AnyGraph, as_data, check_one_graph, check_one_node_set, pairs_of, rebuilt, same_kind
 
 
 def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
@@ -85,7 +85,8 @@ def _induced(original: Any, whole: Data, kept: tuple[numpy.ndarray, numpy.ndarra
         renumbered = numpy.full(size, -1)
         renumbered[kept[side]] = numpy.arange(len(kept[side]))
         pairs[side] = renumbered[pairs[side]]
-    return rebuilt(original, pairs, whole.edges, numpy.flatnonzero((pairs >= 0).all(0)), kept)
+    inside = numpy.flatnonzero((pairs >= 0).all(0))
+    return same_kind(original, rebuilt(whole, pairs, whole.edges, inside, kept))
 
 
 def _one_of(nodes: Any, ids: Any) -> tuple[str, Any]:
