@@ -305,7 +305,7 @@ def test_a_malformed_encoder(key):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"encoder": {**VERSION_1, "version": 2}}, "version 2.*upgrade"),
+        ({"encoder": {**VERSION_1, "version": 3}}, "version 3.*upgrade"),
         ({"encoder": "x"}, "encoder= is of type str"),
         ({"encoder": with_feature(column="age", kind="number", mean=0, scale=0)}, "'scale'"),
         ({"encoder": with_feature(column="tall", kind="boolean", fill=0)}, "no column 'tall'"),

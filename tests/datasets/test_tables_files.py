@@ -11,10 +11,9 @@ import torch
 
 from gnnkit._errors import InputError
 from gnnkit.datasets import DatasetError
+from gnnkit.datasets._tables import _open, _table, _typed
 
 from .test_tables import _in_empty_folder, pairs, pd, read  # noqa: F401
-
-_bytes, _table = (pytest.importorskip(f"gnnkit.datasets._tables.{name}") for name in ("_bytes", "_table"))
 
 EDGES = "source,target,weight\n007,7,1.5\nZoë,NA,2\n7,Zoë,1200.25\n"
 NODES = "id,size,city\n007,1.5,Oslo\n7,-20,Köln\nZoë,3000.25,Oslo\nNA,4,Köln\n"
@@ -208,7 +207,7 @@ def test_classes_that_look_alike():
     [
         (Path("absent.csv"), "absent.csv cannot be read"),
         (Path("."), "cannot be read"),
-        (gzip.compress(EDGES.encode(), mtime=0)[:-9], "damaged or incomplete gzip"),
+        (gzip.compress(EDGES.encode(), mtime=0)[:-9], "cannot be read .*ended before"),
         (b"PAR1\x15 and no more", "damaged or incomplete Parquet"),
         (b"PK\x03\x04", "Excel workbook"),
     ],
@@ -220,15 +219,16 @@ def test_files_that_cannot_be_opened(edges, message):
 
 def test_size_limits(monkeypatch):
     with open("sparse", "wb") as file:
-        file.truncate(_bytes.MAX_BYTES + 1)
-    with pytest.raises(DatasetError, match="more than 2,147,483,648 bytes"):
+        file.truncate(_table.MAX_BYTES + 1)
+    with pytest.raises(DatasetError, match="limit of 2,147,483,648 bytes"):
         read(Path("sparse"))
     with pytest.raises(DatasetError, match="over 200 times its size"):
         read(gzip.compress(b"1 2\n" * 2**18) * 4096)
-    monkeypatch.setattr(_bytes, "MAX_BYTES", 20_000)
+    for module in (_open, _typed):
+        monkeypatch.setattr(module, "MAX_BYTES", 20_000)
     frame = pd.DataFrame({"from": ["a" * 100] * 1000, "to": "b"})
     for packed in (gzip.compress(b"1 2\n" * 9000), frame.to_parquet()):
-        with pytest.raises(DatasetError, match="more than 20,000 bytes"):
+        with pytest.raises(DatasetError, match="limit of 20,000 bytes"):
             read(packed)
     monkeypatch.setattr(_table, "MAX_CELLS", 100)
     for edges in (frame, frame.to_parquet(), "1 2\n" * 99):

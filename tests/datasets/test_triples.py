@@ -91,7 +91,7 @@ def test_split_files_share_ids_and_become_masks(tmp_path):
         (COMMAS + "a,b,c,d\n", "line 5"),
         (COMMAS + '"a,b,c\n', "line 5"),
         ("a,b,c,d\na,b,c,d\nx y,is in,c,d\n", "line 1: .* separated by commas"),
-        ("a,b;c,d;e\n", "commas or semicolons; pass separator"),
+        ("a,b;c,d;e\n", "',' or ';'; pass separator"),
         (b"PK\3\4\0\0", "not text"),
     ],
 )

@@ -9,19 +9,26 @@ from gnnkit.graph import Data
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    Source = str | os.PathLike[str] | DataFrame
+
 __all__ = ["read_graph"]
 
 
 def read_graph(
-    edges: "str | os.PathLike[str] | DataFrame",
-    nodes: "str | os.PathLike[str] | DataFrame | None" = None,
+    edges: "Source | Sequence[Source]",
+    nodes: "Source | Sequence[Source] | None" = None,
     *,
     target: str | int | None = None,
     task: Literal["classification", "regression"] | None = None,
+    unlabelled: str | float | None = None,
     id_column: str | int | None = None,
     source_column: str | int | None = None,
     destination_column: str | int | None = None,
     weight_column: str | int | None = None,
+    link_column: str | int | None = None,
+    bipartite: bool | None = None,
+    node_side: Literal["source", "destination"] | None = None,
+    unknown_ids: Literal["add", "drop"] | None = None,
     features: Sequence[str | int] | None = None,
     ignore: Sequence[str | int] | None = None,
     categorical: Sequence[str | int] | None = None,
@@ -42,18 +49,24 @@ def read_graph(
 
     Args:
         edges: A DataFrame, or the path of a CSV, TSV, whitespace or Parquet file, gzipped or not.
-            It may also be a Matrix Market, GraphML, GML or GEXF file.
+            The rows of several are joined. It may also be a Matrix Market, GraphML, GML or GEXF file,
+            or a data set's npz file or folder.
         nodes: A table with one row a node, in the same forms.
         target: The node column to predict.
         task: "classification" or "regression".
+        unlabelled: A value of the target that means no label, such as -1 or "unknown".
         id_column: The node column that the edges refer to.
         source_column: The edge column where edges start.
         destination_column: The edge column where they end.
         weight_column: The edge column for ``edges["weight"]``, or "none".
+        link_column: The edge column that is 1 for a link and 0 for a row to leave out, or "none".
+        bipartite: Whether sources and destinations are two kinds of thing, with ids of their own.
+        node_side: Which of those two the node table describes.
+        unknown_ids: Whether to "add" nodes for ids that the node table lacks, or "drop" their edges.
         features: The only node columns to use as features.
         ignore: Node columns not to use.
         categorical: Node columns to encode one-hot, whatever they hold.
-        split_column: A node column of train, val and test. Without it the split is drawn.
+        split_column: A node column of train, val and test, or "none" to draw the split.
         directed: Make one edge of each row. Otherwise each distinct pair is an edge both ways.
         separator: One character, or "tab" or "space".
         decimal: "." or ",".
@@ -64,27 +77,11 @@ def read_graph(
 
     Returns:
         The graph, sorted by destination, with the ids as text in ``node_ids`` and features in
-        ``x``. With a target it also has ``y``, the three masks and, for classes, ``classes``.
+        ``x``. With a target it also has ``y``, the three masks and, for classes, ``classes``. On a
+        bipartite graph, the ids and each node field are a pair.
     """
+    options = {name: value for name, value in locals().items() if name not in ("edges", "nodes", "encoder")}
     from ._options import Options
     from ._read import read
 
-    options = Options(
-        target=target,
-        task=task,
-        id_column=id_column,
-        source_column=source_column,
-        destination_column=destination_column,
-        weight_column=weight_column,
-        features=features,
-        ignore=ignore,
-        categorical=categorical,
-        split_column=split_column,
-        directed=directed,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-        seed=seed,
-    )
-    return read(edges, nodes, options, encoder)
+    return read(edges, nodes, Options(**options), encoder)

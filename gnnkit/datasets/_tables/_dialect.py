@@ -52,29 +52,29 @@ def usual(widths: Iterable[int]) -> int:
 
 
 def guess_separator(lines: list[str], is_edges: bool) -> str:
-    widths = {mark: [len(split(line, mark)) for line in lines] for mark in SEPARATORS}
-    scores = {}
-    for mark, found in widths.items():
-        # Titles can outnumber the rows of a short table, so look at its end as well.
-        width = max(usual(found), found[-1] if found[-2:] == [found[-1]] * 2 else 1)
-        if width > 1:
-            scores[mark] = (found.count(width), width)
-    spaced = scores.pop(" ", None)
-    if not scores:
-        return " " if spaced and (is_edges or spaced[0] > 0.8 * len(lines)) else ","
-    best = max(scores, key=scores.__getitem__)
-    if spaced and best == "," and spaced >= scores[best]:
-        cells = (cell for line in lines for cell in line.split() if "," in cell)
-        if all(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells):
-            return " "
-    if spaced and best == "\t" and spaced[0] == len(lines) and spaced[1] >= scores[best][1]:
-        # Tabs that line columns up, or tabs on some lines and spaces on others.
-        uneven = len(set(widths[best][1:])) > 1 or (
-            len(lines) > 1 and widths[best][0] > 1 != widths[best][1] == 1
-        )
-        if uneven:
-            return " "
-    return best
+    """The mark that CleverCSV finds most consistent, unless the lines are a whitespace list."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    # CleverCSV refuses a cell of 2**17 characters, and a wrong mark can make one cell of it all.
+    sample = "".join(line[: 2**14].rstrip("\n") + "\n" for line in lines)[: 2**16]
+    dialects = [SimpleDialect(mark, '"', "") for mark in "\t;|," if mark in sample]
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+    best = max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter if dialects else None
+
+    def even(mark: str) -> float:
+        """The share of lines that it cuts alike. Titles can outnumber the rows of a short table."""
+        widths = [len(split(line, mark)) for line in lines]
+        width = max(usual(widths), widths[-1] if widths[-2:] == [widths[-1]] * 2 else 1)
+        return widths.count(width) / len(widths) if width > 1 else 0
+
+    spaced = even(" ")
+    if not best or not even(best):
+        return " " if spaced > (0 if is_edges else 0.8) else ","
+    cells = (cell for line in lines for cell in line.split() if "," in cell)
+    if best == "," and spaced >= even(best) and all(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells):
+        return " "  # with decimal commas
+    return " " if best == "\t" and spaced == 1 > even(best) else best
 
 
 def single_spaced(content: bytes) -> bytes:
@@ -94,19 +94,20 @@ def without_comments(
 ) -> tuple[bytes, list[tuple[int, str]]]:
     """Empty the comment lines, so that the others keep their numbers; also return them by line.
 
-    Between commas or tabs, ``#python`` may be an id, so a line that fits the table stays unless a
-    space follows the mark.
+    ``#python`` may be an id, so a line that fits the table stays unless a space follows the mark.
+    In a whitespace list, where ``#1 2`` is a common comment, other cells must start so too.
     """
     if b"#" not in content and b"%" not in content:
         return content, []
     content = b"\n" + content
+    all_comments = separator == " " and not re.search(rb"\n[#%]?\w\S* [#%]\w|(\n#[^\W\d].*){5}", content)
     kept, comments, start, seen, line, quotes, has_rows = [], [], 0, 0, 0, 0, False
     for match in re.finditer(rb"\n([#%][^\n]*)", content):
         between = content[seen : match.start(1)]
         line, quotes = line + between.count(b"\n"), quotes + between.count(b'"')
         has_rows, seen, text = has_rows or bool(between.strip()), match.end(), match[1].decode()
         plain = re.match(r"[#%]+ ", text) and (is_edges or not has_rows)
-        if separator == " " or (quotes % 2 == 0 and (plain or len(split(text, separator)) != width)):
+        if all_comments or (quotes % 2 == 0 and (plain or len(split(text, separator)) != width)):
             kept.append(content[start : match.start(1)])
             comments.append((line, text))
             start = match.end()

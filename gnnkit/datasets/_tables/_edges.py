@@ -1,4 +1,4 @@
-"""From an edge table to a sorted graph."""
+"""What the columns of an edge table hold: the ends, the weight, the relation, and which rows are links."""
 
 import dataclasses
 from typing import Any
@@ -6,18 +6,37 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from gnnkit._errors import InputError
-from gnnkit.graph import Graph
 
-from . import _encoder, _values
-from ._names import fold, is_unnamed, named_ends, numbered_ends
+from . import _encoder, _ends, _values
+from ._names import words
 from ._options import Options
 from ._table import Table, count, first, matches, show
 
-_WEIGHTS = ("weight", "weights", "w", "edge_weight", "edge weight", "edgeweight")
-_RELATIONS = ("relation", "predicate")
+_RELATIONS = (
+    "relation",
+    "predicate",
+    "relationship",
+    "rel",
+    "relationtype",
+    "reltype",
+    "edgetype",
+    "linktype",
+)
+_LINKS = (
+    "label",
+    "y",
+    "class",
+    "target",
+    "link",
+    "linked",
+    "edge",
+    "exists",
+    "connected",
+    "positive",
+    "true",
+)
 
 
 @dataclasses.dataclass
@@ -27,37 +46,47 @@ class EdgeList:
     destination: int
     weight: int | None
     relation: int | None
+    link: int | None
     # The distinct ids, and for each row its two ends as [2, rows] positions among them.
     ids: Any
     ends: np.ndarray
+    kept: np.ndarray | None  # the rows that are edges, if not all are
 
-    def first_use(self, chosen: np.ndarray) -> tuple[int, str]:
+    def used(self, side: int | None) -> np.ndarray:
+        """Which ids occur at one end, or at either."""
+        if side is None:
+            return np.ones(len(self.ids), bool)
+        return np.bincount(self.ends[side], minlength=len(self.ids)) > 0
+
+    def first_use(self, chosen: np.ndarray, side: int | None = None) -> tuple[int, str]:
         """The first row with one of the chosen ids, and that id."""
-        hits = chosen[self.ends]
-        row = int(hits.any(0).argmax())
-        return row, self.ids[self.ends[hits[:, row].argmax(), row]].as_py()
+        ends = self.ends if side is None else self.ends[side : side + 1]
+        row = int(chosen[ends].any(0).argmax())
+        return row, self.ids[ends[chosen[ends[:, row]].argmax(), row]].as_py()
 
 
 def read_edges(table: Table, options: Options, encoder: dict[str, Any] | None, notes: list[str]) -> EdgeList:
-    source, destination = _find_ends(table, options, encoder)
+    source, destination = _ends.find_ends(table, options, encoder)
     notes.append(f"{table.label}: edges run from {table.title(source)} (source_column=)")
     notes.append(f"{table.label}: edges run to {table.title(destination)} (destination_column=)")
     rest = [i for i in range(len(table.names)) if i not in (source, destination)]
-    weight = _find_weight(table, rest, options, encoder)
-    if weight in (source, destination):
-        raise InputError(f"weight_column= names {table.title(weight)}, which holds ids; choose another")
+    link = _encoder.column(table, "link_column", options, encoder)
+    weight = _find_weight(table, [i for i in rest if i != link], options, encoder)
+    for option, column in (("weight_column", weight), ("link_column", link)):
+        if column in (source, destination):
+            raise InputError(f"{option}= names {table.title(column)}, which holds ids; choose another")
     if weight is not None:
-        rest.remove(weight)
         notes.append(
             f"{table.label}: {table.title(weight)} is the weight; none turns it off (weight_column=)"
         )
-    relation = next((i for i in rest if fold(table.names[i]) in _RELATIONS), None)
-    if rest == [1] and _is_triples(table):
-        relation = 1
+    if options.link_column is None and link is None:
+        settled = () if encoder is None else encoder["edge_columns"]
+        asked = weight if options.weight_column is not None else None
+        _check_all_are_links(table, [i for i in rest if i != asked and table.names[i] not in settled])
+    relation = _find_relation(table, [i for i in rest if i not in (weight, link)], encoder)
     if relation is not None:
-        rest.remove(relation)
         notes.append(f"{table.label}: {table.title(relation)} is kept as the relation (destination_column=)")
-    if rest:
+    if rest := [i for i in rest if i not in (weight, relation, link)]:
         notes.append(f"{table.label}: unused columns: {table.titles(rest)} (weight_column=)")
     ends = [table.ids(source), table.ids(destination)]
     for one, other in (ends, ends[::-1]):
@@ -67,11 +96,24 @@ def read_edges(table: Table, options: Options, encoder: dict[str, Any] | None, n
                 f"one column writes ids like {show(one[0])} and the other like {show(other[0])}; "
                 "ids are labels, so write both alike",
             )
-    edges = EdgeList(table, source, destination, weight, relation, *_number(ends))
-    if (broken := matches(edges.ids, r"(?s).*\n.*")).any():
-        row, name = edges.first_use(broken)
-        raise table.error(row, f"id {show(name)} holds a line break; check the quotes")
+    kept = None if link is None else _links(table, link, notes)
+    edges = EdgeList(table, source, destination, weight, relation, link, *_number(ends), kept)
+    if found := damaged_ids(edges.ids):
+        row, name = edges.first_use(found[0])
+        raise table.error(row, f"id {show(name)} {found[1]}")
     return edges
+
+
+def damaged_ids(ids: Any) -> tuple[np.ndarray, str] | None:
+    """Which of the distinct ids a program has spoiled, and how."""
+    rounded = "has lost digits, as when a spreadsheet takes ids for numbers; export the column as text"
+    if (broken := matches(ids, r"(?s).*\n.*|\d([.,]\d{1,9})?[eE]\+[1-9]\d")).any():
+        return broken, "holds a line break; check the quotes" if "\n" in str(ids[first(broken)]) else rounded
+    if len(ids) and pc.max(pc.binary_length(ids)).as_py() > 16:  # a spreadsheet keeps 15 digits
+        long, padded = matches(ids, r"\d{17,}"), matches(ids, r"\d{12}(\d\d[1-9]|\d[1-9]0|[1-9]00)00+")
+        if padded.sum() >= 5 and matches(ids.filter(long), r"\d{15}0+").all():
+            return padded, rounded
+    return None
 
 
 def _number(ends: list[Any]) -> tuple[Any, np.ndarray]:
@@ -97,158 +139,67 @@ def _is_plain_integers(text: Any) -> bool:
     return pc.max(lengths).as_py() <= 9 and not pc.any(padded).as_py()
 
 
-def _find_ends(table: Table, options: Options, encoder: dict[str, Any] | None) -> tuple[int, int]:
-    if len(table.names) < 2:
-        raise InputError(f"{table.label} has one column, but an edge needs two ids; pass separator=")
-    ends = [
-        _encoder.column(table, name, options, encoder) for name in ("source_column", "destination_column")
-    ]
-    if encoder is not None and ends.count(None) == 1 and options.source_column is options.destination_column:
-        # Half of the encoder's names is a coincidence.
-        ends = [None, None]
-    weight = options.weight_column
-    free = [
-        i
-        for i, name in enumerate(table.names)
-        if fold(name) not in _WEIGHTS and name != weight and not (is_unnamed(name) and len(table.names) > 2)
-    ]
-    guess = named_ends(table.names) or numbered_ends(table.names) or ((0, 2) if _is_triples(table) else None)
-    if None in ends and guess is None and table.has_header and len(free) > 2:
-        # Names that say nothing: take the first two only if they draw on the same ids.
-        one, other = (table.text(i)[:100_000] for i in free[:2])
-        if ends != [None, None] or not pc.any(pc.is_in(one, other)).as_py():
-            raise InputError(
-                f"{table.label}: cannot tell which of {table.titles(free)} are the ends of an edge; "
-                "pass source_column= and destination_column="
-            )
-    for side in (0, 1):
-        if ends[side] is None:
-            choices = [guess[side], guess[1 - side]] if guess else free
-            ends[side] = next((i for i in choices if i not in ends), None)
-    source, destination = ends
-    if source is None or destination is None or source == destination:
-        raise InputError(
-            f"{table.label} needs two columns of ids among {table.titles(range(len(table.names)))}; "
-            "pass source_column= and destination_column="
-        )
-    return source, destination
-
-
-def _is_triples(table: Table) -> bool:
-    """Whether three unnamed columns are head, relation and tail."""
-    if table.has_header or len(table.names) != 3 or _values.kind_of(_top(table), 1) != "text":
-        return False
-    head, middle, tail = (table.text(i)[:100_000] for i in range(3))
-    shared = [pc.any(pc.is_in(column, head)).as_py() for column in (middle, tail)]
-    return shared == [False, True]
-
-
-def _top(table: Table) -> Table:
-    return dataclasses.replace(table, columns=[column[:1000] for column in table.columns])
-
-
 def _find_weight(
     table: Table, rest: list[int], options: Options, encoder: dict[str, Any] | None
 ) -> int | None:
-    if options.weight_column == "none" and table.named("none") is None:
-        return None
     found = _encoder.column(table, "weight_column", options, encoder)
-    if found is not None or (encoder is not None and encoder["weight_column"] is None):
+    if found is not None or options.weight_column == "none" or (encoder and encoder["weight_column"] is None):
         return found
-    found = next((i for i in rest if fold(table.names[i]) in _WEIGHTS), None)
+    found = next((i for i in rest if table.names[i].strip().lower() in _ends.WEIGHTS), None)
     if encoder is not None and found is None:
         raise InputError(
             f"{table.label} has no column {show(encoder['weight_column'])}, which the encoder takes weights "
             "from; add it or pass weight_column="
         )
-    if not table.has_header and rest == [2] and _values.kind_of(_top(table), 2) == "number":
+    if not table.has_header and rest == [2] and _values.kind_of(table.top(), 2) == "number":
         is_time = matches(table.text(2)[:1000], r"\d{9,}").all()
         return None if is_time else 2
     return found
 
 
-def build(
-    edges: EdgeList, places: np.ndarray, size: int, directed: bool, notes: list[str]
-) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
-    """The graph, its edge fields and its globals. `places` is the node of each of `edges.ids`."""
-    table, weight, globals = edges.table, None, {}
-    source, destination = places.astype(np.int64)[edges.ends]
-    if edges.weight is not None:
-        mend = "pass weight_column= as none"
-        weight = _values.numbers(table, edges.weight, mend, notes)
-        if (row := first(np.isnan(weight))) is not None:
-            raise table.error(row, f"{table.title(edges.weight)} has no weight; fill it in or {mend}")
-    bits = size.bit_length()
-    kinds, relation = 1, np.zeros(1, np.int64)
-    if edges.relation is not None and len(table):
-        names, relation = _values.categories(table, edges.relation)
-        globals["relations"] = sorted(names)
-        kinds, relation = len(names), _values.positions(names, globals["relations"])[relation]
-        if 4**bits * kinds >= 2**62:
-            raise InputError(f"{table.label} has too many relations ({kinds:,}) for {size:,} nodes")
-
-    def pack(source: np.ndarray, destination: np.ndarray, relation: np.ndarray) -> np.ndarray:
-        keys = destination << bits | source
-        return keys if kinds == 1 else keys * kinds + relation
-
-    def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        keys, relation = (keys, keys[:1] * 0) if kinds == 1 else np.divmod(keys, kinds)
-        return keys & (2**bits - 1), keys >> bits, relation
-
-    def say(text: str) -> None:
-        notes.append(f"{table.label}: {text} (directed=)")
-
-    loops = np.count_nonzero(source == destination)
-    if directed:
-        say(f"the graph is directed, with one edge for each of {count(len(table), 'row')}")
-        keys, weight = _sorted(pack(source, destination, relation), weight)
-        if repeats := np.count_nonzero(keys[1:] == keys[:-1]):
-            say(f"kept {count(repeats, 'repeated row')} as parallel edges")
-    else:
-        say(f"the graph is undirected, so each of {count(len(table), 'row')} gives an edge both ways")
-        pairs = pack(np.minimum(source, destination), np.maximum(source, destination), relation)
-        keys, weight = _merge(pairs * 2 + (source > destination), weight, say)
-        source, destination, relation = unpack(keys)
-        mirrored = source != destination
-        keys = np.concatenate([keys, pack(destination, source, relation)[mirrored]])
-        keys, weight = _sorted(keys, None if weight is None else np.concatenate([weight, weight[mirrored]]))
-    if loops:
-        say(f"kept the self-loops of {count(loops, 'row')}, each as one edge")
-    source, destination, relation = unpack(keys)
-    fields = {} if weight is None else {"weight": torch.from_numpy(weight).float()}
-    if weight is not None and not fields["weight"].isfinite().all():
-        raise InputError(
-            f"{table.label}: the weights of repeated rows add up beyond float32; scale them down"
-        )
-    if globals:
-        fields["relation"] = torch.from_numpy(np.broadcast_to(relation, keys.shape).copy())
-    return Graph(torch.from_numpy(np.stack([source, destination])), size), fields, globals
+def _find_relation(table: Table, rest: list[int], encoder: dict[str, Any] | None) -> int | None:
+    if encoder is not None and "relations" in encoder:
+        if (found := table.named(encoder["relation_column"])) is None:
+            raise InputError(
+                f"{table.label} has no column {show(encoder['relation_column'])}, which the encoder takes "
+                "relations from; add it"
+            )
+        return found
+    if rest == [1] and _ends.is_triples(table):
+        return 1
+    # An encoder that lists no relations was made from a graph whose parallel edges only these two kept apart.
+    names = _RELATIONS if encoder is None else _RELATIONS[:2]
+    return next((i for i in rest if "".join(words(table.names[i])) in names), None)
 
 
-def _sorted(keys: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    if weight is None:
-        return np.sort(keys), None
-    ordered, order = torch.from_numpy(keys).sort(stable=True)
-    return ordered.numpy(), weight[order.numpy()]
+def _says_linked(table: Table, column: int) -> np.ndarray | None:
+    text, rows = table.coded(column)
+    signs = _values.among(text, ("1", "+1")), _values.among(text, ("-1",))
+    return signs[0][rows] if (signs[0] | signs[1]).all() else _values.switches(table, column)
 
 
-def _merge(keys: np.ndarray, weight: np.ndarray | None, say: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """One key for each pair. The lowest bit of a given key is the way in which its row points."""
-    keys, weight = _sorted(keys, weight)
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    if repeats := len(keys) - len(starts):
-        added = "" if weight is None else ", adding up the weights"
-        say(f"merged {count(repeats, 'repeated row')} with the first of its kind{added}")
-        keys, weight = keys[starts], None if weight is None else np.add.reduceat(weight, starts)
-    keys = keys >> 1
-    second = np.flatnonzero(keys[1:] == keys[:-1]) + 1
-    if len(second):
-        how = ""
-        if weight is not None and np.allclose(weight[second], weight[second - 1], rtol=1e-9, atol=0):
-            how = ", with the weight that both rows give"
-        elif weight is not None:
-            how = ", adding up the two weights because some differ"
-            weight[second - 1] += weight[second]
-        say(f"counted {count(len(second), 'pair')} listed both ways once{how}")
-        keys, weight = np.delete(keys, second), None if weight is None else np.delete(weight, second)
-    return keys, weight
+def _check_all_are_links(table: Table, columns: list[int]) -> None:
+    """A table made for link prediction also lists pairs that are not linked, and nothing else shows it."""
+    for column in columns:
+        name = [word for word in words(table.names[column]) if word not in ("is", "has")]
+        if table.has_header:
+            says = _says_linked(table, column) if name and set(name) <= set(_LINKS) else None
+        else:
+            says = _values.switches(table, column) if column == 2 == len(table.names) - 1 else None
+        if says is not None and (row := first(~says)) is not None and table.text(column)[row].as_py():
+            raise table.error(
+                row,
+                f"{table.title(column)} has {show(table.text(column)[row])}; pass link_column="
+                f"{table.names[column]} if such rows are not links, or link_column=none if every row is one",
+            )
+
+
+def _links(table: Table, column: int, notes: list[str]) -> np.ndarray:
+    kept = _says_linked(table, column) if len(table) else np.ones(0, bool)
+    if kept is None or first(_values.among(table.text(column), _values.MISSING)) is not None:
+        raise InputError(f"link_column= names {table.title(column)}, but not every row has 0 or 1 there")
+    left = count((~kept).sum(), "row")
+    notes.append(
+        f"{table.label}: left out {left} that {table.title(column)} says are no links (link_column=)"
+    )
+    return kept

@@ -1,20 +1,57 @@
 """The encoder: what `read_graph` learned from one pair of tables, as plain JSON values.
 
-Saved models hold it, so version 1 is frozen: docs/tables.md gives each key's meaning, and any
-change to a meaning, the structural features included, needs a new version beside this one.
+Saved models hold it, so the meaning of each key in docs/tables.md is frozen, the structural
+features included. Version 2 adds optional keys, and an encoder that needs none of them is version 1.
 """
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnnkit._errors import InputError
 
-from ._options import TASKS, Options
+from ._options import CHOICES, OPTIONAL_COLUMNS, TASKS, Options
 from ._table import Table, show
 
-VERSION = 1
+if TYPE_CHECKING:
+    from ._edges import EdgeList
+
+VERSION = 2
 _NAMES = ("source_column", "destination_column", "weight_column", "id_column", "split_column", "target")
 _NUMBERS = {"number": ("mean", "scale"), "boolean": ("fill",), "category": ()}
+# The choices for each optional key, or its type.
+_OPTIONAL: dict[str, Any] = {
+    **dict.fromkeys(("link_column", "relation_column", "unlabelled"), str),
+    **{key: CHOICES[key] for key in ("node_side", "unknown_ids")},
+    "bipartite": bool,
+    "both_ways": ("mean", "sum"),
+    "relations": list,
+}
+
+
+def start(edges: "EdgeList", nodes: Table | None, options: Options) -> dict[str, Any]:
+    """A new encoder, with what the edge table and the options settle."""
+    names = edges.table.names
+    columns = {
+        "source": edges.source,
+        "destination": edges.destination,
+        "weight": edges.weight,
+        "link": edges.link,
+    }
+    return {
+        "version": VERSION,
+        "directed": bool(options.directed),
+        "edge_columns": names,
+        "node_columns": [] if nodes is None else nodes.names,
+        **dict.fromkeys((*_NAMES, "task", "classes")),
+        **{f"{role}_column": names[i] for role, i in columns.items() if i is not None},
+        **{key: value for key in ("unknown_ids", "unlabelled") if (value := getattr(options, key))},
+        "features": [],
+        "structural": True,
+    }
+
+
+def versioned(encoder: dict[str, Any]) -> dict[str, Any]:
+    return {**encoder, "version": 1 if _OPTIONAL.keys().isdisjoint(encoder) else 2}
 
 
 def _is_names(value: Any) -> bool:
@@ -42,6 +79,17 @@ def check(encoder: Any, options: Options) -> None:
         _require(encoder, key, isinstance(encoder.get(key), bool), "true or false")
     for key in ("edge_columns", "node_columns"):
         _require(encoder, key, _is_names(encoder.get(key)), "a list of names")
+    for key, kind in _OPTIONAL.items():
+        if key in encoder:
+            is_right = encoder[key] in kind if isinstance(kind, tuple) else isinstance(encoder[key], kind)
+            _require(
+                encoder, key, is_right, " or ".join(kind) if isinstance(kind, tuple) else f"a {kind.__name__}"
+            )
+    if "relations" in encoder:
+        _require(
+            encoder, "relations", _is_names(encoder["relations"]) and bool(encoder["relations"]), "names"
+        )
+        _require(encoder, "relation_column", True, "a column's name")
     task, classes, features = encoder.get("task"), encoder.get("classes"), encoder.get("features")
     _require(
         encoder, "task", task is None if encoder["target"] is None else task in TASKS, "the target's task"
@@ -57,10 +105,13 @@ def check(encoder: Any, options: Options) -> None:
             raise InputError(
                 f"{name}= cannot be changed with encoder=, which fixes the features; leave it out"
             )
-    for name in ("directed", "task"):
-        if getattr(options, name) not in (None, encoder[name]):
+    for name in ("directed", "task", "bipartite", "node_side"):
+        if getattr(options, name) not in (
+            None,
+            fixed := encoder.get(name, False if name == "bipartite" else None),
+        ):
             raise InputError(
-                f"{name}= is {getattr(options, name)!r}, but the encoder was made with {encoder[name]!r}; "
+                f"{name}= is {getattr(options, name)!r}, but the encoder was made with {fixed!r}; "
                 "leave it out"
             )
     if options.target is not None and task is None:
@@ -95,6 +146,7 @@ def restore_names(table: Table, names: list[str], target: str | None, notes: lis
 
 def column(table: Table, option: str, options: Options, encoder: dict[str, Any] | None) -> int | None:
     """The column that an option names, or else the one that the encoder names, if it is there."""
-    if (key := getattr(options, option)) is not None:
-        return table.find(option, key)
-    return None if encoder is None or encoder[option] is None else table.named(encoder[option])
+    if (key := getattr(options, option)) is None:
+        return None if encoder is None or encoder.get(option) is None else table.named(encoder[option])
+    is_off = key == "none" and option in OPTIONAL_COLUMNS and table.named("none") is None
+    return None if is_off else table.find(option, key)

@@ -10,10 +10,10 @@ import torch
 from gnnkit._errors import InputError
 
 from . import _values
-from ._names import fold, is_id_name, words
+from ._names import is_id_name, may_be_ids, words
 from ._options import Options
+from ._split import describes_a_split
 from ._table import Table, check_size, count, first, listing, show
-from ._target import MASKS, spells_a_split
 
 # One-hot width of a column: found by guess, and asked for by name.
 MAX_GUESSED, MAX_ASKED = 100, 1000
@@ -26,8 +26,8 @@ Parsed = dict[int, np.ndarray]
 
 def fit(
     table: Table,
-    roles: dict[int, str],
-    twins: list[int],
+    roles: dict[int | None, str],
+    useless: dict[int, str],
     train: np.ndarray,
     options: Options,
     parsed: Parsed,
@@ -35,7 +35,7 @@ def fit(
 ) -> list[Feature]:
     """An encoder for each usable column.
 
-    `roles` names the columns that are never features, and `twins` are other columns of ids.
+    `roles` names the columns that are never features, and `useless` those that are only if asked for.
     """
     asked, ignored, categorical = (
         _columns(table, option, getattr(options, option), {} if option == "ignore" else roles)
@@ -51,8 +51,8 @@ def fit(
             left_out["as asked (ignore=)" if column in ignored else "as asked (features=)"].append(column)
             continue
         kind = "category" if column in categorical else _choose(table, column, column in asked)
-        if column in twins and column not in asked | categorical:
-            kind = "ids"
+        if column not in asked | categorical:
+            kind = useless.get(column, kind)
         feature: Feature | None = None
         if kind == "category":
             most = MAX_ASKED if column in asked | categorical else MAX_GUESSED
@@ -83,9 +83,9 @@ def fit(
     return features
 
 
-def _columns(table: Table, option: str, keys: list[Any] | None, roles: dict[int, str]) -> set[int]:
+def _columns(table: Table, option: str, keys: list[Any] | None, roles: dict[int | None, str]) -> set[int]:
     found = {table.find(option, key) for key in keys or ()}
-    for column in sorted(found & set(roles)):
+    for column in sorted(found.intersection(roles)):
         raise InputError(
             f"{option}= names {table.title(column)}, which holds {roles[column]} and cannot be a feature"
         )
@@ -99,35 +99,39 @@ def _choose(table: Table, column: int, asked: bool) -> str:
         return _UNUSABLE[kind]
     if asked:
         return kind if kind in ("number", "boolean") else "category"
-    if fold(name) in MASKS:
+    if describes_a_split(table, column):
         return "a split"
     if kind == "boolean":
         return kind
-    text = table.text(column)
-    text = text.filter(pc.not_equal(text, ""))
-    distinct = pc.unique(text)
-    repeats = len(distinct) * 2 <= len(text) or len(distinct) < min(len(text), 12)
+    text, rows = table.coded(column)
+    distinct = text.filter(pc.not_equal(text, ""))
+    filled = len(rows) - (np.count_nonzero(rows == pc.index(text, "").as_py()))
+    repeats = len(distinct) * 2 <= filled or len(distinct) < min(filled, 12)
     if kind == "number":
-        whole = pc.all(pc.ascii_is_decimal(pc.replace_substring_regex(distinct, r"\.0$", ""))).as_py()
+        if not _values.is_whole(table, column):
+            return kind
         # An index or a key may be a measurement, as in price_index. As ids they do not repeat.
-        if whole and is_id_name(name) and (not repeats or "id" in words(name)):
+        if is_id_name(name) and (not repeats or "id" in words(name)):
             return "category" if repeats else "ids"
-        return "ids" if whole and len(distinct) == len(table) and _is_serial(distinct) else kind
-    if spells_a_split(value.as_py() for value in distinct):
-        return "a split"
-    if len(distinct) == 1 and len(text) == len(table):
+        is_unique = filled >= 10 and len(distinct) >= 0.99 * filled
+        return (
+            "ids" if (is_unique and may_be_ids(name)) or _is_serial(*_values.filled(table, column)) else kind
+        )
+    if len(distinct) == 1 and filled == len(table):
         return "the same text in every row"
     return "category" if repeats else "free text or ids"
 
 
-def _is_serial(digits: Any) -> bool:
-    """Whether distinct whole numbers count the rows, or are too long to be measurements."""
-    if pc.min(pc.binary_length(digits)).as_py() > 15:
-        return True
-    if len(digits) < 20:
+def _is_serial(digits: Any, times: np.ndarray) -> bool:
+    """Whether whole numbers are distinct and count the rows, or are too long and even to be measurements."""
+    shortest, longest = pc.min_max(pc.binary_length(pc.replace_substring(digits, ".0", ""))).as_py().values()
+    if times.max() > 1 or (len(digits) < 20 and shortest <= 15):
         return False
-    values = digits.cast("float64").to_numpy()
-    return bool(values.min() <= 1 and values.max() - values.min() + 1 == len(values))
+    return (
+        shortest > 15
+        or shortest == longest >= 8
+        or bool(np.ptp(digits.cast("float64").to_numpy()) + 1 == len(digits))
+    )
 
 
 def _fit_number(values: np.ndarray, train: np.ndarray) -> Feature | None:
@@ -200,13 +204,12 @@ def apply(table: Table, features: list[Feature], parsed: Parsed, notes: list[str
 
 
 def _one_hot(table: Table, column: int, known: list[str], out: np.ndarray, notes: list[str]) -> None:
-    names, rows = _values.categories(table, column)
-    places = _values.positions(names, known)
-    hot = np.flatnonzero(places[rows] >= 0)
-    out[places[rows[hot]], hot] = 1
-    if len(hot) < len(rows):
-        others = [show(name) if name else "empty" for name, i in zip(names, places, strict=True) if i < 0]
+    places, unknown = _values.positions(table, column, known)
+    hot = np.flatnonzero(places >= 0)
+    out[places[hot], hot] = 1
+    if len(hot) < len(places):
+        others = [show(name) if name else "empty" for name in unknown]
         notes.append(
-            f"{table.label}: {table.title(column)} is all zeros in {count(len(rows) - len(hot), 'row')} "
+            f"{table.label}: {table.title(column)} is all zeros in {count(len(places) - len(hot), 'row')} "
             f"with a missing or unseen category: {listing(others, 3)} (ignore=)"
         )

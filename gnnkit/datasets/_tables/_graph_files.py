@@ -7,7 +7,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from gnnkit._errors import InputError
-from gnnkit.graph import Data
+from gnnkit.graph import Batch, Data
 
 from . import _typed
 from ._table import Table
@@ -15,6 +15,8 @@ from ._table import Table
 
 def as_tables(data: Data, path: str, directed: bool | None) -> tuple[Table, Table, bool]:
     """The edges, the nodes with their ids in the last column, and whether the graph is directed."""
+    if isinstance(data, Batch):
+        raise InputError(f"{path} is a set of graphs with labels of its own; leave out the table options")
     if data.graph.is_bipartite:
         raise InputError(
             f"{path} has two node sets, but a node table needs one; leave out target= and nodes="

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._dialect import Row
-from ._names import fold, is_id_name, named_ends, names_nodes, numbered_ends
+from ._names import fold, is_id_name, is_role, named_ends, names_nodes, numbered_ends, thing
 from ._values import MISSING
 
 _MAX_TITLE_ROWS = 20
@@ -24,7 +24,11 @@ def is_number(cell: str) -> bool:
 def has_known_names(cells: Sequence[str], is_edges: bool, expected: Collection[str]) -> bool:
     if any(fold(cell) in expected for cell in cells):
         return True
-    return named_ends(cells) is not None if is_edges else any(map(names_nodes, cells))
+    if not is_edges:
+        return any(map(names_nodes, cells))
+    return (
+        named_ends(cells) is not None or len({thing(cell) for cell in cells if is_id_name(cell)} - {None}) > 1
+    )
 
 
 def find_start(sample: list[Row], width: int, is_edges: bool, expected: Collection[str]) -> int:
@@ -98,7 +102,12 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
     shapes = [{_shape(value) for value in sample} for sample in samples]
     if any(_shape(cell) != cell and _shape(cell) in shape for cell, shape in zip(cells, shapes, strict=True)):
         return "no"
-    return "likely" if is_edges and numbered_ends(cells) and min(map(len, cells)) > 1 else "unsure"
+    # Words above ids that all hold a digit or a mark, such as u7, are names.
+    word = re.compile(r"[^\W\d]+( [^\W\d]+)*").fullmatch
+    is_unlike = all(map(word, cells)) and any(len(s) >= 5 and not any(map(word, s)) for s in samples[:2])
+    is_named = sum(bool(thing(cell) or is_role(cell)) and not re.search(r"\d", cell) for cell in cells) > 1
+    is_numbered = numbered_ends(cells) and min(map(len, cells)) > 1
+    return "likely" if is_edges and (is_unlike or is_named or is_numbered) else "unsure"
 
 
 def _shape(cell: str) -> str:

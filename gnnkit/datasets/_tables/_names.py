@@ -28,7 +28,24 @@ _ENDS = [
 ]
 _FILLERS = {"id", "node", "n", "nid", "index", "idx", "name", "vertex", "user", "account"}
 _IDS = {"id", "uid", "uuid", "guid", "key", "index", "idx"}
+_NUMBERS = {"number", "no", "nr", "num", "code", "ref", "serial"}
 _NODES = {"id", "node", "nodeid", "vertex", "vertexid", "userid"}
+# Words that name another node of the same kind.
+_ROLES = {word for pair in _ENDS for word in pair} | set(
+    """friend buddy neighbor neighbour contact partner peer other related similar linked following followed
+    manager boss supervisor mentor referrer referred inviter reply mentioned cites reference previous prev
+    next left right first second orig caller callee payer payee winner loser home away""".split()
+)
+# Kinds of thing that have ids: those that are nodes, and those that are mostly one row of a table.
+_THINGS = set(
+    """user customer client member person visitor viewer player student teacher employee author actor artist
+    reader patient doctor driver account card device ip merchant store shop vendor supplier company brand
+    item product sku asin isbn article movie film video song track album playlist book game app ad post page
+    paper document doc recipe restaurant business hotel listing job skill course question tag topic category
+    genre word term group team project repo venue city location gene protein drug disease compound molecule
+    graph""".split()
+)
+_EVENTS = set("order transaction txn purchase payment invoice session event review row edge record".split())
 
 
 def fold(name: str) -> str:
@@ -72,3 +89,29 @@ def is_id_name(name: str) -> bool:
 def is_unnamed(name: str) -> bool:
     """Whether this is the row counter that pandas, R or a spreadsheet writes."""
     return fold(name) in ("", "#", "unnamed: 0")
+
+
+def stem(name: str) -> list[str]:
+    """The words that say what a column of ids names: "userIds" and "user_1" both give user."""
+    found = []
+    for word in words(name):
+        bare = re.sub(r"(id)?s?$", "", word, count=1)
+        found.append(bare if bare in _THINGS | _EVENTS | _ROLES | _IDS else word)
+    plain = _IDS | _NUMBERS | {"ids", "node", "nid", "name", "vertex", "unnamed"}
+    return [word for word in found if word not in plain and len(word) > 1 and not word.isdecimal()]
+
+
+def thing(name: str, events: bool = True) -> str | None:
+    """The kind of thing whose ids a column holds, if its name is a usual one."""
+    found = [word for word in stem(name) if word not in _ROLES]
+    return found[0] if len(found) == 1 and (found[0] in _THINGS or (events and found[0] in _EVENTS)) else None
+
+
+def is_role(name: str) -> bool:
+    return not _ROLES.isdisjoint(stem(name))
+
+
+def may_be_ids(name: str) -> bool:
+    """Whether whole numbers under this name are ids, if they behave like them."""
+    last = "".join(words(name)[-1:])
+    return is_id_name(name) or bool(thing(name)) or last in _NUMBERS or last.endswith("number")

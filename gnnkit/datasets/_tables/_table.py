@@ -12,6 +12,7 @@ from gnnkit._errors import InputError
 
 from ._names import fold
 
+MAX_BYTES = 2**31
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
 
@@ -30,6 +31,8 @@ class Table:
     decimal: str | None = None
     # The last columns may be a DataFrame's index, which positions do not count.
     num_index: int = 0
+    _coded: dict[int, tuple[Any, np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
+    _tops: dict[int, "Table"] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -88,6 +91,27 @@ class Table:
             raise InputError(
                 f"{self.label}: {self.title(column)} holds {values.type} values; convert it to text"
             ) from None
+
+    def coded(self, column: int) -> tuple[Any, np.ndarray]:
+        """The column's distinct texts, and which of them each row holds."""
+        if column not in self._coded:
+            coded = pc.dictionary_encode(self.text(column))
+            self._coded[column] = coded.dictionary, coded.indices.to_numpy()
+        return self._coded[column]
+
+    def set(self, column: int, values: Any) -> None:
+        self.columns[column] = values
+        self._coded.pop(column, None)
+        self._tops.clear()
+
+    def is_distinct(self, column: int) -> bool:
+        return len(self.coded(column)[0]) == len(self)
+
+    def top(self, rows: int = 1000) -> "Table":
+        """The first rows, which are enough to judge what a column holds."""
+        if rows not in self._tops:
+            self._tops[rows] = dataclasses.replace(self, columns=[column[:rows] for column in self.columns])
+        return self._tops[rows]
 
     def ids(self, column: int) -> Any:
         """The column as labels, none of them empty."""

@@ -1,24 +1,22 @@
-"""The column to predict, and the split."""
+"""The column to predict."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 
 from gnnkit._errors import InputError
 
 from . import _values
 from ._names import fold
-from ._table import Table, count, first, listing, show
+from ._options import Options
+from ._table import Table, count, listing, show
 
 MAX_CLASSES = 10_000
 # Up to this many distinct whole numbers are taken for classes.
 _FEW = 20
-MASKS = ("train_mask", "val_mask", "test_mask")
-_PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
-_LEFT_OUT, _UNKNOWN = -1, -2
 _REGRESSION_MEND = "pass task= as classification"
 
 
@@ -29,9 +27,9 @@ def _unlabelled(values: list[str]) -> list[str]:
     return [value for value in values if fold(value) in words and not (codes and value == "NA")]
 
 
-def fit(table: Table, column: int, task: str | None, notes: list[str]) -> tuple[str, list[str] | None]:
+def fit(table: Table, column: int, options: Options, notes: list[str]) -> tuple[str, list[str] | None]:
     """The task and the classes."""
-    kind, title, chosen = _values.kind_of(table, column), table.title(column), task
+    kind, title, task = _values.kind_of(table, column), table.title(column), options.task
     if kind == "empty":
         raise InputError(f"{table.label}: {title} has no labels to learn from; check target=")
     why = "as asked" if task else "as it is not numeric"
@@ -55,15 +53,20 @@ def fit(table: Table, column: int, task: str | None, notes: list[str]) -> tuple[
             f"{table.label}: {title} has {count(len(classes), 'distinct label')}, but classification needs "
             f"2 to {MAX_CLASSES:,}; check target= and task="
         )
-    if chosen is None and (pair := _values.look_alikes(classes)):
+    if options.task is None and (pair := _values.look_alikes(classes)):
         usual, odd = sorted((names.index(classes[i]) for i in pair), key=lambda i: -np.sum(rows == i))
         raise table.error(
             int((rows == odd).argmax()),
             f"{title} has {show(names[odd])} and elsewhere {show(names[usual])}; spell them alike, or "
             f"{_REGRESSION_MEND} to keep them apart",
         )
-    if "-1" in classes and "0" in classes:
-        notes.append(f"{table.label}: -1 is a class; leave a cell empty for no label (target=)")
+    minus, zero, two = ({name, f"{name}.0"} & set(classes) for name in ("-1", "0", "-2"))
+    if options.task is None and minus and zero and not two:
+        raise table.error(
+            int((rows == names.index(min(minus))).argmax()),
+            f"{title} has -1 beside classes from 0; pass unlabelled=-1 if it means no label, or "
+            "task=classification if it is a class",
+        )
     return task, classes
 
 
@@ -78,11 +81,9 @@ def encode(table: Table, column: int, classes: list[str] | None, notes: list[str
         if not labelled.any() or rounding.max() <= 1e-4 * (y[labelled].std() or np.inf):
             y = y.astype(np.float32)
     else:
-        names, rows = _values.categories(table, column)
-        places = _values.positions(names, classes)
-        y = places[rows]
+        y, unknown = _values.positions(table, column, classes)
         labelled = y >= 0
-        if others := [show(name) for name, place in zip(names, places, strict=True) if place < 0 and name]:
+        if others := [show(name) for name in unknown if name]:
             spelled = f" (empty, or not a class: {listing(others)})"
     if not labelled.all():
         notes.append(
@@ -92,38 +93,9 @@ def encode(table: Table, column: int, classes: list[str] | None, notes: list[str
     return torch.tensor(y), labelled
 
 
-def _part(value: str) -> int:
-    return _LEFT_OUT if fold(value) in _values.MISSING else _PARTS.get(fold(value), _UNKNOWN)
-
-
-def spells_a_split(values: Iterable[str]) -> bool:
-    """Whether `read_split` would find training rows and others in a column of these values."""
-    parts = set()
-    for part in map(_part, values):
-        if part == _UNKNOWN:  # at once, since free text may have millions of values
-            return False
-        parts.add(part)
-    return _PARTS["train"] in parts and len(parts - {_LEFT_OUT}) > 1
-
-
-def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str]) -> dict[str, Any]:
-    names, rows = _values.categories(table, column)
-    parts = np.array([_part(name) for name in names])[rows]
-    if (row := first(parts == _UNKNOWN)) is not None:
-        raise table.error(
-            row,
-            f"{table.title(column)} has {show(names[rows[row]])}; expected train, val, test or an empty cell "
-            "(split_column=)",
+def blank(table: Table, column: int, value: str | None) -> None:
+    """Empty the cells that hold the value which stands for no label."""
+    if value is not None:
+        table.set(
+            column, pc.if_else(_values.positions(table, column, [value])[0] == 0, "", table.text(column))
         )
-    masks = {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
-    left = np.count_nonzero((parts == _LEFT_OUT) & labelled)
-    notes.append(
-        f"{table.label}: {table.title(column)} gives {sizes(masks)}"
-        + (f", and leaves out {count(left, 'row')}" if left else "")
-        + " (split_column=)"
-    )
-    return masks
-
-
-def sizes(masks: dict[str, Any]) -> str:
-    return "{:,} training, {:,} validation and {:,} test nodes".format(*(int(masks[n].sum()) for n in MASKS))

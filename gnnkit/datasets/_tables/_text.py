@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -14,7 +15,8 @@ import pyarrow.csv
 
 from gnnkit._errors import InputError
 
-from . import _bytes, _dialect, _header
+from .._text import decoded
+from . import _dialect, _header
 from ._dialect import Row
 from ._table import Table, check_size, count, first, show
 
@@ -112,7 +114,9 @@ def read_text(
     notes: list[str],
 ) -> Text:
     """`expected` holds the folded column names that the caller asked for."""
-    content, encoding = _bytes.decode(content, path, encoding)
+    text, encoding = decoded(content, path, encoding)
+    content = unicodedata.normalize("NFC", text).encode(errors="replace")
+    del text
     notes.append(f"{path}: the text is {encoding} (encoding=)")
     if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', content):
         content, separator = content[hint.end() :], separator or hint[1].decode()
@@ -200,7 +204,7 @@ def _arrow(body: bytes | memoryview, separator: str, width: int, quoted: bool) -
         return [pa.chunked_array([], pa.large_string())] * width
     return pyarrow.csv.read_csv(
         pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2**24, use_threads=False),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2**24),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     ).columns

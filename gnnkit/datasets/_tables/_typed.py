@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from gnnkit._errors import InputError
 
 from .._sources import DatasetError
-from . import _bytes
-from ._table import Table, check_size
+from ._table import MAX_BYTES, Table, check_size
 
 
 def from_parquet(content: bytes, path: str) -> Table:
@@ -20,15 +19,15 @@ def from_parquet(content: bytes, path: str) -> Table:
 
     try:
         about = pq.read_metadata(pa.BufferReader(content))
-        check_size(path, about.num_rows, about.num_columns)
-        if sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)) > _bytes.MAX_BYTES:
-            raise _bytes.too_large(path)
+        groups = [about.row_group(i) for i in range(about.num_row_groups)]
+        cells = sum(group.column(i).num_values for group in groups for i in range(about.num_columns))
+        check_size(path, about.num_rows, max(about.num_columns, cells // max(about.num_rows, 1)))
+        _check_bytes(path, sum(group.total_byte_size for group in groups))
         # Read as a dictionary, a long text that is repeated can be measured before it is copied.
-        file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=about.schema.names)
-        table = file.read()
+        leaves = [about.schema.column(i).path for i in range(about.num_columns)]
+        table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=leaves).read()
         table.validate(full=True)
-        if sum(_text_size(chunk) for column in table.columns for chunk in column.chunks) > _bytes.MAX_BYTES:
-            raise _bytes.too_large(path)
+        _check_bytes(path, sum(_text_size(chunk) for column in table.columns for chunk in column.chunks))
         indexes = (table.schema.pandas_metadata or {}).get("index_columns", [])
         columns = list(zip(table.column_names, table.columns, strict=True))
         index = [(name, values) for name, values in columns if name in indexes]
@@ -44,6 +43,11 @@ def from_parquet(content: bytes, path: str) -> Table:
         raise DatasetError(f"{path} is a damaged or incomplete Parquet file ({cause})") from None
     columns = [(name, values) for name, values in columns if name not in indexes]
     return from_columns(path, columns, index, lambda row: f"row {row + 1}")
+
+
+def _check_bytes(path: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise DatasetError(f"{path} is over the limit of {MAX_BYTES:,} bytes, once unpacked")
 
 
 def _text_size(chunk: Any) -> int:
@@ -106,6 +110,8 @@ def _plain(values: Any) -> Any:
     elif pa.types.is_floating(kind):
         values = values.cast(pa.float32() if kind == pa.float16() else kind)
         values = pc.if_else(pc.is_nan(values), None, values)
+    elif pa.types.is_nested(kind):
+        values = pa.nulls(len(values), pa.binary()).fill_null(b"")  # no use is made of what it holds
     elif kind != values.type:
         values = values.cast(kind)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values

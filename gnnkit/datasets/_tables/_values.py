@@ -25,12 +25,23 @@ _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([T ].*)?|\d{1,2}[ -]\pL{3,9}[ -]\d{2,4}|\pL{3,9} \d{1,2}, \d{4}"
 
 
-def _among(text: Any, choices: tuple[str, ...]) -> np.ndarray:
+def among(text: Any, choices: tuple[str, ...]) -> np.ndarray:
     return flags(pc.is_in(pc.ascii_lower(text), pa.array(choices, text.type)))
 
 
+def filled(table: Table, column: int) -> tuple[Any, np.ndarray]:
+    """The distinct cells that are not missing, and how many rows hold each."""
+    text, rows = table.coded(column)
+    present = ~among(text, MISSING)
+    return text.filter(present), np.bincount(rows, minlength=len(text))[present]
+
+
+def is_whole(table: Table, column: int) -> bool:
+    return bool(matches(filled(table, column)[0], r"\d+(\.0)?").all())
+
+
 def kind_of(table: Table, column: int) -> str:
-    """One of empty, boolean, number, code (digits with leading zeros), date, text and nested."""
+    """One of empty, boolean, number, code (such as 0150, or 250 beside V10), date, text and nested."""
     values = table.columns[column]
     if values.null_count == len(values):
         return "empty"
@@ -40,20 +51,19 @@ def kind_of(table: Table, column: int) -> str:
         if pa.types.is_boolean(values.type):
             return "boolean"
         return "date" if pa.types.is_temporal(values.type) else "nested"
-    counted = pc.value_counts(values)
-    counted = counted.filter(~_among(counted.field("values"), MISSING))
-    text, times = counted.field("values"), counted.field("counts").to_numpy()
+    text, times = filled(table, column)
     if not len(text):
         return "empty"
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
         return "code" if pc.any(padded).as_py() else "number"
-    if _among(text, _TRUE + _FALSE).all():
+    if among(text, _TRUE + _FALSE).all():
         return "boolean"
-    bare = pc.utf8_trim(text, _UNITS + _GAP)
+    numeric = matches(pc.utf8_trim(text, _UNITS + _GAP), "|".join(_NUMBER.values()))
     # Mostly numbers: the rest are then reported as mistakes, not turned into categories.
-    if times[matches(bare, "|".join(_NUMBER.values()))].sum() * 2 > times.sum():
-        return "number"
+    if times[numeric].sum() * 2 > times.sum():
+        lettered = not numeric.all() and matches(text.filter(~numeric), r"[A-Z]\d+(\.\d+)?").all()
+        return "code" if lettered and len(text) <= max(12, times.sum() / 2) else "number"
     return "date" if matches(text, _DATE).all() else "text"
 
 
@@ -63,9 +73,8 @@ def numbers(table: Table, column: int, mend: str, notes: list[str], booleans: bo
     if not table.is_text(column) and kind_of(table, column) in ("number", "boolean"):
         result = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
-        coded = pc.dictionary_encode(table.text(column))
-        rows = coded.indices.to_numpy()
-        result = _parse(table, column, coded.dictionary, rows, mend, notes, booleans)[rows]
+        text, rows = table.coded(column)
+        result = _parse(table, column, text, rows, mend, notes, booleans)[rows]
     if (row := first(np.abs(result) > np.finfo(np.float32).max)) is not None:
         raise table.error(
             row,
@@ -86,10 +95,10 @@ def _parse(
 
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         return text.cast(pa.float64()).to_numpy()
-    missing = _among(text, MISSING)
+    missing = among(text, MISSING)
     text = pc.if_else(missing, "0", text)
     if booleans:
-        text = pc.if_else(_among(text, _TRUE), "1", pc.if_else(_among(text, _FALSE), "0", text))
+        text = pc.if_else(among(text, _TRUE), "1", pc.if_else(among(text, _FALSE), "0", text))
     for unit in _UNITS:
         if (flags(pc.match_substring(text, unit)) | missing).all() and not missing.all():
             text = pc.utf8_trim(text, unit + _GAP)
@@ -128,14 +137,14 @@ def _decimal_elsewhere(table: Table) -> str | None:
     found = set()
     for column in filter(table.is_text, range(len(table.names))):
         text = table.columns[column][:1000]
-        text = text.filter(~_among(text, MISSING))
+        text = text.filter(~among(text, MISSING))
         fits = [mark for mark, pattern in _NUMBER.items() if matches(text, pattern).all()]
         if len(fits) == 1:
             found.add(fits[0])
     return found.pop() if len(found) == 1 else None
 
 
-def category_key(value: str) -> str:
+def _key(value: str) -> str:
     """The same for spellings that a change of file format causes: TRUE and True, 1.0 and 1."""
     if value.lower() in ("true", "false"):
         return value.lower()
@@ -145,17 +154,34 @@ def category_key(value: str) -> str:
 
 
 def categories(table: Table, column: int) -> tuple[list[str], np.ndarray]:
-    """The distinct values as first spelled, and which of them each row holds."""
-    coded = pc.dictionary_encode(table.text(column))
+    """The distinct values as first spelled, and which of them each row holds.
+
+    Among numbers, 250.0 is 250. Beside text such as V10 they are two codes.
+    """
+    text, rows = table.coded(column)
+    key = _key if kind_of(table, column) in ("number", "boolean") else str
     seen: dict[str, tuple[int, str]] = {}
-    merged = [seen.setdefault(category_key(v), (len(seen), v))[0] for v in coded.dictionary.to_pylist()]
-    return [value for _, value in seen.values()], np.array(merged, np.int64)[coded.indices.to_numpy()]
+    merged = [seen.setdefault(key(value), (len(seen), value))[0] for value in text.to_pylist()]
+    return [value for _, value in seen.values()], np.array(merged, np.int64)[rows]
 
 
-def positions(values: list[str], known: list[str]) -> np.ndarray:
-    """Where each value is among the known ones, or -1."""
-    places = {category_key(value): i for i, value in enumerate(known)}
-    return np.array([places.get(category_key(value), -1) for value in values], np.int64)
+def positions(table: Table, column: int, known: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Where each row's value is among the known ones, or -1; and the values that are not."""
+    places = {_key(value): i for i, value in enumerate(known)}
+    key = _key if len(places) == len(known) else str
+    places = {key(value): i for i, value in enumerate(known)}
+    text, rows = table.coded(column)
+    found = np.array([places.get(key(value), -1) for value in text.to_pylist()], np.int64)
+    return found[rows], text.filter(found < 0).to_pylist()
+
+
+def switches(table: Table, column: int) -> np.ndarray | None:
+    """Which rows say yes, if the column holds only 0 and 1, or words for them."""
+    if kind_of(table.top(), column) not in ("number", "boolean"):
+        return None
+    text, rows = table.coded(column)
+    yes = among(text, ("1", "1.0", "+1", *_TRUE))
+    return yes[rows] if (yes | among(text, ("0", "0.0", *_FALSE, *MISSING))).all() else None
 
 
 def in_order(values: list[str]) -> list[str]:

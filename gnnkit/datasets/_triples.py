@@ -4,7 +4,6 @@ import csv
 import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,14 +11,17 @@ import numpy
 import torch
 
 from gnnkit._archive import as_path
-from gnnkit._errors import InputError, check_choice
+from gnnkit._errors import InputError, InputTypeError, check_choice
 from gnnkit.graph import Data
 
-from .._sources import DatasetError
-from ._edges import sorted_graph
-from ._source import MAX_MARKUP_BYTES, Source, check_flag, shown
+from ._formats._edges import sorted_graph
+from ._sources import DatasetError
+from ._tables import _dialect
+from ._tables._names import fold
+from ._text import decoded
+from ._unpack import read_bytes
 
-_SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+MAX_BYTES = 2**28  # each label becomes a Python object
 _ROLES = {
     **dict.fromkeys(("h", "s", "head", "subject", "source", "src", "from"), "h"),
     **dict.fromkeys(("r", "p", "relation", "relationship", "rel", "predicate", "type", "edgetype"), "r"),
@@ -28,7 +30,6 @@ _ROLES = {
 _STEMS = {"train": ("train",), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
 _ORDERS = tuple(map("".join, itertools.permutations("hrt")))
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
-_SAMPLE_LINES = 200
 
 
 def read_triples(
@@ -54,7 +55,8 @@ def read_triples(
         header: Whether the first row names the columns. By default it does if the names are usual ones.
         order: The columns, such as "htr" for head, tail, relation. By default a header says, or "hrt".
     """
-    check_flag("header", header)
+    if header is not None and not isinstance(header, bool):
+        raise InputTypeError(f"header is {header!r}; expected True, False or None")
     if order is not None:
         check_choice("order", order, _ORDERS)
     if separator is not None and (not isinstance(separator, str) or not re.fullmatch('[^"\r\n]', separator)):
@@ -65,21 +67,20 @@ def read_triples(
         paths = _split_files(paths["train"])
 
     labels: dict[str, int] = {}
-    codes, assumptions = [], []
+    codes: list[numpy.ndarray] = []
+    assumptions: list[str] = []
     for file in paths.values():
-        source = Source(file, MAX_MARKUP_BYTES)
-        cells = itertools.chain.from_iterable(_triples(source, separator, header, order))
+        cells = itertools.chain.from_iterable(_triples(file, separator, header, order, assumptions))
         codes.append(numpy.fromiter((labels.setdefault(cell, len(labels)) for cell in cells), "int64"))
         if not len(codes[-1]):
-            raise source.error(None, "it holds no triples")
-        assumptions += source.assumptions
+            raise DatasetError(f"{file}: it holds no triples")
     table, names = numpy.concatenate(codes).reshape(-1, 3), list(labels)
     entities, pairs = _sorted_labels(table[:, ::2], names)
     relations, types = _sorted_labels(table[:, 1], names)
     if repeats := len(table) - len(numpy.unique(table, axis=0)):
         where = ", in the same file or another" if len(paths) > 1 else ""
         assumptions.append(f"{repeats:,} of the triples repeat an earlier one{where}; all are kept.")
-    if alike := sum(len(own) - len(set(map(_appearance, own))) for own in (entities, relations)):
+    if alike := sum(len(own) - len(set(map(fold, own))) for own in (entities, relations)):
         assumptions.append(
             f"{alike:,} of the labels differ from another only in case or Unicode form; they stay apart."
         )
@@ -90,10 +91,6 @@ def read_triples(
         parts = numpy.repeat([list(_STEMS).index(part) for part in paths], [len(c) // 3 for c in codes])[rows]
         edges |= {f"{part}_mask": torch.from_numpy(parts == code) for code, part in enumerate(_STEMS)}
     return Data(graph, None, edges, {"relations": relations, "assumptions": assumptions}, entities)
-
-
-def _appearance(label: str) -> str:
-    return unicodedata.normalize("NFKC", label).casefold()
 
 
 def _split_files(folder: Path) -> dict[str, Path]:
@@ -133,11 +130,6 @@ def _cells(line: str, separator: str) -> list[str]:
     return cells[filled[0] : filled[-1] + 1] if filled else []
 
 
-def _is_comment(line: str, cells: list[str]) -> bool:
-    """A label may start with #, as a hashtag does."""
-    return line[:1] == "#" and (len(cells) != 3 or line[1:2] in " #")
-
-
 def _header_order(cells: list[str]) -> str | None:
     roles = "".join(_ROLES.get(re.sub(r"[\W_]|(id|name|label)$", "", cell.lower()), "?") for cell in cells)
     if roles in _ORDERS:
@@ -145,63 +137,46 @@ def _header_order(cells: list[str]) -> str | None:
     return "hrt" if len(cells) == 3 and cells[1].lower() in ("relation", "predicate") else None
 
 
-def _separator(source: Source, lines: list[str]) -> str:
-    sample = list(itertools.islice(filter(str.strip, lines), _SAMPLE_LINES))
-    if hint := re.fullmatch(r"sep=(.)", "".join(sample[:1])):
-        return hint[1]
-    fits = {mark: sum(len(_cells(line, mark)) == 3 for line in sample) for mark in _SEPARATORS}
-    # Labels hold spaces more often than marks, and marks more often than tabs.
-    for group in ("\t", ",;|"):
-        common = [mark for mark in group if 2 * sum(mark in line for line in sample) >= max(len(sample), 1)]
-        best = [mark for mark in common if fits[mark] == max(fits[other] for other in common)]
-        if len(best) > 1 and fits[best[0]]:
-            either = " or ".join(_SEPARATORS[mark] for mark in best)
-            raise source.error(None, f"its columns could be separated by {either}; pass separator")
-        if best and (fits[best[0]] or group == "\t" or 2 * fits[" "] <= len(sample)):
-            return best[0]
-    return max(fits, key=fits.__getitem__)
-
-
 def _triples(
-    source: Source, separator: str | None, header: bool | None, order: str | None
+    file: Path, separator: str | None, header: bool | None, order: str | None, notes: list[str]
 ) -> Iterator[tuple[str, str, str]]:
-    lines, name = source.text().split("\n"), source.path.name
-    separator = separator or _separator(source, lines)
-    between = _SEPARATORS.get(separator, repr(separator))
-    comments = 0
-
-    def rows(start: int) -> Iterator[tuple[int, list[str]]]:
-        nonlocal comments
-        comments = 0
-        for number, line in enumerate(itertools.islice(lines, start, None), start + 1):
-            cells = _cells(line, separator)
-            if _is_comment(line, cells):
-                comments += 1
-            elif cells and line != f"sep={separator}":
-                yield number, cells
-
+    try:
+        text, encoding = decoded(read_bytes(file, MAX_BYTES), file)
+    except InputError as error:
+        raise DatasetError(str(error).removesuffix(" or pass encoding=")) from None
+    lines, sample = text.split("\n"), _dialect.first_lines(text[: 2**20].encode())
+    fitting = [mark for mark in "\t,;|" if all(len(_cells(line, mark)) == 3 for line in sample)]
+    if separator is None and sample and len(fitting) > 1 and "\t" not in fitting:
+        raise DatasetError(
+            f"{file}: its columns could be separated by {' or '.join(map(repr, fitting))}; pass separator"
+        )
+    hint = re.match(r"sep=(.)\n", text)
+    separator = separator or (
+        hint[1] if hint else fitting[0] if fitting else _dialect.guess_separator(sample, True)
+    )
+    # A label may start with #, as a hashtag does.
+    rows = (
+        (number, cells)
+        for number, line in enumerate(lines, 1)
+        if (cells := _cells(line, separator)) and not (hint and number == 1)
+        if line[0] != "#" or (len(cells) == 3 and line[1] not in " #")
+    )
     # Only a header can show that the lines above it are a title, and not damaged triples.
-    top = list(itertools.islice(rows(0), _SAMPLE_LINES))
+    top = list(itertools.islice(rows, 200))
     start, first = next(((number, cells) for number, cells in top if len(cells) == 3), (0, []))
     named = _header_order(first)
-    if first and (header or (header is None and named)):
-        title = " and the lines above it a title" if start > top[0][0] else ""
-        source.assume(f"Line {start} of {name} is a header{title}.")
-    else:
+    if not first or not (header or (header is None and named)):
         start, named = 0, None
-        source.assume(f"{name} has no header.")
     order = order or named or "hrt"
     roles = ", ".join({"h": "head", "r": "relation", "t": "tail"}[letter] for letter in order)
-    source.assume(f"The columns of {name} are {roles}, separated by {between}.")
+    layout = f"{roles}, separated by {_dialect.SEPARATORS.get(separator, repr(separator))}s"
+    above = f"below a header on line {start}" if start else "with no header"
+    notes.append(f"The columns of {file.name} are {layout}, {above}. It is {encoding} text.")
     head, relation, tail = map(order.index, "hrt")
-    for number, cells in rows(start):
-        if len(cells) != 3 or not cells[1]:
-            raise source.error(
-                number, f"found {shown(lines[number - 1])}; expected {roles}, separated by {between}"
-            )
-        if start and cells == first:
-            source.assume(f"The header of {name} comes again further down, and is skipped.")
-        else:
+    for number, cells in itertools.chain(top, rows):
+        if number > start and not (start and cells == first):
+            if len(cells) != 3 or not cells[1]:
+                raise DatasetError(
+                    f"{file}, line {number}: found {lines[number - 1][:60]!r}; expected {layout}"
+                )
             yield cells[head], cells[relation], cells[tail]
-    if comments:
-        source.assume(f"{comments:,} of the lines of {name} start with # and are comments.")
