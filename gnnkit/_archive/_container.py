@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +18,8 @@ VERSION = 1
 _HEADER_LIMIT = 100_000_000  # safetensors' own
 _BLANK = b"0" * 64
 _CHECKSUM = re.compile(rb'"gnnkit\.sha256":"([0-9a-f]{64})"')
+_KIND = re.compile(rb'"gnnkit\.kind":"(\w+)"')
+_METADATA_BYTES = 1024  # it opens the header
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
@@ -38,6 +41,20 @@ def write(path: FilePath, kind: str, tree: Any) -> None:
     before, _, after = _around_checksum(content)
     with writing(path):
         replace(path, [before, _digest(before, after), after])
+
+
+def check_replaceable(path: FilePath, kinds: Container[str]) -> None:
+    """Raise if writing would destroy anything but an empty file or, damaged or not, one of these kinds."""
+    path = as_path(path)
+    with writing(path):
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            start = file.read(_METADATA_BYTES)
+    kind = found[1].decode() if (found := _KIND.search(start)) else None
+    if start and (kind is None or kind not in kinds):
+        what = "is not a file that gnnkit saved" if kind is None else f"holds the kind {kind!r}"
+        raise FileError(f"cannot write {path}: it exists and {what}; remove it or choose another name")
 
 
 def read(path: FilePath) -> tuple[str, Any]:

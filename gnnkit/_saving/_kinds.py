@@ -30,6 +30,7 @@ _UNPACKERS: dict[str, Any] = {
     "data": _graphs.unpack_data,
     "batch": _graphs.unpack_batch,
 }
+_MODELS, _GRAPHS = ("model", "fitted"), ("heterogeneous", "link_split", *_UNPACKERS)
 _SPLITS = ("train", "val", "test")
 _UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
 
@@ -41,9 +42,11 @@ def save(obj: Any, path: FilePath) -> None:
         obj: A `Graph`, `Data` or `Batch`, a heterogeneous dict of graphs, a `transforms.LinkSplit`,
             a `torch.nn.Module`, or a `training.Fitted`. A model in `gnnkit.models` is saved with
             its arguments, and any other module as weights only.
-        path: The file to create or replace.
+        path: The file to write. If it exists, it must hold saved graphs, or for a model a saved model.
     """
-    _archive.write(path, *_pack(obj))
+    kind, tree = _pack(obj)
+    _archive.check_replaceable(path, _MODELS if kind in _MODELS else _GRAPHS)
+    _archive.write(path, kind, tree)
 
 
 def load(path: FilePath, *, model: nn.Module | None = None, device: Device = None) -> Any:
@@ -129,9 +132,9 @@ def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
         )
     if kind in ("part", "partition"):
         raise FileError(f"{path} belongs to a partition; open its folder with distributed.load_part")
-    if kind not in ("model", "fitted", "heterogeneous", "link_split", *_UNPACKERS):
+    if kind not in (*_MODELS, *_GRAPHS):
         raise FileError(f"{path} holds the kind {kind!r:.80}, {_UPGRADE}")
-    if model is not None and kind not in ("model", "fitted"):
+    if model is not None and kind not in _MODELS:
         raise InputError(f"model is given, but {path} holds the kind {kind!r}, with no weights; leave it out")
 
 

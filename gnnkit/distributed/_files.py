@@ -64,6 +64,7 @@ def write(folder: Path, total_nodes: int, total_edges: int, parts: Iterable[Tree
     """Parts are named by their content and the manifest comes last, so a kill leaves a whole partition."""
     if folder.exists() and not folder.is_dir():
         raise FileError(f"{folder} is not a folder; a partition needs one")
+    _archive.check_replaceable(folder / MANIFEST, ["partition"])
     before, digests = set(_part_files(folder)), list[str]()
     try:
         for tree in parts:

@@ -230,7 +230,7 @@ DAMAGE = {
     "partition.safetensors is damaged: its checksum": shortened(None),
     "part-0.* is damaged: its checksum": shortened(0),
     "is not part 0": lambda folder: file_of(folder, 1).replace(file_of(folder, 0)),
-    "holds the kind 'data'": lambda folder: gk.save(labelled(), file_of(folder, 0)),
+    "holds the kind 'data'": lambda folder: _archive.write(file_of(folder, 0), "data", {}),
     "partition version 2.*upgrade": edited(None, version=2, digests=None),
     "lists no parts": edited(None, digests=["../x"]),
     "are not counts": edited(None, total_nodes="5"),
@@ -260,3 +260,10 @@ def test_a_file_is_not_a_folder(folder):
         load_part(file_of(folder, None))
     with pytest.raises(gk.FileError, match="is not a folder"):
         cut(labelled())(file_of(folder, None))
+
+
+def test_another_file_with_the_manifests_name_is_kept(tmp_path):
+    gk.save(labelled(), tmp_path / _files.MANIFEST)
+    with pytest.raises(gk.FileError, match="holds the kind 'data'"):
+        partition(labelled(), 2, tmp_path, method="ranges")
+    assert [gk.load(path).node_ids for path in tmp_path.iterdir()] == [list("abcde")]

@@ -110,3 +110,17 @@ def test_what_is_read_is_checked(path, edit, message):
     _archive.write(path, kind, tree)
     with pytest.raises(FileError, match=f"is damaged: .*{message}"):
         load(path)
+
+
+def test_saving_replaces_only_a_file_of_its_own_kind(path):
+    path.write_text("name,age\nann,31\n")
+    with pytest.raises(FileError, match="is not a file that gnnkit saved; remove it"):
+        save(RING, path)
+    assert path.read_text() == "name,age\nann,31\n"
+    path.write_bytes(b"")
+    save(RING, path)
+    path.write_bytes(path.read_bytes()[:-1])
+    save(batch(), path)
+    with pytest.raises(FileError, match="holds the kind 'batch'"):
+        save(own_module(), path)
+    assert len(load(path)) == 3
