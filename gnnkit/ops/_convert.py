@@ -22,7 +22,7 @@ def _check_flat(name: str, tensor: Tensor) -> Tensor:
 def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
     index = _check_flat("index", index)
     size = None if dim_size is None else check_count("dim_size", dim_size)
-    groups = of_index(index.view(1, index.shape[0], 1), size, index)
+    groups = of_index(index.view(1, index.shape[0], 1), size, index, like=index)
     if not groups.is_sorted:
         falls = index < torch.cat([index[:1], index[:-1]])
         if groups.checked and modes.may_synchronise(index):

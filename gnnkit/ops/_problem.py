@@ -117,8 +117,9 @@ def by_index(
     out: Tensor | None,
     dim_size: int | None,
     dtype: torch.dtype | None = None,
+    reduces: bool = True,
 ) -> Problem:
-    """A reduction along `dim`, or with ``dim=None`` along the last axis of the index."""
+    """A reduction or a softmax along `dim`, or with ``dim=None`` along the last axis of the index."""
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index) if dim is None else _check_axis(dim, src)
     problem = Problem(src, axis, out, dtype)
@@ -127,7 +128,7 @@ def by_index(
         problem.groups = of_index(spread, out.shape[axis], index, "the length of out")
     else:
         size = None if dim_size is None else check_count("dim_size", dim_size)
-        problem.groups = of_index(spread, size, index)
+        problem.groups = of_index(spread, size, index, like=src if reduces else index)
     return problem
 
 

@@ -37,7 +37,7 @@ def _scatter_softmax(
 ) -> Tensor:
     if mode == "softmax" and (result := direct.softmax(src, index, dim, dim_size)) is not None:
         return result
-    problem = by_index(src, index, dim, out, dim_size)
+    problem = by_index(src, index, dim, out, dim_size, reduces=mode == "logsumexp")
     if out is not None:  # each old value is one more member of its group
         given, size = index_of(problem.groups).long(), problem.groups.size
         own = torch.arange(size, device=src.device).view(1, size, 1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._core import explain, modes
+from ._core.room import LARGE
 from .kernels import forced
 
 # Within these limits torch's own loop adds in the same order, and to the same bits, as the kernel.
@@ -25,6 +26,8 @@ def tiny_sum(src: Tensor, index: Tensor, dim: int, dim_size: int | None) -> Tens
         if not index.shape[0] == shape[dim] <= _MOST_ITEMS or not (dim_size is None or type(dim_size) is int):
             return None
         along[dim], shape[dim] = -1, int(index.max()) + 1 if dim_size is None else dim_size
+        if shape[dim] > LARGE:
+            return None
         result = src.new_zeros(shape).scatter_add_(dim, index.view(along).expand_as(src), src)
     except (RuntimeError, IndexError, TypeError):  # the general path says what is wrong
         return None

@@ -74,3 +74,40 @@ def test_the_tiny_shortcut_is_reported_and_gives_the_kernels_bits(monkeypatch):
         assert torch.equal(quick, ops.scatter_sum(src, index, 0))
     assert [step.backend for step in plan.steps] == ["reference", "numba"]
     assert "tiny" in plan.steps[0].note
+
+
+RAW_IDS = tensor([0, 10**12])
+ROWS = torch.ones(2, 3)
+BY_RAW_IDS = {
+    "tiny sum": lambda: ops.scatter_sum(torch.ones(2), RAW_IDS),
+    "mean": lambda: ops.scatter(ROWS, RAW_IDS, 0, reduce="mean"),
+    "given size": lambda: ops.scatter_max(ROWS, RAW_IDS.flip(0), 0, dim_size=10**12 + 1),
+    "softmax": lambda: ops.scatter_softmax(ROWS, RAW_IDS, 0),
+    "median": lambda: ops.scatter_median(ROWS, RAW_IDS, 0),
+    "coo": lambda: ops.segment_coo(ROWS, RAW_IDS),
+    "to pointers": lambda: ops.index_to_ptr(RAW_IDS),
+    "from pointers": lambda: ops.ptr_to_index(RAW_IDS),
+    "gather": lambda: ops.gather_csr(ROWS[:1], RAW_IDS),
+    "pool": lambda: gk.layers.global_mean_pool(ROWS, RAW_IDS),
+    "dense batch": lambda: gk.layers.to_dense_batch(ROWS, RAW_IDS),
+    "norm": lambda: gk.layers.GraphNorm(3)(ROWS, RAW_IDS),
+    "edge softmax": lambda: gk.edge_softmax(RAW_IDS.expand(2, 2), ROWS),
+    "degree": lambda: gk.Graph(RAW_IDS.expand(2, 2), 10**12 + 1).in_degree(),
+    "message": lambda: gk.propagate(RAW_IDS.expand(2, 2), gk.fn.copy_edge, edge=ROWS, num_nodes=10**12 + 1),
+    "derivative": lambda: torch.func.grad(lambda x: ops.scatter_sum(x, RAW_IDS, 0).sum())(ROWS),
+}
+
+
+@pytest.mark.parametrize("call", BY_RAW_IDS)
+def test_an_id_too_large_for_memory_is_named(call):
+    with pytest.raises(gk.InputError, match=r"goes up to 1000000000000, .* renumber"):
+        BY_RAW_IDS[call]()
+
+
+def test_the_width_of_the_rows_decides_whether_an_id_fits():
+    src, index = torch.ones(2, 200_000), tensor([0, 20_000_000])
+    with pytest.raises(gk.InputError, match="index goes up to 20000000"):
+        ops.scatter_sum(src, index, 0)
+    with pytest.raises(gk.InputError, match="batch goes up to 20000000"):
+        gk.layers.global_add_pool(src, index)
+    assert ops.scatter_sum(src[:, :1], index, 0)[[0, 1, -1]].tolist() == [[1], [0], [1]]

@@ -13,6 +13,7 @@ from gnnkit.ops.kernels.spec import Csr, index_dtype
 
 from . import modes
 from .groups import Description, Groups, first_offender
+from .room import check_room
 
 T = TypeVar("T")
 NO_LOOPS = -1
@@ -90,6 +91,7 @@ class End(Groups):
 
     def _build_csr(self) -> Csr:
         nodes, dtype = self.nodes(), self.edges.pairs.dtype
+        check_room("edge_index", self.edges.pairs, self.size, dtype.itemsize)
         if self.is_sorted:
             return Csr(backend_for(nodes).index_to_ptr(nodes, self.size).to(dtype), None)
         ptr, perm = backend_for(nodes).sort(nodes, self.size)
@@ -164,6 +166,7 @@ def _loop_order(edges: Edges, side: int) -> Tensor:
 
 def looped(edges: Edges, side: int, length: int) -> Edges:
     def build() -> Edges:
+        check_room("edge_index", edges.pairs, edges.sizes[side], edges.pairs.itemsize)
         size, both = edges.sizes[side], _loop_order(edges, side)
         exact = None if edges.num_loops is None else both.shape[1] - edges.num_loops
         if length not in (both.shape[1], exact):

@@ -10,6 +10,7 @@ from gnnkit.ops.kernels import backend_for, reference
 from gnnkit.ops.kernels.spec import Csr
 
 from . import modes
+from .room import LARGE, check_room
 
 Description = tuple[Tensor, str, list[int]]
 
@@ -165,26 +166,45 @@ def _read_size(name: str, tensor: Tensor, offset: int, argument: str) -> Any:
     return size
 
 
-def of_index(index: Tensor, size: int | None, given: Tensor, limit: str = "dim_size") -> Groups:
-    """Groups from a canonical `index`. Errors point into `given`, the caller's form of it."""
+def of_index(
+    index: Tensor,
+    size: int | None,
+    given: Tensor,
+    limit: str = "dim_size",
+    name: str = "index",
+    like: Tensor | None = None,
+) -> Groups:
+    """Groups from a canonical `index`. Errors point into `given`, the caller's form of it.
+
+    `like` holds the items, if each group will get a row as wide as theirs.
+    """
     if modes.is_traced() or modes.is_opaque(index):
         return IndexGroups(index, _read_size("index", index, 1, limit) if size is None else size, False)
     if modes.may_synchronise(index):
-        return check_index(index, size, given, limit)
+        return check_index(index, size, given, limit, name, like)
     return assert_index(index, _read_size("index", index, 1, limit) if size is None else size)
 
 
-def check_index(index: Tensor, size: int | None, given: Tensor, limit: str) -> Groups:
+def check_index(
+    index: Tensor,
+    size: int | None,
+    given: Tensor,
+    limit: str,
+    name: str = "index",
+    like: Tensor | None = None,
+) -> Groups:
     if not index.numel():
         return IndexGroups(index, size or 0, True, index.shape[0] == index.shape[2] == 1)
     low, high, is_sorted = backend_for(index).summarise(index, index.shape[1])
     if low < 0:
-        raise InputIndexError(f"{first_offender('index', given, given < 0)}; it must not be negative")
+        raise InputIndexError(f"{first_offender(name, given, given < 0)}; it must not be negative")
     if size is None:
         size = high + 1
     if high >= min(size, 2**62):
-        offender = first_offender("index", given, given >= min(size, high))
+        offender = first_offender(name, given, given >= min(size, high))
         raise InputIndexError(f"{offender}, which is out of range: {limit} is {min(size, 2**62)}")
+    if size > LARGE:
+        check_room(name, given, size, 1 if like is None else like.numel() // index.shape[1] * like.itemsize)
     return IndexGroups(index, size, True, is_sorted and index.shape[2] == 1)
 
 
@@ -220,6 +240,7 @@ def check_ptr(ptr: Tensor, length: int | None, given: Tensor) -> Groups:
         offender = first_offender("indptr", given, given > min(length, high - 1))
         raise InputIndexError(f"{offender}, which is past the end of the {min(length, 2**62)} items")
     if length >= 2**31 - 1:
+        check_room("indptr", given, high, 1)
         ptr = ptr.long()
     return PtrGroups(ptr, length, True, len(ptr) == 1 and low == 0 and high == length)
 

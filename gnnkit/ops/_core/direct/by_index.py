@@ -9,6 +9,7 @@ from gnnkit.ops._core import reductions
 from gnnkit.ops._core import softmax as general
 from gnnkit.ops._core.groups import Groups, IndexGroups, PtrGroups
 from gnnkit.ops._core.modes import is_in_host_memory
+from gnnkit.ops._core.room import LARGE
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.ops.kernels.spec import REDUCTIONS, Csr
 
@@ -34,7 +35,7 @@ def _checked(src: Any, index: Any, dim: Any, size: Any) -> tuple[int, bool] | No
         return None
     low, high, is_sorted = cpu_backend().summarise(index, length)
     size = high + 1 if size is None else size
-    return (size, is_sorted) if type(size) is int and 0 <= low <= high < size < 2**62 else None
+    return (size, is_sorted) if type(size) is int and 0 <= low <= high < size <= LARGE else None
 
 
 def _groups(index: Tensor, size: int, is_sorted: bool) -> Groups:
