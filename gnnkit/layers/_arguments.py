@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._errors import InputError, InputTypeError
 
 
 def whole(name: str, value: Any) -> int:
@@ -34,8 +34,3 @@ def both_widths(channels: Width, name: str = "in_channels") -> tuple[int, int]:
     if len(pair) != 2:
         raise InputError(f"{name} is {channels}; expected one width or (source, destination)")
     return inferable(name, pair[0]), inferable(name, pair[1])
-
-
-def check_module(name: str, value: Any) -> None:
-    if not callable(value):
-        raise InputTypeError(f"{name} is {describe(value)}; expected a module or another callable")

@@ -8,10 +8,11 @@ from gnnkit.graph import Graph
 from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
-from ._arguments import check_module, positive
+from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import edge_weights, per_edge
 from ._linear import linear
+from ._networks import check_module
 from ._parameters import reset, zeros_
 
 

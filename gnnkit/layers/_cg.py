@@ -10,6 +10,7 @@ from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features
 from ._linear import as_dense, infer, joint_linear
+from ._networks import keep_trainable
 from ._parameters import reset
 from ._terms import terms, total
 
@@ -47,6 +48,7 @@ class CGConv(Convolution):
         self.bn: nn.Module | None = None
         if batch_norm:
             self.bn = nn.LazyBatchNorm1d() if dst_width == -1 else nn.BatchNorm1d(dst_width)
+            keep_trainable(self.bn)
 
     def reset_parameters(self) -> None:
         reset(self)

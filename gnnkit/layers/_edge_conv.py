@@ -12,9 +12,9 @@ from gnnkit.messages._parts import ranks_of
 from gnnkit.ops._core.modes import has_hooks
 from gnnkit.ops._core.reductions import widened
 
-from ._arguments import check_module
 from ._convolution import Convolution, Features
 from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project
+from ._networks import check_module
 from ._parameters import reset
 
 # Modules that a message may call: they fuse, and running them again changes nothing.

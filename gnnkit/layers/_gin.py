@@ -10,9 +10,9 @@ from gnnkit.messages import fn
 from gnnkit.ops._core.direct import own_sum
 from gnnkit.ops._core.modes import has_hooks
 
-from ._arguments import check_module
 from ._convolution import Convolution, Features, Size
 from ._linear import add_bias, as_dense, is_sparse, project
+from ._networks import check_module, run_on_nodes
 from ._parameters import reset
 
 
@@ -65,14 +65,23 @@ class GINConv(Isomorphism):
         train_eps: Learn `eps`.
     """
 
-    def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        size: Size = None,
+        *,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """`batch` and `batch_size` go to the norms of an `nn` that is a `models.MLP`."""
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_widths(x_src, x_dst)
         steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
         if not (steps and type(steps[0]) is Linear and self._is_linear()) or any(
             map(has_hooks, (self.nn, steps[0]))
         ):
-            return self.nn(self._combine(graph, x_src, x_dst, as_dense))
+            return run_on_nodes(self.nn, self._combine(graph, x_src, x_dst, as_dense), batch, batch_size)
         first = steps[0]
         out = add_bias(self._combine(graph, x_src, x_dst, lambda x: project(x, first.weight)), first.bias)
         for step in steps[1:]:

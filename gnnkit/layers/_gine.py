@@ -13,6 +13,7 @@ from ._convolution import Features, Size
 from ._edge_data import edge_features
 from ._gin import Isomorphism
 from ._linear import as_dense, infer, joint_linear
+from ._networks import run_on_nodes
 
 
 class GINEConv(Isomorphism):
@@ -48,8 +49,16 @@ class GINEConv(Isomorphism):
         return (src + edge).relu()
 
     def forward(
-        self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+        *,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
     ) -> Tensor:
+        """`batch` and `batch_size` go to the norms of an `nn` that is a `models.MLP`."""
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_flat(x_src, x_dst)
         self._check_widths(x_src, x_dst)
@@ -69,7 +78,8 @@ class GINEConv(Isomorphism):
         # Under autocast the two may differ, and the nodes are the cheaper to convert.
         sources = as_dense(x_src).to(edge.dtype if self.lin is not None else x_src.dtype)
         out = self._propagate(graph, src=sources, edge=edge)
-        return self.nn(out if x_dst is None else self._plus_own(out, as_dense(x_dst)))
+        out = out if x_dst is None else self._plus_own(out, as_dense(x_dst))
+        return run_on_nodes(self.nn, out, batch, batch_size)
 
 
 def _width(nn: Any) -> int:

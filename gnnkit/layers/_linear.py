@@ -165,11 +165,16 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     def initialize_parameters(self, x: Tensor, **options: Any) -> None:
         if isinstance(self.weight, nn.UninitializedParameter):
-            self.weight.materialize((self.out_features, x.shape[-1]))
-            if isinstance(self.bias, nn.UninitializedParameter):
-                self.bias.materialize((self.out_features,))
-            self.reset_parameters()
+            with torch.inference_mode(False):  # or autograd would pass the weights over for good
+                self.weight.materialize((self.out_features, x.shape[-1]))
+                if isinstance(self.bias, nn.UninitializedParameter):
+                    self.bias.materialize((self.out_features,))
+                self.reset_parameters()
         self.out_features, self.in_features = self.weight.shape
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        with torch.inference_mode(False):  # loading makes the weights too
+            super()._load_from_state_dict(*args, **kwargs)
 
 
 def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:

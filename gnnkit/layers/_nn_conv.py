@@ -8,10 +8,11 @@ from torch.nn import Parameter
 from gnnkit._errors import InputError, describe
 from gnnkit.graph import Graph
 
-from ._arguments import Width, both_widths, check_module, positive
+from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features, Size
 from ._edge_data import per_edge
 from ._linear import as_dense, compute_dtype, linear, plus_map
+from ._networks import check_module
 from ._parameters import reset, zeros_
 
 

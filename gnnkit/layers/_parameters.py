@@ -17,8 +17,9 @@ def weight_of(*shape: int) -> Tensor:
 def materialise(parameter: Tensor | None, *shape: int) -> None:
     """Give a lazy parameter its shape and Glorot's values. Any other is left alone."""
     if isinstance(parameter, nn.UninitializedParameter):
-        parameter.materialize(shape)
-        glorot_(parameter)
+        with torch.inference_mode(False):  # or autograd would pass it over for good
+            parameter.materialize(shape)
+            glorot_(parameter)
 
 
 def glorot_(*parameters: Tensor | None) -> None:

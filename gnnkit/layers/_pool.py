@@ -24,6 +24,7 @@ from gnnkit.ops._core.reductions import gather, reduce, widened
 from gnnkit.ops._core.softmax import softmax
 from gnnkit.ops._problem import Problem
 
+from ._networks import is_mlp, keep_trainable
 from ._parameters import reset
 
 Map = Callable[[Tensor], Tensor]
@@ -54,7 +55,7 @@ def graphs_of(
             "the number of each node's graph"
         )
     try:
-        return of_index(batch.view(1, nodes, 1), size, batch, size_name)
+        return of_index(batch.view(1, nodes, 1), size, batch, size_name, name, x)
     except InputIndexError:
         if (batch < 0).any():
             problem = f"{first_offender(name, batch, batch < 0)}; number the graphs from 0"
@@ -133,6 +134,7 @@ class AttentionalAggregation(Module):
         # A `models.MLP` is told the graphs, for its norms, and PyG files its weights under other keys.
         self.gate_nn, self.gate_mlp = _split_by_kind(gate_nn)
         self.nn, self.mlp = _split_by_kind(nn)
+        keep_trainable(self)
 
     def reset_parameters(self) -> None:
         reset(self)
@@ -170,7 +172,7 @@ class AttentionalAggregation(Module):
 
 
 def _split_by_kind(module: Any) -> tuple[Any, Any]:
-    return (None, module) if getattr(module, "_is_mlp", False) else (module, None)
+    return (None, module) if is_mlp(module) else (module, None)
 
 
 def _count_ranges(ptr: Tensor, dim_size: int | None) -> int:

@@ -6,10 +6,11 @@ from torch import Tensor, nn
 
 from gnnkit.graph import Graph
 
-from ._arguments import Width, both_widths, check_module, inferable, positive
+from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features
 from ._linear import joint_linear, linear, plus_map
+from ._networks import check_module
 from ._parameters import reset, zeros_
 from ._terms import terms, total
 

@@ -36,7 +36,7 @@ class MLP(Model):
         input_dropout: The dropout probability of the input, which may be sparse.
     """
 
-    _is_mlp = True  # for layers.AttentionalAggregation, which cannot import this class
+    _is_mlp = True  # for the layers, which cannot import this class
 
     def __init__(
         self,

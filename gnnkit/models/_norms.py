@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, check_choice
 from gnnkit.layers import GraphNorm
+from gnnkit.layers._networks import keep_trainable
 from gnnkit.layers._pool import graph_means
 from gnnkit.ops._core.reductions import widened
 
@@ -42,6 +43,9 @@ class BatchNorm(nn.Module):
 class LayerNorm(nn.LayerNorm):
     """Standardise all the values of each graph together, or with ``mode="node"`` of each node."""
 
+    # PyG adds eps after the root when it has no `batch`, and so always inside the layers of a GIN.
+    _adds_eps_last = False
+
     def __init__(self, channels: int, eps: float = 1e-5, affine: bool = True, mode: str = "graph") -> None:
         check_choice("mode", mode, ("graph", "node"))
         super().__init__(channels, eps, affine)
@@ -55,7 +59,7 @@ class LayerNorm(nn.LayerNorm):
         values = widened(x).unsqueeze(0)
         gaps = values - to_nodes(mean(values.mean(2, keepdim=True)))
         variance = mean(gaps.square().mean(2, keepdim=True))
-        if batch is None:  # here PyG adds eps after the root, whose slope at 0 is infinite
+        if batch is None or self._adds_eps_last:  # the root's slope at 0 is infinite
             spread = variance.masked_fill(variance == 0, 1).sqrt().masked_fill(variance == 0, 0) + self.eps
         else:
             spread = (variance + self.eps).sqrt()
@@ -80,7 +84,9 @@ def normalisation(norm: Norm, channels: int, options: Options) -> nn.Module:
         raise InputError(f"norm_kwargs is {options}, but norm is not a name; leave norm_kwargs out")
     if not (norm is None or isinstance(norm, nn.Module)):
         raise InputTypeError(f"norm is {norm!r}; expected a name, a module instance or None")
-    return nn.Identity() if norm is None else copy.deepcopy(norm)
+    module = nn.Identity() if norm is None else copy.deepcopy(norm)
+    keep_trainable(module)
+    return module
 
 
 def takes_batch(norm: nn.Module) -> bool:

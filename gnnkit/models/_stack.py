@@ -19,6 +19,7 @@ from ._norms import Norm, normalisation
 
 class Stack(Layered):
     _has_heads = False
+    _layers_take_batch = False
 
     def __init__(
         self,
@@ -133,12 +134,13 @@ class Stack(Layered):
                 "norm='batch_norm', or 'layer_norm' with norm_kwargs={'mode': 'node'}"
             )
         x, conv = state[0], self.convs[depth]
+        given = {**edge_data, "batch": batch, "batch_size": size} if self._layers_take_batch else edge_data
         if self.residual_blocks:
-            change = conv(self._normalise(self.norms[depth], x, batch, size), graph, **edge_data)
+            change = conv(self._normalise(self.norms[depth], x, batch, size), graph, **given)
             change = change if self._has_heads else self.dropout(self.act(change))
             x = own_rows(graph, x) + self.dropout(self.feed_forwards[depth](change))
         else:
-            x = conv(x, graph, **edge_data)
+            x = conv(x, graph, **given)
             if depth < len(self.norms):
                 x = self.dropout(self._activate(self.norms[depth], x, batch, size))
         if self.jk is None:

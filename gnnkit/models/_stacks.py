@@ -13,6 +13,7 @@ from gnnkit.layers._linear import is_sparse
 from gnnkit.ops._core.modes import has_hooks
 
 from ._mlp import MLP
+from ._norms import LayerNorm
 from ._stack import Stack
 
 
@@ -35,15 +36,24 @@ class GraphSAGE(Stack):
 class GIN(Stack):
     """`layers.GINConv` layers, after Xu et al. (2019), each around a two-layer `MLP`.
 
-    As in PyG, a norm given by name is also put inside that MLP, where it is not told `batch`.
+    As in PyG, a norm given by name is also put inside that MLP.
+
+    Keyword Args:
+        norm_per_graph: If False, a graph or layer norm inside the MLP takes a whole batch for one
+            graph, which is what weights trained in PyG expect. By default True.
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
-        return _GINConvOnMLP(self._mlp(in_channels, out_channels), **options)
-
-    def _mlp(self, in_channels: int, out_channels: int) -> MLP:
         widths, (norm, norm_kwargs) = [in_channels, out_channels, out_channels], self._inner_norm
-        return MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
+        per_graph = options.pop("norm_per_graph", True)
+        self._layers_take_batch = bool(per_graph) and norm is not None and self._norm_spans_graph
+        mlp = MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
+        if isinstance(inner := mlp.norms[0], LayerNorm):
+            inner._adds_eps_last = True
+        return self._around(mlp, **options)
+
+    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
+        return _GINConvOnMLP(mlp, **options)
 
 
 class GINE(GIN):
@@ -51,23 +61,31 @@ class GINE(GIN):
 
     _edge_data = "edge_attr"
 
-    def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
-        return layers.GINEConv(self._mlp(in_channels, out_channels), **options)
+    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
+        return layers.GINEConv(mlp, **options)
 
 
 class _GINConvOnMLP(layers.GINConv):
     """Keeps sparse features sparse, by moving the MLP's first map before the sum."""
 
-    def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+    def forward(
+        self,
+        x: Features,
+        edge_index: Graph | Tensor,
+        size: Size = None,
+        *,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
         mlp: Any = self.nn
         first = mlp.lins[0]
         is_movable = self._is_linear() and not has_hooks(mlp)
         if not (isinstance(x, Tensor) and is_sparse(x) and is_movable):
-            return super().forward(x, edge_index, size)
+            return super().forward(x, edge_index, size, batch=batch, batch_size=batch_size)
         graph = self._bind(x, edge_index, size)[0]
         h = first(x, with_bias=False)
         h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * own_rows(graph, h)
-        return mlp._after_first_map(h + first.bias.to(h.dtype), None, None)
+        return mlp._after_first_map(h + first.bias.to(h.dtype), batch, batch_size)
 
 
 class _AttentionStack(Stack):

@@ -211,3 +211,41 @@ X, EDGE, ONE = torch.ones(4, 4), torch.tensor([[0], [1]]), torch.ones(1, 1)
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("stack", [*STACKS, models.GINE])
+@pytest.mark.parametrize("norm", ["graph_norm", "layer_norm"])
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse], ids=["dense", "sparse"])
+def test_a_graph_gives_the_same_output_alone_and_in_a_batch(stack, norm, layout):
+    graph, options = problem()[1], {"edge_dim": 4} if stack is models.GINE else {}
+    fields = [({"x": torch.randn(10, 4) * n + n}, {"e": torch.randn(graph.num_edges, 4)}) for n in (1, 5)]
+    graphs = gk.Batch([gk.Data(graph, *own) for own in fields])
+    model = randomised(stack(4, 4, 2, norm=norm, **options))
+
+    def run(part):
+        return model(layout(part.x), part.graph, edge_attr=part.e if options else None, batch=part.batch)
+
+    torch.testing.assert_close(run(graphs), torch.cat([run(graphs[:1]), run(graphs[1:])]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        *(lambda stack=stack: stack(-1, 4, 2, 2) for stack in STACKS),
+        lambda: models.GCN(-1, 4, 2, 2, residual_blocks=True),
+        lambda: models.GCN(-1, 4, 2, 2, norm=nn.LazyBatchNorm1d(track_running_stats=False)),
+        lambda: models.GCNII(-1, 4, 2, 2),
+        lambda: models.SGC(-1, 2),
+    ],
+)
+def test_a_model_first_called_in_inference_mode_learns(build):
+    x, graph = problem()
+    data = gk.Data(graph, {"x": x.detach(), "y": torch.arange(10) % 2, "train_mask": torch.ones(10).bool()})
+    results = []
+    for mode in (torch.inference_mode, torch.no_grad):
+        torch.manual_seed(1)
+        model = build()
+        with mode():
+            model(data.x, graph)
+        results.append(gk.training.fit(model, data, epochs=3, seed=0).model.state_dict())
+    torch.testing.assert_close(*results)

@@ -23,7 +23,9 @@ def described(value):
 
 
 def pair(name, *args, **options):
-    return copy_weights(*(getattr(m, name)(*args, **copy.deepcopy(options)) for m in (models, pyg)))
+    as_pyg = {"norm_per_graph": False} if name == "GIN" else {}
+    ours = getattr(models, name)(*args, **copy.deepcopy(options), **as_pyg)
+    return copy_weights(ours, getattr(pyg, name)(*args, **copy.deepcopy(options)))
 
 
 @every_stack

@@ -1,0 +1,43 @@
+"""The networks that a user hands to a layer, such as the `nn` of `GINConv`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from gnnkit._errors import InputTypeError, describe
+
+from ._linear import LazyLinear
+
+
+def check_module(name: str, value: Any) -> None:
+    if not callable(value):
+        raise InputTypeError(f"{name} is {describe(value)}; expected a module or another callable")
+    keep_trainable(value)
+
+
+def keep_trainable(network: Any) -> None:
+    """Have torch's lazy modules make their weights outside inference mode, as `LazyLinear` does."""
+    for module in network.modules() if isinstance(network, torch.nn.Module) else ():
+        if isinstance(module, LazyModuleMixin) and not isinstance(module, LazyLinear):
+            for method in ("initialize_parameters", "_load_from_state_dict"):
+                vars(module)[method] = functools.partial(_outside_inference, module, method)
+
+
+def _outside_inference(module: Any, method: str, *args: Any, **kwargs: Any) -> None:
+    with torch.inference_mode(False):
+        getattr(type(module), method)(module, *args, **kwargs)
+
+
+def is_mlp(network: Any) -> bool:
+    """Whether it is a `models.MLP`, whose norms need to be told the graph of each row."""
+    return getattr(network, "_is_mlp", False)
+
+
+def run_on_nodes(network: Any, x: Tensor, batch: Any, size: int | None) -> Tensor:
+    """`network` on a row for each destination. On bipartite graphs `batch` may be a pair."""
+    if batch is None or not is_mlp(network):
+        return network(x)
+    return network(x, batch[1] if isinstance(batch, tuple) else batch, size)
