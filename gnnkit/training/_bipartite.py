@@ -1,6 +1,5 @@
 """Give a bipartite graph to a model: as its two sides if it takes those, and otherwise as one node set."""
 
-import copy
 from typing import Any
 
 import torch
@@ -9,14 +8,22 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, describe
 from gnnkit.graph import Data, _rows
 from gnnkit.ops._core.reductions import widened
-from gnnkit.transforms._sides import joined, side_by_side
-from gnnkit.transforms._structural import structural
+from gnnkit.transforms._sides import SIDES, joined, side_by_side
+from gnnkit.transforms._structural import features_by_side, structural
 
-from ._calling import Forward, evaluating, unwrapped
+from ._calling import Forward, unwrapped
+from ._trials import tried
 
 
 def _dtype_of(model: nn.Module) -> torch.dtype:
     return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.get_default_dtype())
+
+
+def input_width(data: Any) -> int:
+    """The number of features that a model for one node set is given."""
+    if isinstance(data, Data) and data.graph.is_bipartite:
+        return sum(x.shape[1] for x in features_by_side(data))
+    return data.nodes["x"].shape[1]
 
 
 def with_features(data: Data, model: nn.Module) -> Data:
@@ -28,52 +35,59 @@ def with_features(data: Data, model: nn.Module) -> Data:
 
 
 def as_one_set(data: Data, model: nn.Module) -> Data:
-    """The sides joined, each with its own columns of ``x``. A side without any gets structural features."""
-    sides = data.nodes["x"]
-    if any(x is None for x in sides):
-        sides = [made if x is None else x for x, made in zip(sides, structural(data.graph), strict=True)]
-    for name, x in zip(("sources", "destinations"), sides, strict=True):
-        if not isinstance(x, Tensor) or x.dim() != 2:
-            raise InputError(f"x of the {name} is {describe(x)}; expected features [N, F], or None")
-    first, second = (x.to(_dtype_of(model)) for x in sides)
-    if first.shape[1] == second.shape[1] == getattr(unwrapped(model), "in_channels", None):
-        return joined(data, _rows.joined("x", [first, second]))  # it was built for columns that they share
-    return joined(data, side_by_side(first, second))
-
-
-def two_embeddings(out: Any, data: Data) -> tuple[Tensor, Tensor]:
-    sizes = [z.shape[:1] if isinstance(z, Tensor) else None for z in out]
-    if sizes != [(data.graph.num_src,), (data.graph.num_dst,)]:
+    """The sides joined, each with its own columns of ``x`` unless the model was built for shared ones."""
+    sides = [x.to(_dtype_of(model)) for x in features_by_side(data)]
+    width = getattr(unwrapped(model), "in_channels", None)
+    if sides[0].shape[1] == sides[1].shape[1] == width:
+        is_dense = any(x.layout is torch.strided for x in sides)
+        return joined(data, _rows.joined("x", [x.to_dense() if is_dense else x for x in sides]))
+    x = side_by_side(*sides)
+    if isinstance(width, int) and width not in (-1, x.shape[1]):
         raise InputError(
-            f"the model gives {' and '.join(map(describe, out))}; expected the embeddings of the "
-            f"{data.graph.num_src} sources, and then those of the {data.graph.num_dst} destinations"
+            f"{type(unwrapped(model)).__name__} has in_channels={width}, but the sources' "
+            f"{sides[0].shape[1]} features stand beside the destinations' {sides[1].shape[1]}; build it "
+            f"with in_channels={x.shape[1]}, or -1"
         )
-    return widened(out[0]), widened(out[1])
+    return joined(data, x)
 
 
-def choose_form(model: nn.Module, forward: Forward, data: Data) -> tuple[bool, Forward]:
-    """Whether the model takes the two sides, and how to call it.
+def _sizes(data: Data) -> tuple[int, int]:
+    return data.graph.num_src, data.graph.num_dst
 
-    No signature tells ``forward(x, graph)`` for one node set from that for two. So the model is tried on
-    the two, and takes them if it gives a pair.
+
+def side_rows(out: Any, data: Data, side: int) -> Tensor:
+    """One side's rows, from a model that gives a pair, or only those."""
+    rows = out[side] if isinstance(out, (tuple, list)) and len(out) == 2 else out
+    if not isinstance(rows, Tensor) or rows.shape[:1] != (_sizes(data)[side],):
+        raise InputError(
+            f"the model gives {describe(rows)} for the {SIDES[side]}, but there are {_sizes(data)[side]}"
+        )
+    return widened(rows)
+
+
+def takes_sides(model: nn.Module, forward: Forward, data: Data, side: int | None) -> bool:
+    """Whether the model runs on the two sides, and gives a pair or the rows of the `side` that is wanted.
+
+    No signature tells ``forward(x, graph)`` for one node set from that for two, so the model is tried.
     """
-    # A try must not settle a width of -1, nor use up random numbers in doing so.
-    is_lazy = any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()]))
-    trial, device = copy.deepcopy(model) if is_lazy else model, data.graph.device
+    out = tried(model, forward, data)
+    if isinstance(out, (tuple, list)):
+        return True
+    fits = side is not None and isinstance(out, Tensor) and out.shape[:1] == (_sizes(data)[side],)
+    if fits and data.graph.num_src != data.graph.num_dst:  # on equal sides, anything may fit by chance
+        return True
     try:
-        with evaluating(trial), torch.random.fork_rng([device] if device.type == "cuda" else []):
-            return isinstance(forward(trial, data), (tuple, list)), forward
-    except Exception as error:
-        refusal = f"{type(error).__name__}: {error}"
-
-    def on_one_set(model: nn.Module, data: Any) -> Tensor:
-        try:
-            return forward(model, data)
-        except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
-            raise InputError(
-                f"{type(unwrapped(model)).__name__} fails on the two sides of the bipartite graph "
-                f"({refusal}), and on the sides as one node set, where x is {describe(data.nodes['x'])} "
-                f"({type(error).__name__}: {error})"
-            ) from error
-
-    return False, on_one_set
+        other = tried(model, forward, as_one_set(data, model))
+    except InputError as error:
+        other = error
+    if fits or not isinstance(other, Exception):
+        return fits and not isinstance(other, Tensor)
+    problem = (
+        f"{type(out).__name__}: {out}"
+        if isinstance(out, Exception)
+        else f"it gives {describe(out)}, and not a pair with the rows of each"
+    )
+    raise InputError(
+        f"{type(unwrapped(model)).__name__} fails on the two sides of the bipartite graph ({problem}), and "
+        f"on the sides as one node set ({type(other).__name__}: {other})"
+    ) from other

@@ -34,19 +34,40 @@ def is_bipartite(data: Labelled) -> bool:
     return isinstance(data, Data) and data.graph.is_bipartite
 
 
+def _is_by_graph(data: Labelled) -> bool:
+    """A batch is labelled by graph, unless only its nodes are."""
+    return isinstance(data, Batch) and ("y" in data.globals or "y" not in data.nodes)
+
+
+def labelled_side(data: Labelled | LinkSplit) -> int | None:
+    """0 if the sources of a bipartite graph have the labels, 1 if its destinations do, and otherwise None."""
+    if isinstance(data, LinkSplit) or not is_bipartite(data) or _is_by_graph(data):
+        return None
+    sides = [side for side, y in enumerate(data.nodes.get("y", ())) if y is not None]
+    if len(sides) > 1:
+        raise InputError(
+            "both sides of the bipartite graph have labels, but a model learns those of one; keep one, as "
+            "in data.y = (data.y[0], None)"
+        )
+    return sides[0] if sides else None
+
+
 def labelled_level(data: Labelled) -> Any:
-    """The fields beside y: a batch is labelled by graph, unless only its nodes are."""
-    return (
-        data.globals
-        if isinstance(data, Batch) and ("y" in data.globals or "y" not in data.nodes)
-        else data.nodes
-    )
+    """The fields beside y. On a bipartite graph, those are the labelled side's."""
+    if _is_by_graph(data):
+        return data.globals
+    if not is_bipartite(data):
+        return data.nodes
+    side = labelled_side(data)
+    return {
+        name: pair[side] for name, pair in data.nodes.items() if side is not None and pair[side] is not None
+    }
 
 
 def level_of(data: Labelled | LinkSplit) -> str:
     if isinstance(data, LinkSplit):
         return "link"
-    return "node" if labelled_level(data) is data.nodes else "graph"
+    return "graph" if _is_by_graph(data) else "node"
 
 
 def about(data: Labelled | LinkSplit) -> Any:

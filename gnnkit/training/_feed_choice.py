@@ -12,13 +12,10 @@ from gnnkit.distributed._group import Group, join
 from gnnkit.layers._arguments import positive
 from gnnkit.loaders._passes import fanout_counts
 from gnnkit.transforms import LinkSplit
+from gnnkit.transforms._sides import SIDES
 
 from ._calling import Forward, takes_blocks
-from ._data import (
-    Labelled,
-    about,
-    level_of,
-)
+from ._data import Labelled, about, labelled_side, level_of
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._parts import PartFeed, is_part
@@ -43,6 +40,7 @@ def group_for(data: Labelled | LinkSplit) -> Group:
 
 
 def training_feed(fitted: Fitted, data: Any, forward: Forward | None, batch_size: int, group: Group) -> Feed:
+    fitted.side = labelled_side(data)
     if fitted.fanout:
         return SampledFeed(fitted, data, forward, batch_size, group, fitted.fanout)
     if is_part(data):
@@ -82,7 +80,14 @@ def feed_for(
         raise InputError(
             f"the model's classes are {list(fitted.classes)[:9]}, but the data's are {list(classes)[:9]}"
         )
-    fitted, fanout = dataclasses.replace(fitted, task=task), checked_fanout(data, fanout)
+    side = None if task == "link" else labelled_side(data)
+    if side is None:
+        side = fitted.side
+    elif fitted.side not in (None, side):
+        raise InputError(
+            f"the model predicts for the {SIDES[1 - side]}, but the {SIDES[side]} have the labels"
+        )
+    fitted, fanout = dataclasses.replace(fitted, task=task, side=side), checked_fanout(data, fanout)
     size = None if batch_size is None else positive("batch_size", batch_size)
     if is_part(data):
         return PartFeed(fitted, data, forward, 1, join())

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from gnnkit._errors import InputError, check_choice, describe
 from gnnkit.distributed._group import Group
@@ -17,13 +16,14 @@ from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
 from gnnkit.transforms._sides import joined_pairs
 
-from ._bipartite import as_one_set, choose_form, two_embeddings, with_features
+from ._bipartite import as_one_set, side_rows, takes_sides, with_features
 from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapped
 from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
 from ._digests import fingerprint
 from ._fitted import Fitted
 from ._links import Negatives, decoded
 from ._objectives import Objective, objective_for
+from ._trials import counting_norms, starves_a_norm
 
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
 _SPARSE_BELOW = 0.15
@@ -60,6 +60,7 @@ class Feed:
         )
         self._rows: dict[str, Tensor] = {}
         self._forms: dict[int, Data] = {}
+        self._starving: dict[int, bool] = {}
         # None until a bipartite graph has been tried.
         is_one_set = forward is None and takes_blocks(self.model)
         self._takes_sides: bool | None = False if is_one_set else None
@@ -147,11 +148,38 @@ class Feed:
 
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The outputs for some rows, or for all, a mini-batch at a time and with the rows of each."""
-        data = self.data
-        if not self.by_graph:
-            out = self.call(data, data.graph.num_dst, "nodes")
+        if self.by_graph:
+            return self._graph_outputs(rows)
+        return self._side_outputs(rows) if is_bipartite(self.data) else self._outputs(self.data, rows)
+
+    def _outputs(self, data: Any, rows: Tensor | None) -> Iterator[tuple[Tensor, Any]]:
+        """Those of a graph on one node set."""
+        out = self.call(data, data.graph.num_dst, "nodes")
+        yield (out if rows is None else out.index_select(0, rows)), rows
+
+    def _side_outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        seen, graph, side = self._seen(self.data), self.data.graph, self.fitted.side
+        if self._takes_sides:
+            out = side_rows(self.forward(self.model, seen), seen, 1 if side is None else side)
             yield (out if rows is None else out.index_select(0, rows)), rows
             return
+        if side is None:
+            raise InputError(
+                "neither the model nor the data says which side of the bipartite graph to predict for; "
+                "pass the result of fit, or data with y on one side"
+            )
+        if rows is None:
+            rows = torch.arange(graph.num_dst if side else graph.num_src, device=graph.device)
+        for out, chosen in self._outputs(seen, rows + self._first_row):
+            yield out, chosen - self._first_row
+
+    @property
+    def _first_row(self) -> int:
+        """Where the labelled nodes start in the one node set."""
+        return self.data.graph.num_src if self.fitted.side and is_bipartite(self.data) else 0
+
+    def _graph_outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        data = self.data
         groups = self._mini_batches(torch.arange(len(data)) if rows is None else rows)
         shares = [group[self.group.share(len(group))] for group in groups]
         run = (share if len(share) else group[:1] for share, group in zip(shares, groups, strict=True))
@@ -162,31 +190,34 @@ class Feed:
             yield (out[:0] if self.stands_in else out), chosen
 
     def _mini_batches(self, graphs: Tensor) -> list[Tensor]:
-        """A batch norm needs two rows, so a graph that is left over, or is one node, joins its neighbours."""
+        """A graph that alone would give a batch norm one row joins the mini-batch beside it."""
         groups = list(graphs.split(self.batch_size))
-        if not any(isinstance(part, _BatchNorm) and part.training for part in self.model.modules()):
+        if not counting_norms(self.model):
             return groups
-        starts, merged = self.data._bounds[1], groups[:1]
-
-        def is_lone(group: Tensor) -> bool:
-            if len(group) > 1 or self.batch_size > 1:
-                return len(group) == 1
-            return starts[int(group) + 1] - starts[int(group)] < 2
-
+        merged = groups[:1]
         for group in groups[1:]:
-            merged.append(
-                torch.cat([merged.pop(), group]) if is_lone(group) or is_lone(merged[-1]) else group
-            )
+            merged.append(torch.cat([merged.pop(), group]) if self._starves(merged[-1]) else group)
+        if len(merged) > 1 and self._starves(merged[-1]):
+            merged[-2:] = [torch.cat(merged[-2:])]
         return merged
 
-    def _for_links(self, data: Any) -> Any:
+    def _starves(self, group: Tensor) -> bool:
+        if len(group) != 1:
+            return False
+        if (graph := int(group)) not in self._starving:
+            self._starving[graph] = starves_a_norm(self.model, self.forward, self.data[group].to(self.device))
+        return self._starving[graph]
+
+    def _seen(self, data: Any) -> Any:
         """A bipartite graph in the form that the model takes. Any other is as it was."""
         if not is_bipartite(data):
             return data
         if id(data) not in self._forms:
             sides = with_features(data, self.model)
             if self._takes_sides is None:
-                self._takes_sides, self.forward = choose_form(self.model, self.forward, sides.to(self.device))
+                wanted = None if self.fitted.task == "link" else int(self.fitted.side != 0)
+                given = self._prepared(sides).to(self.device)
+                self._takes_sides = takes_sides(self.model, self.forward, given, wanted)
             self._forms[id(data)] = (
                 self._two_sides(sides) if self._takes_sides else self._held(as_one_set(sides, self.model))
             )
@@ -198,9 +229,10 @@ class Feed:
 
     def link_scores(self, data: Any, pairs: Tensor) -> Tensor:
         """The logits of pairs. On a bipartite graph, each end has its number within its side."""
-        seen, pairs = self._for_links(data), pairs.to(self.device)
+        seen, pairs = self._seen(data), pairs.to(self.device)
         if self._takes_sides:
-            return decoded(self.model, two_embeddings(self.forward(self.model, seen), seen), pairs)
+            out = self.forward(self.model, seen)
+            return decoded(self.model, (side_rows(out, seen, 0), side_rows(out, seen, 1)), pairs)
         return self._scores(seen, pairs if seen is data else joined_pairs(pairs, data.graph.num_src))
 
     def _scores(self, data: Any, pairs: Tensor) -> Tensor:

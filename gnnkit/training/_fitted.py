@@ -25,6 +25,7 @@ class Fitted:
         level: What the model predicts for: "node", "graph" or "link".
         dataset: The name of the data set, if the command line trained on one.
         fanout: The fan-out with which it was trained, if it was sampled.
+        side: For the nodes of a bipartite graph: 0 if it predicts for the sources, 1 for the destinations.
     """
 
     model: nn.Module
@@ -40,6 +41,7 @@ class Fitted:
     level: str | None = None
     dataset: str | None = None
     fanout: list[int] | None = None
+    side: int | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

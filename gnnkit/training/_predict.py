@@ -37,7 +37,8 @@ def predict(
     multilabel task gives a probability for each label, regression the values, and links a
     probability for each pair, by default a split's test pairs. The result is on the CPU.
     On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
-    On a bipartite graph, a pair is a source and a destination, each numbered within its side.
+    On a bipartite graph, the nodes are those of the side that had the labels, and a pair is a source and a
+    destination, each numbered within its side.
     The other arguments are as for `evaluate`.
     """
     given = as_dataset(data)
@@ -60,7 +61,7 @@ def predict(
         )
     with group_for(data).guard():
         predictions = _predictions(feed_for(model, data, task, forward, batch_size, fanout), pairs)
-    y = labelled_level(data).get("y")
+    y: Any = None if task == "link" else labelled_level(data).get("y")
     fits = task in ("regression", "multilabel") and isinstance(y, Tensor) and y.numel() == predictions.numel()
     return predictions.reshape(y.shape) if fits else predictions
 

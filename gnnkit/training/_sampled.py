@@ -135,9 +135,6 @@ class SampledFeed(Feed):
         out = infer(module, data, batch_size=self._layer_size, prepare=self._features, **used)
         return widened(out)
 
-    def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
-        return self._outputs(self.data, rows)
-
     def _two_sides(self, data: Data) -> Data:
         raise InputError(
             f"{type(unwrapped(self.model)).__name__} takes the two sides of a bipartite graph, but a sample "
@@ -158,10 +155,10 @@ class SampledFeed(Feed):
     def _training(self) -> Any:
         options = {"fanout": self.fanout, "batch_size": self.batch_size, "shuffle": True, **self._options()}
         if not isinstance(self.data, LinkSplit):
-            loader = NeighborLoader(self.data, self.rows("train"), **options)
+            loader = NeighborLoader(self._seen(self.data), self.rows("train") + self._first_row, **options)
             loader._joins_lone_item = True
             return loader
-        train, seen = self.data.train, self._for_links(self.data.train)
+        train, seen = self.data.train, self._seen(self.data.train)
         pairs = train.pairs if seen is train else joined_pairs(train.pairs, train.graph.num_src)
         links = LinkNeighborLoader(seen, pairs, labels=self.labels("train"), **options)
         if seen is not train:
@@ -179,10 +176,10 @@ class SampledFeed(Feed):
         self._training.set_epoch(drawn)
         if not isinstance(self.data, LinkSplit):
             y = labels_of(self.data)
-            for out, seeds in self._passed(self.data, self._training):
-                yield out, y[seeds].to(self.device)
+            for out, seeds in self._passed(self._seen(self.data), self._training):
+                yield out, y[seeds - self._first_row].to(self.device)
             return
-        train, sorts = self._for_links(self.data.train), lists_lower_first(self.data)
+        train, sorts = self._seen(self.data.train), lists_lower_first(self.data)
         for sample in self._training:
             self.stands_in, pairs = not len(sample.labels), sample.pairs.to(self.device)
             z = self._on(self._stand_in(train, self._training._pairs) if self.stands_in else sample)

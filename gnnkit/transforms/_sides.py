@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.graph import Data, Graph, _rows
+from gnnkit.graph import Batch, Data, Graph, _rows
+
+SIDES = ("sources", "destinations")
 
 
 def joined_pairs(pairs: Tensor, num_src: int) -> Tensor:
@@ -19,15 +21,17 @@ def joined_graph(graph: Graph) -> Graph:
     return Graph(torch.cat([pairs.flip(0), pairs], 1), graph.num_src + graph.num_dst)
 
 
-def joined(data: Data, x: Tensor) -> Data:
+def joined(data: Data, x: Tensor | None) -> Data:
     """`data` on its `joined_graph`, with the features `x` and each edge field repeated for the reverses.
 
     Another node field is kept if both sides have it in the same form. The globals are kept as they are.
     """
     alike = {name: pair for name, pair in data.nodes.items() if name != "x" and _are_alike(*pair)}
     nodes = {name: _rows.joined(name, pair) for name, pair in alike.items()}
+    nodes |= {} if x is None else {"x": x}
+    nodes |= {"batch": torch.cat(data.batch)} if isinstance(data, Batch) else {}
     edges = {name: _rows.joined(name, [value, value]) for name, value in data.edges.items()}
-    return Data(joined_graph(data.graph), {"x": x, **nodes}, edges, data.globals)
+    return Data(joined_graph(data.graph), nodes, edges, data.globals)
 
 
 def _are_alike(first: Any, second: Any) -> bool:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit.graph import Graph
+from gnnkit._errors import InputError, describe
+from gnnkit.graph import Data, Graph
 
-from ._sides import joined_graph
+from ._sides import SIDES, joined_graph
 
 
 def structural(graph: Graph) -> Any:
@@ -23,6 +24,17 @@ def structural(graph: Graph) -> Any:
     around = numpy.bincount(destination, level[source], graph.num_nodes) / numpy.maximum(into, 1)
     columns = numpy.stack([numpy.ones_like(level), level, numpy.log1p(out), around], 1)
     return torch.from_numpy(columns).to(graph.device, torch.float32)
+
+
+def features_by_side(data: Data) -> list[torch.Tensor]:
+    """A bipartite graph's ``x``, with structural features for a side that has none."""
+    sides = data.nodes.get("x", (None, None))
+    if any(x is None for x in sides):
+        sides = [made if x is None else x for x, made in zip(sides, structural(data.graph), strict=True)]
+    for name, x in zip(SIDES, sides, strict=True):
+        if not isinstance(x, torch.Tensor) or x.dim() != 2:
+            raise InputError(f"x of the {name} is {describe(x)}; expected features [N, F], or None")
+    return list(sides)
 
 
 def remade(x: Any, graph: Graph) -> Any:
