@@ -20,7 +20,7 @@ from pathlib import Path
 from unittest import mock
 
 mock.patch("gnnkit.datasets._sources.download", side_effect=OSError("this test is offline")).start()
-mock.patch("gnnkit.datasets._sources._cache", Path("empty cache").joinpath).start()
+mock.patch("gnnkit.datasets._sources.cache_folder", lambda: Path("empty cache")).start()
 """
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 

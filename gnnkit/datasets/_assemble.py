@@ -1,5 +1,7 @@
 """The conventions that the data sets share."""
 
+from typing import Any
+
 import numpy
 import torch
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
-from ._unpack import MAX_DENSE_ENTRIES
+MAX_DENSE_ENTRIES = 2**29
 
 
 def undirected(pairs: numpy.ndarray, nodes: int) -> tuple[Graph, numpy.ndarray]:
@@ -31,6 +33,26 @@ def one_hot(codes: numpy.ndarray, width: int, mend: str) -> Tensor:
     result = numpy.zeros((len(codes), width), "float32")
     result[numpy.arange(len(codes)), codes] = 1
     return torch.from_numpy(result)
+
+
+def degree_features(graph: Graph, top: int | None, mend: str) -> Tensor:
+    """One-hot degrees. Those above `top` share its column."""
+    degrees = numpy.bincount(graph.edge_index[1].numpy(), minlength=graph.num_nodes)
+    top = int(degrees.max(initial=0)) if top is None else top
+    return one_hot(degrees.clip(max=top), top + 1, mend)
+
+
+def csr(values: Any, columns: Any, starts: Any, shape: Any, is_dense: bool) -> Any:
+    """A SciPy matrix, or its dense array. SciPy checks the parts only on request, and not all of them."""
+    from scipy import sparse
+
+    if (starts[1:] < starts[:-1]).any() or starts[-1] != len(values):
+        raise ValueError("its row pointers are inconsistent")
+    matrix = sparse.csr_array((values.astype("float32"), columns, starts), tuple(map(int, shape)))
+    matrix.check_format(full_check=True)
+    if is_dense and matrix.shape[0] * matrix.shape[1] > MAX_DENSE_ENTRIES:
+        raise ValueError(f"its shape {list(matrix.shape)} is over {MAX_DENSE_ENTRIES:,} entries")
+    return matrix.toarray() if is_dense else matrix
 
 
 def numbered(count: int) -> list[str]:

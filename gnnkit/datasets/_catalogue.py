@@ -3,19 +3,18 @@
 import dataclasses
 import difflib
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from gnnkit._errors import InputError
+from gnnkit._errors import InputError, InputTypeError, check_count
 from gnnkit.graph import Data
 
 from . import _npz, _ogb, _planetoid, _synthetic, _tu
-from ._sources import DatasetError
+from ._sources import DatasetError, Source
 from ._unpack import Bundle
 
 _NODES, _GRAPHS, _VALUES = "node classification", "graph classification", "graph regression"
@@ -61,21 +60,19 @@ _TU = {
     "REDDIT-BINARY": "Discussion threads of two kinds (Yanardag and Vishwanathan 2015)",
     "REDDIT-MULTI-5K": "Discussion threads from five forums (Yanardag and Vishwanathan 2015)",
 }
-# These have millions of nodes and degrees in the thousands: a column for each would not fit in memory.
-_TU_OPTIONS: dict[str, dict[str, Any]] = {n: {"max_degree": 63} for n in _TU if n.startswith("REDDIT")}
 _MOLECULES = {
-    "bace": (_GRAPHS, "Inhibition of BACE-1 (Subramanian et al. 2016; "),
-    "bbbp": (_GRAPHS, "Passing the blood-brain barrier ("),
-    "clintox": (_GRAPHS, "Toxicity in trials and drug approval, 2 tasks ("),
-    "hiv": (_GRAPHS, "Inhibition of HIV replication ("),
-    "muv": (_GRAPHS, "Virtual screening, 17 tasks ("),
-    "pcba": (_GRAPHS, "PubChem bioassays, 128 tasks ("),
-    "sider": (_GRAPHS, "Side effects of drugs, 27 tasks ("),
-    "tox21": (_GRAPHS, "Toxicity, 12 tasks ("),
-    "toxcast": (_GRAPHS, "Toxicity, 617 tasks ("),
-    "esol": (_VALUES, "Solubility in water (Delaney 2004; "),
-    "freesolv": (_VALUES, "Hydration free energy ("),
-    "lipo": (_VALUES, "Lipophilicity ("),
+    "bace": "Inhibition of BACE-1 (Subramanian et al. 2016; ",
+    "bbbp": "Passing the blood-brain barrier (",
+    "clintox": "Toxicity in trials and drug approval, 2 tasks (",
+    "hiv": "Inhibition of HIV replication (",
+    "muv": "Virtual screening, 17 tasks (",
+    "pcba": "PubChem bioassays, 128 tasks (",
+    "sider": "Side effects of drugs, 27 tasks (",
+    "tox21": "Toxicity, 12 tasks (",
+    "toxcast": "Toxicity, 617 tasks (",
+    "esol": "Solubility in water (Delaney 2004; ",
+    "freesolv": "Hydration free energy (",
+    "lipo": "Lipophilicity (",
 }
 # The sets that their publishers score otherwise than the rest of their family.
 _METRICS = {"minesweeper": "auc", "tolokers": "auc", "questions": "auc", "muv": "ap", "pcba": "ap"}
@@ -83,131 +80,104 @@ _METRICS = {"minesweeper": "auc", "tolokers": "auc", "questions": "auc", "muv": 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """What is known about a data set without reading it.
-
-    `available` means with no download. `metric` is how the publisher scores the set, if there is one:
-    "accuracy", "auc", "ap" (average precision) or "rmse".
-    """
+    """What is known about a data set without reading it."""
 
     name: str
     family: str
     task: str
     description: str
-    available: bool
-    options: tuple[str, ...]
-    metric: str | None
+    read: Callable[..., Data]  # takes the paths of the source's files, and the options
+    metric: str | None = None  # the publisher's: "accuracy", "auc", "ap" (average precision) or "rmse"
+    source: Source | None = None
 
-
-@dataclasses.dataclass(frozen=True)
-class _Recipe:
-    name: str
-    family: str
-    task: str
-    description: str
-    load: Callable[..., Data]
-    locate: Callable[[], object] = lambda: True
-    metric: str | None = None
+    @property
+    def available(self) -> bool:
+        """Whether it needs no download."""
+        return not (self.source and self.source.missing())
 
     @property
     def options(self) -> tuple[str, ...]:
-        return tuple(inspect.signature(self.load).parameters)
-
-
-def _karate() -> Data:
-    """The label is the side that each member took."""
-    import networkx
-
-    club = Data.from_networkx(networkx.karate_club_graph())
-    classes = sorted(set(club.nodes["club"]))
-    labels = torch.tensor([classes.index(side) for side in club.nodes["club"]])
-    nodes = {"x": torch.eye(len(labels)), "y": labels}
-    return Data(club.graph, nodes, club.edges, {"classes": classes})
+        fixed = getattr(self.read, "keywords", {})
+        return tuple(name for name in inspect.getfullargspec(self.read).kwonlyargs if name not in fixed)
 
 
 def _spelled(name: object) -> str:
     return str(name).strip().lower().replace("_", "-")
 
 
-def _recipes() -> Iterator[_Recipe]:
+def entries() -> Iterator[Entry]:
+    """Every data set, family by family."""
     read: Callable[..., Data]
-    locate: Callable[[], object]
     text = "A karate club that split in two (Zachary 1977)"
-    yield _Recipe("karate", "built-in", _NODES, text, _karate, metric="accuracy")
-    for name, task, text, generate in (
-        ("block-model", _NODES, "Random communities with noisy features", _synthetic.block_model),
-        ("power-law", _NODES, "Random communities with hubs and noisy features", _synthetic.power_law),
+    yield Entry("karate", "built-in", _NODES, text, _synthetic.karate, "accuracy")
+    even = partial(_synthetic.communities, exponent=math.inf)
+    for name, task, text, read in (
+        ("block-model", _NODES, "Random communities with noisy features", even),
+        ("power-law", _NODES, "Random communities with hubs and noisy features", _synthetic.communities),
         ("motifs", _GRAPHS, "Random trees that carry a ring, a house or a wheel", _synthetic.motifs),
     ):
-        yield _Recipe(name, "synthetic", task, f"{text} (generated)", generate)
+        yield Entry(name, "synthetic", task, f"{text} (generated)", read)
     for name, text in _PLANETOID.items():
-        read, locate = partial(_planetoid.load, name), partial(_planetoid.locate, name)
-        yield _Recipe(name, "Planetoid", _NODES, text, read, locate, "accuracy")
+        source = Source("planetoid", tuple(f"ind.{name}.{part}" for part in _planetoid.PARTS))
+        yield Entry(name, "Planetoid", _NODES, text, _planetoid.load, "accuracy", source)
     for name, (file, text) in _BENCHMARK.items():
-        read = partial(_npz.load_benchmark, file, None, True)
-        locate = partial(_npz.locate, "gnn-benchmark", file)
-        yield _Recipe(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, locate, "accuracy")
+        read, source = partial(_npz.benchmark, is_binary=True), Source("npz/gnn-benchmark", (f"{file}.npz",))
+        yield Entry(name, "gnn-benchmark", _NODES, f"{text} (Shchur et al. 2018)", read, "accuracy", source)
     for file, text in _HETEROPHILOUS.items():
-        read = partial(_npz.load_heterophilous, file, None)
-        locate = partial(_npz.locate, "heterophilous", file)
-        yield _Recipe(
-            _spelled(file), "heterophilous", _NODES, text, read, locate, _METRICS.get(file, "accuracy")
-        )
+        metric, source = _METRICS.get(file, "accuracy"), Source("npz/heterophilous", (f"{file}.npz",))
+        yield Entry(_spelled(file), "heterophilous", _NODES, text, _npz.heterophilous, metric, source)
     for file, text in _TU.items():
-        read, locate = partial(_tu.load, file, None, **_TU_OPTIONS.get(file, {})), partial(_tu.locate, file)
-        yield _Recipe(_spelled(file), "TU", _GRAPHS, text, read, locate, "accuracy")
-    for file, (task, text) in _MOLECULES.items():
-        read, locate = partial(_ogb.load, file, None, task == _VALUES), partial(_ogb.locate, file)
+        source = Source("tu", (f"{file}.zip",), (file, f"{file}.zip"))
+        yield Entry(_spelled(file), "TU", _GRAPHS, text, partial(_tu.load, file, True), "accuracy", source)
+    for name, text in _MOLECULES.items():
+        task, metric = (_VALUES, "rmse") if name in ("esol", "freesolv", "lipo") else (_GRAPHS, "auc")
+        file, read = name.replace("lipo", "lipophilicity"), partial(_ogb.load, has_values=task == _VALUES)
+        source = Source("ogb", (f"{file}.zip",), (f"ogbg_mol{name}", file, f"{file}.zip"))
         text += "Wu et al. 2018; Hu et al. 2020)"
-        metric = _METRICS.get(file, "rmse" if task == _VALUES else "auc")
-        yield _Recipe(f"ogbg-mol{file}", "OGB", task, text, read, locate, metric)
+        yield Entry(f"ogbg-mol{name}", "OGB", task, text, read, _METRICS.get(name, metric), source)
 
 
-_RECIPES = {recipe.name: recipe for recipe in _recipes()}
+_ENTRIES = {entry.name: entry for entry in entries()}
 
 
-def recipe_at(path: Path) -> _Recipe | None:
-    """The recipe for a folder or an archive, if it has the layout of a family.
+def recipe_at(path: Path) -> Entry | None:
+    """The entry for a folder or an archive, if it has the layout of a family.
 
     The files of a public set are read as that set is. Any other set keeps all its features as they are.
     """
     if not (path.is_dir() or (path.suffix.lower() in (".npz", ".zip") and path.is_file())):
         return None
-    files, text = Bundle(path), f"The files at {path}"
-    read: Callable[..., Data]
+    files, found = Bundle(path), partial(Entry, str(path), description=f"The files at {path}")
     if "adj_indptr.npy" in files:
-        read = partial(_npz.load_benchmark, path.stem, path, path.stem in dict(_BENCHMARK.values()))
-        return _Recipe(str(path), "gnn-benchmark", _NODES, text, read)
+        is_public = path.stem in dict(_BENCHMARK.values())
+        return found("gnn-benchmark", _NODES, read=partial(_npz.benchmark, path, is_binary=is_public))
     if "node_features.npy" in files:
-        read = partial(_npz.load_heterophilous, path.stem, path)
-        return _Recipe(str(path), "heterophilous", _NODES, text, read)
+        return found("heterophilous", _NODES, read=partial(_npz.heterophilous, path))
     if "raw/num-node-list.csv.gz" in files:
-        read = partial(_ogb.load, path.stem, path, has_values := _ogb.has_values(files))
-        return _Recipe(str(path), "OGB", _VALUES if has_values else _GRAPHS, text, read)
+        task = _GRAPHS if _ogb.is_label(_ogb.targets(files)).all() else _VALUES
+        return found("OGB", task, read=partial(_ogb.load, path, has_values=task == _VALUES))
     if (path / "raw").is_dir():  # where PyG keeps a TU set's files
         files = Bundle(path / "raw")
     end = "_graph_indicator.txt"
-    if not (sets := sorted({name.removesuffix(end) for name in files.names() if name.endswith(end)})):
-        return None
+    sets = sorted({name.removesuffix(end) for name in files.names() if name.endswith(end)})
     if sets[1:]:
         raise DatasetError(f"{path} holds the TU sets {sets[0]} and {sets[1]}; give each a folder of its own")
-    name = sets[0]
-    attributes = name not in _TU and any(f"{name}_{of}_attributes.txt" in files for of in ("node", "edge"))
-    read = partial(_tu.load, name, files.path, attributes=attributes, **_TU_OPTIONS.get(name, {}))
-    return _Recipe(str(path), "TU", _GRAPHS, text, read)
+    return found("TU", _GRAPHS, read=partial(_tu.load, sets[0], sets[0] in _TU, files.path)) if sets else None
 
 
-def _recipe(name: str | os.PathLike[str]) -> _Recipe:
-    spellings = _RECIPES | {key.removeprefix("ogbg-"): recipe for key, recipe in _RECIPES.items()}
+def entry(name: str | os.PathLike[str]) -> Entry:
+    """The record of a data set, under any spelling or path that `load` takes."""
+    spellings = _ENTRIES | {key.removeprefix("ogbg-"): found for key, found in _ENTRIES.items()}
     path = os.path.expanduser(name) if isinstance(name, (str, os.PathLike)) else ""
     if (key := _spelled(name)) in spellings and (isinstance(name, str) or not os.path.exists(path)):
         return spellings[key]
     if os.path.exists(path):
-        if recipe := recipe_at(Path(path)):
-            return dataclasses.replace(recipe, name=os.fspath(name))
+        if found := recipe_at(Path(path)):
+            return dataclasses.replace(found, name=os.fspath(name))
         raise InputError(f"{name} is not {LAYOUTS}. datasets.read_graph reads tables and graph files")
     if os.path.dirname(path) or os.path.splitext(path)[1]:
         raise InputError(f"there is no file or folder {name}")
-    near = [other for other in _RECIPES if key and key in other]
+    near = [other for other in _ENTRIES if key and key in other]
     near = near or difflib.get_close_matches(key[:100], spellings)
     guess = f" Did you mean {' or '.join(near[:3])}?" if near else ""
     raise InputError(
@@ -215,23 +185,9 @@ def _recipe(name: str | os.PathLike[str]) -> _Recipe:
     )
 
 
-def entry(name: str | os.PathLike[str]) -> Entry:
-    """The record of a data set, under any spelling or path that `load` takes."""
-    found = _recipe(name)
-    is_here = bool(found.locate())
-    return Entry(
-        found.name, found.family, found.task, found.description, is_here, found.options, found.metric
-    )
-
-
-def entries() -> list[Entry]:
-    """Every data set, family by family."""
-    return [entry(name) for name in _RECIPES]
-
-
 def names() -> list[str]:
     """The names that `load` takes."""
-    return sorted(_RECIPES)
+    return sorted(_ENTRIES)
 
 
 def load(name: str | os.PathLike[str], **options: Any) -> Data:
@@ -247,8 +203,13 @@ def load(name: str | os.PathLike[str], **options: Any) -> Data:
         options: ``split`` for the heterophilous sets; ``attributes`` and ``max_degree`` for the TU
             sets; ``nodes``, ``seed`` and others for the generators.
     """
-    recipe = _recipe(name)
-    if unknown := [option for option in options if option not in recipe.options]:
-        takes = ", ".join(recipe.options) or "none"
-        raise InputError(f"{recipe.name} has no option {unknown[0]!r}; it takes {takes}")
-    return recipe.load(**options)
+    found = entry(name)
+    for option, value in options.items():  # before any download
+        if option not in found.options:
+            takes = ", ".join(found.options) or "none"
+            raise InputError(f"{found.name} has no option {option!r}; it takes {takes}")
+        if option == "attributes" and not isinstance(value, bool | None):
+            raise InputTypeError(f"attributes is {value!r}; expected True or False")
+        if option in ("split", "seed") or (option == "max_degree" and value is not None):
+            options[option] = check_count(option, value)
+    return found.read(*(found.source.fetch() if found.source else ()), **options)

@@ -1,95 +1,85 @@
 """The npz collections of Shchur et al. (2018) and of Platonov et al. (2023)."""
 
-import contextlib
+import io
+import math
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
+from numpy.lib import format as npy
 
-from gnnkit._errors import InputError, check_count
+from gnnkit._errors import InputError
 from gnnkit.graph import Data
 
-from ._assemble import numbered, tensor, undirected
-from ._sources import fetch, find
-from ._unpack import MAX_DENSE_ENTRIES, Bundle, PickledError, reading
-
-URLS = {
-    "gnn-benchmark": "https://github.com/shchur/gnn-benchmark/raw/master/data/npz/",
-    "heterophilous": "https://github.com/yandex-research/heterophilous-graphs/raw/main/data/",
-}
+from ._assemble import csr, numbered, tensor, undirected
+from ._sources import DatasetError
+from ._unpack import Bundle, reading
 
 
-def locate(collection: str, name: str) -> Path | None:
-    return find(f"npz/{collection}", f"{name}.npz")
-
-
-def _open(collection: str, name: str, path: Path | None) -> Bundle:
-    return Bundle(path or fetch(f"npz/{collection}", URLS[collection], f"{name}.npz")[0])
-
-
-def load_benchmark(name: str, path: Path | None, is_binary: bool) -> Data:
-    """With `is_binary`, the file counts words, and the features only say whether each occurs."""
-    files = _open("gnn-benchmark", name, path)
-    y = files.array("labels", "iu", 1)
-    (links, _, width), nodes = _entries(files, "adj", len(y)), len(y)
-    files.require(width == nodes, f"adj has {width} columns for {nodes} nodes")
-    if "attr_matrix.npy" in files:
-        x = files.array("attr_matrix", "biuf", 2).astype("float32", order="C")
-        files.require(len(x) == nodes, "attr_matrix and labels differ in length")
-    else:
-        cells, values, width = _entries(files, "attr", nodes)
-        files.require(nodes * width <= MAX_DENSE_ENTRIES, f"attr is over {MAX_DENSE_ENTRIES:,} entries")
-        x = numpy.zeros((nodes, width), "float32")
-        numpy.add.at(x, tuple(cells.T), values)
+def benchmark(path: Path, *, is_binary: bool) -> Data:
+    """With `is_binary`, the features only say whether each word occurs, and links have no weights."""
+    files = Bundle(path)
+    y, links = _array(files, "labels", "iu", 1), _csr(files, "adj").tocoo()
+    x = _array(files, "attr_matrix", "biuf", 2) if "attr_matrix.npy" in files else _csr(files, "attr")
+    x, ids, nodes = x.astype("float32", order="C", copy=False), _names(files, "node_names"), len(y)
+    files.require(links.shape == (nodes, nodes), f"adj has shape {list(links.shape)} for {nodes} labels")
+    files.require(len(x) == nodes, "attr and labels differ in length")
+    files.require(ids is None or len(ids) == nodes, "node_names and labels differ in length")
     if is_binary:
         x[x > 0] = 1
-    ids = _names(files, "node_names")
-    files.require(ids is None or len(ids) == nodes, "node_names and labels differ in length")
+    links.eliminate_zeros()
+    graph, rows = undirected(numpy.stack([links.row, links.col], 1), nodes)
+    edges = {} if is_binary or (links.data == 1).all() else {"weight": torch.from_numpy(links.data[rows])}
     whole = {"classes": _classes(files, y, _names(files, "class_names"))}
-    fields = {"x": torch.from_numpy(x), "y": tensor(y, "int64")}
-    return Data(undirected(links, nodes)[0], fields, None, whole, ids)
+    return Data(graph, {"x": torch.from_numpy(x), "y": tensor(y, "int64")}, edges, whole, ids)
 
 
-def load_heterophilous(name: str, path: Path | None, *, split: int = 0) -> Data:
-    split = check_count("split", split)
-    files = _open("heterophilous", name, path)
-    x, y = files.array("node_features", "biuf", 2), files.array("node_labels", "iu", 1)
-    pairs, nodes = files.array("edges", "iu", 2), len(y)
-    masks = {f"{part}_mask": files.array(f"{part}_masks", "b", 2) for part in ("train", "val", "test")}
+def heterophilous(path: Path, *, split: int = 0) -> Data:
+    files = Bundle(path)
+    x, y = _array(files, "node_features", "biuf", 2), _array(files, "node_labels", "iu", 1)
+    pairs, nodes = _array(files, "edges", "iu", 2), len(y)
+    masks = {f"{part}_mask": _array(files, f"{part}_masks", "b", 2) for part in ("train", "val", "test")}
     splits = len(masks["train_mask"])
     files.require(len(x) == nodes, "node_features and node_labels differ in length")
     files.require(all(m.shape == (splits, nodes) for m in masks.values()), "the masks differ in shape")
     files.require(pairs.shape[1] == 2, f"edges has shape {list(pairs.shape)}; expected [E, 2]")
     files.require(((pairs >= 0) & (pairs < nodes)).all(), f"edges names a node outside 0 to {nodes - 1}")
     if split >= splits:
-        raise InputError(f"split is {split}, but {name} has the splits 0 to {splits - 1}")
+        raise InputError(f"split is {split}, but {path.stem} has the splits 0 to {splits - 1}")
     fields = {"x": tensor(x, "float32"), "y": tensor(y, "int64")}
     fields |= {key: tensor(rows[split], "bool") for key, rows in masks.items()}
     whole = {"classes": _classes(files, y, None), "num_splits": splits}
     return Data(undirected(pairs, nodes)[0], fields, None, whole)
 
 
-def _entries(files: Bundle, name: str, rows: int) -> tuple[numpy.ndarray, numpy.ndarray, int]:
-    """A CSR matrix's non-zero cells as ``[E, 2]``, their values, and its width."""
-    values = files.array(f"{name}_data", "biuf", 1)
-    columns, starts, shape = (
-        files.array(f"{name}_{part}", "iu", 1).astype("int64") for part in ("indices", "indptr", "shape")
-    )
-    is_sized = len(shape) == 2 and shape[0] == rows == len(starts) - 1 and shape[1] >= 0
-    files.require(is_sized, f"{name} has shape {shape[:2].tolist()} for {rows} labels")
-    is_rising = starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
-    files.require(is_rising and starts[-1] == len(columns) == len(values), f"{name}_indptr is inconsistent")
-    files.require(((columns >= 0) & (columns < shape[1])).all(), f"{name}_indices leaves the matrix")
-    cells = numpy.stack([numpy.arange(rows).repeat(numpy.diff(starts)), columns], 1)
-    return cells[values != 0], values[values != 0], int(shape[1])
+def _array(files: Bundle, name: str, kinds: str, ndim: int) -> numpy.ndarray:
+    """An array with so many axes and a dtype of one of NumPy's `kinds`."""
+    label, stream = files.path / f"{name}.npy", io.BytesIO(content := files.read(f"{name}.npy"))
+    with reading(label):  # NumPy allocates the shape that a header states, so look at the header first
+        is_short = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
+        if dtype.hasobject:
+            raise DatasetError(f"{label} holds pickled objects, which are never loaded")
+        if dtype.kind not in kinds or len(shape) != ndim:
+            raise ValueError(f"it holds {dtype}{list(shape)}, which is not what this layout has")
+        if math.prod(shape) * max(dtype.itemsize, 1) != len(content) - stream.tell():
+            raise ValueError(f"its size does not fit the shape {list(shape)} that it states")
+        return npy.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def _csr(files: Bundle, name: str) -> Any:
+    columns, starts, shape = (_array(files, f"{name}_{p}", "iu", 1) for p in ("indices", "indptr", "shape"))
+    with reading(files.path / name):
+        return csr(_array(files, f"{name}_data", "biuf", 1), columns, starts, shape, is_dense=name == "attr")
 
 
 def _names(files: Bundle, name: str) -> list[str] | None:
-    """Names are a nicety, so a file that pickles them is read without them."""
-    if f"{name}.npy" in files:
-        with contextlib.suppress(PickledError), reading(files.path / f"{name}.npy"):
-            return files.array(name, "SUiu", 1).astype(str).tolist()
-    return None
+    """Names are a nicety, so a file that pickles them, as objects of type O, is read without them."""
+    if f"{name}.npy" not in files or b"'|O'" in files.read(f"{name}.npy").partition(b"\n")[0]:
+        return None
+    with reading(files.path / f"{name}.npy"):
+        return _array(files, name, "SUiu", 1).astype(str).tolist()
 
 
 def _classes(files: Bundle, y: numpy.ndarray, names: list[str] | None) -> list[str]:

@@ -10,10 +10,8 @@ from gnnkit.graph import Batch, Data
 
 from ._assemble import numbered, tensor, undirected
 from ._numbers import check_rows, read_numbers
-from ._sources import fetch, find
 from ._unpack import Bundle
 
-URL = "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download/"
 # Element, chirality, degree, charge, hydrogens, radical electrons, hybridisation, aromatic, in a ring.
 _NODE_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 # Bond type, stereochemistry, conjugated.
@@ -21,22 +19,17 @@ _EDGE_CATEGORIES = (5, 6, 2)
 _LABELS = "raw/graph-label.csv.gz"
 
 
-def _archive(name: str) -> str:
-    return "lipophilicity" if name == "lipo" else name
+def targets(files: Bundle, graphs: int | None = None) -> numpy.ndarray:
+    return read_numbers(files, _LABELS, "float64", rows=graphs, has_gaps=True)
 
 
-def locate(name: str) -> Path | None:
-    return find("ogb", f"ogbg_mol{name}", _archive(name), f"{_archive(name)}.zip")
+def is_label(y: numpy.ndarray) -> numpy.ndarray:
+    return numpy.isnan(y) | (y == 0) | (y == 1)
 
 
-def has_values(files: Bundle) -> bool:
-    """Whether a set's targets are numbers to regress on, and not labels of 0 and 1."""
-    y = read_numbers(files, _LABELS, "float64", has_gaps=True)
-    return not (numpy.isnan(y) | (y == 0) | (y == 1)).all()
-
-
-def load(name: str, path: Path | None, is_regression: bool) -> Batch:
-    files = Bundle(path or locate(name) or fetch("ogb", URL, f"{_archive(name)}.zip")[0])
+def load(path: Path, *, has_values: bool) -> Batch:
+    """With `has_values`, the targets are numbers to regress on, and not labels of 0 and 1."""
+    files = Bundle(path)
     sizes = _counts(files, "raw/num-node-list.csv.gz", None)
     files.require(len(sizes), "it has no graphs")
     bonds = _counts(files, "raw/num-edge-list.csv.gz", len(sizes))
@@ -47,9 +40,12 @@ def load(name: str, path: Path | None, is_regression: bool) -> Batch:
     check_rows(files, "raw/edge.csv.gz", is_inside, "the edge names an atom that its molecule lacks")
     graph, rows = undirected(pairs + (sizes.cumsum() - sizes).repeat(bonds)[:, None], len(x))
 
-    whole = {"y": _targets(files, len(sizes), is_regression), **_masks(files, len(sizes))}
+    y = targets(files, len(sizes))
+    check_rows(files, _LABELS, is_label(y) | has_values, "a label is not 0, 1 or empty")
+    labels = tensor(y, "float32") if has_values else tensor(numpy.nan_to_num(y, nan=-1), "int64")
+    whole = {"y": labels.squeeze(1), **_masks(files, len(sizes))}
     data = Data(graph, {"x": tensor(x, "int64")}, {"edge_attr": tensor(edge_attr[rows], "int64")}, whole)
-    info: dict[str, Any] = {} if is_regression else {"classes": numbered(2)}
+    info: dict[str, Any] = {} if has_values else {"classes": numbered(2)}
     info |= {"node_categories": list(_NODE_CATEGORIES), "edge_categories": list(_EDGE_CATEGORIES)}
     return Batch.from_union(data, tensor(sizes, "int64"), info)
 
@@ -64,14 +60,6 @@ def _categories(files: Bundle, name: str, rows: int, sizes: tuple[int, ...]) -> 
     codes = read_numbers(files, name, rows=rows, columns=len(sizes))
     check_rows(files, name, (codes >= 0) & (codes < sizes), f"the columns have {list(sizes)} categories")
     return codes
-
-
-def _targets(files: Bundle, graphs: int, is_regression: bool) -> Tensor:
-    y = read_numbers(files, _LABELS, "float64", rows=graphs, has_gaps=True)
-    if is_regression:
-        return tensor(y, "float32").squeeze(1)
-    check_rows(files, _LABELS, numpy.isnan(y) | (y == 0) | (y == 1), "a label is not 0, 1 or empty")
-    return tensor(numpy.nan_to_num(y, nan=-1), "int64").squeeze(1)
 
 
 def _masks(files: Bundle, graphs: int) -> dict[str, Tensor]:

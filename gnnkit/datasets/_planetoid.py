@@ -1,6 +1,6 @@
 """Cora, CiteSeer and PubMed (Sen et al. 2008), with the split of Yang et al. (2016)."""
 
-from collections.abc import Callable
+from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -10,54 +10,36 @@ import torch
 from gnnkit.graph import Data
 
 from ._assemble import numbered, undirected
-from ._sources import DatasetError, fetch, find
+from ._sources import DatasetError
+from ._text import decoded
 from ._unpack import read_bytes, reading
 from ._unpickle import read_pickle
 
-URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
 # The file "x" repeats the first rows of "allx", so it is not needed.
-_PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
+PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
 _VALIDATION_NODES = 500
 
 
-def _matrix(content: bytes) -> numpy.ndarray:
-    matrix = read_pickle(content)
-    if isinstance(matrix, dict) or matrix.ndim != 2:
-        raise ValueError("it does not hold a matrix")
-    return matrix
-
-
-def _neighbours(content: bytes) -> tuple[int, numpy.ndarray]:
-    lists = read_pickle(content)
-    if not isinstance(lists, dict):
-        raise ValueError("it does not hold a dictionary of neighbours")
-    pairs = [(node, other) for node, others in lists.items() for other in others]
-    if not all(type(node) is int for pair in pairs for node in pair):
-        raise ValueError("it holds a node id that is not an integer")
-    return len(lists), numpy.array(pairs, dtype="int64").reshape(-1, 2)
-
-
-def _positions(content: bytes) -> numpy.ndarray:
-    return numpy.array([int(word) for word in content.decode("utf-8-sig").split()], dtype="int64")
-
-
-def _read(path: Path, parse: Callable[[bytes], Any]) -> Any:
+def _read(path: Path) -> Any:
+    """The test nodes, the number of nodes with the pairs of neighbours, or a matrix."""
     with reading(path):
-        return parse(read_bytes(path))
+        if path.suffix == ".index":
+            return numpy.array(decoded(read_bytes(path), path)[0].split(), "int64")
+        stored = read_pickle(read_bytes(path))
+        if path.suffix == ".graph":
+            pairs = [(index(node), index(other)) for node, others in stored.items() for other in others]
+            return len(stored), numpy.array(pairs, "int64").reshape(-1, 2)
+        if not isinstance(stored, numpy.ndarray) or stored.ndim != 2:
+            raise ValueError("it does not hold a matrix")
+        return stored
 
 
-def locate(name: str) -> bool:
-    return all(find("planetoid", f"ind.{name}.{part}") for part in _PARTS)
-
-
-def load(name: str) -> Data:
-    paths = fetch("planetoid", URL, *(f"ind.{name}.{part}" for part in _PARTS))
-    parsers = [*[_matrix] * 5, _neighbours, _positions]
-    known_x, known_y, test_x, test_y, train_y, (listed, pairs), test = map(_read, paths, parsers)
+def load(*paths: Path) -> Data:
+    known_x, known_y, test_x, test_y, train_y, (listed, pairs), test = map(_read, paths)
 
     def require(holds: Any, problem: str) -> None:
         if not holds:
-            raise DatasetError(f"the {name} files in {paths[0].parent} do not belong together: {problem}")
+            raise DatasetError(f"the files {paths[0].with_suffix('')}.* do not belong together: {problem}")
 
     # Test rows go where test.index says. In CiteSeer that leaves gaps: nodes with no data.
     known, nodes = len(known_x), max(listed, len(known_x) + len(test_x))

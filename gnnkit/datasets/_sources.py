@@ -1,5 +1,6 @@
 """Find a data set's files: in GNNKIT_DATA, in the user's cache, or by downloading them."""
 
+import dataclasses
 import os
 import zipfile
 from pathlib import Path
@@ -10,45 +11,59 @@ from gnnkit._files import cache_folder
 from ._checksums import SHA256
 
 MAX_BYTES = 2**30
+URLS = {
+    "planetoid": "https://github.com/kimiyoung/planetoid/raw/master/data/",
+    "npz/gnn-benchmark": "https://github.com/shchur/gnn-benchmark/raw/master/data/npz/",
+    "npz/heterophilous": "https://github.com/yandex-research/heterophilous-graphs/raw/main/data/",
+    "tu": "https://www.chrsmrrs.com/graphkerneldatasets/",
+    "ogb": "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download/",
+}
 
 
 class DatasetError(OSError):
     """A data set's files are missing, cannot be downloaded, or are damaged."""
 
 
-def _local(folder: str) -> Path | None:
-    root = os.environ.get("GNNKIT_DATA")
-    return Path(root).expanduser() / folder if root else None
+@dataclasses.dataclass(frozen=True)
+class Source:
+    folder: str
+    names: tuple[str, ...]  # the files to download
+    copies: tuple[str, ...] = ()  # files or folders, any of which holds the whole set
 
+    def _places(self) -> list[Path]:
+        own = [Path(root).expanduser()] if (root := os.environ.get("GNNKIT_DATA")) else []
+        return [place / self.folder for place in (*own, cache_folder() / "datasets")]
 
-def _cache(folder: str) -> Path:
-    return cache_folder() / "datasets" / folder
+    def _find(self, *names: str) -> Path | None:
+        return next(
+            filter(os.path.exists, (place / name for place in self._places() for name in names)), None
+        )
 
+    def missing(self) -> list[str]:
+        return [name for name in self.names if not self._find(name, *self.copies)]
 
-def find(folder: str, *names: str) -> Path | None:
-    """The first of these files or folders that is already on this machine."""
-    paths = (place / name for place in (_local(folder), _cache(folder)) if place for name in names)
-    return next((path for path in paths if os.path.exists(path)), None)
+    def fetch(self) -> list[Path]:
+        """The path of each file. One in the cache must match its checksum, or it is downloaded again."""
+        import pooch
 
-
-def fetch(folder: str, url: str, *names: str) -> list[Path]:
-    """The path of each file. One in the cache must match its checksum, or it is downloaded again."""
-    import pooch
-
-    local, cache, paths = _local(folder), _cache(folder), []
-    store = pooch.create(cache, url, registry={name: SHA256.get(name) for name in names})
-    for name in names:
-        try:
-            own = local / name if local and (local / name).is_file() else None
-            paths.append(own or Path(store.fetch(name, downloader=download)))
-        except (OSError, ValueError) as error:
-            needed = [other for other in names if other == name or not find(folder, other)]
-            place = local or f"{cache}, or in {folder}/ under a folder that GNNKIT_DATA names"
-            raise DatasetError(
-                f"could not download {name} ({cause(error)}). Get {', '.join(needed)} from {url} and put "
-                f"{'them' if len(needed) > 1 else 'it'} in {place}"
-            ) from error
-    return paths
+        if copy := self._find(*self.copies):
+            return [copy]
+        (*own, cache), url, paths = self._places(), URLS[self.folder], []
+        store = pooch.create(cache, url, registry={name: SHA256.get(name) for name in self.names})
+        for name in self.names:
+            try:
+                is_own = own and (own[0] / name).is_file()
+                paths.append(own[0] / name if is_own else Path(store.fetch(name, downloader=download)))
+            except (OSError, ValueError) as error:
+                needed = list(dict.fromkeys([name, *self.missing()]))
+                place = (
+                    own[0] if own else f"{cache}, or in {self.folder}/ under a folder that GNNKIT_DATA names"
+                )
+                raise DatasetError(
+                    f"could not download {name} ({cause(error)}). Get {', '.join(needed)} from {url} and put "
+                    f"{'them' if len(needed) > 1 else 'it'} in {place}"
+                ) from error
+        return paths
 
 
 def download(url: str, file: str, store: object) -> None:

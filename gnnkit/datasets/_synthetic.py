@@ -1,5 +1,6 @@
-"""Seeded random graphs with labels that can be learnt. Memory is linear in nodes and edges."""
+"""Graphs that need no files. The random ones have labels that can be learnt, and take linear memory."""
 
+import math
 import numbers
 
 import numpy
@@ -7,8 +8,7 @@ import numpy
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Batch, Data
 
-from ._assemble import numbered, one_hot, tensor, undirected
-from ._unpack import MAX_DENSE_ENTRIES
+from ._assemble import MAX_DENSE_ENTRIES, degree_features, numbered, tensor, undirected
 
 _MAX_EDGES = 2**28
 _MOTIFS = {
@@ -32,20 +32,17 @@ def _real(name: str, value: float, least: float, most: float) -> float:
     return float(value)
 
 
-def block_model(
-    *,
-    nodes: int = 1000,
-    classes: int = 4,
-    degree: float = 10,
-    homophily: float = 0.8,
-    features: int = 16,
-    noise: float = 1.0,
-    seed: int = 0,
-) -> Data:
-    return _planted(nodes, classes, degree, homophily, features, noise, seed, 0)
+def karate() -> Data:
+    """The label is the side that each member took."""
+    import networkx
+
+    club = Data.from_networkx(networkx.karate_club_graph())
+    classes, y = numpy.unique(club.nodes["club"], return_inverse=True)
+    nodes = {"x": tensor(numpy.eye(len(y)), "float32"), "y": tensor(y, "int64")}
+    return Data(club.graph, nodes, club.edges, {"classes": classes.tolist()})
 
 
-def power_law(
+def communities(
     *,
     nodes: int = 1000,
     classes: int = 4,
@@ -56,27 +53,14 @@ def power_law(
     noise: float = 1.0,
     seed: int = 0,
 ) -> Data:
-    decay = 1 / (_real("exponent", exponent, 2, 100) - 1)
-    return _planted(nodes, classes, degree, homophily, features, noise, seed, decay)
-
-
-def _planted(
-    nodes: int,
-    classes: int,
-    degree: float,
-    homophily: float,
-    features: int,
-    noise: float,
-    seed: int,
-    decay: float,
-) -> Data:
     """Equal classes, within which the expected degree of the k-th node falls as ``k ** -decay``."""
+    decay = 1 / (_real("exponent", exponent, 2, math.inf) - 1)
     nodes = _count("nodes", nodes, 2, _MAX_EDGES)
     classes = _count("classes", classes, 2, min(nodes, 2**16))
     features = _count("features", features, 1, MAX_DENSE_ENTRIES // nodes)
     links = round(nodes * _real("degree", degree, 0, min(2**16, _MAX_EDGES / nodes)) / 2)
     homophily, noise = _real("homophily", homophily, 0, 1), _real("noise", noise, 0, 1e6)
-    rng = numpy.random.default_rng(check_count("seed", seed))
+    rng = numpy.random.default_rng(seed)
 
     # Until the final shuffle, class c has the positions from starts[c] to starts[c + 1].
     starts = numpy.arange(classes + 1) * nodes // classes
@@ -101,7 +85,7 @@ def motifs(*, graphs: int = 300, nodes: int = 20, seed: int = 0) -> Batch:
     """Random trees of about `nodes` nodes, each grown from the motif that is its class."""
     nodes = _count("nodes", nodes, 2 * _MOTIF_NODES, 2**24)
     graphs = _count("graphs", graphs, 1, 2**25 // nodes)
-    rng = numpy.random.default_rng(check_count("seed", seed))
+    rng = numpy.random.default_rng(seed)
     y = rng.permutation(numpy.arange(graphs) % len(_MOTIFS))
     sizes = rng.integers(nodes - nodes // 4, nodes + nodes // 4 + 1, graphs)
     starts, total = sizes.cumsum() - sizes, int(sizes.sum())
@@ -114,7 +98,6 @@ def motifs(*, graphs: int = 300, nodes: int = 20, seed: int = 0) -> Batch:
     grown = (numpy.arange(total) > root).nonzero()[0]
     pairs.append(numpy.stack([rng.integers(root[grown], grown), grown], 1))
     graph = undirected(numpy.concatenate(pairs), total)[0]
-    degrees = numpy.bincount(graph.edge_index[1].numpy(), minlength=total)
-    x = one_hot(degrees.clip(max=_TOP_DEGREE), _TOP_DEGREE + 1, "ask for fewer graphs")
+    x = degree_features(graph, _TOP_DEGREE, "ask for fewer graphs")
     data = Data(graph, {"x": x}, None, {"y": tensor(y, "int64")})
     return Batch.from_union(data, tensor(sizes, "int64"), {"classes": list(_MOTIFS)})

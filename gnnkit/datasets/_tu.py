@@ -6,26 +6,21 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_count
+from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 
-from ._assemble import one_hot, tensor, undirected
+from ._assemble import degree_features, one_hot, tensor, undirected
 from ._numbers import check_rows, read_numbers
-from ._sources import fetch, find
 from ._unpack import Bundle
 
-URL = "https://www.chrsmrrs.com/graphkerneldatasets/"
 
-
-def locate(name: str) -> Path | None:
-    return find("tu", name, f"{name}.zip")
-
-
-def load(name: str, path: Path | None, *, attributes: bool = False, max_degree: int | None = None) -> Batch:
-    if not isinstance(attributes, bool):
-        raise InputTypeError(f"attributes is {attributes!r}; expected True or False")
-    max_degree = None if max_degree is None else check_count("max_degree", max_degree)
-    files = Bundle(path or locate(name) or fetch("tu", URL, f"{name}.zip")[0])
+def load(
+    name: str, is_public: bool, path: Path, *, attributes: bool | None = None, max_degree: int | None = None
+) -> Batch:
+    """By default, continuous attributes are left out of a public set only, as in its published scores."""
+    if max_degree is None and is_public and name.startswith("REDDIT"):
+        max_degree = 63  # a column for each degree, for millions of nodes, would not fit in memory
+    files = Bundle(path)
     links, indicator = f"{name}_A.txt", f"{name}_graph_indicator.txt"
 
     # The labels say how many graphs there are, and the indicator how many nodes: edges say neither.
@@ -43,18 +38,14 @@ def load(name: str, path: Path | None, *, attributes: bool = False, max_degree: 
     x = _categories(files, f"{name}_node_labels.txt", len(owner))
     if x and max_degree is not None:
         raise InputError(f"max_degree is {max_degree}, but the features of {name} are labels, not degrees")
-    if not x:
-        degrees = numpy.bincount(graph.edge_index[1].numpy(), minlength=len(owner))
-        top = int(degrees.max(initial=0)) if max_degree is None else max_degree
-        x = [one_hot(degrees.clip(max=top), top + 1, "pass a smaller max_degree")]
+    x = x or [degree_features(graph, max_degree, "pass a smaller max_degree")]
     edge_attr = _categories(files, f"{name}_edge_labels.txt", len(pairs))
-    if attributes:
-        extra = [(x, f"{name}_node_attributes.txt", owner), (edge_attr, f"{name}_edge_attributes.txt", pairs)]
-        if not any(file in files for _, file, _ in extra):
-            raise InputError(f"attributes is True, but {name} has no continuous attributes")
-        for parts, file, items in extra:
-            if file in files:
-                parts.append(tensor(read_numbers(files, file, "float64", rows=len(items)), "float32"))
+    extra = [(x, f"{name}_node_attributes.txt", owner), (edge_attr, f"{name}_edge_attributes.txt", pairs)]
+    if attributes and not any(file in files for _, file, _ in extra):
+        raise InputError(f"attributes is True, but {name} has no continuous attributes")
+    for parts, file, items in extra:
+        if file in files and (not is_public if attributes is None else attributes):
+            parts.append(tensor(read_numbers(files, file, "float64", rows=len(items)), "float32"))
 
     classes, y = numpy.unique(labels, return_inverse=True)
     edges = {"edge_attr": torch.cat(edge_attr, 1)[torch.from_numpy(rows)]} if edge_attr else {}

@@ -3,19 +3,17 @@
 import contextlib
 import gzip
 import io
-import math
+import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import numpy
+from typing import Any
 
 from ._sources import MAX_BYTES, DatasetError, cause
 
 # Real tables shrink by well under this ratio, and deflate reaches about 1,000 on a run of one byte.
 MAX_RATIO = 200
 ANY_RATIO_BYTES = 2**27
-MAX_DENSE_ENTRIES = 2**29
 
 
 @contextlib.contextmanager
@@ -40,27 +38,28 @@ def _check_size(label: object, size: int, packed: int, limit: int | None = None)
         )
 
 
+def _drained(label: object, stream: Any, packed: Callable[[], int], limit: int | None) -> bytes:
+    """Read in pieces, since a pipe or a gzip file states no size. `packed` gives the bytes consumed."""
+    content = io.BytesIO()
+    while chunk := stream.read(2**22):
+        _check_size(label, content.tell() + len(chunk), packed(), limit)
+        content.write(chunk)
+    return content.getvalue()
+
+
 def _gunzipped(label: object, content: bytes, packed: int, limit: int | None = None) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
-    used, result = io.BytesIO(content), io.BytesIO()
-    with gzip.GzipFile(fileobj=used) as stream:
-        while chunk := stream.read(2**22):
-            _check_size(label, result.tell() + len(chunk), min(packed, used.tell()), limit)
-            result.write(chunk)
-    return result.getvalue()
+    with gzip.GzipFile(fileobj=(used := io.BytesIO(content))) as stream:
+        return _drained(label, stream, lambda: min(packed, used.tell()), limit)
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
     """A file's content, unpacked if it is gzipped, whatever its name."""
     with reading(path), path.open("rb") as file:
-        size = path.stat().st_size
-        _check_size(path, size, size, limit)
-        content = io.BytesIO()
-        while chunk := file.read(2**22):  # a pipe or a device states no size
-            content.write(chunk)
-            _check_size(path, content.tell(), content.tell(), limit)
-        return _gunzipped(path, content.getvalue(), content.tell(), limit)
+        _check_size(path, size := path.stat().st_size, size, limit)
+        content = _drained(path, file, lambda: sys.maxsize, limit)
+        return _gunzipped(path, content, len(content), limit)
 
 
 class Bundle:
@@ -101,28 +100,6 @@ class Bundle:
                 content = stream.read(member.file_size + 1)
             return _gunzipped(self.path / name, content, min(member.compress_size, self.path.stat().st_size))
 
-    def array(self, name: str, kinds: str, ndim: int) -> numpy.ndarray:
-        """An array of an npz archive, with so many axes and a dtype of one of NumPy's `kinds`."""
-        from numpy.lib import format as npy
-
-        stream = io.BytesIO(content := self.read(f"{name}.npy"))
-        with reading(self.path / f"{name}.npy"):
-            is_first = npy.read_magic(stream) == (1, 0)
-            header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            shape, is_fortran, dtype = header(stream)
-            if dtype.hasobject:
-                raise PickledError(f"{self.path / name}.npy holds pickled objects, which are never loaded")
-            if dtype.kind not in kinds or len(shape) != ndim:
-                raise ValueError(f"it holds {dtype}{list(shape)}, which is not what this layout has")
-            if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
-                raise ValueError(f"its size does not fit the shape {list(shape)} that it states")
-            flat = numpy.frombuffer(content, dtype, offset=stream.tell())
-            return flat.reshape(shape, order="F" if is_fortran else "C")
-
     def require(self, holds: object, problem: str) -> None:
         if not holds:
             raise DatasetError(f"{self.path} is damaged: {problem}")
-
-
-class PickledError(DatasetError):
-    """An array is stored as a pickle."""

@@ -5,14 +5,11 @@ import threading
 
 import pytest
 
-from gnnkit.datasets import _npz, _ogb, _planetoid, _tu
+from gnnkit.datasets import _sources
 
 
 def _point_at(monkeypatch, port):
-    url = f"http://127.0.0.1:{port}/"
-    for module in (_planetoid, _tu, _ogb):
-        monkeypatch.setattr(module, "URL", url)
-    monkeypatch.setattr(_npz, "URLS", dict.fromkeys(_npz.URLS, url))
+    monkeypatch.setattr(_sources, "URLS", dict.fromkeys(_sources.URLS, f"http://127.0.0.1:{port}/"))
 
 
 @pytest.fixture(autouse=True)

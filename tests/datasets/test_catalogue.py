@@ -181,9 +181,9 @@ def test_damaged_molecule_files(root, replaced, message):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("attr_shape", [3, 2**40], "attr is over"),
-        ("adj_indices", [0, 1, 7], "adj_indices leaves"),
-        ("adj_indptr", [0, 3, 2, 3], "adj_indptr is inconsistent"),
+        ("attr_shape", [3, 2**40], "attr .* is over 536,870,912 entries"),
+        ("adj_indices", [0, 1, 7], "adj cannot be read .*< 3"),
+        ("adj_indptr", [0, 3, 2, 3], "adj .*row pointers are inconsistent"),
         ("labels", [0, 1, 3], "a label is outside"),
         ("edges", [[0, 3]], "outside 0 to 2"),
         ("edges", [[0.0, 1.0]], r"edges.npy cannot be read \(it holds float64"),

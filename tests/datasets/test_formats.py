@@ -1,4 +1,6 @@
+import contextlib
 import gzip
+import itertools
 import random
 
 import networkx
@@ -99,6 +101,28 @@ def test_gexf_weights_default_to_one(read):
     assert (links(data), data.weight.tolist()) == ([("a", "b"), ("b", "b")], [2.5, 1])
 
 
+@pytest.mark.parametrize(
+    ("own", "values", "weight"), [("", ["2.5"], 2.5), ("", ["7", "2.5"], 2.5), ('weight="4"', ["2.5"], 4)]
+)
+def test_gexf_weights_need_no_declaration(read, tmp_path, own, values, weight):
+    listed = "".join(f'<attvalue for="weight" value="{value}"/>' for value in values)
+    data = read(
+        "gexf",
+        '<gexf xmlns="http://www.gexf.net/1.2draft"><graph><nodes><node id="a"/><node id="b"/></nodes><edges>'
+        f'<edge source="a" target="b" {own}><attvalues>{listed}</attvalues></edge></edges></graph></gexf>',
+    )
+    assert data.weight.tolist() == [weight] * 2
+    assert networkx.read_gexf(tmp_path / "g.gexf")["a"]["b"]["weight"] == weight
+
+
+def test_gml_as_igraph_writes_it(read):
+    edges = "".join(f"edge [ source 1 target 0 weight {word} ]\n" for word in ("1e-05", "Inf", "3"))
+    nodes = 'node [ id 0 Xy "[]" größe.cm 2 ] node [ id 1 Xy "&quot;" größe.cm +3 ]'
+    data = read("gml", f'Creator "igraph"\nVersion 1\ngraph\n[\ndirected 1 # 5" disk\n{nodes}\n{edges}]')
+    assert (links(data), data.Xy, data.nodes["größe.cm"].tolist()) == ([("1", "0")] * 3, ["[]", '"'], [2, 3])
+    assert data.weight.tolist() == pytest.approx([1e-5, numpy.inf, 3])
+
+
 def test_gml_without_distinct_labels_keeps_its_ids(read):
     text = """# a comment\rgraph [ name "a\rb &amp; c&d" node [ id 007 label "x" at [ x 1 ] v 1 v 2.5 ]
         node [ id 7 label "x" v 3 v -INF note "Zoë [#1]" ] edge [ source 7 target 007 ] directed 1 ]"""
@@ -125,6 +149,26 @@ def test_what_scipy_writes_is_the_same_matrix(tmp_path, form, dtype, symmetry, r
     assert data.to_scipy().toarray().tolist() == rows
     assert (data.graph.num_edges, data.graph.is_sorted) == (numpy.count_nonzero(rows), True)
     assert data.graph.is_bipartite == (len(rows) != len(rows[0]))
+
+
+@pytest.mark.parametrize("form", [sparse.coo_array, numpy.array])
+@pytest.mark.parametrize(("largest", "dtype"), [(2**63 - 1, torch.int64), (2**64 - 1, torch.uint64)])
+def test_unsigned_matrices_are_exact(tmp_path, form, largest, dtype):
+    io.mmwrite(path := tmp_path / "m.mtx", form(numpy.array([[0, largest], [3, 0]], "uint64")))
+    data = read_file(path)
+    assert "unsigned-integer" in path.read_text()
+    assert (links(data), data.weight.tolist(), data.weight.dtype) == ([(1, 2), (2, 1)], [3, largest], dtype)
+
+
+@pytest.mark.parametrize("layout", ["coordinate", "array"])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric"])
+def test_no_size_crashes_scipy_or_makes_it_allocate(read, layout, symmetry):
+    sizes = itertools.product([0, 1, 2, 2**31, 2**64], repeat=3 if layout == "coordinate" else 2)
+    entry = "\n2 1 1" if layout == "coordinate" else "\n1"
+    for size, count in itertools.product(sizes, range(5)):
+        text = f"%%MatrixMarket matrix {layout} real {symmetry}\n{' '.join(map(str, size))}{entry * count}"
+        with contextlib.suppress(DatasetError):
+            assert count <= read("mtx", text).graph.num_edges <= 2 * count
 
 
 @pytest.mark.parametrize(
@@ -176,6 +220,11 @@ WRONG = [
     ("mtx", MTX + "2 2 1\n1 1 1 1\n", "line 3: found '1 1 1 1'"),
     ("mtx", MTX.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "line 4: .* both triangles"),
     ("mtx", MTX.replace("general", "symmetric") + "2 3 0\n", "line 2: .* must be square"),
+    ("mtx", MTX + "2 2 1\n1 1 1x", "line 3: found '1 1 1x'"),
+    ("mtx", MTX + f"2 2 1\n{10**30} 1 1\n", "line 3: the entry .* is outside"),
+    ("mtx", MTX.replace("real", "integer") + f"2 2 1\n1 1 {2**63}\n", "line 3: .* over 64 bits"),
+    ("mtx", MTX.replace("real", "unsigned-integer") + "2 2 1\n1 1 -1\n", "line 3: found '1 1 -1'"),
+    ("mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "line 2: 3 entries are declared"),
     ("mtx", gzip.compress(MTX.encode())[:-9], "cannot be read"),
     (
         "graphml",
@@ -197,14 +246,18 @@ WRONG = [
     ("gexf", GEXF.format(AGED.format('<attvalue for="0" value="1"/>' * 2)), "line 2: 'age' has a second"),
     ("gexf", GEXF.format(AGED.format('<attvalue for="1" value="1"/>')), "line 2: .* '1' is not declared"),
     ("gexf", GEXF.format('<edges><edge source="a" target="a" type="up"/></edges>'), "line 2: type is 'up'"),
-    ("gml", "graph [\nnode [ id 1 ]", "line 1: the file ends inside 'graph'"),
-    ("gml", 'graph [\nnode [ id "1 ] ]', "line 2: a quotation mark"),
+    ("gml", "graph [\nnode [ id 1 ]", "line 2: expected ']', found EOF"),
+    ("gml", 'graph [\nnode [ id "1 ] ]', "line 2: .* a quotation mark"),
     ("gml", "graph [\nnode [ id ] ]", "line 2: 'id' has no value"),
-    ("gml", "graph [\nnode [ ] ]", "line 2: the node has 0 values of id"),
-    ("gml", "graph [\nnode 1 ]", r"line 2: node is followed by '1'; expected \["),
-    ("gml", "graph [ ]\n]", "line 2: found ']'"),
+    ("gml", "graph [\nnode [ ] ]", "line 2: the list has 0 values of id"),
+    ("gml", "graph [\nnode 1 ]", r"line 1: a node .* is '1'; expected \["),
+    ("gml", "graph [ ]\n]", "line 2: .*found ']'"),
+    ("gml", "graph 1", "graph is not followed by"),
+    ("gml", "graph [ ] graph [ ]", "more than one graph"),
+    ("gml", "graph [ node [ id 1 ]\nnode [ id 1 ] ]", "line 2: .* '1' is already used on line 1"),
+    ("gml", "graph [ " + "a [ " * 100 + "] " * 101, "nested over 100 deep"),
     ("gml", "a [ " * 10_000, "nested over 100 deep"),
-    ("gml", 'graph [ a "ë"\nb "'.encode() + b'\xeb" ]', "line 2: it is not valid utf-8"),
+    ("gml", 'graph [ a "ë"\nb "'.encode() + b'\xeb" ]', "line 2: byte 0xeb is not UTF-8"),
     ("gml", "graph [" + "".join(f"node [ id {n} a{n} 1 ]" for n in range(8200)) + "]", "over the limit"),
 ]
 

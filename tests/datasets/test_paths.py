@@ -64,6 +64,13 @@ def test_a_users_own_set_keeps_all_its_features(root):
     assert datasets.load("own", attributes=False).x[1].tolist() == [0, 1]
 
 
+def test_a_users_own_npz_keeps_its_weights(root):
+    weighted = npz(benchmark_arrays(adj_data=numpy.array([9, 2.5, 4])))
+    write(root, {"a.npz": weighted, PHOTO: weighted, "b.npz": npz(benchmark_arrays())})
+    assert datasets.load("a.npz").weight.tolist() == [2.5, 2.5, 4, 4]
+    assert not datasets.load(PHOTO).edges and not datasets.load("b.npz").edges
+
+
 def test_a_name_wins_over_a_folder(root):
     write(root, tu_files("karate"))
     assert datasets.load("karate").graph.num_nodes == 34

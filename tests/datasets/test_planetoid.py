@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 
 from gnnkit import datasets
-from gnnkit.datasets import _checksums, _planetoid
+from gnnkit.datasets import _checksums, _sources
 
 
 def write_files(folder, protocol=2, name="pubmed", **replaced):
@@ -136,7 +136,7 @@ def test_offline_the_error_says_which_files_to_put_where(folder):
     (write_files(folder) / "ind.pubmed.tx").unlink()
     with pytest.raises(datasets.DatasetError) as caught:
         datasets.load("pubmed")
-    assert f"Get ind.pubmed.tx from {_planetoid.URL} and put it in {folder}" in str(caught.value)
+    assert f"Get ind.pubmed.tx from {_sources.URLS['planetoid']} and put it in {folder}" in str(caught.value)
 
 
 def test_a_download_is_kept(folder, served):

@@ -1,117 +1,106 @@
-"""GML, the Graph Modelling Language."""
+"""GML, the Graph Modelling Language. NetworkX parses it, with stand-ins for what it would misread."""
 
 import html
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
-from ._records import Records
-from ._source import MAX_DEPTH, Source, shown
+from ._edges import MAX_DEPTH, Fault, Records
 
-_TOKEN = re.compile(r'\n|#[^\n]*|"[^"]*"?|[\[\]]|[^\s\[\]"]+')
-_KEY = re.compile(r"[^\W\d][\w.-]*")
-_INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
-_ENTITY = re.compile(r"&#?\w{1,32};")
-# NetworkX writes a list as a repeated key, and puts this before a list of one.
-_LIST_START = "_networkx_list_start"
+_TOKEN = re.compile(r'\n|#.*|([^\W\d][\w.-]*)(?![^\s\[\]"])(?:\s*#.*)*\s*(\[|"[^"]*"|[^\s\[\]"]+)?|[^\s\]]+')
+# NetworkX refuses keys with other characters, and makes a graph of the four that are named here.
+_PLAIN_KEY = re.compile(r"(?!(node|edge|directed|multigraph)$)[A-WYZa-z]\w*", re.ASCII)
+# It takes the ids 007 and 7 for one, igraph's 1e-05 for two values, and "[]" for a list.
+_PLAIN_VALUE = re.compile(r'\[|0|-?[1-9][0-9]{0,99}|"[^&\n(\[]*"')
 
 
-class _Item(NamedTuple):
-    key: str
-    value: Any  # the token as it is written, or a list of items
-    line: int
+def _key(key: str) -> str:
+    """A stand-in is X and the key in hexadecimal. X alone holds the line on which a list starts."""
+    return key if _PLAIN_KEY.fullmatch(key) else f"X{key.encode().hex()}"
 
 
-def _parse(source: Source) -> list[_Item]:
-    path, key, line = [_Item("", [], 0)], None, 1
-    for match in _TOKEN.finditer(source.text()):
-        token = match[0]
-        if token[0] in "\n#":
-            pass
-        elif key is None and token == "]" and len(path) > 1:
-            path.pop()
-        elif key is None:
-            if not _KEY.fullmatch(token):
-                raise source.error(line, f"found {shown(token)}; expected a key such as node or id")
-            key = _Item(token, None, line)
-        elif token == "]":
-            raise source.error(key.line, f"{shown(key.key)} has no value")
-        elif token[0] == '"' and token.count('"') == 1:
-            raise source.error(line, "a quotation mark is never closed")
-        else:
-            item, key = key._replace(value=[] if token == "[" else token), None
-            path[-1].value.append(item)
-            if token == "[":
-                path.append(item)
-            if len(path) > MAX_DEPTH:
-                raise source.error(line, f"lists are nested over {MAX_DEPTH} deep")
-        line += token.count("\n")
-    if key or len(path) > 1:
-        unfinished = key or path[-1]
-        raise source.error(unfinished.line, f"the file ends inside {shown(unfinished.key)}")
-    return path[0].value
+def _parse(text: str) -> dict[str, Any]:
+    import networkx
 
+    def respelled(match: re.Match[str]) -> str:
+        nonlocal line
+        (key, value), start, ends = match.groups(), line, match[0].count("\n")
+        line += ends
+        if match[0][0] in "\n#":
+            return "\n" * ends
+        if not key:
+            raise Fault(start, f"found {match[0]!r:.60}; expected a key such as node or id")
+        if not value:
+            raise Fault(start, f"{key!r:.60} has no value, or a quotation mark is never closed")
+        value = value if _PLAIN_VALUE.fullmatch(value) else f'"&{value.encode().hex()}"'
+        return f"{_key(key)} {f'[ X {start}' if value == '[' else value} " + "\n" * ends
 
-def _text(token: str) -> str:
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), token[1:-1]) if token[0] == '"' else token
-
-
-def _value(value: Any) -> Any:
-    if isinstance(value, list):
-        return _fields(value)
+    line = 1
     try:
-        return int(value) if _INTEGER.fullmatch(value) else float(value.replace("_", "?"))
+        return networkx.parse_gml(_TOKEN.sub(respelled, text).split("\n")).graph
+    except networkx.NetworkXError as error:
+        problem, _, place = str(error).partition(" at (")
+        raise Fault(place and min(int(place.split(",")[0]), line), problem) from None
+    except AttributeError:
+        raise Fault(None, "graph is not followed by [") from None
+    except RecursionError:
+        raise Fault(None, f"lists are nested over {MAX_DEPTH} deep") from None
+
+
+def _text(value: Any) -> str:
+    if not (text := str(value)).startswith("&"):
+        return text
+    if (token := bytes.fromhex(text[1:]).decode())[0] != '"':
+        return token
+    return re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), token[1:-1])
+
+
+def _value(value: Any, depth: int = 1) -> Any:
+    if isinstance(value, dict):
+        if depth >= MAX_DEPTH:
+            raise Fault(value["X"], f"lists are nested over {MAX_DEPTH} deep")
+        names = {key: bytes.fromhex(key[1:]).decode() if key[0] == "X" else key for key in value}
+        return {name: _value(value[key], depth + 1) for key, name in names.items() if name}
+    if isinstance(value, list):
+        return [_value(item, depth) for item in value]
+    if not isinstance(value, str) or value[:1] != "&":
+        return value
+    try:
+        token = bytes.fromhex(value[1:]).decode().replace("_", "?")
+        return int(token) if re.fullmatch("[+-]?[0-9]{1,100}", token) else float(token)
     except ValueError:
         return _text(value)
 
 
-def _fields(items: list[_Item], without: tuple[str, ...] = ()) -> dict[str, Any]:
-    found: dict[str, list[Any]] = {}
-    for item in items:
-        if item.key not in without:
-            found.setdefault(item.key, []).append(_value(item.value))
-    return {key: v[0] if len(v) == 1 else v[v[0] == _LIST_START :] for key, v in found.items()}
+def _take(parent: dict[str, Any], key: str) -> list[Any]:
+    return found if isinstance(found := parent.pop(_key(key), []), list) else [found]
 
 
-def _words(parent: _Item, key: str) -> list[str]:
-    return [_text(item.value) for item in parent.value if item.key == key and isinstance(item.value, str)]
+def _word(parent: dict[str, Any], key: str) -> str:
+    if len(words := [word for word in _take(parent, key) if not isinstance(word, dict)]) != 1:
+        raise Fault(parent["X"], f"the list has {len(words)} values of {key}; expected one")
+    return _text(words[0])
 
 
-def _only(source: Source, parent: _Item, key: str) -> str:
-    if len(words := _words(parent, key)) != 1:
-        raise source.error(parent.line, f"the {parent.key} has {len(words)} values of {key}; expected one")
-    return words[0]
-
-
-def _lists(source: Source, items: list[_Item], key: str) -> list[_Item]:
-    found = [item for item in items if item.key == key]
-    for item in found:
-        if not isinstance(item.value, list):
-            raise source.error(item.line, f"{key} is followed by {shown(item.value)}; expected [")
-    return found
-
-
-def read(source: Source) -> Records:
-    if len(graphs := _lists(source, _parse(source), "graph")) != 1:
-        line = graphs[1].line if graphs else None
-        raise source.error(line, f"the file holds {len(graphs)} graphs; expected one")
-    graph, records = graphs[0], Records(source)
-    direction = _only(source, graph, "directed") if _words(graph, "directed") else "0"
+def read(text: str, records: Records) -> None:
+    graph = _parse(text)
+    direction = _word(graph, "directed") if _key("directed") in graph else "0"
     if direction not in ("0", "1"):
-        raise source.error(graph.line, f"directed is {shown(direction)}; expected 0 or 1")
-
-    nodes = _lists(source, graph.value, "node")
-    labels = [words[0] for node in nodes if len(words := _words(node, "label")) == 1]
+        raise Fault(graph["X"], f"directed is {direction!r:.60}; expected 0 or 1")
+    nodes, edges, _ = (_take(graph, key) for key in ("node", "edge", "multigraph"))
+    for item in (item for item in nodes + edges if not isinstance(item, dict)):
+        raise Fault(graph["X"], f"a node or an edge of the graph is {_text(item)!r:.60}; expected [")
+    labels = [_text(node["label"]) for node in nodes if isinstance(node.get("label"), str | int)]
     if is_labelled := len(set(labels)) == len(nodes):
         records.labels = labels
-        source.assume("Every node has a label of its own, so the labels are the node ids.")
+        records.notes.append("Every node has a label of its own, so the labels are the node ids.")
     else:
-        source.assume("Labels are missing or repeated, so each node's id is its node id.")
+        records.notes.append("Labels are missing or repeated, so each node's id is its node id.")
     for node in nodes:
-        name = _only(source, node, "id")
-        fields = _fields(node.value, ("id", "label") if is_labelled else ("id",))
-        records.add_node(node.line, name, {"id": name, **fields} if is_labelled else fields)
-    for edge in _lists(source, graph.value, "edge"):
-        start, end = _only(source, edge, "source"), _only(source, edge, "target")
-        records.add_edge(edge.line, start, end, direction == "1", _fields(edge.value, ("source", "target")))
-    records.globals = _fields(graph.value, ("node", "edge", "directed", "multigraph"))
-    return records
+        name, fields = _word(node, "id"), _value(node, 2)
+        if is_labelled:
+            fields = {"id": name} | {key: value for key, value in fields.items() if key != "label"}
+        records.nodes.append((node["X"], name, fields))
+    for edge in edges:
+        start, end = _word(edge, "source"), _word(edge, "target")
+        records.edges.append((edge["X"], start, end, direction == "1", _value(edge, 2)))
+    records.shared["graph"] = _value(graph)
