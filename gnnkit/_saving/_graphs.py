@@ -47,7 +47,9 @@ def unpack_heterogeneous(tree: Tree) -> dict[tuple[str, str, str], Graph]:
 def pack_data(data: Data) -> Tree:
     ids = tuple(map(_plain_ids, data.node_ids)) if data.graph.is_bipartite else _plain_ids(data.node_ids)
     levels = {level: dict(getattr(data, level)) for level in ("nodes", "edges", "globals")}
-    return {"graph": pack_graph(data.graph), **levels, "node_ids": ids}
+    tree = {"graph": pack_graph(data.graph), **levels, "node_ids": ids}
+    positions = {level: sorted(names) for level, names in data._positions.items()}
+    return {**tree, "positions": positions} if positions else tree
 
 
 def _plain_ids(ids: Any) -> Any:
@@ -56,7 +58,8 @@ def _plain_ids(ids: Any) -> Any:
 
 def unpack_data(tree: Tree) -> Data:
     nodes, edges = _rows(tree["nodes"]), _rows(tree["edges"])
-    return Data(unpack_graph(tree["graph"]), nodes, edges, {**tree["globals"]}, tree["node_ids"])
+    data = Data(unpack_graph(tree["graph"]), nodes, edges, {**tree["globals"]}, tree["node_ids"])
+    return data._marked(tree.get("positions", {}))
 
 
 def _rows(fields: Tree) -> Tree:
@@ -76,9 +79,10 @@ def unpack_batch(tree: Tree) -> Batch:
     graph, bounds = unpack_graph(tree["graph"]), tree["bounds"].numpy()
     _check_bounds(bounds, graph, tree["graph"]["edge_index"])
     nodes, edges, whole = (_rows(tree[level]) for level in ("nodes", "edges", "globals"))
-    return Batch.__new__(Batch)._fill(
+    batch = Batch.__new__(Batch)._fill(
         graph, graph.is_bipartite, bounds, nodes, edges, whole, tree["node_ids"], {**tree["info"]}
     )
+    return batch._marked(tree.get("positions", {}))
 
 
 def _check_bounds(bounds: numpy.ndarray, graph: Graph, edge_index: Tensor) -> None:

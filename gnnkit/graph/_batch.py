@@ -11,20 +11,22 @@ from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
 
 from ._data import LEVELS, Data, Fields
 from ._graph import Graph
-from ._rows import joined, stacked, take
+from ._rows import joined, shifted, stacked, take
 from ._slicing import Ranges, offsets, sliced
 
 
 class Batch(Data):
     """The disjoint union of some graphs. It knows how many they are, empty ones included.
 
-    Node and edge fields are joined in order, and no value is ever shifted. Each global gets a row
-    for each graph. If every graph is sorted by destination, so is the union.
+    Node and edge fields are joined in order. Each global gets a row for each graph. No value is
+    shifted, except the node positions that `Data.from_pyg` found. If every graph is sorted by
+    destination, so is the union.
 
     ``batch[i]`` is one graph as a `Data`. A slice, a list of positions or a mask gives a `Batch`.
 
     Args:
-        graphs: `Data` objects with the same fields, or plain `Graph` objects.
+        graphs: `Data` objects with the same fields, or plain `Graph` objects. A graph with no edges
+            needs no edge fields, and likewise for nodes.
         info: What describes the whole collection, such as its class names. It is read as
             ``batch.info[name]`` or ``batch.name``.
     """
@@ -51,6 +53,9 @@ class Batch(Data):
                 else joined(label, values)
             )
 
+        nodes = _columns(parts, "nodes", counts[:, :2].sum(1), ([], []) if is_pair else [])
+        edges, whole = _columns(parts, "edges", counts[:, 2], []), _columns(parts, "globals", None, None)
+
         ids = [part.node_ids for part in parts]
         has_ids = any(
             own != Data(g).node_ids if isinstance(own, (range, tuple)) else True
@@ -58,11 +63,20 @@ class Batch(Data):
         )
         self._fill(
             pairs + torch.from_numpy(shifts).to(pairs.device), is_pair, bounds,
-            {name: by_side(f"nodes[{name!r}]", [p.nodes[name] for p in parts]) for name in parts[0].nodes},
-            {name: joined(f"edges[{name!r}]", [p.edges[name] for p in parts]) for name in parts[0].edges},
-            {name: stacked([p.globals[name] for p in parts], pairs.device) for name in parts[0].globals},
+            {name: by_side(f"nodes[{name!r}]", values) for name, values in nodes.items()},
+            {name: joined(f"edges[{name!r}]", values) for name, values in edges.items()},
+            {name: stacked(values, pairs.device) for name, values in whole.items()},
             _joined_ids(ids, is_pair) if has_ids else None, info,
         )  # fmt: skip
+        self._marked(_shared_positions(parts))._shift(bounds[0][:-1])
+
+    def _shift(self, shifts: numpy.ndarray) -> None:
+        """Add each graph's shift to the fields that hold node positions."""
+        for level, names in self._positions.items():
+            starts = self._bounds[2 if level == "edges" else 0]
+            by_row = shifts if level == "globals" else shifts.repeat(numpy.diff(starts))
+            for name in names:
+                self.__dict__[level][name] = shifted(self.__dict__[level][name], by_row)
 
     def _fill(
         self,
@@ -164,7 +178,7 @@ class Batch(Data):
         if positions.ndim:
             return chosen
         whole = {name: rows[0] for name, rows in chosen.globals.items()}
-        return Data(chosen.graph, chosen.nodes, chosen.edges, whole, chosen.node_ids)
+        return Data(chosen.graph, chosen.nodes, chosen.edges, whole, chosen.node_ids)._marked(self._positions)
 
     def _select(self, positions: numpy.ndarray) -> "Batch":
         is_pair = self.graph.is_bipartite
@@ -195,6 +209,7 @@ class Batch(Data):
             _bounds=(sources.starts, targets.starts, edges.starts),
             _has_ids=self._has_ids,
         )
+        chosen._shift(sources.shifts)
         return chosen
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Batch":
@@ -204,6 +219,7 @@ class Batch(Data):
             type(self)
             .__new__(type(self))
             ._fill(graph, graph.is_bipartite, self._bounds, nodes, edges, globals, ids, self.info)
+            ._marked(self._positions)
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -278,6 +294,27 @@ def _check_alike(parts: list[Any]) -> None:
         for fact in ("is_bipartite", "device"):
             if getattr(part.graph, fact) != getattr(parts[0].graph, fact):
                 raise InputError(f"graph {position} and graph 0 differ in {fact}")
-        for level in LEVELS:
-            if odd := getattr(part, level).keys() ^ getattr(parts[0], level).keys():
-                raise InputError(f"only one of graph 0 and graph {position} has {level}[{min(odd)!r}]")
+
+
+def _columns(parts: list[Data], level: str, sizes: numpy.ndarray | None, blank: Any) -> dict[str, list[Any]]:
+    """Each field's value in each graph. One with no rows may lack it, and any may lack a text global."""
+    levels = [getattr(part, level)._values for part in parts]
+    columns = {}
+    for name in dict.fromkeys(name for own in levels for name in own):
+        columns[name] = values = [own.get(name, blank) for own in levels]
+        lacking = [i for i, own in enumerate(levels) if name not in own and (sizes is None or sizes[i])]
+        if lacking and not (sizes is None and all(isinstance(value, str | None) for value in values)):
+            holder = next(i for i, own in enumerate(levels) if name in own)
+            first, second = sorted((holder, lacking[0]))
+            raise InputError(f"only one of graph {first} and graph {second} has {level}[{name!r}]")
+    return columns
+
+
+def _shared_positions(parts: list[Data]) -> dict[str, list[str]]:
+    """The fields that hold node positions in every graph that has them."""
+    shared = {}
+    for level in LEVELS:
+        levels = [getattr(part, level) for part in parts]
+        marked = {name for own in levels for name in own._positions}
+        shared[level] = [n for n in marked if all(n in own._positions for own in levels if n in own)]
+    return shared

@@ -11,6 +11,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputTypeError, describe
 
 from ._graph import Graph
+from ._numbers import as_array, as_list, from_untyped
 
 if TYPE_CHECKING:
     from ._data import Data
@@ -34,6 +35,8 @@ def to_scipy(data: "Data", weight: str | None) -> Any:
     from scipy import sparse
 
     graph = data.graph
+    if weight == "weight" and weight not in data.edges and "edge_weight" in data.edges:
+        weight = "edge_weight"  # PyG's name for it
     if weight is not None and weight in data.edges:
         values = data.edges[weight]
         if not isinstance(values, Tensor) or values.dim() != 1:
@@ -43,7 +46,7 @@ def to_scipy(data: "Data", weight: str | None) -> Any:
     else:
         raise InputError(f"weight is {weight!r}, but the edge fields are {list(data.edges)}")
     ends = tuple(graph.edge_index.cpu().numpy())
-    return sparse.coo_array((_array(values).copy(), ends), shape=(graph.num_src, graph.num_dst))
+    return sparse.coo_array((as_array(values).copy(), ends), shape=(graph.num_src, graph.num_dst))
 
 
 def from_networkx(source: Any) -> dict[str, Any]:
@@ -75,7 +78,7 @@ def to_networkx(data: "Data", directed: bool) -> Any:
     pairs = graph.edge_index.cpu()
     if graph.is_bipartite:
         ids = [
-            (side, n) for side, own in zip(("src", "dst"), data.node_ids, strict=True) for n in _values(own)
+            (side, n) for side, own in zip(("src", "dst"), data.node_ids, strict=True) for n in as_list(own)
         ]
         nodes = [
             row
@@ -84,7 +87,7 @@ def to_networkx(data: "Data", directed: bool) -> Any:
         ]
         pairs[1] += graph.num_src
     else:
-        ids, nodes = _values(data.node_ids), _rows(data.nodes, graph.num_nodes)
+        ids, nodes = as_list(data.node_ids), _rows(data.nodes, graph.num_nodes)
     if len(set(ids)) != len(ids):
         repeated = collections.Counter(ids).most_common(1)[0][0]
         raise InputError(f"node_ids repeats {repeated!r}, and NetworkX would merge those nodes")
@@ -115,24 +118,8 @@ def _paired(edges: list[Any], ids: list[Any]) -> list[Any]:
     return [edge for edge in edges if edge[0] <= edge[1]]
 
 
-def _array(values: Tensor) -> numpy.ndarray:
-    values = values.detach().cpu().to_dense()
-    return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
-
-
-def _values(field: Any) -> list[Any]:
-    if not isinstance(field, Tensor):
-        return list(field)
-    array = _array(field)
-    if array.dtype == numpy.float32:
-        # The shortest decimal that gives the same float32, so that 0.1 comes back as 0.1.
-        distinct, places = numpy.unique(array, return_inverse=True)
-        array = distinct.astype(str).astype("float64")[places].reshape(array.shape)
-    return array.tolist()
-
-
 def _rows(fields: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    columns = {name: _values(field) for name, field in fields.items()}
+    columns = {name: as_list(field) for name, field in fields.items()}
     return [{k: values[i] for k, values in columns.items() if values[i] is not None} for i in range(count)]
 
 
@@ -149,25 +136,21 @@ def column(values: list[Any]) -> Any:
         array = numpy.array(values)
     except (ValueError, TypeError, RuntimeError):  # ragged, or tensors that NumPy cannot read
         return values
-    # NumPy rounds a mixture of signed and unsigned 64-bit integers to floats.
-    is_rounded = array.dtype.kind == "f" and all(isinstance(value, int) for value in values)
-    if array.dtype.kind not in "bif" or is_rounded:
+    if array.dtype.kind not in "bif" or _is_rounded(values, array):
         return values
-    return torch.from_numpy(array) if hasattr(values[0], "dtype") else from_untyped(array)
+    is_typed = any(hasattr(value, "dtype") for value in values)
+    return torch.from_numpy(array) if is_typed else from_untyped(array)
+
+
+def _is_rounded(values: list[Any], array: numpy.ndarray) -> bool:
+    """NumPy makes floats of integers that stand beside a float, or beside an unsigned 64-bit integer."""
+    if array.dtype != numpy.float64 or not (numpy.abs(array) >= 2**53).any():
+        return False
+    given = numpy.array(values, dtype=object).flat
+    return any(isinstance(value, (int, numpy.integer)) and int(value) != float(value) for value in given)
 
 
 def _holds_text(values: list[Any]) -> bool:
     return any(
         isinstance(value, str) or (isinstance(value, list) and str in map(type, value)) for value in values
     )
-
-
-def from_untyped(array: numpy.ndarray) -> Tensor:
-    """Floats with no declared precision take torch's default, unless float32 would ruin one."""
-    tensor = torch.from_numpy(array)
-    if array.dtype != numpy.float64:
-        return tensor
-    sizes = numpy.abs(array[numpy.isfinite(array) & (array != 0)])
-    # Above 2**24, float32 cannot tell whole numbers apart, such as times in seconds.
-    is_ruined = (sizes > 2**24).any() or (sizes < numpy.finfo("float32").tiny).any()
-    return tensor if is_ruined else tensor.to(torch.get_default_dtype())

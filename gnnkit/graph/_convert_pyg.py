@@ -13,6 +13,7 @@ from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from ._batch import Batch
 from ._data import LEVELS, Data
 from ._graph import Graph
+from ._pyg_batch import fitting_level, unbatched
 
 _STRUCTURE = ("edge_index", "num_nodes", "node_ids")
 # The names whose level PyG itself defines.
@@ -42,7 +43,11 @@ def to_pyg(data: Data) -> Any:
                     f"{levels[name]}[{name!r}] has that name too" if name in levels else "PyG cannot use it"
                 )
                 raise InputError(f"rename {level}[{name!r}]: {other}")
-            if isinstance(data, Batch) and re.search("index|batch|^face$|^ptr$", name):
+            is_shifted = bool(re.search("index|batch|^face$|^ptr$", name))
+            if isinstance(data, Batch) and name in getattr(data, level)._positions:
+                if not is_shifted:
+                    raise InputError(f"{level}[{name!r}] holds node positions, which PyG would not shift")
+            elif isinstance(data, Batch) and is_shifted:
                 raise InputError(f"rename {level}[{name!r}]: PyG takes it for node numbers, and shifts it")
             levels[name] = level
     if not isinstance(data, Batch):
@@ -52,16 +57,19 @@ def to_pyg(data: Data) -> Any:
         result._gnnkit_info = dict(data.info)
     else:
         raise InputError("the Batch has no graphs, and PyG's needs at least one")
-    # PyG keeps a private attribute beside the fields, and `from_pyg` looks for this one.
+    # PyG keeps a private attribute beside the fields, and `from_pyg` looks for these.
     result._gnnkit_levels = levels
+    result._gnnkit_positions = [name for names in data._positions.values() for name in names]
     return result
 
 
 def _one_to_pyg(data: Data, has_ids: bool) -> Any:
     result = _pyg().Data(edge_index=data.graph.edge_index, num_nodes=data.graph.num_nodes)
-    whole = {
-        k: value.unsqueeze(0) if isinstance(value, Tensor) else value for k, value in data.globals.items()
-    }
+    whole = dict(data.globals)
+    for name, value in whole.items():
+        # PyG joins node positions along their last axis, so they need no other.
+        if isinstance(value, Tensor) and not (value.dim() and name in data.globals._positions):
+            whole[name] = value.unsqueeze(0)
     ids = {"node_ids": list(data.node_ids)} if has_ids else {}
     for name, value in {**data.nodes, **data.edges, **whole, **ids}.items():
         result[name] = value
@@ -71,14 +79,16 @@ def _one_to_pyg(data: Data, has_ids: bool) -> Any:
 def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     pyg = _pyg()
     is_one = isinstance(source, pyg.Data) and not isinstance(source, pyg.Batch)
-    if isinstance(source, pyg.Batch):
-        parts = source.to_data_list()
-        if added := set(source.keys()) - {"batch", "ptr", "num_nodes", *parts[0].keys()}:
-            raise InputError(
-                f"{min(added)!r} was added after batching, so PyG cannot give each graph its part"
-            )
+    if levels is not None and not isinstance(levels, Mapping):
+        raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
+    for name, level in (levels or {}).items():
+        check_choice(f"levels[{name!r}]", level, LEVELS)
+    if isinstance(source, pyg.Batch) and isinstance(source, pyg.Data):
+        declared = {**_DEFINED, **getattr(source, "_gnnkit_levels", {}), **(levels or {})}
+        parts, shown = unbatched(source, declared)
     else:
         parts = list(source) if isinstance(source, (Sequence, pyg.Dataset)) else [source]
+        shown = {}
     if not parts or not all(isinstance(part, pyg.Data) for part in parts):
         raise InputTypeError(
             f"data is {describe(source)}; expected PyG's Data, or a Batch or data set of them"
@@ -86,23 +96,48 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     graphs = [_graph(part) for part in parts]
     fields = [{k: value for k, value in part.to_dict().items() if k not in _STRUCTURE} for part in parts]
     names = dict.fromkeys(name for own in fields for name in own)
-    if levels is not None and not isinstance(levels, Mapping):
-        raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
-    for name, level in (levels or {}).items():
-        check_choice(f"levels[{name!r}]", level, LEVELS)
+    for name in levels or {}:
         if name not in names:
             raise InputError(f"levels names {name!r}, but the fields are {', '.join(names) or 'none'}")
-    known = {**_DEFINED, **getattr(source, "_gnnkit_levels", getattr(parts[0], "_gnnkit_levels", {}))}
-    known |= levels or {}
+    origin = source if hasattr(source, "_gnnkit_levels") else parts[0]
+    recorded = getattr(origin, "_gnnkit_levels", {})
+    positions = [
+        name
+        for name in names
+        if (name not in recorded or name in getattr(origin, "_gnnkit_positions", ()))
+        and all(_holds_positions(part, name) for part in parts if name in part)
+    ]
+    # As in `face [3, F]`, the first axis of these counts nothing.
+    wide = {name for name in positions for part in parts if name in part and _runs_along_last(part, name)}
+    known = {**dict.fromkeys(wide, "globals"), **shown, **_DEFINED, **recorded, **(levels or {})}
     found = {name: known.get(name) or _level(name, fields, graphs) for name in names}
+    ragged = wide | {name for own in fields for name, value in own.items() if _rows(value) != 1}
 
     converted = []
     for part, graph, own in zip(parts, graphs, fields, strict=True):
         nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in LEVELS)
-        whole = {k: v[0] if isinstance(v, Tensor) and _rows(v) == 1 else v for k, v in whole.items()}
-        ids = getattr(part, "node_ids", None)
-        converted.append(Data(graph, nodes, edges, whole, ids.tolist() if hasattr(ids, "tolist") else ids))  # type: ignore[union-attr]
+        whole = {k: v[0] if isinstance(v, Tensor) and k not in ragged else v for k, v in whole.items()}
+        ids: Any = getattr(part, "node_ids", None)
+        data = Data(graph, nodes, edges, whole, ids.tolist() if hasattr(ids, "tolist") else ids)
+        converted.append(data._marked(dict.fromkeys(LEVELS, positions)))
     return converted[0] if is_one else Batch(converted, getattr(source, "_gnnkit_info", None))
+
+
+def _holds_positions(part: Any, name: str) -> bool:
+    """Whether PyG shifts the field by the number of nodes, and its values could be nodes of this graph."""
+    value = part[name]
+    if type(value) is int:
+        value = torch.tensor(min(value, 2**62))
+    is_whole = isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64)
+    if not is_whole or value.layout is not torch.strided or "batch" in name or part.num_nodes is None:
+        return False
+    step = part.__inc__(name, value, part._store)
+    return bool((torch.as_tensor(step) == part.num_nodes).all() and (value < part.num_nodes).all())
+
+
+def _runs_along_last(part: Any, name: str) -> bool:
+    value = part[name]
+    return getattr(value, "ndim", 0) > 1 and part.__cat_dim__(name, value, part._store) not in (0, None)
 
 
 def _graph(part: Any) -> Graph:
@@ -128,9 +163,4 @@ def _level(name: str, fields: list[dict[str, Any]], graphs: list[Graph]) -> str:
         if name in f
     ]
     fitting = [level for place, level in enumerate(LEVELS, 1) if all(s[0] == s[place] for s in sizes)]
-    if len(fitting) > 1:
-        raise InputError(
-            f"{name!r} has {sizes[0][0]} rows, which fits {' and '.join(fitting)} alike. Say which, as in "
-            f"levels={{{name!r}: {fitting[0]!r}}}"
-        )
-    return fitting[0] if fitting else "globals"
+    return fitting_level(name, sizes[0][0] or 0, fitting) or "globals"

@@ -1,8 +1,8 @@
 """`Data`: a graph with named fields on its nodes, on its edges and on the whole."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,15 +14,21 @@ from ._graph import Graph, NodeCount
 
 LEVELS = ("nodes", "edges", "globals")
 _SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
+AnyData = TypeVar("AnyData", bound="Data")
 
 
 class Fields(MutableMapping[str, Any]):
     """The fields of one level: a dictionary that checks each value's length."""
 
+    # The fields that hold positions of nodes, which follow those nodes into a batch and out of it.
+    _positions: frozenset[str] = frozenset()
+
     def __init__(self, level: str, rows: NodeCount | None, values: Mapping[str, Any] | None) -> None:
         self._level, self._rows = level, rows
         self._values: dict[str, Any] = {}
         self.update(values or {})
+        if isinstance(values, Fields):
+            self._positions = values._positions
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._values[name] = _checked(f"{self._level}[{name!r}]", value, self._rows, self._level)
@@ -32,6 +38,7 @@ class Fields(MutableMapping[str, Any]):
 
     def __delitem__(self, name: str) -> None:
         del self._values[name]
+        self._positions -= {name}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -168,7 +175,8 @@ class Data:
         """Convert PyG's ``Data``. Its ``Batch``, or a data set or list of graphs, gives a `Batch`.
 
         A field goes to the one level that its length fits. A graph's tensors lose their leading
-        axis of 1.
+        axis of 1. Fields that PyG takes for node positions, such as ``root_index``, name the same
+        nodes in every batch that the graph is put in or taken from.
 
         Args:
             data: What to convert. Its tensors are shared, not copied.
@@ -182,8 +190,8 @@ class Data:
     def to_scipy(self, weight: str | None = "weight") -> Any:
         """A COO array with ``[i, j]`` for each edge i -> j, in order. Row i is ``node_ids[i]``.
 
-        Its values are ``edges[weight]``. They are ones if `weight` is None, or if it is left as it
-        is and there is no such field.
+        Its values are ``edges[weight]``, or ones if `weight` is None. By default they are the field
+        ``weight`` or ``edge_weight``, and ones if there is neither.
         """
         return _convert.to_scipy(self, weight)
 
@@ -211,7 +219,18 @@ class Data:
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Data":
         """The same nodes, with other fields or on another device."""
-        return type(self)(graph, nodes, edges, globals, self.node_ids)
+        return type(self)(graph, nodes, edges, globals, self.node_ids)._marked(self._positions)
+
+    @property
+    def _positions(self) -> dict[str, frozenset[str]]:
+        """The names of the fields that hold node positions, at each level that has some."""
+        return {level: names for level in LEVELS if (names := self.__dict__[level]._positions)}
+
+    def _marked(self: AnyData, positions: Mapping[str, Iterable[str]]) -> AnyData:
+        for level in positions.keys() & LEVELS:
+            fields = self.__dict__[level]
+            fields._positions = frozenset(name for name in positions[level] if name in fields)
+        return self
 
     def _level_of(self, name: str) -> Fields:
         levels = [level for level in LEVELS if name in self.__dict__.get(level, ())]

@@ -1,4 +1,4 @@
-"""Join and pick the rows of a field, which is a tensor, dense or sparse, or a list."""
+"""Join, pick and shift the rows of a field, which is a tensor, dense or sparse, or a list."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, describe
+
+from ._numbers import as_list, common_dtype, dtype_for_floats
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
@@ -26,46 +28,65 @@ def take(value: Any, rows: Tensor) -> Any:
 
 def _kind(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.shape[1:], value.dtype, value.device, value.layout is torch.strided
+        return value.shape[1:], value.device, value.layout is torch.strided
     return type(value)
 
 
 def joined(label: str, values: Sequence[Any]) -> Any:
     """One field of several graphs, end to end. An empty one, such as ``torch.tensor([])``, fits any."""
     full = [(position, value) for position, value in enumerate(values) if value is None or len(value)]
-    (leader, first), *others = full or [(0, values[0])]
-    for position, value in others:
-        if _kind(value) != _kind(first):
-            raise InputError(
-                f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}"
-            )
-    parts = [first, *(value for _, value in others)]
-    if not isinstance(first, Tensor):
-        return None if first is None else list(itertools.chain.from_iterable(parts))
-    return (
-        torch.cat(parts)
-        if first.layout is torch.strided
-        else torch.cat([p.to_sparse_coo() for p in parts]).coalesce()
-    )
+    full = full or [(0, next((value for value in values if isinstance(value, Tensor)), values[0]))]
+    (leader, first), parts = full[0], [value for _, value in full]
+    if any(isinstance(part, list) for part in parts) and all(part is not None for part in parts):
+        return list(itertools.chain.from_iterable(map(as_list, parts)))
+    odd = [(position, value) for position, value in full if _kind(value) != _kind(first)]
+    if not odd and first is not None and any(part.dtype != first.dtype for part in parts):
+        if (dtype := common_dtype(parts)) is None:
+            odd = [(position, value) for position, value in full if value.dtype != first.dtype]
+        else:
+            parts = [part.to(dtype) for part in parts]
+    for position, value in odd:
+        raise InputError(
+            f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}"
+        )
+    if first is None:
+        return None
+    if first.layout is torch.strided:
+        return torch.cat(parts)
+    return torch.cat([part.to_sparse_coo() for part in parts]).coalesce()
 
 
 def stacked(values: Sequence[Any], device: torch.device) -> Any:
     """One global of several graphs: a tensor if they are numbers or arrays of one shape, else a list."""
-    if all(type(value) in (bool, int, float) for value in values):
-        array = numpy.array(values)
-        dtype = torch.get_default_dtype() if array.dtype.kind == "f" else None
-        is_exact = array.dtype.kind in "bi" or any(type(value) is float for value in values)
-        return (
-            torch.from_numpy(array).to(device, dtype) if is_exact and array.dtype != object else list(values)
-        )
+    plain: dict[type, list[Any]] = {bool: [], int: [], float: []}
     tensors = [_as_tensor(value, device) for value in values]
-    if all(
-        isinstance(t, Tensor) and t.layout is torch.strided and t.shape == tensors[0].shape for t in tensors
-    ):
-        return torch.stack(tensors)
-    return list(values)
+    typed: list[Any] = []
+    for value in tensors:
+        plain.get(type(value), typed).append(value)
+    if not all(isinstance(t, Tensor) and t.layout is torch.strided for t in typed):
+        return list(values)
+    shapes = {tensor.shape for tensor in typed} | {() for numbers in plain.values() if numbers}
+    if len(shapes) > 1 or not all(-(2**63) <= number < 2**63 for number in plain[int]):
+        return list(values)
+    whole = [torch.tensor(plain[kind], device=device) for kind in (bool, int) if plain[kind]]
+    dtype = common_dtype([*typed, *whole], *([dtype_for_floats(plain[float])] if plain[float] else []))
+    if dtype is None:
+        return list(values)
+    if not typed:
+        return torch.tensor(values, dtype=dtype, device=device)
+    if len(typed) < len(values) or any(tensor.dtype != dtype for tensor in typed):
+        tensors = [torch.as_tensor(value, dtype=dtype, device=typed[0].device) for value in tensors]
+    return torch.stack(tensors)
 
 
 def _as_tensor(value: Any, device: torch.device) -> Any:
     is_numeric = isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biuf"
     return torch.from_numpy(numpy.array(value)).to(device) if is_numeric else value
+
+
+def shifted(value: Any, shifts: numpy.ndarray) -> Any:
+    """Node positions, with each row's shift added. A negative one stands for no node, and stays."""
+    if isinstance(value, list):
+        return [row + shift * (row >= 0) for row, shift in zip(value, shifts.tolist(), strict=True)]
+    by_row = torch.from_numpy(shifts).to(value).view(-1, *[1] * (value.dim() - 1))
+    return torch.where(value < 0, value, value + by_row)

@@ -166,3 +166,64 @@ def test_a_converter_of_one_graph_says_how_to_make_a_batch():
         gk.Batch.from_networkx(networkx.path_graph(2))
     with pytest.raises(gk.InputError, match="call it on Data"):
         gk.Batch.from_scipy(scipy.sparse.eye(2))
+
+
+def with_globals(*values):
+    return gk.Batch([gk.Data(gk.Graph([[], []], 1), globals={"t": value}) for value in values]).t
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([1700000001.0, 1700000002.0], torch.float64),
+        ([1.7e12, 1.8e12], torch.float64),
+        ([1234567.89, 0.5], torch.float64),
+        ([1e-60, 1e60], torch.float64),
+        ([2**24 + 1, 0.5], torch.float64),
+        ([numpy.float64(0.5), 0.0], torch.float64),
+        ([0.1, numpy.float64(0.5)], torch.float64),
+        ([numpy.float32(0.5), 1700000001.0], torch.float64),
+        ([numpy.int64(1700000001), numpy.float32(0.5)], torch.float64),
+        ([tensor([1700000001]), tensor([0.5])], torch.float64),
+        ([numpy.int8(1), 300, True], torch.int64),
+        ([tensor(0.5), 2], torch.float32),
+        ([2**60 + 1, 0.5], None),
+        ([2**63, 1], None),
+    ],
+    ids=str,
+)
+def test_globals_keep_their_values(values, dtype):
+    found = with_globals(*values)
+    assert getattr(found, "dtype", None) is dtype
+    assert (found if dtype is None else found.tolist()) == [numpy.asarray(value).tolist() for value in values]
+
+
+def test_short_decimals_stay_float32():
+    assert with_globals(0.1, 3, -2.75e-5, float("nan"), float("inf")).dtype is torch.float32
+
+
+def weighted(*weights, **about):
+    source = networkx.empty_graph(3, networkx.DiGraph)
+    source.add_edges_from((0, i, {} if w is None else {"weight": w}) for i, w in enumerate(weights))
+    source.graph.update(about)
+    return gk.Data.from_networkx(source)
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [[[], [2.0]], [[2.0], []], [[2], [1.5]], [[True], [], [3]], [[2**24 + 1], [1.5]], [[0.1], [None, 2]]],
+    ids=str,
+)
+def test_networkx_graphs_are_batched_whatever_their_weights(weights):
+    batch = gk.Batch([weighted(*own) for own in weights])
+    found = batch.weight if isinstance(batch.weight, list) else batch.weight.tolist()
+    assert found == [weight for own in weights for weight in own]
+
+
+def test_a_graph_may_lack_only_fields_with_no_rows_or_a_title():
+    named = gk.Data.from_networkx(networkx.karate_club_graph())
+    batch = gk.Batch([gk.Data.from_networkx(networkx.Graph()), named])
+    assert (batch.club, batch.name) == (named.club, [None, named.name])
+    for other, field in ((weighted(None), r"edges\['weight"), (weighted(y=1), r"globals\['y")):
+        with pytest.raises(gk.InputError, match=f"only one of graph 0 and graph 1 has {field}"):
+            gk.Batch([weighted(1), other])

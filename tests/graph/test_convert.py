@@ -136,3 +136,18 @@ def test_what_pyg_cannot_hold_is_refused(pyg):
     for source in (pyg.HeteroData(), [], None, pyg.Data(adj_t=torch.eye(2).to_sparse())):
         with pytest.raises(InputError):
             gk.Data.from_pyg(source)
+
+
+@pytest.mark.parametrize(
+    "values", [[1000000.01, 1000000.02], [2**60 + 1, 0.5], [0.1, numpy.float64(0.2)]], ids=str
+)
+def test_networkx_attributes_are_not_merged_or_narrowed(values):
+    source = networkx.Graph()
+    source.add_nodes_from((node, {"t": value}) for node, value in enumerate(values))
+    found = gk.Data.from_networkx(source).t
+    assert (found if isinstance(found, list) else found.tolist()) == values
+
+
+def test_a_matrix_takes_weights_under_pygs_name():
+    data = gk.Data(CYCLE, edges={"edge_weight": torch.tensor([2.0, 3, 4])})
+    assert data.to_scipy().data.tolist() == [2, 3, 4]

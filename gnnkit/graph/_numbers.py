@@ -1,0 +1,78 @@
+"""The dtype that holds some numbers, whether they are Python's, NumPy's or torch's."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+
+def from_untyped(array: numpy.ndarray) -> Tensor:
+    """Floats with no declared precision take torch's default, unless float32 would ruin them."""
+    tensor = torch.from_numpy(array)
+    if array.dtype != numpy.float64 or _is_ruined(array[numpy.isfinite(array)]):
+        return tensor
+    return tensor.to(torch.get_default_dtype())
+
+
+def _is_ruined(values: numpy.ndarray) -> bool:
+    sizes = numpy.abs(values[values != 0])
+    if not sizes.size:
+        return False
+    # Above 2**24, float32 cannot tell whole numbers apart, such as times in seconds.
+    if sizes.max() > 2**24 or sizes.min() < numpy.finfo("float32").tiny:
+        return True
+    # Values that lie close together, far from 0, differ only in the digits that it drops.
+    spread = numpy.ptp(values)
+    is_constant = spread <= 1e-12 * sizes.max()
+    return not is_constant and bool(numpy.abs(values.astype("float32") - values).max() > 1e-3 * spread)
+
+
+def as_written(array: numpy.ndarray) -> numpy.ndarray:
+    """Float32 as the shortest decimals that give the same float32, so that 0.1 comes back as 0.1."""
+    distinct, places = numpy.unique(array, return_inverse=True)
+    return distinct.astype(str).astype("float64")[places].reshape(array.shape)
+
+
+def dtype_for_floats(values: Sequence[float]) -> torch.dtype:
+    """Torch's default if every one of Python's floats keeps all of its digits there, and else float64."""
+    wide = numpy.array(values, dtype="float64")
+    with numpy.errstate(over="ignore"):
+        narrow = wide.astype("float32")
+    inexact = (narrow != wide) & ~numpy.isnan(wide)
+    wide, narrow = wide[inexact], narrow[inexact]
+    # A whole number is meant exactly, though 1.7e12 prints the same in both.
+    is_lossy = (wide == wide.round()).any() or (wide.size and (as_written(narrow) != wide).any())
+    return torch.float64 if is_lossy else torch.promote_types(torch.get_default_dtype(), torch.float32)
+
+
+def common_dtype(tensors: Sequence[Tensor], *others: torch.dtype) -> torch.dtype | None:
+    """The dtype that torch promotes to, or a wider one if that would round an integer. None if all would."""
+    try:
+        dtype = functools.reduce(torch.promote_types, {*others, *(tensor.dtype for tensor in tensors)})
+    except RuntimeError:  # torch does not promote the wide unsigned types
+        return None
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return dtype
+    whole = [t.to_dense().flatten() for t in tensors if not (t.is_floating_point() or t.is_complex())]
+    if not whole:
+        return dtype
+    integers = torch.cat([part.long() for part in whole])
+    for wide in (dtype, torch.promote_types(dtype, torch.float64)):
+        if torch.equal(integers.to(wide).real.long(), integers):
+            return wide
+    return None
+
+
+def as_array(values: Tensor) -> numpy.ndarray:
+    values = values.detach().cpu().to_dense()
+    return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
+
+
+def as_list(field: Any) -> list[Any]:
+    if not isinstance(field, Tensor):
+        return list(field)
+    array = as_array(field)
+    return (as_written(array) if array.dtype == numpy.float32 else array).tolist()
