@@ -79,7 +79,7 @@ def _block(hop: Hop, parent: SampledParent) -> Graph:
 
 def _degrees(source: Source, ids: Tensor, excluded: Excluded | None, field: str | None) -> Tensor:
     """The degrees of `ids` in the whole graph less the excluded edges."""
-    table = gathered(source.degrees(field), ids)
+    table = source.degrees(field, ids)
     if excluded is None:
         return table
     positions = excluded.positions

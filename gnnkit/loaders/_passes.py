@@ -64,7 +64,6 @@ class SamplingLoader(Generic[S]):
             else [self._seed, self._epoch]
         )
         self._epoch += 1
-        self._source.forget_weights()  # a tensor's version misses edits through NumPy
         order = _rng(key, 0).permutation(self._num_items) if self._shuffle else None
 
         def make(step: int) -> S:

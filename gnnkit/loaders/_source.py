@@ -41,6 +41,7 @@ class Source:
     nodes: Mapping[str, Any]
     edges: Mapping[str, Any]
     globals: Mapping[str, Any]
+    stays_unedited = False  # for a caller that runs the whole pass itself
 
     def __init__(self, data: Sampleable) -> None:
         if not isinstance(data := converted(data), (Graph, Data, GraphStore)):
@@ -54,7 +55,7 @@ class Source:
             _check_whole(owner)
         self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
         self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
-        self._weighted: dict[str, Any] = {}
+        self._weighted: dict[str | None, Tensor] = {}
 
     @property
     def _kept(self) -> dict[str, Any]:
@@ -98,38 +99,24 @@ class Source:
         for first in range(0, self.num_edges, _CHUNK):
             yield torch.arange(first, min(first + _CHUNK, self.num_edges), device="cpu")
 
-    def degrees(self, field: str | None) -> Tensor:
-        """The columns of `Degrees` for every node, ``[N, 3]``, counting edges or adding up a field."""
+    def degrees(self, field: str | None, ids: Tensor) -> Tensor:
+        """The columns of `Degrees` for some nodes, ``[len(ids), 3]``, counting edges or adding up a field."""
+        if field is not None and not self.stays_unedited:
+            # No sums are kept, since a tensor does not record an edit through NumPy or in inference mode.
+            return self._add_up(field, ids)
+        kept = self._kept.setdefault("degrees", {}) if field is None else self._weighted
+        if field not in kept:
+            kept[field] = self._add_up(field, torch.arange(self.num_nodes, device="cpu"))
+        return gathered(kept[field], ids)
+
+    def _add_up(self, field: str | None, ids: Tensor) -> Tensor:
+        cpu = cpu_backend()
         if field is None:
-            if "degrees" not in self._kept:
-                self._kept["degrees"] = self._add_up(None)
-            return self._kept["degrees"]
-        values = self.edges[field]
-        seen, version, table = self._weighted.get(field, (None, 0, None))
-        if seen is not values or version != modes.version_of(values):
-            table = self._add_up(values)
-            self._weighted[field] = values, modes.version_of(values), table
-        return table
-
-    def forget_weights(self) -> None:
-        self._weighted = {}
-
-    def _add_up(self, field: Tensor | None) -> Tensor:
-        ptr, sources = (array.numpy() for array in self._layout()[:2])
-        table = numpy.zeros((self.num_nodes, 3))
-        for positions in self.chunks():
-            first, last = int(positions[0]), int(positions[-1]) + 1
-            low, high = ptr.searchsorted(first, "right") - 1, ptr.searchsorted(last)
-            owners = numpy.arange(high - low).repeat(numpy.diff(ptr[low : high + 1].clip(first, last)))
-            is_loop = sources[first:last] == owners + low
-            values = numpy.ones(len(owners)) if field is None else self.values_at(field, positions).numpy()
-            table[low:high, :2] += numpy.bincount(2 * owners + is_loop, values, 2 * (high - low)).reshape(
-                -1, 2
-            )
-            looped = owners[is_loop]
-            is_last = numpy.diff(looped, append=-1) != 0
-            table[low + looped[is_last], 2] = values[is_loop][is_last]
-        return torch.from_numpy(table)
+            ones = torch.ones((), dtype=torch.float32, device="cpu").expand(self.num_edges)
+            return cpu.weighted_degrees(self.rows(), None, ones, ids)
+        weights = self.edges[field].detach().cpu()
+        weights = weights if weights.dtype in cpu.DTYPES else weights.double()
+        return cpu.weighted_degrees(self.rows(), self._layout()[2], weights, ids)
 
     def __getstate__(self) -> dict[str, Any]:
         is_stored = isinstance(self._owner, GraphStore)

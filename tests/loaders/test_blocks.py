@@ -112,6 +112,20 @@ def test_weights_may_change_within_a_pass_and_look_like_another_field():
         data.weight[data.graph.edge_index[1] >= 3] *= 2
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64, torch.uint8], ids=str)
+@pytest.mark.parametrize("way", ["numpy", "data", "inference mode"])
+def test_an_edit_that_a_tensor_does_not_record_reaches_the_next_sample(way, dtype):
+    data, model = awkward(), models.GCN(4, 3, 2).double()
+    with torch.inference_mode(way == "inference mode"):
+        data.weight = torch.randint(1, 4, (data.graph.num_edges, 2)).to(dtype)[:, 0]
+        edited = {"numpy": data.weight.numpy(), "data": data.weight.data}.get(way, data.weight)
+        for sample in NeighborLoader(data, None, [-1, -1], 8):
+            out = model(sample.x, sample.blocks, [rows.double() for rows in sample.edges["weight"]])
+            expected = model(data.x, data.graph, data.weight.to(torch.float64, copy=True))
+            torch.testing.assert_close(out, expected[sample.seed_ids])
+            edited[::2] += 3
+
+
 @pytest.mark.parametrize("options", [{}, NO_LOOPS], ids=str)
 def test_a_sampled_gcn_is_unbiased(options):
     data, conv = awkward(), layers.GCNConv(4, 3, **options).double()

@@ -5,6 +5,7 @@ import platform
 import torch
 
 from .compiler import host_features
+from .degrees import weighted_degrees
 from .finding import count_edges, find_edges
 from .gather import gather, gather_checked, spread
 from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
@@ -54,5 +55,6 @@ __all__ = [
     "summarise_edges",
     "takes_product",
     "transposed_product",
+    "weighted_degrees",
     "work_alone",
 ]
