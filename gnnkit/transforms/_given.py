@@ -3,12 +3,49 @@
 import sys
 from typing import Any
 
+import torch
+
+from gnnkit._errors import InputError
 from gnnkit.graph import Data
+
+_ANSWERS = ("y", "train_mask", "val_mask", "test_mask")
 
 
 def converted(value: Any) -> Any:
     """PyG's ``Data``, or a ``Batch``, data set or list of them, as gnnkit's. Anything else is as it was."""
     pyg = sys.modules.get("torch_geometric.data")  # whoever holds one of its objects has imported it
-    first = value[0] if type(value) in (list, tuple) and value else value
-    is_foreign = pyg is not None and isinstance(first, (pyg.Data, pyg.HeteroData, pyg.Dataset))
-    return Data.from_pyg(value) if is_foreign else value
+    if pyg is None:
+        return value
+    whole = value
+    while isinstance(whole, torch.utils.data.Subset):
+        whole = whole.dataset
+    first = whole[0] if type(whole) in (list, tuple) and whole else whole
+    if not isinstance(first, (pyg.Data, pyg.HeteroData, pyg.Dataset)):
+        return value
+    if not isinstance(value, (pyg.Data, pyg.HeteroData)):
+        value = list(value)  # a data set may transform its graphs each time that they are read
+    try:
+        return Data.from_pyg(value, _evident_levels(value, pyg))
+    except InputError as error:
+        if "levels=" not in str(error):
+            raise
+        raise InputError(f"{error}, to Data.from_pyg, and pass on what that returns") from None
+
+
+def _evident_levels(value: Any, pyg: Any) -> dict[str, str]:
+    """The levels of labels and masks, whose length alone says nothing if there are as many nodes as edges."""
+    is_one = not isinstance(value, (list, pyg.Batch))
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, pyg.Data) for part in parts) or hasattr(parts[0], "_gnnkit_levels"):
+        return {}
+
+    def fits(name: str, count: Any) -> bool:
+        return all(getattr(getattr(part, name, None), "shape", ())[:1] == (count(part),) for part in parts)
+
+    levels = {}
+    for name in _ANSWERS:
+        if not is_one and fits(name, lambda part: getattr(part, "num_graphs", 1)):
+            levels[name] = "globals"
+        elif fits(name, lambda part: part.num_nodes):
+            levels[name] = "nodes"
+    return levels
