@@ -9,9 +9,14 @@ import torch
 from torch import Tensor
 
 from gnnkit._errors import InputError, check_tensor, describe
+from gnnkit.graph import Data, Graph
 from gnnkit.graph._graph import check_edge_index
 from gnnkit.ops.kernels import cpu_backend
+from gnnkit.transforms._given import converted
 from gnnkit.transforms._kinds import Kinds, two_kinds
+from gnnkit.transforms._rebuild import as_data
+from gnnkit.transforms._sides import checked_pairs, joined, joined_pairs, side_by_side
+from gnnkit.transforms._structural import features_by_side
 
 from ._passes import Rng, SamplingLoader
 from ._sample import LinkSample
@@ -27,9 +32,13 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
     No block holds an edge between the two nodes of one of its mini-batch's given pairs, in either
     direction, and GCN's degrees leave those edges out too. So a model cannot read off its answers.
 
+    A bipartite graph is sampled as one node set with each edge both ways: the sources, and then the
+    destinations, each with its own columns of ``x``. Every pair leads from a source to a destination.
+
     Args:
-        data: A `Graph` on one node set, its `Data`, or a `GraphStore`.
-        pairs: ``[2, P]`` pairs to score, which need not be edges. By default, every edge.
+        data: A `Graph`, its `Data`, or a `GraphStore`.
+        pairs: ``[2, P]`` pairs to score, which need not be edges. By default, every edge. On a bipartite
+            graph, each end has its number within its side.
         fanout: How many edges each node draws, from the pairs' hop outward; -1 takes all.
         batch_size: The number of given pairs in a mini-batch, over all shards.
         labels: ``[P]`` labels of the pairs, by default 1.0.
@@ -56,6 +65,10 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         num_workers: int = 0,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
+        data, sides = converted(data), None
+        if isinstance(graph := data.graph if isinstance(data, Data) else data, Graph) and graph.is_bipartite:
+            sides = as_data(data)
+            data = joined(sides, side_by_side(*features_by_side(sides)) if "x" in sides.nodes else None)
         super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
         if self._source.num_nodes > _MOST_NODES:
             raise InputError(
@@ -71,7 +84,12 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
                 "data is a held-out part of a LinkSplit, whose edges are the training links; pass "
                 "pairs=data.pairs, labels=data.labels, negatives=0"
             )
-        self._pairs = None if pairs is None else self._node_ids("pairs", check_edge_index(pairs, "pairs"))
+        self._pairs = None if pairs is None else check_edge_index(pairs, "pairs")
+        if sides is not None:
+            given = sides.graph.edge_index if self._pairs is None else self._pairs
+            self._pairs = joined_pairs(checked_pairs(given, sides.graph), sides.graph.num_src)
+            self._draw_across(sides.graph.num_src)
+        self._pairs = None if self._pairs is None else self._node_ids("pairs", self._pairs)
         self._num_items = self._source.num_edges if self._pairs is None else self._pairs.shape[1]
         self._negatives, self._labels = negatives, None
         if labels is not None:
@@ -85,6 +103,11 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
                 )
             self._labels = labels.detach().to("cpu", copy=True)
         self._given = None if self._pairs is None or not negatives else self._both_ways(self._pairs)
+
+    def _draw_across(self, num_src: int) -> None:
+        """The graph is two sides that were joined, so a negative leads from the first to the second."""
+        sources, destinations = numpy.split(numpy.arange(self._source.num_nodes), [num_src])
+        self._kinds = Kinds(sources, destinations, 0.0)
 
     def _both_ways(self, pairs: Tensor) -> numpy.ndarray:
         return numpy.unique(self._numbers(torch.cat([pairs, pairs.flip(0)], 1)))

@@ -21,7 +21,7 @@ from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapp
 from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
 from ._digests import fingerprint
 from ._fitted import Fitted
-from ._links import Negatives, decoded
+from ._links import Negatives, decoded, in_order, order_of
 from ._objectives import Objective, objective_for
 from ._trials import counting_norms, starves_a_norm
 
@@ -242,6 +242,10 @@ class Feed:
     def _negatives(self) -> Negatives:
         return Negatives(self.data)
 
+    @functools.cached_property
+    def _order(self) -> int:
+        return order_of(self.data)
+
     def draw(self) -> Any:
         """What makes this epoch's mini-batches, in a form that one rank can send to the others."""
         return torch.randperm(len(self.rows("train")), device="cpu") if self.by_graph else None
@@ -253,7 +257,7 @@ class Feed:
             part = getattr(self.data, split)
             pairs, labels = part.pairs, part.labels
             if split == "train":
-                negatives = self._negatives.draw(None if training else 0)
+                negatives = in_order(self.model, self._negatives.draw(None if training else 0), self._order)
                 pairs = torch.cat([pairs, negatives], 1)
                 labels = torch.cat([labels, labels.new_zeros(negatives.shape[1])])
             share = self.group.share(len(labels))

@@ -1,6 +1,9 @@
 """`infer`: exact outputs for a whole graph, one layer at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +23,16 @@ from ._calling import evaluating
 Layer = Callable[..., Tensor]
 
 
+def _modules_named_by(layer: Any) -> list[nn.Module]:
+    """A function may read their mode, as in ``dropout(x, training=net.training)``, without calling them."""
+    named = [layer, getattr(layer, "__self__", None)]
+    if inspect.isfunction(layer):
+        with contextlib.suppress(ValueError):  # it names a variable that has no value yet
+            found = inspect.getclosurevars(layer)
+            named += [*found.nonlocals.values(), *found.globals.values()]
+    return [value for value in named if isinstance(value, nn.Module)]
+
+
 class _Chain(Layered):
     """A user's layers, in the form of gnnkit's own models."""
 
@@ -32,7 +45,7 @@ class _Chain(Layered):
                     "convolution, as in lambda x, block: conv(x, block).relu()"
                 )
         self.layers = list(layers)
-        self.parts = nn.ModuleList(layer for layer in layers if isinstance(layer, nn.Module))
+        self.parts = nn.ModuleList(module for layer in layers for module in _modules_named_by(layer))
 
     @property
     def _depth(self) -> int:
@@ -99,8 +112,23 @@ def infer(
             raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")
     if device is None:
         device = next(iter([*net.parameters(), *net.buffers()]), source).device
-    with evaluating(net):
+    hides_modules = isinstance(net, _Chain) and not all(isinstance(part, nn.Module) for part in net.layers)
+    with evaluating(net), _evaluating_whatever_runs() if hides_modules else contextlib.nullcontext():
         return _Passes(net, source, data, batch_size, fields, prepare, device).run()
+
+
+@contextlib.contextmanager
+def _evaluating_whatever_runs() -> Iterator[None]:
+    """A function does not say which modules it calls, so each is switched as this thread reaches it."""
+    thread = threading.get_ident()
+
+    def switch(module: nn.Module, args: Any) -> None:
+        if module.training and threading.get_ident() == thread:
+            stack.enter_context(evaluating(module))
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(nn.modules.module.register_module_forward_pre_hook(switch).remove)
+        yield
 
 
 class _Passes:
@@ -116,6 +144,7 @@ class _Passes:
     ) -> None:
         self.net, self.source, self.fields, self.prepare, self.device = net, source, fields, prepare, device
         self.loader, self.batch_size = NeighborLoader(data, None, [-1], batch_size), batch_size
+        self.loader._source.stays_unedited = True
 
     def run(self) -> Tensor:
         if not self.source.num_nodes:

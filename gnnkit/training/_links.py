@@ -10,14 +10,24 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn
 from gnnkit.transforms import LinkSplit, negative_edges
+from gnnkit.transforms._kinds import slope
 from gnnkit.transforms._negatives import count_free, kinds_of
 
 Embeddings = Tensor | tuple[Tensor, Tensor]
 
 
-def lists_lower_first(split: LinkSplit) -> bool:
-    """As an undirected split does. Negatives in another order would give themselves away to a decoder."""
-    return not split.train.graph.is_bipartite and all((p.pairs[0] <= p.pairs[1]).all() for p in split)
+def order_of(split: LinkSplit) -> int:
+    """1 if every pair lists its lower node first, as in an undirected split; -1 if last; or else 0."""
+    if split.train.graph.is_bipartite:
+        return 0
+    return slope(torch.cat([part.pairs for part in split], 1).cpu().numpy())
+
+
+def in_order(model: nn.Module, pairs: Tensor, order: int) -> Tensor:
+    """Negatives in another order than the links would give themselves away to a decoder."""
+    if not order or not hasattr(model, "decode"):
+        return pairs
+    return torch.stack([torch.minimum(*pairs), torch.maximum(*pairs)][::order])
 
 
 class Negatives:
@@ -29,22 +39,17 @@ class Negatives:
     def __init__(self, split: LinkSplit) -> None:
         graph, pairs = split.train.graph, split.train.pairs
         known = torch.cat([graph.edge_index, pairs.to(graph.device)], 1)
-        self._known, self._sorts = Graph(known, graph._size()), lists_lower_first(split)
+        self._known = Graph(known, graph._size())
         if not graph.is_bipartite and kinds_of(self._known) is None:
             both_ways = Graph(torch.cat([known, known.flip(0)], 1), graph.num_nodes)
             # Where most pairs are linked one way or the other, the direction is what there is to learn.
-            if self._sorts or count_free(both_ways, False) >= pairs.shape[1]:
+            if order_of(split) or count_free(both_ways, False) >= pairs.shape[1]:
                 self._known = both_ways
         self._count = min(pairs.shape[1], count_free(self._known, False))
 
     def draw(self, seed: int | None) -> Tensor:
         """As many as there are training pairs, or all if a dense graph has fewer."""
-        pairs = negative_edges(self._known, self._count, seed=seed)
-        return lower_first(pairs) if self._sorts else pairs
-
-
-def lower_first(pairs: Tensor) -> Tensor:
-    return torch.stack([torch.minimum(*pairs), torch.maximum(*pairs)])
+        return negative_edges(self._known, self._count, seed=seed)
 
 
 def decoded(model: nn.Module, z: Embeddings, pairs: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from gnnkit.graph import Batch
 from gnnkit.graph._graph import as_tensor
 from gnnkit.models import GraphPredictor
 from gnnkit.transforms import LinkSplit
+from gnnkit.transforms._sides import checked_pairs
 
 from ._calling import Forward, evaluating
-from ._data import Dataset, Labelled, as_dataset, choose_task, is_bipartite, labelled_level
+from ._data import Dataset, Labelled, as_dataset, choose_task, labelled_level
 from ._feed_choice import feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
@@ -89,15 +90,4 @@ def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
     pairs = as_tensor("pairs", pairs)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
-    graph: Any = data if isinstance(data, GraphStore) else data.graph
-    sides = (
-        [("source", graph.num_src), ("destination", graph.num_dst)]
-        if is_bipartite(data)
-        else [("node", graph.num_nodes)] * 2
-    )
-    for ends, (name, size) in zip(pairs, sides, strict=True):
-        if len(outside := ends[(ends < 0) | (ends >= size)]):
-            raise InputError(
-                f"pairs has the {name} {int(outside[0])}, which is out of range: there are {size} {name}s"
-            )
-    return pairs
+    return checked_pairs(pairs, data if isinstance(data, GraphStore) else data.graph)

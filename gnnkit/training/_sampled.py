@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
@@ -13,11 +12,10 @@ from gnnkit._errors import InputError
 from gnnkit._store import GraphStore
 from gnnkit.distributed._group import Group
 from gnnkit.graph import Data
-from gnnkit.layers import APPNP, GraphNorm, MessagePassing, SGConv
+from gnnkit.layers import GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
 from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._kinds import Kinds
 from gnnkit.transforms._sides import joined_pairs
 
 from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
@@ -26,7 +24,7 @@ from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
 from ._infer import infer
-from ._links import decoded, lists_lower_first, lower_first
+from ._links import decoded, in_order
 
 
 class SampledFeed(Feed):
@@ -69,8 +67,10 @@ class SampledFeed(Feed):
             )
         if self._takes_blocks:
             return [-1] * hops
-        if any(isinstance(part, (APPNP, SGConv)) for part in parts):
-            hops = max(hops, sum(getattr(part, "K", 1) for part in parts if isinstance(part, MessagePassing)))
+        # The model may reach further than the samples on which it was trained.
+        layers = [part for part in parts if isinstance(part, MessagePassing) or hasattr(part, "propagate")]
+        used = [layer for layer in layers if not any(map(torch.nn.parameter.is_lazy, layer.parameters()))]
+        hops = max(hops, sum(getattr(layer, "K", 1) for layer in used))
         # A model may count degrees in the subgraph, where one more hop makes the outermost ones right.
         return [-1] * (hops + 1)
 
@@ -162,8 +162,7 @@ class SampledFeed(Feed):
         pairs = train.pairs if seen is train else joined_pairs(train.pairs, train.graph.num_src)
         links = LinkNeighborLoader(seen, pairs, labels=self.labels("train"), **options)
         if seen is not train:
-            sources, destinations = numpy.split(numpy.arange(seen.graph.num_nodes), [train.graph.num_src])
-            links._kinds = Kinds(sources, destinations, 0.0)
+            links._draw_across(train.graph.num_src)
         return links
 
     def draw(self) -> int:
@@ -179,12 +178,12 @@ class SampledFeed(Feed):
             for out, seeds in self._passed(self._seen(self.data), self._training):
                 yield out, y[seeds - self._first_row].to(self.device)
             return
-        train, sorts = self._seen(self.data.train), lists_lower_first(self.data)
+        train = self._seen(self.data.train)
         for sample in self._training:
             self.stands_in, pairs = not len(sample.labels), sample.pairs.to(self.device)
             z = self._on(self._stand_in(train, self._training._pairs) if self.stands_in else sample)
             if self.stands_in:
                 out = decoded(self.model, z, pairs.new_zeros(2, 1))[:0]
             else:  # the seeds are in the order of their ids
-                out = decoded(self.model, z, lower_first(pairs) if sorts else pairs)
+                out = decoded(self.model, z, in_order(self.model, pairs, self._order))
             yield out, sample.labels.to(self.device)

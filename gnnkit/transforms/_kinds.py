@@ -1,6 +1,6 @@
 """Find two kinds of node, such as users and items, in a graph that numbers them as one set.
 
-Two nodes of one kind are never linked, so a model that only tells the kinds apart would rank such a
+Two nodes of one kind are not linked, so a model that only tells the kinds apart would rank such a
 pair below every link. It must not be a negative.
 """
 
@@ -13,6 +13,7 @@ from ._rebuild import distinct
 
 # With fewer links, or fewer independent cycles, the pattern may be chance. A cycle is even half of the time.
 _LEAST_LINKS, _LEAST_CYCLES = 12, 8
+_STRAYS = 0.05  # the share of links that may lie within a kind
 _CHUNK = 1 << 20
 
 
@@ -29,24 +30,34 @@ class Kinds(NamedTuple):
         return numpy.where(rng.random(pairs.shape[1]) < self.backward, pairs[::-1], pairs)
 
     def positions(self, links: numpy.ndarray) -> numpy.ndarray:
-        """The inverse of `pairs`."""
+        """The inverse of `pairs`, for those of the links that join the two kinds."""
         ends = numpy.where(_is_in(links[0], self.second), links[::-1], links)
+        ends = ends[:, _is_in(ends[0], self.first) & _is_in(ends[1], self.second)]
         return numpy.stack([self.first.searchsorted(ends[0]), self.second.searchsorted(ends[1])])
 
     def extended(self, pairs: numpy.ndarray) -> "Kinds | None":
-        """The kinds for predicting `pairs`, which may bring new nodes. None if one is within a kind."""
+        """The kinds for predicting `pairs`, which may bring new nodes. None if many lie within a kind."""
         pairs = pairs[:, pairs[0] != pairs[1]]
         is_first, is_second = _is_in(pairs, self.first), _is_in(pairs, self.second)
         is_forward, is_backward = is_first[0] | is_second[1], is_second[0] | is_first[1]
-        first = numpy.union1d(self.first, numpy.append(pairs[0, is_forward], pairs[1, is_backward]))
-        second = numpy.union1d(self.second, numpy.append(pairs[1, is_forward], pairs[0, is_backward]))
-        if _is_in(first, second).any():
+        if (is_forward & is_backward).sum() > _STRAYS * pairs.shape[1]:
             return None
-        return Kinds(first, second, float(is_backward.sum() / max((is_forward | is_backward).sum(), 1)))
+        forward, backward = pairs[:, is_forward & ~is_backward], pairs[:, is_backward & ~is_forward]
+        across = numpy.concatenate([forward, backward[::-1]], 1)
+        first = numpy.union1d(self.first, across[0])
+        second = numpy.setdiff1d(numpy.union1d(self.second, across[1]), first)
+        return Kinds(first, second, backward.shape[1] / max(across.shape[1], 1))
 
 
 def _is_in(nodes: numpy.ndarray, ascending: numpy.ndarray) -> numpy.ndarray:
     return ascending.take(ascending.searchsorted(nodes), mode="clip") == nodes
+
+
+def slope(pairs: numpy.ndarray) -> int:
+    """1 if every link leads to a higher number, as when each is stored once; -1 if to a lower; or else 0."""
+    signs = numpy.sign(pairs[1] - pairs[0])
+    rising, falling = (signs > 0).sum(), (signs < 0).sum()
+    return 0 if (rising and falling) or rising + falling < _LEAST_LINKS else 1 if rising else -1
 
 
 def kinds_in(pairs: numpy.ndarray, size: int) -> Kinds | None:
@@ -59,10 +70,10 @@ def kinds_in(pairs: numpy.ndarray, size: int) -> Kinds | None:
 
 
 def two_kinds(read: Callable[[int, int], numpy.ndarray], count: int, size: int) -> Kinds | None:
-    """The kinds, if every link joins one to the other. Self-loops are not links.
+    """The kinds, if the links join one to the other. Self-loops are not links.
 
-    That is so if no source is a destination, if each link joins the low numbers to the high ones, or if
-    there are many cycles and all are even. A tree or a ring shows none of these.
+    That is so if nearly all lead from nodes that send to nodes that receive, or join the low numbers to
+    the high ones; or if there are many cycles and all are even. A tree or a ring shows none of these.
 
     Args:
         read: Gives a range of the edges as ``[2, stop - start]``.
@@ -76,34 +87,36 @@ def two_kinds(read: Callable[[int, int], numpy.ndarray], count: int, size: int) 
             pairs = read(start, min(start + step, count))
             yield pairs[:, pairs[0] != pairs[1]]
 
-    if count < _LEAST_LINKS or (labels := _parities(chunks(), size)) is None:
+    if count < _LEAST_LINKS:
         return None
-    sends, receives, is_lower, is_higher = numpy.zeros((4, size), dtype=bool)
-    rising = falling = 0
+    sent, received, lower, higher = counts = numpy.zeros((4, size), dtype=numpy.int64)
     for pairs in chunks():
-        sends[pairs[0]] = receives[pairs[1]] = is_lower[pairs.min(0)] = is_higher[pairs.max(0)] = True
-        source, destination = pairs[:, distinct(pairs)[0]]
-        rising, falling = rising + (source < destination).sum(), falling + (source > destination).sum()
-    is_linked = sends | receives
-    is_one_way = not (sends & receives).any()
-    links = rising + falling if is_one_way else max(rising, falling)  # at least
-    if links < _LEAST_LINKS:
-        return None
-    if is_one_way:
-        is_first = sends
-    elif numpy.flatnonzero(is_lower)[-1] < is_higher.argmax():
-        is_first = is_lower
-    elif links - is_linked.sum() + len(numpy.unique(labels[:, is_linked])) // 2 >= _LEAST_CYCLES:
+        counts += [numpy.bincount(ends, minlength=size) for ends in (*pairs, pairs.min(0), pairs.max(0))]
+    is_linked, total = counts.any(0), sent.sum()
+    is_first, enough = sent > received, (1 - _STRAYS) * total
+    passing = (lower - higher).cumsum()  # the links from a number, or one below it, to one above
+    if sum((is_first[src] & ~is_first[dst]).sum() for src, dst in chunks()) >= enough:
+        least = _LEAST_LINKS
+    elif passing.max() >= enough:
+        is_first, least = is_linked & (numpy.arange(size) <= passing.argmax()), _LEAST_LINKS
+    elif (labels := _parities(chunks(), size)) is not None:
         # In each component, the first kind is that of the lowest node.
         lowest = numpy.unique(labels.T, return_index=True)[1]
         is_first = is_linked & (lowest[labels[0]] < lowest[labels[1]])
+        in_a_forest = is_linked.sum() - len(numpy.unique(labels[:, is_linked])) // 2
+        least = max(_LEAST_LINKS, in_a_forest + _LEAST_CYCLES)
     else:
         return None
     first, second = numpy.flatnonzero(is_first), numpy.flatnonzero(is_linked & ~is_first)
-    if min(len(first), len(second)) == 1:  # a star
+    if min(len(first), len(second)) < 2:  # a star
         return None
-    backward, total = numpy.sum([(is_first[pairs[1]].sum(), pairs.shape[1]) for pairs in chunks()], 0)
-    return Kinds(first, second, float(backward / total))
+    forward = backward = 0
+    for pairs in chunks():
+        src, dst = is_first[pairs[:, distinct(pairs)[0]]]
+        forward, backward = forward + (src & ~dst).sum(), backward + (~src & dst).sum()
+    if max(forward, backward) < least:  # a link may be stored both ways
+        return None
+    return Kinds(first, second, float(backward / (forward + backward)))
 
 
 def _parities(chunks: Iterator[numpy.ndarray], size: int) -> numpy.ndarray | None:

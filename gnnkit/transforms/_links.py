@@ -8,7 +8,9 @@ import torch
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._negatives import count_free, draw_free, only_free
+from ._held_out import negatives_for
+from ._kinds import slope
+from ._negatives import count_free, only_free
 from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
 from ._structural import remade
@@ -39,7 +41,8 @@ def split_links(
     All the edges between two nodes, repeated or reversed, go to the same part, so no held-out link
     can be read off the training graph. Self-loops stay in the graph and are never predicted.
     Negatives are non-edges of the whole graph that could be links, as from `negative_edges`, and
-    validation and test share none.
+    validation and test share none. If the links all list their lower node first, or all last, so do the
+    negatives. Between two sides or kinds, as many negatives as links have an end with no training link.
 
     Args:
         data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
@@ -72,12 +75,15 @@ def split_links(
     positives = [ends[:, listed[edge_parts[listed] == part]] for part in range(3)]
 
     first, needed = positives[1].shape[1], positives[1].shape[1] + positives[2].shape[1]
-    if needed > (free := count_free(graph, undirected)):
+    # If the links' ends are in order, ends in the other order would give a negative away.
+    order = 1 if undirected else 0 if graph.is_bipartite else slope(directed[:, listed])
+    if needed > (free := count_free(graph, bool(order))):
         raise InputError(
             f"val={val} and test={test} need {needed} negatives, but {only_free(graph, free)}; "
             "hold out fewer links"
         )
-    negatives = numpy.split(draw_free(graph, needed, undirected, rng), [0, first], axis=1)
+    drawn = negatives_for(numpy.concatenate(positives[1:], 1), positives[0], graph, order, rng)
+    negatives = numpy.split(drawn, [0, first], axis=1)
 
     stays = numpy.ones(graph.num_edges, dtype=bool)
     stays[candidates] = edge_parts == 0

@@ -28,7 +28,7 @@ def negative_edges(
 ) -> Tensor:
     """``[2, count]`` distinct pairs that are neither edges nor self-loops, uniformly and in random order.
 
-    If every link joins two kinds of node, such as users and items in one range of ids, so does every pair.
+    If the links join two kinds of node, such as users and items in one range of ids, so does every pair.
     The first call on a graph sorts its edges; later calls cost only what they draw.
 
     Args:
@@ -60,15 +60,15 @@ def only_free(graph: Graph, free: int) -> str:
 
 
 def kinds_of(graph: Graph) -> Kinds | None:
-    found = _between_kinds(graph)
+    found = between_kinds(graph)
     return None if found is None else found[0]
 
 
-def _between_kinds(graph: Graph) -> tuple[Kinds, Graph] | None:
+def between_kinds(graph: Graph) -> tuple[Kinds, Graph] | None:
     if graph not in _KINDS:
         pairs, found = pairs_of(graph), None
         if not graph.is_bipartite and (kinds := kinds_in(pairs, graph.num_nodes)):
-            links = torch.from_numpy(kinds.positions(pairs[:, pairs[0] != pairs[1]]))
+            links = torch.from_numpy(kinds.positions(pairs))
             found = kinds, Graph(links, (len(kinds.first), len(kinds.second)))
         _KINDS[graph] = found
     return _KINDS[graph]
@@ -76,7 +76,7 @@ def _between_kinds(graph: Graph) -> tuple[Kinds, Graph] | None:
 
 def count_free(graph: Graph, undirected: bool) -> int:
     """The number of pairs that could be edges and are not. Where that is beyond 64 bits, a lower bound."""
-    if found := _between_kinds(graph):
+    if found := between_kinds(graph):
         return count_free(found[1], False)
     total = _count_pairs(graph, undirected)
     return total - (len(_gaps(graph, undirected)) if total < 2**63 else graph.num_edges)
@@ -85,7 +85,7 @@ def count_free(graph: Graph, undirected: bool) -> int:
 def draw_free(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
     if count == 0:
         return numpy.empty((2, 0), dtype=numpy.int64)
-    if found := _between_kinds(graph):
+    if found := between_kinds(graph):
         pairs = found[0].pairs(draw_free(found[1], count, False, rng), rng)
         return numpy.sort(pairs, 0) if undirected else pairs
     if _count_pairs(graph, undirected) >= 2**63:

@@ -5,9 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnkit._errors import InputIndexError
 from gnnkit.graph import Batch, Data, Graph, _rows
 
 SIDES = ("sources", "destinations")
+
+
+def checked_pairs(pairs: Tensor, graph: Any) -> Tensor:
+    """``[2, P]`` pairs, once each end is known to be in the range of its side, or of the one node set."""
+    is_pair = isinstance(graph, Graph) and graph.is_bipartite
+    sizes = (graph.num_src, graph.num_dst) if is_pair else (graph.num_nodes,) * 2
+    for ends, names, size in zip(pairs.long(), SIDES if is_pair else ("nodes",) * 2, sizes, strict=True):
+        if len(outside := ends[(ends < 0) | (ends >= size)]):
+            found = f"the {names[:-1]} {int(outside[0])}"
+            raise InputIndexError(f"pairs has {found}, which is out of range: there are {size} {names}")
+    return pairs
 
 
 def joined_pairs(pairs: Tensor, num_src: int) -> Tensor:

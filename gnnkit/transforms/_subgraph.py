@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
+import torch
 from torch import Tensor
 
 from gnnkit._errors import (
@@ -23,8 +24,9 @@ from ._rebuild import AnyGraph, as_data, check_one_graph, check_one_node_set, pa
 def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
     """The chosen nodes, in the order given, with every edge among them.
 
-    Node and edge fields are cut to match, and globals are kept. The `node_ids` of the result say
-    where each node came from. A `Batch` keeps all its graphs, even those left empty.
+    Node and edge fields are cut to match, and so are the pairs of a part of a `LinkSplit`. Other globals
+    are kept. The `node_ids` of the result say where each node came from. A `Batch` keeps all its graphs,
+    even those left empty.
 
     Args:
         data: A `Data`, `Batch` or `Graph`.
@@ -80,13 +82,29 @@ def k_hop_subgraph(
 
 
 def _induced(original: Any, whole: Data, kept: tuple[numpy.ndarray, numpy.ndarray]) -> Any:
-    pairs = pairs_of(whole.graph)
-    for side, size in enumerate((whole.graph.num_src, whole.graph.num_dst)):
-        renumbered = numpy.full(size, -1)
-        renumbered[kept[side]] = numpy.arange(len(kept[side]))
-        pairs[side] = renumbered[pairs[side]]
-    inside = numpy.flatnonzero((pairs >= 0).all(0))
-    return same_kind(original, rebuilt(whole, pairs, whole.edges, inside, kept))
+    def renumbered(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
+        """The new numbers, and the pairs that keep both ends."""
+        ends = []
+        for old, side, size in zip(pairs, kept, (whole.graph.num_src, whole.graph.num_dst), strict=True):
+            new = numpy.full(size, -1)
+            new[side] = numpy.arange(len(side))
+            ends.append(new[old])
+        return numpy.stack(ends), numpy.flatnonzero((ends[0] >= 0) & (ends[1] >= 0))
+
+    pairs, inside = renumbered(pairs_of(whole.graph))
+    result = rebuilt(whole, pairs, whole.edges, inside, kept)
+    if _is_part_of_a_link_split(whole):
+        pairs, inside = renumbered(whole.globals["pairs"].cpu().numpy())
+        result.globals["pairs"] = whole.globals["pairs"].new_tensor(pairs[:, inside])
+        result.globals["labels"] = whole.globals["labels"][inside]
+    return same_kind(original, result)
+
+
+def _is_part_of_a_link_split(data: Data) -> bool:
+    pairs, labels = data.globals.get("pairs"), data.globals.get("labels")
+    if isinstance(data, Batch) or not (isinstance(pairs, Tensor) and isinstance(labels, Tensor)):
+        return False
+    return pairs.dtype is torch.int64 and labels.dim() == 1 and pairs.shape == (2, len(labels))
 
 
 def _one_of(nodes: Any, ids: Any) -> tuple[str, Any]:

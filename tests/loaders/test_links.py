@@ -107,3 +107,29 @@ def test_a_complete_graph_has_no_negatives(monkeypatch):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(gk.InputError, match=message):
         LinkNeighborLoader(awkward(), **options)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_by_default_no_negative_is_a_reversed_edge(stored, tmp_path):
+    nodes = torch.arange(6)
+    ring = gk.Data(gk.Graph(torch.stack([nodes, nodes.roll(1)]), 6))
+    source = GraphStore.create(tmp_path / "store", ring) if stored else ring
+    drawn = [
+        s.seed_ids[s.pairs[:, s.labels == 0]] for s in LinkNeighborLoader(source, None, [1], 2, negatives=99)
+    ]
+    assert as_set(torch.cat(drawn, 1)) == {(u, (u + step) % 6) for u in range(6) for step in (2, 3, 4)}
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_bipartite_graph_is_sampled_as_its_sources_and_then_its_destinations(given):
+    edges = torch.stack([torch.randint(size, (40,)) for size in (12, 7)])
+    data = gk.Data(gk.Graph(edges, (12, 7)), {"x": (torch.rand(12, 3), torch.rand(7, 2))})
+    sample = only(LinkNeighborLoader(data, edges[:, :5] if given else None, [-1], negatives=200))
+    pairs, is_link = sample.seed_ids[sample.pairs] - torch.tensor([[0], [12]]), sample.labels == 1
+    assert pairs[:, is_link].equal(edges[:, :5] if given else edges)
+    assert as_set(pairs[:, ~is_link]) == {(u, v) for u in range(12) for v in range(7)} - as_set(edges)
+    assert sample.x.equal(torch.block_diag(*data.x)[sample.input_ids])
+    left = {(u, v + 12) for u, v in as_set(edges) - as_set(pairs[:, is_link])}
+    assert as_set(sample.input_ids[sample.blocks[0].edge_index].sort(0).values) == left
+    with pytest.raises(gk.InputError, match="the destination 7, which is out of range"):
+        LinkNeighborLoader(data, torch.tensor([[11], [7]]))

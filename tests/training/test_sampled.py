@@ -11,7 +11,7 @@ from torch import nn
 import gnnkit as gk
 from gnnkit import datasets, layers, models, transforms
 from gnnkit.loaders import GraphStore
-from gnnkit.training import evaluate, fit, predict
+from gnnkit.training import evaluate, fit, infer, predict
 
 from .support import NODES, ByHand, OnBlocks, Recorder, Whole, network, small_graphs
 
@@ -120,6 +120,17 @@ class Smoothed(nn.Module):
         return self.spread(self.norm(self.lin(data.x)), data.graph.edge_index)
 
 
+class Deep(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(layers.SAGEConv(-1, 3) for _ in range(4))
+
+    def forward(self, x, edge_index):
+        for conv in self.convs:
+            x = conv(x, edge_index)
+        return x
+
+
 def test_a_model_that_reaches_beyond_its_samples_is_exact_or_refused(kept):
     data = network()
     given = kept(data)
@@ -132,6 +143,13 @@ def test_a_model_that_reaches_beyond_its_samples_is_exact_or_refused(kept):
             torch.testing.assert_close(predict(fitted, given, batch_size=2), predict(fitted.model, data))
 
 
+def test_a_model_with_more_layers_than_hops_is_evaluated_exactly(kept):
+    data = network()
+    given = kept(data)
+    fitted = fit(Deep().double(), given, epochs=1, fanout=[2])
+    torch.testing.assert_close(predict(fitted, given, batch_size=2), predict(fitted.model, data))
+
+
 def test_a_half_precision_store_trains_with_batch_norm_and_a_seed_left_over(tmp_path):
     data, rows = network(), []
     data.x = data.x.half()
@@ -139,6 +157,20 @@ def test_a_half_precision_store_trains_with_batch_norm_and_a_seed_left_over(tmp_
     model.register_forward_hook(lambda _, args, out: rows.append(len(out)) if model.training else None)
     fit(model, store, epochs=1, fanout=[2, 2], batch_size=18)
     assert rows == [18, 19]
+
+
+def test_infer_evaluates_the_modules_inside_a_function():
+    data, conv = network(), layers.SAGEConv(5, 3).double()
+    hidden = {"norm": nn.BatchNorm1d(3).double(), "drop": nn.Dropout(0.5)}
+
+    def layer(x, block):
+        x = nn.functional.dropout(x, training=conv.training)
+        return hidden["drop"](hidden["norm"](conv(x, block)))
+
+    out = infer([layer], data, batch_size=7)
+    assert all(module.training for module in (conv, *hidden.values()))
+    torch.testing.assert_close(out, hidden["norm"].eval()(conv(data.x, data.graph)))
+    assert hidden["norm"].num_batches_tracked == 0
 
 
 def test_sparse_features_and_regression():

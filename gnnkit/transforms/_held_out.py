@@ -1,0 +1,61 @@
+"""Negatives for held-out links, which nothing but the graph's pattern tells from those."""
+
+import itertools
+
+import numpy
+import torch
+
+from gnnkit.graph import Graph
+
+from ._negatives import between_kinds, count_free, draw_free
+from ._rebuild import pairs_of
+
+
+def negatives_for(
+    held_out: numpy.ndarray, training: numpy.ndarray, graph: Graph, order: int, rng: numpy.random.Generator
+) -> numpy.ndarray:
+    """As many non-edges of `graph` as there are `held_out` links, with their ends in the same `order`."""
+    count = held_out.shape[1]
+    if graph.is_bipartite:
+        return _matched(held_out, training, graph, count, rng)
+    if found := between_kinds(graph):
+        kinds, across = found
+        pairs = kinds.pairs(_matched(*map(kinds.positions, (held_out, training)), across, count, rng), rng)
+        pairs = numpy.sort(pairs, 0) if order else pairs
+    else:
+        pairs = draw_free(graph, count, bool(order), rng)
+    return pairs[::-1] if order < 0 else pairs
+
+
+def _matched(
+    held_out: numpy.ndarray, training: numpy.ndarray, graph: Graph, count: int, rng: numpy.random.Generator
+) -> numpy.ndarray:
+    """Each end of a negative has a training link if that end of its held-out link has.
+
+    A table of purchases lists only those who bought. So a user without a training link must have a held-out
+    one, and a model could score well on that alone.
+    """
+    is_new = numpy.stack([~numpy.isin(ends, seen) for ends, seen in zip(held_out, training, strict=True)])
+    if not is_new.any():
+        return draw_free(graph, count, False, rng)
+    edges, out = pairs_of(graph), numpy.full((2, count), -1)
+    groups = [(numpy.unique(training[end]), numpy.unique(held_out[end, is_new[end]])) for end in (0, 1)]
+    for source, destination in itertools.product((0, 1), repeat=2):
+        places = numpy.flatnonzero((is_new[0] == source) & (is_new[1] == destination))
+        if len(places):
+            drawn = _draw_among(groups[0][source], groups[1][destination], edges, len(places), rng)
+            out[:, places[: drawn.shape[1]]] = drawn
+    if (is_open := out[0] < 0).any():  # their groups had too few non-edges
+        taken = Graph(torch.from_numpy(numpy.concatenate([edges, out[:, ~is_open]], 1)), graph._size())
+        out[:, is_open] = draw_free(taken, int(is_open.sum()), False, rng)
+    return out
+
+
+def _draw_among(
+    first: numpy.ndarray, second: numpy.ndarray, edges: numpy.ndarray, most: int, rng: numpy.random.Generator
+) -> numpy.ndarray:
+    source, destination = edges[:, numpy.isin(edges[0], first) & numpy.isin(edges[1], second)]
+    inner = numpy.stack([first.searchsorted(source), second.searchsorted(destination)])
+    graph = Graph(torch.from_numpy(inner), (len(first), len(second)))
+    source, destination = draw_free(graph, min(most, count_free(graph, False)), False, rng)
+    return numpy.stack([first[source], second[destination]])
