@@ -15,6 +15,7 @@ from gnnkit.graph import Data
 from ._assemble import csr, numbered, tensor, undirected
 from ._sources import DatasetError
 from ._unpack import Bundle, reading
+from ._unpickle import read_names
 
 
 def benchmark(path: Path, *, is_binary: bool) -> Data:
@@ -28,6 +29,7 @@ def benchmark(path: Path, *, is_binary: bool) -> Data:
     files.require(ids is None or len(ids) == nodes, "node_names and labels differ in length")
     if is_binary:
         x[x > 0] = 1
+    links.sum_duplicates()
     links.eliminate_zeros()
     graph, rows = undirected(numpy.stack([links.row, links.col], 1), nodes)
     edges = {} if is_binary or (links.data == 1).all() else {"weight": torch.from_numpy(links.data[rows])}
@@ -75,9 +77,12 @@ def _csr(files: Bundle, name: str) -> Any:
 
 
 def _names(files: Bundle, name: str) -> list[str] | None:
-    """Names are a nicety, so a file that pickles them, as objects of type O, is read without them."""
-    if f"{name}.npy" not in files or b"'|O'" in files.read(f"{name}.npy").partition(b"\n")[0]:
+    """pandas saves text as pickled objects. A pickle of anything else is skipped, as names are a nicety."""
+    if f"{name}.npy" not in files:
         return None
+    header, _, content = files.read(f"{name}.npy").partition(b"\n")
+    if b"'|O'" in header:
+        return read_names(content)
     with reading(files.path / f"{name}.npy"):
         return _array(files, name, "SUiu", 1).astype(str).tolist()
 

@@ -4,6 +4,7 @@ Not even NumPy's or SciPy's constructors see the file: it fills inert stand-ins,
 are then built from their checked contents.
 """
 
+import contextlib
 import io
 import pickle
 import pickletools
@@ -49,13 +50,26 @@ def _array(stored: _StandIn) -> numpy.ndarray:
     return flat.astype(code[1:]).reshape(shape, order="F" if is_fortran else "C")
 
 
-def read_pickle(content: bytes) -> Any:
-    """The dense array or the dictionary in a pickle. Any exception means that it is damaged."""
+def _load(content: bytes) -> Any:
     # The unpickler allocates whatever a length or a memo slot asks for, so look at them first.
     for opcode, argument, _ in pickletools.genops(content):
         if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
             raise pickle.UnpicklingError("its memo is larger than the file")
-    stored = _Unpickler(io.BytesIO(content), encoding="latin1").load()
+    return _Unpickler(io.BytesIO(content), encoding="latin1").load()
+
+
+def read_names(content: bytes) -> list[str] | None:
+    """The items of a pickled array, if they are plain text or integers."""
+    with contextlib.suppress(Exception):
+        _, shape, _, _, items = _load(content).state
+        if shape == (len(items),) and all(isinstance(item, str | int) for item in items):
+            return [str(item) for item in items]
+    return None
+
+
+def read_pickle(content: bytes) -> Any:
+    """The dense array or the dictionary in a pickle. Any exception means that it is damaged."""
+    stored = _load(content)
     if isinstance(state := getattr(stored, "state", None), dict):
         values, columns, starts = (_array(state[name]) for name in ("data", "indices", "indptr"))
         return csr(values, columns, starts, state["_shape"], is_dense=True)

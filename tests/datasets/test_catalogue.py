@@ -115,6 +115,20 @@ def test_missing_molecule_labels_keep_their_rows(root, name, labels, expected):
     torch.testing.assert_close(datasets.load(f"mol{name}").y, torch.tensor(expected), equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("amazon-computers", "amazon_electronics_computers"),
+        ("amazon-photo", "amazon_electronics_photo"),
+        ("coauthor-cs", "ms_academic_cs"),
+        ("coauthor-physics", "ms_academic_phy"),
+    ],
+)
+def test_amazon_and_coauthor_features_are_binary(root, name, file):
+    write(root, {f"npz/gnn-benchmark/{file}.npz": npz(benchmark_arrays(attr_data=[2.0, 3.0]))})
+    assert datasets.load(name).x.tolist() == [[0, 1], [1, 0], [0, 0]]
+
+
 def test_npz_collections(root):
     write(root, {PHOTO: npz(benchmark_arrays()), EMPIRE: npz(heterophilous_arrays())})
     photo = datasets.load("amazon-photo")

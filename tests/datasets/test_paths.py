@@ -71,6 +71,19 @@ def test_a_users_own_npz_keeps_its_weights(root):
     assert not datasets.load(PHOTO).edges and not datasets.load("b.npz").edges
 
 
+def test_repeated_entries_of_a_users_own_npz_add_up_as_in_scipy(root):
+    twice = {"adj_data": [2.0, 3.0], "adj_indices": [1, 1], "adj_indptr": [0, 2, 2, 2]}
+    write(root, {"a.npz": npz(benchmark_arrays(**twice))})
+    assert datasets.load("a.npz").weight.tolist() == [5, 5]
+
+
+def test_names_that_pandas_saved_as_objects_are_kept(root):
+    ids, classes = numpy.array(["007", "NA", "Zoë"], object), numpy.array([10, 20], object)
+    write(root, {"a.npz": npz(benchmark_arrays(node_names=ids, class_names=classes))})
+    data = datasets.load("a.npz")
+    assert (data.node_ids, data.classes) == (["007", "NA", "Zoë"], ["10", "20"])
+
+
 def test_a_name_wins_over_a_folder(root):
     write(root, tu_files("karate"))
     assert datasets.load("karate").graph.num_nodes == 34
