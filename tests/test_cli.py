@@ -81,7 +81,7 @@ def test_from_tables_to_predictions_for_new_nodes(command, tmp_path):
     assert "--directed" in err and not (tmp_path / "m.safetensors.checkpoint").exists()
     assert json.loads(command(f"predict m.safetensors {new} --out p.csv --json")[1])["rows"] == 202
     rows = read("p.csv")
-    assert list(rows[0]) == ["id", "prediction", "probability_+a", "probability_b"]
+    assert list(rows[0]) == ["id", "prediction", "probability_+a", "probability_b", "split"]
     assert [row["id"] for row in rows[:7]] == ["007", "7", "NA", "Zoë", "'=1+1", "-5", "a;'@b"]
     assert sum(row["prediction"] == ["'+a", "b"][n % 2] for n, row in enumerate(rows)) > 180
     assert float(rows[-1]["probability_+a"]) + float(rows[-1]["probability_b"]) == pytest.approx(1)
@@ -92,7 +92,7 @@ def test_regression_on_tables(command):
     out = command(f"train {tables} --target size --epochs 40 --out m.safetensors")[1]
     assert "test rmse" in out and "baseline without the graph (mlp)" in out
     lines = command(f"predict m.safetensors {tables}")[1].splitlines()
-    assert lines[0] == "id,prediction" and float(lines[2].split(",")[1]) > 70 > 30 > float(
+    assert lines[0] == "id,prediction,split" and float(lines[2].split(",")[1]) > 70 > 30 > float(
         lines[1].split(",")[1]
     )
 
@@ -105,7 +105,7 @@ def test_graph_and_link_tasks(command):
 
 
 def test_a_store_of_tables_trains_and_predicts_as_they_do(command, monkeypatch):
-    monkeypatch.setattr("gnnkit.cli._csv._CHUNK_CELLS", 30)
+    monkeypatch.setattr("gnnkit.cli._predictions._CHUNK_CELLS", 30)
     tables = write_tables("a", [*ODD_IDS, *(f"n{n}" for n in range(93))])
     assert json.loads(command(f"store {tables} --target ring --out s --json")[1])["nodes"] == 100
     options = "--fanout 4,-1 --batch-size 16 --epochs 5 --json --out m"

@@ -43,16 +43,21 @@ def write(path: FilePath, kind: str, tree: Any) -> None:
         replace(path, [before, _digest(before, after), after])
 
 
+def kind_of(path: Path) -> str | None:
+    """The kind that a file says it holds, damaged or not."""
+    with path.open("rb") as file:
+        found = _KIND.search(file.read(_METADATA_BYTES))
+    return found[1].decode() if found else None
+
+
 def check_replaceable(path: FilePath, kinds: Container[str]) -> None:
-    """Raise if writing would destroy anything but an empty file or, damaged or not, one of these kinds."""
+    """Raise if writing would destroy anything but an empty file or one of these kinds."""
     path = as_path(path)
     with writing(path):
-        if not path.is_file():
+        if not path.is_file() or not path.stat().st_size:
             return
-        with path.open("rb") as file:
-            start = file.read(_METADATA_BYTES)
-    kind = found[1].decode() if (found := _KIND.search(start)) else None
-    if start and (kind is None or kind not in kinds):
+        kind = kind_of(path)
+    if kind is None or kind not in kinds:
         what = "is not a file that gnnkit saved" if kind is None else f"holds the kind {kind!r}"
         raise FileError(f"cannot write {path}: it exists and {what}; remove it or choose another name")
 

@@ -26,6 +26,8 @@ def pack_model(model: Any) -> dict[str, Any]:
         raise InputTypeError(f"the model is {describe(model)}; expected a torch.nn.Module")
     model = unwrapped(model)
     tree = {"class": type(model).__name__, "configuration": None, "reason": None, **pack_weights(model)}
+    if "_preparation" in vars(model):  # how training.fit gave it its data
+        tree["preparation"] = vars(model)["_preparation"]
     try:
         described = {**tree, "configuration": configuration_of(model)}
     except Foreign as reason:
@@ -45,11 +47,13 @@ def unpack_model(tree: dict[str, Any], model: nn.Module | None) -> nn.Module:
         restore_weights(model, tree)
         for module in model.modules():  # a torch.compile wrapper follows what it wraps
             module.training = unwrapped(module).training
-        return model
-    if tree["configuration"] is None:
+    elif tree["configuration"] is None:
         raise NeedsInstance(f"only the weights of a {tree['class']}, because {tree['reason']}")
-    model = build(tree["configuration"], count_weights(tree))
-    restore_weights(model, tree)
+    else:
+        restore_weights(model := build(tree["configuration"], count_weights(tree)), tree)
+    vars(unwrapped(model)).pop("_preparation", None)
+    if "preparation" in tree:
+        vars(unwrapped(model))["_preparation"] = dict(tree["preparation"])
     return model
 
 

@@ -11,7 +11,7 @@ import gnnkit
 from gnnkit._errors import InputError
 
 from . import _datasets, _doctor, _info, _predict, _train, _write
-from ._options import flagged
+from ._options import Command, flagged
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -33,7 +33,7 @@ def _root(
 
 _WORK = _train.train, _predict.predict, _write.store, _write.partition
 for _command in (*_WORK, _info.info, _datasets.datasets, _doctor.doctor):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -8,6 +8,7 @@ import typer
 from torch import Tensor
 
 from gnnkit._store import GraphStore
+from gnnkit.datasets._catalogue import recipe_at
 from gnnkit.distributed import _files, load_part
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import summary
@@ -68,6 +69,8 @@ def _facts(data: Data | GraphStore) -> dict[str, Any]:
     x, level = data.nodes.get("x"), labelled_level(data)
     if isinstance(x, Tensor) and x.dim() == 2:
         facts["features"] = x.shape[1]
+    elif isinstance(x, tuple):
+        facts["features"] = [side.shape[-1] if isinstance(side, Tensor) else 0 for side in x]
     if isinstance(y := level.get("y"), Tensor) and y.dtype is torch.int64 and y.dim() == 1:
         names = about(data).get("classes") or ()
         found = zip(*(part.tolist() for part in y[y >= 0].unique(return_counts=True)), strict=True)
@@ -95,10 +98,11 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a graph: its size, degrees, components, classes and fields."""
-    if name is not None and edges is None and not _sources.kind_of(Path(name)):
-        edges, name = (Path(name), None) if Path(name).is_file() or Path(name).suffix else (None, name)
-    elif name is None and edges is not None and _sources.kind_of(edges):
-        edges, name = None, str(edges)
+    if name is not None and not edges and not _sources.kind_of(path := Path(name)):
+        is_table = (path.is_file() or path.suffix) and not recipe_at(path)
+        edges, name = ([path], None) if is_table else (None, name)
+    elif name is None and edges and len(edges) == 1 and _sources.kind_of(edges[0]):
+        name, edges = str(edges[0]), None
     source = _sources.source(name, edges, nodes, reading)
     if source.kind == "partition":
         facts, notes = _partition(Path(source.name)), []

@@ -38,9 +38,10 @@ def together() -> Iterator[Group]:
         yield group
 
 
-def assumptions_of(data: Data, *more: str) -> list[str]:
+def assumptions_of(data: Data | None, *more: str) -> list[str]:
     """What was assumed in reading, which is also said on stderr."""
-    found = [flagged(sentence) for sentence in (*data.globals.get("assumptions", ()), *more)]
+    said = () if data is None else data.globals.get("assumptions", ())
+    found = [flagged(sentence) for sentence in (*said, *more)]
     for sentence in found:
         print("note:", sentence, file=sys.stderr)
     return found

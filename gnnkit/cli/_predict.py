@@ -1,5 +1,7 @@
 """``gnnkit predict``."""
 
+import collections
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,57 +14,72 @@ from gnnkit import training
 from gnnkit._archive._replace import replace
 from gnnkit._errors import InputError
 from gnnkit.distributed._group import Group
-from gnnkit.graph import Batch
 from gnnkit.training._data import about
 from gnnkit.training._digests import digest_of
 from gnnkit.training._parts import is_part
+from gnnkit.training._seen import row_ids
 
 from . import _options, _output, _sources
-from ._csv import PredictionTable
 from ._options import AsJson, Device, EdgeFile, NodeFile
+from ._predictions import PredictionTable, holds_predictions
+
+_FIXED = ("target", "task", "unlabelled", "features", "ignore", "categorical", "split_column")
 
 
-@_options.reads_tables("target", "task", "features", "ignore", "categorical", "split_column")
+@_options.reads_tables(*_FIXED, "bipartite", "node_side")
 def predict(
     model: Annotated[Path, typer.Argument(help="A file from gnnkit train --out.")],
     name: _sources.Name = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
-    out: Annotated[Path | None, typer.Option(help="The CSV file to write; by default stdout.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV or .parquet file to write; by default stdout.")
+    ] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write the id, prediction and class probabilities of every node, seen in training or not."""
+    """Write the id, prediction and class probabilities of every node, and the split that it was in."""
     with _output.together() as group:
         source = _sources.source(name, edges, nodes, reading)
-        group.from_first(lambda: _options.check_output("--out", out, model, *source.files))
+        kind = "a table of predictions", holds_predictions
+        group.from_first(lambda: _options.check_output("--out", out, *kind, model, *source.files))
         if as_json and out is None:
             raise InputError("--json takes stdout, so the predictions need --out FILE")
         if group.size > 1 and source.kind != "partition":
             raise InputError(f"only a partition is predicted by several processes; run one for {source.name}")
         fitted = _fitted(model, group.place(_options.present(device)))
         data, notes = _data(source, fitted, model)
-        ids = range(len(data)) if isinstance(data, Batch) else data.node_ids
         if is_part(data):
             group.check_same({"model": digest_of(fitted.model.state_dict().values())})
         predictions = training.predict(fitted, data)
+        ids, splits = row_ids(data, fitted), training.splits_of(fitted, data)
         if is_part(data):
-            ids, predictions = _in_order(group, data, predictions)
+            order = group.joined(data.global_ids).argsort()
+            ids, splits = (_in_order(group, order, rows) for rows in (map(str, ids), splits))
+            predictions = group.joined(predictions)[order]
     if group.rank:
         return
-    table = PredictionTable(fitted, ids, predictions)
+    table = PredictionTable(fitted, ids, predictions, splits)
     if out is None:
         for text in table.texts():
             print(text.replace("\r\n", "\n"), end="")
-        return
-    replace(out, table)  # type: ignore[arg-type]
+    else:
+        replace(out, table.parts(out))
+    if table.escaped:
+        notes += _output.assumptions_of(
+            None,
+            f"in {table.escaped:,} of the rows, an id or a class that a spreadsheet would run as a formula "
+            "got an apostrophe; a .parquet file holds them exactly (--out)",
+        )
+    counts = dict(collections.Counter(splits))
     if as_json:
         report = {"out": str(out), "rows": len(ids), "task": fitted.task, "columns": table.header}
-        _output.print_json({**report, "assumptions": notes})
-    else:
-        print(f"wrote {len(ids):,} predictions to {out}")
+        _output.print_json({**report, "splits": counts, "escaped": table.escaped, "assumptions": notes})
+    elif out is not None:
+        trained = f"; {counts['train']:,} are of rows that were trained on" if "train" in counts else ""
+        print(f"wrote {len(ids):,} predictions to {out}{trained}")
 
 
 def _fitted(model: Path, device: torch.device) -> training.Fitted:
@@ -101,8 +118,7 @@ def _data(source: _sources.Source, fitted: training.Fitted, model: Path) -> tupl
     return data, []
 
 
-def _in_order(group: Group, part: Any, predictions: Tensor) -> tuple[list[str], Tensor]:
-    """All the parts' ids and predictions, in the order of the whole graph."""
-    order = group.joined(part.global_ids).argsort()
-    ids = [label for own in group.gather(list(map(str, part.node_ids))) for label in own]
-    return [ids[row] for row in order.tolist()], group.joined(predictions)[order]
+def _in_order(group: Group, order: Tensor, own: Iterable[str]) -> list[str]:
+    """Something of each node of every part, in the order of the whole graph."""
+    values = [value for part in group.gather(list(own)) for value in part]
+    return [values[row] for row in order.tolist()]

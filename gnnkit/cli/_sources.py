@@ -1,6 +1,7 @@
 """What a command's data may be: a named data set, tables, a saved graph, a store or a partition."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -20,7 +21,9 @@ from ._options import as_flag
 
 Name = Annotated[
     str | None,
-    typer.Argument(help="A data set (see gnnkit datasets), a saved graph, a store or a partition's folder."),
+    typer.Argument(
+        help="A data set's name (see gnnkit datasets) or files, a saved graph, a store or a partition."
+    ),
 ]
 
 
@@ -43,19 +46,20 @@ def kind_of(path: Path) -> str | None:
 class Source(NamedTuple):
     kind: str  # "data set", "tables", or what `kind_of` gives
     name: str
-    nodes: Path | None
-    reading: dict[str, Any]
+    edges: Sequence[Path] = ()
+    nodes: Sequence[Path] = ()
+    reading: Mapping[str, Any] = {}
 
     @property
-    def files(self) -> tuple[Path | None, ...]:
+    def files(self) -> tuple[Path, ...]:
         """What an output must not replace."""
-        return () if self.kind == "data set" else (Path(self.name), self.nodes)
+        return (*self.edges, *self.nodes) or (() if self.name in datasets.names() else (Path(self.name),))
 
     def load(self, **table_options: Any) -> Any:
         if self.kind == "data set":
             return datasets.load(self.name)
         if self.kind == "tables":
-            return datasets.read_graph(Path(self.name), self.nodes, **table_options, **self.reading)
+            return datasets.read_graph(self.edges, self.nodes or None, **table_options, **self.reading)
         if self.kind != "saved file":
             return GraphStore(self.name) if self.kind == "store" else load_part(self.name)
         data = gnnkit.load(self.name)
@@ -63,33 +67,42 @@ class Source(NamedTuple):
             raise InputError(f"{self.name} holds a {type(data).__name__}, not a graph")
         return Data(data) if isinstance(data, Graph) else data
 
+    def origin(self, data: Any) -> tuple[str, str | None]:
+        """The family of a data set, or "tables", and the metric by which its publisher scores it."""
+        if (name := self.name if self.kind == "data set" else self.dataset(data)) is None:
+            return "tables", None
+        return (found := entry(name)).family, found.metric
+
     def dataset(self, data: Any) -> str | None:
         """The named data set that this is, or that it was written from."""
         name = self.name if self.kind == "data set" else about(data).get("dataset")
         return name if isinstance(name, str) and name in datasets.names() else None
 
 
-def source(name: str | None, edges: Path | None, nodes: Path | None, reading: dict[str, Any]) -> Source:
-    if (name is None) == (edges is None):
+def source(
+    name: str | None, edges: list[Path] | None, nodes: list[Path] | None, reading: dict[str, Any]
+) -> Source:
+    if (name is None) == (not edges):
         raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
-    if name is None:
-        if edges is not None and (kind := kind_of(edges)):
+    for path in edges or ():
+        if kind := kind_of(path):
             raise InputError(
-                f"{edges} is a {kind} of gnnkit's, not a table of edges; give it without --edges, in place "
+                f"{path} is a {kind} of gnnkit's, not a table of edges; give it without --edges, in place "
                 "of a data set's name"
             )
-        return Source("tables", str(edges), nodes, reading)
-    if flags := [*reading, *["nodes"] * (nodes is not None)]:
+    if name is None:
+        return Source("tables", " + ".join(map(str, edges or ())), edges or (), nodes or (), reading)
+    if flags := [*reading, *["nodes"] * bool(nodes)]:
         raise InputError(f"{as_flag(flags[0])} is for your own tables, not for {name}")
     if kind := kind_of(Path(name)):
-        return Source(kind, name, None, {})
+        return Source(kind, name)
     try:
-        return Source("data set", entry(name).name, None, {})
-    except InputError:
+        return Source("data set", entry(name).name)
+    except InputError as error:
+        if isinstance(error, datasets.DatasetError) or not os.path.exists(name):
+            raise
         if os.path.isdir(name):
-            raise InputError(f"{name} is a folder with no {MANIFEST}; gnnkit partition writes one") from None
-        if os.path.exists(name):
-            raise InputError(f"{name} is not a store or a saved graph; for a table, pass --edges") from None
-        if Path(name).suffix or Path(name).name != name:
-            raise InputError(f"there is no file or folder {name}") from None
-        raise
+            raise InputError(
+                f"{name} is a folder with no {MANIFEST}, which gnnkit partition writes, and no TU or OGB set"
+            ) from None
+        raise InputError(f"{name} is not a store or a saved graph; for a table, pass --edges") from None

@@ -2,11 +2,10 @@
 
 import dataclasses
 import enum
-import math
 import re
-import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,16 +13,15 @@ import torch
 import typer
 
 import gnnkit
-from gnnkit import datasets
+from gnnkit import _archive, datasets
 from gnnkit._errors import InputError
-from gnnkit.datasets._catalogue import entry
 from gnnkit.graph import Batch, Data
 from gnnkit.training import _runs
 from gnnkit.training._data import SPLITS, labelled_level
-from gnnkit.training._objectives import merit
-from gnnkit.training._recipes import MODELS, Recipe, recipe_for
+from gnnkit.training._defaults import has_weights
+from gnnkit.training._recipes import MODELS, Recipe, recipe_for, relations_of
 
-from . import _options, _output, _sources
+from . import _options, _output, _report, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile
 
 Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
@@ -78,7 +76,9 @@ def train(
         settings |= {"layers": len(hops) if hops else layers, "dropout": dropout, "metric": metric}
         settings |= {"batch_size": batch_size, "fanout": hops}
         dataset = source.dataset(data)
-        recipe = recipe_for(entry(dataset).family if dataset else "tables", model and model.value, data)
+        chosen = model.value if model else group.from_first(lambda: _resumed_model(first) if resume else None)
+        family, published = source.origin(data)
+        recipe = recipe_for(family, chosen, data, published)
         recipe = dataclasses.replace(
             recipe, **{key: value for key, value in settings.items() if value is not None}
         )
@@ -87,7 +87,9 @@ def train(
         _check_recipe(recipe, source, data)
         flags = {"model": recipe.model, **settings, "runs": runs, "seed": seed}
         group.check_same({"kind of data": source.kind, **{_options.as_flag(k): v for k, v in flags.items()}})
-        notes = _table_notes(data, recipe) if source.kind == "tables" else []
+        if source.kind == "tables":
+            _check_table(data, recipe)
+        notes = _output.assumptions_of(data if source.kind == "tables" else None, *_unused(data, recipe))
 
         results, files = [], []
         for run in range(runs):
@@ -97,16 +99,15 @@ def train(
             title = f"run {run + 1}/{runs}"
             results.append(_runs.train(data, recipe, seed + run, target, title, own, resume and bool(own)))
             files += own or []
-        report = {"dataset": source.name, **_summary(recipe, results)}
+        report = {"dataset": source.name, **_report.summary(recipe, results), "assumptions": notes}
         if source.kind == "tables":
-            report |= {"baseline": _baseline(data, recipe, results, target), "assumptions": notes}
+            report["baseline"] = _report.baseline(data, recipe, results, target)
         if out is not None and not group.rank:
-            best = max(results, key=lambda run: merit(run.metric, run.validation[run.metric])).fitted
-            gnnkit.save(dataclasses.replace(best, dataset=dataset), out)
+            gnnkit.save(dataclasses.replace(_report.best_of(results).fitted, dataset=dataset), out)
             for file in files if checkpoint is None else ():
                 file.unlink(missing_ok=True)
         report |= {"out": out and str(out), "seconds": round(time.perf_counter() - start, 3)}
-        _output.print_json(report) if as_json else _print(report)
+        _output.print_json(report) if as_json else _report.show(report)
 
 
 def _hops(fanout: str | None, layers: int | None) -> tuple[int, ...] | None:
@@ -122,11 +123,22 @@ def _hops(fanout: str | None, layers: int | None) -> tuple[int, ...] | None:
     return hops
 
 
+def _holds(kind: str) -> Callable[[Path], bool]:
+    return lambda path: _archive.kind_of(path) == kind
+
+
+def _resumed_model(checkpoint: Path | None) -> str | None:
+    """A run that began with sage goes on with it, whatever the default for its data is now."""
+    if checkpoint is None or not checkpoint.exists():
+        return None
+    return "sage" if _archive.read(checkpoint)[1]["identity"]["model"][1][0] == "GraphSAGE" else None
+
+
 def _check_files(
     source: _sources.Source, out: Path | None, checkpoint: Path | None, first: Path | None, resume: bool
 ) -> None:
-    _options.check_output("--out", out, *source.files, checkpoint)
-    _options.check_output("--checkpoint", first, *source.files)
+    _options.check_output("--out", out, "a trained model", _holds("fitted"), *source.files, checkpoint)
+    _options.check_output("--checkpoint", first, "a checkpoint", _holds("checkpoint"), *source.files)
     if resume and first is None:
         raise InputError("--resume needs the --out or --checkpoint of the run to continue")
     if resume and first is not None and not first.exists():
@@ -142,7 +154,8 @@ def _check_recipe(recipe: Recipe, source: _sources.Source, data: Any) -> None:
         raise InputError("a store is trained on samples; add a number for each layer, as in --fanout 15,10")
     if recipe.model == "gae" and is_large:
         raise InputError(f"gae holds out links, which takes the graph in memory, and not a {source.kind}")
-    if not isinstance(x := data.nodes.get("x"), torch.Tensor) or x.dim() != 2:
+    sides = x if isinstance(x := data.nodes.get("x"), tuple) else [x]
+    if not all(isinstance(x, torch.Tensor) and x.dim() == 2 for x in sides):
         raise InputError(f"{source.name} has no features; they are the node field x, of shape [N, F]")
     for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
         if field not in labelled_level(data):
@@ -151,73 +164,25 @@ def _check_recipe(recipe: Recipe, source: _sources.Source, data: Any) -> None:
             )
 
 
-def _table_notes(data: Data, recipe: Recipe) -> list[str]:
+def _check_table(data: Data, recipe: Recipe) -> None:
     if recipe.model == "gae":
         raise InputError(
             "gae predicts links, not a --target. In Python, fit takes transforms.split_links(data)"
         )
-    for split in SPLITS:
-        if not data.nodes[f"{split}_mask"].any():
-            labelled = sum(int(data.nodes[f"{part}_mask"].sum()) for part in SPLITS)
+    sizes = {split: int(labelled_level(data)[f"{split}_mask"].sum()) for split in SPLITS}
+    for split, size in sizes.items():
+        if not size:
             raise InputError(
-                f"none of the {labelled} labelled nodes is in the {split} split; it takes one in each"
+                f"none of the {sum(sizes.values())} labelled nodes is in the {split} split; "
+                "it takes one in each"
             )
-    ignores = "weight" in data.edges and not recipe.use_weights
-    return _output.assumptions_of(
-        data, *[f"{recipe.model} does not use edge weights; gcn does (--model)."] * ignores
-    )
 
 
-def _summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
-    metric = results[0].metric
-    tests = [run.test[metric] for run in results]
-    return {
-        "model": recipe.model,
-        "task": results[0].fitted.task,
-        "metric": metric,
-        "test": statistics.fmean(tests),
-        "test_std": statistics.stdev(tests) if len(tests) > 1 and all(map(math.isfinite, tests)) else None,
-        "validation": statistics.fmean(run.validation[metric] for run in results),
-        "runs": len(results),
-        "results": [
-            {
-                "seed": run.seed,
-                "best_epoch": run.fitted.best_epoch,
-                "weight_decay": run.weight_decay,
-                "validation": run.validation[metric],
-                "test": run.test[metric],
-                "test_metrics": run.test,
-            }
-            for run in results
-        ],
+def _unused(data: Any, recipe: Recipe) -> list[str]:
+    """What the edges hold and a model that was asked for cannot read."""
+    unused = {
+        "edge weights": has_weights(data) and not recipe.use_weights,
+        "relations": relations_of(data) > 1 and recipe.model != "rgcn",
     }
-
-
-def _baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch.device) -> dict[str, Any]:
-    """The same training with no edges. Features that come from the edges are taken away too."""
-    name, plain = "mlp", dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False)
-    if data.encoder.get("structural"):
-        name, data = (
-            "constant",
-            Data(data.graph, {**data.nodes, "x": torch.ones(len(data.x), 1)}, None, data.globals),
-        )
-    summary = _summary(plain, [_runs.train(data, plain, run.seed, device, "baseline") for run in results])
-    return {"model": name, **{key: summary[key] for key in ("test", "test_std", "validation")}}
-
-
-def _print(report: dict[str, Any]) -> None:
-    def show(value: float) -> str:
-        return f"{value:.4g}" if report["task"] == "regression" else f"{value:.1%}"
-
-    def test(part: dict[str, Any]) -> str:
-        spread = (
-            "" if part["test_std"] is None else f" +/- {show(part['test_std'])} over {report['runs']} runs"
-        )
-        return f"test {report['metric']} {show(part['test'])}{spread}"
-
-    extra = f"validation {show(report['validation'])}, {report['seconds']:.1f} s"
-    print(f"{report['model']} on {report['dataset']}: {test(report)} ({extra})")
-    if "baseline" in report:
-        print(f"baseline without the graph ({report['baseline']['model']}): {test(report['baseline'])}")
-    if report["out"]:
-        print(f"saved the model to {report['out']}")
+    names = [name for name, is_unused in unused.items() if is_unused and recipe.model != "mlp"]
+    return [f"{recipe.model} does not use {name}; rgcn does (--model)." for name in names]

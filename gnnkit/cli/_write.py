@@ -8,7 +8,7 @@ import typer
 
 from gnnkit import distributed, transforms
 from gnnkit._errors import InputError
-from gnnkit._store import GraphStore
+from gnnkit._store import GraphStore, is_store
 from gnnkit.distributed._files import read_manifest
 from gnnkit.graph import Batch, Data
 
@@ -26,6 +26,9 @@ def _whole(source: _sources.Source, seed: int) -> tuple[Any, list[str]]:
     data = source.load(seed=seed)
     if isinstance(data, Batch):
         raise InputError(f"{source.name} is a set of graphs, which gnnkit train takes as it is")
+    if isinstance(data, Data) and data.graph.is_bipartite:
+        mend = "; if its ids name one kind of thing, pass --no-bipartite" * (source.kind == "tables")
+        raise InputError(f"{source.name} has two sets of nodes, but a store or a partition holds one{mend}")
     if isinstance(data, Data) and "y" in data.nodes and "train_mask" not in data.nodes:
         data = transforms.split_nodes(data, seed=seed)
     if source.kind == "data set":
@@ -55,7 +58,7 @@ def store(
     source = _sources.source(name, edges, nodes, reading)
     if source.kind == "store":
         raise InputError(f"{name} is a store already")
-    _options.check_output("--out", out, *source.files)
+    _options.check_output("--out", out, "a store", is_store, *source.files)
     data, notes = _whole(source, seed)
     written = GraphStore.create(out, data)
     facts = {"out": str(out), "nodes": written.num_nodes, "edges": written.num_edges, "assumptions": notes}

@@ -10,7 +10,7 @@ from gnnkit.messages._parts import ranks_of
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution
-from ._edge_data import check_ids, edge_types
+from ._edge_data import check_ids, edge_types, edge_weights
 from ._linear import as_dense, autocast_dtype, compute_dtype, project
 from ._parameters import LazyWeights, glorot_, materialise, weight_of, zeros_
 from ._relations import Slots, slots_of
@@ -22,7 +22,7 @@ class RGCNConv(Convolution, LazyWeights):
     ``out[i] = sum over relations r of mean(x[j] for j -> i of type r) W_r + x[i] W_root + b``. Maps
     ``[N, in_channels]``, or a pair of source and destination features, to
     ``[num_dst, out_channels]``. Integer ids ``[N]`` stand for one-hot features, and None for the ids
-    ``0 .. in_channels - 1``.
+    ``0 .. in_channels - 1``. An ``edge_weight`` scales each message.
 
     Args:
         in_channels: The input width, a pair of widths, or -1 to infer it.
@@ -70,32 +70,41 @@ class RGCNConv(Convolution, LazyWeights):
         glorot_(self.weight, self.comp, self.root)
         zeros_(self.bias)
 
-    def forward(self, x: Any, edge_index: Graph | Tensor, edge_type: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Any,
+        edge_index: Graph | Tensor,
+        edge_type: Tensor | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
         ranks = ranks_of(edge_index) if isinstance(edge_index, Graph) else None
         if ranks is not None and (x[0] if isinstance(x, (tuple, list)) and x else x) is None:
             raise InputError("x is None, which stands for every node's id; on a part, pass part.global_ids")
         graph, x_src, x_dst = self._bind(self._as_features(x), edge_index, None)
         self._check_flat(x_src, x_dst)
-        types = edge_types(graph, edge_type)
+        types, scale = edge_types(graph, edge_type), edge_weights(self, graph, edge_weight)
         slots = slots_of(graph, types, self.num_relations)
         if ranks is not None:  # the slots are a graph of their own, which does not exchange
             x_src = ranks.exchange(as_dense(x_src))
         if x_src.is_floating_point():
-            out = self._mapped(slots, x_src)
+            out = self._mapped(slots, x_src, scale)
         else:
-            out = self._looked_up(slots, x_src, types)
+            out = self._looked_up(slots, x_src, types, scale)
         if slots.owners is not None:
             out = propagate(slots.owners, fn.copy_src, src=out)
         if self.root is not None and x_dst is not None:
             out = out + self._own(self.root, x_dst).to(out.dtype)
         return out if self.bias is None else out + self.bias.to(out.dtype)
 
-    def _mapped(self, slots: Slots, x: Tensor) -> Tensor:
+    def _mapped(self, slots: Slots, x: Tensor, scale: Tensor | None) -> Tensor:
         """Aggregate into the slots and apply ``W_r``: a row for each owned slot, or else each node."""
         materialise(self.weight, *self._weight_shape(x.shape[1]))
         weight, blocks = self._matrices(), self.num_blocks or 1
         dtype = compute_dtype(x, weight.new_empty(0, blocks * weight.shape[2]))
-        h, weight = self._aggregate(slots.edges, as_dense(x).to(dtype)), weight.to(dtype)
+        message, scale = (fn.copy_src, None) if scale is None else (fn.src_mul_edge, scale.to(dtype))
+        h = propagate(slots.edges, message, src=as_dense(x).to(dtype), edge=scale, reduce=self.aggr)
+        weight = weight.to(dtype)
         if slots.owners is None:
             h = h.view(h.shape[0] // self.num_relations, *weight.shape[:3])
             return torch.einsum("nrbi,rbio->nbo", h, weight).flatten(1)
@@ -103,7 +112,7 @@ class RGCNConv(Convolution, LazyWeights):
         products = [rows.bmm(matrix) for rows, matrix in zip(by_relation, weight.unbind(), strict=True)]
         return torch.cat(products, 1).transpose(0, 1).flatten(1)
 
-    def _looked_up(self, slots: Slots, ids: Tensor, edge_type: Tensor) -> Tensor:
+    def _looked_up(self, slots: Slots, ids: Tensor, edge_type: Tensor, scale: Tensor | None) -> Tensor:
         """`_mapped` for ids, where each edge's message is a row of its relation's matrix."""
         if self.num_blocks is not None:
             raise InputError("num_blocks needs floating-point features, but x holds ids or is None")
@@ -111,6 +120,7 @@ class RGCNConv(Convolution, LazyWeights):
         table = self._matrices().flatten(0, 2)
         rows = edge_type.long() * self.weight.shape[1] + edgewise(slots.edges, fn.copy_src, src=ids)
         messages = table.index_select(0, rows).to(autocast_dtype(table) or table.dtype)
+        messages = messages if scale is None else messages * scale.unsqueeze(1).to(messages.dtype)
         h = propagate(slots.edges, fn.copy_edge, edge=messages, reduce=self.aggr)
         if slots.owners is not None:
             return h

@@ -3,6 +3,7 @@
 from ._diffusion import GCNII, SGC
 from ._graph_level import GraphPredictor
 from ._mlp import MLP
+from ._relational import RGCN
 from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "GIN",
     "GINE",
     "MLP",
+    "RGCN",
     "SGC",
     "GraphPredictor",
     "GraphSAGE",

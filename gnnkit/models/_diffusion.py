@@ -17,7 +17,7 @@ from ._layered import EdgeData, Graphs, Layered, State
 class SGC(Layered):
     """The simplified graph convolution of Wu et al. (2019): `K` hops of smoothing, and one linear map."""
 
-    _edge_data = "edge_weight"
+    _edge_data = ("edge_weight",)
 
     def __init__(
         self, in_channels: int, out_channels: int, K: int = 2, *, input_dropout: float = 0.0
@@ -61,7 +61,7 @@ class GCNII(Layered):
         input_dropout: The dropout probability of the input, which may be sparse.
     """
 
-    _edge_data = "edge_weight"
+    _edge_data = ("edge_weight",)
 
     def __init__(
         self,

@@ -97,8 +97,10 @@ class GraphPredictor(Model):
         batch_size: int | None = None,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         x = x if self.nodes is None else self.nodes(x)
         edge_attr = edge_attr if self.edges is None else self.edges(edge_attr)
-        h = self.encoder(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        types = {} if edge_type is None else {"edge_type": edge_type}
+        h = self.encoder(x, edge_index, edge_weight, edge_attr, batch, batch_size, **types)
         return self.head(_POOLS[self.pool](h, batch, batch_size))

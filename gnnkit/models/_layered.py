@@ -10,6 +10,7 @@ from gnnkit.graph import Graph
 
 from ._base import Model, one_node_set
 
+EDGE_DATA = ("edge_weight", "edge_attr", "edge_type")
 Graphs = Graph | Tensor | Sequence[Graph]
 EdgeData = Tensor | Sequence[Tensor] | None
 # Tensors with a row for each node. Messages read the first; of the others, a hop reads its destinations.
@@ -17,7 +18,7 @@ State = list[Tensor]
 
 
 class Layered(Model):
-    _edge_data: str | None = None  # the argument of `forward` that the layers take
+    _edge_data: tuple[str, ...] = ()  # the arguments of `forward` that the layers take
 
     @property
     def _depth(self) -> int:
@@ -37,8 +38,10 @@ class Layered(Model):
         """The edge data that is given, all of which the layers must take."""
         used = {name: data for name, data in given.items() if data is not None}
         for name in used:
-            if name != self._edge_data:
-                mend = "leave it out" if self._edge_data is None else f"it takes {self._edge_data}=..."
+            if name not in self._edge_data:
+                mend = (
+                    f"it takes {'=... and '.join(self._edge_data)}=..." if self._edge_data else "leave it out"
+                )
                 raise InputError(f"{type(self).__name__} does not use {name}; {mend}")
         return used
 

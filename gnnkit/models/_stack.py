@@ -12,7 +12,7 @@ from gnnkit.layers._convolution import own_rows
 from gnnkit.layers._linear import linear
 
 from ._activations import Activation, Options
-from ._layered import EdgeData, Graphs, Layered, State
+from ._layered import EDGE_DATA, EdgeData, Graphs, Layered, State
 from ._mlp import MLP
 from ._norms import Norm, normalisation
 
@@ -111,6 +111,8 @@ class Stack(Layered):
         edge_attr: EdgeData = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
+        *,
+        edge_type: EdgeData = None,
     ) -> Tensor:
         """Map dense or sparse ``x [N, in_channels]`` to ``[N, out_channels]``.
 
@@ -118,7 +120,7 @@ class Stack(Layered):
         each node, and `batch_size`, the number of graphs. Given a sample's blocks, and edge data as a list
         with a tensor for each, it maps the rows of the inputs to those of the seeds.
         """
-        edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)
+        edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr, edge_type=edge_type)
         return self._run(x, edge_index, edge_data, batch=batch, size=batch_size)
 
     def _enter(self, x: Tensor) -> State:
@@ -157,7 +159,7 @@ class Stack(Layered):
 
     def _unused_inputs(self) -> tuple[str, ...]:
         takes_none = self._has_heads and self.convs[0].edge_dim is None
-        return tuple(name for name in ("edge_weight", "edge_attr") if takes_none or name != self._edge_data)
+        return tuple(name for name in EDGE_DATA if takes_none or name not in self._edge_data)
 
 
 def _check_options(dropout: float, jk: str | None, act_first: bool, residual_blocks: bool) -> None:

@@ -20,7 +20,7 @@ from ._stack import Stack
 class GCN(Stack):
     """`layers.GCNConv` layers, after Kipf and Welling (2017). It takes `edge_weight`."""
 
-    _edge_data = "edge_weight"
+    _edge_data = ("edge_weight",)
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         return layers.GCNConv(in_channels, out_channels, **options)
@@ -59,7 +59,7 @@ class GIN(Stack):
 class GINE(GIN):
     """`GIN` with `layers.GINEConv` layers, after Hu et al. (2020). It needs `edge_attr`."""
 
-    _edge_data = "edge_attr"
+    _edge_data = ("edge_attr",)
 
     def _around(self, mlp: MLP, **options: Any) -> nn.Module:
         return layers.GINEConv(mlp, **options)
@@ -89,7 +89,7 @@ class _GINConvOnMLP(layers.GINConv):
 
 
 class _AttentionStack(Stack):
-    _edge_data, _has_heads = "edge_attr", True
+    _edge_data, _has_heads = ("edge_attr",), True
 
     def _heads(
         self,

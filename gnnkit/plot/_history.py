@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 # The sign that makes a score one to minimise.
 _SIGNS = {
     **dict.fromkeys(("val_loss", "val_mae", "val_mse", "val_rmse"), 1),
-    **dict.fromkeys(("val_accuracy", "val_auc", "val_ap", "val_macro_f1", "val_r2"), -1),
+    **dict.fromkeys(
+        ("val_accuracy", "val_balanced_accuracy", "val_auc", "val_ap", "val_macro_f1", "val_r2"), -1
+    ),
 }
 
 
@@ -23,9 +25,9 @@ def history(fitted: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the losses by epoch, and validation scores on a second axis. Return the axes of the losses.
 
     Args:
-        fitted: What `training.fit` returns, whose best epoch is marked. Or a list with a dictionary
-            for each epoch, of "epoch", "train_loss", "val_loss" and "val_" followed by a metric. The
-            mark is then at the best score or, for an unknown metric, at the lowest "val_loss".
+        fitted: What `training.fit` returns, whose best epoch and constant answer's score are marked. Or a
+            list with a dictionary for each epoch, of "epoch", "train_loss", "val_loss" and "val_" followed
+            by a metric. The mark is then at the best score or, for an unknown metric, the least "val_loss".
         ax: Where to draw; by default a new figure.
     """
     rows = getattr(fitted, "history", fitted)
@@ -52,6 +54,9 @@ def history(fitted: Any, *, ax: "Axes | None" = None) -> "Axes":
             epochs[has], values[has], color=f"C{number}", label=plain(key.replace("_", " ", 1)),
             marker="o" if has.sum() < 15 else "", markersize=4,
         )  # fmt: skip
+    if (constant := getattr(fitted, "constant_score", None)) is not None:
+        style = {"color": lines[-1].get_color(), "linestyle": ":", "linewidth": 1}
+        lines.append(second.axhline(constant, label="constant answer", **style))
     if best := _best(fitted, epochs, curves, scores):
         lines.append(ax.axvline(best[0], color="0.4", linestyle="--", linewidth=1, label=best[1]))
     ax.set(xlabel="epoch", ylabel="loss")

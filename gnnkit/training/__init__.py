@@ -5,5 +5,6 @@ from ._fit import fit
 from ._fitted import Fitted
 from ._infer import infer
 from ._predict import predict
+from ._seen import splits_of
 
-__all__ = ["Fitted", "evaluate", "fit", "infer", "predict"]
+__all__ = ["Fitted", "evaluate", "fit", "infer", "predict", "splits_of"]

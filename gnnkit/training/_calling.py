@@ -54,6 +54,18 @@ def _parameters(module: nn.Module) -> list[inspect.Parameter]:
     return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def names_of(model: nn.Module) -> dict[str, bool]:
+    """The parameters of `forward`, and whether each is required."""
+    return {p.name: p.default is p.empty for p in _parameters(unwrapped(model))}
+
+
+def reads_degrees(model: nn.Module) -> bool:
+    return any(
+        isinstance(part, ChebConv) or (isinstance(part, Diffusion) and part.normalize)
+        for part in model.modules()
+    )
+
+
 def _is_unchanged(module: nn.Module) -> TypeGuard[Model]:
     """Whether it is one of gnnkit's models, and no subclass has replaced its `forward`."""
     return isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
@@ -109,10 +121,7 @@ def as_weights(data: Data | Blocks) -> Any:
 def caller(model: nn.Module) -> Forward:
     module = unwrapped(model)
     is_own, parameters = isinstance(module, Model), _parameters(module)
-    reads_degrees = any(
-        isinstance(part, ChebConv) or (isinstance(part, Diffusion) and part.normalize)
-        for part in module.modules()
-    )
+    normalises = reads_degrees(module)
     unused = module._unused_inputs() if isinstance(module, Model) else ()
     if not parameters:
         raise InputError(f"{type(module).__name__}.forward has no named parameter. {_MEND}")
@@ -126,12 +135,14 @@ def caller(model: nn.Module) -> Forward:
             return model(data)
         # A tensor would lose a part's link to the others, and a sample's degrees in the whole graph.
         parent = None if isinstance(data, Blocks) else data.graph._parent
-        needs_graph = is_own or (parent is not None and (parent.exchanges or reads_degrees))
+        needs_graph = is_own or (parent is not None and (parent.exchanges or normalises))
         args: list[Any] = []
         keywords, spare = {}, iter(unclaimed)
         for parameter in parameters:
             name, is_required = parameter.name, parameter.default is parameter.empty
             value = None if name in unused else _lookup(name, data, needs_graph)
+            if value is None and name == "edge_type" and name not in unused and (is_own or is_required):
+                value = data.edges.get("relation")
             if value is None and is_required:
                 if name == "blocks":
                     raise InputError(

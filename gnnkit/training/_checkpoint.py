@@ -11,15 +11,24 @@ from gnnkit._errors import InputError
 
 # Writing takes at most about this share of the training time.
 _OVERHEAD = 0.05
+CLASS_WEIGHTS = "weighing of the classes"
 
 
 class Checkpoint:
-    def __init__(self, path: str | Path, identity: dict[str, Any], device: torch.device) -> None:
-        self.path, self.identity, self.device, self._due = Path(path), identity, device, 0.0
+    identity: dict[str, Any]  # what a run has to share with the one that it continues
+    device: torch.device
+
+    def __init__(self, path: str | Path) -> None:
+        self.path, self._due = Path(path), 0.0
         self._found: Any
         kind, self._found = _archive.read(self.path) if self.path.exists() else ("checkpoint", None)
         if kind != "checkpoint":  # writing would destroy it
             raise InputError(f"{self.path} holds a {kind}, not a checkpoint; choose another file")
+
+    @property
+    def is_unweighted(self) -> bool:
+        """Whether it has no record of class weights. Such a run weighed no class, nor edges unless told."""
+        return self._found is not None and CLASS_WEIGHTS not in self._found["identity"]
 
     def _generators(self) -> list[Any]:
         return [torch, *([] if self.device.type == "cpu" else [torch.get_device_module(self.device)])]

@@ -13,6 +13,7 @@ from gnnkit.layers import MessagePassing
 from gnnkit.models._base import Model
 
 from ._calling import unwrapped
+from ._checkpoint import CLASS_WEIGHTS
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._objectives import merit
@@ -80,6 +81,7 @@ class Epochs:
             "model": [shapes, settings_of(unwrapped(self.model))],
             "optimiser": [type(self.optimiser).__name__, repr(groups)],
             "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
+            CLASS_WEIGHTS: fitted.class_weights,
         }
 
     def state(self) -> dict[str, Any]:

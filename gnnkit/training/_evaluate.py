@@ -23,6 +23,7 @@ def evaluate(
 ) -> dict[str, float]:
     """The loss and every metric of the task, on the labelled rows of "train", "val", "test" or "all".
 
+    Beside each metric, such as "accuracy", is what the best constant answer scores: "constant_accuracy".
     A metric that the rows cannot give, such as the AUC of one class, is NaN. A store, or a model that
     was trained on samples, is run a mini-batch at a time and with every neighbour, unless `fanout` asks
     for a sample, which is the same on each call. On a `distributed.Part`, every rank must call this, and

@@ -16,6 +16,7 @@ from gnnkit.transforms._sides import SIDES
 
 from ._calling import Forward, takes_blocks
 from ._data import Labelled, about, labelled_side, level_of
+from ._defaults import as_fitted
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._parts import PartFeed, is_part
@@ -68,9 +69,9 @@ def feed_for(
     fanout: Sequence[int] | None = None,
 ) -> Feed:
     """The feed of a trained model. Without `fanout`, its outputs are those on the whole graph."""
-    fitted = model if isinstance(model, Fitted) else Fitted(model, task, "")
-    if not isinstance(fitted.model, nn.Module):
+    if not isinstance(model.model if isinstance(model, Fitted) else model, nn.Module):
         raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module or the result of fit")
+    fitted = model if isinstance(model, Fitted) else as_fitted(model, task, data, forward)
     encoder, classes = about(data).get("encoder"), about(data).get("classes")
     if None not in (fitted.encoder, encoder) and fitted.encoder != encoder:
         raise InputError(

@@ -67,7 +67,7 @@ class Feed:
 
     @property
     def objective(self) -> Objective:
-        return objective_for(self.fitted.task, self.fitted.target_scale)
+        return objective_for(self.fitted.task, self.fitted.target_scale, self.fitted.class_weights)
 
     def _held(self, data: Any) -> Any:
         data = self._prepared(data)

@@ -13,9 +13,10 @@ from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.distributed._group import Group, join
 from gnnkit.layers._arguments import positive
 
-from ._calling import Forward, evaluating, ignores_weights, unwrapped
+from ._calling import Forward, evaluating, unwrapped
 from ._checkpoint import Checkpoint
 from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
+from ._defaults import class_weights, is_uneven, remember, uses_weights
 from ._epochs import Epochs, settings_of
 from ._feed_choice import checked_fanout, training_feed
 from ._feeds import Feed
@@ -24,7 +25,8 @@ from ._objectives import objective_for
 from ._parallel import seeded
 from ._progress import Report, progress_bar
 from ._sampled import SampledFeed
-from ._scoring import check_classes, judged, scores
+from ._scoring import CONSTANT, check_classes, judged, scores
+from ._seen import seen_by
 
 
 def fit(
@@ -42,7 +44,8 @@ def fit(
     fanout: Sequence[int] | None = None,
     normalize_features: bool = False,
     standardize_targets: bool = False,
-    use_weights: bool = False,
+    use_weights: bool | None = None,
+    balance_classes: bool | None = None,
     forward: Forward | None = None,
     seed: int | None = None,
     device: torch.device | str | None = None,
@@ -71,7 +74,7 @@ def fit(
         epochs: The most passes over the training split.
         patience: Stop once so many epochs have passed without a better validation score.
         metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC or
-            RMSE. The validation loss breaks ties.
+            RMSE, and balanced accuracy if the classes are uneven. The validation loss breaks ties.
         lr: The learning rate of Adam.
         weight_decay: Its L2 penalty.
         optimizer: A function from the model to an optimiser, to use instead of that Adam.
@@ -82,8 +85,10 @@ def fit(
         normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
         standardize_targets: Learn regression targets with the training rows' mean and deviation
             taken out.
-        use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. The returned `Fitted`
-            remembers these three options; the bare model does not.
+        use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. By default, if the data has
+            that field and the model that parameter.
+        balance_classes: Give each class an equal share of the loss. By default, if they are uneven (one has
+            70% of the training rows, or five times those of another) and `metric` is not "accuracy".
         forward: A function of ``(model, data)`` that calls the model some other way.
         seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generator as
             it was. The initial weights are those that the model has.
@@ -100,17 +105,20 @@ def fit(
             raise InputTypeError(
                 "model is a DistributedDataParallel, which fit adds itself; pass model.module"
             )
-        if use_weights and forward is None and ignores_weights(model):
-            raise InputError(
-                f"use_weights is True, but this {type(unwrapped(model)).__name__} takes no edge_weight; "
-                "leave it out, or use a model that does, such as models.GCN"
-            )
         if resume and checkpoint is None:
             raise InputError("resume=True needs checkpoint=PATH")
         epochs, data = positive("epochs", epochs), as_dataset(data)
         patience = None if patience is None else positive("patience", patience)
         task, fanout = choose_task(data, task), checked_fanout(data, fanout)
         size = positive("batch_size", (1024 if fanout else 32) if batch_size is None else batch_size)
+        _place(model, device, group)
+        keeper = None if checkpoint is None or group.rank else Checkpoint(checkpoint)
+        is_unweighted = group.from_first(lambda: bool(resume and keeper and keeper.is_unweighted))
+        if is_unweighted:
+            use_weights, balance_classes = bool(use_weights), bool(balance_classes)
+        if balance_classes and task != "classification":
+            raise InputError(f"balance_classes is True, but the task is {task}; leave it out")
+        use_weights = uses_weights(use_weights, model, data, forward)
         fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data), fanout=fanout)
         fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
         fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
@@ -121,9 +129,8 @@ def fit(
         if group.size > 1:
             kinds = {"kind of data": type(data).__name__, "model": settings_of(unwrapped(model))}
             goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
-            goal["preparation of the data"] = [*preparation, bool(standardize_targets)]
+            goal["preparation of the data"] = [*preparation, bool(standardize_targets), balance_classes]
             group.check_same({**kinds, **goal, **settings})
-        _place(model, device, group)
         feed = training_feed(fitted, data, forward, size, group)
         if checkpoint is not None or group.size > 1:
             settings = {"data set": feed.digest(), **settings}
@@ -132,15 +139,19 @@ def fit(
             _check_splits(feed)
         if standardize_targets and task == "regression":
             fitted.target_scale = _scale(feed.labels("train"))
+        if task == "classification" and not is_unweighted and is_uneven(feed.labels("train")):
+            fitted.metric = metric or "balanced_accuracy"
+            balance_classes = metric != "accuracy" if balance_classes is None else balance_classes
         if patience is not None and not feed.has("val"):
             raise InputError(f"patience is {patience}, but there is no validation split")
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
-            _rehearse(feed)
+            fitted.constant_score = _rehearse(feed)
+            fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
+            fitted.seen = None if task == "link" else seen_by(feed)
             run = Epochs(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
-            keeper = None
-            if checkpoint is not None and not group.rank:
-                keeper = Checkpoint(checkpoint, {**settings, **run.identity()}, feed.device)
+            if keeper:
+                keeper.identity, keeper.device = {**settings, **run.identity()}, feed.device
             if state := group.from_first(lambda: keeper.read() if keeper and resume else None):
                 run.restore(state)
             if len(fitted.history) > epochs:
@@ -148,6 +159,7 @@ def fit(
             _finish(run, epochs, patience, keeper, report)
     run.load(run.best_weights)
     model.eval()
+    remember(fitted)
     return fitted
 
 
@@ -199,18 +211,22 @@ def _check_splits(feed: Feed) -> None:
         )
 
 
-def _rehearse(feed: Feed) -> None:
-    """Meet any mismatch of model, labels and metric before training. This also settles lazy widths."""
+def _rehearse(feed: Feed) -> float | None:
+    """Meet any mismatch of model, labels and metric before training. This also settles lazy widths.
+
+    It returns what the best constant answer scores on the validation split.
+    """
     metric = feed.fitted.metric
     if isinstance(feed, SampledFeed):
         found = _rehearse_on_a_sample(feed)
     else:
         scores(feed, "train", [metric])
-        found = scores(feed, "val", [metric]) if feed.has("val") else {}
+        found = scores(feed, "val", [metric, CONSTANT + metric]) if feed.has("val") else {}
     if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
         raise InputError(
             f"the validation labels are all alike, so they give no {metric}; choose another metric"
         )
+    return found.get(CONSTANT + metric)
 
 
 def _rehearse_on_a_sample(feed: SampledFeed) -> dict[str, float]:
@@ -222,8 +238,8 @@ def _rehearse_on_a_sample(feed: SampledFeed) -> dict[str, float]:
         check_classes(feed, feed.objective.predictions(out).shape[1], feed.labels("train"))
     if not feed.has("val"):
         return {}
-    y = feed.labels("val")
-    return judged(feed, out[:1].to(y.device).expand(len(y), *out.shape[1:]), y, [feed.fitted.metric])
+    y, names = feed.labels("val"), [feed.fitted.metric, CONSTANT + feed.fitted.metric]
+    return judged(feed, out[:1].to(y.device).expand(len(y), *out.shape[1:]), y, names)
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:

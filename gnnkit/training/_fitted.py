@@ -26,6 +26,9 @@ class Fitted:
         dataset: The name of the data set, if the command line trained on one.
         fanout: The fan-out with which it was trained, if it was sampled.
         side: For the nodes of a bipartite graph: 0 if it predicts for the sources, 1 for the destinations.
+        class_weights: The weight of each class in the loss, if they were balanced.
+        constant_score: What the best constant answer scores on the validation split.
+        seen: Which rows were in each split, for `splits_of`.
     """
 
     model: nn.Module
@@ -42,9 +45,13 @@ class Fitted:
     dataset: str | None = None
     fanout: list[int] | None = None
     side: int | None = None
+    class_weights: list[float] | None = None
+    constant_score: float | None = None
+    seen: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None
         score = "" if best is None else f", val_{self.metric}={best:.4g}"
+        score += "" if self.constant_score is None else f", constant_score={self.constant_score:.4g}"
         epochs = f"best_epoch={self.best_epoch} of {len(self.history)}"
         return f"Fitted({type(self.model).__name__}, task={self.task!r}, {epochs}{score})"

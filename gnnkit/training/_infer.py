@@ -76,6 +76,7 @@ def infer(
     batch_size: int = 4096,
     edge_weight: str | None = None,
     edge_attr: str | None = None,
+    edge_type: str | None = None,
     prepare: Callable[[Tensor], Tensor] | None = None,
     device: torch.device | str | None = None,
 ) -> Tensor:
@@ -90,6 +91,7 @@ def infer(
         batch_size: The number of destinations in a block.
         edge_weight: The name of an edge field, to pass on under this keyword.
         edge_attr: The same for edge features.
+        edge_type: The same for relations.
         prepare: A function to apply to each mini-batch of rows of ``x``.
         device: Where to compute. By default, where the model is.
     """
@@ -106,7 +108,8 @@ def infer(
         raise InputError(
             f"data.nodes['x'] is {describe(source.nodes.get('x'))}; expected a tensor of features"
         )
-    fields = net._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr)  # type: ignore[arg-type]
+    named: Any = {"edge_weight": edge_weight, "edge_attr": edge_attr, "edge_type": edge_type}
+    fields = net._edge_arguments(**named)
     for name, field in fields.items():
         if not isinstance(field, str) or field not in source.edges:
             raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -41,6 +42,16 @@ def _macro_f1(chances: Tensor, labels: Tensor) -> float:
     return float(f1_score(labels.numpy(), chances.argmax(1).numpy(), average="macro", zero_division=0))
 
 
+def recalls(chances: Tensor, labels: Tensor) -> Tensor:
+    """The share of each class's rows that is found, or NaN for a class with none."""
+    found = labels[chances.argmax(1) == labels].long().bincount(minlength=chances.shape[1])
+    return found.double() / labels.long().bincount(minlength=chances.shape[1])
+
+
+def _balanced_accuracy(chances: Tensor, labels: Tensor) -> float:
+    return float(recalls(chances, labels).nanmean()) if chances.isfinite().all() else math.nan
+
+
 _AUC, _AP = _ranking("roc_auc_score"), _ranking("average_precision_score")
 
 
@@ -67,6 +78,10 @@ class Objective:
         """Those that apply to predictions with so many columns."""
         raise NotImplementedError
 
+    def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
+        """The predictions, the same for every row, that score best."""
+        return torch.zeros_like(predictions)
+
     def _shaped(self, out: Tensor, y: Tensor) -> Tensor:
         """`out` in the shape of `y`, which broadcasting would otherwise get wrong in silence."""
         if out.numel() != y.numel():
@@ -79,6 +94,9 @@ class Objective:
 class Classification(Objective):
     usual = "accuracy"
 
+    def __init__(self, weights: list[float] | None = None) -> None:
+        self.weights = weights
+
     def _logits(self, out: Tensor) -> Tensor:
         if out.dim() > 2:
             raise InputError(f"the model gives shape {list(out.shape)}; expected a logit for each class")
@@ -86,7 +104,15 @@ class Classification(Objective):
         return F.pad(out, (1, 0)) if out.shape[1] == 1 else out  # one logit is that of class 1
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return F.cross_entropy(self._logits(out), y.long())
+        logits = self._logits(out)
+        if self.weights is None:
+            return F.cross_entropy(logits, y.long())
+        weights = logits.new_tensor(self.weights + [1.0] * (logits.shape[1] - len(self.weights)))
+        # Torch's own mean divides by the weights of the rows at hand, so mini-batches would not add up.
+        return F.cross_entropy(logits, y.long(), weights, reduction="sum") / len(y)
+
+    def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
+        return y.long().bincount(minlength=predictions.shape[1]).to(predictions.dtype).expand_as(predictions)
 
     def predictions(self, out: Tensor) -> Tensor:
         return self._logits(out).softmax(1)
@@ -96,6 +122,7 @@ class Classification(Objective):
             "accuracy": lambda p, y: (
                 int((p.argmax(1) == y).sum()) / len(y) if p.isfinite().all() else math.nan
             ),
+            "balanced_accuracy": _balanced_accuracy,
             "macro_f1": _macro_f1,
         }
         binary: dict[str, Metric] = {"auc": lambda p, y: _AUC(p[:, 1], y), "ap": lambda p, y: _AP(p[:, 1], y)}
@@ -144,6 +171,10 @@ class Regression(Objective):
         mean, deviation = self._affine(out)
         return (out * deviation + mean).squeeze(-1) if out.dim() > 1 else out * deviation + mean
 
+    def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
+        y = y.double()
+        return (y.nanmedian(0).values if metric == "mae" else y.nanmean(0)).expand_as(y)
+
     def metrics(self, columns: int) -> dict[str, Metric]:
         def errors(p: Tensor, y: Tensor) -> Tensor:
             return (p.reshape(y.shape).double() - y)[~y.isnan()]
@@ -161,10 +192,12 @@ class Regression(Objective):
 TASKS = ("classification", "multilabel", "regression", "link")
 
 
-def objective_for(task: str, scale: list[list[float]] | None = None) -> Objective:
+def objective_for(
+    task: str, scale: list[list[float]] | None = None, weights: list[float] | None = None
+) -> Objective:
     if task == "regression":
         return Regression(scale)
-    return Classification() if task == "classification" else Multilabel()
+    return Classification(weights) if task == "classification" else Multilabel()
 
 
 def task_of(y: Tensor, task: str | None) -> str:

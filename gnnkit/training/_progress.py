@@ -20,8 +20,8 @@ def progress_bar(choice: bool | Report, epochs: int, title: str = "training") ->
     bar = progress.add_task("", total=epochs)
 
     def report(row: dict[str, float]) -> None:
-        name, value = list(row.items())[-1]
-        progress.update(bar, completed=row["epoch"], description=f"{name} {value:.3f}")
+        name = "val_loss" if "val_loss" in row else "train_loss"
+        progress.update(bar, completed=row["epoch"], description=f"{name} {row[name]:.3f}")
         progress.start()  # not before, so that an error in setting up is all that is printed
 
     try:

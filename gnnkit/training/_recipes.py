@@ -4,23 +4,28 @@ import dataclasses
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gnnkit import models
 from gnnkit._errors import InputError
+from gnnkit.distributed._group import join
 from gnnkit.graph import Batch, Data
 
 from ._data import about
+from ._defaults import has_weights
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),
     "sage": (models.GraphSAGE, {}),
+    "rgcn": (models.RGCN, {}),
     "gin": (models.GIN, {}),
     "gat": (models.GAT, {"heads": 8}),
     "gatv2": (models.GAT, {"heads": 8, "v2": True}),
     "transformer": (models.GraphTransformer, {"heads": 8}),
 }
 MODELS = (*_STACKS, "sgc", "gcnii", "gae", "mlp")
+_BASES = 16  # beyond so many relations, they share this many matrices
+_WEIGHTED = ("gcn", "rgcn", "sgc", "gcnii")
 _ATTENTION = ("gat", "gatv2", "transformer")
 
 
@@ -41,12 +46,19 @@ class Recipe:
     own_decays: tuple[tuple[str, float], ...] = ()
     normalize_features: bool = False
     use_weights: bool = False
+    balance_classes: bool | None = None
     drops_input: bool = False
     pool: str = "sum"
     options: tuple[tuple[str, Any], ...] = ()  # for the model's constructor
 
     def build(self, data: Data, outputs: int) -> nn.Module:
-        options, width = dict(self.options), data.x.shape[1]
+        sides = data.x if isinstance(data.x, tuple) else [data.x]  # each side has columns of its own
+        options, width = dict(self.options), sum(x.shape[1] for x in sides)
+        if self.model == "rgcn":
+            options |= {
+                "num_relations": (count := relations_of(data)),
+                "num_bases": _BASES if count > _BASES else None,
+            }
         if self.model in _ATTENTION and self.hidden % 8:
             raise InputError(
                 f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally"
@@ -118,12 +130,24 @@ _GAE = Recipe("gae", 32, dropout=0.0, epochs=200, patience=None, weight_decays=(
 _BLOCKS = {"residual_blocks": True, "act": "gelu", "norm": "layer_norm", "norm_kwargs": {"mode": "node"}}
 
 
-def recipe_for(family: str, model: str | None, data: Data) -> Recipe:
-    """`family` is that of a named data set, or "tables"."""
+def relations_of(data: Data) -> int:
+    """How many kinds of edge there are."""
+    types = data.edges.get("edge_type", data.edges.get("relation"))
+    if not isinstance(types, Tensor) or types.dim() != 1 or types.is_floating_point():
+        return 1
+    own = max(len(about(data).get("relations") or ()), int(types.max()) + 1 if len(types) else 1)
+    return max(join().gather(own))  # a part may lack some
+
+
+def recipe_for(family: str, model: str | None, data: Data, metric: str | None = None) -> Recipe:
+    """`family` is that of a data set, or "tables". `metric` is that of its publisher, if it has one."""
+    if family == "tables" and (has_weights(data) or relations_of(data) > 1):
+        model = model or "rgcn"
     recipe = _usual(family, model, data)
-    is_ranked = family in ("heterophilous", "OGB") and len(about(data).get("classes") or ()) == 2
-    weighted = family == "tables" and "weight" in data.edges and recipe.model in ("gcn", "sgc", "gcnii")
-    return dataclasses.replace(recipe, metric="auc" if is_ranked else recipe.metric, use_weights=weighted)
+    if metric is None or recipe.model == "gae":
+        return dataclasses.replace(recipe, use_weights=has_weights(data) and recipe.model in _WEIGHTED)
+    # A public set is trained and scored as its publisher does, so that the scores can be compared.
+    return dataclasses.replace(recipe, metric=recipe.metric or metric, balance_classes=False)
 
 
 def _usual(family: str, model: str | None, data: Data) -> Recipe:

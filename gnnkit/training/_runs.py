@@ -1,16 +1,16 @@
 """One seeded run of a recipe, from the split to the test scores."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from gnnkit import transforms
 from gnnkit.distributed._group import join
-from gnnkit.graph import Batch, Data
+from gnnkit.graph import Batch, Data, Graph
 
 from ._data import about, labelled_level, labels_of
 from ._feed_choice import feed_for
@@ -20,7 +20,7 @@ from ._objectives import merit, objective_for, task_of
 from ._parts import is_part
 from ._progress import progress_bar
 from ._recipes import Recipe
-from ._scoring import scores
+from ._scoring import judged, outputs_of
 
 FOLDS = 10
 
@@ -33,6 +33,7 @@ class Run:
     weight_decay: float
     validation: dict[str, float]
     test: dict[str, float]
+    classes: dict[str, dict[str, int]] | None  # of each: its test rows, those found, and false alarms
 
 
 def _split(data: Data, recipe: Recipe, seed: int) -> Any:
@@ -61,10 +62,32 @@ def _outputs(data: Data) -> int:
     return max(join().gather(own))  # a part may lack some classes
 
 
-def _scorer(fitted: Fitted, data: Any) -> Callable[[str], dict[str, float]]:
+def without_edges(data: Data) -> Data:
+    """The rows that have labels, which on a bipartite graph are those of one side."""
+    nodes = dict(labelled_level(data))
+    return Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(nodes["y"])), nodes, None, data.globals)
+
+
+def _scorer(fitted: Fitted, data: Any) -> Callable[[str], Any]:
     """`evaluate` by split, with one pass over a large graph for all of them, and on one rank if it can."""
-    score = functools.partial(scores, feed_for(fitted, data, fitted.task))
+    feed = feed_for(fitted, data, fitted.task)
+
+    def score(split: str) -> tuple[dict[str, float], Any]:
+        out, y = outputs_of(feed, split)
+        is_classes = fitted.task == "classification"
+        return judged(feed, out, y), _counts(
+            fitted, feed.objective.predictions(out), y
+        ) if is_classes else None
+
     return score if is_part(data) else lambda split: join().from_first(lambda: score(split))
+
+
+def _counts(fitted: Fitted, chances: Tensor, y: Tensor) -> dict[str, dict[str, int]]:
+    guess, names = chances.argmax(1), list(fitted.classes or ())
+    parts = {"rows": y, "found": y[guess == y], "false_alarms": guess[guess != y]}
+    counts = {key: part.long().bincount(minlength=chances.shape[1]).tolist() for key, part in parts.items()}
+    names += range(len(names), chances.shape[1])
+    return {str(names[n]): {key: own[n] for key, own in counts.items()} for n in range(chances.shape[1])}
 
 
 def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
@@ -96,12 +119,13 @@ def train(
                 batch_size=recipe.batch_size, fanout=recipe.fanout,
                 normalize_features=recipe.normalize_features,
                 standardize_targets=True, use_weights=recipe.use_weights,
+                balance_classes=recipe.balance_classes,
                 seed=seed, progress=report,
                 checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
             )  # fmt: skip
         score = _scorer(fitted, parts)
-        tried.append((fitted, decay, score("val"), score))
-    usual = objective_for(fitted.task).usual
+        tried.append((fitted, decay, score("val")[0], score))
+    usual = "balanced_accuracy" if fitted.class_weights else objective_for(fitted.task).usual
     metric = usual if fitted.metric == "loss" else fitted.metric
     fitted, decay, validation, score = max(tried, key=lambda t: (merit(metric, t[2][metric]), -t[2]["loss"]))
-    return Run(seed, fitted, metric, decay, validation, score("test"))
+    return Run(seed, fitted, metric, decay, validation, *score("test"))

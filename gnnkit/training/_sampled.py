@@ -14,6 +14,7 @@ from gnnkit.distributed._group import Group
 from gnnkit.graph import Data
 from gnnkit.layers import GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
+from gnnkit.models._layered import EDGE_DATA
 from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
 from gnnkit.transforms._sides import joined_pairs
@@ -128,9 +129,10 @@ class SampledFeed(Feed):
 
     def _infer(self, data: Labelled) -> Tensor:
         module: Any = unwrapped(self.model)
-        fields = {name: name for name in ("edge_weight", "edge_attr") if name in data.edges}
+        fields = {"edge_type": "relation"} if "relation" in data.edges else {}
+        fields |= {name: name for name in EDGE_DATA if name in data.edges}
         fields |= {"edge_weight": "weight"} if self.fitted.use_weights else {}
-        fields = {name: field for name, field in fields.items() if name == module._edge_data}
+        fields = {name: field for name, field in fields.items() if name in module._edge_data}
         used: Any = {name: field for name, field in fields.items() if name not in module._unused_inputs()}
         out = infer(module, data, batch_size=self._layer_size, prepare=self._features, **used)
         return widened(out)

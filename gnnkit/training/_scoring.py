@@ -11,27 +11,37 @@ from ._calling import evaluating
 from ._data import about
 from ._feeds import Feed
 
+CONSTANT = "constant_"
 
-def scores(feed: Feed, split: str, names: Collection[str] | None = None) -> dict[str, float]:
-    """The loss, and the named metrics or all."""
+
+def outputs_of(feed: Feed, split: str) -> tuple[Tensor, Tensor]:
+    """The model's outputs for a split's labelled rows, and their labels."""
     with evaluating(feed.model):
         out, y = (torch.cat(parts) for parts in zip(*feed.steps(split), strict=True))
-    return judged(feed, feed.group.joined(out), feed.group.joined(y), names)
+    return feed.group.joined(out), feed.group.joined(y)
 
 
-def judged(feed: Feed, out: Tensor, y: Tensor, names: Collection[str] | None) -> dict[str, float]:
-    predictions, labels = feed.objective.predictions(out).cpu(), y.cpu()
+def scores(feed: Feed, split: str, names: Collection[str] | None = None) -> dict[str, float]:
+    return judged(feed, *outputs_of(feed, split), names)
+
+
+def judged(feed: Feed, out: Tensor, y: Tensor, names: Collection[str] | None = None) -> dict[str, float]:
+    """The loss, and the named metrics; or every metric, and then what the best constant scores in each.
+
+    That score of a metric is named "constant_" and the metric's name.
+    """
+    objective = feed.objective
+    predictions, labels = objective.predictions(out).cpu(), y.cpu()
     if feed.fitted.task == "classification":
         check_classes(feed, predictions.shape[1], labels)
-    loss, metrics = float(feed.objective.loss(out, y)), feed.objective.metrics(predictions[0].numel())
-    for name in names or ():
-        check_choice("metric", name, ("loss", *metrics))
-    found = {
-        name: metric(predictions, labels)
-        for name, metric in metrics.items()
-        if names is None or name in names
-    }
-    return {"loss": loss, **found}
+    found, metrics = {"loss": float(objective.loss(out, y))}, objective.metrics(predictions[0].numel())
+    for name in names or [*metrics, *(CONSTANT + name for name in metrics)]:
+        metric = name.removeprefix(CONSTANT)
+        if metric != "loss":
+            check_choice("metric", metric, ("loss", *metrics))
+            guess = predictions if name == metric else objective.constant(predictions, labels, metric)
+            found[name] = metrics[metric](guess, labels)
+    return found
 
 
 def check_classes(feed: Feed, given: int, labels: Tensor) -> None:

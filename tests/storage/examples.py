@@ -81,6 +81,7 @@ MODELS = {
     "GraphSAGE": lambda: models.GraphSAGE(3, 4, 2, 2, aggr="max", norm="graph_norm"),
     "GraphTransformer": lambda: models.GraphTransformer(3, 4, 1, 2, norm="layer_norm", residual_blocks=True),
     "MLP": lambda: models.MLP([3, 4, 2], act="leaky_relu", act_kwargs={"negative_slope": 0.25}),
+    "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
 }
 
@@ -91,6 +92,8 @@ def output(model, dtype=torch.float32):
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
     if name == "GINE":
         return model(X.to(dtype), RING, edge_attr=torch.arange(10, dtype=dtype).view(5, 2) / 8)
+    if name == "RGCN":
+        return model(X.to(dtype), RING, torch.arange(5, dtype=dtype) - 1, edge_type=torch.arange(5) % 2)
     return model(X.to(dtype)) if name in ("MLP", "Sequential") else model(X.to(dtype), RING)
 
 

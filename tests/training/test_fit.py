@@ -41,7 +41,9 @@ def test_node_classification_keeps_the_best_epoch(club):
     chances, scores = predict(fitted, club), evaluate(fitted, club)
     assert chances.shape == (34, 2) and torch.allclose(chances.sum(1), torch.ones(34))
     assert scores["accuracy"] == (chances.argmax(1) == club.y)[club.test_mask].double().mean() > 0.8
-    assert set(scores) == {"loss", "accuracy", "macro_f1", "auc", "ap"} and fitted.classes == club.classes
+    metrics = {"accuracy", "balanced_accuracy", "macro_f1", "auc", "ap"}
+    assert set(scores) == {"loss", *metrics, *(f"constant_{name}" for name in metrics)}
+    assert fitted.classes == club.classes
 
 
 def test_a_seed_repeats_a_run_and_leaves_the_generator_alone(club):
@@ -219,9 +221,9 @@ def test_a_checkpoint_of_another_run_is_refused(club, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             fit(model, data, **{**options, **change})
-    gk.save(club, tmp_path / "state")
+    gk.save(club, tmp_path / "club")
     with pytest.raises(ValueError, match="not a checkpoint"):
-        fit(gcn(), club, checkpoint=tmp_path / "state")
+        fit(gcn(), club, checkpoint=tmp_path / "club")
 
 
 def test_a_model_is_not_applied_to_what_it_does_not_fit(club):

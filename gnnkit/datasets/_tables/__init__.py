@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from gnnkit.graph import Data
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    Source = str | os.PathLike[str] | DataFrame
+    Source: TypeAlias = str | os.PathLike[str] | DataFrame
 
 __all__ = ["read_graph"]
 

@@ -125,7 +125,7 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
     if not rows or (one == other if known else alike and numbered):
         return False
     out, into = (np.bincount(end, minlength=len(ids)) for end in ends)
-    sizes, shared = sorted(map(np.count_nonzero, (out, into))), np.count_nonzero(out * into)
+    sizes, shared = sorted(int(np.count_nonzero(n)) for n in (out, into)), np.count_nonzero(out * into)
     if known and (numbered or 2 * shared < sizes[0]):
         return True
     if not shared:  # In one set, ids that repeat within a column would also turn up in the other.

@@ -106,7 +106,7 @@ def _choose(table: Table, column: int, asked: bool) -> str:
     text, rows = table.coded(column)
     distinct = text.filter(pc.not_equal(text, ""))
     filled = len(rows) - (np.count_nonzero(rows == pc.index(text, "").as_py()))
-    repeats = len(distinct) * 2 <= filled or len(distinct) < min(filled, 12)
+    repeats = len(distinct) * 2 <= filled or len(distinct) < min(int(filled), 12)
     if kind == "number":
         if not _values.is_whole(table, column):
             return kind

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,7 @@ class Leaks:
         elif filled.all() or not _decides(codes, self.labels):
             return None
         is_id = may_be_ids(table.names[column])
-        numbers = None if is_id else self._numbers(column)
+        numbers: Any = None if is_id else self._numbers(column)
         is_measured = numbers is not None and self.is_class and len(text) > max(8, 2 * self.kinds)
         if is_measured and np.count_nonzero(np.diff(self.labels[np.argsort(numbers)])) < 2 * self.kinds:
             doubt = "alone separates the classes; leave it out if it comes from the target"

@@ -106,7 +106,7 @@ class NodeTable:
             "split_column": next(iter(self.split), None),
         }
         encoder |= {option: table.names[i] for option, i in columns.items() if i is not None}
-        roles = {self.id_column: "the ids", target: "the target", **dict.fromkeys(self.split, "the split")}
+        roles = {self.id_column: "the ids", target: "the target"} | dict.fromkeys(self.split, "the split")
         useless = {**dict.fromkeys(self.twins, "ids"), **(leaks.columns if leaks else {})}
         train = fields["train_mask"].numpy() if fields else labelled
         encoder["features"] = _features.fit(table, roles, useless, train, options, parsed, notes)

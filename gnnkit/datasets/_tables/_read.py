@@ -97,7 +97,7 @@ def _assemble(
     if encoder["classes"] is not None:
         globals["classes"] = list(encoder["classes"])
     globals |= {"assumptions": notes, "encoder": _encoder.versioned(encoder) if given is None else encoder}
-    return Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))  # type: ignore[arg-type]
+    return Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))
 
 
 def _choose_sets(

@@ -73,7 +73,7 @@ def find(table: Table, taken: Collection[int | None]) -> list[int]:
     """The column of the table's own split, or its columns of flags."""
     columns = [i for i in range(len(table.names)) if i not in taken and describes_a_split(table, i)]
     spelled = [i for i in columns if _spells_a_split(table, i)]
-    if rivals := [i for i in spelled[1:] if not np.array_equal(*(read(table, [j]) for j in (i, spelled[0])))]:
+    if rivals := [i for i in spelled[1:] if (read(table, [i]) != read(table, spelled[:1])).any()]:
         raise InputError(
             f"{table.label}: {table.title(spelled[0])} and {table.title(rivals[0])} are different splits; "
             "choose one with split_column="
@@ -126,7 +126,7 @@ def choose(
     groups = np.arange(len(own)) if leaks.groups is None else leaks.groups
     y = np.full(groups.max(initial=-1) + 1, -1)
     y[groups[own == 0]] = leaks.labels[own == 0] * leaks.is_class
-    shares = {name: 0.2 * (name in drawn) for name in ("val", "test")}
+    shares: Any = {name: 0.2 * (name in drawn) for name in ("val", "test")}
     try:
         found = split_nodes(
             Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(y)), {"y": y}), seed=seed, **shares

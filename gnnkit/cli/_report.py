@@ -1,0 +1,87 @@
+"""What ``gnnkit train`` reports. No score stands without that of an answer that takes no learning."""
+
+import dataclasses
+import math
+import statistics
+from typing import Any
+
+import torch
+
+from gnnkit.graph import Data
+from gnnkit.training import _runs
+from gnnkit.training._objectives import merit
+from gnnkit.training._recipes import Recipe
+from gnnkit.training._scoring import CONSTANT
+
+
+def best_of(results: list[_runs.Run]) -> _runs.Run:
+    return max(results, key=lambda run: merit(run.metric, run.validation[run.metric]))
+
+
+def _means(results: list[_runs.Run], prefix: str = "") -> dict[str, Any]:
+    name = prefix + results[0].metric
+    tests = [run.test[name] for run in results]
+    return {
+        "test": statistics.fmean(tests),
+        "test_std": statistics.stdev(tests) if len(tests) > 1 and all(map(math.isfinite, tests)) else None,
+        "validation": statistics.fmean(run.validation[name] for run in results),
+    }
+
+
+def summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
+    first = results[0]
+    return {
+        "model": recipe.model,
+        "task": first.fitted.task,
+        "metric": first.metric,
+        **_means(results),
+        "constant": _means(results, CONSTANT),
+        "balanced_classes": first.fitted.class_weights is not None,
+        "classes": best_of(results).classes,
+        "runs": len(results),
+        "results": [
+            {
+                "seed": run.seed,
+                "best_epoch": run.fitted.best_epoch,
+                "weight_decay": run.weight_decay,
+                "validation": run.validation[first.metric],
+                "test": run.test[first.metric],
+                "test_metrics": run.test,
+            }
+            for run in results
+        ],
+    }
+
+
+def baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch.device) -> dict[str, Any]:
+    """The same training with no edges, and so without features that come from the edges."""
+    if data.encoder.get("structural"):
+        return {"model": "constant", **_means(results, CONSTANT)}
+    plain = dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False, options=())
+    rows = _runs.without_edges(data)
+    return {"model": "mlp", **_means([_runs.train(rows, plain, r.seed, device, "baseline") for r in results])}
+
+
+def show(report: dict[str, Any]) -> None:
+    def number(value: float) -> str:
+        return f"{value:.4g}" if report["task"] == "regression" else f"{value:.1%}"
+
+    def test(part: dict[str, Any]) -> str:
+        spread = f" +/- {number(part['test_std'])} over {report['runs']} runs" if part["test_std"] else ""
+        return f"test {report['metric'].replace('_', ' ')} {number(part['test'])}{spread}"
+
+    extra = f"validation {number(report['validation'])}, {report['seconds']:.1f} s"
+    print(f"{report['model']} on {report['dataset']}: {test(report)} ({extra})")
+    print(f"baseline of the best constant answer: {test(report['constant'])}")
+    if report.get("baseline", {}).get("model") == "mlp":
+        print(f"baseline without the graph (mlp): {test(report['baseline'])}")
+    if report["balanced_classes"] and report["classes"]:
+        tested = (item for item in report["classes"].items() if item[1]["rows"])
+        name, rare = min(tested, key=lambda item: item[1]["rows"])
+        print(
+            f"the classes are uneven, so each had equal weight; of the rarest, {name!r}, it found "
+            f"{rare['found']:,} of {rare['rows']:,} in the test split, with "
+            f"{rare['false_alarms']:,} false alarms"
+        )
+    if report["out"]:
+        print(f"saved the model to {report['out']}")

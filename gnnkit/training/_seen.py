@@ -1,0 +1,88 @@
+"""Which rows a model was trained, validated and tested on, by keys that outlast the order of the rows."""
+
+import hashlib
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit._store import GraphStore
+from gnnkit.distributed import Part
+from gnnkit.distributed._group import Group
+from gnnkit.graph import Batch
+from gnnkit.transforms import LinkSplit
+
+from ._data import SPLITS, Dataset, Labelled, as_dataset, is_bipartite, labelled_level, level_of
+from ._digests import digest_of
+from ._feeds import Feed
+from ._fitted import Fitted
+from ._parts import is_part
+
+
+def row_ids(data: Labelled, fitted: Fitted) -> Any:
+    """The id of each row that `predict` gives: a node's own, or a graph's position."""
+    if fitted.level != "node" and level_of(data) == "graph":
+        return range(len(data))
+    if fitted.level == "graph":
+        return range(1)
+    return data.node_ids[fitted.side or 0] if is_bipartite(data) else data.node_ids
+
+
+def _shape(data: Labelled, ids: Any) -> str | None:
+    """If the ids are only positions: what two graphs must share for one to mean the same in both."""
+    if isinstance(data, Part):
+        is_positions = numpy.array_equal(ids, data.global_ids.cpu())
+        return f"{data.total_nodes} {data.total_edges}" if is_positions else None
+    if isinstance(data, Batch):
+        return f"{len(ids)} {digest_of([data.graph.edge_index.long()])}"
+    if not isinstance(ids, range) or ids != range(len(ids)):
+        return None
+    return f"{len(ids)} {data.num_edges if isinstance(data, GraphStore) else data.graph.num_edges}"
+
+
+def _keys(data: Labelled, ids: Any, rows: Tensor, by_position: bool) -> Tensor:
+    """Ids are hashed, so that a model's file does not list them."""
+    if by_position:
+        return data.global_ids.cpu()[rows] if isinstance(data, Part) else rows
+    ids = ids.tolist() if isinstance(ids, Tensor) else ids
+    texts = (str(ids[row]).encode("utf-8", "surrogatepass") for row in rows.tolist())
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+    return torch.from_numpy(numpy.frombuffer(digests, "<i8").astype(numpy.int64))
+
+
+def seen_by(feed: Feed) -> dict[str, Any]:
+    """The keys of each split. The test rows come from their mask alone."""
+    data, group = feed.data, feed.group if is_part(feed.data) else Group()
+    ids = row_ids(data, feed.fitted)
+    shapes = group.gather(_shape(data, ids))
+    seen: dict[str, Any] = {"shape": None if None in shapes else shapes[0]}
+    for split in SPLITS:
+        mask = labelled_level(data).get(f"{split}_mask")
+        if isinstance(mask, Tensor) and mask.dim() == 1 and feed.has(split):
+            rows = mask.nonzero().flatten() if split == "test" else feed.rows(split)
+            seen[split] = group.joined(_keys(data, ids, rows.cpu(), seen["shape"] is not None))
+    return seen
+
+
+def splits_of(fitted: Fitted, data: Dataset) -> list[str]:
+    """For each row that `predict` gives, what `fit` used it for: "train", "val", "test" or "none".
+
+    Nodes are recognised by their ids, so the data may have grown or changed its order. Rows with no ids but
+    their positions are "unknown" on any other graph than the one that was trained on.
+    """
+    given = as_dataset(data)
+    if not isinstance(fitted, Fitted):
+        raise InputTypeError(f"fitted is {describe(fitted)}; expected the result of fit")
+    if isinstance(given, LinkSplit) or fitted.task == "link":
+        raise InputError("splits_of is for nodes and graphs; the parts of a LinkSplit hold their own pairs")
+    ids, seen = row_ids(given, fitted), fitted.seen
+    if seen is None or seen["shape"] not in (None, _shape(given, ids)):
+        return ["unknown"] * len(ids)
+    keys = _keys(given, ids, torch.arange(len(ids), device="cpu"), seen["shape"] is not None)
+    names, codes = ["none", *reversed(SPLITS)], torch.zeros(len(ids), dtype=torch.int8, device="cpu")
+    for code, split in enumerate(names):
+        if split in seen:
+            codes[torch.isin(keys, seen[split].cpu())] = code
+    return [names[code] for code in codes.tolist()]
