@@ -74,3 +74,19 @@ def public_data():
     if not root or not (Path(root) / "planetoid").is_dir():
         pytest.skip("GNNKIT_DATA does not name a folder with planetoid/ in it")
     return Path(root)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Run a command line in this process and in an empty folder: its status, stdout and stderr."""
+    pytest.importorskip("typer")
+    from gnnkit import cli
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -12,7 +12,6 @@ import gnnkit as gk
 from tests.support import run_python, succeeds
 
 pytest.importorskip("typer")
-from gnnkit import cli
 
 
 def test_json_is_all_that_stdout_holds():
@@ -30,19 +29,6 @@ def test_the_plain_report():
     assert succeeds("-m", "gnnkit", "train", "karate", "--epochs", 5).startswith(
         "gcn on karate: test accuracy"
     )
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Run a command line in this process and in an empty folder: its status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            cli.main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 ODD_IDS = ["007", "7", "NA", "Zoë", "=1+1", "-5", "a;@b"]

@@ -33,13 +33,13 @@ def _real(name: str, value: float, least: float, most: float) -> float:
 
 
 def karate() -> Data:
-    """The label is the side that each member took."""
+    """The label is the side that each member took. By custom, models are not given the weights."""
     import networkx
 
     club = Data.from_networkx(networkx.karate_club_graph())
     classes, y = numpy.unique(club.nodes["club"], return_inverse=True)
     nodes = {"x": tensor(numpy.eye(len(y)), "float32"), "y": tensor(y, "int64")}
-    return Data(club.graph, nodes, club.edges, {"classes": classes.tolist()})
+    return Data(club.graph, nodes, club.edges, {"classes": classes.tolist(), "use_weights": False})
 
 
 def communities(

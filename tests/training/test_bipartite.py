@@ -126,7 +126,8 @@ def test_links_are_learned(name, fanout, tmp_path):
     torch.testing.assert_close(chances, predict(fitted, split))
     pairs = torch.cat([split.train.graph.edge_index + torch.tensor([[0], [90]])] * 2, 1)
     pairs[:, pairs.shape[1] // 2 :] = pairs[:, : pairs.shape[1] // 2].flip(0)
-    z = model(torch.block_diag(*split.train.x), pairs)
+    weights = [split.train.weight.repeat(2)] if name in ("gcn", "gcnii", "sgc") else []
+    z = model(torch.block_diag(*split.train.x), pairs, *weights)
     users, items = split.test.pairs
     torch.testing.assert_close(chances, (z[users] * z[90 + items]).sum(1).sigmoid(), atol=1e-4, rtol=1e-4)
 
