@@ -20,7 +20,8 @@ def negatives_for(
         return _matched(held_out, training, graph, count, rng)
     if found := between_kinds(graph):
         kinds, across = found
-        pairs = kinds.pairs(_matched(*map(kinds.positions, (held_out, training)), across, count, rng), rng)
+        drawn = _matched(kinds.positions(held_out), kinds.positions(training), across, count, rng)
+        pairs = kinds.pairs(drawn, rng)
         pairs = numpy.sort(pairs, 0) if order else pairs
     else:
         pairs = draw_free(graph, count, bool(order), rng)

@@ -90,11 +90,13 @@ def rebuilt(
     nodes = {name: of_kept(value) for name, value in data.nodes.items()}
     edges = {name: take(value, torch.from_numpy(order)) for name, value in edges.items()}
     if not isinstance(data, Batch):
-        return type(data)(graph, nodes, edges, data.globals, of_kept(data.node_ids))
+        return type(data)(graph, nodes, edges, data.globals, of_kept(data.node_ids))._marked(data._positions)
     starts = list(data._bounds[:2])
     if kept is not None:
         starts = [numpy.sort(side).searchsorted(old) for side, old in zip(kept, starts, strict=True)]
     bounds = *starts, pairs[1].searchsorted(starts[1])
     ids = of_kept(data.node_ids) if data._has_ids or kept is not None else None
     empty = type(data).__new__(type(data))
-    return empty._fill(graph, is_pair, bounds, nodes, edges, data.globals, ids, data.info)
+    return empty._fill(graph, is_pair, bounds, nodes, edges, data.globals, ids, data.info)._marked(
+        data._positions
+    )

@@ -25,8 +25,9 @@ def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
     """The chosen nodes, in the order given, with every edge among them.
 
     Node and edge fields are cut to match, and so are the pairs of a part of a `LinkSplit`. Other globals
-    are kept. The `node_ids` of the result say where each node came from. A `Batch` keeps all its graphs,
-    even those left empty.
+    are kept. Fields that `Data.from_pyg` found to hold node positions are renumbered, with -1 for a node
+    that is left out. The `node_ids` of the result say where each node came from. A `Batch` keeps all its
+    graphs, even those left empty.
 
     Args:
         data: A `Data`, `Batch` or `Graph`.
@@ -82,14 +83,14 @@ def k_hop_subgraph(
 
 
 def _induced(original: Any, whole: Data, kept: tuple[numpy.ndarray, numpy.ndarray]) -> Any:
+    numbers = [numpy.full(size, -1) for size in (whole.graph.num_src, whole.graph.num_dst)]
+    for new, side in zip(numbers, kept, strict=True):
+        new[side] = numpy.arange(len(side))
+
     def renumbered(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
         """The new numbers, and the pairs that keep both ends."""
-        ends = []
-        for old, side, size in zip(pairs, kept, (whole.graph.num_src, whole.graph.num_dst), strict=True):
-            new = numpy.full(size, -1)
-            new[side] = numpy.arange(len(side))
-            ends.append(new[old])
-        return numpy.stack(ends), numpy.flatnonzero((ends[0] >= 0) & (ends[1] >= 0))
+        ends = numpy.stack([numbers[0][pairs[0]], numbers[1][pairs[1]]])
+        return ends, numpy.flatnonzero((ends >= 0).all(0))
 
     pairs, inside = renumbered(pairs_of(whole.graph))
     result = rebuilt(whole, pairs, whole.edges, inside, kept)
@@ -97,7 +98,21 @@ def _induced(original: Any, whole: Data, kept: tuple[numpy.ndarray, numpy.ndarra
         pairs, inside = renumbered(whole.globals["pairs"].cpu().numpy())
         result.globals["pairs"] = whole.globals["pairs"].new_tensor(pairs[:, inside])
         result.globals["labels"] = whole.globals["labels"][inside]
+    for level, names in result._positions.items():
+        for name in names:
+            getattr(result, level)[name] = _followed(getattr(result, level)[name], numbers[0])
     return same_kind(original, result)
+
+
+def _followed(positions: Any, numbers: numpy.ndarray) -> Any:
+    """Node positions in the new numbering. A negative one stands for no node, as does -1 for one left out."""
+    if isinstance(positions, list):
+        return [_followed(row, numbers) for row in positions]
+    if not isinstance(positions, Tensor):
+        return positions if positions is None or positions < 0 else int(numbers[positions])
+    new, is_node = positions.clone(), positions >= 0
+    new[is_node] = torch.from_numpy(numbers).to(positions)[positions[is_node]]
+    return new
 
 
 def _is_part_of_a_link_split(data: Data) -> bool:

@@ -90,3 +90,14 @@ def test_transforms_convert_too():
     assert transforms.split_nodes(theirs).val_mask.equal(transforms.split_nodes(ours).val_mask)
     assert transforms.subgraph(theirs, [3, 1]).x.equal(theirs.x[[3, 1]])
     assert transforms.split_graphs(graphs(), test=3).test_mask.sum() == 3
+
+
+@pytest.mark.parametrize("root", [2, torch.tensor([2])], ids=["int", "tensor"])
+def test_node_positions_follow_their_nodes_through_a_transform(root):
+    x, pairs = torch.rand(4, 3), torch.tensor([[0, 1, 2], [1, 2, 3]])
+    theirs = pyg.Data(x, pairs, root_index=root, next_index=torch.tensor([1, 2, 3, -1]))
+    smaller = transforms.subgraph(theirs, [2, 0, 1])
+    assert smaller.root_index == 0 and smaller.next_index.tolist() == [-1, 2, 0]
+    batch = gk.Batch([smaller, transforms.to_undirected(theirs)])
+    for graphs in (batch, transforms.sort_edges(batch)[[1, 0]], transforms.subgraph(batch, [0, 2, 4, 5])):
+        assert graphs.x[graphs.root_index].equal(x[[2, 2]])
