@@ -14,6 +14,7 @@ from gnnkit.ops._core.modes import never_compiled
 
 from ._base import MessagePassing, check_reversible, translation
 from ._linear import add_bias, as_dense, is_sparse, sum_of_maps
+from ._samples import rescaled, rescaled_weights
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -143,14 +144,17 @@ class Convolution(MessagePassing):
         self, graph: Graph, src: Operand = None, dst: Operand = None, edge: Operand = None
     ) -> Tensor:
         """Propagate this layer's message over a graph from `_bind`."""
-        return propagate(graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr)
+        out = propagate(graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr)
+        return rescaled(graph, out, self.aggr)
 
     def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
-        """Propagate ``x [..., N, F]`` over a graph from `_bind`."""
+        """Propagate ``x [..., N, F]`` over a graph from `_bind`. On a sample, weights do any rescaling."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
-        if x.dim() == 2:
-            return propagate(graph, message, src=x, edge=edge, reduce=self.aggr)
-        return propagate(graph, message, src=x.movedim(-2, 0), edge=edge, reduce=self.aggr).movedim(0, -2)
+        out = propagate(
+            graph, message, src=x if x.dim() == 2 else x.movedim(-2, 0), edge=edge, reduce=self.aggr
+        )
+        out = rescaled(graph, out, self.aggr) if edge is None else out
+        return out if x.dim() == 2 else out.movedim(0, -2)
 
     def _aggregate_and_map(
         self,
@@ -165,7 +169,8 @@ class Convolution(MessagePassing):
         lin.check(x_src)
         maps_first = is_sparse(x_src) and self._is_linear()
         h = lin(x_src, with_bias=False) if maps_first else as_dense(x_src)
-        h = self._aggregate(graph, h, None if weight is None else weight.to(h.dtype))
+        weight = None if weight is None else rescaled_weights(graph, weight, self.aggr, h.dtype)
+        h = self._aggregate(graph, h, weight)
         if lin_root is None or x_dst is None:
             return add_bias(h, lin.bias) if maps_first else lin(h)
         return add_bias(h, lin.bias) + lin_root(x_dst) if maps_first else sum_of_maps(lin, h, lin_root, x_dst)

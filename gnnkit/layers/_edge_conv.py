@@ -16,6 +16,7 @@ from ._convolution import Convolution, Features
 from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project
 from ._networks import check_module
 from ._parameters import reset
+from ._samples import rescaled
 
 # Modules that a message may call: they fuse, and running them again changes nothing.
 _ELEMENTWISE = tuple(
@@ -50,6 +51,9 @@ class EdgeConv(Convolution):
 
     def forward(self, x: Features, edge_index: Graph | Tensor) -> Tensor:
         graph, x_src, x_dst = self._bind_both(x, edge_index)
+        return rescaled(graph, self._aggregates(graph, x_src, x_dst), self.aggr)
+
+    def _aggregates(self, graph: Graph, x_src: Tensor, x_dst: Tensor) -> Tensor:
         if x_src.shape[1] != x_dst.shape[1]:
             widths = x_src.shape[1], x_dst.shape[1]
             raise InputError(f"EdgeConv subtracts features across an edge, but their widths are {widths}")

@@ -93,8 +93,8 @@ class GINConv(Isomorphism):
     ) -> Tensor:
         sources = prepare(x_src)
         is_plain_sum = x_dst is x_src and self.aggr in ("sum", "add") and self.message is fn.copy_src
-        is_local = graph._parent is None or not graph._parent.exchanges
-        if is_plain_sum and is_local and (fused := own_sum(graph._end, sources, self.eps)) is not None:
+        is_whole = graph._parent is None
+        if is_plain_sum and is_whole and (fused := own_sum(graph._end, sources, self.eps)) is not None:
             return fused
         out = self._aggregate(graph, sources)
         return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))

@@ -14,6 +14,7 @@ from gnnkit.ops._core.groups import first_offender
 from ._convolution import Convolution
 from ._edge_data import edge_weights
 from ._loops import loop_weights, looped_data, with_self_loops
+from ._samples import rescaled_weights
 
 
 def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
@@ -105,7 +106,7 @@ class Diffusion(Convolution):
             return _normalised_sample(graph, weight, loop, dtype, self.aggr in ("sum", "add"))
         if self.normalize:
             return normalised(graph, weight, loop, dtype)
-        return graph, None if weight is None else weight.to(dtype)
+        return graph, rescaled_weights(graph, weight, self.aggr, dtype)
 
 
 def check_degree(degree: Tensor) -> None:

@@ -14,6 +14,7 @@ from ._edge_data import check_ids, edge_types, edge_weights
 from ._linear import as_dense, autocast_dtype, compute_dtype, project
 from ._parameters import LazyWeights, glorot_, materialise, weight_of, zeros_
 from ._relations import Slots, slots_of
+from ._samples import rescaled
 
 
 class RGCNConv(Convolution, LazyWeights):
@@ -93,6 +94,7 @@ class RGCNConv(Convolution, LazyWeights):
             out = self._looked_up(slots, x_src, types, scale)
         if slots.owners is not None:
             out = propagate(slots.owners, fn.copy_src, src=out)
+        out = rescaled(graph, out, self.aggr)
         if self.root is not None and x_dst is not None:
             out = out + self._own(self.root, x_dst).to(out.dtype)
         return out if self.bias is None else out + self.bias.to(out.dtype)

@@ -12,6 +12,7 @@ from gnnkit.messages import fn, propagate
 from gnnkit.messages._compiler import pure
 from gnnkit.ops._core.reductions import widened
 
+from ._samples import rescaled, whole_degree
 from ._terms import Terms, total
 
 _AGGREGATORS = ("sum", "add", "mean", "min", "max", "var", "std")
@@ -54,7 +55,7 @@ class ScaledAggregates(nn.Module):
     def forward(self, graph: Graph, messages: Terms) -> list[Tensor]:
         """A ``[N, aggregators * F]`` tensor for each scaler."""
         src, dst, edge = (None if term is None else widened(term) for term in messages)
-        degree = graph.in_degree().unsqueeze(1)
+        degree = whole_degree(graph).unsqueeze(1)
         found = _aggregates(graph, src, edge, self.aggregators)
         degree = degree.to(found[0].dtype)
         if dst is not None:  # the same for all of a node's edges, so it only shifts the aggregates
@@ -86,7 +87,7 @@ def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: li
     message = fn.copy_src if edge is None else fn.copy_edge if src is None else total
     has_spread = "var" in names or "std" in names
     found = {
-        how: propagate(graph, message, src=src, edge=edge, reduce=how)
+        how: rescaled(graph, propagate(graph, message, src=src, edge=edge, reduce=how), how)
         for how in _AGGREGATORS[:5]
         if how in names or (how == "mean" and has_spread)
     }

@@ -51,8 +51,9 @@ def draw(
             parent.given[name] = edge_rows(i, name)
         return [parent.given[name] for parent in parents]
 
+    whole = hops[0].bounds, None if excluded is None else excluded.ptr
     parents = [
-        SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids))
+        SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids), whole)
         for i, hop in enumerate(hops)
     ]
     sample.blocks = list(map(_block, hops, parents))

@@ -55,11 +55,37 @@ class Lazy(Mapping[Any, Any]):
 
 
 class SampledParent(Parent):
-    """`tables` holds the input nodes' degrees by each field of `fields`, and by None their edge counts."""
+    """`tables` holds the input nodes' degrees by each field of `fields`, and by None their edge counts.
 
-    def __init__(self, tables: Mapping[str | None, Tensor], fields: Mapping[str, Tensor], size: int) -> None:
-        self.tables, self.fields, self.size = tables, fields, size
+    `whole` is where the edges of each node that drew some lie in the whole graph, and the pointers of the
+    seeds' excluded ones.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str | None, Tensor],
+        fields: Mapping[str, Tensor],
+        size: int,
+        whole: tuple[Tensor, Tensor | None],
+    ) -> None:
+        self.tables, self.fields, self.size, self.whole = tables, fields, size, whole
         self.given: dict[str, Any] = {}  # the rows that the caller has asked for, and may have edited
+
+    def in_degree(self, count: int) -> Tensor:
+        """How many edges each of the first nodes could draw from. Those at the rim drew from none."""
+        bounds, excluded = self.whole
+        degree = bounds[:count, 1] - bounds[:count, 0]
+        if excluded is not None:
+            degree[: len(excluded) - 1] -= excluded.diff()
+        return torch.nn.functional.pad(degree, (0, count - len(degree)))
+
+    def is_field(self, weight: Tensor) -> Tensor:
+        """Whether `weight` is these edges' rows of a field, as a tensor so that a compiler can follow."""
+        found = torch.zeros((), dtype=torch.bool, device=weight.device)
+        for rows in (self.given if torch.compiler.is_compiling() else self.fields).values():
+            if isinstance(rows, Tensor) and rows.layout is torch.strided and rows.numel() == len(weight):
+                found = found | (rows.flatten().to(weight) == weight).all()
+        return found
 
     def degrees(self, weight: Tensor | None) -> Degrees:
         table = self.tables[None] if weight is None else self._matching(weight)
@@ -148,7 +174,7 @@ class Sample:
         graph = Graph(merged([block._end.edges.pairs.T for block in inner_first]).T, len(self.input_ids))
         parents: list[Any] = [block._parent for block in inner_first]
         weights = Lazy(parents[0].fields, lambda name: merged([each.fields[name] for each in parents]))
-        graph._parent = parent = SampledParent(parents[0].tables, weights, graph.num_dst)
+        graph._parent = parent = SampledParent(parents[0].tables, weights, graph.num_dst, parents[0].whole)
         edges = {name: merged(parts[::-1]) for name, parts in self.edges.items()}
         parent.given = edges
         return Data(graph, self.inputs, edges, self._globals, self.input_ids.cpu().numpy())  # type: ignore[arg-type]

@@ -114,9 +114,17 @@ class Source:
         if field is None:
             ones = torch.ones((), dtype=torch.float32, device="cpu").expand(self.num_edges)
             return cpu.weighted_degrees(self.rows(), None, ones, ids)
-        weights = self.edges[field].detach().cpu()
-        weights = weights if weights.dtype in cpu.DTYPES else weights.double()
-        return cpu.weighted_degrees(self.rows(), self._layout()[2], weights, ids)
+        weights = self.edges[field].detach()
+        if weights.is_cpu and weights.dtype in cpu.DTYPES:
+            return cpu.weighted_degrees(self.rows(), self._layout()[2], weights, ids)
+        # Only the weights of these nodes' edges are converted or moved, and only those are then read.
+        ptr = self.rows().ptr
+        counts = ptr[ids + 1] - ptr[ids]
+        positions = (ptr[ids + 1] - counts.cumsum(0)).repeat_interleave(counts)
+        positions += torch.arange(len(positions), device="cpu")
+        by_position = torch.empty(self.num_edges, dtype=torch.float64, device="cpu")
+        by_position[positions] = self.values_at(weights, positions)
+        return cpu.weighted_degrees(self.rows(), None, by_position, ids)
 
     def __getstate__(self) -> dict[str, Any]:
         is_stored = isinstance(self._owner, GraphStore)

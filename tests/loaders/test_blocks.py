@@ -1,11 +1,13 @@
 """With a fan-out of -1, every layer and model gives its full-graph outputs and gradients."""
 
+import pickle
+
 import pytest
 import torch
 
 import gnnkit as gk
 from gnnkit import layers, models
-from gnnkit.loaders import GraphStore, NeighborLoader
+from gnnkit.loaders import GraphStore, LinkNeighborLoader, NeighborLoader
 from gnnkit.training import infer
 from tests.layers.cases import MAIN, NO_LOOPS, REVERSED, Case, mlp
 
@@ -101,6 +103,14 @@ def test_edited_weights_reach_the_next_pass():
         data.weight.numpy()[::2] = 3
 
 
+def test_weights_of_a_dtype_that_no_kernel_reads():
+    data, model = awkward(), models.GCN(4, 3, 1).double()
+    data.weight = data.weight > 0.8
+    sample = only(NeighborLoader(data, SEEDS, [-1]))
+    out = model(sample.x, sample.blocks, [sample.edges["weight"][0].double()])
+    torch.testing.assert_close(out, model(data.x, data.graph, data.weight.double())[SEEDS])
+
+
 def test_weights_may_change_within_a_pass_and_look_like_another_field():
     data, model = awkward(), models.GCN(4, 3, 1).double()
     data.weight[data.graph.edge_index[1] < 3] = 1
@@ -134,6 +144,52 @@ def test_a_sampled_gcn_is_unbiased(options):
     outs = torch.stack([conv(s.x, s.blocks[0])[0] for s in NeighborLoader(data, [5] * 300, [4], 1)])
     expected, error = conv(data.x, data.graph)[5], outs.std(0) / 300**0.5
     assert ((outs.mean(0) - expected).abs() < 4 * error).all() and error.norm() < expected.norm() / 20
+
+
+SUMS = [
+    Case("GINConv", (mlp(4, 3),)),
+    Case("SAGEConv", (4, 3), {"aggr": "sum"}),
+    gcn.but(normalize=False),
+    gcn.but("weight", normalize=False),
+    *(
+        case
+        for case in MAIN
+        if case.name in ("GINEConv", "GraphConv", "ResGatedGraphConv", "CGConv", "CFConv")
+    ),
+    *(case.but(aggr="sum") for case in MAIN if case.name in ("EdgeConv", "NNConv", "RGCNConv")),
+    Case("PNAConv", (4, 3, ["sum", "mean"], ["amplification", "linear"], torch.tensor([0, 3, 2, 1]))),
+]
+
+
+@pytest.mark.parametrize("case", SUMS, ids=str)
+def test_a_sum_over_some_of_many_equal_edges_is_that_over_all(case):
+    pairs = torch.tensor([[1, 2, 0], [0, 1, 2]]).repeat_interleave(torch.tensor([9, 2, 5]), 1)
+    extra = {k: v[pairs[1]] for k, v in zip(case.extra, case.edge_data(3, torch.float64), strict=True)}
+    data, conv = gk.Data(gk.Graph(pairs, 4), {"x": torch.randn(4, 4).double()}, extra), case.build().double()
+    expected = case.call(conv, data.x, data.graph, *extra.values())
+    fresh = only(NeighborLoader(data, None, [3]))
+    for sample in (pickle.loads(pickle.dumps(fresh)), fresh):
+        merged, rows = sample.subgraph(), (rows[0] for rows in sample.edges.values())
+        torch.testing.assert_close(case.call(conv, sample.x, sample.blocks[0], *rows), expected)
+        torch.testing.assert_close(case.call(conv, merged.x, merged.graph, *merged.edges.values()), expected)
+
+
+def test_a_sum_is_not_scaled_up_for_hidden_edges_or_with_weights_made_on_the_sample():
+    pairs = torch.tensor([[1, 2], [0, 0]]).repeat_interleave(6, 1)
+    data, conv = gk.Data(gk.Graph(pairs, 3), {"x": torch.randn(3, 4)}), layers.GraphConv(4, 3)
+    sample = only(LinkNeighborLoader(data, pairs[:, :1], [2], negatives=0))
+    torch.testing.assert_close(conv(sample.x, sample.blocks[0]), conv(data.x, pairs[:, 6:])[:2])
+    mean = conv(sample.x, sample.blocks[0], torch.full((2,), 0.5))
+    torch.testing.assert_close(mean, conv(data.x, pairs[:, -1:])[:2])
+
+
+def test_rescaled_sums_compile():
+    data, conv = awkward(dtype=torch.float32), layers.GraphConv(4, 3)
+    sample = only(LinkNeighborLoader(data, None, [2]))
+    compiled = torch.compile(conv, backend="aot_eager", fullgraph=True)
+    for weight in (None, sample.edges["weight"][0]):
+        arguments = sample.x, sample.blocks[0], weight
+        torch.testing.assert_close(compiled(*arguments), conv(*arguments))
 
 
 def test_blocks_take_the_csr_route_and_compile():

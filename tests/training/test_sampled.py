@@ -71,6 +71,16 @@ def test_a_sampled_model_is_evaluated_exactly(name, kept):
     torch.testing.assert_close(evaluate(fitted, given, batch_size=5), evaluate(whole, data))
 
 
+def test_a_model_that_sums_is_no_worse_with_every_neighbour_than_on_its_samples():
+    y = torch.arange(450) % 3
+    pairs = (torch.rand(450, 450) < torch.where(y[:, None] == y, 0.3, 0.05)).nonzero().T
+    x = torch.rand(450, 4) + 0.5 * nn.functional.one_hot(y, 4)
+    data = transforms.split_nodes(gk.Data(gk.Graph(pairs, 450), {"x": x, "y": y}))
+    model = models.GIN(4, 16, 2, 3, norm="batch_norm")
+    fitted = fit(model, data, epochs=15, fanout=[8, 8], batch_size=45, seed=0)
+    assert evaluate(fitted, data)["accuracy"] >= evaluate(fitted, data, fanout=[8, 8])["accuracy"] > 0.8
+
+
 def test_validation_is_one_fixed_sample_which_evaluate_can_repeat():
     data, options = network(), {"fanout": [1, 1], "batch_size": 4}
     fitted = fit(built("sage"), data, epochs=3, lr=0.0, **options)

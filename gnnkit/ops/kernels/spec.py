@@ -61,6 +61,7 @@ class Hop(NamedTuple):
     positions: Tensor  # int64 [edges]
     ids: Tensor  # int64: the destinations, and then the other sources as they were first met
     num_loops: int
+    bounds: Tensor  # int64 [destinations, 2]: where all of each one's edges start and end in the rows
 
 
 class BuildError(RuntimeError):

@@ -235,4 +235,4 @@ def sample_hop(rows: Rows, ids: Tensor, fanout: int, key: int, table: Tensor, ex
     grown.numpy()[:count] = ids.numpy()
     loop = _number(NAMES[table.dtype], NAMES[dtype])
     found, loops = launch(loop, 1, 0, count, 0, table.data_ptr(), grown.data_ptr(), far, near, total)[:2]
-    return Hop(offsets.to(dtype)[None], pairs, picked, grown[:found], loops)
+    return Hop(offsets.to(dtype)[None], pairs, picked, grown[:found], loops, bounds)

@@ -1,0 +1,45 @@
+"""Estimate a sum over all of a node's edges from those that a sample drew.
+
+Where k of d edges were drawn, each counts d / k times. Otherwise a model would be trained on smaller sums
+than those of the whole graph, on which it is then used.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.graph import Graph
+
+
+def whole_degree(graph: Graph) -> Tensor:
+    """The in-degrees, which for a sample's nodes that drew edges are those in the whole graph."""
+    parent: Any = graph._parent
+    drawn = graph.in_degree()
+    return parent.in_degree(graph.num_dst).to(drawn) * (drawn > 0) if graph._is_sample else drawn
+
+
+def _scale(graph: Graph, dtype: torch.dtype) -> Tensor:
+    return whole_degree(graph).to(torch.promote_types(dtype, torch.float32)) / graph.in_degree().clamp(min=1)
+
+
+def rescaled(graph: Graph, out: Tensor, aggr: str) -> Tensor:
+    """Aggregates ``[num_dst, ...]``, with a sample's sums scaled up."""
+    if not graph._is_sample or aggr not in ("sum", "add") or not out.is_floating_point():
+        return out
+    return (out * _scale(graph, out.dtype).view(-1, *[1] * (out.dim() - 1))).to(out.dtype)
+
+
+def rescaled_weights(graph: Graph, weight: Tensor | None, aggr: str, dtype: torch.dtype) -> Tensor | None:
+    """Edge weights that scale up a sample's sums.
+
+    Weights that are no field of the whole graph stay as they are: they may be normalised over the sample.
+    """
+    weight = None if weight is None else weight.to(dtype)
+    if not graph._is_sample or aggr not in ("sum", "add") or not dtype.is_floating_point:
+        return weight
+    parent: Any = graph._parent
+    scale = _scale(graph, dtype)[graph.edge_index[1]]
+    return (scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)).to(
+        dtype
+    )
