@@ -62,3 +62,38 @@ def test_a_graph_that_the_model_holds_is_exported_and_left_intact():
 
     x, edge_index, _ = network_inputs(9, 30, 2)
     assert_exports(Holder(), (x,), None, (2 * x,))
+
+
+class ById(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, ids):
+        return self.function(x, ids)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (layers.GCNConv(2, 2), [[0, 1], [1, 2]], [[[0, -1], [1, 2]], [[0, 1], [1, 3]]]),
+        (lambda x, ids: ops.scatter_sum(x, ids, 0, dim_size=2), [0, 1, 1], [[0, 1, 2], [0, -1, 1]]),
+        (lambda x, ids: ops.gather_coo(x, ids), [0, 1, 2], [[0, 1, 3], [-1, 1, 2]]),
+        (lambda x, ids: ops.segment_csr(x, ids), [0, 1, 3], [[0, 1, 4], [0, 2, 1], [-1, 1, 3]]),
+        (lambda x, ids: ops.index_to_ptr(ids, 3) + x[0, 0], [0, 1, 1], [[1, 0, 1]]),
+        (lambda x, ids: x[ops.ptr_to_index(ids, 3)], [0, 1, 3], [[0, 1, 2]]),
+    ],
+    ids=["edges", "scatter", "gather", "pointers", "to pointers", "to an index"],
+)
+def test_an_exported_graph_refuses_ids_that_are_out_of_range(function, good, bad):
+    module, x = ById(function).eval(), torch.randn(3, 2)
+    program = torch.onnx.export(module, (x, torch.tensor(good)), dynamo=True, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+
+    def run(ids):
+        return torch.from_numpy(session.run(None, {"x": x.numpy(), "ids": torch.tensor(ids).numpy()})[0])
+
+    torch.testing.assert_close(run(good), module(x, torch.tensor(good)))
+    for ids in bad:
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(ids)

@@ -23,12 +23,15 @@ def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
     index = _check_flat("index", index)
     size = None if dim_size is None else check_count("dim_size", dim_size)
     groups = of_index(index.view(1, index.shape[0], 1), size, index, like=index)
+    sizes = count(groups).flatten()
     if not groups.is_sorted:
         falls = index < torch.cat([index[:1], index[:-1]])
         if groups.checked and modes.may_synchronise(index):
             raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
         modes.assert_on_device(~falls.any(), "index is not sorted")
-    return torch.nn.functional.pad(count(groups).flatten().cumsum(0), (1, 0))
+        if modes.is_exporting_onnx():
+            sizes = modes.refusing(sizes, falls.long().sum())
+    return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
 
 @scriptable("(Tensor indptr, int? dim_size) -> Tensor")
@@ -46,6 +49,8 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
             )
         covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
         modes.assert_on_device(covers, "indptr leaves items in no group")
+        if modes.is_exporting_onnx():
+            return modes.refusing(item_index(groups).flatten(), (~covers).long())
     return item_index(groups).flatten()
 
 

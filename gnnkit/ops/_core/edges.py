@@ -12,7 +12,7 @@ from gnnkit.ops.kernels import backend_for
 from gnnkit.ops.kernels.spec import Csr, index_dtype
 
 from . import modes
-from .groups import Description, Groups, first_offender
+from .groups import Description, Groups, count_outside, first_offender
 from .room import check_room
 
 T = TypeVar("T")
@@ -185,6 +185,8 @@ def looped(edges: Edges, side: int, length: int) -> Edges:
 
 def deferred(pairs: Tensor, sizes: tuple[int, int], looped_side: int = NO_LOOPS, length: int = 0) -> Edges:
     """Edges whose values are checked only when a primitive runs on them."""
+    if looped_side == NO_LOOPS and modes.is_exporting_onnx():  # which records no primitive
+        pairs = modes.refusing(pairs, count_outside(pairs[0], sizes[0]) + count_outside(pairs[1], sizes[1]))
     edges = Edges(pairs, sizes, False)
     if looped_side != NO_LOOPS:
         edges.looped_side, edges.length, edges.is_padded = looped_side, length, True

@@ -154,6 +154,10 @@ def first_offender(name: str, tensor: Tensor, bad: Tensor) -> str:
     return f"{name}{position or ''} is {tensor[tuple(position)].item()}"
 
 
+def count_outside(ids: Tensor, size: int) -> Tensor:
+    return ((ids < 0) | (ids >= size)).long().sum()
+
+
 def _read_size(name: str, tensor: Tensor, offset: int, argument: str) -> Any:
     """``tensor.max() + offset`` where no kernel may look: it becomes a data-dependent size."""
     if tensor.is_meta or not modes.may_synchronise(tensor):
@@ -179,7 +183,10 @@ def of_index(
     `like` holds the items, if each group will get a row as wide as theirs.
     """
     if modes.is_traced() or modes.is_opaque(index):
-        return IndexGroups(index, _read_size("index", index, 1, limit) if size is None else size, False)
+        size = _read_size("index", index, 1, limit) if size is None else size
+        if modes.is_exporting_onnx():
+            index = modes.refusing(index, count_outside(index, size))
+        return IndexGroups(index, size, False)
     if modes.may_synchronise(index):
         return check_index(index, size, given, limit, name, like)
     return assert_index(index, _read_size("index", index, 1, limit) if size is None else size)
@@ -217,7 +224,12 @@ def assert_index(index: Tensor, size: int) -> Groups:
 def of_ptr(ptr: Tensor, length: int | None, given: Tensor, limit: str = "out") -> Groups:
     """Groups from canonical pointers, over `length` items or up to the last pointer."""
     if modes.is_traced() or modes.is_opaque(ptr):
-        return PtrGroups(ptr, _read_size("indptr", ptr, 0, limit) if length is None else length, False)
+        length = _read_size("indptr", ptr, 0, limit) if length is None else length
+        if modes.is_exporting_onnx():
+            ptr = modes.refusing(
+                ptr, count_outside(ptr, length + 1) + (ptr[:, 1:] < ptr[:, :-1]).long().sum()
+            )
+        return PtrGroups(ptr, length, False)
     if modes.may_synchronise(ptr):
         return check_ptr(ptr, length, given)
     return assert_ptr(ptr, _read_size("indptr", ptr, 0, limit) if length is None else length)
