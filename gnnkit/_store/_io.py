@@ -50,3 +50,11 @@ def map_privately(descriptor: int, size: int) -> mmap.mmap:
         unreserved = getattr(mmap, "MAP_NORESERVE", 0x40 if platform.machine().startswith("ppc") else 0x4000)
         return mmap.mmap(descriptor, size, flags=mmap.MAP_PRIVATE | unreserved)
     return mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
+
+
+def is_hole(descriptor: int, offset: int, size: int) -> bool:
+    """Whether the system says that it stores nothing for these bytes, which then read as zeros."""
+    try:
+        return os.lseek(descriptor, offset, os.SEEK_DATA) >= offset + size
+    except (AttributeError, OSError):
+        return False

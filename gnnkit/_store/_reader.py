@@ -1,5 +1,6 @@
 """An open store file: its checked blocks, and its arrays as mapped or owned tensors."""
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from gnnkit._archive import FileError
 from gnnkit._archive._failures import check_regular, reading
+from gnnkit._files import cache_folder, write_atomically
 
 from ._format import CHECKSUM_BYTES, Array, damaged, padded, read_index
-from ._io import map_privately, read_at
+from ._io import is_hole, map_privately, read_at
 
 # Opening reads a field whole up to this size, which takes seconds, and a sample of a larger one.
+# That one is read whole when it is first used.
 WHOLE_BYTES = 2**32
 SAMPLED_BLOCKS = 64
 
@@ -29,6 +32,7 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._whole: set[int] = set()  # the offsets of the large fields that were read in full
         with reading(path):
             check_regular(path, "a graph store is one file")
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
@@ -72,7 +76,7 @@ class Reader:
         if stamp != self.stamp:
             self.check_index()
             self.check_arrays()
-            self.stamp = stamp
+            self.stamp, self._whole = stamp, set()
 
     def check_index(self) -> None:
         with reading(self.path):
@@ -87,12 +91,49 @@ class Reader:
             self._check_range(index.edge_ids, index.num_edges)
         for array in index.fields:
             starts = self._starts(array)
-            chosen: Iterable[int] = starts
-            if array.size > WHOLE_BYTES and not everything:
-                last = len(starts) - 1
-                chosen = sorted({starts[i * last // (SAMPLED_BLOCKS - 1)] for i in range(SAMPLED_BLOCKS)})
-            for _ in self._blocks(array, chosen):
-                pass
+            if array.size <= WHOLE_BYTES:
+                self._check_blocks(array, starts)
+            elif everything:
+                self._check_large(array)
+            else:
+                places = {i * (len(starts) - 1) // (SAMPLED_BLOCKS - 1) for i in range(SAMPLED_BLOCKS)}
+                self._check_blocks(array, [starts[place] for place in sorted(places)])
+
+    def check_before_use(self, array: Array) -> None:
+        """Read a large field in full, unless some process has since the file was last written."""
+        if array.size > WHOLE_BYTES and array.offset not in self._whole:
+            if not os.path.exists(self._receipt(array)):
+                self._check_large(array)
+            self._whole.add(array.offset)
+
+    def _check_large(self, array: Array) -> None:
+        receipt = self._receipt(array)
+        with contextlib.suppress(OSError):  # if this check fails, an older one must not count
+            receipt.unlink()
+        self._whole.discard(array.offset)
+        self._check_blocks(array, self._without_blank_holes(array))
+        self._whole.add(array.offset)
+        with contextlib.suppress(OSError):
+            write_atomically(receipt, b"")
+
+    def _receipt(self, array: Array) -> Path:
+        # A copy can be given the old modification time and land on the old inode, but not with its ctime.
+        with reading(self.path):
+            key = self.index.digest, array.offset, self._stamp(), os.fstat(self._descriptor).st_ctime_ns
+        return cache_folder() / "stores" / hashlib.sha256(repr(key).encode()).hexdigest()
+
+    def _without_blank_holes(self, array: Array) -> Iterator[int]:
+        """The blocks to read: not those that should be zeros and that a sparse file leaves out."""
+        step = self.index.block_bytes
+        blank = hashlib.sha256(bytes(step)).digest()
+        for number, start in enumerate(self._starts(array)):
+            is_blank = array.checksums.startswith(blank, number * CHECKSUM_BYTES)
+            if not (is_blank and is_hole(self._descriptor, array.offset + start, step)):
+                yield start
+
+    def _check_blocks(self, array: Array, starts: Iterable[int]) -> None:
+        for _ in self._blocks(array, starts):
+            pass
 
     def _check_pointers(self) -> None:
         last = None

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,12 +24,17 @@ class StoredFields(Mapping[str, Any]):
     """The fields of one level, which cannot be replaced."""
 
     def __init__(self, reader: Reader, values: Mapping[str, Any]) -> None:
-        self._reader = reader
+        self._reader, self._arrays = reader, {k: v for k, v in values.items() if isinstance(v, Array)}
         self._values = {k: reader.mapped(v) if isinstance(v, Array) else v for k, v in values.items()}
 
     def __getitem__(self, name: str) -> Any:
         self._reader.check_unchanged()
+        if name in self._arrays:
+            self._reader.check_before_use(self._arrays[name])
         return self._values[name]
+
+    def _edited(self) -> list[str]:
+        return [name for name in self._arrays if self._values[name]._version]
 
     def __setitem__(self, name: str, value: Any) -> NoReturn:
         raise InputTypeError(f"cannot set {name!r}: a GraphStore is read-only. Write a new one")
@@ -60,7 +66,8 @@ class GraphStore:
 
     Args:
         path: A file from `create` or `writer`. Its structure and every field of up to 4 GiB are
-            checked in full, and larger fields in a sample of places. `verify` checks them all.
+            checked on opening. A larger field is checked when it is first used, once for each copy
+            of the file.
 
     Raises:
         FileError: The file is missing, damaged, foreign or too new.
@@ -192,6 +199,12 @@ class GraphStore:
         raise AttributeError(f"cannot set {name!r}: a GraphStore is read-only. Write a new one")
 
     def __reduce__(self) -> tuple[Any, ...]:
+        edited = [name for level in LEVELS for name in self.__dict__[level]._edited()]
+        if edited and get_spawning_popen() is not None:
+            raise InputError(
+                f"the store's field {edited[0]!r} was edited in place, but a spawned worker reads the file "
+                "and would not see that; write a store with the new values, or use num_workers=0"
+            )
         return _reopen, (type(self), os.fspath(self.path), self._digest, self._reader.stamp)
 
     def __repr__(self) -> str:

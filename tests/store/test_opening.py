@@ -1,6 +1,7 @@
 """A store is what was written, or an error."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import sys
@@ -182,8 +183,47 @@ def test_a_large_field_is_sampled_and_verify_reads_it_all(path, monkeypatch):
         GraphStore(path)
 
 
+@pytest.fixture
+def large(path, small_pieces, monkeypatch, tmp_path):
+    """A store whose field `x` counts as large, and where its five blocks start. Opening reads 0, 2 and 4."""
+    monkeypatch.setenv("GNNKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("gnnkit._store._reader.WHOLE_BYTES", 64)
+    monkeypatch.setattr("gnnkit._store._reader.SAMPLED_BLOCKS", 3)
+    x = torch.randn(5, 16).index_fill(0, torch.tensor(3), 0)
+    return GraphStore.create(path, gk.Data(gk.Graph([[0], [1]], 5), {"x": x}))._reader.index.nodes["x"].offset
+
+
+@pytest.mark.parametrize("block", [1, 3])
+def test_a_damaged_large_field_gives_no_rows(path, large, block):
+    opened = GraphStore(path)
+    assert len(opened.x) == 5
+    flip(path, large + 64 * block)
+    for store in (opened, GraphStore(path)):
+        for use in (lambda s: s.x, lambda s: next(iter(gk.loaders.NeighborLoader(s, [0], fanout=[1]))).x):
+            with pytest.raises(FileError, match=r"checksum of nodes\['x'\] fails"):
+                use(store)
+
+
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_a_large_field_is_read_in_full_only_once(path, large, monkeypatch, has_cache):
+    if not has_cache:
+        monkeypatch.setenv("GNNKIT_CACHE", str(path))
+    first, second, x = GraphStore(path), GraphStore(path), GraphStore(path).to_data().x
+    assert torch.equal(first.x, x)
+    monkeypatch.delattr("gnnkit._store._reader.read_at")
+    assert torch.equal((second if has_cache else first).x, x)
+
+
+def test_a_store_that_was_edited_in_place_is_not_sent_to_a_spawned_worker(store):
+    store.x.mul_(2)
+    worker = multiprocessing.get_context("spawn").Process(target=repr, args=(store,))
+    with pytest.raises(InputError, match="'x' was edited in place"):
+        worker.start()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files and Linux's overcommit rule")
-def test_a_store_larger_than_memory_opens_and_can_be_written_into(path):
+def test_a_store_larger_than_memory_opens_and_can_be_written_into(path, monkeypatch, tmp_path):
+    monkeypatch.setenv("GNNKIT_CACHE", str(tmp_path / "cache"))
     with open("/proc/sys/vm/overcommit_memory") as rule:
         if rule.read().strip() == "2":
             pytest.skip("this system reserves memory for every private mapping")
