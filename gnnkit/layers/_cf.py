@@ -28,7 +28,7 @@ class CFConv(Convolution):
         out_channels: The output width.
         num_filters: The width of the messages.
         nn: A module from ``edge_attr`` to ``[E, num_filters]``.
-        cutoff: The length at which ``c`` reaches 0. It rises again beyond, so leave longer edges out.
+        cutoff: The length at which ``c`` reaches 0. It stays 0 for longer edges.
     """
 
     def __init__(
@@ -73,5 +73,5 @@ class CFConv(Convolution):
         h, filters = self.lin1(x), self.nn(per_edge("edge_attr", graph, edge_attr))
         if filters.shape[1:] != h.shape[1:]:
             raise InputError(f"nn returned {describe(filters)}; expected [E, {h.shape[1]}], as num_filters")
-        envelope = (1 + (widened(lengths) * (math.pi / self.cutoff)).cos()) / 2
+        envelope = (1 + (widened(lengths) * (math.pi / self.cutoff)).clamp(max=math.pi).cos()) / 2
         return self.lin2(self._propagate(graph, src=h, edge=(filters, envelope.to(h.dtype).unsqueeze(1))))

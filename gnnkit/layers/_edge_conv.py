@@ -83,7 +83,7 @@ def _offsets(src: Tensor, dst: Tensor, edge: None) -> Tensor:
 def _on_nodes(lin: Any, graph: Graph, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
     """``A x[i] + B (x[j] - x[i]) + b`` is the sum of ``B x[j]`` and ``(A - B) x[i] + b``, and has this dtype.
 
-    The two terms cancel for neighbours, so they are taken about the centre, and never in a half type.
+    The two terms cancel for neighbours, so they are taken about a centre, and never in a half type.
     """
     if lin.in_features != 2 * x_src.shape[1]:
         raise InputError(
@@ -95,7 +95,19 @@ def _on_nodes(lin: Any, graph: Graph, x_src: Tensor, x_dst: Tensor) -> tuple[Ten
     bias, x_src, x_dst = None if lin.bias is None else widened(lin.bias), widened(x_src), widened(x_dst)
     with torch.autocast(x_src.device.type, enabled=False) if autocast_dtype(x_src) else nullcontext():
         if not (is_sparse(x_src) or is_sparse(x_dst)):
-            ranks, points = ranks_of(graph), x_src.detach()  # all parts must take the same centre
-            centre = (points.mean(0) if ranks is None else ranks.mean(points)[0]).nan_to_num(0, 0, 0)
+            centre = _centre(graph, x_src.detach())
             x_src, x_dst, bias = x_src - centre, x_dst - centre, project(centre, own, bias)
         return project(x_src, offset), project(x_dst, own - offset, bias), dtype
+
+
+def _centre(graph: Graph, points: Tensor) -> Tensor:
+    """The point of their bounding box that is nearest to 0. Unlike the mean, it enlarges no value."""
+    if points.shape[0]:
+        low, high = points.amin(0), points.amax(0)
+    else:
+        low = points.new_full(points.shape[1:], torch.inf)
+        high = -low
+    if (ranks := ranks_of(graph)) is not None:  # all parts must take the same centre
+        ends = ranks.gathered(torch.stack([low, high]))
+        low, high = ends[:, 0].amin(0), ends[:, 1].amax(0)
+    return (low.clamp(min=0) + high.clamp(max=0)).nan_to_num(0, 0, 0)

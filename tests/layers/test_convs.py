@@ -513,3 +513,19 @@ def test_edge_conv_keeps_the_offsets_of_points_far_from_the_origin(offset, autoc
         out = conv(points, pairs)
     expected = (points[:4] - points[4:]) @ conv.nn.weight[:, 3:].T
     assert (out[4:] - expected).abs().max() < tolerance * expected.abs().max()
+
+
+def test_edge_conv_keeps_the_offsets_of_a_cloud_that_is_batched_with_a_distant_one():
+    conv, pairs = layers.EdgeConv(torch.nn.Linear(6, 3), "sum"), torch.arange(8).view(2, 4)
+    near = 0.01 * torch.rand(8, 3)
+    expected = conv.nn(torch.cat([near[4:], near[:4] - near[4:]], 1))
+    out = conv(torch.cat([near, near + 5e6]), torch.cat([pairs, pairs + 8], 1))
+    torch.testing.assert_close(out[4:8], expected)
+
+
+def test_cf_conv_sends_nothing_along_an_edge_beyond_its_cutoff():
+    conv, x, attr = layers.CFConv(4, 4, 4, mlp(3, 4), 2.0), torch.randn(4, 4), torch.randn(3, 3)
+    pairs, lengths = tensor([[1, 2, 3], [0, 0, 0]]), tensor([1.0, 3.0, 4.0], requires_grad=True)
+    out = conv(x, pairs, lengths, attr)
+    torch.testing.assert_close(out, conv(x, pairs[:, :1], lengths[:1], attr[:1]))
+    assert torch.autograd.grad(out.sum(), lengths)[0][1:].tolist() == [0, 0]
