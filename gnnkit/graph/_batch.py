@@ -142,21 +142,19 @@ class Batch(Data):
         if name not in self.__dict__:
             sides = self._bounds[: 1 + self.graph.is_bipartite]
             with torch.inference_mode(False):
-                found = tuple(torch.from_numpy(build(side)).to(self.graph.device) for side in sides)
+                found = tuple(build(side, self.graph.device) for side in sides)
             self.__dict__[name] = found if self.graph.is_bipartite else found[0]
         return self.__dict__[name]
 
     @property
     def batch(self) -> Any:
         """``[N]``: the graph of each node. For bipartite graphs it is a pair, as is `ptr`."""
-        return self._by_side(
-            "_batch", lambda starts: numpy.arange(len(self)).repeat(starts[1:] - starts[:-1])
-        )
+        return self._by_side("_batch", _owners)
 
     @property
     def ptr(self) -> Any:
         """``[num_graphs + 1]``: graph g has the nodes from ``ptr[g]`` up to ``ptr[g + 1]``."""
-        return self._by_side("_ptr", numpy.copy)
+        return self._by_side("_ptr", lambda starts, device: torch.from_numpy(starts.copy()).to(device))
 
     def unbatch(self) -> list[Data]:
         """Every graph as a `Data`."""
@@ -246,6 +244,14 @@ class Batch(Data):
 
     def __repr__(self) -> str:
         return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
+
+
+def _owners(starts: numpy.ndarray, device: torch.device) -> Tensor:
+    sizes = starts[1:] - starts[:-1]
+    owners = torch.from_numpy(numpy.arange(len(sizes)).repeat(sizes)).to(device)
+    if len(sizes) and not sizes[-1]:  # its values cannot tell a pool that these graphs exist
+        vars(owners)["_num_graphs"] = len(sizes)
+    return owners
 
 
 def _mapped(fields: Fields, function: Callable[[Any], Any], rows: Any) -> Fields:

@@ -32,8 +32,8 @@ def to_dense_batch(
         fill_value: The value of the padding.
         max_num_nodes: The number of slots. A larger graph loses its later nodes. By default it is
             the size of the largest graph, and no node is lost.
-        batch_size: The number of graphs. The default, ``batch.max() + 1``, misses empty graphs at
-            the end.
+        batch_size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
+            other vector ``batch.max() + 1``.
     """
     check_nodes(x)
     graphs, nodes = graphs_of(x, 0, batch, batch_size, "batch_size"), x.shape[0]

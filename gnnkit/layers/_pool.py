@@ -42,7 +42,7 @@ def graphs_of(
     """The graph of each node on `axis` of `x`. Errors use the caller's names for `size` and `batch`."""
     nodes = x.shape[axis]
     refuse_pooling(nodes)
-    size = None if size is None else check_count(size_name, size)
+    size = getattr(batch, "_num_graphs", None) if size is None else check_count(size_name, size)
     if batch is None:
         if size is not None and size != 1:
             raise InputError(f"{size_name} is {size}, but {name} is None, which means one graph. Pass {name}")
@@ -94,7 +94,8 @@ def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) ->
         x: The node features.
         batch: ``[N]`` integers in any order: the graph of each node. None means one graph, whose
             axis is dropped if `x` has more than two.
-        size: The number of graphs. The default, ``batch.max() + 1``, misses empty graphs at the end.
+        size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
+            other vector ``batch.max() + 1``.
     """
     return _pool(x, batch, size, "sum")
 

@@ -257,3 +257,19 @@ SQUARE = torch.ones(4, 4)
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        gk.layers.global_add_pool,
+        gk.layers.global_max_pool,
+        gk.layers.AttentionalAggregation(torch.nn.Linear(2, 1)),
+        lambda x, batch: to_dense_batch(x, batch)[0],
+        torch.compile(gk.layers.global_mean_pool, fullgraph=True, backend="eager"),
+    ],
+    ids=["add", "max", "attention", "dense", "compiled"],
+)
+def test_empty_graphs_at_the_end_of_a_batch_get_their_rows(pool):
+    batch = gk.Batch([gk.Data(gk.Graph([[], []], n), {"x": torch.ones(n, 2)}) for n in (1, 0, 0)])
+    assert pool(batch.x, batch.batch).flatten(1).tolist() == [[1, 1], [0, 0], [0, 0]]
