@@ -8,6 +8,8 @@ import numpy
 import torch
 from torch import Tensor
 
+_PROMOTABLE = {torch.uint16: torch.int32, torch.uint32: torch.int64}
+
 
 def from_untyped(array: numpy.ndarray) -> Tensor:
     """Floats with no declared precision take torch's default, unless float32 would ruin them."""
@@ -50,9 +52,12 @@ def dtype_for_floats(values: Sequence[float]) -> torch.dtype:
 
 def common_dtype(tensors: Sequence[Tensor], *others: torch.dtype) -> torch.dtype | None:
     """The dtype that torch promotes to, or a wider one if that would round an integer. None if all would."""
+    dtypes = {*others, *(tensor.dtype for tensor in tensors)}
+    if len(dtypes) > 1:
+        dtypes = {_PROMOTABLE.get(dtype, dtype) for dtype in dtypes}
     try:
-        dtype = functools.reduce(torch.promote_types, {*others, *(tensor.dtype for tensor in tensors)})
-    except RuntimeError:  # torch does not promote the wide unsigned types
+        dtype = functools.reduce(torch.promote_types, dtypes)
+    except RuntimeError:  # no integer type holds both uint64 and another
         return None
     if not (dtype.is_floating_point or dtype.is_complex):
         return dtype

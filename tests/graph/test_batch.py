@@ -186,6 +186,7 @@ def with_globals(*values):
         ([numpy.int64(1700000001), numpy.float32(0.5)], torch.float64),
         ([tensor([1700000001]), tensor([0.5])], torch.float64),
         ([numpy.int8(1), 300, True], torch.int64),
+        ([numpy.uint32(2**32 - 1), -1], torch.int64),
         ([tensor(0.5), 2], torch.float32),
         ([2**60 + 1, 0.5], None),
         ([2**63, 1], None),
