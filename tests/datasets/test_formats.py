@@ -220,6 +220,7 @@ WRONG = [
     ("mtx", MTX + "2 2 1\n1 1 1 1\n", "line 3: found '1 1 1 1'"),
     ("mtx", MTX.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "line 4: .* both triangles"),
     ("mtx", MTX.replace("general", "symmetric") + "2 3 0\n", "line 2: .* must be square"),
+    ("mtx", MTX + "2 2 60001\n" + "1 2 0.5\n" * 60_000 + "1 1 1,5\n", "line 60003: found '1 1 1,5'"),
     ("mtx", MTX + "2 2 1\n1 1 1x", "line 3: found '1 1 1x'"),
     ("mtx", MTX + f"2 2 1\n{10**30} 1 1\n", "line 3: the entry .* is outside"),
     ("mtx", MTX.replace("real", "integer") + f"2 2 1\n1 1 {2**63}\n", "line 3: .* over 64 bits"),

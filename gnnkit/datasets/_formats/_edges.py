@@ -18,8 +18,9 @@ class Fault(Exception):
 
 def sorted_graph(pairs: numpy.ndarray, nodes: int | tuple[int, int]) -> tuple[Graph, numpy.ndarray]:
     """The graph of ``[E, 2]`` pairs in order of destination, and the row behind each of its edges."""
-    rows = pairs[:, 1].argsort(kind="stable")
-    return Graph(torch.from_numpy(pairs[rows].T), nodes), rows
+    count = max(len(pairs), 1)  # a plain sort of destination and row is much faster than a stable argsort
+    rows = numpy.sort(pairs[:, 1].astype("int64") * count + numpy.arange(len(pairs))) % count
+    return Graph(torch.from_numpy(pairs.take(rows, 0).T), nodes), rows
 
 
 def with_reverses(

@@ -19,11 +19,10 @@ from ._edges import Fault, sorted_graph, with_reverses
 
 # Nodes beyond those that the entries could name cost the file nothing, and its user memory.
 _MAX_SPARE_NODES = 10**7
-_COUNT, _REAL = (
-    r"\+?[0-9]+",
-    r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf|infinity))",
-)
-_VALUES = {"real": _REAL, "double": _REAL, "integer": "[+-]?[0-9]+", "unsigned-integer": _COUNT}
+# Lines are matched with every digit as 0. That leaves few distinct ones, and each is matched once.
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_COUNT, _REAL = r"\+?0+", r"[+-]?((0+(\.0*)?|\.0+)(e[+-]?0+)?|nan|inf|infinity)"
+_VALUES = {"real": _REAL, "double": _REAL, "integer": "[+-]?0+", "unsigned-integer": _COUNT}
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 _HEADER = (("matrix",), ("coordinate", "array"), (*_VALUES, "pattern"), _SYMMETRIES)
 _SPACES = {code: " " for code in range(0x3001) if chr(code).isspace() and chr(code) != "\n"}
@@ -54,9 +53,10 @@ def _refuse(text: str, row: int, problem: str) -> NoReturn:
 def _matrix(text: str, layout: str, field: str, symmetry: str) -> Any:
     from scipy.io import mmread
 
-    body = re.sub(r"\n\s*\n", "\n", re.sub("%.*", "", text).translate(_SPACES)).strip() + "\n"
-    is_dense, size = layout == "array", body[: body.index("\n")].split(maxsplit=3)
-    if len(size) != 3 - is_dense or not all(re.fullmatch("[0-9]{1,30}", word) for word in size):
+    body = re.sub(b"\n[ \n]+", b"\n", re.sub("%.*", "", text).translate(_SPACES).encode() + b"\n").lstrip()
+    first, _, body = body.partition(b"\n")
+    is_dense, size = layout == "array", first.split(maxsplit=3)
+    if len(size) != 3 - is_dense or not all(re.fullmatch(b"[0-9]{1,30}", word) for word in size):
         expected = "rows and columns" if is_dense else "rows, columns and entries"
         _refuse(text, 0, f"found {{}}; expected the numbers of {expected}")
     rows, columns, *stated = map(int, size)
@@ -64,20 +64,25 @@ def _matrix(text: str, layout: str, field: str, symmetry: str) -> Any:
         _refuse(text, 0, f"a {symmetry} matrix must be square, but this is {rows} by {columns}")
     cells = {} if is_dense else {"a row": _COUNT, "a column": _COUNT}
     cells |= {f"one {field} value": _VALUES[field]} if field in _VALUES else {}
-    if wrong := re.search(rf"\n(?! *{' +'.join(cells.values())} *\n|\Z)", body):
-        _refuse(text, body.count("\n", 0, wrong.end()), f"found {{}}; expected {', '.join(cells)}")
+    form = re.compile(f"{' +'.join(cells.values())} *".encode(), re.IGNORECASE)
+    listed, lines = 0, io.BytesIO(body)
+    while batch := lines.read(2**18) + lines.readline():
+        forms = batch.translate(_ZEROS).split(b"\n")[:-1]
+        for wrong in itertools.filterfalse(form.fullmatch, dict.fromkeys(forms)):
+            _refuse(text, listed + forms.index(wrong) + 1, f"found {{}}; expected {', '.join(cells)}")
+        listed += len(forms)
     triangle = rows * (rows + 1) // 2 - rows * (symmetry == "skew-symmetric")
     count = stated[0] if stated else rows * columns if symmetry == "general" else triangle
-    if (listed := body.count("\n") - 1) != count:
+    if listed != count:
         _refuse(text, 0, f"{count:,} entries are declared, but the file has {listed:,}")
     if max(rows, columns) > _MAX_SPARE_NODES + 2 * count:
         limit = f"the limit of {_MAX_SPARE_NODES:,} nodes and two for each entry"
         _refuse(text, 0, f"{rows:,} by {columns:,} with {count:,} entries is over {limit}")
     if not count:  # SciPy divides by the rows of an empty array
-        layout, body = "coordinate", f"{rows} {columns} 0\n"
+        layout, first = "coordinate", b"%d %d 0" % (rows, columns)
     header = f"%%MatrixMarket matrix {layout} {field.replace('double', 'real')} {symmetry}\n"
     try:
-        matrix = mmread(io.BytesIO((header + body.replace("+", "")).encode()))
+        matrix = mmread(io.BytesIO(header.encode() + first + b"\n" + body.replace(b"+", b"")))
     except (ValueError, OverflowError) as error:
         problem = f"is outside rows 1 to {rows} and columns 1 to {columns}, or its value is over 64 bits"
         _refuse(text, int(re.findall("[0-9]+", f"{error} 2")[0]) - 2, f"the entry {{}} {problem}")
