@@ -71,7 +71,7 @@ def test_negative_weights(command, report):
     ids = np.arange(50)
     write(ids % 2, edges={"source": ids, "target": ids // 2, "weight": ids - 20.5})
     assert report(f"train {TABLES} --target y --epochs 2")["model"] == "rgcn"
-    assert "an edge has the weight -20.5" in command(f"train {TABLES} --target y --model gcn")[2]
+    assert "a negative degree" in command(f"train {TABLES} --target y --model gcn")[2]
 
 
 def test_repeated_files_are_joined_and_other_repeats_are_errors(command, report):

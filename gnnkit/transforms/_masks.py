@@ -1,24 +1,31 @@
 """Split labelled nodes, or labelled graphs, into three masks."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_count, check_tensor, describe
+from gnnkit._errors import InputError, InputTypeError, check_count, check_integers, check_tensor, describe
 from gnnkit.graph import Batch, Data
 
 from ._given import converted
+from ._groups import labelled_components
 from ._shares import by_class, choose, part_sizes
 
 AnyData = TypeVar("AnyData", bound=Data)
-_MASKS = ("train_mask", "val_mask", "test_mask")
+MASKS = ("train_mask", "val_mask", "test_mask")
 _GRAPH_SHARE = 0.1
 
 
 def split_nodes(
-    data: AnyData, *, val: float = 0.2, test: float = 0.2, seed: int = 0, stratify: bool = True
+    data: AnyData,
+    *,
+    val: float = 0.2,
+    test: float = 0.2,
+    seed: int = 0,
+    stratify: bool = True,
+    groups: Tensor | Literal[False] | None = None,
 ) -> AnyData:
     """A copy of `data` with new boolean node fields ``train_mask``, ``val_mask`` and ``test_mask``.
 
@@ -33,6 +40,9 @@ def split_nodes(
         seed: Fixes the split, on every device. Torch's own generator is not used.
         stratify: If y is one integer a node, keep the classes in proportion in each part, and
             leave a member of each in training where the sizes allow.
+        groups: An integer for each node, or False. A group stays in one part, and `val` and `test` then
+            count groups. By default, if those are fractions, the groups are the connected components where
+            they are many and each has one label, as when atoms carry their molecule's.
     """
     if not isinstance(data := converted(data), Data):
         raise InputTypeError(f"data is {describe(data)}; expected a Data with labels in nodes['y']")
@@ -40,8 +50,17 @@ def split_nodes(
 
     def masks_of(y: Any) -> list[Tensor]:
         labelled, classes = _read_labels("nodes['y']", y, stratify)
-        num_val, num_test = part_sizes(len(classes), "labelled nodes", val, test)
-        return _masks(labelled, classes, choose(classes, num_test, rng), num_val, rng, data.graph.device)
+        own = None
+        if groups is None and not any(isinstance(share, int) and share for share in (val, test)):
+            values = y.detach().cpu().reshape(len(y), -1)[labelled].double().nan_to_num(torch.inf).numpy()
+            labels = numpy.unique(values, axis=0 if values.shape[1] > 1 else None, return_inverse=True)[1]
+            is_class = not y.is_floating_point()
+            own = labelled_components(data.graph, numpy.flatnonzero(labelled), labels.ravel(), is_class)
+        elif groups is not None and groups is not False:
+            if check_integers("groups", groups).shape != labelled.shape:
+                raise InputError(f"groups is {describe(groups)}; expected one for each of {len(y)} nodes")
+            own = groups.cpu().numpy()[labelled]
+        return _masks(labelled, draw_parts(classes, own, val, test, rng), data.graph.device)
 
     if "y" not in data.nodes:
         mend = "use split_graphs for labels of whole graphs" if "y" in data.globals else "put them there"
@@ -52,7 +71,7 @@ def split_nodes(
         masks = zip(*([None] * 3 if side is None else masks_of(side) for side in y), strict=True)
     else:
         masks = masks_of(y)
-    nodes = {**data.nodes, **dict(zip(_MASKS, masks, strict=True))}
+    nodes = {**data.nodes, **dict(zip(MASKS, masks, strict=True))}
     return data._with(data.graph, nodes, data.edges, data.globals)  # type: ignore[return-value]
 
 
@@ -95,8 +114,8 @@ def split_graphs(
             raise InputError(f"test is {test}, but with folds={folds} the test part is a fold; leave it out")
         is_test = _fold(classes, check_count("folds", folds), check_count("fold", fold), rng)
         num_val = part_sizes(int((~is_test).sum()), "labelled graphs outside the fold", val, 0)[0]
-    masks = _masks(labelled, classes, is_test, num_val, rng, batch.graph.device)
-    whole = {**batch.globals, **dict(zip(_MASKS, masks, strict=True))}
+    masks = _masks(labelled, _with_validation(classes, is_test, num_val, rng), batch.graph.device)
+    whole = {**batch.globals, **dict(zip(MASKS, masks, strict=True))}
     return batch._with(batch.graph, batch.nodes, batch.edges, whole)
 
 
@@ -132,17 +151,27 @@ def _fold(classes: numpy.ndarray, folds: int, fold: int, rng: numpy.random.Gener
     return mask
 
 
-def _masks(
-    labelled: numpy.ndarray,
-    classes: numpy.ndarray,
-    is_test: numpy.ndarray,
-    num_val: int,
-    rng: numpy.random.Generator,
-    device: torch.device,
-) -> list[Tensor]:
-    """Choose the validation part among what is not for testing, and give the masks over all rows."""
+def draw_parts(
+    classes: numpy.ndarray, groups: numpy.ndarray | None, val: float, test: float, rng: numpy.random.Generator
+) -> numpy.ndarray:
+    """0, 1 or 2 for each row that is for training, validation or testing. A group's first row decides."""
+    rows: Any = slice(None)
+    if groups is not None:
+        _, firsts, rows = numpy.unique(groups, return_index=True, return_inverse=True)
+        classes = classes[firsts]
+    num_val, num_test = part_sizes(len(classes), "labelled nodes" if groups is None else "groups", val, test)
+    return _with_validation(classes, choose(classes, num_test, rng), num_val, rng)[rows]
+
+
+def _with_validation(
+    classes: numpy.ndarray, is_test: numpy.ndarray, num_val: int, rng: numpy.random.Generator
+) -> numpy.ndarray:
     parts = numpy.full(len(classes), 2)
     parts[~is_test] = choose(classes[~is_test], num_val, rng)
+    return parts
+
+
+def _masks(labelled: numpy.ndarray, parts: numpy.ndarray, device: torch.device) -> list[Tensor]:
     everywhere = numpy.full(len(labelled), -1)
     everywhere[labelled] = parts
     return [torch.from_numpy(everywhere == part).to(device) for part in range(3)]

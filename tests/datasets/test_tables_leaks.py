@@ -53,7 +53,7 @@ def test_validation_rows_come_from_train(name):
 
 
 def test_a_split_that_cannot_be_read_is_asked_about():
-    with pytest.raises(InputError, match="expected train, val, test .* split_column=none"):
+    with pytest.raises(InputError, match=r"expected train, val, test .* split_column=none"):
         read({"split": PARTS})
     with pytest.raises(InputError, match="different splits"):
         read({name: np.array(["train", "val", "test"])[np.roll(PARTS, n)] for n, name in enumerate("ab")})

@@ -18,7 +18,7 @@ def rare(size=2000):
     """Three in a hundred nodes are positive, and a feature gives a weak hint."""
     y = (torch.arange(size) % 33 == 0).long()
     x = torch.randn(size, 2, generator=torch.Generator().manual_seed(0)) + y[:, None]
-    return transforms.split_nodes(gk.Data(gk.Graph(torch.arange(size).repeat(2, 1)), {"x": x, "y": y}))
+    return transforms.split_nodes(gk.Data(gk.Graph(torch.arange(size).repeat(2, 1), size), {"x": x, "y": y}))
 
 
 @pytest.mark.parametrize("fanout", [None, [2, 2]], ids=str)
@@ -74,6 +74,13 @@ def test_weights_that_a_model_cannot_take_are_named():
         fit(models.GraphSAGE(5, 8, 2, 3), data, epochs=1)
     with pytest.warns(UserWarning, match="the edges have weights, which this GCN is not given"):
         predict(models.GCN(5, 8, 2, 3), data)
+
+
+def test_negative_weights_are_not_normalised_unasked():
+    data = network(torch.float32)
+    data.weight[7] = -0.25
+    with pytest.raises(ValueError, match=r"an edge has the weight -0.25.*models.RGCN"):
+        fit(models.GCN(5, 8, 2, 3), data)
 
 
 def test_a_bare_model_is_given_its_data_as_in_training():

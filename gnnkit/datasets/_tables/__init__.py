@@ -80,8 +80,8 @@ def read_graph(
         ``x``. With a target it also has ``y``, the three masks and, for classes, ``classes``. On a
         bipartite graph, the ids and each node field are a pair.
     """
-    options = {name: value for name, value in locals().items() if name not in ("edges", "nodes", "encoder")}
+    options = {name: value for name, value in locals().items() if name not in ("edges", "nodes")}
     from ._options import Options
     from ._read import read
 
-    return read(edges, nodes, Options(**options), encoder)
+    return read(edges, nodes, Options(**options))

@@ -5,48 +5,41 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnkit._errors import InputError
 from gnnkit.graph import Graph
 
 from . import _values
 from ._edges import EdgeList
-from ._table import count, first, listing, show
+from ._table import Table, count, first, listing, show
+
+Weight = np.ndarray | None
 
 
 def build(
-    edges: EdgeList,
-    ends: np.ndarray,
-    size: int | tuple[int, int],
-    encoder: dict[str, Any],
-    is_new: bool,
-    notes: list[str],
+    edges: EdgeList, ends: np.ndarray, size: int | tuple[int, int], encoder: dict[str, Any], is_new: bool
 ) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
     """The graph, its edge fields and its globals. `ends` is the two nodes of each row.
 
     A new encoder is given the relations and the rule for pairs that are listed both ways.
     """
     table, weight, globals = edges.table, None, {}
-    rows = slice(None) if edges.kept is None else edges.kept
-    source, destination = ends[:, rows]
+    rows, kept = (slice(None), True) if edges.kept is None else (edges.kept, edges.kept)
+    (source, destination), bits = ends[:, rows], int(np.max(size)).bit_length()
     if edges.weight is not None:
-        mend = "pass weight_column= as none"
-        weight = _values.numbers(table, edges.weight, mend, notes)
-        if (row := first(np.isnan(weight) & (True if edges.kept is None else edges.kept))) is not None:
-            raise table.error(row, f"{table.title(edges.weight)} has no weight; fill it in or {mend}")
+        weight = _values.numbers(table, edges.weight, mend := "pass weight_column= as none")
+        if (row := first(np.isnan(weight) & kept)) is not None:
+            raise table.error(f"{table.title(edges.weight)} has no weight; fill it in or {mend}", row)
         weight = weight[rows]
-    bits = int(np.max(size)).bit_length()
     kinds, relation = 1, np.zeros(1, np.int64)
     if edges.relation is not None and (len(table) or "relations" in encoder):
         names = encoder.get("relations") or sorted(_values.categories(table, edges.relation)[0])
         relation, unseen = _values.positions(table, edges.relation, names)
-        if (row := first((relation < 0) & (True if edges.kept is None else edges.kept))) is not None:
+        if (row := first((relation < 0) & kept)) is not None:
             names = listing([*map(show, unseen)])
-            raise table.error(row, f"the encoder knows no relation {names}; remove such rows or train again")
+            raise table.error(f"the encoder knows no relation {names}; remove such rows or train again", row)
         globals["relations"], kinds, relation = list(names), len(names), relation[rows]
-        if is_new:
-            encoder |= {"relation_column": table.names[edges.relation], "relations": names}
+        encoder |= {"relation_column": table.names[edges.relation], "relations": names} if is_new else {}
         if 4**bits * kinds >= 2**62:
-            raise InputError(f"{table.label} has too many relations ({kinds:,}) for {np.max(size):,} nodes")
+            raise table.error(f"there are too many relations ({kinds:,}) for {np.max(size):,} nodes")
 
     def pack(source: np.ndarray, destination: np.ndarray, relation: np.ndarray) -> np.ndarray:
         keys = destination << bits | source
@@ -56,71 +49,61 @@ def build(
         keys, relation = (keys, keys[:1] * 0) if kinds == 1 else np.divmod(keys, kinds)
         return keys & (2**bits - 1), keys >> bits, relation
 
-    def say(text: str) -> None:
-        notes.append(f"{table.label}: {text} (directed=)")
-
     loops = 0 if isinstance(size, tuple) else np.count_nonzero(source == destination)
+    each = f"each of {count(len(source), 'row')}"
     if encoder["directed"]:
-        say(f"the graph is directed, with one edge for each of {count(len(source), 'row')}")
+        table.say(f"the graph is directed, with one edge for {each}", "directed")
         keys, weight = _sorted(pack(source, destination, relation), weight)
         if repeats := np.count_nonzero(keys[1:] == keys[:-1]):
-            say(f"kept {count(repeats, 'repeated row')} as parallel edges")
+            table.say(f"kept {count(repeats, 'repeated row')} as parallel edges", "directed")
     elif isinstance(size, tuple):
-        keys, weight = _merge_repeats(pack(source, destination, relation), weight, say)
+        keys, weight = _merge_repeats(pack(source, destination, relation), weight, table)
     else:
-        say(f"the graph is undirected, so each of {count(len(source), 'row')} gives an edge both ways")
+        table.say(f"the graph is undirected, so {each} gives an edge both ways", "directed")
         pairs = pack(np.minimum(source, destination), np.maximum(source, destination), relation)
-        keys, weight = _merge_repeats(pairs * 2 + (source > destination), weight, say)
-        keys, weight, rule = _merge_reverses(keys >> 1, weight, encoder.get("both_ways"), say)
-        if is_new and weight is not None:
-            encoder["both_ways"] = rule
+        keys, weight = _merge_repeats(pairs * 2 + (source > destination), weight, table)
+        keys, weight = _merge_reverses(keys >> 1, weight, table, encoder if is_new else dict(encoder))
         source, destination, relation = unpack(keys)
         mirrored = source != destination
         keys = np.concatenate([keys, pack(destination, source, relation)[mirrored]])
         keys, weight = _sorted(keys, None if weight is None else np.concatenate([weight, weight[mirrored]]))
     if loops:
-        say(f"kept the self-loops of {count(loops, 'row')}, each as one edge")
+        table.say(f"kept the self-loops of {count(loops, 'row')}, each as one edge", "directed")
     source, destination, relation = unpack(keys)
     fields = {} if weight is None else {"weight": torch.from_numpy(weight).float()}
-    if weight is not None and not fields["weight"].isfinite().all():
-        raise InputError(
-            f"{table.label}: the weights of repeated rows add up beyond float32; scale them down"
-        )
+    if fields and not fields["weight"].isfinite().all():
+        raise table.error("the weights of repeated rows add up beyond float32; scale them down")
     if globals:
         fields["relation"] = torch.from_numpy(np.broadcast_to(relation, keys.shape).copy())
     return Graph(torch.from_numpy(np.stack([source, destination])), size), fields, globals
 
 
-def _sorted(keys: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+def _sorted(keys: np.ndarray, weight: Weight) -> tuple[np.ndarray, Weight]:
     if weight is None:
         return np.sort(keys), None
     ordered, order = torch.from_numpy(keys).sort(stable=True)
     return ordered.numpy(), weight[order.numpy()]
 
 
-def _merge_repeats(
-    keys: np.ndarray, weight: np.ndarray | None, say: Any
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _merge_repeats(keys: np.ndarray, weight: Weight, table: Table) -> tuple[np.ndarray, Weight]:
     keys, weight = _sorted(keys, weight)
     starts = np.flatnonzero(np.diff(keys, prepend=-1))
     if repeats := len(keys) - len(starts):
         added = "" if weight is None else ", adding up the weights"
-        say(f"merged {count(repeats, 'repeated row')} with the first of its kind{added}")
+        table.say(f"merged {count(repeats, 'repeated row')} with the first of its kind{added}", "directed")
         keys, weight = keys[starts], None if weight is None else np.add.reduceat(weight, starts)
     return keys, weight
 
 
-def _merge_reverses(
-    keys: np.ndarray, weight: np.ndarray | None, rule: str | None, say: Any
-) -> tuple[np.ndarray, np.ndarray | None, str | None]:
-    """One key for each pair, and whether the weights of a pair's two rows gave their "mean" or "sum"."""
-    second = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+def _merge_reverses(keys: np.ndarray, weight: Weight, table: Table, rules: Any) -> tuple[np.ndarray, Weight]:
+    """One key for each pair. The weights of its two rows give their "mean" or "sum", as `rules` say."""
+    second, how = np.flatnonzero(keys[1:] == keys[:-1]) + 1, ""
     if weight is not None:
         agree = len(second) and np.allclose(weight[second], weight[second - 1], rtol=1e-9, atol=0)
-        rule = rule or ("mean" if agree else "sum")
+        rule = rules.setdefault("both_ways", "mean" if agree else "sum")
         weight[second - 1] = (weight[second - 1] + weight[second]) / (2 if rule == "mean" else 1)
+        how = f", with the {rule} of the two weights"
     if len(second):
-        how = "" if weight is None else f", with the {rule} of the two weights"
-        say(f"counted {count(len(second), 'pair')} listed both ways once{how}")
+        table.say(f"counted {count(len(second), 'pair')} listed both ways once{how}", "directed")
         keys, weight = np.delete(keys, second), None if weight is None else np.delete(weight, second)
-    return keys, weight, rule
+    return keys, weight

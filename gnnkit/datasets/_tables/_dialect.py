@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gnnkit._errors import InputError
 
@@ -20,13 +20,12 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def check_separator(separator: str) -> str:
+def named(separator: str | None) -> str | None:
     spellings = {name: mark for mark, name in SEPARATORS.items()} | {"\\t": "\t", "whitespace": " "}
-    mark = spellings.get(separator.lower(), separator)
-    if len(mark) != 1 or not mark.isascii() or mark in '"\n\r\0':
-        raise InputError(
-            f"separator= is {separator!r}; expected one character, or {', '.join(SEPARATORS.values())}"
-        )
+    mark = separator and spellings.get(separator.lower(), separator)
+    if mark and (len(mark) != 1 or not mark.isascii() or mark in '"\n\r\0'):
+        names = ", ".join(SEPARATORS.values())
+        raise InputError(f"separator= is {separator!r}; expected one character, or {names}")
     return mark
 
 
@@ -89,19 +88,17 @@ def single_spaced(content: bytes) -> bytes:
     return re.sub(rb" # .*", b"", content) if b" # " in content and b'"' not in content else content
 
 
-def without_comments(
-    content: bytes, separator: str, width: int, is_edges: bool
-) -> tuple[bytes, list[tuple[int, str]]]:
+def without_comments(content: bytes, separator: str, width: int, is_edges: bool) -> tuple[bytes, Any]:
     """Empty the comment lines, so that the others keep their numbers; also return them by line.
 
     ``#python`` may be an id, so a line that fits the table stays unless a space follows the mark.
     In a whitespace list, where ``#1 2`` is a common comment, other cells must start so too.
     """
     if b"#" not in content and b"%" not in content:
-        return content, []
+        return content, {}
     content = b"\n" + content
     all_comments = separator == " " and not re.search(rb"\n[#%]?\w\S* [#%]\w|(\n#[^\W\d].*){5}", content)
-    kept, comments, start, seen, line, quotes, has_rows = [], [], 0, 0, 0, 0, False
+    kept, comments, start, seen, line, quotes, has_rows = [], {}, 0, 0, 0, 0, False
     for match in re.finditer(rb"\n([#%][^\n]*)", content):
         between = content[seen : match.start(1)]
         line, quotes = line + between.count(b"\n"), quotes + between.count(b'"')
@@ -109,8 +106,7 @@ def without_comments(
         plain = re.match(r"[#%]+ ", text) and (is_edges or not has_rows)
         if all_comments or (quotes % 2 == 0 and (plain or len(split(text, separator)) != width)):
             kept.append(content[start : match.start(1)])
-            comments.append((line, text))
-            start = match.end()
+            comments[line], start = text, match.end()
         else:
             quotes, has_rows = quotes + text.count('"'), True
     return b"".join([*kept, content[start:]])[1:], comments
@@ -122,8 +118,7 @@ def rows(content: bytes, path: str, separator: str, strict: bool = False) -> Ite
     reader, line = csv.reader(lines, delimiter=separator, strict=strict), 0
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
+            if any(cells := [cell.strip() for cell in cells]):
                 yield Row(line + 1, reader.line_num, cells)
             line = reader.line_num
     except csv.Error as error:

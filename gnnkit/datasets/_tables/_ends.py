@@ -7,33 +7,27 @@ import pyarrow.compute as pc
 
 from gnnkit._errors import InputError
 
-from . import _encoder, _values
-from ._names import fold, is_id_name, is_role, is_unnamed, named_ends, numbered_ends, stem, thing
-from ._options import Options
-from ._table import Table
+from . import _values
+from ._names import WEIGHTS, fold, is_id_name, is_role, is_unnamed, named_ends, numbered_ends, stem, thing
+from ._options import SIDES, Options
+from ._table import Table, matches
 
-WEIGHTS = ("weight", "weights", "w", "edge_weight", "edge weight", "edgeweight")
+_MEND = "pass source_column= and destination_column="
 
 
-def find_ends(table: Table, options: Options, encoder: dict[str, Any] | None) -> tuple[int, int]:
+def find_ends(table: Table, options: Options) -> tuple[int, int]:
     if len(table.names) < 2:
         raise InputError(f"{table.label} has one column, but an edge needs two ids; pass separator=")
-    ends = [_encoder.column(table, f"{end}_column", options, encoder) for end in ("source", "destination")]
-    if encoder is not None and ends.count(None) == 1 and options.source_column is options.destination_column:
-        # Half of the encoder's names is a coincidence.
-        ends = [None, None]
+    ends = [options.column(table, f"{end}_column") for end in SIDES]
     if None in ends:
+        if options.source_column is options.destination_column:  # half of an encoder's names is by chance
+            ends = [None, None]
         guess = _guess(table.top(100_000), options.weight_column, ends)
-        for side in (0, 1):
-            if ends[side] is None:
-                ends[side] = next((i for i in guess[side:] + guess if i not in ends), None)
-    source, destination = ends
-    if source is None or destination is None or source == destination:
-        raise InputError(
-            f"{table.label} needs two columns of ids among {table.titles(range(len(table.names)))}; "
-            "pass source_column= and destination_column="
-        )
-    return source, destination
+        for side in (side for side in (0, 1) if ends[side] is None):
+            ends[side] = next((i for i in guess[side:] + guess if i not in ends), None)
+    if ends[0] is None or ends[1] is None or ends[0] == ends[1]:
+        raise InputError(f"{table.label} needs two columns of ids among {table.titles(table.all)}; {_MEND}")
+    return ends[0], ends[1]
 
 
 def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
@@ -41,11 +35,8 @@ def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
     for pair in (named_ends(names), numbered_ends(names), (0, 2) if is_triples(table) else None):
         if pair and (len(names) == 2 or _values.kind_of(top, pair[0]) != "date"):
             return list(pair)
-    free = [
-        i
-        for i, name in enumerate(names)
-        if fold(name) not in WEIGHTS and name != weight and not (is_unnamed(name) and len(names) > 2)
-    ]
+    free = [i for i, name in enumerate(names) if fold(name) not in WEIGHTS and name != weight]
+    free = [i for i in free if len(names) == 2 or not is_unnamed(names[i])]
     if len(free) < 3:
         return free
     if not table.has_header:
@@ -56,10 +47,8 @@ def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
     else:
         ids = [i for i in free if _holds_ids(top, i)]
         named = [i for i in ids if is_id_name(names[i]) or thing(names[i]) or is_role(names[i])]
-        relatives = [i for i in named[1:2] if is_role(names[i]) and _overlap(table, named[0], i)]
-        if relatives and not (
-            len(named) > 2 and _numbers_rows(table, named[0]) and _is_pair(table, named[1:])
-        ):
+        has_relative = len(named) > 1 and is_role(names[named[1]]) and _overlap(table, *named[:2])
+        if has_relative and not (named[2:] and _numbers_rows(table, named[0]) and is_role(names[named[2]])):
             return named[:2]  # such as id and parent_id, of which the first does not repeat either
         for candidates in (named, ids):
             if len(rest := [i for i in candidates if not _numbers_rows(table, i)]) == 2:
@@ -68,14 +57,7 @@ def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
         is_open = given == [None, None] and len(named) < 3 and len(rest) > 2
         if is_open and _overlap(table, *rest[:2]):  # the names say nothing, but these draw on the same ids
             return rest[:2]
-    raise InputError(
-        f"{table.label}: cannot tell which of {table.titles(free)} are the ends of an edge; "
-        "pass source_column= and destination_column="
-    )
-
-
-def _is_pair(table: Table, columns: list[int]) -> bool:
-    return all(is_role(table.names[i]) for i in columns[:2])
+    raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_MEND}")
 
 
 def _holds_ids(table: Table, column: int) -> bool:
@@ -91,9 +73,8 @@ def _overlap(table: Table, one: int, other: int) -> float:
 
 
 def _counts_rows(table: Table, column: int) -> bool:
-    if not pc.all(pc.match_substring_regex(table.text(column), r"^\d{1,18}$")).as_py():
-        return False
-    return bool((np.diff(table.text(column).cast("int64").to_numpy()) == 1).all())
+    text = table.text(column)
+    return bool(matches(text, r"\d{1,18}").all() and (np.diff(text.cast("int64").to_numpy()) == 1).all())
 
 
 def _numbers_rows(table: Table, column: int) -> bool:
@@ -130,20 +111,16 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
         return True
     if not shared:  # In one set, ids that repeat within a column would also turn up in the other.
         return (bool(one or other) and not alike) or (sizes[0] > 1 and 2 * rows - sum(sizes) >= 10)
-    if not known and (not numbered or rows < 10):
-        return False
     if not known:
+        if not numbered or rows < 10:
+            return False
         # Two numberings overlap by chance, and by chance some rows then have the same number twice.
         values = ids.cast("float64").to_numpy()
         is_too_shared = shared > 5 + 3 * sizes[0] * sizes[1] / (np.ptp(values) + 1)
         lacks_loops = out @ into >= 5 * rows and not (ends[0] == ends[1]).any()
-        same_range = (
-            not (one or other) and min(values[out > 0].max(), values[into > 0].max()) > 0.8 * values.max()
-        )
-        if is_too_shared or lacks_loops or same_range:
+        same_range = min(values[out > 0].max(), values[into > 0].max()) > 0.8 * values.max()
+        if is_too_shared or lacks_loops or (same_range and not (one or other)):
             return False
-    both = ids[int((out * into > 0).argmax())].as_py()
-    raise InputError(
-        f"{table.label}: {table.title(columns[0])} and {table.title(columns[1])} both hold {both!r}; pass "
-        "bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
-    )
+    both, id = " and ".join(map(table.title, columns)), ids[int((out * into > 0).argmax())].as_py()
+    mend = "pass bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
+    raise table.error(f"{both} both hold {id!r}; {mend}")

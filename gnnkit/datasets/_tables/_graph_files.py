@@ -10,10 +10,10 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 
 from . import _typed
-from ._table import Table
+from ._table import Notes, Table
 
 
-def as_tables(data: Data, path: str, directed: bool | None) -> tuple[Table, Table, bool]:
+def as_tables(data: Data, path: str, directed: bool | None, notes: Notes) -> tuple[Table, Table, bool]:
     """The edges, the nodes with their ids in the last column, and whether the graph is directed."""
     if isinstance(data, Batch):
         raise InputError(f"{path} is a set of graphs with labels of its own; leave out the table options")
@@ -21,6 +21,7 @@ def as_tables(data: Data, path: str, directed: bool | None) -> tuple[Table, Tabl
         raise InputError(
             f"{path} has two node sets, but a node table needs one; leave out target= and nodes="
         )
+    notes |= {f"{path}: {said.removesuffix('.')}": "directed" for said in data.globals.get("assumptions", ())}
     ids = pa.array([str(name) for name in data.node_ids], pa.large_string())
     source, destination = data.graph.edge_index.numpy()
     is_symmetric = _is_symmetric(source, destination, data.edges.get("weight"))
@@ -36,13 +37,11 @@ def as_tables(data: Data, path: str, directed: bool | None) -> tuple[Table, Tabl
     id_name = "id"
     while id_name in map(str.lower, data.nodes):
         id_name = f"node {id_name}"
-    return (
-        _typed.from_columns(path, ends + others, [], edge),
-        _typed.from_columns(
-            path, _columns(data.nodes), [(id_name, ids)], lambda i: f"node {ids[i].as_py()!r}"
-        ),
-        directed,
+    index = [(id_name, ids)]
+    nodes = _typed.from_columns(
+        path, _columns(data.nodes), index, lambda i: f"node {ids[i].as_py()!r}", notes
     )
+    return _typed.from_columns(path, ends + others, [], edge, notes), nodes, directed
 
 
 def _is_symmetric(source: np.ndarray, destination: np.ndarray, weight: Any) -> bool:

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._dialect import Row
+from ._dialect import Row, usual
 from ._names import fold, is_id_name, is_role, named_ends, names_nodes, numbered_ends, thing
 from ._values import MISSING
 
 _MAX_TITLE_ROWS = 20
-
 Verdict = Literal["yes", "likely", "unsure", "no"]
 
 
@@ -24,36 +23,23 @@ def is_number(cell: str) -> bool:
 def has_known_names(cells: Sequence[str], is_edges: bool, expected: Collection[str]) -> bool:
     if any(fold(cell) in expected for cell in cells):
         return True
-    if not is_edges:
-        return any(map(names_nodes, cells))
-    return (
-        named_ends(cells) is not None or len({thing(cell) for cell in cells if is_id_name(cell)} - {None}) > 1
-    )
+    things = {thing(cell) for cell in cells if is_id_name(cell)} - {None}
+    return named_ends(cells) is not None or len(things) > 1 if is_edges else any(map(names_nodes, cells))
 
 
-def find_start(sample: list[Row], width: int, is_edges: bool, expected: Collection[str]) -> int:
+def find_start(sample: list[Row], is_edges: bool, expected: Collection[str]) -> int:
     """The index of the first row below any title."""
-    top = sample[:_MAX_TITLE_ROWS]
+    top, width = [row.cells for row in sample[:_MAX_TITLE_ROWS]], usual(len(row.cells) for row in sample)
     # A title padded to the table's width has only its first cell filled.
-    full = (
-        i
-        for i, row in enumerate(top)
-        if len(row.cells) == width
-        and (width < 3 or sum(map(bool, row.cells)) > 1)
-        and (width == 1 or any(row.cells[1:]))
-    )
-    start = next(full, 0)
+    full = (len(row) == width and (width == 1 or any(row[1:])) for row in top)
+    filled = [sum(map(bool, row)) for row in top]
+    start = next((i for i, is_full in enumerate(full) if is_full and (width < 3 or filled[i] > 1)), 0)
     for i, row in enumerate(top):
-        if (i < start and sum(map(bool, row.cells)) < 2) or not has_known_names(
-            row.cells, is_edges, expected
-        ):
-            continue
-        # Passing over full rows needs more than one word that could be a category.
-        alone = not any(
-            set(map(fold, row.cells)) & set(map(fold, other.cells)) - {""} for other in top[i + 1 :]
-        )
-        if i <= start or (alone and not any(map(is_number, row.cells))):
-            return i
+        if (i >= start or filled[i] > 1) and has_known_names(row, is_edges, expected):
+            # Passing over full rows needs more than one word that could be a category.
+            recurs = set(map(fold, row)) & {fold(cell) for other in top[i + 1 :] for cell in other} - {""}
+            if i <= start or not (recurs or any(map(is_number, row))):
+                return i
     return start
 
 
@@ -65,31 +51,23 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
         return occurs([cells[i]], columns if is_edges else [columns[i]])
 
     # A category or a node may be called "node", or what the target column is called.
-    once = [
-        cell
-        for i, cell in enumerate(cells)
-        if (fold(cell) in expected or names_nodes(cell)) and not (any(map(is_number, cells)) and recurs(i))
-    ]
+    known = (i for i, cell in enumerate(cells) if fold(cell) in expected or names_nodes(cell))
+    once = [cells[i] for i in known if not (any(map(is_number, cells)) and recurs(i))]
     if has_known_names(once, is_edges, expected) or (is_edges and named_ends(cells)):
         return "yes"
-    if len(cells) > 2 and cells == ["", *positions[:-1]]:
-        return "yes"
-    if len(cells) > 3 and cells == positions and not is_edges:
+    # The names that pandas gives columns that have none.
+    if len(cells) > 2 and (
+        cells == ["", *positions[:-1]] or (cells[3:] and cells == positions and not is_edges)
+    ):
         return "yes"
     samples = [[v for v in column[:50].to_pylist() if fold(v) not in MISSING] for column in columns]
-    numeric = [
-        i
-        for i, sample in enumerate(samples)
-        if fold(cells[i]) not in MISSING and sum(map(is_number, sample)) > 0.7 * len(sample)
-    ]
+    numeric = [i for i, sample in enumerate(samples) if sum(map(is_number, sample)) > 0.7 * len(sample)]
+    numeric = [i for i in numeric if fold(cells[i]) not in MISSING]
     words = [i for i in numeric if not is_number(cells[i])]
-    if words and words == numeric:
-        # A word above the numbers of an id column may be one more id.
-        if words[-1] > is_edges:
-            return "yes"
-        return "no" if any(map(recurs, words)) else "likely"
+    if words == numeric != [] and words[-1] > is_edges:  # a word above an id column may be one more id
+        return "yes"
     if words:
-        return "no" if any(map(recurs, words)) else "unsure"
+        return "no" if any(map(recurs, words)) else "likely" if words == numeric else "unsure"
     if not is_edges and cells[0] and is_id_name(cells[0]) and not re.search(r"\d", cells[0]):
         return "likely"
     if any(map(is_number, cells)):
@@ -97,10 +75,8 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
         counting = len(cells) > 3 and not is_edges and all(re.fullmatch("[0-9]{1,4}", c) for c in cells[1:])
         steps = {int(b) - int(a) for a, b in itertools.pairwise(cells[1:])} if counting else ()
         return "unsure" if steps == {1} and not is_number(cells[0]) else "no"
-    if any(map(recurs, range(len(cells)))):
-        return "no"
-    shapes = [{_shape(value) for value in sample} for sample in samples]
-    if any(_shape(cell) != cell and _shape(cell) in shape for cell, shape in zip(cells, shapes, strict=True)):
+    shapes = [(_shape(cell), map(_shape, sample)) for cell, sample in zip(cells, samples, strict=True)]
+    if any(map(recurs, range(len(cells)))) or any("\0" in own and own in others for own, others in shapes):
         return "no"
     # Words above ids that all hold a digit or a mark, such as u7, are names.
     word = re.compile(r"[^\W\d]+( [^\W\d]+)*").fullmatch

@@ -4,28 +4,15 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-_ENDS = [
-    ("source", "target"),
-    ("source", "destination"),
-    ("source", "dest"),
-    ("source", "dst"),
-    ("src", "dst"),
-    ("src", "dest"),
-    ("src", "tgt"),
-    ("src", "trg"),
-    ("src", "target"),
-    ("from", "to"),
-    ("start", "end"),
-    ("origin", "destination"),
-    ("origin", "dest"),
-    ("sender", "receiver"),
-    ("sender", "recipient"),
-    ("head", "tail"),
-    ("subject", "object"),
-    ("parent", "child"),
-    ("citing", "cited"),
-    ("follower", "followee"),
-]
+_ENDS = re.findall(
+    r"(\w+)>(\w+)",
+    """source>target source>destination source>dest source>dst src>dst src>dest src>tgt src>trg src>target
+    from>to start>end origin>destination origin>dest sender>receiver sender>recipient head>tail subject>object
+    parent>child citing>cited follower>followee""",
+)
+WEIGHTS = {"weight", "weights", "w", "edge_weight", "edge weight", "edgeweight"}
+RELATIONS = set("relation predicate relationship rel relationtype reltype edgetype linktype".split())
+LINKS = {"label", "y", "class", "target", "link", "linked", "edge", "exists", "connected", "positive", "true"}
 _FILLERS = {"id", "node", "n", "nid", "index", "idx", "name", "vertex", "user", "account"}
 _IDS = {"id", "uid", "uuid", "guid", "key", "index", "idx"}
 _NUMBERS = {"number", "no", "nr", "num", "code", "ref", "serial"}
@@ -61,10 +48,7 @@ def named_ends(names: Sequence[str]) -> tuple[int, int] | None:
     """The source and destination columns, where their names say so."""
     stems = ["".join(word for word in words(name) if word not in _FILLERS) for name in names]
     stems = [re.sub(r"(?<=..)(node|n)?id$", "", stem) for stem in stems]
-    for source, destination in _ENDS:
-        if source in stems and destination in stems:
-            return stems.index(source), stems.index(destination)
-    return None
+    return next(((stems.index(a), stems.index(b)) for a, b in _ENDS if a in stems and b in stems), None)
 
 
 def numbered_ends(names: Sequence[str]) -> tuple[int, int] | None:
@@ -93,10 +77,8 @@ def is_unnamed(name: str) -> bool:
 
 def stem(name: str) -> list[str]:
     """The words that say what a column of ids names: "userIds" and "user_1" both give user."""
-    found = []
-    for word in words(name):
-        bare = re.sub(r"(id)?s?$", "", word, count=1)
-        found.append(bare if bare in _THINGS | _EVENTS | _ROLES | _IDS else word)
+    bare = ((re.sub(r"(id)?s?$", "", word, count=1), word) for word in words(name))
+    found = [short if short in _THINGS | _EVENTS | _ROLES | _IDS else word for short, word in bare]
     plain = _IDS | _NUMBERS | {"ids", "node", "nid", "name", "vertex", "unnamed"}
     return [word for word in found if word not in plain and len(word) > 1 and not word.isdecimal()]
 

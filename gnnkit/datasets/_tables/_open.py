@@ -16,85 +16,69 @@ from gnnkit._errors import InputError, InputTypeError, describe
 from .._sources import DatasetError
 from .._unpack import read_bytes
 from . import _typed, _values
-from ._names import fold
 from ._options import Options
-from ._table import MAX_BYTES, Table, check_size
-from ._text import Text, read_text
+from ._table import MAX_BYTES, Notes, Table, check_size
+from ._text import Text
 
 Opened = Sequence[Table | Text]
 _OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"%PDF-")
 
 
-def open_tables(
-    sources: Any, is_edges: bool, options: Options, encoder: dict[str, Any] | None, notes: list[str]
-) -> Opened:
-    name, side = ("edges", 0) if is_edges else ("nodes", 1)
-    expected = options.expected_names(is_edges)
-    if encoder is not None:
-        known = encoder["edge_columns" if is_edges else "node_columns"]
-        # Short names, such as a and b, are as likely to be values.
-        expected |= {fold(name) for name in known if len(name) > 2 and not name.isdecimal()}
-    layout = options.separator[side], options.encoding[side], options.header[side]
-    opened: list[Table | Text] = []
-    pandas, seen = sys.modules.get("pandas"), set()
+def open_tables(sources: Any, is_edges: bool, options: Options, notes: Notes) -> Opened:
+    name, pandas = "edges" if is_edges else "nodes", sys.modules.get("pandas")
+    opened: dict[object, Table | Text] = {}
     for source in sources if isinstance(sources, (list, tuple)) and sources else [sources]:
         if pandas is not None and isinstance(source, pandas.DataFrame):
-            opened.append(_typed.from_frame(source, f"the {name} DataFrame"))
+            opened[len(opened)] = _typed.from_frame(source, f"the {name} DataFrame", notes)
             continue
         if not isinstance(source, (str, os.PathLike)):
-            raise InputTypeError(
-                f"{name} is {describe(source)}; expected a path, a DataFrame or a list of them"
-            )
+            raise InputTypeError(f"{name} is {describe(source)}; expected paths or DataFrames")
         path = os.fsdecode(source)
         content = read_bytes(file := Path(os.path.expanduser(path)), MAX_BYTES)
-        if file.resolve() in seen:
+        if file.resolve() in opened:
             raise InputError(f"{name}= names {path} twice, which would count its rows twice")
-        seen.add(file.resolve())
         if content.startswith(_OTHER_FORMATS):
-            raise DatasetError(
-                f"{path} is an Excel workbook, an archive or a PDF; save the table as CSV or Parquet"
-            )
+            raise DatasetError(f"{path} is an Excel workbook, an archive or a PDF; save it as CSV or Parquet")
         if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or content[4:5] == b"\x15"):
-            opened.append(_typed.from_parquet(content, path))
+            opened[file.resolve()] = _typed.from_parquet(content, path, notes)
         else:
-            opened.append(read_text(content, path, is_edges, *layout, expected, notes))
-    return opened
+            opened[file.resolve()] = Text(content, path, is_edges, options, notes)
+    return list(opened.values())
 
 
-def settle(opened: Opened, others: Opened, decimal: str | None, notes: list[str]) -> Table:
+def settle(opened: Opened, others: Opened, decimal: str | None) -> Table:
     """The one table. The ids in the other files show whether a doubtful first row is a header."""
     tables = []
     for part in opened:
         evidence = [column for other in (*others, *opened) if other is not part for column in other.columns]
-        tables.append(part if isinstance(part, Table) else part.table(evidence or None, notes))
+        tables.append(part if isinstance(part, Table) else part.table(evidence))
         tables[-1].decimal = decimal
-    return tables[0] if len(tables) == 1 else _joined(tables, notes)
+    return tables[0] if len(tables) == 1 else _joined(tables)
 
 
-def _joined(tables: list[Table], notes: list[str]) -> Table:
+def _joined(tables: list[Table]) -> Table:
     """The rows of them all. Columns match by name, or by position where there is no header."""
     widest = max(tables, key=lambda table: (table.has_header, len(table.names)))
-    names, starts = widest.names, [0, *itertools.accumulate(map(len, tables))]
-    label = " + ".join(table.label for table in tables)
-    check_size(label, starts[-1], len(names))
-    found = [[t.named(name) if t.has_header else i for i, name in enumerate(names)] for t in tables]
-    for table, places in zip(tables, found, strict=True):
-        if set(places) - {None} != set(range(len(table.names))):
+    names, starts, cells = widest.names, [0, *itertools.accumulate(map(len, tables))], []
+    check_size(label := " + ".join(table.label for table in tables), starts[-1], len(names))
+    for table in tables:
+        places = [table.named(name) if table.has_header else i for i, name in enumerate(names)]
+        if set(places) - {None} != set(table.all):
             raise InputError(
-                f"{table.label} has columns {table.titles(range(len(table.names)))}, but {widest.label} has "
-                f"{widest.titles(range(len(names)))}; files that are joined need the same columns"
+                f"{table.label} has columns {table.titles(table.all)}, but {widest.label} has "
+                f"{widest.titles(widest.all)}; files that are joined need the same columns"
             )
+        cells.append([_plain_text(table, i) for i in places])
 
     def place(row: int) -> str:
         part = bisect.bisect_right(starts, row) - 1
         return f"{tables[part].place(row - starts[part])} of {tables[part].label}"
 
-    cells = ([_plain_text(t, i, notes) for i in places] for t, places in zip(tables, found, strict=True))
     columns = [pa.concat_arrays(parts) for parts in zip(*cells, strict=True)]
-    return Table(label, list(names), columns, place, widest.has_header, decimal=".")
+    return Table(label, list(names), columns, place, widest.notes, widest.has_header, decimal=".")
 
 
-def _plain_text(table: Table, column: int | None, notes: list[str]) -> Any:
+def _plain_text(table: Table, column: int | None) -> Any:
     """The cells with numbers respelled, since each file has a decimal mark of its own."""
     if column is None or _values.kind_of(table.top(), column) == "nested":
         return pa.repeat(pa.scalar("", pa.large_string()), len(table))
@@ -102,5 +86,5 @@ def _plain_text(table: Table, column: int | None, notes: list[str]) -> Any:
     marked = table.separator == ";" or table.decimal == "," or pc.any(pc.match_substring(text, ",")).as_py()
     if not marked or _values.kind_of(table, column) != "number" or _values.is_whole(table, column):
         return text
-    values = pa.array(_values.numbers(table, column, "remove the column", notes), from_pandas=True)
+    values = pa.array(_values.numbers(table, column, "remove the column"), from_pandas=True)
     return values.cast(pa.large_string()).fill_null("")

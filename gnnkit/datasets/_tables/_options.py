@@ -5,64 +5,65 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, check_count
+from gnnkit._errors import InputTypeError, check_choice, check_count
 
 from ._names import fold
+from ._table import Table
 
 TASKS, SIDES = ("classification", "regression"), ("source", "destination")
 CHOICES = {"task": TASKS, "node_side": SIDES, "unknown_ids": ("add", "drop")}
 _EDGE_COLUMNS = ("source_column", "destination_column", "weight_column", "link_column")
-_NODE_COLUMNS = ("target", "id_column", "split_column")
-OPTIONAL_COLUMNS = ("weight_column", "link_column", "split_column")  # which "none" turns off
-_LISTS = ("features", "ignore", "categorical")
+NODE_COLUMNS, LISTS = ("id_column", "target", "split_column"), ("features", "ignore", "categorical")
+ABOUT_NODES = (*NODE_COLUMNS, *LISTS, "unlabelled", "node_side", "unknown_ids")
+_OPTIONAL_COLUMNS = ("weight_column", "link_column", "split_column")  # which "none" turns off
 _PAIRS = {"separator": str, "decimal": str, "encoding": str, "header": bool}
-ABOUT_NODES = (*_NODE_COLUMNS, *_LISTS, "unlabelled", "node_side", "unknown_ids")
+_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 
 
 class Options(types.SimpleNamespace):
-    """After the checks, the four options about text files are pairs: the edges', then the nodes'."""
+    """The four options about text files are pairs: the edges', then the nodes'."""
 
     def __init__(self, **given: Any) -> None:
-        super().__init__(**given)
+        super().__init__(**{name: _checked(name, value) for name, value in given.items()})
         check_count("seed=", self.seed)
-        for name in (*_EDGE_COLUMNS, *_NODE_COLUMNS):
-            if given[name] is False and name in OPTIONAL_COLUMNS:
-                setattr(self, name, "none")
-            elif given[name] is not None:
-                _check_column(name, given[name])
-        for name in _LISTS:
-            if (value := given[name]) is not None:
-                value = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-                setattr(self, name, [_check_column(name, key) for key in value])
-        for name, kind in _PAIRS.items():
-            value = given[name]
-            pair = list(value) if isinstance(value, (list, tuple)) else [value]
-            if len(pair) not in (1, 2) or not all(v is None or isinstance(v, kind) for v in pair):
-                raise InputTypeError(
-                    f"{name}= is {value!r}; expected a {kind.__name__}, or one for each of the two tables"
-                )
-            setattr(self, name, (pair[0], pair[-1]))
-        self.decimal = tuple({"point": ".", "comma": ","}.get(mark, mark) for mark in vars(self)["decimal"])
-        for mark in self.decimal:
-            if mark not in (None, ".", ","):
-                raise InputError(f"decimal= is {mark!r}; expected '.' or ','")
-        for name, choices in CHOICES.items():
-            if given[name] is not None:
-                check_choice(f"{name}=", given[name], choices)
-        for name in ("directed", "bipartite"):
-            if given[name] is not None and not isinstance(given[name], bool):
-                raise InputTypeError(f"{name}= is {given[name]!r}; expected True or False")
-        self.unlabelled = None if given["unlabelled"] is None else str(given["unlabelled"])
 
     def expected_names(self, is_edges: bool) -> set[str]:
         """The names asked for, which show which row is the header."""
-        keys = [getattr(self, name) for name in (_EDGE_COLUMNS if is_edges else _NODE_COLUMNS)]
-        keys += [key for name in _LISTS if not is_edges for key in getattr(self, name) or ()]
-        names = {fold(key) for key in keys if isinstance(key, str) and not key.lstrip("-").isdecimal()}
-        return names - {"", "none"}
+        keys = [getattr(self, name) for name in (_EDGE_COLUMNS if is_edges else NODE_COLUMNS)]
+        keys += [key for name in LISTS if not is_edges for key in getattr(self, name) or ()]
+        # Of an encoder's names, short ones such as a and b are as likely to be values.
+        known = self.encoder["edge_columns" if is_edges else "node_columns"] if self.encoder else ()
+        keys += [name for name in known if len(name) > 2]
+        return {fold(k) for k in keys if isinstance(k, str) and not k.lstrip("-").isdecimal()} - {"", "none"}
+
+    def column(self, table: Table, option: str) -> int | None:
+        """The column that an option names, or else the one that the encoder names, if it is there."""
+        if (key := getattr(self, option)) is None:
+            return None if (name := (self.encoder or {}).get(option)) is None else table.named(name)
+        is_off = key == "none" and option in _OPTIONAL_COLUMNS and table.named("none") is None
+        return None if is_off else table.find(option, key)
 
 
-def _check_column(name: str, key: Any) -> Any:
-    if isinstance(key, bool) or not isinstance(key, (str, numbers.Integral)):
-        raise InputTypeError(f"{name}= is {key!r}; expected a column's name or position")
-    return key
+def _checked(name: str, value: Any, is_item: bool = False) -> Any:
+    def require(is_right: bool, expected: str) -> None:
+        if not is_right:
+            raise InputTypeError(f"{name}= is {value!r}; expected {expected}")
+
+    if name in _PAIRS:
+        pair, kind = value if isinstance(value, (list, tuple)) else [value], _PAIRS[name]
+        is_right = len(pair) in (1, 2) and all(isinstance(item, kind | None) for item in pair)
+        require(is_right, f"a {kind.__name__}, or one for each of the two tables")
+        require(name != "decimal" or set(pair) <= {None, *_MARKS}, "'.' or ','")
+        return tuple(_MARKS.get(item) if name == "decimal" else item for item in (pair[0], pair[-1]))
+    if value is None and not is_item:
+        return None
+    if name in LISTS and not is_item:
+        is_several = isinstance(value, Iterable) and not isinstance(value, str)
+        return [_checked(name, key, True) for key in (value if is_several else [value])]
+    if name in (*_EDGE_COLUMNS, *NODE_COLUMNS, *LISTS):
+        value = "none" if value is False and name in _OPTIONAL_COLUMNS else value
+        require(isinstance(value, str | numbers.Integral) and type(value) is not bool, "a name or position")
+    if name in CHOICES:
+        check_choice(f"{name}=", value, CHOICES[name])
+    require(name not in ("directed", "bipartite") or isinstance(value, bool), "True or False")
+    return str(value) if name == "unlabelled" else value

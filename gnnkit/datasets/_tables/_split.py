@@ -8,28 +8,24 @@ import numpy as np
 import torch
 
 from gnnkit._errors import InputError
-from gnnkit.graph import Data, Graph
-from gnnkit.transforms import split_nodes
+from gnnkit.transforms._masks import MASKS, draw_parts
 
 from . import _values
 from ._leaks import Leaks
 from ._names import fold, words
-from ._table import Table, count, first, show
+from ._table import Table, count, first
 
-MASKS = ("train_mask", "val_mask", "test_mask")
-_PARTS = {
-    **dict.fromkeys(("train", "training"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), 1),
-    **dict.fromkeys(("test", "testing", "holdout"), 2),
-}
+_PARTS = {"train": 0, "training": 0, "test": 2, "testing": 2, "holdout": 2}
+_PARTS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev"), 1)
 _LEFT_OUT, _UNKNOWN = -1, -2
 _AFFIXES = {"is", "in", "for", "mask", "flag", "set", "data", "split", "row", "node", "id", "idx", "no"}
 
 
 def _part(value: str) -> int:
-    if fold(value) in _values.MISSING:
-        return _LEFT_OUT
-    return _PARTS.get(re.sub(r"[\W_]|(set|data)$", "", fold(value)), _UNKNOWN)
+    word = fold(value)
+    return (
+        _LEFT_OUT if word in _values.MISSING else _PARTS.get(re.sub(r"[\W_]|(set|data)$", "", word), _UNKNOWN)
+    )
 
 
 def _spells_a_split(table: Table, column: int) -> bool:
@@ -39,118 +35,88 @@ def _spells_a_split(table: Table, column: int) -> bool:
     return 0 in parts and len(parts) > 1 and _UNKNOWN not in parts
 
 
-def _flagged_part(table: Table, column: int) -> int | None:
-    """The part whose rows a column such as is_train or test_mask marks."""
-    rest = [word for word in words(table.names[column]) if word not in _AFFIXES]
-    is_plain = len(words(table.names[column])) == 1 and rest != ["train"]  # "training" may be a course
-    if len(rest) != 1 or rest[0] not in _PARTS or _values.switches(table, column) is None:
-        return None
-    return None if is_plain and table.named("train") is None else _PARTS[rest[0]]
-
-
 def _is_named_split(name: str) -> bool:
-    return "split" in words(name) and set(words(name)) <= _AFFIXES | set(_PARTS) | {"dataset"}
+    return "split" in words(name) and set(words(name)) <= {*_AFFIXES, *_PARTS, "dataset"}
 
 
-def describes_a_split(table: Table, column: int) -> bool:
-    """Whether a column says how rows were split or dealt into folds, which is no fact about a node."""
-    name = [word for word in words(table.names[column]) if word not in _AFFIXES and not word.isdecimal()]
-    if name[-1:] in (["fold"], ["kfold"], ["cv"]) or _is_named_split(table.names[column]):
-        return len(table.coded(column)[0]) <= 50
-    return (
-        _spells_a_split(table, column)
-        or _flagged_part(table, column) in (0, 2)
-        or fold(table.names[column]) in MASKS
-    )
+def flags(table: Table) -> dict[int, int]:
+    """The columns such as is_train and test_mask, and the part whose rows each marks."""
+    found = {}
+    for column, name in enumerate(map(words, table.names)):
+        rest = [word for word in name if word not in _AFFIXES]
+        is_flag = len(rest) == 1 and rest[0] in _PARTS and _values.switches(table, column) is not None
+        if is_flag and (len(name) > 1 or table.named("train") is not None):  # "training" may be a course
+            found[column] = _PARTS[rest[0]]
+    return found
 
 
-def flags(table: Table) -> list[int]:
-    """The columns that each mark the rows of one part."""
-    return [i for i in range(len(table.names)) if _flagged_part(table, i) is not None]
+def columns_about(table: Table) -> list[int]:
+    """The columns that say how rows were split or dealt into folds, which is no fact about a node."""
+    marks = flags(table)
+    # Alone, a column such as is_valid means something else.
+    found = {i for i in marks if set(marks.values()) != {1} or fold(table.names[i]) in MASKS}
+    for column, name in enumerate(table.names):
+        rest = [word for word in words(name) if word not in _AFFIXES and not word.isdecimal()]
+        is_named = rest[-1:] in (["fold"], ["kfold"], ["cv"]) or _is_named_split(name)
+        if (is_named and len(table.coded(column)[0]) <= 50) or _spells_a_split(table, column):
+            found.add(column)
+    return sorted(found)
 
 
 def find(table: Table, taken: Collection[int | None]) -> list[int]:
     """The column of the table's own split, or its columns of flags."""
-    columns = [i for i in range(len(table.names)) if i not in taken and describes_a_split(table, i)]
+    columns, marks = [i for i in columns_about(table) if i not in taken], flags(table)
     spelled = [i for i in columns if _spells_a_split(table, i)]
-    if rivals := [i for i in spelled[1:] if (read(table, [i]) != read(table, spelled[:1])).any()]:
-        raise InputError(
-            f"{table.label}: {table.title(spelled[0])} and {table.title(rivals[0])} are different splits; "
-            "choose one with split_column="
-        )
-    if not spelled and any(_flagged_part(table, i) is not None for i in columns):
-        return [i for i in flags(table) if i not in taken]
+    for rival in spelled[1:]:
+        if (_read(table, [rival]) != _read(table, spelled[:1])).any():
+            both = f"{table.title(spelled[0])} and {table.title(rival)}"
+            raise table.error(f"{both} are different splits; choose one with split_column=")
     named = [i for i in columns if _is_named_split(table.names[i]) and len(_values.filled(table, i)[0]) > 1]
-    return (spelled or named)[:1]
+    return spelled[:1] or [i for i in columns if i in marks] or named[:1]
 
 
-def read(table: Table, columns: list[int]) -> np.ndarray:
+def _read(table: Table, columns: list[int]) -> np.ndarray:
     """The part of each row, or -1."""
-    if (marked := [_flagged_part(table, column) for column in columns])[0] is not None:
+    if marks := {column: part for column, part in flags(table).items() if column in columns}:
         # Rows that no column marks are in the one part that has no column.
-        parts = np.full(len(table), 0 if 0 not in marked else 2 if 2 not in marked else _LEFT_OUT)
-        for column, part in sorted(zip(columns, marked, strict=True), key=lambda pair: pair[1] or 0):
-            parts[_values.switches(table, column)] = part
+        parts = np.full(len(table), next((part for part in (0, 2) if part not in marks.values()), _LEFT_OUT))
+        for column in sorted(marks, key=marks.__getitem__):
+            parts[_values.switches(table, column)] = marks[column]
         return parts
     text, rows = table.coded(columns[0])
     parts = np.array([_part(name) for name in text.to_pylist()])[rows]
     if (row := first(parts == _UNKNOWN)) is not None:
-        raise table.error(
-            row,
-            f"{table.title(columns[0])} has {show(text[rows[row]])}; expected train, val, test or an empty "
-            "cell. If it is not the split, pass split_column=none",
-        )
+        mend = "; expected train, val, test or an empty cell. If it is not the split, pass split_column=none"
+        raise table.bad_cell(columns[0], row, mend)
     return parts
 
 
-def masks_of(parts: np.ndarray, labelled: np.ndarray) -> dict[str, Any]:
+def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int) -> Any:
+    """The masks. A held-out part that has no labelled row is drawn from the training rows."""
+    parts = _read(table, columns) if columns else np.zeros(len(table), np.int64)
+    own = parts[labelled]
+    drawn = [part for part in (1, 2) if part not in own and (not columns or (parts > 0).any())]
+    if columns:
+        left = f", and leaves out {count(n, 'row')}" if (n := np.count_nonzero(own == _LEFT_OUT)) else ""
+        title = f"column{'s' * (len(columns) > 1)} {table.titles(columns)}"
+        table.say(f"{title} gives {_sizes(own)}{left}", "split_column")
+    if leaks and drawn:
+        groups = None if leaks.groups is None else leaks.groups[own == 0]
+        classes, shares = leaks.labels[own == 0] * leaks.is_class, [0.2 * (part in drawn) for part in (1, 2)]
+        try:
+            own[own == 0] = draw_parts(classes, groups, *shares, np.random.default_rng(seed))
+        except InputError as error:
+            if not columns:
+                raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
+        parts[labelled], names = own, " and ".join(MASKS[part].removesuffix("_mask") for part in drawn)
+        origin = f"took {names} rows from train, which gives" if columns else "with no split_column=, drew"
+        kept = (
+            leaks.groups_from and f", keeping together the {leaks.groups_from}, each of which has one label"
+        )
+        table.say(f"{origin} {_sizes(own)}{kept}", "seed")
     return {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
 
 
-def choose(
-    table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int, notes: list[str]
-) -> dict[str, Any]:
-    """The masks. A held-out part that has no labelled row is drawn from the training rows."""
-    parts, drawn = np.zeros(len(table), np.int64), ["val", "test"]
-    if columns:
-        parts, title = read(table, columns), f"column{'s' * (len(columns) > 1)} {table.titles(columns)}"
-        left = np.count_nonzero((parts == _LEFT_OUT) & labelled)
-        rest = f", and leaves out {count(left, 'row')}" if left else ""
-        notes.append(f"{table.label}: {title} gives {_sizes(parts[labelled])}{rest} (split_column=)")
-        drawn = [
-            name for part, name in enumerate(drawn, 1) if (parts > 0).any() and part not in parts[labelled]
-        ]
-    if leaks is None or not drawn:
-        return masks_of(parts, labelled)
-    own = parts[labelled]
-    groups = np.arange(len(own)) if leaks.groups is None else leaks.groups
-    y = np.full(groups.max(initial=-1) + 1, -1)
-    y[groups[own == 0]] = leaks.labels[own == 0] * leaks.is_class
-    shares: Any = {name: 0.2 * (name in drawn) for name in ("val", "test")}
-    try:
-        found = split_nodes(
-            Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(y)), {"y": y}), seed=seed, **shares
-        )
-    except InputError as error:
-        if columns:
-            return masks_of(parts, labelled)
-        raise InputError(f"{table.label}: cannot split the labelled rows (split_column=): {error}") from None
-    parts[labelled] = np.where(own == 0, (found.val_mask + 2 * found.test_mask).numpy()[groups], own)
-    origin = (
-        f"took {' and '.join(drawn)} rows from train, which gives"
-        if columns
-        else "with no split_column=, drew"
-    )
-    kept = (
-        ""
-        if leaks.groups is None
-        else f", keeping together the {leaks.groups_from}, each of which has one label"
-    )
-    notes.append(f"{table.label}: {origin} {_sizes(parts[labelled])}{kept} (seed=)")
-    return masks_of(parts, labelled)
-
-
 def _sizes(parts: np.ndarray) -> str:
-    return "{:,} training, {:,} validation and {:,} test nodes".format(
-        *(np.sum(parts == n) for n in range(3))
-    )
+    train, val, test = (np.sum(parts == n) for n in range(3))
+    return f"{train:,} training, {val:,} validation and {test:,} test nodes"

@@ -12,9 +12,8 @@ from gnnkit._errors import InputError
 
 from ._names import fold
 
-MAX_BYTES = 2**31
-MAX_COLUMNS = 20_000
-MAX_CELLS = 500_000_000
+MAX_BYTES, MAX_COLUMNS, MAX_CELLS = 2**31, 20_000, 500_000_000
+Notes = dict[str, str]  # each assumption, and the option that changes it
 
 
 @dataclasses.dataclass
@@ -24,21 +23,32 @@ class Table:
     label: str
     names: list[str]
     columns: list[Any]
-    # "line 12" or "row 3". It may read the whole file again, so it is for errors only.
-    place: Callable[[int], str]
+    place: Callable[[int], str]  # "line 12" or "row 3"; for errors only, as it may read the file again
+    notes: Notes
     has_header: bool = True
     separator: str | None = None
     decimal: str | None = None
-    # The last columns may be a DataFrame's index, which positions do not count.
-    num_index: int = 0
-    _coded: dict[int, tuple[Any, np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
-    _tops: dict[int, "Table"] = dataclasses.field(default_factory=dict, init=False)
+    num_index: int = 0  # the last columns may be a DataFrame's index, which positions do not count
+
+    def __post_init__(self) -> None:
+        self.all, self.memo = range(len(self.names)), dict[Any, Any]()
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def error(self, row: int, cause: str) -> InputError:
-        return InputError(f"{self.label}, {self.place(row)}: {cause}")
+    def say(self, assumption: str, option: str) -> None:
+        self.notes[f"{self.label}: {assumption}"] = option
+
+    def error(self, cause: str, row: int | None = None) -> InputError:
+        return InputError(f"{self.label}{'' if row is None else ', ' + self.place(row)}: {cause}")
+
+    def bad_cell(self, column: int, row: int, rest: str) -> InputError:
+        return self.error(f"{self.title(column)} has {show(self.text(column)[row])}{rest}", row)
+
+    def lacks(self, names: list[str], use: str) -> InputError:
+        return InputError(
+            f"{self.label} has no column {listing([*map(show, names)])}, which the encoder {use}"
+        )
 
     def title(self, column: int) -> str:
         name = self.names[column]
@@ -49,12 +59,12 @@ class Table:
 
     def named(self, name: str) -> int | None:
         """The column with this name, in any letter case."""
-        found = [i for i, other in enumerate(self.names) if other == name]
-        found = found or [i for i, other in enumerate(self.names) if fold(other) == fold(name)]
-        if len(found) > 1:
-            raise InputError(
-                f"{self.label}: columns {found[0]} and {found[1]} are both named {show(name)}; rename one"
-            )
+        if "names" not in self.memo:
+            for i, other in enumerate(self.names):
+                self.memo.setdefault("names", {}).setdefault(fold(other), []).append(i)
+        alike = self.memo["names"].get(fold(name), [])
+        if len(found := [i for i in alike if self.names[i] == name] or alike) > 1:
+            raise self.error(f"columns {found[0]} and {found[1]} are both named {show(name)}; rename one")
         return found[0] if found else None
 
     def find(self, option: str, key: str | int) -> int:
@@ -65,13 +75,16 @@ class Table:
         try:
             return range(width)[int(key)]
         except (ValueError, IndexError):
-            has = f"its columns are {self.titles(range(len(self.names)))}"
+            has = f"its columns are {self.titles(self.all)}"
             if not self.has_header:
                 has = f"it has no header (header=), so give a position from 0 to {width - 1}"
             raise InputError(f"{option}= is {key!r}, but {self.label} has no such column; {has}") from None
 
     def is_text(self, column: int) -> bool:
         return bool(pa.types.is_large_string(self.columns[column].type))
+
+    def is_numeric(self, column: int) -> bool:
+        return bool(pa.types.is_integer(kind := self.columns[column].type) or pa.types.is_floating(kind))
 
     def text(self, column: int) -> Any:
         """The column as a CSV file would spell it."""
@@ -88,49 +101,40 @@ class Table:
         try:
             return values.cast(pa.large_string()).fill_null("")
         except pa.ArrowException:
-            raise InputError(
-                f"{self.label}: {self.title(column)} holds {values.type} values; convert it to text"
-            ) from None
+            raise self.error(f"{self.title(column)} holds {values.type} values; convert it to text") from None
 
     def coded(self, column: int) -> tuple[Any, np.ndarray]:
         """The column's distinct texts, and which of them each row holds."""
-        if column not in self._coded:
+        if column not in self.memo:
             coded = pc.dictionary_encode(self.text(column))
-            self._coded[column] = coded.dictionary, coded.indices.to_numpy()
-        return self._coded[column]
-
-    def set(self, column: int, values: Any) -> None:
-        self.columns[column] = values
-        self._coded.pop(column, None)
-        self._tops.clear()
+            self.memo[column] = coded.dictionary, coded.indices.to_numpy()
+        return self.memo[column]
 
     def is_distinct(self, column: int) -> bool:
         return len(self.coded(column)[0]) == len(self)
 
     def top(self, rows: int = 1000) -> "Table":
         """The first rows, which are enough to judge what a column holds."""
-        if rows not in self._tops:
-            self._tops[rows] = dataclasses.replace(self, columns=[column[:rows] for column in self.columns])
-        return self._tops[rows]
+        if ("top", rows) not in self.memo:
+            self.memo["top", rows] = dataclasses.replace(self, columns=[own[:rows] for own in self.columns])
+        return self.memo["top", rows]
 
     def ids(self, column: int) -> Any:
         """The column as labels, none of them empty."""
         values, text = self.columns[column], self.text(column)
         if (row := first(pc.equal(text, ""))) is not None:
-            raise self.error(row, f"{self.title(column)} has no id; fill it in or remove the row")
+            raise self.error(f"{self.title(column)} has no id; fill it in or remove the row", row)
         if pa.types.is_floating(values.type):
             exact = 2.0 ** (53 if values.type == pa.float64() else 24)
             if (row := first(pc.greater_equal(pc.abs(values), exact))) is not None:
-                raise self.error(row, f"id {text[row]} is a float that has lost digits; store ids as text")
+                raise self.error(f"id {text[row]} is a float that has lost digits; store ids as text", row)
         return text
 
 
 def check_size(label: str, rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise InputError(
-            f"{label} is too large at {rows:,} rows and {columns:,} columns; the limits are "
-            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
-        )
+        limits = f"the limits are {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        raise InputError(f"{label} is too large at {rows:,} rows and {columns:,} columns; {limits}")
 
 
 def flags(mask: Any) -> np.ndarray:

@@ -7,16 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from gnnkit._errors import InputError
 
 from .._sources import DatasetError
-from ._table import MAX_BYTES, Table, check_size
+from ._table import MAX_BYTES, Notes, Table, check_size
+
+Named = list[tuple[str, Any]]
 
 
-def from_parquet(content: bytes, path: str) -> Table:
-    import pyarrow.parquet as pq
-
+def from_parquet(content: bytes, path: str, notes: Notes) -> Table:
     try:
         about = pq.read_metadata(pa.BufferReader(content))
         groups = [about.row_group(i) for i in range(about.num_row_groups)]
@@ -27,22 +28,23 @@ def from_parquet(content: bytes, path: str) -> Table:
         leaves = [about.schema.column(i).path for i in range(about.num_columns)]
         table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=leaves).read()
         table.validate(full=True)
-        _check_bytes(path, sum(_text_size(chunk) for column in table.columns for chunk in column.chunks))
+        coded = [chunk for column in table.columns for chunk in column.chunks if hasattr(chunk, "indices")]
+        _check_bytes(
+            path, sum(pc.binary_length(c.dictionary).take(c.indices).sum().as_py() or 0 for c in coded)
+        )
         indexes = (table.schema.pandas_metadata or {}).get("index_columns", [])
         columns = list(zip(table.column_names, table.columns, strict=True))
         index = [(name, values) for name, values in columns if name in indexes]
-        for counter in indexes:
-            if isinstance(counter, dict) and counter["name"] is not None:
-                values = range(counter["start"], counter["stop"], counter["step"])
-                if len(values) == len(table):
-                    index.append((str(counter["name"]), pa.array(values)))
+        for counter in (c for c in indexes if isinstance(c, dict) and c["name"] is not None):
+            if len(values := range(counter["start"], counter["stop"], counter["step"])) == len(table):
+                index.append((str(counter["name"]), pa.array(values)))
     except (DatasetError, InputError):
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         cause = " ".join(str(error).split())
         raise DatasetError(f"{path} is a damaged or incomplete Parquet file ({cause})") from None
     columns = [(name, values) for name, values in columns if name not in indexes]
-    return from_columns(path, columns, index, lambda row: f"row {row + 1}")
+    return from_columns(path, columns, index, lambda row: f"row {row + 1}", notes)
 
 
 def _check_bytes(path: str, size: int) -> None:
@@ -50,21 +52,12 @@ def _check_bytes(path: str, size: int) -> None:
         raise DatasetError(f"{path} is over the limit of {MAX_BYTES:,} bytes, once unpacked")
 
 
-def _text_size(chunk: Any) -> int:
-    if not pa.types.is_dictionary(chunk.type):
-        return 0
-    return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
-
-
-def from_frame(frame: Any, label: str) -> Table:
+def from_frame(frame: Any, label: str, notes: Notes) -> Table:
     check_size(label, *frame.shape)
     columns = [(str(name), to_arrow(values)) for name, values in frame.items()]
-    index = [
-        ("__index_level_0__" if name is None else str(name), to_arrow(frame.index.get_level_values(level)))
-        for level, name in enumerate(frame.index.names)
-        if name is None or name not in frame.columns
-    ]
-    table = from_columns(label, columns, index, lambda row: f"row {row}")
+    levels = {level: name for level, name in enumerate(frame.index.names) if name not in frame.columns}
+    index = [(str(name or ""), to_arrow(frame.index.get_level_values(n))) for n, name in levels.items()]
+    table = from_columns(label, columns, index, lambda row: f"row {row}", notes)
     table.has_header = list(frame.columns) != list(range(frame.shape[1]))
     return table
 
@@ -83,18 +76,19 @@ def to_arrow(values: Any) -> Any:
 
 
 def from_columns(
-    label: str, columns: list[tuple[str, Any]], index: list[tuple[str, Any]], place: Callable[[int], str]
+    label: str, columns: Named, index: Named, place: Callable[[int], str], notes: Notes
 ) -> Table:
+    index = [("" if name.startswith("__index_level_") else name, values) for name, values in index]
     # An unnamed index of integers is what filtering or shuffling a DataFrame leaves behind.
     index = [
-        ("index" if name.startswith("__index_level_") else name, values)
-        for name, values in index
-        if not (name.startswith("__index_level_") and pa.types.is_integer(values.type))
+        (name or "index", values) for name, values in index if name or not pa.types.is_integer(values.type)
     ]
     if not columns and not index:
         raise InputError(f"{label} has no columns")
     names = [unicodedata.normalize("NFC", name).strip() for name, _ in columns + index]
-    return Table(label, names, [_plain(values) for _, values in columns + index], place, num_index=len(index))
+    return Table(
+        label, names, [_plain(own) for _, own in columns + index], place, notes, num_index=len(index)
+    )
 
 
 def _plain(values: Any) -> Any:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._names import fold
-from ._table import Table, first, flags, matches, show
+from ._table import Table, first, flags, matches
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", ".")
 _TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
@@ -40,23 +40,26 @@ def is_whole(table: Table, column: int) -> bool:
     return bool(matches(filled(table, column)[0], r"\d+(\.0)?").all())
 
 
+def digits(text: Any) -> str | None:
+    """If there are only digits: "code" if a 0 pads some of them, and else "number"."""
+    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+        return None
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    return "code" if pc.any(padded).as_py() else "number"
+
+
 def kind_of(table: Table, column: int) -> str:
     """One of empty, boolean, number, code (such as 0150, or 250 beside V10), date, text and nested."""
     values = table.columns[column]
     if values.null_count == len(values):
         return "empty"
+    if table.is_numeric(column) or pa.types.is_boolean(values.type):
+        return "number" if table.is_numeric(column) else "boolean"
     if not table.is_text(column):
-        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-            return "number"
-        if pa.types.is_boolean(values.type):
-            return "boolean"
         return "date" if pa.types.is_temporal(values.type) else "nested"
     text, times = filled(table, column)
-    if not len(text):
-        return "empty"
-    if pc.all(pc.ascii_is_decimal(text)).as_py():
-        padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-        return "code" if pc.any(padded).as_py() else "number"
+    if kind := digits(text) if len(text) else "empty":
+        return kind
     if among(text, _TRUE + _FALSE).all():
         return "boolean"
     numeric = matches(pc.utf8_trim(text, _UNITS + _GAP), "|".join(_NUMBER.values()))
@@ -67,31 +70,26 @@ def kind_of(table: Table, column: int) -> str:
     return "date" if matches(text, _DATE).all() else "text"
 
 
-def numbers(table: Table, column: int, mend: str, notes: list[str], booleans: bool = False) -> np.ndarray:
+def numbers(table: Table, column: int, mend: str, booleans: bool = False) -> np.ndarray:
     """The column as float64, with NaN for missing values."""
-    values = table.columns[column]
     if not table.is_text(column) and kind_of(table, column) in ("number", "boolean"):
-        result = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        result = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
-        text, rows = table.coded(column)
-        result = _parse(table, column, text, rows, mend, notes, booleans)[rows]
+        if (key := (column, booleans)) not in table.memo:
+            table.memo[key] = _parse(table, column, mend, booleans)
+        result = table.memo[key][table.coded(column)[1]]
     if (row := first(np.abs(result) > np.finfo(np.float32).max)) is not None:
-        raise table.error(
-            row,
-            f"{table.title(column)} has {show(values[row])}, which is beyond float32; correct it or {mend}",
-        )
+        raise table.bad_cell(column, row, f", which is beyond float32; correct it or {mend}")
     return result
 
 
-def _parse(
-    table: Table, column: int, text: Any, rows: np.ndarray, mend: str, notes: list[str], booleans: bool
-) -> np.ndarray:
-    """The value of each distinct cell in `text`; `rows` says which of them each row holds."""
+def _parse(table: Table, column: int, mend: str, booleans: bool) -> np.ndarray:
+    """The value of each distinct cell."""
+    text, rows = table.coded(column)
 
     def refuse(bad: np.ndarray, cause: str) -> None:
         if bad.any():
-            row = int(bad[rows].argmax())
-            raise table.error(row, f"{table.title(column)} has {show(table.text(column)[row])}, {cause}")
+            raise table.bad_cell(column, int(bad[rows].argmax()), f", {cause}")
 
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         return text.cast(pa.float64()).to_numpy()
@@ -102,7 +100,7 @@ def _parse(
     for unit in _UNITS:
         if (flags(pc.match_substring(text, unit)) | missing).all() and not missing.all():
             text = pc.utf8_trim(text, unit + _GAP)
-            notes.append(f"{table.label}: {table.title(column)} is read without its {unit} sign (ignore=)")
+            table.say(f"{table.title(column)} is read without its {unit} sign", "ignore")
     point, comma = matches(text, _NUMBER["."]), matches(text, _NUMBER[","])
     refuse(~point & ~comma, f"which is not a number; correct it or {mend}")
     decimal = table.decimal
@@ -116,17 +114,10 @@ def _parse(
         if decimal is None or (decimal == "," and table.separator == ","):
             refuse(doubt, "where the mark could be decimal or could set off thousands; pass decimal=")
             decimal = "."
-    name, thousands = ("point", ",") if decimal == "." else ("comma", ".")
-    refuse(
-        ~(point if decimal == "." else comma),
-        f"but the column is read with a decimal {name}; correct it or pass decimal=",
-    )
+    name, thousands, fits = ("point", ",", point) if decimal == "." else ("comma", ".", comma)
+    refuse(~fits, f"but the column is read with a decimal {name}; correct it or pass decimal=")
     if decimal == "," or pc.any(pc.match_substring(text, ",")).as_py():
-        note = (
-            f"{table.label}: numbers have a decimal {name}, and {thousands!r} sets off thousands (decimal=)"
-        )
-        if note not in notes:
-            notes.append(note)
+        table.say(f"numbers have a decimal {name}, and {thousands!r} sets off thousands", "decimal")
     text = pc.replace_substring_regex(text, f"[{thousands}{_GAP}+]", "")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
     return np.where(missing, np.nan, text.cast(pa.float64()).to_numpy())
@@ -134,13 +125,10 @@ def _parse(
 
 def _decimal_elsewhere(table: Table) -> str | None:
     """The decimal mark, if the table's columns of numbers show one and only one."""
-    found = set()
-    for column in filter(table.is_text, range(len(table.names))):
-        text = table.columns[column][:1000]
-        text = text.filter(~among(text, MISSING))
-        fits = [mark for mark, pattern in _NUMBER.items() if matches(text, pattern).all()]
-        if len(fits) == 1:
-            found.add(fits[0])
+    found: set[str] = set()
+    for text in (table.columns[column][:1000] for column in table.all if table.is_text(column)):
+        fits = [mark for mark in ".," if matches(text.filter(~among(text, MISSING)), _NUMBER[mark]).all()]
+        found |= set(fits) if len(fits) == 1 else set()
     return found.pop() if len(found) == 1 else None
 
 
@@ -167,8 +155,7 @@ def categories(table: Table, column: int) -> tuple[list[str], np.ndarray]:
 
 def positions(table: Table, column: int, known: list[str]) -> tuple[np.ndarray, list[str]]:
     """Where each row's value is among the known ones, or -1; and the values that are not."""
-    places = {_key(value): i for i, value in enumerate(known)}
-    key = _key if len(places) == len(known) else str
+    key = _key if len(set(map(_key, known))) == len(known) else str
     places = {key(value): i for i, value in enumerate(known)}
     text, rows = table.coded(column)
     found = np.array([places.get(key(value), -1) for value in text.to_pylist()], np.int64)
@@ -191,10 +178,8 @@ def in_order(values: list[str]) -> list[str]:
         return sorted(values)
 
 
-def look_alikes(values: list[str]) -> tuple[int, int] | None:
-    """Two values that differ only in letter case, width or a final period."""
-    seen: dict[str, int] = {}
-    for i, value in enumerate(values):
-        if len(value) > 1 and seen.setdefault(fold(value).rstrip("."), i) != i:
-            return seen[fold(value).rstrip(".")], i
-    return None
+def look_alikes(values: list[str]) -> tuple[str, str] | None:
+    """Two of the distinct values that differ only in letter case, width or a final period."""
+    seen: dict[str, str] = {}
+    pairs = ((seen.setdefault(fold(value).rstrip("."), value), value) for value in values if len(value) > 1)
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
