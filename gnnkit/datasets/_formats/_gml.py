@@ -21,6 +21,8 @@ def _key(key: str) -> str:
 def _parse(text: str) -> dict[str, Any]:
     import networkx
 
+    line = 1
+
     def respelled(match: re.Match[str]) -> str:
         nonlocal line
         (key, value), start, ends = match.groups(), line, match[0].count("\n")
@@ -34,7 +36,6 @@ def _parse(text: str) -> dict[str, Any]:
         value = value if _PLAIN_VALUE.fullmatch(value) else f'"&{value.encode().hex()}"'
         return f"{_key(key)} {f'[ X {start}' if value == '[' else value} " + "\n" * ends
 
-    line = 1
     try:
         return networkx.parse_gml(_TOKEN.sub(respelled, text).split("\n")).graph
     except networkx.NetworkXError as error:

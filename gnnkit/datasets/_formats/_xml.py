@@ -156,7 +156,7 @@ def gexf(text: str, records: Records) -> None:
 
     def fields_of(item: Any) -> dict[str, Any]:
         records.notes += [f"{_LEFT_OUT[child.tag]} are left out." for child in item if child.tag in _LEFT_OUT]
-        values, weights = _Element("attvalues"), {}
+        values, weights = _Element("attvalues"), dict[str, str]()
         for value in item.findall("attvalues/attvalue"):
             value.set("for", key := value.get("id") or _required(value, "for"))  # "id" in GEXF 1.0
             content = _required(value, "value")
