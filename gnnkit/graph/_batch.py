@@ -58,7 +58,7 @@ class Batch(Data):
 
         ids = [part.node_ids for part in parts]
         has_ids = any(
-            own != Data(g).node_ids if isinstance(own, (range, tuple)) else True
+            own != _plain_ids(g) if isinstance(own, (range, tuple)) else True
             for own, g in zip(ids, structures, strict=True)
         )
         self._fill(
@@ -195,14 +195,13 @@ class Batch(Data):
 
         chosen, graph = type(self).__new__(type(self)), sliced(self.graph, sources, targets, edges)
         sizes = (graph.num_src, graph.num_dst) if is_pair else graph.num_dst
-        plain_ids = (range(graph.num_src), range(graph.num_dst)) if is_pair else range(graph.num_dst)
         # The rows are right by construction, and a training loop comes here at every step.
         chosen.__dict__.update(
             graph=graph,
             nodes=_mapped(self.nodes, by_side, sizes),
             edges=_mapped(self.edges, lambda value: take(value, edges.rows), graph.num_edges),
             globals=_mapped(self.globals, lambda value: take(value, graphs), len(positions)),
-            node_ids=by_side(self.node_ids) if self._has_ids else plain_ids,
+            node_ids=by_side(self.node_ids) if self._has_ids else _plain_ids(graph),
             info=dict(self.info),
             _bounds=(sources.starts, targets.starts, edges.starts),
             _has_ids=self._has_ids,
@@ -244,6 +243,10 @@ class Batch(Data):
 
     def __repr__(self) -> str:
         return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
+
+
+def _plain_ids(graph: Graph) -> range | tuple[range, range]:
+    return (range(graph.num_src), range(graph.num_dst)) if graph.is_bipartite else range(graph.num_dst)
 
 
 def _owners(starts: numpy.ndarray, device: torch.device) -> Tensor:
