@@ -43,7 +43,13 @@ def configuration_of(model: nn.Module) -> dict[str, Any]:
     for name, value in list(bound.arguments.items())[1:]:
         is_options = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
         named.update(value if is_options else {name: value})
+    if _has_inner_norms(kind, named):
+        named.setdefault("norm_per_graph", True)
     return {"model": kind.__name__, "arguments": {name: _packed(name, v) for name, v in named.items()}}
+
+
+def _has_inner_norms(kind: type[nn.Module], arguments: dict[str, Any]) -> bool:
+    return issubclass(kind, models.GIN) and arguments.get("norm") is not None
 
 
 def _packed(name: str, value: Any) -> Any:
@@ -78,6 +84,8 @@ def _model(configuration: dict[str, Any], num_weights: int) -> nn.Module:
     for name, limit in (("num_layers", num_weights), ("K", _MAX_HOPS)):
         if isinstance(count := arguments.get(name), int) and count > limit:
             raise InputError(f"{name} is above {limit}, the most that this file may ask for")
+    if _has_inner_norms(kind, arguments):  # a file that does not say was trained on whole batches
+        arguments.setdefault("norm_per_graph", False)
     return kind(**arguments)
 
 

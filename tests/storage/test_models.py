@@ -263,3 +263,17 @@ def test_a_configuration_is_not_trusted(path, name, arguments, message):
     _archive.write(path, kind, tree)
     with pytest.raises(FileError, match=message):
         load(path)
+
+
+@pytest.mark.parametrize("norm", ["graph_norm", "layer_norm"])
+def test_a_gin_predicts_as_it_did_when_it_was_saved(norm, tmp_path):
+    path, x, batch = tmp_path / "gin", torch.randn(6, 3), torch.tensor([0, 0, 0, 1, 1, 1])
+    pairs = torch.tensor([[0, 1, 3], [1, 2, 4]])
+    for options in ({}, {"norm_per_graph": False}):
+        model = models.GIN(3, 4, 2, norm=norm, **options).eval()
+        save(model, path)
+        if options:  # the first release has no such argument
+            kind, tree = _archive.read(path)
+            del tree["configuration"]["arguments"]["norm_per_graph"]
+            _archive.write(path, kind, tree)
+        assert torch.equal(load(path)(x, pairs, batch=batch), model(x, pairs, batch=batch))
