@@ -14,7 +14,7 @@ from gnnkit.graph._graph import check_edge_index
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.transforms._given import converted
 from gnnkit.transforms._kinds import Kinds, two_kinds
-from gnnkit.transforms._rebuild import as_data
+from gnnkit.transforms._rebuild import as_data, sorted_set
 from gnnkit.transforms._sides import checked_pairs, joined, joined_pairs, side_by_side
 from gnnkit.transforms._structural import features_by_side
 
@@ -110,7 +110,7 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         self._kinds = Kinds(sources, destinations, 0.0)
 
     def _both_ways(self, pairs: Tensor) -> numpy.ndarray:
-        return numpy.unique(self._numbers(torch.cat([pairs, pairs.flip(0)], 1)))
+        return sorted_set(self._numbers(torch.cat([pairs, pairs.flip(0)], 1)))
 
     def _numbers(self, pairs: Tensor) -> numpy.ndarray:
         """Numbers that order the pairs by destination and then by source."""
@@ -150,7 +150,10 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
     @functools.cached_property
     def _kinds(self) -> Kinds | None:
         def edges(start: int, stop: int) -> numpy.ndarray:
-            return self._edges_at(torch.arange(start, stop, device="cpu")).numpy()
+            ptr, sources = (array.numpy() for array in source.rows()[:2])
+            low, high = ptr.searchsorted(start, "right") - 1, ptr.searchsorted(stop)
+            owners = numpy.arange(low, high).repeat(numpy.diff(ptr[low : high + 1].clip(start, stop)))
+            return numpy.stack([sources[start:stop], owners]).clip(0, source.num_nodes - 1)
 
         source, kept = self._source, self._source._kept
         if "kinds" not in kept:

@@ -21,6 +21,7 @@ from gnnkit.transforms._given import converted
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
+_COMPARED = 16  # so many weights are compared in the time that one is looked up and added
 # What the structure alone determines, so that a second loader on a graph costs nothing.
 _KEPT: weakref.WeakKeyDictionary[Graph | GraphStore, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -55,7 +56,7 @@ class Source:
             _check_whole(owner)
         self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
         self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
-        self._weighted: dict[str | None, Tensor] = {}
+        self._weighted: dict[str, Any] = {}
 
     @property
     def _kept(self) -> dict[str, Any]:
@@ -101,13 +102,23 @@ class Source:
 
     def degrees(self, field: str | None, ids: Tensor) -> Tensor:
         """The columns of `Degrees` for some nodes, ``[len(ids), 3]``, counting edges or adding up a field."""
-        if field is not None and not self.stays_unedited:
-            # No sums are kept, since a tensor does not record an edit through NumPy or in inference mode.
+        if field is None:
+            if "degrees" not in self._kept:
+                self._kept["degrees"] = self._add_up(None, torch.arange(self.num_nodes, device="cpu"))
+            return gathered(self._kept["degrees"], ids)
+        weights, (seen, table) = self.edges[field].detach(), self._weighted.get(field, (None, None))
+        if self.stays_unedited:
+            is_stale = table is None
+        # A tensor does not record an edit through NumPy or in inference mode, so only its values tell.
+        elif len(ids) * _COMPARED < self.num_nodes:
             return self._add_up(field, ids)
-        kept = self._kept.setdefault("degrees", {}) if field is None else self._weighted
-        if field not in kept:
-            kept[field] = self._add_up(field, torch.arange(self.num_nodes, device="cpu"))
-        return gathered(kept[field], ids)
+        else:
+            is_stale = seen is None or (seen.dtype, seen.device) != (weights.dtype, weights.device)
+            is_stale = is_stale or not torch.equal(seen, weights)
+        if is_stale:
+            table = self._add_up(field, torch.arange(self.num_nodes, device="cpu"))
+            self._weighted[field] = None if self.stays_unedited else weights.clone(), table
+        return gathered(table, ids)
 
     def _add_up(self, field: str | None, ids: Tensor) -> Tensor:
         cpu = cpu_backend()

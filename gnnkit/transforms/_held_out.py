@@ -7,8 +7,9 @@ import torch
 
 from gnnkit.graph import Graph
 
+from ._kinds import places, positions_among
 from ._negatives import between_kinds, count_free, draw_free
-from ._rebuild import pairs_of
+from ._rebuild import pairs_of, sorted_set
 
 
 def negatives_for(
@@ -36,16 +37,17 @@ def _matched(
     A table of purchases lists only those who bought. So a user without a training link must have a held-out
     one, and a model could score well on that alone.
     """
-    is_new = numpy.stack([~numpy.isin(ends, seen) for ends, seen in zip(held_out, training, strict=True)])
+    seen = [sorted_set(ends) for ends in training]
+    is_new = numpy.stack([places(held_out[end], seen[end]) < 0 for end in (0, 1)])
     if not is_new.any():
         return draw_free(graph, count, False, rng)
     edges, out = pairs_of(graph), numpy.full((2, count), -1)
-    groups = [(numpy.unique(training[end]), numpy.unique(held_out[end, is_new[end]])) for end in (0, 1)]
+    groups = [(seen[end], sorted_set(held_out[end, is_new[end]])) for end in (0, 1)]
     for source, destination in itertools.product((0, 1), repeat=2):
-        places = numpy.flatnonzero((is_new[0] == source) & (is_new[1] == destination))
-        if len(places):
-            drawn = _draw_among(groups[0][source], groups[1][destination], edges, len(places), rng)
-            out[:, places[: drawn.shape[1]]] = drawn
+        columns = numpy.flatnonzero((is_new[0] == source) & (is_new[1] == destination))
+        if len(columns):
+            drawn = _draw_among(groups[0][source], groups[1][destination], edges, len(columns), rng)
+            out[:, columns[: drawn.shape[1]]] = drawn
     if (is_open := out[0] < 0).any():  # their groups had too few non-edges
         taken = Graph(torch.from_numpy(numpy.concatenate([edges, out[:, ~is_open]], 1)), graph._size())
         out[:, is_open] = draw_free(taken, int(is_open.sum()), False, rng)
@@ -55,8 +57,6 @@ def _matched(
 def _draw_among(
     first: numpy.ndarray, second: numpy.ndarray, edges: numpy.ndarray, most: int, rng: numpy.random.Generator
 ) -> numpy.ndarray:
-    source, destination = edges[:, numpy.isin(edges[0], first) & numpy.isin(edges[1], second)]
-    inner = numpy.stack([first.searchsorted(source), second.searchsorted(destination)])
-    graph = Graph(torch.from_numpy(inner), (len(first), len(second)))
+    graph = Graph(torch.from_numpy(positions_among(first, second, edges)), (len(first), len(second)))
     source, destination = draw_free(graph, min(most, count_free(graph, False)), False, rng)
     return numpy.stack([first[source], second[destination]])

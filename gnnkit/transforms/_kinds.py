@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy
 
-from ._rebuild import distinct
+from ._rebuild import distinct, sorted_set
 
 # With fewer links, or fewer independent cycles, the pattern may be chance. A cycle is even half of the time.
 _LEAST_LINKS, _LEAST_CYCLES = 12, 8
 _STRAYS = 0.05  # the share of links that may lie within a kind
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
+Chunks = Callable[[], Iterator[numpy.ndarray]]
 
 
 class Kinds(NamedTuple):
@@ -31,9 +32,8 @@ class Kinds(NamedTuple):
 
     def positions(self, links: numpy.ndarray) -> numpy.ndarray:
         """The inverse of `pairs`, for those of the links that join the two kinds."""
-        ends = numpy.where(_is_in(links[0], self.second), links[::-1], links)
-        ends = ends[:, _is_in(ends[0], self.first) & _is_in(ends[1], self.second)]
-        return numpy.stack([self.first.searchsorted(ends[0]), self.second.searchsorted(ends[1])])
+        is_backward = _is_in(links[0], self.second)
+        return positions_among(self.first, self.second, numpy.where(is_backward, links[::-1], links))
 
     def extended(self, pairs: numpy.ndarray) -> "Kinds | None":
         """The kinds for predicting `pairs`, which may bring new nodes. None if many lie within a kind."""
@@ -44,13 +44,37 @@ class Kinds(NamedTuple):
             return None
         forward, backward = pairs[:, is_forward & ~is_backward], pairs[:, is_backward & ~is_forward]
         across = numpy.concatenate([forward, backward[::-1]], 1)
-        first = numpy.union1d(self.first, across[0])
-        second = numpy.setdiff1d(numpy.union1d(self.second, across[1]), first)
+        first = sorted_set(numpy.concatenate([self.first, across[0]]))
+        second = sorted_set(numpy.concatenate([self.second, across[1]]))
+        second = second[~_is_in(second, first)]
         return Kinds(first, second, backward.shape[1] / max(across.shape[1], 1))
 
 
+class _Guess(NamedTuple):
+    is_first: numpy.ndarray
+    is_linked: numpy.ndarray
+    least: int  # the distinct links that it takes to believe it
+
+
+def places(nodes: numpy.ndarray, ascending: numpy.ndarray) -> numpy.ndarray:
+    """Where each of `nodes` is in `ascending`, or -1."""
+    size = int(ascending[-1]) + 1 if len(ascending) else 0
+    if size > 8 * nodes.size:  # otherwise a table is several times faster than a search
+        found = ascending.searchsorted(nodes)
+        return numpy.where(ascending.take(found, mode="clip") == nodes, found, -1)
+    table = numpy.full(size + 1, -1)
+    table[ascending] = numpy.arange(len(ascending))
+    return table.take(nodes, mode="clip")
+
+
 def _is_in(nodes: numpy.ndarray, ascending: numpy.ndarray) -> numpy.ndarray:
-    return ascending.take(ascending.searchsorted(nodes), mode="clip") == nodes
+    return places(nodes, ascending) >= 0
+
+
+def positions_among(first: numpy.ndarray, second: numpy.ndarray, pairs: numpy.ndarray) -> numpy.ndarray:
+    """The `places` of the ends of those pairs that lead from one of `first` to one of `second`."""
+    ends = numpy.stack([places(pairs[0], first), places(pairs[1], second)])
+    return ends.compress(numpy.minimum(*ends) >= 0, axis=1)
 
 
 def slope(pairs: numpy.ndarray) -> int:
@@ -64,8 +88,8 @@ def kinds_in(pairs: numpy.ndarray, size: int) -> Kinds | None:
     """`two_kinds` for edges in memory, at a cost that does not grow with the nodes that have none."""
     if size <= 2 * pairs.size:
         return two_kinds(lambda start, stop: pairs[:, start:stop], pairs.shape[1], size)
-    nodes, places = numpy.unique(pairs.ravel(), return_inverse=True)
-    kinds = kinds_in(places.reshape(pairs.shape), len(nodes))
+    nodes, numbers = numpy.unique(pairs.ravel(), return_inverse=True)
+    kinds = kinds_in(numbers.reshape(pairs.shape), len(nodes))
     return kinds and Kinds(nodes[kinds.first], nodes[kinds.second], kinds.backward)
 
 
@@ -85,38 +109,63 @@ def two_kinds(read: Callable[[int, int], numpy.ndarray], count: int, size: int) 
         step = max(size, _CHUNK)
         for start in range(0, count, step):
             pairs = read(start, min(start + step, count))
-            yield pairs[:, pairs[0] != pairs[1]]
+            yield pairs.compress(pairs[0] != pairs[1], axis=1)
 
-    if count < _LEAST_LINKS:
+    if (
+        count < _LEAST_LINKS
+        or (found := _by_degrees(chunks, count, size) or _by_cycles(chunks, size)) is None
+    ):
         return None
-    sent, received, lower, higher = counts = numpy.zeros((4, size), dtype=numpy.int64)
-    for pairs in chunks():
-        counts += [numpy.bincount(ends, minlength=size) for ends in (*pairs, pairs.min(0), pairs.max(0))]
-    is_linked, total = counts.any(0), sent.sum()
-    is_first, enough = sent > received, (1 - _STRAYS) * total
-    passing = (lower - higher).cumsum()  # the links from a number, or one below it, to one above
-    if sum((is_first[src] & ~is_first[dst]).sum() for src, dst in chunks()) >= enough:
-        least = _LEAST_LINKS
-    elif passing.max() >= enough:
-        is_first, least = is_linked & (numpy.arange(size) <= passing.argmax()), _LEAST_LINKS
-    elif (labels := _parities(chunks(), size)) is not None:
-        # In each component, the first kind is that of the lowest node.
-        lowest = numpy.unique(labels.T, return_index=True)[1]
-        is_first = is_linked & (lowest[labels[0]] < lowest[labels[1]])
-        in_a_forest = is_linked.sum() - len(numpy.unique(labels[:, is_linked])) // 2
-        least = max(_LEAST_LINKS, in_a_forest + _LEAST_CYCLES)
-    else:
-        return None
+    is_first, is_linked, least = found
     first, second = numpy.flatnonzero(is_first), numpy.flatnonzero(is_linked & ~is_first)
     if min(len(first), len(second)) < 2:  # a star
         return None
-    forward = backward = 0
+    edges, links = numpy.zeros((2, 2), dtype=numpy.int64)  # forward and backward
     for pairs in chunks():
-        src, dst = is_first[pairs[:, distinct(pairs)[0]]]
-        forward, backward = forward + (src & ~dst).sum(), backward + (~src & dst).sum()
-    if max(forward, backward) < least:  # a link may be stored both ways
+        edges += _crossing(is_first, pairs)
+        if links.max() < least:  # a link may be repeated, or stored both ways
+            links += _crossing(is_first, pairs[:, distinct(pairs)[0]])
+    return Kinds(first, second, float(edges[1] / edges.sum())) if links.max() >= least else None
+
+
+def _crossing(is_first: numpy.ndarray, pairs: numpy.ndarray) -> tuple[int, int]:
+    src, dst = is_first[pairs]
+    return (src & ~dst).sum(), (~src & dst).sum()
+
+
+def _by_degrees(chunks: Chunks, count: int, size: int) -> _Guess | None:
+    sent, received, opened = numpy.zeros((3, size), dtype=numpy.int64)
+    total = 0
+    for pairs in chunks():
+        sent += numpy.bincount(pairs[0], minlength=size)
+        received += numpy.bincount(pairs[1], minlength=size)
+        opened += numpy.bincount(numpy.minimum(*pairs), minlength=size)
+        passing = (
+            2 * opened - sent - received
+        ).cumsum()  # the links from a number, or below it, to one above
+        total += pairs.shape[1]
+        # Both are lower bounds on the strays, and only grow, so most graphs are not read to the end.
+        is_one_way = numpy.minimum(sent, received).sum() / 2 <= _STRAYS * count
+        is_cut = total - passing.max() <= _STRAYS * count
+        if not (is_one_way or is_cut):
+            return None
+    is_linked, is_first, enough = sent + received > 0, sent > received, (1 - _STRAYS) * total
+    if is_one_way and sum(_crossing(is_first, pairs)[0] for pairs in chunks()) >= enough:
+        return _Guess(is_first, is_linked, _LEAST_LINKS)
+    if passing.max() >= enough:
+        return _Guess(is_linked & (numpy.arange(size) <= passing.argmax()), is_linked, _LEAST_LINKS)
+    return None
+
+
+def _by_cycles(chunks: Chunks, size: int) -> _Guess | None:
+    if (labels := _parities(chunks(), size)) is None:
         return None
-    return Kinds(first, second, float(backward / (forward + backward)))
+    is_linked = numpy.bincount(labels.ravel())[labels[0]] > 1
+    # In each component, the first kind is that of the lowest node.
+    lowest = numpy.unique(labels.T, return_index=True)[1]
+    in_a_forest = is_linked.sum() - len(sorted_set(labels[:, is_linked].ravel())) // 2
+    is_first = is_linked & (lowest[labels[0]] < lowest[labels[1]])
+    return _Guess(is_first, is_linked, max(_LEAST_LINKS, in_a_forest + _LEAST_CYCLES))
 
 
 def _parities(chunks: Iterator[numpy.ndarray], size: int) -> numpy.ndarray | None:

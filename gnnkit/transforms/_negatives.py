@@ -14,7 +14,7 @@ from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
 from ._kinds import Kinds, kinds_in
-from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of
+from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of, sorted_set
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
 _GAPS: weakref.WeakKeyDictionary[Graph, dict[bool, numpy.ndarray]] = weakref.WeakKeyDictionary()
@@ -119,15 +119,9 @@ def _numbers(graph: Graph, undirected: bool) -> numpy.ndarray:
 def _gaps(graph: Graph, undirected: bool) -> numpy.ndarray:
     known = _GAPS.setdefault(graph, {})
     if undirected not in known:
-        taken = _sorted_set(_numbers(graph, undirected))
+        taken = sorted_set(_numbers(graph, undirected))
         known[undirected] = taken - numpy.arange(len(taken))
     return known[undirected]
-
-
-def _sorted_set(numbers: numpy.ndarray) -> numpy.ndarray:
-    # numpy.unique hashes first, which for integers is several times slower than this.
-    numbers = numpy.sort(numbers)
-    return numbers[numpy.diff(numbers, prepend=-1) != 0]
 
 
 def _sorted_sample(total: int, count: int, rng: numpy.random.Generator) -> numpy.ndarray:
@@ -137,7 +131,7 @@ def _sorted_sample(total: int, count: int, rng: numpy.random.Generator) -> numpy
     found = numpy.empty(0, dtype=numpy.int64)
     while (missing := count - len(found)) > 0:
         drawn = rng.integers(total, size=missing + missing // 4 + 8)
-        found = _sorted_set(numpy.concatenate([found, drawn]))
+        found = sorted_set(numpy.concatenate([found, drawn]))
     return numpy.delete(found, rng.choice(len(found), len(found) - count, replace=False))
 
 

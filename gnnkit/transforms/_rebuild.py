@@ -45,6 +45,12 @@ def pairs_of(graph: Graph) -> numpy.ndarray:
     return graph.edge_index.cpu().numpy()
 
 
+def sorted_set(numbers: numpy.ndarray) -> numpy.ndarray:
+    # numpy.unique hashes first, which for integers is several times slower than this.
+    numbers = numpy.sort(numbers)
+    return numbers[numpy.diff(numbers, prepend=-1) != 0]
+
+
 def distinct(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     """Where each distinct pair first occurs, by destination then source, and which one each pair is."""
     width, height = (int(size) + 1 for size in pairs.max(1, initial=0))

@@ -124,7 +124,9 @@ def test_weights_may_change_within_a_pass_and_look_like_another_field():
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64, torch.uint8], ids=str)
 @pytest.mark.parametrize("way", ["numpy", "data", "inference mode"])
-def test_an_edit_that_a_tensor_does_not_record_reaches_the_next_sample(way, dtype):
+@pytest.mark.parametrize("compared", [0, NODES], ids=["small share", "large share"])
+def test_an_edit_that_a_tensor_does_not_record_reaches_the_next_sample(way, dtype, compared, monkeypatch):
+    monkeypatch.setattr("gnnkit.loaders._source._COMPARED", compared, raising=False)
     data, model = awkward(), models.GCN(4, 3, 2).double()
     with torch.inference_mode(way == "inference mode"):
         data.weight = torch.randint(1, 4, (data.graph.num_edges, 2)).to(dtype)[:, 0]

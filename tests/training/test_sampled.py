@@ -156,7 +156,7 @@ def test_a_model_that_reaches_beyond_its_samples_is_exact_or_refused(kept):
 def test_a_model_with_more_layers_than_hops_is_evaluated_exactly(kept):
     data = network()
     given = kept(data)
-    fitted = fit(Deep().double(), given, epochs=1, fanout=[2])
+    fitted = fit(Deep().double(), given, epochs=1, fanout=[2], use_weights=False)
     torch.testing.assert_close(predict(fitted, given, batch_size=2), predict(fitted.model, data))
 
 

@@ -134,3 +134,14 @@ def test_a_subgraph_of_a_link_split_keeps_the_meaning_of_its_pairs(is_pair):
     inside = torch.isin(part.pairs[0], kept[0]) & torch.isin(part.pairs[1], kept[1])
     assert torch.stack([kept[end][smaller.pairs[end]] for end in (0, 1)]).equal(part.pairs[:, inside])
     assert smaller.labels.equal(part.labels[inside]) and inside.any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_kinds_are_found_however_the_edges_are_cut_into_chunks(layout, monkeypatch):
+    monkeypatch.setattr("gnnkit.transforms._kinds._CHUNK", 1)
+    graph, is_item = as_one_set(layout)
+    sample = next(iter(LinkNeighborLoader(graph, None, [1], 500)))
+    source, destination = is_item[
+        torch.cat([negative_edges(graph, 500), sample.seed_ids[negatives_of(sample)]], 1)
+    ]
+    assert (source != destination).all()

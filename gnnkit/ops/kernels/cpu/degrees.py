@@ -22,6 +22,16 @@ def _add_up(source_dtype: str, order_dtype: str, dtype: str) -> Loop:
     def loop(begin: int, end: int, args: Any) -> None:
         ptr, sources, length, order, has_order, weights, stride, ids, out = unpack(args)
         for i in range(begin, end):
+            # Three loads depend on one another: a node's pointer, its row, and the weights of that.
+            d.touch(ptr, ids[min(i + 8, end - 1)])
+            d.touch(sources, ptr[ids[min(i + 4, end - 1)]])
+            if has_order:
+                d.touch(order, ptr[ids[min(i + 4, end - 1)]])
+                ahead = ids[min(i + 1, end - 1)]
+                for p in range(max(ptr[ahead], 0), min(ptr[ahead + 1], ptr[ahead] + 64, length)):
+                    d.touch(weights, order[p] * stride)
+            else:
+                d.touch(weights, ptr[ids[min(i + 4, end - 1)]] * stride)
             others = loops = last = 0.0
             for p in range(max(ptr[ids[i]], 0), min(ptr[ids[i] + 1], length)):
                 edge = min(max(order[p], 0), length - 1) if has_order else p
