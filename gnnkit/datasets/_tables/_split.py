@@ -102,9 +102,9 @@ def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks 
         table.say(f"{title} gives {_sizes(own)}{left}", "split_column")
     if leaks and drawn:
         groups = None if leaks.groups is None else leaks.groups[own == 0]
-        classes, shares = leaks.labels[own == 0] * leaks.is_class, [0.2 * (part in drawn) for part in (1, 2)]
+        classes, val, test = leaks.labels[own == 0] * leaks.is_class, 0.2 * (1 in drawn), 0.2 * (2 in drawn)
         try:
-            own[own == 0] = draw_parts(classes, groups, *shares, np.random.default_rng(seed))
+            own[own == 0] = draw_parts(classes, groups, val, test, np.random.default_rng(seed))
         except InputError as error:
             if not columns:
                 raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
