@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,10 +45,11 @@ class Source:
 
     def fetch(self) -> list[Path]:
         """The path of each file. One in the cache must match its checksum, or it is downloaded again."""
-        import pooch
-
         if copy := self._find(*self.copies):
             return [copy]
+        with warnings.catch_warnings():  # in a notebook, pooch's tqdm asks for widgets that we do not use
+            warnings.filterwarnings("ignore", "IProgress not found")
+            import pooch
         (*own, cache), url, paths = self._places(), URLS[self.folder], []
         store = pooch.create(cache, url, registry={name: SHA256.get(name) for name in self.names})
         for name in self.names:
