@@ -8,7 +8,7 @@ import torch
 
 from gnnkit._errors import InputError
 from gnnkit.datasets import read_graph
-from tests.datasets.test_tables import _in_empty_folder, pairs, read, used  # noqa: F401
+from tests.datasets.test_tables import _in_empty_folder, pairs, read, said, used  # noqa: F401
 
 pd = pytest.importorskip("pandas")
 pa = pytest.importorskip("pyarrow")
@@ -37,6 +37,7 @@ def links(data):
         ("userId,movieId", "{}", "{}"),
         ("Customer No,SKU", "{}", "{}"),
         ("author,paper", "{}", "{}"),
+        ("user_id,item_id", "{}.0", "{}.0"),
         ("user,item", "u{}", "i{}"),
         ("source,target", "u{}", "i{}"),
         (None, "u{}", "i{}"),
@@ -55,6 +56,26 @@ def test_two_kinds_of_thing_are_two_sets_of_nodes(header, user, item):
 def test_two_roles_over_one_range_are_one_set(header):
     data = read(text(header, purchases()))
     assert not data.graph.is_bipartite and data.graph.num_nodes == 100
+
+
+def test_users_are_the_sources_in_either_order_of_the_columns():
+    assert links(read(text("item_id,user_id", (row[::-1] for row in purchases())))) == sorted(purchases())
+
+
+def test_a_date_is_not_taken_for_a_missing_end():
+    with pytest.raises(InputError, match="needs two columns of ids"):
+        read("target,weight,day\na,1.5,2024-01-31\nb,2,2024-02-01\n")
+
+
+@pytest.mark.parametrize("gap", ["NaN", "n/a", "NULL", "-", "#REF!"])
+def test_a_missing_value_among_numbers_is_no_node(gap):
+    with pytest.raises(InputError, match=r"line 402: id .* stands for a missing value"):
+        read(text("source,target", [*purchases(), (1, gap)]))
+
+
+def test_ids_that_look_alike_stay_apart_and_are_reported():
+    data = read("source,target\nann,Ann\nann.,\uff41nn\nbob,ann\n")
+    assert len(data.node_ids) == 5 and said(data, "3 of the ids differ from another only in letter case")
 
 
 def test_unknown_kinds_with_the_same_numbers_are_asked_about():
@@ -122,7 +143,7 @@ def test_codes_that_look_like_one_number_are_different_classes():
     assert [data.classes[y] for y in data.y] == codes and len(data.classes) == data.x.shape[1] == 4
 
 
-@pytest.mark.parametrize("rounded", ["1.23457E+17", "1,23457E+17", "1.2e+15", "1E+17"])
+@pytest.mark.parametrize("rounded", ["1.23457E+17", "1,23457E+17", "1.2e+15", "1E+17", "9.85E+02"])
 def test_ids_that_a_spreadsheet_rounded_are_refused(rounded):
     with pytest.raises(InputError, match=r"line 3: id .* has lost digits, as when a spreadsheet"):
         read(f"source;target\n12;13\n12;{rounded}\n")

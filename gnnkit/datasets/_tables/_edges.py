@@ -47,6 +47,11 @@ class EdgeList:
         if found := damaged_ids(self.ids):
             row, name = self.first_use(found[0])
             raise table.error(f"id {show(name)} {found[1]}", row)
+        if not _values.digits(self.ids):
+            folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(self.ids, "NFKC")), ".")
+            if alike := len(folded) - pc.count_distinct(folded).as_py():
+                how = "differ from another only in letter case, width or a final period"
+                table.say(f"{alike:,} of the ids {how}, and are nodes of their own", "source_column")
 
     def at(self, side: int | None) -> np.ndarray:
         return self.ends if side is None else self.ends[side : side + 1]
@@ -65,8 +70,11 @@ class EdgeList:
 def damaged_ids(ids: Any) -> tuple[np.ndarray, str] | None:
     """Which of the distinct ids a program has spoiled, and how."""
     rounded = "has lost digits, as when a spreadsheet takes ids for numbers; export the column as text"
-    if (broken := matches(ids, r"(?s).*\n.*|\d([.,]\d{1,9})?[eE]\+[1-9]\d")).any():
+    if (broken := matches(ids, r"(?s).*\n.*|\d([.,]\d{1,9})?[eE]\+[1-9]\d|\d[.,]\d{1,5}E\+0\d")).any():
         return broken, "holds a line break; check the quotes" if "\n" in str(ids[first(broken)]) else rounded
+    gaps = _values.among(ids, (*_values.MISSING, "inf", "#ref!", "#value!", "#div/0!", "#name?"))
+    if gaps.any() and (~gaps).sum() >= 10 and matches(ids.filter(~gaps), _ends.NUMBERED).all():
+        return gaps, "stands for a missing value among ids that are numbers; fill it in or remove the row"
     if len(ids) and pc.max(pc.binary_length(ids)).as_py() > 16:  # a spreadsheet keeps 15 digits
         long, padded = matches(ids, r"\d{17,}"), matches(ids, r"\d{12}(\d\d[1-9]|\d[1-9]0|[1-9]00)00+")
         if padded.sum() >= 5 and matches(ids.filter(long), r"\d{15}0+").all():

@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 
 from gnnkit._errors import InputError
 
-from . import _values
-from ._names import WEIGHTS, fold, is_id_name, is_role, is_unnamed, named_ends, numbered_ends, stem, thing
+from . import _names, _values
+from ._names import fold, is_id_name, is_role, is_unnamed, named_ends, numbered_ends, stem, thing
 from ._options import SIDES, Options
 from ._table import Table, matches
 
+NUMBERED = r"\d+(\.0)?|\d{1,3}([,. ]\d{3})+"
 _MEND = "pass source_column= and destination_column="
 
 
@@ -23,6 +24,8 @@ def find_ends(table: Table, options: Options) -> tuple[int, int]:
         if options.source_column is options.destination_column:  # half of an encoder's names is by chance
             ends = [None, None]
         guess = _guess(table.top(100_000), options.weight_column, ends)
+        if ends == [None, None] and not options.directed and all(thing(table.names[i]) for i in guess):
+            guess.sort(key=lambda i: thing(table.names[i]) not in _names.PEOPLE)  # users, then their items
         for side in (side for side in (0, 1) if ends[side] is None):
             ends[side] = next((i for i in guess[side:] + guess if i not in ends), None)
     if ends[0] is None or ends[1] is None or ends[0] == ends[1]:
@@ -35,10 +38,10 @@ def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
     for pair in (named_ends(names), numbered_ends(names), (0, 2) if is_triples(table) else None):
         if pair and (len(names) == 2 or _values.kind_of(top, pair[0]) != "date"):
             return list(pair)
-    free = [i for i, name in enumerate(names) if fold(name) not in WEIGHTS and name != weight]
+    free = [i for i, name in enumerate(names) if fold(name) not in _names.WEIGHTS and name != weight]
     free = [i for i in free if len(names) == 2 or not is_unnamed(names[i])]
     if len(free) < 3:
-        return free
+        return [i for i in free if len(names) == 2 or _values.kind_of(top, i) != "date"]
     if not table.has_header:
         if len(table) < 10 or not _counts_rows(table, 0) or table.is_distinct(1) or not _holds_ids(top, 2):
             return free[:2]
@@ -101,7 +104,7 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
     one, other = map(thing, names)
     # Names such as source and target, user and friend, or none at all.
     alike = any(is_role(name) or not stem(name) for name in names) or stem(names[0]) == stem(names[1])
-    numbered = bool(pc.all(pc.ascii_is_decimal(ids)).as_py())
+    numbered = bool(_values.digits(ids) or matches(ids, NUMBERED).all())
     known = bool(one and other)
     if not rows or (one == other if known else alike and numbered):
         return False
@@ -115,7 +118,7 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
         if not numbered or rows < 10:
             return False
         # Two numberings overlap by chance, and by chance some rows then have the same number twice.
-        values = ids.cast("float64").to_numpy()
+        values = pc.replace_substring_regex(ids, r"\.0$|\D", "").cast("float64").to_numpy()
         is_too_shared = shared > 5 + 3 * sizes[0] * sizes[1] / (np.ptp(values) + 1)
         lacks_loops = out @ into >= 5 * rows and not (ends[0] == ends[1]).any()
         same_range = min(values[out > 0].max(), values[into > 0].max()) > 0.8 * values.max()

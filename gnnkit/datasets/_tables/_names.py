@@ -24,13 +24,15 @@ _ROLES = {word for pair in _ENDS for word in pair} | set(
     next left right first second orig caller callee payer payee winner loser home away""".split()
 )
 # Kinds of thing that have ids: those that are nodes, and those that are mostly one row of a table.
-_THINGS = set(
+PEOPLE = set(
     """user customer client member person visitor viewer player student teacher employee author actor artist
-    reader patient doctor driver account card device ip merchant store shop vendor supplier company brand
-    item product sku asin isbn article movie film video song track album playlist book game app ad post page
-    paper document doc recipe restaurant business hotel listing job skill course question tag topic category
-    genre word term group team project repo venue city location gene protein drug disease compound molecule
-    graph""".split()
+    reader patient doctor driver""".split()
+)
+_THINGS = PEOPLE | set(
+    """account card device ip merchant store shop vendor supplier company brand item product sku asin isbn
+    article movie film video song track album playlist book game app ad post page paper document doc recipe
+    restaurant business hotel listing job skill course question tag topic category genre word term group team
+    project repo venue city location gene protein drug disease compound molecule graph""".split()
 )
 _EVENTS = set("order transaction txn purchase payment invoice session event review row edge record".split())
 
