@@ -1,5 +1,9 @@
-"""Reading ten million edges, and a million nodes, from CSV."""
+"""Reading ten million edges, and a million nodes, from CSV; in a clone, beside the last release."""
 
+import io
+import subprocess
+import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -7,11 +11,15 @@ import numpy
 import pyarrow
 from pyarrow import compute, csv
 
-from gnnkit import datasets
-
-from .harness import seconds
-
-NODES, EDGES = 1_000_000, 10_000_000
+NODES, EDGES, ROUNDS = 1_000_000, 10_000_000, 3
+ROOT, RELEASE = Path(__file__).parents[1], "a2ef5d3"
+PROGRAM = """
+import sys, time, pandas, pyarrow.csv, scipy.sparse
+from gnnkit.datasets import read_graph
+start = time.perf_counter()
+read_graph(*sys.argv[1:], target="label" if sys.argv[2:] else None)
+print(time.perf_counter() - start)
+"""
 
 
 def write(folder, prefix):
@@ -27,12 +35,28 @@ def write(folder, prefix):
     return folder / "edges.csv", folder / "nodes.csv"
 
 
+def versions(folder):
+    """Where to import gnnkit from: this tree, and the release if git has it."""
+    archive = subprocess.run(["git", "archive", RELEASE, "gnnkit"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        return [ROOT]
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return [ROOT, folder]
+
+
+def seconds(root, files):
+    return float(subprocess.check_output([sys.executable, "-c", PROGRAM, *files], cwd=root))
+
+
 def main():
     print("\n### Reading 10 million edges among 1 million nodes from CSV, undirected\n")
-    print("| Ids | Edges alone, s | With a node table and a target, s |\n|---|--:|--:|")
-    for kind, prefix in (("Integers", ""), ("Text", "user")):
-        with tempfile.TemporaryDirectory() as folder:
-            edges, nodes = write(Path(folder), prefix)
-            alone = seconds(lambda e=edges: datasets.read_graph(e))
-            both = seconds(lambda e=edges, n=nodes: datasets.read_graph(e, n, target="label"))
-        print(f"| {kind} | {alone:.1f} | {both:.1f} |")
+    print("| Ids | Tables | Seconds | Share of the release's time |\n|---|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        roots = versions(Path(folder))
+        for kind, prefix in (("Integers", ""), ("Text", "user")):
+            files = write(Path(folder), prefix)
+            for name, own in (("Edges", files[:1]), ("Edges, and nodes with a target", files)):
+                now, *release = numpy.min([[seconds(root, own) for root in roots] for _ in range(ROUNDS)], 0)
+                share = "".join(f"{now / time:.2f}" for time in release)
+                print(f"| {kind} | {name} | {now:.1f} | {share} |", flush=True)

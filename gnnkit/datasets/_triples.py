@@ -66,29 +66,27 @@ def read_triples(
     if len(paths) == 1 and os.path.isdir(paths["train"]):
         paths = _split_files(paths["train"])
 
-    labels: dict[str, int] = {}
-    codes: list[numpy.ndarray] = []
-    assumptions: list[str] = []
+    tables, assumptions, labels = [], list[str](), dict[str, str]()
     for file in paths.values():
         cells = itertools.chain.from_iterable(_triples(file, separator, header, order, assumptions))
-        codes.append(numpy.fromiter((labels.setdefault(cell, len(labels)) for cell in cells), "int64"))
-        if not len(codes[-1]):
+        tables.append(
+            numpy.fromiter((labels.setdefault(cell, cell) for cell in cells), object).reshape(-1, 3)
+        )
+        if not len(tables[-1]):
             raise DatasetError(f"{file}: it holds no triples")
-    table, names = numpy.concatenate(codes).reshape(-1, 3), list(labels)
-    entities, pairs = _sorted_labels(table[:, ::2], names)
-    relations, types = _sorted_labels(table[:, 1], names)
-    if repeats := len(table) - len(numpy.unique(table, axis=0)):
+    table = numpy.concatenate(tables)
+    (pairs, entities), (types, relations) = _numbered(table[:, ::2]), _numbered(table[:, 1])
+    if repeats := len(table) - len(numpy.unique(numpy.column_stack([pairs, types]), axis=0)):
         where = ", in the same file or another" if len(paths) > 1 else ""
         assumptions.append(f"{repeats:,} of the triples repeat an earlier one{where}; all are kept.")
     if alike := sum(len(own) - len(set(map(fold, own))) for own in (entities, relations)):
-        assumptions.append(
-            f"{alike:,} of the labels differ from another only in case or Unicode form; they stay apart."
-        )
+        how = "differ from another only in case or Unicode form"
+        assumptions.append(f"{alike:,} of the labels {how}; they stay apart.")
 
     graph, rows = sorted_graph(pairs, len(entities))
     edges = {"edge_type": torch.from_numpy(types[rows])}
     if len(paths) > 1:
-        parts = numpy.repeat([list(_STEMS).index(part) for part in paths], [len(c) // 3 for c in codes])[rows]
+        parts = numpy.repeat([list(_STEMS).index(part) for part in paths], [*map(len, tables)])[rows]
         edges |= {f"{part}_mask": torch.from_numpy(parts == code) for code, part in enumerate(_STEMS)}
     return Data(graph, None, edges, {"relations": relations, "assumptions": assumptions}, entities)
 
@@ -99,16 +97,15 @@ def _split_files(folder: Path) -> dict[str, Path]:
         found = sorted(file for file in folder.glob("*") if file.name.lower().split(".")[0] in stems)
         if len(found) > 1 or (part == "train" and not found):
             raise DatasetError(f"{folder} has {len(found)} files named {stems[0]}.*; pass the files' paths")
-        if found:
-            paths[part] = found[0]
+        paths |= {part: found[0]} if found else {}
     return paths
 
 
-def _sorted_labels(codes: numpy.ndarray, names: list[str]) -> tuple[list[str], numpy.ndarray]:
-    used = sorted(numpy.unique(codes).tolist(), key=names.__getitem__)
-    ranks = numpy.zeros(len(names), "int64")
-    ranks[used] = numpy.arange(len(used))
-    return [names[code] for code in used], ranks[codes]
+def _numbered(labels: numpy.ndarray) -> tuple[numpy.ndarray, list[str]]:
+    import pandas
+
+    codes, names = pandas.factorize(labels.ravel(), sort=True)
+    return codes.reshape(labels.shape), names.tolist()
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -147,13 +144,10 @@ def _triples(
     lines, sample = text.split("\n"), _dialect.first_lines(text[: 2**20].encode())
     fitting = [mark for mark in "\t,;|" if all(len(_cells(line, mark)) == 3 for line in sample)]
     if separator is None and sample and len(fitting) > 1 and "\t" not in fitting:
-        raise DatasetError(
-            f"{file}: its columns could be separated by {' or '.join(map(repr, fitting))}; pass separator"
-        )
+        marks = " or ".join(map(repr, fitting))
+        raise DatasetError(f"{file}: its columns could be separated by {marks}; pass separator")
     hint = re.match(r"sep=(.)\n", text)
-    separator = separator or (
-        hint[1] if hint else fitting[0] if fitting else _dialect.guess_separator(sample, True)
-    )
+    separator = separator or (hint and hint[1]) or (fitting or [_dialect.guess_separator(sample, True)])[0]
     # A label may start with #, as a hashtag does.
     rows = (
         (number, cells)
@@ -176,7 +170,6 @@ def _triples(
     for number, cells in itertools.chain(top, rows):
         if number > start and not (start and cells == first):
             if len(cells) != 3 or not cells[1]:
-                raise DatasetError(
-                    f"{file}, line {number}: found {lines[number - 1][:60]!r}; expected {layout}"
-                )
+                found = lines[number - 1][:60]
+                raise DatasetError(f"{file}, line {number}: found {found!r}; expected {layout}")
             yield cells[head], cells[relation], cells[tail]

@@ -71,8 +71,7 @@ def _holds_ids(table: Table, column: int) -> bool:
 def _overlap(table: Table, one: int, other: int) -> float:
     """The share of the two columns' ids that are in both."""
     first, second = table.coded(one)[0], table.coded(other)[0]
-    shared = pc.sum(pc.is_in(first, second)).as_py() or 0
-    return shared / max(len(first) + len(second) - shared, 1)
+    return (shared := pc.is_in(first, second).true_count) / max(len(first) + len(second) - shared, 1)
 
 
 def _counts_rows(table: Table, column: int) -> bool:

@@ -52,9 +52,8 @@ def fit(
         else:
             left_out["having no value in the training rows", "split_column"].append(column)
     for kind, columns in used.items():
-        table.say(
-            f"{_ENCODED[kind]}: {table.titles(columns)}", "categorical" if kind == "number" else "ignore"
-        )
+        option = "categorical" if kind == "number" else "ignore"
+        table.say(f"{_ENCODED[kind]}: {table.titles(columns)}", option)
     for (why, option), columns in left_out.items():
         table.say(f"left out {table.titles(columns)}, {why}", option)
     return features

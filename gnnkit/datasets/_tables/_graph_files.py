@@ -18,9 +18,7 @@ def as_tables(data: Data, path: str, directed: bool | None, notes: Notes) -> tup
     if isinstance(data, Batch):
         raise InputError(f"{path} is a set of graphs with labels of its own; leave out the table options")
     if data.graph.is_bipartite:
-        raise InputError(
-            f"{path} has two node sets, but a node table needs one; leave out target= and nodes="
-        )
+        raise InputError(f"{path} has two node sets, but a node table needs one; leave out target=, nodes=")
     notes |= {f"{path}: {said.removesuffix('.')}": "directed" for said in data.globals.get("assumptions", ())}
     ids = pa.array([str(name) for name in data.node_ids], pa.large_string())
     source, destination = data.graph.edge_index.numpy()
@@ -37,10 +35,8 @@ def as_tables(data: Data, path: str, directed: bool | None, notes: Notes) -> tup
     id_name = "id"
     while id_name in map(str.lower, data.nodes):
         id_name = f"node {id_name}"
-    index = [(id_name, ids)]
-    nodes = _typed.from_columns(
-        path, _columns(data.nodes), index, lambda i: f"node {ids[i].as_py()!r}", notes
-    )
+    columns, index = _columns(data.nodes), [(id_name, ids)]
+    nodes = _typed.from_columns(path, columns, index, lambda i: f"node {ids[i].as_py()!r}", notes)
     return _typed.from_columns(path, ends + others, [], edge, notes), nodes, directed
 
 

@@ -55,10 +55,8 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
     once = [cells[i] for i in known if not (any(map(is_number, cells)) and recurs(i))]
     if has_known_names(once, is_edges, expected) or (is_edges and named_ends(cells)):
         return "yes"
-    # The names that pandas gives columns that have none.
-    if len(cells) > 2 and (
-        cells == ["", *positions[:-1]] or (cells[3:] and cells == positions and not is_edges)
-    ):
+    unnamed = [["", *positions[:-1]], positions if len(cells) > 3 and not is_edges else []]
+    if len(cells) > 2 and cells in unnamed:  # as pandas writes columns that have no names
         return "yes"
     samples = [[v for v in column[:50].to_pylist() if fold(v) not in MISSING] for column in columns]
     numeric = [i for i, sample in enumerate(samples) if sum(map(is_number, sample)) > 0.7 * len(sample)]

@@ -64,9 +64,7 @@ def described_side(table: Table, edges: EdgeList, id_column: int | None, may_be_
         fits = [side for side in fits if len(sides[side]) == len(table)]
     if len(fits) != 1:
         mend = "pass node_side= as source or destination, or bipartite=False if they are one set"
-        raise table.error(
-            f"cannot tell whether its ids are those of {' or of '.join(map(show, ends))}; {mend}"
-        )
+        raise table.error(f"its ids could be those of {show(ends[0])} or of {show(ends[1])}; {mend}")
     return SIDES[fits[0]]
 
 

@@ -20,10 +20,8 @@ RESTATES, GROUPS = "the target in another form", "the ids of groups with one lab
 class Leaks:
     """What the labelled rows show. A few rows can agree by chance, so each test asks for enough of them.
 
-    Attributes:
-        columns: What each column that must not be a feature holds.
-        groups: The group of each labelled row, if there are groups to keep on one side of the split.
-        groups_from: What those groups are, in words.
+    `columns` says what each column that must not be a feature holds. `groups` is the group of each labelled
+    row, if there are groups to keep on one side of the split, and `groups_from` says what they are.
     """
 
     def __init__(self, table: Table, target: int, y: np.ndarray, labelled: np.ndarray) -> None:

@@ -23,7 +23,7 @@ _ROLES = {word for pair in _ENDS for word in pair} | set(
     manager boss supervisor mentor referrer referred inviter reply mentioned cites reference previous prev
     next left right first second orig caller callee payer payee winner loser home away""".split()
 )
-# Kinds of thing that have ids: those that are nodes, and those that are mostly one row of a table.
+# Kinds of thing that have ids: people, other nodes, and events, which are mostly one row of a table.
 PEOPLE = set(
     """user customer client member person visitor viewer player student teacher employee author actor artist
     reader patient doctor driver""".split()

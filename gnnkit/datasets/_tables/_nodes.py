@@ -29,9 +29,8 @@ class NodeTable:
             if (column := roles[one]) is not None and column == roles[other]:
                 raise InputError(f"{one}= and {other}= both name {table.title(column)}; choose two columns")
         self.id_column, self.target, split = roles.values()
-        self.split = (
-            [] if split is None else list(marks) if split in (marks := _split.flags(table)) else [split]
-        )
+        marks = list(_split.flags(table))
+        self.split = [] if split is None else marks if split in marks else [split]
 
     def match(self, edges: EdgeList, side: int | None) -> tuple[Any, np.ndarray]:
         """The nodes' ids, and the node of each of `edges.ids`."""
@@ -61,9 +60,7 @@ class NodeTable:
             encoder["task"], encoder["classes"] = _target.fit(table, target, options.task)
             fields["y"], labelled = _target.encode(table, target, encoder["classes"])
             if options.split_column is None:
-                named = (
-                    table.find(option, key) for option in LISTS for key in getattr(options, option) or ()
-                )
+                named = (table.find(own, key) for own in LISTS for key in getattr(options, own) or ())
                 self.split = _split.find(table, [self.id_column, target, *named])
             leaks = Leaks(table, target, fields["y"].numpy(), labelled)
             leaks.inspect([i for i in table.all if i not in (self.id_column, target, *self.split)], graph)
@@ -89,7 +86,6 @@ class NodeTable:
             if self.split:
                 fields |= _split.choose(table, self.split, labelled, None, 0)
         except InputError as error:  # predicting needs neither
-            table.notes[f"left out the {'split' if fields or target is None else 'labels'}: {error}"] = (
-                "target"
-            )
+            part = "split" if fields or target is None else "labels"
+            table.notes[f"left out the {part}: {error}"] = "target"
         return fields

@@ -97,11 +97,8 @@ def _choose_sets(edges: EdgeList, nodes: NodeTable | None, options: Options, enc
     table, columns, asked = edges.table, (edges.source, edges.destination), options.bipartite
     if asked is False and options.node_side:
         raise InputError("node_side= is for two sets of nodes, but bipartite=False makes one; leave it out")
-    if not (
-        asked
-        or options.node_side
-        or (asked is None and _ends.are_two_sets(table, columns, edges.ids, edges.ends))
-    ):
+    is_settled = asked is not None or options.node_side
+    if asked is False or not (is_settled or _ends.are_two_sets(table, columns, edges.ids, edges.ends)):
         return
     if nodes:
         side = options.node_side or _ids.described_side(nodes.table, edges, nodes.id_column, not asked)

@@ -22,10 +22,8 @@ _AFFIXES = {"is", "in", "for", "mask", "flag", "set", "data", "split", "row", "n
 
 
 def _part(value: str) -> int:
-    word = fold(value)
-    return (
-        _LEFT_OUT if word in _values.MISSING else _PARTS.get(re.sub(r"[\W_]|(set|data)$", "", word), _UNKNOWN)
-    )
+    word = re.sub(r"[\W_]|(set|data)$", "", fold(value))
+    return _LEFT_OUT if fold(value) in _values.MISSING else _PARTS.get(word, _UNKNOWN)
 
 
 def _spells_a_split(table: Table, column: int) -> bool:
@@ -110,9 +108,7 @@ def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks 
                 raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
         parts[labelled], names = own, " and ".join(MASKS[part].removesuffix("_mask") for part in drawn)
         origin = f"took {names} rows from train, which gives" if columns else "with no split_column=, drew"
-        kept = (
-            leaks.groups_from and f", keeping together the {leaks.groups_from}, each of which has one label"
-        )
+        kept = leaks.groups_from and f", keeping together the {leaks.groups_from}, each with one label"
         table.say(f"{origin} {_sizes(own)}{kept}", "seed")
     return {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
 

@@ -46,9 +46,8 @@ class Table:
         return self.error(f"{self.title(column)} has {show(self.text(column)[row])}{rest}", row)
 
     def lacks(self, names: list[str], use: str) -> InputError:
-        return InputError(
-            f"{self.label} has no column {listing([*map(show, names)])}, which the encoder {use}"
-        )
+        lacking = listing([*map(show, names)])
+        return InputError(f"{self.label} has no column {lacking}, which the encoder {use}")
 
     def title(self, column: int) -> str:
         name = self.names[column]

@@ -45,10 +45,8 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
         raise table.error(f"{cause} {MAX_CLASSES:,}; check target= and task=")
     if not asked and (pair := _values.look_alikes(classes)):
         usual, odd = sorted(map(names.index, pair), key=lambda i: -np.sum(rows == i))
-        mend = f"spell them alike, or {_AS_CLASSES} to keep them apart"
-        raise table.bad_cell(
-            column, int((rows == odd).argmax()), f" and elsewhere {show(names[usual])}; {mend}"
-        )
+        rest = f" and elsewhere {show(names[usual])}; spell them alike, or {_AS_CLASSES} to keep them apart"
+        raise table.bad_cell(column, int((rows == odd).argmax()), rest)
     minus, zero, two = ({name, f"{name}.0"} & set(classes) for name in ("-1", "0", "-2"))
     if not asked and minus and zero and not two:
         mend = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
@@ -70,9 +68,8 @@ def encode(table: Table, column: int, classes: list[str] | None) -> tuple[Any, n
         y, unknown = _values.positions(table, column, classes)
         labelled, others = y >= 0, [show(name) for name in unknown if name]
     if not labelled.all():
-        rows = count((~labelled).sum(), "row") + (
-            f" (empty, or not a class: {listing(others)})" * bool(others)
-        )
+        rows = count((~labelled).sum(), "row")
+        rows += f" (empty, or not a class: {listing(others)})" if others else ""
         table.say(f"no label in {rows}, to be predicted but not trained on or scored", "target")
     return torch.tensor(y), labelled
 

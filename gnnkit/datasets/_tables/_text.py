@@ -84,10 +84,9 @@ class Text:
             try:
                 columns = _arrow(re.sub(empty, b"", content[offset:]) + b"\n", mark, len(top.cells), quoted)
             except pa.ArrowInvalid as error:
-                for row in (
-                    row for row in slowly if row.line > top.line and len(row.cells) != len(top.cells)
-                ):
-                    raise self._ragged(row) from None
+                for row in slowly:
+                    if row.line > top.line and len(row.cells) != len(top.cells):
+                        raise self._ragged(row) from None
                 raise InputError(f"{self.path} cannot be read as a table: {show(error)}") from None
         if quoted:  # Arrow lets an open quote swallow the lines after it.
             is_open = top.last_line > top.line or content[content.rfind(b"\n") + 1 :].count(b'"') % 2

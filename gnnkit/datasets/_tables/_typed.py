@@ -29,9 +29,8 @@ def from_parquet(content: bytes, path: str, notes: Notes) -> Table:
         table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=leaves).read()
         table.validate(full=True)
         coded = [chunk for column in table.columns for chunk in column.chunks if hasattr(chunk, "indices")]
-        _check_bytes(
-            path, sum(pc.binary_length(c.dictionary).take(c.indices).sum().as_py() or 0 for c in coded)
-        )
+        lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in coded)
+        _check_bytes(path, sum(own.sum().as_py() or 0 for own in lengths))
         indexes = (table.schema.pandas_metadata or {}).get("index_columns", [])
         columns = list(zip(table.column_names, table.columns, strict=True))
         index = [(name, values) for name, values in columns if name in indexes]
