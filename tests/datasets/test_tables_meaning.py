@@ -62,6 +62,11 @@ def test_users_are_the_sources_in_either_order_of_the_columns():
     assert links(read(text("item_id,user_id", (row[::-1] for row in purchases())))) == sorted(purchases())
 
 
+def test_counts_in_a_node_table_are_not_taken_for_ends():
+    with pytest.raises(InputError, match="cannot tell which"):
+        read(text("id,days,views,ok,new_id", [(n * 7, n % 9, n % 5, n % 2 > 0, 50 - n) for n in range(40)]))
+
+
 def test_a_date_is_not_taken_for_a_missing_end():
     with pytest.raises(InputError, match="needs two columns of ids"):
         read("target,weight,day\na,1.5,2024-01-31\nb,2,2024-02-01\n")

@@ -54,10 +54,11 @@ def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
         if has_relative and not (named[2:] and _numbers_rows(table, named[0]) and is_role(names[named[2]])):
             return named[:2]  # such as id and parent_id, of which the first does not repeat either
         for candidates in (named, ids):
-            if len(rest := [i for i in candidates if not _numbers_rows(table, i)]) == 2:
+            rest = [i for i in candidates if not _numbers_rows(table, i)]
+            if len(rest) == 2 and (candidates is named or len(ids) < 4):  # else more likely a node table
                 return rest
         rest = [i for i in free if not _numbers_rows(table, i)]
-        is_open = given == [None, None] and len(named) < 3 and len(rest) > 2
+        is_open = given == [None, None] and len(named) < 3 and len(rest) > max(2, len(free) - 2)
         if is_open and _overlap(table, *rest[:2]):  # the names say nothing, but these draw on the same ids
             return rest[:2]
     raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_MEND}")
