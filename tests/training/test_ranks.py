@@ -162,5 +162,7 @@ def test_a_killed_rank_ends_the_job_and_torchrun_resumes_it(tmp_path, capsys, mo
     expected = json.loads(alone("train karate --epochs 5 --dropout 0 --json"))["results"][0]["test_metrics"]
     assert parted["results"][0]["test_metrics"] == pytest.approx(expected, abs=1e-5)
     tables = (tmp_path / "0" / "p.csv").read_text(), alone("predict 0/parted karate")
-    rows = [[list(map(float, row.split(",")[::2])) for row in text.splitlines()[1:]] for text in tables]
-    torch.testing.assert_close(*rows, atol=1e-5, rtol=0)
+    cells = [[row.split(",") for row in text.splitlines()[1:]] for text in tables]
+    torch.testing.assert_close(*([[int(r[0]), float(r[2])] for r in own] for own in cells), atol=1e-5, rtol=0)
+    splits = [[row[-1] for row in own] for own in cells]
+    assert splits[0] == splits[1] and set(splits[0]) == {"train", "val", "test"}
