@@ -44,6 +44,12 @@ def test_rare_classes_are_trained_for_and_shown(command, report):
     assert lines[1] == "baseline of the best constant answer: test accuracy 97.0%"
 
 
+def test_a_test_split_without_the_rare_class_gives_no_score(command):
+    write((np.arange(500) < 2) * 1)
+    lines = command(f"train {TABLES} --target y --epochs 2")[1].splitlines()
+    assert "test balanced accuracy undefined" in lines[0] and "has no row of '1'" in lines[-1]
+
+
 @pytest.mark.parametrize("data", ["karate", "motifs", "karate --model gae", f"{TABLES} --target x"])
 def test_no_score_stands_alone(command, data):
     write(np.arange(50) % 2)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.models import GIN
 
 from ._configuration import Foreign, build, configuration_of
 from ._weights import Mismatch, count_weights, pack_weights, restore_weights, unwrapped, walk
@@ -21,6 +22,12 @@ class NeedsInstance(InputError):
     """The file has weights only."""
 
 
+def _gins_with_norms_per_graph(model: nn.Module) -> list[tuple[str, GIN]]:
+    return [
+        (prefix, part) for prefix, part in walk(model) if isinstance(part, GIN) and part._layers_take_batch
+    ]
+
+
 def pack_model(model: Any) -> dict[str, Any]:
     if not isinstance(model, nn.Module):
         raise InputTypeError(f"the model is {describe(model)}; expected a torch.nn.Module")
@@ -28,6 +35,8 @@ def pack_model(model: Any) -> dict[str, Any]:
     tree = {"class": type(model).__name__, "configuration": None, "reason": None, **pack_weights(model)}
     if "_preparation" in vars(model):  # how training.fit gave it its data
         tree["preparation"] = vars(model)["_preparation"]
+    if per_graph := [prefix for prefix, _ in _gins_with_norms_per_graph(model)]:
+        tree["norms_per_graph"] = per_graph
     try:
         described = {**tree, "configuration": configuration_of(model)}
     except Foreign as reason:
@@ -45,6 +54,10 @@ def pack_model(model: Any) -> dict[str, Any]:
 def unpack_model(tree: dict[str, Any], model: nn.Module | None) -> nn.Module:
     if model is not None:
         restore_weights(model, tree)
+        for prefix, gin in _gins_with_norms_per_graph(unwrapped(model)):
+            if prefix not in tree.get("norms_per_graph", ()):  # these weights were trained on whole batches
+                gin._layers_take_batch, (args, options) = False, gin._arguments
+                gin._arguments = args, {**options, "norm_per_graph": False}
         for module in model.modules():  # a torch.compile wrapper follows what it wraps
             module.training = unwrapped(module).training
     elif tree["configuration"] is None:

@@ -66,6 +66,8 @@ def baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch
 
 def show(report: dict[str, Any]) -> None:
     def number(value: float) -> str:
+        if math.isnan(value):
+            return "undefined"
         return f"{value:.4g}" if report["task"] == "regression" else f"{value:.1%}"
 
     def test(part: dict[str, Any]) -> str:
@@ -77,9 +79,11 @@ def show(report: dict[str, Any]) -> None:
     print(f"baseline of the best constant answer: {test(report['constant'])}")
     if report.get("baseline", {}).get("model") == "mlp":
         print(f"baseline without the graph (mlp): {test(report['baseline'])}")
-    if report["balanced_classes"] and report["classes"]:
-        tested = (item for item in report["classes"].items() if item[1]["rows"])
-        name, rare = min(tested, key=lambda item: item[1]["rows"])
+    classes = {name: own for name, own in (report["classes"] or {}).items() if own["rows"]}
+    if untested := [repr(name) for name in report["classes"] or () if name not in classes]:
+        print(f"the test split has no row of {', '.join(untested[:8])}, so the score says nothing of that")
+    elif report["balanced_classes"]:
+        name, rare = min(classes.items(), key=lambda item: item[1]["rows"])
         print(
             f"the classes are uneven, so each had equal weight; of the rarest, {name!r}, it found "
             f"{rare['found']:,} of {rare['rows']:,} in the test split, with "

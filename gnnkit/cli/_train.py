@@ -18,8 +18,8 @@ from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 from gnnkit.training import _runs
 from gnnkit.training._data import SPLITS, labelled_level
-from gnnkit.training._defaults import has_weights
-from gnnkit.training._recipes import MODELS, Recipe, recipe_for, relations_of
+from gnnkit.training._defaults import weight_field
+from gnnkit.training._recipes import MODELS, WEIGHTED, Recipe, recipe_for, relations_of
 
 from . import _options, _output, _report, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile
@@ -181,7 +181,7 @@ def _check_table(data: Data, recipe: Recipe) -> None:
 def _unused(data: Any, recipe: Recipe) -> list[str]:
     """What the edges hold and a model that was asked for cannot read."""
     unused = {
-        "edge weights": has_weights(data) and not recipe.use_weights,
+        "edge weights": weight_field(data) and recipe.model not in WEIGHTED,
         "relations": relations_of(data) > 1 and recipe.model != "rgcn",
     }
     names = [name for name, is_unused in unused.items() if is_unused and recipe.model != "mlp"]

@@ -1,5 +1,6 @@
 """What `fit` chooses from the data when it is not told: edge weights, and weights for rare classes."""
 
+import math
 import warnings
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit._errors import InputError
+from gnnkit.layers import RGCNConv
+from gnnkit.models._base import Model
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges, unwrapped
@@ -17,25 +20,45 @@ _PREPARATION = ("normalize_features", "target_scale", "use_weights", "class_weig
 _LARGE_SHARE, _LARGE_RATIO = 0.7, 5
 
 
-def has_weights(data: Any) -> bool:
-    """Whether the edges have weights that belong in a model. The karate club's are left out by custom."""
-    data = data.train if isinstance(data, LinkSplit) else data
-    weight = data.edges.get("weight")
-    is_one_each = isinstance(weight, Tensor) and weight.shape[1:] in ((), (1,))
-    return is_one_each and "edge_weight" not in data.edges and data.globals.get("use_weights") is not False
+def _edges_of(data: Any) -> Any:
+    return (data.train if isinstance(data, LinkSplit) else data).edges
+
+
+def weight_field(data: Any) -> str | None:
+    """The edges' weights, if they belong in a model. The karate club's are left out by custom."""
+    if (data.train if isinstance(data, LinkSplit) else data).globals.get("use_weights") is False:
+        return None
+    weight = _edges_of(data).get(name := "edge_weight" if "edge_weight" in _edges_of(data) else "weight")
+    return name if isinstance(weight, Tensor) and weight.shape[1:] in ((), (1,)) else None
+
+
+def normalised(x: Tensor) -> Tensor:
+    return nn.functional.normalize(x.to_dense(), p=1, dim=-1) if x.is_floating_point() else x
 
 
 def _would_drop_weights(model: nn.Module, data: Any, forward: Forward | None) -> bool:
-    """Whether a model that reads the edges gets their weights only if it is handed them as an option."""
-    if forward is not None or not has_weights(data) or not takes_edges(model):
+    """Whether a model that reads the edges does not get their weights by the names of its parameters."""
+    if forward is not None or not (field := weight_field(data)) or not takes_edges(model):
         return False
     names = names_of(model)
     sees_all = not names or next(iter(names)) in ("data", "batch")
-    return not (sees_all or "weight" in names or names.get("edge_weight"))
+    is_given = _takes_weights(model) if field == "edge_weight" else "weight" in names
+    return not (sees_all or is_given or names.get("edge_weight"))
 
 
 def _takes_weights(model: nn.Module) -> bool:
     return "edge_weight" in names_of(model) and not ignores_weights(model)
+
+
+def _warn_of_relations(model: nn.Module, data: Any) -> None:
+    module, relation = unwrapped(model), _edges_of(data).get("relation")
+    is_unread = isinstance(module, Model) and takes_edges(module) and isinstance(relation, Tensor)
+    if is_unread and not any(isinstance(part, RGCNConv) for part in module.modules()) and relation.any():
+        warnings.warn(
+            f"the edges have relations, but this {type(module).__name__} takes no edge_type; use "
+            "models.RGCN, or delete edges['relation']",
+            stacklevel=4,
+        )
 
 
 def uses_weights(asked: bool | None, model: nn.Module, data: Any, forward: Forward | None) -> bool:
@@ -45,6 +68,8 @@ def uses_weights(asked: bool | None, model: nn.Module, data: Any, forward: Forwa
             f"use_weights is True, but this {name} takes no edge_weight; "
             "leave it out, or use a model that does, such as models.GCN"
         )
+    if asked is None and forward is None:
+        _warn_of_relations(model, data)
     if asked is not None or not _would_drop_weights(model, data, forward):
         return bool(asked)
     if not _takes_weights(model):
@@ -54,18 +79,22 @@ def uses_weights(asked: bool | None, model: nn.Module, data: Any, forward: Forwa
             stacklevel=3,
         )
         return False
-    weight = (data.train if isinstance(data, LinkSplit) else data).edges["weight"]
-    if reads_degrees(model) and len(weight) and weight.min() < 0:
+    weight = _edges_of(data)["weight"]
+    least, most = map(float, weight.aminmax()) if len(weight) else (0, 0)
+    if not math.isfinite(least + most):
+        raise InputError("edges['weight'] holds NaN or infinity; fill those in, or pass use_weights=False")
+    if least < 0 and reads_degrees(model):
         raise InputError(
-            f"an edge has the weight {float(weight.min()):g}, but {name} divides by the root of a sum of "
+            f"an edge has the weight {least:g}, but {name} divides by the root of a sum of "
             "weights; use models.RGCN, which takes negative ones, or pass use_weights=False"
         )
     return True
 
 
 def is_uneven(y: Tensor) -> bool:
-    """Whether a model could score a good accuracy and never find some class."""
+    """Whether a model could score a good accuracy and never find some class, a few stray rows aside."""
     sizes = y.unique(return_counts=True)[1]
+    sizes = sizes[sizes >= min(10, len(y) / 100, int(sizes.max()))]
     return bool(sizes.max() >= _LARGE_SHARE * len(y) or sizes.max() >= _LARGE_RATIO * sizes.min())
 
 

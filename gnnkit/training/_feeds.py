@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gnnkit._errors import InputError, check_choice, describe
 from gnnkit.distributed._group import Group
@@ -19,6 +19,7 @@ from gnnkit.transforms._sides import joined_pairs
 from ._bipartite import as_one_set, side_rows, takes_sides, with_features
 from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapped
 from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
+from ._defaults import normalised
 from ._digests import fingerprint
 from ._fitted import Fitted
 from ._links import Negatives, decoded, in_order, order_of
@@ -90,7 +91,7 @@ class Feed:
         if not x.is_floating_point():
             return x
         if self.fitted.normalize_features:
-            x = nn.functional.normalize(x.to_dense(), p=1, dim=-1)
+            x = normalised(x)
         if self._takes_sparse and x.layout is torch.strided and x.dim() == 2:
             x = x.to_sparse() if x.count_nonzero() < _SPARSE_BELOW * x.numel() else x
         return x

@@ -140,7 +140,9 @@ def fit(
         if standardize_targets and task == "regression":
             fitted.target_scale = _scale(feed.labels("train"))
         if task == "classification" and not is_unweighted and is_uneven(feed.labels("train")):
-            fitted.metric = metric or "balanced_accuracy"
+            # Validation rows of one class give no balanced accuracy.
+            is_mixed = not feed.has("val") or len(feed.labels("val").unique()) > 1
+            fitted.metric = metric or ("balanced_accuracy" if is_mixed else "loss")
             balance_classes = metric != "accuracy" if balance_classes is None else balance_classes
         if patience is not None and not feed.has("val"):
             raise InputError(f"patience is {patience}, but there is no validation split")
@@ -148,7 +150,7 @@ def fit(
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
             fitted.constant_score = _rehearse(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
-            fitted.seen = None if task == "link" else seen_by(feed)
+            fitted.seen = None if task == "link" else seen_by(feed, data)
             run = Epochs(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
             if keeper:
                 keeper.identity, keeper.device = {**settings, **run.identity()}, feed.device

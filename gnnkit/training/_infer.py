@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,10 +15,12 @@ from gnnkit.graph import Data, Graph
 from gnnkit.layers._arguments import positive
 from gnnkit.loaders import NeighborLoader
 from gnnkit.loaders._source import Source, gathered
-from gnnkit.models._layered import Layered, State
+from gnnkit.models._layered import EDGE_DATA, Layered, State
 from gnnkit.transforms._given import converted
 
 from ._calling import evaluating
+from ._defaults import normalised
+from ._fitted import Fitted
 
 Layer = Callable[..., Tensor]
 
@@ -70,7 +72,7 @@ class _Chain(Layered):
 
 
 def infer(
-    model: nn.Module | Sequence[Layer],
+    model: nn.Module | Fitted | Sequence[Layer],
     data: Data | GraphStore,
     *,
     batch_size: int = 4096,
@@ -83,7 +85,8 @@ def infer(
     """A model's output for every node, ``[N, out]`` on the CPU, exactly as on the whole graph.
 
     Each layer runs over all nodes, a mini-batch at a time, before the next begins. So each edge is
-    walked once a layer, and only two layers' results are held. Modules run in evaluation mode.
+    walked once a layer, and only two layers' results are held. Modules run in evaluation mode. A model
+    that `fit` trained gets the edge fields and normalised features that it had then, unless told otherwise.
 
     Args:
         model: One of gnnkit's node models; or a list of layers, each called as ``layer(x, block)``.
@@ -95,6 +98,7 @@ def infer(
         prepare: A function to apply to each mini-batch of rows of ``x``.
         device: Where to compute. By default, where the model is.
     """
+    model = model.model if isinstance(model, Fitted) else model
     is_chain = isinstance(model, (list, tuple, nn.ModuleList))
     net = _Chain(model) if is_chain else getattr(model, "_orig_mod", model)
     if not isinstance(net, Layered):
@@ -103,13 +107,35 @@ def infer(
             "functions of (x, block)"
         )
     data = converted(data)
-    source, batch_size = Source(data), positive("batch_size", batch_size)
+    named: Any = {"edge_weight": edge_weight, "edge_attr": edge_attr, "edge_type": edge_type}
+    fields = net._edge_arguments(**named)
+    if known := getattr(net, "_preparation", None):
+        fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
+        prepare = prepare or (normalised if known["normalize_features"] else None)
+    return by_layer(net, data, positive("batch_size", batch_size), fields, prepare, device)
+
+
+def edge_fields(net: Layered, edges: Collection[str], use_weights: bool) -> dict[str, Any]:
+    """The field that `fit` gives each edge argument of a model."""
+    fields = {"edge_type": "relation"} if "relation" in edges else {}
+    fields |= {name: name for name in EDGE_DATA if name in edges}
+    fields |= {"edge_weight": "weight"} if use_weights else {}
+    return {name: fields[name] for name in net._edge_data if name in fields.keys() - net._unused_inputs()}
+
+
+def by_layer(
+    net: Layered,
+    data: Data | GraphStore,
+    batch_size: int,
+    fields: dict[str, Any],
+    prepare: Callable[[Tensor], Tensor] | None,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    source = Source(data)
     if not isinstance(source.nodes.get("x"), Tensor):
         raise InputError(
             f"data.nodes['x'] is {describe(source.nodes.get('x'))}; expected a tensor of features"
         )
-    named: Any = {"edge_weight": edge_weight, "edge_attr": edge_attr, "edge_type": edge_type}
-    fields = net._edge_arguments(**named)
     for name, field in fields.items():
         if not isinstance(field, str) or field not in source.edges:
             raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")

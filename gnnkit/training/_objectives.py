@@ -49,7 +49,8 @@ def recalls(chances: Tensor, labels: Tensor) -> Tensor:
 
 
 def _balanced_accuracy(chances: Tensor, labels: Tensor) -> float:
-    return float(recalls(chances, labels).nanmean()) if chances.isfinite().all() else math.nan
+    is_defined = chances.isfinite().all() and labels.min() < labels.max()
+    return float(recalls(chances, labels).nanmean()) if is_defined else math.nan
 
 
 _AUC, _AP = _ranking("roc_auc_score"), _ranking("average_precision_score")

@@ -12,7 +12,7 @@ from gnnkit.distributed._group import join
 from gnnkit.graph import Batch, Data
 
 from ._data import about
-from ._defaults import has_weights
+from ._defaults import weight_field
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),
@@ -25,7 +25,7 @@ _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 MODELS = (*_STACKS, "sgc", "gcnii", "gae", "mlp")
 _BASES = 16  # beyond so many relations, they share this many matrices
-_WEIGHTED = ("gcn", "rgcn", "sgc", "gcnii")
+WEIGHTED = ("gcn", "rgcn", "sgc", "gcnii")
 _ATTENTION = ("gat", "gatv2", "transformer")
 
 
@@ -141,11 +141,12 @@ def relations_of(data: Data) -> int:
 
 def recipe_for(family: str, model: str | None, data: Data, metric: str | None = None) -> Recipe:
     """`family` is that of a data set, or "tables". `metric` is that of its publisher, if it has one."""
-    if family == "tables" and (has_weights(data) or relations_of(data) > 1):
+    if family == "tables" and (weight_field(data) or relations_of(data) > 1):
         model = model or "rgcn"
     recipe = _usual(family, model, data)
     if metric is None or recipe.model == "gae":
-        return dataclasses.replace(recipe, use_weights=has_weights(data) and recipe.model in _WEIGHTED)
+        is_weighted = weight_field(data) == "weight" and recipe.model in WEIGHTED
+        return dataclasses.replace(recipe, use_weights=is_weighted)
     # A public set is trained and scored as its publisher does, so that the scores can be compared.
     return dataclasses.replace(recipe, metric=recipe.metric or metric, balance_classes=False)
 

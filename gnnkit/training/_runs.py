@@ -74,10 +74,10 @@ def _scorer(fitted: Fitted, data: Any) -> Callable[[str], Any]:
 
     def score(split: str) -> tuple[dict[str, float], Any]:
         out, y = outputs_of(feed, split)
-        is_classes = fitted.task == "classification"
-        return judged(feed, out, y), _counts(
-            fitted, feed.objective.predictions(out), y
-        ) if is_classes else None
+        counts = (
+            _counts(fitted, feed.objective.predictions(out), y) if fitted.task == "classification" else None
+        )
+        return judged(feed, out, y), counts
 
     return score if is_part(data) else lambda split: join().from_first(lambda: score(split))
 

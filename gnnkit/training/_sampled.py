@@ -14,7 +14,6 @@ from gnnkit.distributed._group import Group
 from gnnkit.graph import Data
 from gnnkit.layers import GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
-from gnnkit.models._layered import EDGE_DATA
 from gnnkit.ops._core.reductions import widened
 from gnnkit.transforms import LinkSplit
 from gnnkit.transforms._sides import joined_pairs
@@ -24,7 +23,7 @@ from ._data import SPLITS, Labelled, labels_of
 from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
-from ._infer import infer
+from ._infer import by_layer, edge_fields
 from ._links import decoded, in_order
 
 
@@ -129,13 +128,8 @@ class SampledFeed(Feed):
 
     def _infer(self, data: Labelled) -> Tensor:
         module: Any = unwrapped(self.model)
-        fields = {"edge_type": "relation"} if "relation" in data.edges else {}
-        fields |= {name: name for name in EDGE_DATA if name in data.edges}
-        fields |= {"edge_weight": "weight"} if self.fitted.use_weights else {}
-        fields = {name: field for name, field in fields.items() if name in module._edge_data}
-        used: Any = {name: field for name, field in fields.items() if name not in module._unused_inputs()}
-        out = infer(module, data, batch_size=self._layer_size, prepare=self._features, **used)
-        return widened(out)
+        fields = edge_fields(module, data.edges, self.fitted.use_weights)
+        return widened(by_layer(module, data, self._layer_size, fields, self._features))
 
     def _two_sides(self, data: Data) -> Data:
         raise InputError(

@@ -36,7 +36,7 @@ def _shape(data: Labelled, ids: Any) -> str | None:
         is_positions = numpy.array_equal(ids, data.global_ids.cpu())
         return f"{data.total_nodes} {data.total_edges}" if is_positions else None
     if isinstance(data, Batch):
-        return f"{len(ids)} {digest_of([data.graph.edge_index.long()])}"
+        return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x')])}"
     if not isinstance(ids, range) or ids != range(len(ids)):
         return None
     return f"{len(ids)} {data.num_edges if isinstance(data, GraphStore) else data.graph.num_edges}"
@@ -52,9 +52,9 @@ def _keys(data: Labelled, ids: Any, rows: Tensor, by_position: bool) -> Tensor:
     return torch.from_numpy(numpy.frombuffer(digests, "<i8").astype(numpy.int64))
 
 
-def seen_by(feed: Feed) -> dict[str, Any]:
+def seen_by(feed: Feed, data: Any) -> dict[str, Any]:
     """The keys of each split. The test rows come from their mask alone."""
-    data, group = feed.data, feed.group if is_part(feed.data) else Group()
+    group = feed.group if is_part(data) else Group()
     ids = row_ids(data, feed.fitted)
     shapes = group.gather(_shape(data, ids))
     seen: dict[str, Any] = {"shape": None if None in shapes else shapes[0]}

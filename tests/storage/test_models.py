@@ -276,4 +276,7 @@ def test_a_gin_predicts_as_it_did_when_it_was_saved(norm, tmp_path):
             kind, tree = _archive.read(path)
             del tree["configuration"]["arguments"]["norm_per_graph"]
             _archive.write(path, kind, tree)
-        assert torch.equal(load(path)(x, pairs, batch=batch), model(x, pairs, batch=batch))
+        for loaded in (load(path), load(path, model=models.GIN(3, 4, 2, norm=norm))):
+            assert torch.equal(loaded(x, pairs, batch=batch), model(x, pairs, batch=batch))
+            save(loaded, tmp_path / "again")
+            assert torch.equal(load(tmp_path / "again")(x, pairs, batch=batch), model(x, pairs, batch=batch))

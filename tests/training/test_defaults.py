@@ -64,6 +64,7 @@ def test_weights_reach_a_model_that_takes_them(fanout, tmp_path):
     gk.save(model, tmp_path / "bare")
     for trained in (fitted, model, gk.load(tmp_path / "bare")):
         torch.testing.assert_close(predict(trained, data), expected)
+    torch.testing.assert_close(training.infer(fitted, data).softmax(1), expected)
     plain = fit(model, data, epochs=2, fanout=fanout, use_weights=False)
     torch.testing.assert_close(predict(plain, data), model(data.x, data.graph).softmax(1))
 
@@ -76,11 +77,48 @@ def test_weights_that_a_model_cannot_take_are_named():
         predict(models.GCN(5, 8, 2, 3), data)
 
 
+def test_pygs_weights_and_relations_that_a_model_cannot_take_are_named():
+    data = network(torch.float32)
+    data.edges["edge_weight"] = data.edges.pop("weight")
+    with pytest.warns(UserWarning, match="the edges have weights, but this GraphSAGE"):
+        fit(models.GraphSAGE(5, 8, 2, 3), data, epochs=1)
+    data.edges["relation"] = torch.arange(240) % 2
+    with pytest.warns(UserWarning, match="the edges have relations, but this GCN"):
+        fit(models.GCN(5, 8, 2, 3), data, epochs=1)
+
+
+def test_infer_gives_a_model_what_fit_gave_it():
+    data, model = relational()
+    fitted = fit(model, data, epochs=1, normalize_features=True)
+    torch.testing.assert_close(training.infer(model, data).softmax(1), predict(fitted, data))
+
+
+def test_a_few_stray_rows_do_not_make_classes_uneven():
+    data = rare()
+    data.y = torch.arange(2000) % 2
+    data.y[data.train_mask.nonzero()[:3]] = 2
+    assert fit(models.MLP([2, 3]), data, epochs=1).class_weights is None
+
+
+def test_other_graphs_of_the_same_form_have_no_known_split():
+    graphs = [
+        gk.Data(gk.Graph(torch.tensor([[0], [1]]), 2), {"x": torch.rand(2, 2)}, None, {"y": n % 2})
+        for n in range(20)
+    ]
+    batch = transforms.split_graphs(gk.Batch(graphs))
+    fitted = fit(models.GraphPredictor(models.GIN(2, 4, 1), 2), batch, epochs=1, normalize_features=True)
+    assert [split == "test" for split in training.splits_of(fitted, batch)] == batch.test_mask.tolist()
+    assert set(training.splits_of(fitted, gk.Batch(graphs[::-1]))) == {"unknown"}
+
+
 def test_negative_weights_are_not_normalised_unasked():
     data = network(torch.float32)
     data.weight[7] = -0.25
     with pytest.raises(ValueError, match=r"an edge has the weight -0.25.*models.RGCN"):
         fit(models.GCN(5, 8, 2, 3), data)
+    data.weight[7] = torch.nan
+    with pytest.raises(ValueError, match=r"edges\['weight'\] holds NaN"):
+        fit(models.RGCN(5, 8, 2, 3), data)
 
 
 def test_a_bare_model_is_given_its_data_as_in_training():
