@@ -36,9 +36,8 @@ class Source:
         return [place / self.folder for place in (*own, cache_folder() / "datasets")]
 
     def _find(self, *names: str) -> Path | None:
-        return next(
-            filter(os.path.exists, (place / name for place in self._places() for name in names)), None
-        )
+        paths = (place / name for place in self._places() for name in names)
+        return next(filter(os.path.exists, paths), None)
 
     def missing(self) -> list[str]:
         return [name for name in self.names if not self._find(name, *self.copies)]
@@ -58,12 +57,10 @@ class Source:
                 paths.append(own[0] / name if is_own else Path(store.fetch(name, downloader=download)))
             except (OSError, ValueError) as error:
                 needed = list(dict.fromkeys([name, *self.missing()]))
-                place = (
-                    own[0] if own else f"{cache}, or in {self.folder}/ under a folder that GNNKIT_DATA names"
-                )
+                usual = f"{cache}, or in {self.folder}/ under a folder that GNNKIT_DATA names"
                 raise DatasetError(
                     f"could not download {name} ({cause(error)}). Get {', '.join(needed)} from {url} and put "
-                    f"{'them' if len(needed) > 1 else 'it'} in {place}"
+                    f"{'them' if len(needed) > 1 else 'it'} in {own[0] if own else usual}"
                 ) from error
         return paths
 

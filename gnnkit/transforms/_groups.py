@@ -4,7 +4,6 @@ import numpy
 
 from gnnkit.graph import Graph
 
-MANY = 20  # fewer groups than this are more likely the classes themselves
 _SAMPLE = 20_000
 
 
@@ -17,13 +16,28 @@ def _misses(codes: numpy.ndarray, labels: numpy.ndarray) -> int:
 
 
 def decides(codes: numpy.ndarray, labels: numpy.ndarray) -> bool:
-    """Whether codes that repeat tell the label, with a hundredth of the mistakes that chance would leave."""
-    if not len(codes) or 2 * numpy.count_nonzero(numpy.bincount(codes)) > len(codes):
-        return False
-    if _misses(codes[:_SAMPLE], labels[:_SAMPLE]) > _SAMPLE // 100:
+    """Whether codes that repeat tell the label, with a thirtieth of the mistakes that chance would leave."""
+    if not len(codes) or _misses(codes[:_SAMPLE], labels[:_SAMPLE]) > _SAMPLE // 30:
         return False
     by_chance = _misses(codes, numpy.random.default_rng(0).permutation(labels))
-    return by_chance >= 6 and _misses(codes, labels) <= by_chance / 100
+    # Among many rows and few codes, three rare labels do not come together by chance.
+    least = 3 if len(codes) >= 50 * len(numpy.unique(codes)) else 6
+    return by_chance >= least and _misses(codes, labels) <= by_chance / 30
+
+
+def are_many(codes: numpy.ndarray, num_classes: int, least: int = 6) -> bool:
+    """Fewer groups than three for each class are more likely the classes themselves."""
+    return bool(numpy.count_nonzero(numpy.bincount(codes) > 1) >= max(least, 3 * num_classes))
+
+
+def without_giants(codes: numpy.ndarray, labels: numpy.ndarray) -> numpy.ndarray:
+    """The groups, numbered from 0. One that is most of its class, or too large to hold out, is broken up."""
+    _, groups, sizes = numpy.unique(codes, return_inverse=True, return_counts=True)
+    own = sizes[groups]
+    is_giant = (own > 3 * sizes[sizes > 1].mean()) & (own > len(codes) / 5)
+    is_giant |= (own > 5 * numpy.median(sizes[sizes > 1])) & (own > numpy.bincount(labels)[labels] / 2)
+    apart = numpy.where(is_giant, len(sizes) + numpy.arange(len(codes)), groups)
+    return numpy.unique(apart, return_inverse=True)[1]
 
 
 def labelled_components(
@@ -37,10 +51,10 @@ def labelled_components(
     label = numpy.full(graph.num_nodes, -1)
     label[rows] = labels
     ends = label[graph.edge_index[:, :_SAMPLE].cpu().numpy()]
-    if ((ends[0] != ends[1]) & (ends.min(0) >= 0)).any():  # which settles it for most graphs
+    if ((ends[0] != ends[1]) & (ends.min(0) >= 0)).sum() > ends.shape[1] / 30:  # as in most graphs
         return None
     pairs = graph.edge_index.cpu().numpy()
     matrix = coo_array((numpy.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(label),) * 2)
     codes = csgraph.connected_components(matrix, directed=False)[1][rows]
-    is_many = len(numpy.unique(codes)) >= max(MANY, 2 * (labels.max(initial=0) + 1) * are_classes)
-    return codes if is_many and decides(codes, labels) else None
+    is_many = are_many(codes, int(labels.max(initial=0) + 1) * are_classes)
+    return without_giants(codes, labels) if is_many and decides(codes, labels) else None

@@ -10,7 +10,7 @@ import torch
 from scipy import io, sparse
 
 from gnnkit._errors import InputError
-from gnnkit.datasets import DatasetError
+from gnnkit.datasets import DatasetError, read_graph
 from gnnkit.datasets._formats import is_graph_file, read_file
 
 MTX = "%%MatrixMarket matrix coordinate real general\n"
@@ -189,14 +189,15 @@ def test_matrices_as_people_save_them(read, save):
     )
 
 
-def test_options(read):
+def test_options(read, tmp_path):
     square = MTX + "2 2 1\n1 2 7\n"
     assert read("mtx", square, directed=False).to_scipy().toarray().tolist() == [[0, 7], [7, 0]]
     assert read("mtx", square, bipartite=True).graph.is_bipartite
+    with pytest.raises(InputError, match="directed= is 'no'; expected True or False"):
+        read_graph(tmp_path / "g.mtx", directed="no")
     assert not any(map(is_graph_file, ["edges.csv.gz", "gml", None]))
     for suffix, text, options, message in [
         ("mtx", MTX + "2 3 0\n", {"bipartite": False}, "two node sets"),
-        ("mtx", square, {"directed": "no"}, "expected True, False or None"),
         ("gml", "", {"bipartite": True}, "only a matrix"),
         ("csv", "", {}, "not named as a graph file"),
     ]:

@@ -5,7 +5,7 @@ import pytest
 
 from gnnkit._errors import InputError
 from gnnkit.datasets import read_graph
-from tests.datasets.test_tables import used
+from tests.datasets.test_tables import said, used
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("pyarrow")
@@ -32,6 +32,7 @@ def parts(data):
     [
         {"Split": np.array(["train", "val", "test"])[PARTS]},
         {"subset": np.array(["Training", "dev", "TEST"])[PARTS]},
+        {"set": np.array(["train", "eval", "PrivateTest"])[PARTS]},
         {"train_mask": PARTS == 0, "val_mask": PARTS == 1, "test_mask": PARTS == 2},
         {"is_val": (PARTS == 1) * 1, "is_test": (PARTS == 2) * 1},
     ],
@@ -52,9 +53,19 @@ def test_validation_rows_come_from_train(name):
     assert (found == 1).sum() == pytest.approx(0.2 * (PARTS < 2).sum(), abs=2)
 
 
+def test_a_flag_of_validity_is_no_part_of_the_split():
+    data = read({"is_test": PARTS == 2, "is_valid": ROWS % 20 > 0})
+    assert ((parts(data) == 2) == (PARTS == 2)).all() and used(data) == ["age", "is_valid"]
+
+
 def test_a_split_that_cannot_be_read_is_asked_about():
     with pytest.raises(InputError, match=r"expected train, val, test .* split_column=none"):
         read({"split": PARTS})
+    with pytest.raises(InputError, match="has 'calibration'; expected train"):
+        read({"use": np.array(["train", "calibration", "test"])[PARTS]})
+    for name, rows in (("in_training", ROWS < 30), ("is_test", ROWS < 6)):
+        with pytest.raises(InputError, match=f"pass split_column={name} or split_column=none"):
+            read({name: rows})
     with pytest.raises(InputError, match="different splits"):
         read({name: np.array(["train", "val", "test"])[np.roll(PARTS, n)] for n, name in enumerate("ab")})
 
@@ -65,6 +76,9 @@ def test_a_split_that_cannot_be_read_is_asked_about():
         ("Is_Fraud", Y, Y),
         ("status", np.array(["ok", "blocked"])[Y], Y),
         ("is_honest", 1 - Y, Y),
+        ("blocked", ROWS <= 40, (ROWS < 40) * 1),
+        ("state", np.where(ROWS < 4, ROWS % 2, 2 + ROWS % 3), (ROWS < 4) * 1),
+        ("copy", np.r_[0, PRICE[1:]], PRICE),
         ("reason", np.where(Y, np.array(["stolen", "fake"])[ROWS % 2], ""), Y),
         ("is_gold", PARTS == 1, np.array(["tin", "gold", "lead"])[PARTS]),
         ("log_price", np.log(PRICE), PRICE),
@@ -79,7 +93,14 @@ def test_a_column_that_restates_the_target_is_a_feature_only_if_named(name, valu
 
 def test_a_column_that_only_predicts_the_target_well_is_kept():
     columns = {"hint": np.where(ROWS % 20, Y, 1 - Y), "score": Y + AGE / 40}
-    assert used(read(columns)) == ["age", "hint", "score"]
+    data = read(columns)
+    assert used(data) == ["age", "hint", "score"] and not said(data, "alone separates")
+    assert said(read({}, (AGE > 45) * 1), "column 'age' alone separates the classes")
+
+
+def test_counts_and_measurements_are_features_whatever_their_names():
+    counts = {name: np.argsort(AGE + n * Y) * 37 for n, name in enumerate(["users", "orders", "payment"])}
+    assert used(read({**counts, "skin_fold": ROWS % 15})) == ["age", *counts, "skin_fold"]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +132,21 @@ def test_a_group_with_one_label_stays_on_one_side(column, labels):
     sides = parts(data).reshape(-1, 6)
     assert (sides == sides[:, :1]).all() and used(data) == ["age"]
     assert np.bincount(sides[:, 0]).tolist() == pytest.approx([30, 10, 10], abs=1)
+
+
+@pytest.mark.parametrize(
+    "group",
+    [ROWS // 30, np.where(ROWS < 100, ROWS // 5, ROWS), ROWS * 2 // 3],
+    ids=["few", "among single rows", "small"],
+)
+def test_groups_of_any_size_stay_on_one_side(group):
+    data = read({"household_id": group}, Y[group])
+    assert (pd.Series(parts(data)).groupby(group).nunique() == 1).all() and used(data) == ["age"]
+
+
+def test_a_mislabelled_row_does_not_hide_the_groups():
+    sides = parts(read({"molecule_id": ROWS // 6}, Y[ROWS // 6] ^ (ROWS % 150 == 1))).reshape(-1, 6)
+    assert (sides == sides[:, :1]).all()
 
 
 def test_a_group_with_mixed_labels_is_a_feature():

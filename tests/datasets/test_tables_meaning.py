@@ -37,6 +37,8 @@ def links(data):
         ("userId,movieId", "{}", "{}"),
         ("Customer No,SKU", "{}", "{}"),
         ("author,paper", "{}", "{}"),
+        ("uid,iid", "{}", "{}"),
+        ("student_id,teacher_id", "{}", "{}"),
         ("user_id,item_id", "{}.0", "{}.0"),
         ("user,item", "u{}", "i{}"),
         ("source,target", "u{}", "i{}"),
@@ -51,11 +53,49 @@ def test_two_kinds_of_thing_are_two_sets_of_nodes(header, user, item):
 
 
 @pytest.mark.parametrize(
-    "header", ["source,target", "sender,receiver", "user_id,friend_id", "user1,user2", "from_id,to_id", None]
+    "header", ["source,target", "sender,receiver", "user1,user2", "author_id,coauthor_id"]
 )
-def test_two_roles_over_one_range_are_one_set(header):
+def test_two_roles_are_one_set(header):
     data = read(text(header, purchases()))
     assert not data.graph.is_bipartite and data.graph.num_nodes == 100
+
+
+@pytest.mark.parametrize(
+    "header", ["user_id,friend_id", "player,opponent", "account_id,counterparty_id", None]
+)
+def test_one_range_of_numbers_is_one_set(header):
+    draw = random.Random(0)
+    data = read(text(header, [draw.sample(range(100), 2) for _ in range(400)]))
+    assert not data.graph.is_bipartite and data.graph.num_nodes == 100
+
+
+@pytest.mark.parametrize(
+    ("header", "ends"),
+    [
+        ("author,coauthor,venue", "author coauthor"),
+        ("player,opponent,city", "player opponent"),
+        ("user_id,item_id,category", "user_id item_id"),
+        ("customer_id,product_id,store_id", "customer_id product_id"),
+        ("user_id,item_id,start,end", "user_id item_id"),
+        ("buyer,product,category", None),
+        ("user_id,anime,genre", None),
+        ("transaction_id,card_id,amount", None),
+        ("transaction_id,card_id,channel", None),
+    ],
+)
+def test_an_attribute_is_never_an_end(header, ends):
+    def cell(name, row):
+        if name in ("transaction_id", "amount", "start", "end"):
+            return row if name == "transaction_id" else draw.randrange(10**6 if name != "amount" else 90)
+        return f"{'p' if name in ('author', 'coauthor', 'player', 'opponent') else name}{draw.randrange(30)}"
+
+    draw = random.Random(0)
+    table = text(header, [[cell(name, row) for name in header.split(",")] for row in range(200)])
+    if ends is None:
+        with pytest.raises(InputError, match="cannot tell which"):
+            read(table)
+    else:
+        assert "{source_column} {destination_column}".format(**read(table).encoder) == ends
 
 
 def test_users_are_the_sources_in_either_order_of_the_columns():
@@ -74,8 +114,12 @@ def test_a_date_is_not_taken_for_a_missing_end():
 
 @pytest.mark.parametrize("gap", ["NaN", "n/a", "NULL", "-", "#REF!"])
 def test_a_missing_value_among_numbers_is_no_node(gap):
+    table = text("source,target", [*purchases(), (1, gap)])
     with pytest.raises(InputError, match=r"line 402: id .* stands for a missing value"):
-        read(text("source,target", [*purchases(), (1, gap)]))
+        read(table)
+    assert (
+        gap in read(table, encoder=read("source,target\n1,2\n").encoder).node_ids
+    )  # as it may have been trained
 
 
 def test_ids_that_look_alike_stay_apart_and_are_reported():
@@ -83,12 +127,13 @@ def test_ids_that_look_alike_stay_apart_and_are_reported():
     assert len(data.node_ids) == 5 and said(data, "3 of the ids differ from another only in letter case")
 
 
-def test_unknown_kinds_with_the_same_numbers_are_asked_about():
+@pytest.mark.parametrize("header", ["bee,flower", "u,i", "drug_id,target_id", None])
+def test_unknown_kinds_that_count_apart_are_asked_about(header):
     rows = purchases()
     with pytest.raises(InputError, match=r"both hold '\d+'; pass bipartite=True"):
-        read(text("bee,flower", rows))
-    assert links(read(text("bee,flower", rows), bipartite=True)) == sorted(rows)
-    assert read(text("user_id,item_id", rows), bipartite=False).graph.num_nodes == 100
+        read(text(header, rows))
+    assert links(read(text(header, rows), bipartite=True)) == sorted(rows)
+    assert read(text(header, rows), bipartite=False).graph.num_nodes == 100
 
 
 @pytest.mark.parametrize(("name", "side", "size"), [("user_id", 0, 100), ("item_id", 1, 20)])
@@ -166,7 +211,14 @@ def test_long_ids_are_refused_only_if_their_ends_are_zeroed():
 
 @pytest.mark.parametrize(
     ("name", "yes", "no"),
-    [("label", 1, 0), ("y", 1, -1), ("is_link", "True", "False"), ("Exists", "yes", "no")],
+    [
+        ("label", 1, 0),
+        ("y", 1, -1),
+        ("is_link", "True", "False"),
+        ("Exists", "yes", "no"),
+        ("label", "positive", "negative"),
+        ("clicked", 1, 0),
+    ],
 )
 def test_rows_that_may_not_be_links_are_asked_about(name, yes, no):
     table = text(f"source,target,{name}", [("a", "b", yes), ("b", "c", no), ("c", "d", yes)])
@@ -175,6 +227,16 @@ def test_rows_that_may_not_be_links_are_asked_about(name, yes, no):
     data = read(table, link_column=name, directed=True)
     assert pairs(data) == pairs(read(table, encoder=data.encoder)) == [("a", "b"), ("c", "d")]
     assert read(table, link_column="none", directed=True).graph.num_edges == 3
+
+
+def test_an_empty_label_does_not_hide_the_others():
+    with pytest.raises(InputError, match=r"line 4: .* pass link_column=label"):
+        read("source,target,label\na,b,\nb,c,1\nc,d,0\n")
+
+
+@pytest.mark.parametrize("name", ["relation_id", "Relationship Type", "etype", "edge_type"])
+def test_usual_names_of_a_relation(name):
+    assert read(f"source,target,{name}\na,b,owns\na,b,likes\n").relations == ["likes", "owns"]
 
 
 @pytest.mark.parametrize("ignore", [None, ["tags", "place"]])

@@ -263,7 +263,7 @@ def test_degree_features_do_not_reveal_held_out_links():
 
 def test_targets_far_from_zero_keep_their_variation_and_a_reread_table_has_no_new_split():
     frames = tables(side=[n % 2 for n in range(60)], time=[1.7e9 + 0.5 + 40 * (n % 2) for n in range(60)])
-    data = datasets.read_graph(*frames, target="time", task="regression")
+    data = datasets.read_graph(*frames, target="time", task="regression", features=["side"])
     fitted = fit(models.MLP([1, 1]), data, epochs=100, lr=0.1, standardize_targets=True)
     again = datasets.read_graph(*frames, encoder=fitted.encoder)
     assert (predict(fitted, again) - torch.tensor(frames[1]["time"])).abs().max() < 2

@@ -35,3 +35,11 @@ def test_given_groups_stay_together_and_are_counted():
     assert is_together(found) and found[:, 0].bincount().tolist() == [41, 4, 5]
     with pytest.raises(ValueError, match="one for each of 300 nodes"):
         parts(NODES % 2, groups=MOLECULE[1:])
+
+
+def test_a_component_that_is_a_whole_class_is_split_by_node():
+    inner = NODES[(NODES % 6 > 0) | ((NODES > 0) & (NODES < 180))]
+    data = split_nodes(gk.Data(gk.Graph(torch.stack([inner, inner - 1]), 300), {"y": (NODES >= 180).long()}))
+    found = data.val_mask + 2 * data.test_mask
+    assert found[:180].bincount().tolist() == [108, 36, 36]
+    assert is_together(found[180:].view(-1, 6)) and found[180:].bincount().tolist() == [72, 24, 24]

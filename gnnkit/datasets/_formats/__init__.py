@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnkit._archive import as_path
-from gnnkit._errors import InputError, InputTypeError
+from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data
 
 from .._catalogue import LAYOUTS, recipe_at
@@ -41,9 +41,6 @@ def read_file(
 ) -> Data:
     """The graph in a file whose suffix gives its format. The options are those of `read_graph`."""
     file = as_path(path)
-    for name, value in (("directed", directed), ("bipartite", bipartite)):
-        if not isinstance(value, bool | None):
-            raise InputTypeError(f"{name} is {value!r}; expected True, False or None")
     if (suffix := _suffix(file)) not in _SUFFIXES:
         return _read_data_set(file, directed or bipartite)
     if bipartite and suffix in _MARKUP:

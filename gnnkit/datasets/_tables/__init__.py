@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | os.PathLike[str] | DataFrame
 
-__all__ = ["read_graph"]
-
 
 def read_graph(
     edges: "Source | Sequence[Source]",

@@ -1,5 +1,6 @@
 """What the columns of an edge table hold: the ends, the weight, the relation, and which rows are links."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class EdgeList:
                 raise table.error(f"{cause}; ids are labels, so write both alike", 0)
         self.kept = None if self.link is None else _links(table, self.link)
         self.ids, self.ends = _number(texts)
-        if found := damaged_ids(self.ids):
+        if found := damaged_ids(self.ids, not encoder):
             row, name = self.first_use(found[0])
             raise table.error(f"id {show(name)} {found[1]}", row)
         if not _values.digits(self.ids):
@@ -67,13 +68,13 @@ class EdgeList:
         return row, self.ids[ends[chosen[ends[:, row]].argmax(), row]].as_py()
 
 
-def damaged_ids(ids: Any) -> tuple[np.ndarray, str] | None:
+def damaged_ids(ids: Any, refuses_gaps: bool = False) -> tuple[np.ndarray, str] | None:
     """Which of the distinct ids a program has spoiled, and how."""
     rounded = "has lost digits, as when a spreadsheet takes ids for numbers; export the column as text"
     if (broken := matches(ids, r"(?s).*\n.*|\d([.,]\d{1,9})?[eE]\+[1-9]\d|\d[.,]\d{1,5}E\+0\d")).any():
         return broken, "holds a line break; check the quotes" if "\n" in str(ids[first(broken)]) else rounded
     gaps = _values.among(ids, (*_values.MISSING, "inf", "#ref!", "#value!", "#div/0!", "#name?"))
-    if gaps.any() and (~gaps).sum() >= 10 and matches(ids.filter(~gaps), _ends.NUMBERED).all():
+    if refuses_gaps and 10 <= (~gaps).sum() < len(ids) and matches(ids.filter(~gaps), _ends.NUMBERED).all():
         return gaps, "stands for a missing value among ids that are numbers; fill it in or remove the row"
     if len(ids) and pc.max(pc.binary_length(ids)).as_py() > 16:  # a spreadsheet keeps 15 digits
         long, padded = matches(ids, r"\d{17,}"), matches(ids, r"\d{12}(\d\d[1-9]|\d[1-9]0|[1-9]00)00+")
@@ -116,13 +117,13 @@ def _find_relation(table: Table, rest: list[int], encoder: dict[str, Any] | None
     if rest == [1] and _ends.is_triples(table):
         return 1
     # An encoder that lists no relations was made from a graph whose parallel edges only these two kept apart.
-    names = ("relation", "predicate") if encoder else RELATIONS
-    return next((i for i in rest if "".join(words(table.names[i])) in names), None)
+    names = "relation|predicate" if encoder else RELATIONS
+    return next((i for i in rest if re.fullmatch(names, "".join(words(table.names[i])))), None)
 
 
 def _says_linked(table: Table, column: int) -> np.ndarray | None:
     text, rows = table.coded(column)
-    signs = _values.among(text, ("1", "+1")), _values.among(text, ("-1",))
+    signs = [_values.among(text, own) for own in (("1", "+1", "positive"), ("-1", "negative"))]
     return signs[0][rows] if (signs[0] | signs[1]).all() else _values.switches(table, column)
 
 
@@ -134,7 +135,7 @@ def _check_all_are_links(table: Table, columns: list[int]) -> None:
             says = _says_linked(table, column) if name and name <= LINKS else None
         else:
             says = _values.switches(table, column) if column == 2 == len(table.names) - 1 else None
-        if says is not None and (row := first(~says)) is not None and table.text(column)[row].as_py():
+        if says is not None and (row := first(~says & ~matches(table.text(column), ""))) is not None:
             mend = f"link_column={table.names[column]} if such rows are not links, or link_column=none"
             raise table.bad_cell(column, row, f"; pass {mend} if every row is one")
 

@@ -88,9 +88,7 @@ def restore_names(table: Table, names: list[str], target: str | None) -> None:
     is_whole = len(table.names) == len(names)
     own = [name for name in names if is_whole or name != target]
     if len(table.names) != len(own):
-        raise InputError(
-            f"{table.label} has {len(table.names)} columns and no header, but the encoder was made from "
-            f"{len(names)}; give it the same columns, or a header (header=)"
-        )
+        cause = f"has {len(table.names)} columns and no header, but the encoder was made from {len(names)}"
+        raise InputError(f"{table.label} {cause}; give it the same columns, or a header (header=)")
     table.names, less = own, "" if is_whole else ", less the target"
     table.say(f"the columns are taken in the order of the encoder's table{less}", "header")

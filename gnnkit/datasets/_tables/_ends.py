@@ -23,7 +23,7 @@ def find_ends(table: Table, options: Options) -> tuple[int, int]:
     if None in ends:
         if options.source_column is options.destination_column:  # half of an encoder's names is by chance
             ends = [None, None]
-        guess = _guess(table.top(100_000), options.weight_column, ends)
+        guess = _guess(table.top(100_000), options.weight_column)
         if ends == [None, None] and not options.directed and all(thing(table.names[i]) for i in guess):
             guess.sort(key=lambda i: thing(table.names[i]) not in _names.PEOPLE)  # users, then their items
         for side in (side for side in (0, 1) if ends[side] is None):
@@ -33,35 +33,47 @@ def find_ends(table: Table, options: Options) -> tuple[int, int]:
     return ends[0], ends[1]
 
 
-def _guess(table: Table, weight: Any, given: list[int | None]) -> list[int]:
+def _guess(table: Table, weight: Any) -> list[int]:
     names, top = table.names, table.top()
+    keys = [i for i, name in enumerate(names) if is_id_name(name) and thing(name, events=False)]
     for pair in (named_ends(names), numbered_ends(names), (0, 2) if is_triples(table) else None):
-        if pair and (len(names) == 2 or _values.kind_of(top, pair[0]) != "date"):
+        is_likely = pair and (len(set(keys) - set(pair)) < 2 or _overlap(table, *pair) > 0.1)
+        if pair and is_likely and (len(names) == 2 or _values.kind_of(top, pair[0]) != "date"):
             return list(pair)
     free = [i for i, name in enumerate(names) if fold(name) not in _names.WEIGHTS and name != weight]
     free = [i for i in free if len(names) == 2 or not is_unnamed(names[i])]
     if len(free) < 3:
         return [i for i in free if len(names) == 2 or _values.kind_of(top, i) != "date"]
-    if not table.has_header:
-        if len(table) < 10 or not _counts_rows(table, 0) or table.is_distinct(1) or not _holds_ids(top, 2):
-            return free[:2]
-        if _values.kind_of(top, 2) != "number" or _overlap(table, 1, 2) > 0.5:
-            return [1, 2]
-    else:
-        ids = [i for i in free if _holds_ids(top, i)]
-        named = [i for i in ids if is_id_name(names[i]) or thing(names[i]) or is_role(names[i])]
-        has_relative = len(named) > 1 and is_role(names[named[1]]) and _overlap(table, *named[:2])
-        if has_relative and not (named[2:] and _numbers_rows(table, named[0]) and is_role(names[named[2]])):
-            return named[:2]  # such as id and parent_id, of which the first does not repeat either
-        for candidates in (named, ids):
-            rest = [i for i in candidates if not _numbers_rows(table, i)]
-            if len(rest) == 2 and (candidates is named or len(ids) < 4):  # else more likely a node table
-                return rest
-        rest = [i for i in free if not _numbers_rows(table, i)]
-        is_open = given == [None, None] and len(named) < 3 and len(rest) > max(2, len(free) - 2)
-        if is_open and _overlap(table, *rest[:2]):  # the names say nothing, but these draw on the same ids
-            return rest[:2]
+    if table.has_header:
+        if found := _among(table, [i for i in free if _holds_ids(top, i)], keys):
+            return found
+    elif len(table) < 10 or not _counts_rows(table, 0) or table.is_distinct(1) or not _holds_ids(top, 2):
+        return free[:2]
+    elif _values.kind_of(top, 2) != "number" or _overlap(table, 1, 2) > 0.5:
+        return [1, 2]
     raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_MEND}")
+
+
+def _among(table: Table, columns: list[int], keys: list[int]) -> list[int] | None:
+    """The two of the columns that could hold ids. `keys` have names such as user_id."""
+    names, rest = table.names, [i for i in columns if not _numbers_rows(table, i)]
+    texts = [i for i in rest if _values.kind_of(table.top(), i) != "number"]
+    named = [i for i in columns if is_id_name(names[i]) or thing(names[i]) or is_role(names[i])]
+    is_relative = len(named) > 1 and is_role(names[named[1]]) and _overlap(table, *named[:2])
+    if is_relative and (named[0] in rest or not named[2:] or not is_role(names[named[2]])):
+        return named[:2]  # such as id and parent_id, of which the first does not repeat either
+    named, ids = [i for i in named if i in rest], [i for i in rest if is_id_name(names[i])]
+    if len(rest) < 2 or (len(columns) - len(rest) > 1 and len(named) < 2):  # more likely a node table
+        return None
+    is_first = not set(ids) - set(rest[:2]) or len(ids) == 1
+    by_chance = 0 if rest[0] in texts else 0.7 if rest != columns else 0.3 if named else 0
+    if is_first and _overlap(table, *rest[:2]) > by_chance:
+        return rest[:2]  # they draw on the same ids
+    if len(ids) == 2 or (ids[:2] == keys[:2] == rest[:2]):
+        return ids[:2]
+    if len(named) == 2 and (named == rest[:2] or set(texts) <= set(named)):
+        return named
+    return rest if len(rest) == 2 and (rest == columns or (rest == texts and not named)) else None
 
 
 def _holds_ids(table: Table, column: int) -> bool:
@@ -101,29 +113,34 @@ def is_triples(table: Table) -> bool:
 def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndarray) -> bool:
     """Whether the ends are two kinds of thing. `ends` is ``[2, rows]`` positions among the distinct `ids`."""
     names, rows = [table.names[i] for i in columns], ends.shape[1]
-    one, other = map(thing, names)
-    # Names such as source and target, user and friend, or none at all.
-    alike = any(is_role(name) or not stem(name) for name in names) or stem(names[0]) == stem(names[1])
+    (one, other), stems = map(thing, names), ["".join(stem(name)) for name in names]
     numbered = bool(_values.digits(ids) or matches(ids, NUMBERED).all())
-    known = bool(one and other)
+    known, is_pair = bool(one and other), named_ends(names) or numbered_ends(names)
+    # Names such as source and target, or author and coauthor; and such as user and friend, or none at all.
+    alike = is_pair or (all(stems) and (stems[0] in stems[1] or stems[1] in stems[0]))
+    vague = any(map(is_role, names)) or not all(stems)
     if not rows or (one == other if known else alike and numbered):
         return False
     out, into = (np.bincount(end, minlength=len(ids)) for end in ends)
     sizes, shared = sorted(int(np.count_nonzero(n)) for n in (out, into)), np.count_nonzero(out * into)
-    if known and (numbered or 2 * shared < sizes[0]):
+    are_people = {one, other} <= _names.PEOPLE  # users may be the authors too
+    if known and ((numbered and not are_people) or 2 * shared < sizes[0]):
         return True
     if not shared:  # In one set, ids that repeat within a column would also turn up in the other.
-        return (bool(one or other) and not alike) or (sizes[0] > 1 and 2 * rows - sum(sizes) >= 10)
-    if not known:
-        if not numbered or rows < 10:
-            return False
-        # Two numberings overlap by chance, and by chance some rows then have the same number twice.
+        repeats = sizes[0] > 1 and 2 * rows - sum(sizes) >= 10
+        return not (vague and numbered) and (repeats or (bool(one or other) and not (alike or vague)))
+    if not known and (not numbered or rows < 10):
+        return False
+    if numbered:
         values = pc.replace_substring_regex(ids, r"\.0$|\D", "").cast("float64").to_numpy()
+        same_range = min(values[out > 0].max(), values[into > 0].max()) > 0.95 * values.max()
+        # Two numberings overlap by chance, and by chance some rows then have the same number twice.
         is_too_shared = shared > 5 + 3 * sizes[0] * sizes[1] / (np.ptp(values) + 1)
-        lacks_loops = out @ into >= 5 * rows and not (ends[0] == ends[1]).any()
-        same_range = min(values[out > 0].max(), values[into > 0].max()) > 0.8 * values.max()
-        if is_too_shared or lacks_loops or (same_range and not (one or other)):
-            return False
+        loops, by_chance = np.count_nonzero(ends[0] == ends[1]), out @ into / rows
+        is_chance = max(2, by_chance / 4) <= loops <= 3 * by_chance + 3 if vague else loops or by_chance < 5
+        is_doubtful = loops and (one or other) and not vague if same_range else is_chance
+        if (known and not same_range) or not (known or (is_doubtful and not is_too_shared)):
+            return known
     both, id = " and ".join(map(table.title, columns)), ids[int((out * into > 0).argmax())].as_py()
     mend = "pass bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
     raise table.error(f"{both} both hold {id!r}; {mend}")

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,6 @@ from ._names import fold, is_id_name, is_role, named_ends, names_nodes, numbered
 from ._values import MISSING
 
 _MAX_TITLE_ROWS = 20
-Verdict = Literal["yes", "likely", "unsure", "no"]
 
 
 def is_number(cell: str) -> bool:
@@ -43,8 +42,8 @@ def find_start(sample: list[Row], is_edges: bool, expected: Collection[str]) -> 
     return start
 
 
-def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Collection[str]) -> Verdict:
-    """Whether `cells` are names for `columns`, as far as the table alone tells."""
+def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Collection[str]) -> str:
+    """Whether `cells` are names for `columns`, by the table alone: yes, likely, unsure or no."""
     positions = [str(i) for i in range(len(cells))]
 
     def recurs(i: int) -> bool:
@@ -73,8 +72,8 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
         counting = len(cells) > 3 and not is_edges and all(re.fullmatch("[0-9]{1,4}", c) for c in cells[1:])
         steps = {int(b) - int(a) for a, b in itertools.pairwise(cells[1:])} if counting else ()
         return "unsure" if steps == {1} and not is_number(cells[0]) else "no"
-    shapes = [(_shape(cell), map(_shape, sample)) for cell, sample in zip(cells, samples, strict=True)]
-    if any(map(recurs, range(len(cells)))) or any("\0" in own and own in others for own, others in shapes):
+    shapes = [[re.sub(r"\d+", "0", v) for v in (cell, *samples[i])] for i, cell in enumerate(cells)]
+    if any(map(recurs, range(len(cells)))) or any("0" in own and own in others for own, *others in shapes):
         return "no"
     # Words above ids that all hold a digit or a mark, such as u7, are names.
     word = re.compile(r"[^\W\d]+( [^\W\d]+)*").fullmatch
@@ -82,10 +81,6 @@ def is_header(cells: list[str], columns: list[Any], is_edges: bool, expected: Co
     is_named = sum(bool(thing(cell) or is_role(cell)) and not re.search(r"\d", cell) for cell in cells) > 1
     is_numbered = numbered_ends(cells) and min(map(len, cells)) > 1
     return "likely" if is_edges and (is_unlike or is_named or is_numbered) else "unsure"
-
-
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "\0", cell)
 
 
 def occurs(cells: Sequence[str], columns: Sequence[Any]) -> bool:

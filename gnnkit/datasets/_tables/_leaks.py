@@ -8,13 +8,13 @@ import numpy as np
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Graph
-from gnnkit.transforms._groups import MANY, decides, labelled_components
+from gnnkit.transforms._groups import are_many, decides, labelled_components, without_giants
 
 from . import _values
 from ._names import fold, may_be_ids
 from ._table import Table
 
-RESTATES, GROUPS = "the target in another form", "the ids of groups with one label each"
+RESTATES, GROUPS = "what gives the target away", "the ids of groups with one label each"
 
 
 class Leaks:
@@ -50,23 +50,27 @@ class Leaks:
             return RESTATES
         if not self.is_class and (self._follows(column, filled) or _cuts(codes[filled], self.y[filled])):
             return RESTATES
-        if decides(codes[filled], self.labels[filled]):
-            codes = np.where(filled, codes, len(text) + np.arange(len(codes)))
-        elif filled.all() or not decides(codes, self.labels):
-            return None
         is_id = may_be_ids(table.names[column])
         numbers: Any = None if is_id else self._numbers(column)
-        is_measured = numbers is not None and self.is_class and len(text) > max(8, 2 * self.kinds)
-        if is_measured and np.count_nonzero(np.diff(self.labels[np.argsort(numbers)])) < 2 * self.kinds:
-            doubt = "alone separates the classes; leave it out if it comes from the target"
-            table.say(f"{table.title(column)} {doubt}", "ignore")
+        if numbers is not None and self.is_class and len(text) > max(8, 2 * self.kinds) and filled.all():
+            pairs = np.diff(self.labels[np.lexsort((self.labels, numbers))])
+            if np.count_nonzero(pairs) < min(2 * self.kinds - 2, len(pairs) / 20):
+                doubt = "alone separates the classes; leave it out if it comes from the target"
+                table.say(f"{table.title(column)} {doubt}", "ignore")
+                return None
+        is_repeated = numbers is None or 2 * len(np.unique(codes)) <= len(codes)  # else only by chance
+        if is_repeated and decides(codes[filled], self.labels[filled]):
+            codes = np.where(filled, codes, len(text) + np.arange(len(codes)))
+        elif filled.all() or not decides(np.where(filled & (not is_repeated), 0, codes + 1), self.labels):
             return None
-        if len(np.unique(codes[filled])) < max(8 if is_id else MANY, 2 * self.kinds * self.is_class):
+        is_measured = numbers is not None and not _values.is_whole(table, column)
+        is_likely = is_id or (is_measured and self.is_class)  # a few words or codes may be a recoding
+        if not is_repeated or not are_many(codes[filled], self.kinds * self.is_class, 6 if is_likely else 20):
             return RESTATES
-        groups = np.unique(codes, return_inverse=True)[1]
+        groups = without_giants(codes, self.labels)
         if self.groups is None or groups.max() < self.groups.max():  # the largest groups hold the others
             self.groups, self.groups_from = groups, f"groups in {table.title(column)}"
-        return GROUPS if numbers is None or _values.is_whole(table, column) else None
+        return None if is_measured else GROUPS
 
     def _numbers(self, column: int) -> np.ndarray | None:
         with contextlib.suppress(InputError):  # which is raised again if the column is to be a feature
@@ -85,13 +89,13 @@ class Leaks:
         return any(size > 1 and math.comb(len(codes), min(int(size), 10)) >= 900 for size in smaller)
 
     def _follows(self, column: int, filled: np.ndarray) -> bool:
-        """Whether a number always rises or always falls with the target, as its logarithm would."""
+        """Whether a number rises or falls with the target, as its logarithm would, but for a few slips."""
         if (numbers := self._numbers(column)) is None:
             return False
         x, y = (values[filled][:: len(filled) // 20_000 + 1] for values in (numbers, self.y))
         if min(len(x) // 2, len(np.unique(x)), 2 * len(np.unique(y))) < 10:
             return False
-        return any((np.diff(v[np.lexsort((v, y))]) >= 0).all() for v in (x, -x))
+        return any((np.diff(v[np.lexsort((v, y))]) < 0).sum() <= len(np.unique(y)) // 30 for v in (x, -x))
 
 
 def _cuts(codes: np.ndarray, y: np.ndarray) -> bool:

@@ -11,8 +11,11 @@ _ENDS = re.findall(
     parent>child citing>cited follower>followee""",
 )
 WEIGHTS = {"weight", "weights", "w", "edge_weight", "edge weight", "edgeweight"}
-RELATIONS = set("relation predicate relationship rel relationtype reltype edgetype linktype".split())
-LINKS = {"label", "y", "class", "target", "link", "linked", "edge", "exists", "connected", "positive", "true"}
+RELATIONS = r"(relation(ship)?|rel|predicate)(type|name|id)?|(e|edge|link|interaction)type"
+LINKS = set(
+    """label y class target link linked edge exists connected positive true ground truth match friend
+    interaction clicked purchased""".split()
+)
 _FILLERS = {"id", "node", "n", "nid", "index", "idx", "name", "vertex", "user", "account"}
 _IDS = {"id", "uid", "uuid", "guid", "key", "index", "idx"}
 _NUMBERS = {"number", "no", "nr", "num", "code", "ref", "serial"}
@@ -34,6 +37,7 @@ _THINGS = PEOPLE | set(
     restaurant business hotel listing job skill course question tag topic category genre word term group team
     project repo venue city location gene protein drug disease compound molecule graph""".split()
 )
+_SHORT = {"uid": "user", "iid": "item", "cust": "customer", "prod": "product", "acct": "account"}
 _EVENTS = set("order transaction txn purchase payment invoice session event review row edge record".split())
 
 
@@ -79,7 +83,7 @@ def is_unnamed(name: str) -> bool:
 
 def stem(name: str) -> list[str]:
     """The words that say what a column of ids names: "userIds" and "user_1" both give user."""
-    bare = ((re.sub(r"(id)?s?$", "", word, count=1), word) for word in words(name))
+    bare = ((_SHORT.get(word) or re.sub(r"(id)?s?$", "", word, count=1), word) for word in words(name))
     found = [short if short in _THINGS | _EVENTS | _ROLES | _IDS else word for short, word in bare]
     plain = _IDS | _NUMBERS | {"ids", "node", "nid", "name", "vertex", "unnamed"}
     return [word for word in found if word not in plain and len(word) > 1 and not word.isdecimal()]
@@ -98,4 +102,5 @@ def is_role(name: str) -> bool:
 def may_be_ids(name: str) -> bool:
     """Whether whole numbers under this name are ids, if they behave like them."""
     last = "".join(words(name)[-1:])
-    return is_id_name(name) or bool(thing(name)) or last in _NUMBERS or last.endswith("number")
+    is_one_thing = bool(thing(name, events=False)) and not last.endswith("s")  # "users" is a count
+    return is_id_name(name) or is_one_thing or last in _NUMBERS or last.endswith("number")

@@ -64,10 +64,8 @@ def _joined(tables: list[Table]) -> Table:
     for table in tables:
         places = [table.named(name) if table.has_header else i for i, name in enumerate(names)]
         if set(places) - {None} != set(table.all):
-            raise InputError(
-                f"{table.label} has columns {table.titles(table.all)}, but {widest.label} has "
-                f"{widest.titles(widest.all)}; files that are joined need the same columns"
-            )
+            own, other = (f"{part.label} has columns {part.titles(part.all)}" for part in (table, widest))
+            raise InputError(f"{own}, but {other}; files that are joined need the same columns")
         cells.append([_plain_text(table, i) for i in places])
 
     def place(row: int) -> str:

@@ -16,25 +16,29 @@ from ._names import fold, words
 from ._table import Table, count, first
 
 _PARTS = {"train": 0, "training": 0, "test": 2, "testing": 2, "holdout": 2}
-_PARTS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev"), 1)
+_PARTS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), 1)
 _LEFT_OUT, _UNKNOWN = -1, -2
 _AFFIXES = {"is", "in", "for", "mask", "flag", "set", "data", "split", "row", "node", "id", "idx", "no"}
+_AFFIXES |= {"dataset", "partition"}
 
 
 def _part(value: str) -> int:
-    word = re.sub(r"[\W_]|(set|data)$", "", fold(value))
-    return _LEFT_OUT if fold(value) in _values.MISSING else _PARTS.get(word, _UNKNOWN)
+    word = re.sub(r"[\W_]|^(public|private)|(set|data|mask)$", "", fold(value))
+    is_left_out = fold(value) in _values.MISSING or word in ("unlabeled", "unlabelled", "unused")
+    return _LEFT_OUT if is_left_out else _PARTS.get(word, _UNKNOWN)
 
 
 def _spells_a_split(table: Table, column: int) -> bool:
+    """Whether it has train and a held-out part, and hardly any other word."""
     if not table.is_text(column) or len(text := table.coded(column)[0]) > 50:
         return False
-    parts = set(map(_part, text.to_pylist())) - {_LEFT_OUT}
-    return 0 in parts and len(parts) > 1 and _UNKNOWN not in parts
+    parts = np.array([*map(_part, text.to_pylist())])
+    return 0 in parts and parts.max() > 0 and (parts[table.coded(column)[1]] == _UNKNOWN).mean() < 0.3
 
 
 def _is_named_split(name: str) -> bool:
-    return "split" in words(name) and set(words(name)) <= {*_AFFIXES, *_PARTS, "dataset"}
+    own = set(words(name))
+    return bool(own & {"split", "partition"} or len(own & _PARTS.keys()) > 1) and own <= {*_AFFIXES, *_PARTS}
 
 
 def flags(table: Table) -> dict[int, int]:
@@ -42,22 +46,22 @@ def flags(table: Table) -> dict[int, int]:
     found = {}
     for column, name in enumerate(map(words, table.names)):
         rest = [word for word in name if word not in _AFFIXES]
-        is_flag = len(rest) == 1 and rest[0] in _PARTS and _values.switches(table, column) is not None
-        if is_flag and (len(name) > 1 or table.named("train") is not None):  # "training" may be a course
-            found[column] = _PARTS[rest[0]]
-    return found
+        marked = _values.switches(table, column) if len(rest) == 1 and rest[0] in _PARTS else None
+        if marked is not None and (name[1:] or table.named("train") is not None):  # "test" may be an exam
+            found[column] = _UNKNOWN if rest == ["valid"] and marked.mean() > 0.5 else _PARTS[rest[0]]
+    # Alone, or in most rows, a column such as is_valid means something else.
+    is_split = {0, 2} & set(found.values())
+    return {i: part for i, part in found.items() if (is_split and part >= 0) or fold(table.names[i]) in MASKS}
 
 
 def columns_about(table: Table) -> list[int]:
     """The columns that say how rows were split or dealt into folds, which is no fact about a node."""
-    marks = flags(table)
-    # Alone, a column such as is_valid means something else.
-    found = {i for i in marks if set(marks.values()) != {1} or fold(table.names[i]) in MASKS}
+    found = set(flags(table))
     for column, name in enumerate(table.names):
-        rest = [word for word in words(name) if word not in _AFFIXES and not word.isdecimal()]
-        is_named = rest[-1:] in (["fold"], ["kfold"], ["cv"]) or _is_named_split(name)
-        if (is_named and len(table.coded(column)[0]) <= 50) or _spells_a_split(table, column):
-            found.add(column)
+        is_fold = re.fullmatch(r"(cv|k|outer|inner)?fold(id|no|num|number|idx|\d+)?|cv", "".join(words(name)))
+        most = min(20, len(table) / 2) if is_fold else 50 if "split" in words(name) else 3
+        is_named = (is_fold or _is_named_split(name)) and len(table.coded(column)[0]) <= most
+        found |= {column} if is_named or _spells_a_split(table, column) else set()
     return sorted(found)
 
 
@@ -70,7 +74,12 @@ def find(table: Table, taken: Collection[int | None]) -> list[int]:
             both = f"{table.title(spelled[0])} and {table.title(rival)}"
             raise table.error(f"{both} are different splits; choose one with split_column=")
     named = [i for i in columns if _is_named_split(table.names[i]) and len(_values.filled(table, i)[0]) > 1]
-    return spelled[:1] or [i for i in columns if i in marks] or named[:1]
+    if not spelled and (marked := [i for i in columns if i in marks]):
+        if len(marked) == 1 and not 0.3 <= (share := np.mean(_read(table, marked) == 0)) <= 0.95:
+            doubt = f"as the split, {table.title(marked[0])} would put {share:.0%} of the rows in train"
+            raise table.error(f"{doubt}; pass split_column={table.names[marked[0]]} or split_column=none")
+        return marked
+    return (spelled or named)[:1]
 
 
 def _read(table: Table, columns: list[int]) -> np.ndarray:
