@@ -14,6 +14,7 @@ from gnnkit._archive import FileError, FilePath, as_path
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.graph._data import LEVELS, listing
+from gnnkit.graph._given import converted
 
 from ._format import Array, damaged
 from ._reader import Reader, Stamp
@@ -106,7 +107,7 @@ class GraphStore:
     @classmethod
     def create(cls, path: FilePath, data: Data) -> "GraphStore":
         """Write `data` as a store, in place of any store at `path`, and open it."""
-        if not isinstance(data, Data) or isinstance(data, Batch):
+        if not isinstance(data := converted(data), Data) or isinstance(data, Batch):
             raise InputTypeError(f"data is {describe(data)}; expected the Data of one graph")
         graph = data.graph
         if graph.is_bipartite:

@@ -10,6 +10,7 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
 
 from ._data import LEVELS, Data, Fields
+from ._given import converted
 from ._graph import Graph
 from ._rows import joined, shifted, stacked, take
 from ._slicing import Ranges, offsets, sliced
@@ -25,8 +26,8 @@ class Batch(Data):
     ``batch[i]`` is one graph as a `Data`. A slice, a list of positions or a mask gives a `Batch`.
 
     Args:
-        graphs: `Data` objects with the same fields, or plain `Graph` objects. A graph with no edges
-            needs no edge fields, and likewise for nodes.
+        graphs: `Data` objects with the same fields, gnnkit's or PyG's, or plain `Graph` objects. A graph
+            with no edges needs no edge fields, and likewise for nodes.
         info: What describes the whole collection, such as its class names. It is read as
             ``batch.info[name]`` or ``batch.name``.
     """
@@ -36,6 +37,7 @@ class Batch(Data):
     _bounds: tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]
 
     def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
+        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
         if isinstance(graphs, (Data, Graph)) and not isinstance(graphs, Batch):
             raise InputTypeError("graphs is one graph; pass a list of them")
         parts = [Data(part) if isinstance(part, Graph) else part for part in graphs]

@@ -39,15 +39,18 @@ def as_written(array: numpy.ndarray) -> numpy.ndarray:
 
 
 def dtype_for_floats(values: Sequence[float]) -> torch.dtype:
-    """Torch's default if every one of Python's floats keeps all of its digits there, and else float64."""
-    wide = numpy.array(values, dtype="float64")
-    with numpy.errstate(over="ignore"):
-        narrow = wide.astype("float32")
-    inexact = (narrow != wide) & ~numpy.isnan(wide)
-    wide, narrow = wide[inexact], narrow[inexact]
-    # A whole number is meant exactly, though 1.7e12 prints the same in both.
-    is_lossy = (wide == wide.round()).any() or (wide.size and (as_written(narrow) != wide).any())
-    return torch.float64 if is_lossy else torch.promote_types(torch.get_default_dtype(), torch.float32)
+    """Torch's default for Python's floats, or float64 if one is too large or too small for float32.
+
+    Each value is judged alone and by its size, so that parts of a data set agree as far as they can.
+    """
+    sizes = numpy.abs(numpy.array(values, dtype="float64"))
+    sizes = sizes[numpy.isfinite(sizes) & (sizes != 0)]
+    # From 2**20, float32 drops the first decimal. From 2**24, it merges whole numbers, such as times.
+    large = sizes[sizes >= 2**20]
+    is_lossy = (large > 2**24).any() or (large.astype("float32") != large).any()
+    if is_lossy or (sizes < numpy.finfo("float32").tiny).any():
+        return torch.float64
+    return torch.promote_types(torch.get_default_dtype(), torch.float32)
 
 
 def common_dtype(tensors: Sequence[Tensor], *others: torch.dtype) -> torch.dtype | None:

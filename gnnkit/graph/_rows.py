@@ -56,7 +56,7 @@ def joined(label: str, values: Sequence[Any]) -> Any:
     return torch.cat([part.to_sparse_coo() for part in parts]).coalesce()
 
 
-def stacked(values: Sequence[Any], device: torch.device) -> Any:
+def stacked(values: Sequence[Any], device: torch.device, *least: torch.dtype) -> Any:
     """One global of several graphs: a tensor if they are numbers or arrays of one shape, else a list."""
     plain: dict[type, list[Any]] = {bool: [], int: [], float: []}
     tensors = [_as_tensor(value, device) for value in values]
@@ -69,7 +69,9 @@ def stacked(values: Sequence[Any], device: torch.device) -> Any:
     if len(shapes) > 1 or not all(-(2**63) <= number < 2**63 for number in plain[int]):
         return list(values)
     whole = [torch.tensor(plain[kind], device=device) for kind in (bool, int) if plain[kind]]
-    dtype = common_dtype([*typed, *whole], *([dtype_for_floats(plain[float])] if plain[float] else []))
+    dtype = common_dtype(
+        [*typed, *whole], *least, *([dtype_for_floats(plain[float])] if plain[float] else [])
+    )
     if dtype is None:
         return list(values)
     if not typed:

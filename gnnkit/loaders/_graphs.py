@@ -1,13 +1,18 @@
 """`DataLoader`: mini-batches of whole graphs."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from gnnkit._errors import InputError
 from gnnkit.graph import Batch, Data, Graph
-from gnnkit.transforms._given import converted
+from gnnkit.graph._data import LEVELS
+from gnnkit.graph._given import converted
+from gnnkit.graph._numbers import common_dtype
+from gnnkit.graph._rows import stacked
 
 _AHEAD_BATCHES, _AHEAD_ROWS = 32, 200_000
 
@@ -46,9 +51,38 @@ class _Slices(torch.utils.data.Dataset):
         return self.graphs[positions]
 
 
-def _collate(graphs: Any) -> Batch:
+def _dtypes(dataset: Any) -> dict[tuple[str, str], torch.dtype]:
+    """For the fields of a list of graphs whose dtype could vary among mini-batches, that of the whole."""
+    while isinstance(dataset, torch.utils.data.Subset):
+        dataset = dataset.dataset
+    columns: dict[tuple[str, str], list[Any]] = {}
+    for part in dataset if isinstance(dataset, (list, tuple)) else ():
+        for level in LEVELS if isinstance(part, Data) else ():
+            for name, value in getattr(part, level)._values.items():
+                columns.setdefault((level, name), []).append(value)
+    found = {}
+    for (level, name), values in columns.items():
+        kinds = {getattr(value, "dtype", type(value)) for value in values}
+        if len(kinds) == 1 and float not in kinds:
+            continue
+        if level == "globals":
+            found[level, name] = getattr(stacked(values, torch.device("cpu")), "dtype", None)
+        elif all(isinstance(value, Tensor) for value in values):
+            found[level, name] = common_dtype([value for value in values if len(value)] or values)
+    return {key: dtype for key, dtype in found.items() if dtype is not None}
+
+
+def _collate(dtypes: dict[tuple[str, str], torch.dtype], graphs: Any) -> Batch:
     graphs = converted(graphs)
-    return graphs if isinstance(graphs, Batch) else Batch(graphs)
+    batch = graphs if isinstance(graphs, Batch) else Batch(graphs)
+    for (level, name), dtype in dtypes.items():
+        fields = getattr(batch, level)
+        if isinstance(value := fields.get(name), Tensor) and value.dtype != dtype:
+            if level == "globals":  # again from the numbers themselves, which may have been rounded
+                fields[name] = stacked([part.globals[name] for part in graphs], value.device, dtype)
+            else:
+                fields[name] = value.to(dtype if not len(value) else torch.promote_types(value.dtype, dtype))
+    return batch
 
 
 def _is_made_on_access(dataset: Any) -> bool:
@@ -84,7 +118,8 @@ class DataLoader(torch.utils.data.DataLoader):
         if isinstance(dataset, torch.utils.data.Subset) and isinstance(dataset.dataset, Batch):
             dataset = dataset.dataset[dataset.indices]
         items: Any = _Slices(dataset) if isinstance(dataset, Batch) else dataset
-        super().__init__(items, batch_size, shuffle, **{"collate_fn": _collate, **options})
+        collate = functools.partial(_collate, {} if "collate_fn" in options else _dtypes(dataset))
+        super().__init__(items, batch_size, shuffle, **{"collate_fn": collate, **options})
         # A sampler or a collate_fn of the user's may depend on what training has done so far.
         is_plain = options.keys().isdisjoint(("sampler", "batch_sampler", "collate_fn"))
         self._works_ahead = isinstance(dataset, Batch) and is_plain and not self.num_workers

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, check_tensor, describe
 from gnnkit.graph import Data, Graph
+from gnnkit.graph._given import converted, pairs_field
 from gnnkit.graph._graph import check_edge_index
 from gnnkit.ops.kernels import cpu_backend
-from gnnkit.transforms._given import converted
 from gnnkit.transforms._kinds import Kinds, two_kinds
 from gnnkit.transforms._rebuild import as_data, sorted_set
 from gnnkit.transforms._sides import checked_pairs, joined, joined_pairs, side_by_side
@@ -83,6 +83,12 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
             raise InputError(
                 "data is a held-out part of a LinkSplit, whose edges are the training links; pass "
                 "pairs=data.pairs, labels=data.labels, negatives=0"
+            )
+        if pairs is None and (name := pairs_field(self._source)):
+            raise InputError(
+                f"data is a part of PyG's link split, whose pairs to score are not its edges but {name}; "
+                f"pass pairs=data.{name}, labels=data.{name.removesuffix('_index')}, and negatives=0 if "
+                "those include negatives"
             )
         self._pairs = None if pairs is None else check_edge_index(pairs, "pairs")
         if sides is not None:

@@ -84,7 +84,7 @@ class SampledParent(Parent):
         found = torch.zeros((), dtype=torch.bool, device=weight.device)
         for rows in (self.given if torch.compiler.is_compiling() else self.fields).values():
             if isinstance(rows, Tensor) and rows.layout is torch.strided and rows.numel() == len(weight):
-                found = found | (rows.flatten().to(weight) == weight).all()
+                found = found | _same(rows.flatten().to(weight), weight)
         return found
 
     def degrees(self, weight: Tensor | None) -> Degrees:
@@ -98,7 +98,7 @@ class SampledParent(Parent):
         asked = [name for name in self.given if name in self.fields]
         same = [name for name in asked if self.given[name].data_ptr() == weight.data_ptr()]
         for group in (same, asked, self.fields):
-            if names := [n for n in group if torch.equal(self.fields[n].flatten().to(weight), weight)]:
+            if names := [n for n in group if _same(self.fields[n].flatten().to(weight), weight)]:
                 break
         if not names:
             raise InputError(
@@ -106,6 +106,8 @@ class SampledParent(Parent):
                 "the sampled data's edges, and pass sample.edges[name][i] with sample.blocks[i]"
             )
         first, *others = (self.tables[name][: self.size] for name in names)
+        if first.isnan().any():
+            raise InputError(f"{problem}, but edges[{names[0]!r}] has a NaN; fill it in, or drop that edge")
         if not all(torch.allclose(first, other, rtol=1e-6, atol=0) for other in others):
             raise InputError(f"{problem}, and edge_weight could be any of the fields {names}; keep only one")
         return first
@@ -208,6 +210,10 @@ class LinkSample(Sample):
 
     pairs: Tensor
     labels: Tensor
+
+
+def _same(first: Tensor, second: Tensor) -> Tensor:
+    return ((first == second) | (first.isnan() & second.isnan())).all()
 
 
 def _field(fields: Mapping[str, Any], name: str) -> Any:

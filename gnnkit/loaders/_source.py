@@ -13,11 +13,11 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Data, Graph
+from gnnkit.graph._given import converted
 from gnnkit.graph._rows import take
 from gnnkit.ops._core import modes
 from gnnkit.ops.kernels import cpu_backend
 from gnnkit.ops.kernels.spec import Rows, index_dtype
-from gnnkit.transforms._given import converted
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time

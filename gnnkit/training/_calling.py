@@ -110,6 +110,19 @@ def _lookup(name: str, data: Any, is_own: bool) -> Any:
     return next((level[name] for level in (data.nodes, data.edges, data.globals) if name in level), None)
 
 
+def _with_pyg_names(data: Data, needs_graph: bool) -> Data:
+    """`data`, which also answers to what a model written for PyG reads from it."""
+    graph = data.graph
+    names = {"edge_index": _lookup("edge_index", data, needs_graph), "num_edges": graph.num_edges}
+    names |= {} if graph.is_bipartite else {"num_nodes": graph.num_nodes}
+    names |= {} if isinstance(data, Batch) else {"batch": None}
+    names |= {} if "weight" in data.edges else {"edge_weight": None, "edge_attr": None}
+    fields = {*data.nodes, *data.edges, *data.globals}
+    view = object.__new__(type(data))
+    vars(view).update({name: value for name, value in names.items() if name not in fields}, **vars(data))
+    return view
+
+
 def as_weights(data: Data | Blocks) -> Any:
     weight, x = data.edges.get("weight"), data.nodes.get("x")
     dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else torch.get_default_dtype()
@@ -131,11 +144,11 @@ def caller(model: nn.Module) -> Forward:
     unclaimed = ["x"] * ("x" not in names) + ["graph"] * names.isdisjoint([*_GRAPH, "edge_index"])
 
     def forward(model: nn.Module, data: Data | Blocks) -> Tensor:
-        if parameters[0].name in ("data", "batch") and not isinstance(data, Blocks):
-            return model(data)
         # A tensor would lose a part's link to the others, and a sample's degrees in the whole graph.
         parent = None if isinstance(data, Blocks) else data.graph._parent
         needs_graph = is_own or (parent is not None and (parent.exchanges or normalises))
+        if parameters[0].name in ("data", "batch") and not isinstance(data, Blocks):
+            return model(_with_pyg_names(data, needs_graph))
         args: list[Any] = []
         keywords, spare = {}, iter(unclaimed)
         for parameter in parameters:

@@ -9,8 +9,8 @@ from torch import Tensor
 from gnnkit._errors import InputError, InputTypeError, check_choice, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Batch, Data
+from gnnkit.graph._given import converted, pairs_field
 from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._given import converted
 
 from ._objectives import TASKS, task_of
 
@@ -20,6 +20,8 @@ Dataset = Labelled | LinkSplit | Sequence[Data]
 
 
 def as_dataset(data: Any) -> Labelled | LinkSplit:
+    if type(data) in (list, tuple) and len(data) == 3 and all(map(_is_pyg_link_part, data)):
+        return LinkSplit(*map(_link_part, SPLITS, data))
     data = converted(data)
     if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
         return Batch(data)
@@ -28,6 +30,26 @@ def as_dataset(data: Any) -> Labelled | LinkSplit:
             f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore or a LinkSplit"
         )
     return data
+
+
+def _is_pyg_link_part(part: Any) -> bool:
+    return isinstance(ours := converted(part), Data) and pairs_field(ours) is not None
+
+
+def _link_part(split: str, part: Any) -> Data:
+    """One of the three results of PyG's ``RandomLinkSplit``. Training draws its own negatives."""
+    data = converted(part)
+    fields = dict(data.globals)
+    names = [name for name in ("edge_label", "pos_edge_label", "neg_edge_label") if f"{name}_index" in fields]
+    pairs = torch.cat([fields.pop(f"{name}_index") for name in names], 1)
+    labels = torch.cat([fields.pop(name, torch.empty(0)).flatten().float() for name in names])
+    if len(labels) != pairs.shape[1] or ((labels != 0) & (labels != 1)).any():
+        raise InputError(f"the {split} part's {names[0]} must be 1 for each link and 0 for each non-edge")
+    if split == "train":
+        pairs, labels = pairs[:, labels == 1], labels[labels == 1]
+    elif labels.all() and len(labels):
+        raise InputError(f"the {split} part has no negatives; split with neg_sampling_ratio=1.0")
+    return Data(data.graph, data.nodes, data.edges, {**fields, "pairs": pairs, "labels": labels})
 
 
 def is_bipartite(data: Labelled) -> bool:
@@ -91,6 +113,12 @@ def choose_task(data: Labelled | LinkSplit, task: str | None) -> str:
     if isinstance(data, Data) and {"pairs", "labels"} <= data.globals.keys():
         raise InputError(
             "data is one part of a LinkSplit; pass the whole split, and name the part with split="
+        )
+    is_for_links = task == "link" or (task is None and not hasattr(data, "train_mask"))
+    if is_for_links and isinstance(data, Data) and pairs_field(data):
+        raise InputError(
+            "data is one part of PyG's link split; pass all three that RandomLinkSplit returned, as "
+            "(train, val, test)"
         )
     if isinstance(data, LinkSplit) != (task == "link") and task is not None:
         raise InputError(

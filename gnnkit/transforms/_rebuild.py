@@ -8,9 +8,8 @@ import torch
 
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
+from gnnkit.graph._given import converted
 from gnnkit.graph._rows import take
-
-from ._given import converted
 
 AnyGraph = TypeVar("AnyGraph", bound=Data | Graph)
 

@@ -228,3 +228,13 @@ def test_a_graph_may_lack_only_fields_with_no_rows_or_a_title():
     for other, field in ((weighted(None), r"edges\['weight"), (weighted(y=1), r"globals\['y")):
         with pytest.raises(gk.InputError, match=f"only one of graph 0 and graph 1 has {field}"):
             gk.Batch([weighted(1), other])
+
+
+@pytest.mark.parametrize("value", [1 / 3, 5 / 7, 0.1 + 0.2, -40000.123456789, 2e6])
+def test_ordinary_fractions_stay_float32(value):
+    assert with_globals(value).equal(tensor([value])) and with_globals(value, 0.5).dtype is torch.float32
+
+
+@pytest.mark.parametrize("value", [1700000000.0, 1700000001.0, 1700000002.0])
+def test_a_time_is_exact_alone(value):
+    assert with_globals(value).dtype is torch.float64 and with_globals(value).item() == value

@@ -231,3 +231,12 @@ def test_what_cannot_be_exact_is_refused(tmp_path):
     ]:
         with pytest.raises(gk.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("fanout", [1, -1])
+def test_a_nan_among_the_weights_is_named(fanout):
+    weight = torch.tensor([1, torch.nan, 2])
+    data = gk.Data(gk.Graph([[1, 2, 3], [0, 0, 0]], 4), {"x": torch.ones(4, 1)}, {"weight": weight})
+    sample = only(NeighborLoader(data, fanout=[fanout]))
+    with pytest.raises(gk.InputError, match=r"edges\['weight'\] has a NaN"):
+        layers.GCNConv(1, 1)(sample.x, sample.blocks[0], sample.edges["weight"][0])

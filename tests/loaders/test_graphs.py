@@ -38,3 +38,20 @@ def test_batches_that_are_made_ahead_keep_their_order():
 def test_one_graph_is_not_a_data_set(graphs):
     with pytest.raises(ValueError, match="one graph"):
         DataLoader(graphs[1])
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([0.5, 0.25, 1 / 3, 0.1], torch.float32),
+        ([0.1, 0.25, 1700000001.0, 1700000002.0], torch.float64),
+        ([1, 2, 0.5, 3], torch.float32),
+    ],
+    ids=str,
+)
+def test_a_field_has_one_dtype_in_every_mini_batch(values, dtype):
+    graph = gk.Graph([[0], [0]], 1)
+    parts = [gk.Data(graph, {"x": torch.tensor([y])}, globals={"y": y}) for y in values]
+    batches = list(DataLoader(parts, batch_size=2))
+    assert {(batch.x.dtype, batch.y.dtype) for batch in batches} == {(torch.float32, dtype)}
+    assert torch.cat([batch.y for batch in batches]).equal(torch.tensor(values, dtype=dtype))

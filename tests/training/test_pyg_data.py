@@ -101,3 +101,68 @@ def test_node_positions_follow_their_nodes_through_a_transform(root):
     batch = gk.Batch([smaller, transforms.to_undirected(theirs)])
     for graphs in (batch, transforms.sort_edges(batch)[[1, 0]], transforms.subgraph(batch, [0, 2, 4, 5])):
         assert graphs.x[graphs.root_index].equal(x[[2, 2]])
+
+
+def link_split(**options):
+    from torch_geometric.transforms import RandomLinkSplit
+
+    pairs = transforms.to_undirected(gk.Graph(torch.randint(60, (2, 300)), 60)).edge_index
+    data = pyg.Data(torch.rand(60, 3), pairs[:, pairs[0] != pairs[1]])
+    return RandomLinkSplit(is_undirected=True, **options)(data)
+
+
+@pytest.mark.parametrize("fanout", [None, [2, 2]], ids=str)
+@pytest.mark.parametrize("options", [{}, {"split_labels": True}, {"disjoint_train_ratio": 0.3}], ids=str)
+def test_a_link_split_is_trained_on_and_scored_by_its_own_pairs(options, fanout):
+    split = link_split(**options)
+    fitted, test = trained(lambda: models.GCN(3, 4, 2, 4), split, fanout=fanout), split[2]
+    z = fitted.model.eval()(test.x, test.edge_index)
+    if "split_labels" in options:
+        real, false = test.pos_edge_label_index, test.neg_edge_label_index
+    else:
+        real, false = (test.edge_label_index[:, test.edge_label == label] for label in (1, 0))
+    gaps = z[real].prod(0).sum(1)[:, None] - z[false].prod(0).sum(1)
+    assert evaluate(fitted, split)["auc"] == pytest.approx((gaps > 0).float().mean().item(), abs=0.01)
+
+
+def test_one_part_of_a_link_split_is_not_taken_for_a_plain_graph():
+    part = link_split()[1]
+    with pytest.raises(gk.InputError, match="pass all three that RandomLinkSplit"):
+        fit(models.GCN(3, 4, 2, 4), part)
+    with pytest.raises(gk.InputError, match=r"pass pairs=data\.edge_label_index, labels=data\.edge_label,"):
+        loaders.LinkNeighborLoader(part)
+    (sample,) = loaders.LinkNeighborLoader(part, part.edge_label_index, labels=part.edge_label, negatives=0)
+    assert sample.seed_ids[sample.pairs].equal(part.edge_label_index)
+
+
+def test_graphs_are_stored_and_batched(tmp_path):
+    theirs, parts = network(), graphs()
+    assert loaders.GraphStore.create(tmp_path / "store", theirs).nodes["x"].equal(theirs.x)
+    for given in (parts, iter(parts), pyg.Batch.from_data_list(parts)):
+        batch = gk.Batch(given)
+        assert batch.x.equal(torch.cat([part.x for part in parts])) and batch.y.tolist() == [0, 1] * 6
+    with pytest.raises(gk.InputError, match=r"graph 1 is PyG's Data .*Data\.from_pyg"):
+        gk.Batch([batch[0], theirs])
+
+
+class ByNames(torch.nn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.conv = conv(3, 2)
+
+    def forward(self, x, edge_index):
+        return self.conv(x, edge_index)
+
+
+class ByData(ByNames):
+    def forward(self, data):
+        assert data.num_nodes == len(data.x) and data.batch is None
+        return self.conv(data.x, data.edge_index, data.edge_weight)
+
+
+@pytest.mark.parametrize("fanout", [None, [2]], ids=str)
+@pytest.mark.parametrize("package", ["gnnkit.layers", "torch_geometric.nn"])
+def test_a_model_that_reads_edge_index_from_the_data_trains(package, fanout):
+    data, conv = network(), pytest.importorskip(package).GCNConv
+    found = trained(lambda: ByData(conv), data, fanout=fanout)
+    assert found.history == trained(lambda: ByNames(conv), data, fanout=fanout).history
