@@ -14,7 +14,7 @@ from gnnkit.ops._core.modes import never_compiled
 
 from ._base import MessagePassing, check_reversible, translation
 from ._linear import add_bias, as_dense, is_sparse, sum_of_maps
-from ._samples import rescaled, rescaled_weights
+from ._samples import is_drawn_by_weight, rescaled, rescaled_weights
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -150,6 +150,9 @@ class Convolution(MessagePassing):
     def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
         """Propagate ``x [..., N, F]`` over a graph from `_bind`. On a sample, weights do any rescaling."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
+        is_plain = message is fn.copy_src and edge is None
+        if is_plain and is_drawn_by_weight(graph, self.aggr) and x.is_floating_point():
+            message, edge = fn.src_mul_edge, rescaled_weights(graph, None, self.aggr, x.dtype)
         out = propagate(
             graph, message, src=x if x.dim() == 2 else x.movedim(-2, 0), edge=edge, reduce=self.aggr
         )

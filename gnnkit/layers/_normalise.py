@@ -14,7 +14,7 @@ from gnnkit.ops._core.groups import first_offender
 from ._convolution import Convolution
 from ._edge_data import edge_weights
 from ._loops import loop_weights, looped_data, with_self_loops
-from ._samples import rescaled_weights
+from ._samples import edge_counts, is_drawn_by_weight, rescaled_weights
 
 
 def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
@@ -69,9 +69,12 @@ def _normalised_sample(
     precise = torch.promote_types(dtype, torch.float32)
     scale, own, whole = (t.to(graph.device, precise) for t in (inverse_root(degree), own, whole[:size]))
     drawn = looped.in_degree() - int(fill is not None)
-    arriving = scale[:size] * (whole / drawn.clamp(min=1)) if is_sum else scale[:size]
+    by_weight = is_sum and is_drawn_by_weight(graph, "sum")
+    arriving = scale[:size] * (whole / drawn.clamp(min=1)) if is_sum and not by_weight else scale[:size]
     norm = edgewise(graph, fn.src_dot_dst, src=scale.unsqueeze(1), dst=arriving.unsqueeze(1))
     norm = norm if weight is None else norm * weight.to(precise)
+    if by_weight:
+        norm = norm * edge_counts(graph, whole if weight is None else None, precise, loops=fill is None)
     if fill is not None:
         norm = looped_data(looped, norm, (scale.square() * own)[:size])
     return looped, norm.to(dtype)

@@ -1,7 +1,7 @@
 """Estimate a sum over all of a node's edges from those that a sample drew.
 
 Where k of d edges were drawn, each counts d / k times. Otherwise a model would be trained on smaller sums
-than those of the whole graph, on which it is then used.
+than those of the whole graph, on which it is then used. Edges that were drawn by weight each have a count.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.graph import Graph
+from gnnkit.ops._core import modes
 
 
 def whole_degree(graph: Graph) -> Tensor:
@@ -21,6 +22,29 @@ def whole_degree(graph: Graph) -> Tensor:
 
 def _scale(graph: Graph, dtype: torch.dtype) -> Tensor:
     return whole_degree(graph).to(torch.promote_types(dtype, torch.float32)) / graph.in_degree().clamp(min=1)
+
+
+def is_drawn_by_weight(graph: Graph, aggr: str) -> bool:
+    """Whether this is a sum over edges that were not equally likely to be drawn."""
+    parent: Any = graph._parent
+    return graph._is_sample and aggr in ("sum", "add") and parent.weighted is not None
+
+
+@modes.never_compiled
+def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: bool = True) -> Tensor:
+    """How many edges each stands for, where they were drawn by weight.
+
+    A light edge stands for very many. In a sum that does not weigh it down again, one such edge would swamp
+    the rest, so there each node's counts are scaled to add up to its `total`, with or without its `loops`.
+    """
+    parent: Any = graph._parent
+    counts = parent.weighted["counts"]
+    if total is not None:
+        sources, owners = graph.edge_index.cpu()
+        counts = counts if loops else counts * (sources != owners)
+        sums = counts.new_zeros(graph.num_dst).index_add_(0, owners, counts)
+        counts = counts * (total.cpu() / sums.clamp(min=1e-30))[owners]
+    return counts.to(graph.device, torch.promote_types(dtype, torch.float32))
 
 
 def rescaled(graph: Graph, out: Tensor, aggr: str) -> Tensor:
@@ -39,7 +63,10 @@ def rescaled_weights(graph: Graph, weight: Tensor | None, aggr: str, dtype: torc
     if not graph._is_sample or aggr not in ("sum", "add") or not dtype.is_floating_point:
         return weight
     parent: Any = graph._parent
-    scale = _scale(graph, dtype)[graph.edge_index[1]]
+    if is_drawn_by_weight(graph, aggr):
+        scale = edge_counts(graph, whole_degree(graph) if weight is None else None, dtype)
+    else:
+        scale = _scale(graph, dtype)[graph.edge_index[1]]
     return (scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)).to(
         dtype
     )

@@ -10,8 +10,9 @@ from torch import Tensor
 from gnnkit.graph._graph import Graph, wrap
 from gnnkit.ops._core.edges import Edges, End, adopt
 from gnnkit.ops.kernels import cpu_backend
-from gnnkit.ops.kernels.spec import Csr, Excluded, Hop
+from gnnkit.ops.kernels.spec import Csr, Excluded, Hop, Rows
 
+from ._counts import counts_of
 from ._sample import Lazy, Sample, SampledParent
 from ._source import Source, gathered
 
@@ -56,6 +57,9 @@ def draw(
         SampledParent(tables, Lazy(numeric, functools.partial(edge_rows, i)), len(hop.ids), whole)
         for i, hop in enumerate(hops)
     ]
+    if weights is not None:
+        for parent, hop, count in zip(parents, hops, fanout[::-1], strict=True):
+            parent.weighted = Lazy(["counts"], functools.partial(_counts, hop, count, rows, excluded))
     sample.blocks = list(map(_block, hops, parents))
     sample._edge_ids = Lazy(edge_ids, lambda i: edge_ids[i].clone())
     sample._globals = Lazy(source.globals, source.globals.__getitem__)
@@ -68,6 +72,10 @@ def draw(
 def is_one_number_each(field: Any) -> bool:
     is_real = isinstance(field, Tensor) and field.layout is torch.strided and not field.is_complex()
     return is_real and field.dim() > 0 and field.shape[1:] in ((), (1,))
+
+
+def _counts(hop: Hop, fanout: int, rows: Rows, excluded: Excluded | None, _: str) -> Tensor:
+    return counts_of(hop, fanout, rows, excluded)
 
 
 def _block(hop: Hop, parent: SampledParent) -> Graph:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy
 import torch
@@ -13,7 +14,7 @@ from gnnkit.graph import Data, Graph
 from gnnkit.graph._given import converted, pairs_field
 from gnnkit.graph._graph import check_edge_index
 from gnnkit.ops.kernels import cpu_backend
-from gnnkit.transforms._kinds import Kinds, two_kinds
+from gnnkit.transforms._kinds import Pattern, find_pattern, order_in
 from gnnkit.transforms._rebuild import as_data, sorted_set
 from gnnkit.transforms._sides import checked_pairs, joined, joined_pairs, side_by_side
 from gnnkit.transforms._structural import features_by_side
@@ -43,8 +44,8 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         batch_size: The number of given pairs in a mini-batch, over all shards.
         labels: ``[P]`` labels of the pairs, by default 1.0.
         negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
-            uniformly from those that are not edges, self-loops, given pairs or their reverses. If
-            all those join two kinds of node, as for `transforms.negative_edges`, so do the negatives.
+            uniformly from those that are not edges, self-loops, given pairs or their reverses. They
+            follow the given pairs in the kinds and the order of their ends, as in `negative_edges`.
 
     The other arguments are as for `NeighborLoader`.
     """
@@ -113,7 +114,9 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
     def _draw_across(self, num_src: int) -> None:
         """The graph is two sides that were joined, so a negative leads from the first to the second."""
         sources, destinations = numpy.split(numpy.arange(self._source.num_nodes), [num_src])
-        self._kinds = Kinds(sources, destinations, 0.0)
+        links = numpy.zeros((2, 2, 2), dtype=numpy.int64)
+        links[0, 1, 0] = 1
+        self._pattern = Pattern((sources, destinations), links)
 
     def _both_ways(self, pairs: Tensor) -> numpy.ndarray:
         return sorted_set(self._numbers(torch.cat([pairs, pairs.flip(0)], 1)))
@@ -154,26 +157,34 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         return torch.from_numpy(ids), torch.from_numpy(ptr), torch.from_numpy(sources)
 
     @functools.cached_property
-    def _kinds(self) -> Kinds | None:
-        def edges(start: int, stop: int) -> numpy.ndarray:
+    def _pattern(self) -> Pattern | None:
+        def read(positions: numpy.ndarray) -> numpy.ndarray:
             ptr, sources = (array.numpy() for array in source.rows()[:2])
-            low, high = ptr.searchsorted(start, "right") - 1, ptr.searchsorted(stop)
-            owners = numpy.arange(low, high).repeat(numpy.diff(ptr[low : high + 1].clip(start, stop)))
-            return numpy.stack([sources[start:stop], owners]).clip(0, source.num_nodes - 1)
+            low, high = ptr.searchsorted(positions[[0, -1]], "right") - 1
+            counts = numpy.diff(positions.searchsorted(ptr[low : high + 2]))
+            owners = numpy.arange(low, high + 1).repeat(counts)
+            return numpy.stack([sources[positions], owners]).clip(0, source.num_nodes - 1)
 
         source, kept = self._source, self._source._kept
-        if "kinds" not in kept:
-            kept["kinds"] = two_kinds(edges, source.num_edges, source.num_nodes)
-        kinds = kept["kinds"]
-        return kinds if kinds is None or self._pairs is None else kinds.extended(self._pairs.numpy())
+        if "pattern" not in kept:
+            kept["pattern"] = find_pattern(read, source.num_edges, source.num_nodes)
+        pattern = kept["pattern"]
+        if self._pairs is None:
+            return pattern
+        return pattern.of(self._pairs.numpy()) if pattern and pattern.kinds else order_in(self._pairs.numpy())
 
     def _candidates(self, count: int, rng: Rng) -> numpy.ndarray:
         """The numbers of pairs that could be links."""
-        size, kinds = self._source.num_nodes, self._kinds
-        if kinds is None:
+        size, pattern = self._source.num_nodes, self._pattern
+        if pattern is None:
             return rng.integers(size * size, size=count)
-        positions = rng.integers([[len(kinds.first)], [len(kinds.second)]], size=(2, count))
-        return self._numbers(torch.from_numpy(kinds.pairs(positions, rng)))
+        if pattern.kinds:
+            blocks = enumerate(rng.multinomial(count, pattern.shares()))
+            parts = [[rng.choice(nodes, n) for nodes in pattern.ends(block)] for block, n in blocks if n]
+            pairs: Any = parts[0] if len(parts) == 1 else rng.permutation(numpy.concatenate(parts, 1), axis=1)
+        else:
+            pairs = numpy.divmod(rng.integers(size * size, size=count), size)
+        return self._numbers(torch.from_numpy(pattern.turned(numpy.asarray(pairs), rng)))
 
     def _are_edges(self, numbers: numpy.ndarray) -> numpy.ndarray:
         numbers, which = numpy.unique(numbers, return_inverse=True)

@@ -70,6 +70,8 @@ class SampledParent(Parent):
     ) -> None:
         self.tables, self.fields, self.size, self.whole = tables, fields, size, whole
         self.given: dict[str, Any] = {}  # the rows that the caller has asked for, and may have edited
+        # If edges were drawn by weight, "counts" has how many edges each stands for.
+        self.weighted: Mapping[str, Tensor] | None = None
 
     def in_degree(self, count: int) -> Tensor:
         """How many edges each of the first nodes could draw from. Those at the rim drew from none."""
@@ -179,6 +181,8 @@ class Sample:
         graph._parent = parent = SampledParent(parents[0].tables, weights, graph.num_dst, parents[0].whole)
         edges = {name: merged(parts[::-1]) for name, parts in self.edges.items()}
         parent.given = edges
+        if parents[0].weighted is not None:
+            parent.weighted = Lazy(["counts"], lambda name: merged([each.weighted[name] for each in parents]))
         return Data(graph, self.inputs, edges, self._globals, self.input_ids.cpu().numpy())  # type: ignore[arg-type]
 
     def to(self, device: Device) -> Any:

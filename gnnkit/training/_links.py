@@ -11,7 +11,7 @@ from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn
 from gnnkit.transforms import LinkSplit, negative_edges
 from gnnkit.transforms._kinds import slope
-from gnnkit.transforms._negatives import count_free, kinds_of
+from gnnkit.transforms._negatives import count_any, count_free, pattern_of
 
 Embeddings = Tensor | tuple[Tensor, Tensor]
 
@@ -40,12 +40,13 @@ class Negatives:
         graph, pairs = split.train.graph, split.train.pairs
         known = torch.cat([graph.edge_index, pairs.to(graph.device)], 1)
         self._known = Graph(known, graph._size())
-        if not graph.is_bipartite and kinds_of(self._known) is None:
+        is_ordered = bool(order_of(split))
+        if not graph.is_bipartite and pattern_of(self._known) is None:
             both_ways = Graph(torch.cat([known, known.flip(0)], 1), graph.num_nodes)
             # Where most pairs are linked one way or the other, the direction is what there is to learn.
-            if order_of(split) or count_free(both_ways, False) >= pairs.shape[1]:
-                self._known = both_ways
-        self._count = min(pairs.shape[1], count_free(self._known, False))
+            if is_ordered or count_any(both_ways, False) >= pairs.shape[1]:
+                self._known, is_ordered = both_ways, False
+        self._count = min(pairs.shape[1], count_free(self._known, is_ordered))
 
     def draw(self, seed: int | None) -> Tensor:
         """As many as there are training pairs, or all if a dense graph has fewer."""

@@ -8,7 +8,7 @@ import torch
 from gnnkit.graph import Graph
 
 from ._kinds import places, positions_among
-from ._negatives import between_kinds, count_free, draw_free
+from ._negatives import count_any, draw_any, draw_in_blocks, draw_like_links, in_block, pattern_of
 from ._rebuild import pairs_of, sorted_set
 
 
@@ -19,13 +19,16 @@ def negatives_for(
     count = held_out.shape[1]
     if graph.is_bipartite:
         return _matched(held_out, training, graph, count, rng)
-    if found := between_kinds(graph):
-        kinds, across = found
-        drawn = _matched(kinds.positions(held_out), kinds.positions(training), across, count, rng)
-        pairs = kinds.pairs(drawn, rng)
-        pairs = numpy.sort(pairs, 0) if order else pairs
+    if (pattern := pattern_of(graph)) is not None and pattern.kinds:
+        links, seen = (in_block(pattern, 1, pairs) for pairs in (held_out, training))
+
+        def across(block: Graph, count: int) -> numpy.ndarray:
+            return _matched(links[:, :count], seen, block, count, rng)
+
+        pairs = draw_in_blocks(graph, pattern, pattern.sides(held_out).sum(0), rng, across)
+        pairs = numpy.sort(pairs, 0) if order else pattern.turned(pairs, rng)
     else:
-        pairs = draw_free(graph, count, bool(order), rng)
+        pairs = draw_like_links(graph, count, bool(order), rng)
     return pairs[::-1] if order < 0 else pairs
 
 
@@ -40,7 +43,7 @@ def _matched(
     seen = [sorted_set(ends) for ends in training]
     is_new = numpy.stack([places(held_out[end], seen[end]) < 0 for end in (0, 1)])
     if not is_new.any():
-        return draw_free(graph, count, False, rng)
+        return draw_any(graph, count, False, rng)
     edges, out = pairs_of(graph), numpy.full((2, count), -1)
     groups = [(seen[end], sorted_set(held_out[end, is_new[end]])) for end in (0, 1)]
     for source, destination in itertools.product((0, 1), repeat=2):
@@ -50,7 +53,7 @@ def _matched(
             out[:, columns[: drawn.shape[1]]] = drawn
     if (is_open := out[0] < 0).any():  # their groups had too few non-edges
         taken = Graph(torch.from_numpy(numpy.concatenate([edges, out[:, ~is_open]], 1)), graph._size())
-        out[:, is_open] = draw_free(taken, int(is_open.sum()), False, rng)
+        out[:, is_open] = draw_any(taken, int(is_open.sum()), False, rng)
     return out
 
 
@@ -58,5 +61,5 @@ def _draw_among(
     first: numpy.ndarray, second: numpy.ndarray, edges: numpy.ndarray, most: int, rng: numpy.random.Generator
 ) -> numpy.ndarray:
     graph = Graph(torch.from_numpy(positions_among(first, second, edges)), (len(first), len(second)))
-    source, destination = draw_free(graph, min(most, count_free(graph, False)), False, rng)
+    source, destination = draw_any(graph, min(most, count_any(graph, False)), False, rng)
     return numpy.stack([first[source], second[destination]])

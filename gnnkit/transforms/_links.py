@@ -9,7 +9,7 @@ from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
 from ._held_out import negatives_for
-from ._kinds import slope
+from ._kinds import ascending, slope
 from ._negatives import count_free, only_free
 from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
@@ -41,8 +41,8 @@ def split_links(
     All the edges between two nodes, repeated or reversed, go to the same part, so no held-out link
     can be read off the training graph. Self-loops stay in the graph and are never predicted.
     Negatives are non-edges of the whole graph that could be links, as from `negative_edges`, and
-    validation and test share none. If the links all list their lower node first, or all last, so do the
-    negatives. Between two sides or kinds, as many negatives as links have an end with no training link.
+    validation and test share none. Between two sides or kinds, as many negatives as links have an end with
+    no training link.
 
     Args:
         data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
@@ -60,8 +60,8 @@ def split_links(
         check_one_node_set("undirected=True", graph)
     pairs = pairs_of(graph)
     candidates = numpy.flatnonzero((pairs[0] != pairs[1]) | graph.is_bipartite)
-    directed = pairs[:, candidates]
-    unordered = directed if graph.is_bipartite else numpy.sort(directed, 0)
+    directed = pairs.take(candidates, 1)
+    unordered = directed if graph.is_bipartite else ascending(directed)
     links, link_of = distinct(unordered)
     listed = links if undirected or graph.is_bipartite else distinct(directed)[0]
     if undirected is None:

@@ -4,7 +4,9 @@ Every possible pair has a number. Drawing ranks among the numbers that no edge h
 and costs the same on a nearly complete graph as on a sparse one.
 """
 
+import itertools
 import weakref
+from collections.abc import Callable
 
 import numpy
 import torch
@@ -13,22 +15,24 @@ from torch import Tensor
 from gnnkit._errors import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._kinds import Kinds, kinds_in
+from ._kinds import Pattern, pattern_in, positions_among
 from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of, sorted_set
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
 _GAPS: weakref.WeakKeyDictionary[Graph, dict[bool, numpy.ndarray]] = weakref.WeakKeyDictionary()
-# For a graph with two kinds of node: those, and its links as a bipartite graph.
-_KINDS: weakref.WeakKeyDictionary[Graph, tuple[Kinds, Graph] | None] = weakref.WeakKeyDictionary()
+_PATTERNS: weakref.WeakKeyDictionary[Graph, Pattern | None] = weakref.WeakKeyDictionary()
+_BLOCKS: weakref.WeakKeyDictionary[Graph, dict[int, Graph]] = weakref.WeakKeyDictionary()
 _MOST = 2**31
 
 
 def negative_edges(
     graph: Graph | Data, count: int, *, undirected: bool = False, seed: int | None = None
 ) -> Tensor:
-    """``[2, count]`` distinct pairs that are neither edges nor self-loops, uniformly and in random order.
+    """``[2, count]`` distinct pairs that are neither edges nor self-loops, in random order.
 
-    If the links join two kinds of node, such as users and items in one range of ids, so does every pair.
+    They are uniform, except that they follow the links in two things. If those mostly join two kinds of
+    node, such as users and items in one range of ids, as many of the pairs do. If those mostly list their
+    lower node first, or last, as many of the pairs do.
     The first call on a graph sorts its edges; later calls cost only what they draw.
 
     Args:
@@ -49,48 +53,98 @@ def negative_edges(
     if count > _MOST:
         raise InputError(f"count is {count}; one call draws at most {_MOST} pairs")
     seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else check_count("seed", seed)
-    pairs = draw_free(graph, count, undirected, numpy.random.default_rng(seed))
+    pairs = draw_like_links(graph, count, undirected, numpy.random.default_rng(seed))
     return torch.from_numpy(pairs).to(graph.device)
 
 
 def only_free(graph: Graph, free: int) -> str:
-    kinds = kinds_of(graph)
-    which = "nodes" if kinds is None else "the two kinds of node that the links join"
+    which = "the two kinds of node that the links join" if blocks_of(graph) else "nodes"
     return f"only {free} pairs of {which} are not edges"
 
 
-def kinds_of(graph: Graph) -> Kinds | None:
-    found = between_kinds(graph)
-    return None if found is None else found[0]
+def pattern_of(graph: Graph) -> Pattern | None:
+    if graph not in _PATTERNS:
+        _PATTERNS[graph] = None if graph.is_bipartite else pattern_in(pairs_of(graph), graph.num_nodes)
+    return _PATTERNS[graph]
 
 
-def between_kinds(graph: Graph) -> tuple[Kinds, Graph] | None:
-    if graph not in _KINDS:
-        pairs, found = pairs_of(graph), None
-        if not graph.is_bipartite and (kinds := kinds_in(pairs, graph.num_nodes)):
-            links = torch.from_numpy(kinds.positions(pairs))
-            found = kinds, Graph(links, (len(kinds.first), len(kinds.second)))
-        _KINDS[graph] = found
-    return _KINDS[graph]
+def blocks_of(graph: Graph) -> dict[int, Graph]:
+    """With two kinds of node, the links that have 0, 1 or 2 ends of the second, unless those are rare."""
+    if (pattern := pattern_of(graph)) is None or not pattern.kinds:
+        return {}
+    if graph not in _BLOCKS:
+        blocks = {}
+        for block in numpy.flatnonzero(pattern.shares()).tolist():
+            first, second = pattern.ends(block)
+            links = torch.from_numpy(in_block(pattern, block, pairs_of(graph)))
+            blocks[block] = Graph(links, (len(first), len(second)) if block == 1 else len(first))
+        _BLOCKS[graph] = blocks
+    return _BLOCKS[graph]
+
+
+def in_block(pattern: Pattern, block: int, pairs: numpy.ndarray) -> numpy.ndarray:
+    """Those of `pairs` that are in the block, as positions among its `Pattern.ends`."""
+    return positions_among(*pattern.ends(block), numpy.where(pattern.sides(pairs[0]), pairs[::-1], pairs))
 
 
 def count_free(graph: Graph, undirected: bool) -> int:
     """The number of pairs that could be edges and are not. Where that is beyond 64 bits, a lower bound."""
-    if found := between_kinds(graph):
-        return count_free(found[1], False)
+    if blocks := blocks_of(graph):
+        return sum(count_any(links, block != 1) for block, links in blocks.items())
+    return count_any(graph, undirected)
+
+
+def count_any(graph: Graph, undirected: bool) -> int:
     total = _count_pairs(graph, undirected)
     return total - (len(_gaps(graph, undirected)) if total < 2**63 else graph.num_edges)
 
 
-def draw_free(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
+def draw_like_links(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
+    if (pattern := pattern_of(graph)) is None or (not pattern.kinds and count > count_any(graph, True)):
+        return draw_any(graph, count, undirected, rng)
+    if pattern.kinds:
+        pairs = draw_in_blocks(graph, pattern, rng.choice(3, count, p=pattern.shares()), rng)
+    else:
+        pairs = draw_any(graph, count, True, rng)
+    return numpy.sort(pairs, 0) if undirected else pattern.turned(pairs, rng)
+
+
+def draw_in_blocks(
+    graph: Graph,
+    pattern: Pattern,
+    wanted: numpy.ndarray,
+    rng: numpy.random.Generator,
+    across: Callable[[Graph, int], numpy.ndarray] | None = None,
+) -> numpy.ndarray:
+    """A non-edge from each `wanted` block, or from another if that one has too few.
+
+    `across` draws those that join the two kinds, which are otherwise uniform.
+    """
+    blocks, given = blocks_of(graph), numpy.full(len(wanted), -1)
+    room: dict[int, int] = {
+        block: count_any(blocks[block], block != 1) for block in (1, 0, 2) if block in blocks
+    }
+    for is_spare, block in itertools.product((False, True), room):
+        columns = numpy.flatnonzero(given < 0 if is_spare else wanted == block)[: room[block]]
+        given[columns] = block
+        room[block] -= len(columns)
+    pairs = numpy.empty((2, len(wanted)), dtype=numpy.int64)
+    for block, links in blocks.items():
+        count = int((given == block).sum())
+        drawn = across(links, count) if across and block == 1 else draw_any(links, count, block != 1, rng)
+        pairs[:, given == block] = [
+            nodes[ends] for nodes, ends in zip(pattern.ends(block), drawn, strict=True)
+        ]
+    return pairs
+
+
+def draw_any(graph: Graph, count: int, undirected: bool, rng: numpy.random.Generator) -> numpy.ndarray:
+    """Uniform non-edges, whatever pattern the links have."""
     if count == 0:
         return numpy.empty((2, 0), dtype=numpy.int64)
-    if found := between_kinds(graph):
-        pairs = found[0].pairs(draw_free(found[1], count, False, rng), rng)
-        return numpy.sort(pairs, 0) if undirected else pairs
     if _count_pairs(graph, undirected) >= 2**63:
         return _draw_by_rejection(graph, count, undirected, rng)
-    ranks = _sorted_sample(count_free(graph, undirected), count, rng)
+    ranks = _sorted_sample(count_any(graph, undirected), count, rng)
     numbers = rng.permutation(ranks + _gaps(graph, undirected).searchsorted(ranks, side="right"))
     step, src = numpy.divmod(numbers, graph.num_src)
     dst = step if graph.is_bipartite else (src + step + 1) % graph.num_src
@@ -108,7 +162,7 @@ def _numbers(graph: Graph, undirected: bool) -> numpy.ndarray:
     pairs, size = pairs_of(graph), graph.num_src
     if graph.is_bipartite:
         return pairs[1] * size + pairs[0]
-    src, dst = pairs[:, pairs[0] != pairs[1]]
+    src, dst = pairs.compress(pairs[0] != pairs[1], axis=1)
     step = (dst - src) % max(size, 1)
     if undirected:  # go the shorter way round, and from the lower node if both are as long
         turn = (2 * step > size) | ((2 * step == size) & (src > dst))

@@ -50,14 +50,22 @@ def sorted_set(numbers: numpy.ndarray) -> numpy.ndarray:
     return numbers[numpy.diff(numbers, prepend=-1) != 0]
 
 
+def stable_order(keys: numpy.ndarray) -> numpy.ndarray:
+    """A stable argsort of keys from 0. With the positions packed into them, a faster sort will do."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) >= 2 ** (63 - bits):
+        return keys.argsort(kind="stable")
+    return numpy.sort(keys.astype(numpy.int64, copy=False) << bits | numpy.arange(len(keys))) & (2**bits - 1)
+
+
 def distinct(pairs: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     """Where each distinct pair first occurs, by destination then source, and which one each pair is."""
     width, height = (int(size) + 1 for size in pairs.max(1, initial=0))
     # One key sorts faster than two, but it must fit in 64 bits.
-    fits = width * height < 2**63
-    order = (pairs[1] * width + pairs[0]).argsort(kind="stable") if fits else numpy.lexsort(pairs)
+    keys = pairs[1:] * width + pairs[0] if width * height < 2**63 else pairs
+    order = stable_order(keys[0]) if len(keys) == 1 else numpy.lexsort(keys)
     is_new = numpy.ones(len(order), dtype=bool)
-    is_new[1:] = numpy.diff(pairs[:, order]).any(0)
+    is_new[1:] = numpy.diff(keys.take(order, 1)).any(0)
     groups = numpy.empty_like(order)
     groups[order] = is_new.cumsum() - 1
     return order[is_new], groups

@@ -240,3 +240,55 @@ def test_a_nan_among_the_weights_is_named(fanout):
     sample = only(NeighborLoader(data, fanout=[fanout]))
     with pytest.raises(gk.InputError, match=r"edges\['weight'\] has a NaN"):
         layers.GCNConv(1, 1)(sample.x, sample.blocks[0], sample.edges["weight"][0])
+
+
+def unevenly_weighted(seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    pairs = torch.stack([torch.arange(1, 13), torch.zeros(12, dtype=torch.int64)])
+    weight = torch.rand(12, generator=generator, dtype=torch.float64) ** 4
+    x = torch.cat([torch.ones(1), 1.1 - weight])[:, None]  # so a heavy edge is no typical one
+    return gk.Data(gk.Graph(pairs, 13), {"x": x}, {"weight": weight})
+
+
+@pytest.mark.parametrize("fanout", [1, 3, 11, 12, -1])
+@pytest.mark.parametrize("layer", [layers.GraphConv, layers.GCNConv], ids=lambda layer: layer.__name__)
+def test_a_weighted_sum_over_edges_drawn_by_weight_is_unbiased(layer, fanout):
+    data, conv = unevenly_weighted(), layer(1, 1, bias=False).double()
+    samples = NeighborLoader(data, [0] * 400, [fanout], 1, weights="weight", seed=0)
+    outs = torch.cat([conv(s.x, s.blocks[0], s.edges["weight"][0]) for s in samples])
+    expected = conv(data.x, data.graph, data.weight)[0]
+    assert (outs.mean() - expected).abs() < 4 * outs.std() / 400**0.5 + 1e-4 * expected.abs()
+
+
+@pytest.mark.parametrize("fanout", [[1], [3, 2], [40, -1]], ids=str)
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("loader", [NeighborLoader, LinkNeighborLoader])
+def test_edges_drawn_by_weight_stand_for_the_whole_weight_or_degree(loader, is_weighted, fanout):
+    pairs, weight = torch.randint(50, (2, 3000)), torch.rand(3000) ** 4 + 1e-6
+    data, conv = (
+        gk.Data(gk.Graph(pairs, 50), {"x": torch.ones(50, 1)}, {"weight": weight}),
+        layers.GraphConv(1, 1),
+    )
+
+    def sums(fanout):
+        sample = next(iter(loader(data, fanout=fanout, batch_size=10, weights="weight", seed=0)))
+        part, block = sample.subgraph(), sample.blocks[-1]
+        on_part = conv(part.x, part.graph, part.weight if is_weighted else None)[: block.num_dst]
+        on_block = conv(sample.x[: block.num_src], block, sample.edges["weight"][-1] if is_weighted else None)
+        return torch.stack([on_part, on_block])
+
+    torch.testing.assert_close(sums(fanout), sums([-1]), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("case", [*SUMS[:4], gcn], ids=str)
+def test_equal_sampling_weights_count_as_uniform_draws_do(case):
+    pairs = torch.tensor([[1], [0]]).repeat(1, 9)
+    data = gk.Data(gk.Graph(pairs, 2), {"x": torch.randn(2, 4)}, {"weight": torch.ones(9)})
+    sample, conv = only(NeighborLoader(data, [0], [3], weights="weight")), case.build()
+    found = case.call(conv, sample.x, sample.blocks[0], *sample.edges["weight"][: len(case.extra)])
+    torch.testing.assert_close(
+        found,
+        case.call(conv, data.x, data.graph, *[data.weight][: len(case.extra)])[:1],
+        rtol=1e-3,
+        atol=1e-3,
+    )

@@ -7,7 +7,9 @@ import gnnkit as gk
 from gnnkit import datasets, models
 from gnnkit.loaders import GraphStore, LinkNeighborLoader
 from gnnkit.training import evaluate, fit
+from gnnkit.training._links import Negatives
 from gnnkit.transforms import negative_edges, split_links, subgraph, to_undirected
+from gnnkit.transforms._negatives import count_free
 
 USERS, ITEMS = 300, 60
 
@@ -145,3 +147,53 @@ def test_kinds_are_found_however_the_edges_are_cut_into_chunks(layout, monkeypat
         torch.cat([negative_edges(graph, 500), sample.seed_ids[negatives_of(sample)]], 1)
     ]
     assert (source != destination).all()
+
+
+def negatives_everywhere(graph):
+    """Links and their negatives, from everything that draws some."""
+    split = split_links(graph, test=0.3)
+    yield split.test.pairs[:, split.test.labels == 1], negatives_of(split.test)
+    yield split.train.pairs, Negatives(split).draw(0)
+    yield graph.edge_index, negative_edges(graph, 2000)
+    for source, pairs in [(graph, None), (split.train, split.train.pairs)]:
+        sample = next(iter(LinkNeighborLoader(source, pairs, [1], 2000, shuffle=True)))
+        yield sample.seed_ids[sample.pairs[:, sample.labels == 1]], sample.seed_ids[negatives_of(sample)]
+
+
+@pytest.mark.parametrize("chunk", [1, 1 << 16], ids=["from a sample", "from all edges"])
+@pytest.mark.parametrize("layout", ["one way", "both ways", "one way, shuffled", "both ways, shuffled"])
+@pytest.mark.parametrize("friends", [1, 190, 530, 1300])
+def test_negatives_join_two_users_as_often_as_links_do(friends, layout, chunk, monkeypatch):
+    monkeypatch.setattr("gnnkit.transforms._kinds._CHUNK", chunk)
+    bought = purchases(3000, 400, 100) + torch.tensor([[0], [400]])
+    place = torch.randperm(500) if "shuffled" in layout else torch.arange(500)
+    graph = gk.Graph(place[torch.cat([bought, torch.randint(400, (2, friends))], 1)], 500)
+    graph, is_item = to_undirected(graph) if "both" in layout else graph, place.argsort() >= 400
+    edges = set(map(tuple, graph.edge_index.T.tolist()))
+    for links, negatives in negatives_everywhere(graph):
+        real, false = (
+            is_item[pairs].sum(0).bincount(minlength=3) / pairs.shape[1] for pairs in (links, negatives)
+        )
+        torch.testing.assert_close(false, real, rtol=0, atol=0.05)
+    assert edges.isdisjoint(map(tuple, negative_edges(graph, 5000).T.tolist()))
+
+
+@pytest.mark.parametrize("has_kinds", [False, True])
+@pytest.mark.parametrize("flipped", [0, 1, 150, 500, 1499])
+def test_negatives_ascend_as_often_as_links_do(flipped, has_kinds):
+    pairs = (
+        purchases(1500, 150, 50) + torch.tensor([[0], [150]]) if has_kinds else torch.randint(200, (2, 1500))
+    )
+    pairs = torch.randperm(200)[pairs].sort(0).values
+    pairs[:, :flipped] = pairs[:, :flipped].flip(0)
+    for links, negatives in negatives_everywhere(gk.Graph(pairs[:, pairs[0] != pairs[1]], 200)):
+        real, false = ((ends[0] < ends[1]).float().mean().item() for ends in (links, negatives))
+        assert false == pytest.approx(real, abs=0.07 if 1 < flipped < 1499 else 0.01)
+
+
+def test_every_free_pair_of_a_graph_with_a_pattern_can_be_drawn():
+    friends = torch.combinations(torch.arange(5)).T[:, 1:]
+    bought = purchases(100, 20, 10) + torch.tensor([[0], [20]])
+    graph = gk.Graph(torch.cat([bought, friends], 1), 30)
+    free = count_free(graph, True)
+    assert negative_edges(graph, free).sort(0).values.unique(dim=1).shape == (2, free)
