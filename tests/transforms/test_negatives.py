@@ -160,7 +160,7 @@ def negatives_everywhere(graph):
         yield sample.seed_ids[sample.pairs[:, sample.labels == 1]], sample.seed_ids[negatives_of(sample)]
 
 
-@pytest.mark.parametrize("chunk", [1, 1 << 16], ids=["from a sample", "from all edges"])
+@pytest.mark.parametrize("chunk", [2500, 1 << 16], ids=["from a sample", "from all edges"])
 @pytest.mark.parametrize("layout", ["one way", "both ways", "one way, shuffled", "both ways, shuffled"])
 @pytest.mark.parametrize("friends", [1, 190, 530, 1300])
 def test_negatives_join_two_users_as_often_as_links_do(friends, layout, chunk, monkeypatch):
