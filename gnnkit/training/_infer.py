@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
 from gnnkit.graph import Data, Graph
+from gnnkit.graph._given import converted
 from gnnkit.layers._arguments import positive
 from gnnkit.loaders import NeighborLoader
 from gnnkit.loaders._source import Source, gathered
 from gnnkit.models._layered import EDGE_DATA, Layered, State
-from gnnkit.transforms._given import converted
 
 from ._calling import evaluating
 from ._defaults import normalised

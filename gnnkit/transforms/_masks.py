@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gnnkit._errors import InputError, InputTypeError, check_count, check_integers, check_tensor, describe
 from gnnkit.graph import Batch, Data
+from gnnkit.graph._given import converted
 
-from ._given import converted
 from ._groups import labelled_components
 from ._shares import by_class, choose, part_sizes
 

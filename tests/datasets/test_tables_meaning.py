@@ -193,12 +193,21 @@ def test_codes_that_look_like_one_number_are_different_classes():
     assert [data.classes[y] for y in data.y] == codes and len(data.classes) == data.x.shape[1] == 4
 
 
-@pytest.mark.parametrize("rounded", ["1.23457E+17", "1,23457E+17", "1.2e+15", "1E+17", "9.85E+02"])
+@pytest.mark.parametrize("rounded", ["1.23457E+17", "1,23457E+17", "1.2e+15", "1E+17", "9.85E+04"])
 def test_ids_that_a_spreadsheet_rounded_are_refused(rounded):
     with pytest.raises(InputError, match=r"line 3: id .* has lost digits, as when a spreadsheet"):
         read(f"source;target\n12;13\n12;{rounded}\n")
     with pytest.raises(InputError, match=r"line 4: id .* has lost digits"):
         read("source,target\n12,13\n", f"id;age\n12;1\n13;2\n{rounded};3\n")
+
+
+def test_ids_in_scientific_notation_with_all_their_digits_are_read():
+    assert pairs(read("source,target\n9.85E+02,985\n1.002E+03,7\n", directed=True)) == [
+        ("1002", "7"),
+        ("985", "985"),
+    ]
+    with pytest.raises(InputError, match="has lost digits"):
+        read("source,target\n9.85E+02,985\n1.23E+03,7\n")
 
 
 def test_long_ids_are_refused_only_if_their_ends_are_zeroed():

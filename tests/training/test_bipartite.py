@@ -18,6 +18,7 @@ STOCK = {
     "gcnii": lambda out: models.GCNII(-1, 16, 2, out),
     "sgc": lambda out: models.SGC(-1, out, 1),
 }
+pytestmark = pytest.mark.filterwarnings("ignore:the edges have weights")  # which only some models take
 FANOUTS = pytest.mark.parametrize("fanout", [None, [5, 5]], ids=str)
 
 

@@ -127,6 +127,11 @@ class Table:
             exact = 2.0 ** (53 if values.type == pa.float64() else 24)
             if (row := first(pc.greater_equal(pc.abs(values), exact))) is not None:
                 raise self.error(f"id {text[row]} is a float that has lost digits; store ids as text", row)
+        if matches(text[:1000], r"\d\.\d+E\+0\d").any() and matches(text, r"\d+|\d(\.\d+)?E\+0\d").all():
+            # Scientific notation is exact if it shows as many digits as the largest number has.
+            numbers, digits = text.cast("float64").to_numpy(), pc.max(pc.binary_length(text)).as_py() - 5
+            if numbers.max() < 10**digits and (numbers % 1 == 0).all():
+                return pa.array(numbers.astype(np.int64)).cast(text.type)
         return text
 
 

@@ -1,3 +1,0 @@
-from gnnkit.graph._given import converted
-
-__all__ = ["converted"]
