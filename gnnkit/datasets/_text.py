@@ -14,12 +14,10 @@ def decoded(content: bytes, label: object, encoding: str | None = None) -> tuple
     """The text with \\n line ends, and the name of its encoding."""
     import chardet
 
-    name = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=2**31)["encoding"]
-    name = (
-        "utf-8"
-        if not name or (not encoding and name == "Windows-1252" and _GARBLED.search(content))
-        else name
-    )
+    most = 2**16 if content.isascii() else 2**31
+    name = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=most)["encoding"]
+    if not name or (not encoding and name == "Windows-1252" and _GARBLED.search(content)):
+        name = "utf-8"
     try:
         text = content.decode(name)
     except UnicodeDecodeError as error:

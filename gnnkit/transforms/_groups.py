@@ -4,6 +4,8 @@ import numpy
 
 from gnnkit.graph import Graph
 
+from ._sides import ends_of
+
 _SAMPLE = 20_000
 
 
@@ -50,11 +52,11 @@ def labelled_components(
         return None
     label = numpy.full(graph.num_nodes, -1)
     label[rows] = labels
-    ends = label[graph.edge_index[:, :_SAMPLE].cpu().numpy()]
+    pairs = ends_of(graph)
+    ends = numpy.stack([label[end[:_SAMPLE]] for end in pairs])
     if ((ends[0] != ends[1]) & (ends.min(0) >= 0)).sum() > ends.shape[1] / 30:  # as in most graphs
         return None
-    pairs = graph.edge_index.cpu().numpy()
-    matrix = coo_array((numpy.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(label),) * 2)
+    matrix = coo_array((numpy.ones(graph.num_edges, bool), tuple(pairs)), shape=(len(label),) * 2)
     codes = csgraph.connected_components(matrix, directed=False)[1][rows]
     is_many = are_many(codes, int(labels.max(initial=0) + 1) * are_classes)
     return without_giants(codes, labels) if is_many and decides(codes, labels) else None

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
 from gnnkit._errors import InputIndexError
 from gnnkit.graph import Batch, Data, Graph, _rows
+from gnnkit.ops._core.structure import item_index
 
 SIDES = ("sources", "destinations")
 
@@ -63,3 +65,8 @@ def side_by_side(first: Tensor, second: Tensor) -> Tensor:
         is_coalesced=True,
         check_invariants=False,
     )
+
+
+def ends_of(graph: Graph) -> list[numpy.ndarray]:
+    """The rows of ``edge_index`` without a copy, so they must not be edited."""
+    return [item_index(end).flatten().cpu().numpy() for end in (graph._end.other, graph._end)]

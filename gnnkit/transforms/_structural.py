@@ -8,7 +8,7 @@ import torch
 from gnnkit._errors import InputError, describe
 from gnnkit.graph import Data, Graph
 
-from ._sides import SIDES, joined_graph
+from ._sides import SIDES, ends_of, joined_graph
 
 
 def structural(graph: Graph) -> Any:
@@ -18,7 +18,7 @@ def structural(graph: Graph) -> Any:
     """
     if graph.is_bipartite:
         return tuple(side.clone() for side in structural(joined_graph(graph)).tensor_split([graph.num_src]))
-    source, destination = graph.edge_index.cpu().numpy()
+    source, destination = ends_of(graph)
     into, out = (numpy.bincount(end, minlength=graph.num_nodes) for end in (destination, source))
     level = numpy.log1p(into)
     around = numpy.bincount(destination, level[source], graph.num_nodes) / numpy.maximum(into, 1)

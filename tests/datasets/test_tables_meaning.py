@@ -117,9 +117,7 @@ def test_a_missing_value_among_numbers_is_no_node(gap):
     table = text("source,target", [*purchases(), (1, gap)])
     with pytest.raises(InputError, match=r"line 402: id .* stands for a missing value"):
         read(table)
-    assert (
-        gap in read(table, encoder=read("source,target\n1,2\n").encoder).node_ids
-    )  # as it may have been trained
+    assert gap in read(table, encoder=read("source,target\n1,2\n").encoder).node_ids
 
 
 def test_ids_that_look_alike_stay_apart_and_are_reported():

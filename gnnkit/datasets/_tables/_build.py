@@ -15,7 +15,7 @@ Weight = np.ndarray | None
 
 
 def build(
-    edges: EdgeList, ends: np.ndarray, size: int | tuple[int, int], encoder: dict[str, Any], is_new: bool
+    edges: EdgeList, ends: list[Any], size: int | tuple[int, int], encoder: dict[str, Any], is_new: bool
 ) -> tuple[Graph, dict[str, Any], dict[str, Any]]:
     """The graph, its edge fields and its globals. `ends` is the two nodes of each row.
 
@@ -23,7 +23,7 @@ def build(
     """
     table, weight, globals = edges.table, None, {}
     rows, kept = (slice(None), True) if edges.kept is None else (edges.kept, edges.kept)
-    (source, destination), bits = ends[:, rows], int(np.max(size)).bit_length()
+    source, destination, bits = ends[0][rows], ends[1][rows], int(np.max(size)).bit_length()
     if edges.weight is not None:
         weight = _values.numbers(table, edges.weight, mend := "pass weight_column= as none")
         if (row := first(np.isnan(weight) & kept)) is not None:
@@ -45,9 +45,10 @@ def build(
         keys = destination << bits | source
         return keys if kinds == 1 else keys * kinds + relation
 
-    def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keys, relation = (keys, keys[:1] * 0) if kinds == 1 else np.divmod(keys, kinds)
-        return keys & (2**bits - 1), keys >> bits, relation
+        pairs = keys >> np.array([[0], [bits]])
+        return np.bitwise_and(pairs, 2**bits - 1, out=pairs), relation
 
     loops = 0 if isinstance(size, tuple) else np.count_nonzero(source == destination)
     each = f"each of {count(len(source), 'row')}"
@@ -63,32 +64,33 @@ def build(
         pairs = pack(np.minimum(source, destination), np.maximum(source, destination), relation)
         keys, weight = _merge_repeats(pairs * 2 + (source > destination), weight, table)
         keys, weight = _merge_reverses(keys >> 1, weight, table, encoder if is_new else dict(encoder))
-        source, destination, relation = unpack(keys)
+        (source, destination), relation = unpack(keys)
         mirrored = source != destination
         keys = np.concatenate([keys, pack(destination, source, relation)[mirrored]])
         keys, weight = _sorted(keys, None if weight is None else np.concatenate([weight, weight[mirrored]]))
     if loops:
         table.say(f"kept the self-loops of {count(loops, 'row')}, each as one edge", "directed")
-    source, destination, relation = unpack(keys)
+    pairs, relation = unpack(keys)
     fields = {} if weight is None else {"weight": torch.from_numpy(weight).float()}
     if fields and not fields["weight"].isfinite().all():
         raise table.error("the weights of repeated rows add up beyond float32; scale them down")
     if globals:
         fields["relation"] = torch.from_numpy(np.broadcast_to(relation, keys.shape).copy())
-    return Graph(torch.from_numpy(np.stack([source, destination])), size), fields, globals
+    return Graph(torch.from_numpy(pairs), size), fields, globals
 
 
 def _sorted(keys: np.ndarray, weight: Weight) -> tuple[np.ndarray, Weight]:
     if weight is None:
-        return np.sort(keys), None
+        keys.sort()
+        return keys, None
     ordered, order = torch.from_numpy(keys).sort(stable=True)
     return ordered.numpy(), weight[order.numpy()]
 
 
 def _merge_repeats(keys: np.ndarray, weight: Weight, table: Table) -> tuple[np.ndarray, Weight]:
     keys, weight = _sorted(keys, weight)
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    if repeats := len(keys) - len(starts):
+    if repeats := np.count_nonzero(is_repeat := keys[1:] == keys[:-1]):
+        starts = np.flatnonzero(np.r_[True, ~is_repeat])
         added = "" if weight is None else ", adding up the weights"
         table.say(f"merged {count(repeats, 'repeated row')} with the first of its kind{added}", "directed")
         keys, weight = keys[starts], None if weight is None else np.add.reduceat(weight, starts)

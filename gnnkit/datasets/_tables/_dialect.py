@@ -52,14 +52,14 @@ def usual(widths: Iterable[int]) -> int:
 
 def guess_separator(lines: list[str], is_edges: bool) -> str:
     """The mark that CleverCSV finds most consistent, unless the lines are a whitespace list."""
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
     # CleverCSV refuses a cell of 2**17 characters, and a wrong mark can make one cell of it all.
     sample = "".join(line[: 2**14].rstrip("\n") + "\n" for line in lines)[: 2**16]
-    dialects = [SimpleDialect(mark, '"', "") for mark in "\t;|," if mark in sample]
-    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
-    best = max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter if dialects else None
+    if len(best := "".join(mark for mark in "\t;|," if mark in sample)) > 1:  # its import takes half a second
+        from clevercsv import consistency, dialect
+
+        dialects = [dialect.SimpleDialect(mark, '"', "") for mark in best]
+        scores = consistency.ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+        best = max(dialects, key=lambda own: scores[own].Q or 0).delimiter or ""
 
     def even(mark: str) -> float:
         """The share of lines that it cuts alike. Titles can outnumber the rows of a short table."""

@@ -1,6 +1,7 @@
 """What the columns of an edge table hold: the ends, the weight, the relation, and which rows are links."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class EdgeList:
             raise table.error(f"id {show(name)} {found[1]}", row)
         if not _values.digits(self.ids):
             folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(self.ids, "NFKC")), ".")
-            if alike := len(folded) - pc.count_distinct(folded).as_py():
+            if not folded.equals(self.ids) and (alike := len(folded) - pc.count_distinct(folded).as_py()):
                 how = "differ from another only in letter case, width or a final period"
                 table.say(f"{alike:,} of the ids {how}, and are nodes of their own", "source_column")
 
@@ -85,16 +86,17 @@ def damaged_ids(ids: Any, refuses_gaps: bool = False) -> tuple[np.ndarray, str] 
 
 def _number(ends: list[Any]) -> tuple[Any, np.ndarray]:
     """The distinct ids, and the position of each end among them."""
-    if all(_values.digits(end) == "number" and pc.max(pc.binary_length(end)).as_py() <= 9 for end in ends):
-        # Indexing by value is several times faster than hashing the text.
-        values = np.stack([end.cast(pa.int32()).to_numpy() for end in ends])
-        if (size := int(values.max()) + 1) <= 4 * values.size:
-            present = np.zeros(size, bool)
-            present[values] = True
-            ids = pa.array(np.flatnonzero(present)).cast(pa.large_string())
-            return ids, (np.cumsum(present, dtype=np.int32) - 1)[values]
-    coded = pc.dictionary_encode(pa.concat_arrays(ends))
-    return coded.dictionary, coded.indices.to_numpy().reshape(2, -1)
+    with ThreadPoolExecutor(2) as pool:
+        is_short = all(pc.max(pc.binary_length(end)).as_py() in range(10) for end in ends)
+        if is_short and set(pool.map(_values.digits, ends)) == {"number"}:
+            # Indexing by value is several times faster than hashing the text.
+            values = np.stack([*pool.map(lambda end: end.cast(pa.int32()).to_numpy(), ends)])
+            if (size := int(values.max()) + 1) <= 4 * values.size:
+                (present := np.zeros(size, bool))[values] = True
+                ids = pa.array(np.flatnonzero(present)).cast(pa.large_string())
+                return ids, (np.cumsum(present, dtype=np.int32) - 1)[values]
+        coded = pa.chunked_array(list(pool.map(pc.dictionary_encode, ends))).unify_dictionaries().chunks
+    return coded[0].dictionary, np.stack([end.indices.to_numpy() for end in coded])
 
 
 def _find_weight(table: Table, rest: list[int], options: Options) -> int | None:

@@ -29,15 +29,14 @@ def as_tables(data: Data, path: str, directed: bool | None, notes: Notes) -> tup
     ends = [("source", ids.take(source[rows])), ("destination", ids.take(destination[rows]))]
     others = [(name, values.take(rows)) for name, values in _columns(data.edges) if name not in dict(ends)]
 
-    def edge(row: int) -> str:
-        return f"the edge from {ends[0][1][row].as_py()!r} to {ends[1][1][row].as_py()!r}"
-
     id_name = "id"
     while id_name in map(str.lower, data.nodes):
         id_name = f"node {id_name}"
     columns, index = _columns(data.nodes), [(id_name, ids)]
     nodes = _typed.from_columns(path, columns, index, lambda i: f"node {ids[i].as_py()!r}", notes)
-    return _typed.from_columns(path, ends + others, [], edge, notes), nodes, directed
+    edge = "the edge from {!r} to {!r}".format
+    edges = _typed.from_columns(path, ends + others, [], lambda i: edge(*(str(e[i]) for _, e in ends)), notes)
+    return edges, nodes, directed
 
 
 def _is_symmetric(source: np.ndarray, destination: np.ndarray, weight: Any) -> bool:

@@ -30,6 +30,7 @@ class Leaks:
         self.labels = self.y if self.is_class else np.unique(self.y, return_inverse=True)[1]
         self.kinds, self.groups_from = int(self.labels.max(initial=0)) + 1, ""
         self.groups: np.ndarray | None = None
+        self.some = slice(None, None, len(self.rows) // 20_000 + 1)  # enough rows for a test that sorts them
 
     def inspect(self, columns: list[int], graph: Graph) -> None:
         self.columns = {column: found for column in columns if (found := self._judge(column))}
@@ -53,12 +54,12 @@ class Leaks:
         is_id = may_be_ids(table.names[column])
         numbers: Any = None if is_id else self._numbers(column)
         if numbers is not None and self.is_class and len(text) > max(8, 2 * self.kinds) and filled.all():
-            pairs = np.diff(self.labels[np.lexsort((self.labels, numbers))])
+            pairs = np.diff(self.labels[self.some][np.lexsort((self.labels[self.some], numbers[self.some]))])
             if np.count_nonzero(pairs) < min(2 * self.kinds - 2, len(pairs) / 20):
                 doubt = "alone separates the classes; leave it out if it comes from the target"
                 table.say(f"{table.title(column)} {doubt}", "ignore")
                 return None
-        is_repeated = numbers is None or 2 * len(np.unique(codes)) <= len(codes)  # else only by chance
+        is_repeated = numbers is None or 2 * len(text) <= len(table)  # else only by chance
         if is_repeated and decides(codes[filled], self.labels[filled]):
             codes = np.where(filled, codes, len(text) + np.arange(len(codes)))
         elif filled.all() or not decides(np.where(filled & (not is_repeated), 0, codes + 1), self.labels):
@@ -92,7 +93,7 @@ class Leaks:
         """Whether a number rises or falls with the target, as its logarithm would, but for a few slips."""
         if (numbers := self._numbers(column)) is None:
             return False
-        x, y = (values[filled][:: len(filled) // 20_000 + 1] for values in (numbers, self.y))
+        x, y = (values[filled][self.some] for values in (numbers, self.y))
         if min(len(x) // 2, len(np.unique(x)), 2 * len(np.unique(y))) < 10:
             return False
         return any((np.diff(v[np.lexsort((v, y))]) < 0).sum() <= len(np.unique(y)) // 30 for v in (x, -x))

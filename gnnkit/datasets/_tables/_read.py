@@ -3,8 +3,6 @@
 import copy
 from typing import Any
 
-import numpy as np
-
 from gnnkit._errors import InputError
 from gnnkit.graph import Data
 from gnnkit.transforms._structural import structural
@@ -73,7 +71,7 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
         raise InputError("the encoder was made without a node table; leave out nodes=")
     found = [nodes.match(edges, s) if nodes and s == own else _ids.ids_in_order(edges, s) for s in sides]
     ids = [labels.to_pylist() for labels, _ in found]
-    ends = np.stack([found[-side][1][edges.ends[side]] for side in (0, 1)])
+    ends = [found[-side][1][edges.ends[side]] for side in (0, 1)]
     size = len(ids[0]) if len(ids) == 1 else (len(ids[0]), len(ids[1]))
     graph, edge_fields, globals = _build.build(edges, ends, size, encoder, not given)
 

@@ -74,8 +74,9 @@ class Text:
 
     def _parse(self) -> list[Any]:
         """The columns of the rows below `top`."""
-        content, mark, top, quoted = self.content, self.separator, self.top, b'"' in self.content
+        content, mark, top = self.content, self.separator, self.top
         offset = sum(map(len, itertools.islice(io.BytesIO(content), top.last_line)))
+        quoted = top.last_line > top.line or content.find(b'"', offset) >= 0
         slowly = _dialect.rows(content, self.path, mark, strict=True)
         try:
             columns = _arrow(memoryview(content)[offset:], mark, len(top.cells), quoted)
