@@ -19,6 +19,7 @@ from . import rank_worker
 
 pytestmark = pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch is not distributed")
 SECONDS = 600
+pytestmark = pytest.mark.filterwarnings("ignore:the edges have weights")  # which only some models take
 QUIET = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT)}
 
 

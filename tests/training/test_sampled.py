@@ -15,6 +15,7 @@ from gnnkit.training import evaluate, fit, infer, predict
 
 from .support import NODES, ByHand, OnBlocks, Recorder, Whole, network, small_graphs
 
+pytestmark = pytest.mark.filterwarnings("ignore:the edges have weights")  # which only some models take
 MODELS = {
     "gcn": lambda: models.GCN(-1, 4, 2, 3),
     "sage": lambda: models.GraphSAGE(5, 4, 2, 3, jk="cat"),
