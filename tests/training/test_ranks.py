@@ -17,9 +17,11 @@ from tests.support import ROOT
 
 from . import rank_worker
 
-pytestmark = pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch is not distributed")
+pytestmark = [
+    pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch is not distributed"),
+    pytest.mark.filterwarnings("ignore:the edges have weights"),  # which only some models take
+]
 SECONDS = 600
-pytestmark = pytest.mark.filterwarnings("ignore:the edges have weights")  # which only some models take
 QUIET = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT)}
 
 
