@@ -57,9 +57,9 @@ def baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch
     """The same training with no edges, and so without features that come from the edges."""
     if data.encoder.get("structural"):
         return {"model": "constant", **_means(results, CONSTANT)}
-    plain = dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False, options=())
     fitted = results[0].fitted
-    plain = dataclasses.replace(plain, metric=fitted.metric, balance_classes=bool(fitted.class_weights))
+    goal: Any = {"metric": fitted.metric, "balance_classes": bool(fitted.class_weights)}
+    plain = dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False, options=(), **goal)
     rows = _runs.without_edges(data)
     return {"model": "mlp", **_means([_runs.train(rows, plain, r.seed, device, "baseline") for r in results])}
 
