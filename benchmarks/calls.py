@@ -5,9 +5,9 @@ import statistics
 import torch
 
 from gnnkit import ops
-from gnnkit.ops._core.direct import by_index, gate
-from gnnkit.ops.kernels import cpu
-from gnnkit.ops.kernels.spec import REDUCTIONS, Csr
+from gnnkit.kernels import cpu
+from gnnkit.kernels.spec import REDUCTIONS, Csr
+from gnnkit.runtime.direct import by_index, gate
 
 from .harness import assert_agree, seconds
 

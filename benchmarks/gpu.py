@@ -17,9 +17,9 @@ from .workloads import adjacency, skewed
 
 # Building kernels takes most of the tests' time, so these run side by side, against a deadline.
 TEST_GROUPS = [
-    ["tests/ops/kernels"],
+    ["tests/kernels"],
     ["tests/ops/test_tables.py"],
-    ["tests/ops", "--ignore=tests/ops/kernels", "--ignore=tests/ops/test_tables.py"],
+    ["tests/ops", "--ignore=tests/kernels", "--ignore=tests/ops/test_tables.py"],
     ["tests/messages", "--ignore-glob=*/test_fused_*"],
     ["tests/messages/test_fused_kernels.py", "-k", "broadcasts or heads"],
     ["tests/messages/test_fused_kernels.py", "-k", "not (broadcasts or heads)"],

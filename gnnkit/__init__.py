@@ -5,10 +5,10 @@ import typing as _typing
 
 from . import layers, ops
 from ._archive import FileError
-from ._errors import InputError
+from .base.errors import InputError
 from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
-from .ops._core.explain import explain
+from .runtime.steps import explain
 
 if _typing.TYPE_CHECKING:
     from . import datasets, distributed, loaders, models, plot, training, transforms

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from gnnkit import __version__, ops
-from gnnkit._files import cache_folder
+from gnnkit.base import cache_folder
 from gnnkit.graph import Graph
+from gnnkit.kernels import backend_for, forced
 from gnnkit.messages import attend, edge_softmax, edgewise, fn, propagate
-from gnnkit.ops.kernels import backend_for, forced
 
 _NODES, _EDGES = 40, 1500  # node 0 takes most edges, which reaches the paths for long rows
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import gnnkit
 from gnnkit._store._writer import StoreWriter
-from gnnkit.ops._core.explain import Plan, Step
+from gnnkit.runtime.steps import Plan, Step
 
 PINNED = Path(__file__).with_suffix(".txt")
 # What public calls return, of classes that have no public name.

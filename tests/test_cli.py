@@ -230,7 +230,7 @@ def test_doctor_checks_every_family():
 
 def test_doctor_fails_on_a_wrong_kernel():
     program = (
-        "from gnnkit import cli; from gnnkit.ops.kernels import cpu; real = cpu.spmm; "
+        "from gnnkit import cli; from gnnkit.kernels import cpu; real = cpu.spmm; "
         + "cpu.spmm = lambda *a: (-real(*a)[0], real(*a)[1]); cli.main()"
     )
     result = run_python("-c", program, "doctor", "--json")

@@ -132,7 +132,7 @@ def test_a_compiled_model_keeps_the_csr_route_and_sorts_once(as_graph, monkeypat
     graph = gk.Graph(edge_index, 9) if as_graph else edge_index
     compiled = torch.compile(conv, fullgraph=True, backend="aot_eager")
     compiled(x, graph).sum().backward()
-    monkeypatch.setattr("gnnkit.ops.kernels.cpu.sort", None)
+    monkeypatch.setattr("gnnkit.kernels.cpu.sort", None)
     with gk.explain() as plan:
         out = compiled(x, graph)
     out.sum().backward()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from gnnkit.messages._compiler.expression import as_expr
+from gnnkit.compiler.expression import as_expr
 from tests.concurrent_jobs import ROUNDS, THREADS, Jobs, comparable
 from tests.support import succeeds
 

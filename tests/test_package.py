@@ -22,9 +22,12 @@ ORDER = [
     "_store",
     "graph",
     "ops",
+    "runtime",
+    "structure",
+    "kernels",
+    "compiler",
     "_archive",
-    "_errors",
-    "_files",
+    "base",
 ]
 
 

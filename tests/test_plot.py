@@ -6,7 +6,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import layers, plot
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.training._fitted import Fitted
 
 pyplot = pytest.importorskip("matplotlib.pyplot")

@@ -8,7 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 
 from ._failures import FileError, FilePath, check_regular, damaged, reading, too_new, writing
 from ._replace import replace

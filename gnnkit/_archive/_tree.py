@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 
 from . import _sparse
 

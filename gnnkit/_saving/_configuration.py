@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gnnkit import models
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe
 
 from ._weights import unwrapped
 

@@ -6,7 +6,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 
 Tree = dict[str, Any]

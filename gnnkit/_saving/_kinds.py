@@ -9,8 +9,8 @@ from torch import nn
 
 from gnnkit import _archive
 from gnnkit._archive import FileError, FilePath
-from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import is_store
+from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 
 from . import _graphs
@@ -85,7 +85,7 @@ def _pack(obj: Any) -> tuple[str, Any]:
     if isinstance(obj, dict):
         return "heterogeneous", _graphs.pack_heterogeneous(obj)
 
-    from gnnkit.training._fitted import Fitted
+    from gnnkit.training import Fitted
 
     if type(obj) is Fitted:
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)}
@@ -112,7 +112,7 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
     if kind == "heterogeneous":
         return _graphs.unpack_heterogeneous(tree)
     if kind == "fitted":
-        from gnnkit.training._fitted import Fitted
+        from gnnkit.training import Fitted
 
         if unknown := tree.keys() - {field.name for field in dataclasses.fields(Fitted)}:
             raise TooNew(f"a Fitted with the field {min(unknown)!r:.80}")

@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.models import GIN
 
 from ._configuration import Foreign, build, configuration_of

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from gnnkit._errors import InputError, describe
-from gnnkit.layers._linear import LazyLinear, infer
-from gnnkit.training._calling import unwrapped
+from gnnkit.base import InputError, describe
+from gnnkit.layers import LazyLinear, infer
+from gnnkit.training import unwrapped
 
 
 class Mismatch(InputError):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive._tree import pack
-from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_tensor, describe
-from gnnkit.graph._graph import as_tensor, check_edge_index
+from gnnkit.base import InputError, InputIndexError, InputTypeError, check_tensor, describe
+from gnnkit.graph import as_tensor, check_edge_index
 
 PIECE_BYTES = 2**24
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._format import index_dtype
 from ._io import read_items, write_at

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gnnkit._archive import FileError
 from gnnkit._archive._failures import check_regular, reading
-from gnnkit._files import cache_folder, write_atomically
+from gnnkit.base import cache_folder, write_atomically
 
 from ._format import CHECKSUM_BYTES, Array, damaged, padded, read_index
 from ._io import is_hole, map_privately, read_at

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FileError, FilePath, as_path
-from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._data import LEVELS, listing
-from gnnkit.graph._given import converted
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.graph import LEVELS, Batch, Data, Graph, converted, listing
 
 from ._format import Array, damaged
 from ._reader import Reader, Stamp

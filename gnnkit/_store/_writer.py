@@ -12,7 +12,7 @@ from torch import Tensor
 from gnnkit._archive import FileError, FilePath, as_path
 from gnnkit._archive._failures import writing
 from gnnkit._archive._tree import pack
-from gnnkit._errors import InputError, InputTypeError, check_count, describe
+from gnnkit.base import InputError, InputTypeError, check_count, describe
 
 from . import _chunks, _format
 from ._chunks import Chunk

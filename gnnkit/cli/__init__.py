@@ -8,7 +8,7 @@ import torch
 import typer
 
 import gnnkit
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from . import _datasets, _doctor, _info, _predict, _train, _write
 from ._options import Command, flagged

@@ -8,11 +8,10 @@ import typer
 from torch import Tensor
 
 from gnnkit._store import GraphStore
-from gnnkit.datasets._catalogue import recipe_at
+from gnnkit.datasets import recipe_at
 from gnnkit.distributed import _files, load_part
-from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._data import summary
-from gnnkit.training._data import SPLITS, about, labelled_level
+from gnnkit.graph import Batch, Data, Graph, summary
+from gnnkit.training import SPLITS, about, labelled_level
 
 from . import _options, _output, _sources
 from ._options import AsJson, EdgeFile, NodeFile

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from gnnkit import _doctor
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]

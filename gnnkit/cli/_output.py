@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from gnnkit.distributed._group import Group, join
+from gnnkit.distributed import Group, join
 from gnnkit.graph import Data
 
 from ._options import flagged

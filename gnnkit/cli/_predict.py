@@ -12,12 +12,9 @@ from torch import Tensor
 import gnnkit
 from gnnkit import training
 from gnnkit._archive._replace import replace
-from gnnkit._errors import InputError
-from gnnkit.distributed._group import Group
-from gnnkit.training._data import about
-from gnnkit.training._digests import digest_of
-from gnnkit.training._parts import is_part
-from gnnkit.training._seen import row_ids
+from gnnkit.base import InputError
+from gnnkit.distributed import Group
+from gnnkit.training import about, digest_of, is_part, row_ids
 
 from . import _options, _output, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile

@@ -8,10 +8,7 @@ from typing import Any
 import torch
 
 from gnnkit.graph import Data
-from gnnkit.training import _runs
-from gnnkit.training._objectives import merit
-from gnnkit.training._recipes import Recipe
-from gnnkit.training._scoring import CONSTANT
+from gnnkit.training import CONSTANT, Recipe, _runs, merit
 
 
 def best_of(results: list[_runs.Run]) -> _runs.Run:

@@ -9,13 +9,12 @@ import typer
 
 import gnnkit
 from gnnkit import datasets
-from gnnkit._errors import InputError
 from gnnkit._store import GraphStore, is_store
-from gnnkit.datasets._catalogue import entry
-from gnnkit.distributed import load_part
-from gnnkit.distributed._files import MANIFEST
+from gnnkit.base import InputError
+from gnnkit.datasets import entry
+from gnnkit.distributed import MANIFEST, load_part
 from gnnkit.graph import Data, Graph
-from gnnkit.training._data import about
+from gnnkit.training import about
 
 from ._options import as_flag
 

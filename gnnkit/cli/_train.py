@@ -14,12 +14,19 @@ import typer
 
 import gnnkit
 from gnnkit import _archive, datasets
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
-from gnnkit.training import _runs
-from gnnkit.training._data import SPLITS, labelled_level
-from gnnkit.training._defaults import weight_field
-from gnnkit.training._recipes import MODELS, WEIGHTED, Recipe, recipe_for, relations_of
+from gnnkit.training import (
+    MODELS,
+    SPLITS,
+    WEIGHTED,
+    Recipe,
+    _runs,
+    labelled_level,
+    recipe_for,
+    relations_of,
+    weight_field,
+)
 
 from . import _options, _output, _report, _sources
 from ._options import AsJson, Device, EdgeFile, NodeFile

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from gnnkit import distributed, transforms
-from gnnkit._errors import InputError
 from gnnkit._store import GraphStore, is_store
-from gnnkit.distributed._files import read_manifest
+from gnnkit.base import InputError
+from gnnkit.distributed import read_manifest
 from gnnkit.graph import Batch, Data
 
 from . import _options, _output, _sources

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gnnkit._errors import InputError, InputTypeError, check_count
+from gnnkit.base import InputError, InputTypeError, check_count
 from gnnkit.graph import Data
 
 from . import _npz, _ogb, _planetoid, _synthetic, _tu

@@ -9,7 +9,7 @@ import numpy
 import torch
 from numpy.lib import format as npy
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Data
 
 from ._assemble import csr, numbered, tensor, undirected

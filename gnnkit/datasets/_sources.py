@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from gnnkit._files import cache_folder
+from gnnkit.base import cache_folder
 
 from ._checksums import SHA256
 

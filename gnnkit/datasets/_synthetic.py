@@ -5,7 +5,7 @@ import numbers
 
 import numpy
 
-from gnnkit._errors import InputError, check_count
+from gnnkit.base import InputError, check_count
 from gnnkit.graph import Batch, Data
 
 from ._assemble import MAX_DENSE_ENTRIES, degree_features, numbered, tensor, undirected

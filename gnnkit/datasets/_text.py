@@ -2,7 +2,7 @@
 
 import re
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 # With other code pages among these, a name such as Zoë is often taken for Cyrillic.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")

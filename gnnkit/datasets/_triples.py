@@ -11,7 +11,7 @@ import numpy
 import torch
 
 from gnnkit._archive import as_path
-from gnnkit._errors import InputError, InputTypeError, check_choice
+from gnnkit.base import InputError, InputTypeError, check_choice
 from gnnkit.graph import Data
 
 from ._formats._edges import sorted_graph

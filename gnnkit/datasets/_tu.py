@@ -6,7 +6,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
 
 from ._assemble import degree_features, one_hot, tensor, undirected

@@ -7,11 +7,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnnkit._archive import FileError
-from gnnkit._errors import InputError
-from gnnkit.graph._graph import Graph
-from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.messages._parts import Ranks
-from gnnkit.ops._core import modes
+from gnnkit.base import InputError, never_compiled
+from gnnkit.graph import Graph
+from gnnkit.messages import Ranks, edgewise, fn, propagate
 
 from . import _statistics
 from ._files import Piece, Place
@@ -108,14 +106,14 @@ class Boundary(Ranks):
             self._outbox = self.routes.outbox.to(self._device)
         return self._outbox
 
-    @modes.never_compiled
+    @never_compiled
     def exchange(self, rows: Tensor) -> Tensor:
         if rows.dim() == 1:  # cat cuts an empty vector out of its derivative, so on some ranks only
             return self.exchange(rows.unsqueeze(1)).squeeze(1)
         leaving, routes = edgewise(self._connected(), fn.copy_src, src=rows), self.routes
         return torch.cat([rows, routes.channel.swap("an exchange", leaving, routes.sent, routes.received)])
 
-    @modes.never_compiled
+    @never_compiled
     def collect(self, rows: Tensor) -> Tensor:
         if rows.dim() == 1:
             return self.collect(rows.unsqueeze(1)).squeeze(1)
@@ -124,7 +122,7 @@ class Boundary(Ranks):
         arrived = routes.channel.swap("a sum onto the sources", halo, routes.received, routes.sent)
         return own + propagate(outbox.reverse(), fn.copy_edge, edge=arrived)
 
-    @modes.never_compiled
+    @never_compiled
     def gathered(self, value: Tensor) -> Tensor:
         self.routes.connect()
         ones = [1] * len(self.routes.sent)

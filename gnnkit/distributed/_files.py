@@ -13,7 +13,7 @@ from torch import Tensor
 from gnnkit import _archive
 from gnnkit._archive import FileError
 from gnnkit._archive._tree import pack
-from gnnkit._errors import describe
+from gnnkit.base import describe
 
 VERSION = 1
 MANIFEST = "partition.safetensors"

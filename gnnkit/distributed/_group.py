@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnnkit._archive import FileError
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._swap import carrier_for
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FilePath, as_path
-from gnnkit._errors import InputError, InputTypeError, check_count
-from gnnkit.graph._data import Data, Fields
-from gnnkit.graph._graph import Graph
+from gnnkit.base import InputError, InputTypeError, check_count
+from gnnkit.graph import Data, Fields, Graph
 
 from . import _files, _group, _statistics
 from ._boundary import Boundary, Routes, report

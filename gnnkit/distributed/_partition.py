@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from gnnkit._archive import FilePath, as_path
-from gnnkit._errors import InputError, InputTypeError, check_choice, check_count, describe
 from gnnkit._store import GraphStore
-from gnnkit.graph import Batch, Data
-from gnnkit.graph._rows import take
+from gnnkit.base import InputError, InputTypeError, check_choice, check_count, describe
+from gnnkit.graph import Batch, Data, take
 
 from . import _files
 from ._owners import by_metis, by_ranges

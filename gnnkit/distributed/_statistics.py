@@ -10,11 +10,8 @@ from torch.nn.modules import module as modules
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
-from gnnkit._errors import InputError
-from gnnkit.messages import _spread
-from gnnkit.messages._parts import Ranks
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.reductions import widened
+from gnnkit.base import InputError, never_compiled, widened
+from gnnkit.messages import Ranks, _spread
 
 _hooks: list[Any] = []
 _running: dict[nn.Module, TorchFunctionMode] = {}
@@ -53,14 +50,14 @@ def _after(module: nn.Module, args: Any, out: Any) -> None:
         _leave(module)
 
 
-@modes.never_compiled
+@never_compiled
 def _enter(module: _BatchNorm, args: Any) -> None:
     rows = args[0].shape[0] if args and isinstance(args[0], Tensor) and args[0].dim() else -1
     if (module.training or module.running_mean is None) and (ranks := _spread.statistics_for(module, rows)):
         _running[module] = OverRanks(ranks).__enter__()
 
 
-@modes.never_compiled
+@never_compiled
 def _leave(module: nn.Module) -> None:
     if module in _running:
         _running.pop(module).__exit__(None, None, None)
@@ -79,7 +76,7 @@ class OverRanks(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-@modes.never_compiled
+@never_compiled
 def _batch_norm(
     ranks: Ranks,
     x: Tensor,

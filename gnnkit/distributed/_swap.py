@@ -8,8 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gnnkit._errors import InputError
-from gnnkit.ops._core import modes
+from gnnkit.base import InputError, has_tangents, is_opaque, is_traced, transforms_active
 
 _TEXT_BYTES = 1024
 
@@ -64,7 +63,7 @@ class Channel:
         self._name, self._numbers = name, itertools.count(1)
 
     def swap(self, what: str, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        if modes.transforms_active() or modes.has_tangents() or modes.is_traced():
+        if transforms_active() or has_tangents() or is_traced():
             raise InputError(
                 "torch.func, forward-mode derivatives and export cannot pass between processes; on a part, "
                 "use backward() or torch.autograd.grad"
@@ -93,7 +92,7 @@ class _Swap(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        if modes.is_traced() or modes.is_opaque(grad):
+        if is_traced() or is_opaque(grad):
             raise InputError("batched gradients cannot pass between processes; take them one at a time")
         back = ctx.channel._agreed(f"the gradient of {ctx.step}", grad, ctx.received, ctx.sent)
         return back, None, None, None, None

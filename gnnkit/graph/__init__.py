@@ -1,7 +1,13 @@
 """Graph structure, and the data that lives on it."""
 
 from ._batch import Batch
-from ._data import Data
-from ._graph import Graph
+from ._convert import column, from_untyped
+from ._data import LEVELS, Data, Fields, listing, on_device, summary
+from ._given import converted, pairs_field
+from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, wrap
+from ._numbers import common_dtype
+from ._parent import Degrees, Parent
+from ._rows import stacked, take
+from ._slicing import offsets
 
 __all__ = ["Batch", "Data", "Graph"]

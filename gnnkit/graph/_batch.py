@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputIndexError, InputTypeError, describe
+from gnnkit.base import InputError, InputIndexError, InputTypeError, describe
 
 from ._data import LEVELS, Data, Fields
 from ._given import converted

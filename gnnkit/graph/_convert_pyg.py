@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+from gnnkit.base import InputError, InputTypeError, check_choice, describe
 
 from ._batch import Batch
 from ._data import LEVELS, Data

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._data import Data
 

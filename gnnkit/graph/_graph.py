@@ -7,11 +7,19 @@ import torch
 from torch import Tensor
 
 from gnnkit import ops
-from gnnkit._errors import InputError, InputTypeError, check_choice, check_count, check_integers, describe
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.edges import Edges, End, adopt, deferred, snapshot
-from gnnkit.ops._core.lookup import edges_of
-from gnnkit.ops._core.structure import count, item_index
+from gnnkit.base import (
+    InputError,
+    InputTypeError,
+    check_choice,
+    check_count,
+    check_integers,
+    describe,
+    is_opaque,
+    is_traced,
+    may_synchronise,
+)
+from gnnkit.runtime import count, item_index
+from gnnkit.structure import Edges, End, adopt, deferred, edges_of, snapshot
 
 from ._parent import Parent
 
@@ -39,14 +47,14 @@ class Graph:
     def __init__(self, edge_index: Tensor, num_nodes: NodeCount) -> None:
         edge_index = check_edge_index(as_tensor("edge_index", edge_index))
         sizes, self._is_bipartite = check_sizes("num_nodes", num_nodes)
-        if not modes.is_traced() and type(edge_index) is not Tensor and not edge_index.is_meta:
+        if not is_traced() and type(edge_index) is not Tensor and not edge_index.is_meta:
             plain = torch.empty(edge_index.shape, dtype=torch.int64, device=edge_index.device)
             plain.copy_(edge_index)
             edge_index = plain
-        if modes.is_traced() or modes.is_opaque(edge_index):
+        if is_traced() or is_opaque(edge_index):
             edges = deferred(edge_index.clone(), sizes)
         else:
-            edges = snapshot(edge_index, sizes, modes.may_synchronise(edge_index))
+            edges = snapshot(edge_index, sizes, may_synchronise(edge_index))
         self._end = End(edges, 1)
 
     @classmethod
@@ -147,7 +155,7 @@ class Graph:
             pairs = old.pairs.to(torch.device(device))
         if pairs is old.pairs:
             return self
-        checked = old.checked and not modes.is_traced() and not pairs.is_meta
+        checked = old.checked and not is_traced() and not pairs.is_meta
         edges = Edges(pairs, old.sizes, checked, old.is_sorted, old.num_loops)
         end = End(adopt(edges) if checked else edges, self._end.side)
         return wrap(end, self._is_bipartite, self._parent and self._parent.to(pairs.device), self._is_block)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._graph import Graph
 from ._rows import take

@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe
 
 from ._numbers import as_list, common_dtype, dtype_for_floats
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit.ops._core.edges import Edges, End, adopt
-from gnnkit.ops.kernels.spec import Csr
+from gnnkit.kernels import Csr
+from gnnkit.structure import Edges, End, adopt
 
 from ._graph import Graph, wrap
 from ._rows import take

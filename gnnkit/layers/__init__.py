@@ -1,13 +1,16 @@
 """Message-passing and pooling layers, with PyG's names, arguments and state_dict keys."""
 
 from ._appnp import APPNP
+from ._arguments import inferable, positive
 from ._base import MessagePassing
 from ._cf import CFConv
 from ._cg import CGConv
 from ._cheb import ChebConv
+from ._convolution import Features, Size, own_rows
 from ._dense_batch import to_dense_batch
-from ._dropout import Dropout
+from ._dropout import Dropout, dropout
 from ._edge_conv import EdgeConv
+from ._edge_data import check_ids, edge_types, edge_weights
 from ._gat import GATConv
 from ._gatv2 import GATv2Conv
 from ._gcn import GCNConv
@@ -18,9 +21,14 @@ from ._graph_conv import GraphConv
 from ._graph_norm import GraphNorm
 from ._hetero import HeteroConv
 from ._jumping import JumpingKnowledge
+from ._linear import LazyLinear, add_bias, infer, is_sparse, linear
+from ._networks import keep_trainable
 from ._nn_conv import NNConv
+from ._normalise import Diffusion
+from ._parameters import reset
 from ._pna import PNAConv
-from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool
+from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool, graph_means
+from ._relations import slots_of
 from ._res_gated import ResGatedGraphConv
 from ._rgcn import RGCNConv
 from ._sage import SAGEConv

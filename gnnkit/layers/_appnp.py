@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputTypeError, check_probability, describe
+from gnnkit.base import InputTypeError, check_probability, describe
 from gnnkit.graph import Graph
 
 from ._arguments import positive

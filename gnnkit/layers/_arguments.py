@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from gnnkit._errors import InputError, InputTypeError
+from gnnkit.base import InputError, InputTypeError
 
 
 def whole(name: str, value: Any) -> int:

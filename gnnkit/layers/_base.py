@@ -5,11 +5,9 @@ from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_choice
-from gnnkit.graph._graph import Graph, NodeCount
-from gnnkit.messages import fn, propagate
-from gnnkit.messages._operands import Operand, bind
-from gnnkit.messages._passing import REDUCTIONS
+from gnnkit.base import InputError, InputTypeError, check_choice
+from gnnkit.graph import Graph, NodeCount
+from gnnkit.messages import REDUCTIONS, Operand, bind, fn, propagate
 
 _TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
 

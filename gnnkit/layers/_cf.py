@@ -3,10 +3,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages._compiler import pure
-from gnnkit.ops._core.reductions import widened
+from gnnkit.messages import pure
 
 from ._arguments import positive
 from ._convolution import Convolution

@@ -2,9 +2,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages._compiler import pure
+from gnnkit.messages import pure
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features

@@ -1,11 +1,9 @@
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_choice, check_integers, describe
-from gnnkit.graph._graph import Graph, wrap
-from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.messages._operands import check_rows
-from gnnkit.messages._parts import ranks_of
+from gnnkit.base import InputError, check_choice, check_integers, describe
+from gnnkit.graph import Graph, wrap
+from gnnkit.messages import check_rows, edgewise, fn, propagate, ranks_of
 
 from ._arguments import positive
 from ._convolution import Convolution

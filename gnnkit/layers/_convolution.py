@@ -5,12 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_device, describe
-from gnnkit.graph._graph import Graph, as_graph
-from gnnkit.messages import fn, propagate
-from gnnkit.messages._operands import Operand
-from gnnkit.messages._parts import Ranks, ranks_of
-from gnnkit.ops._core.modes import never_compiled
+from gnnkit.base import InputError, InputTypeError, check_device, describe, never_compiled
+from gnnkit.graph import Graph, as_graph
+from gnnkit.messages import Operand, Ranks, fn, propagate, ranks_of
 
 from ._base import MessagePassing, check_reversible, translation
 from ._linear import add_bias, as_dense, is_sparse, sum_of_maps

@@ -4,12 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gnnkit._errors import InputError, check_count
-from gnnkit.messages._operands import over_rows
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.groups import of_partial
-from gnnkit.ops._core.reductions import gather
-from gnnkit.ops._core.structure import count, index_of
+from gnnkit.base import InputError, check_count, may_synchronise
+from gnnkit.messages import over_rows
+from gnnkit.runtime import count, gather, index_of
+from gnnkit.structure import of_partial
 
 from ._pool import check_nodes, graphs_of
 
@@ -53,6 +51,6 @@ def to_dense_batch(
 
 
 def _largest(sizes: Tensor) -> Any:
-    if sizes.is_meta or not modes.may_synchronise(sizes):
+    if sizes.is_meta or not may_synchronise(sizes):
         raise InputError("the values of batch cannot be read here, so pass max_num_nodes")
     return check_count("max_num_nodes", pad(sizes.flatten(), (0, 1)).max())

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from gnnkit.ops._core import modes
+from gnnkit.base import is_opaque, is_traced
 
 from ._linear import as_coo, is_sparse
 
@@ -9,7 +9,7 @@ from ._linear import as_coo, is_sparse
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
     """`F.dropout` for dense `x`. On the CPU, uniform numbers are drawn several times faster than its mask."""
     is_usual = training and 0 < p < 1 and x.is_cpu and x.dtype in (torch.float32, torch.float64)
-    if not is_usual or modes.is_traced() or modes.is_opaque(x):
+    if not is_usual or is_traced() or is_opaque(x):
         return nn.functional.dropout(x, p, training)
     return x * torch.rand_like(x).ge_(p).div_(1 - p)
 

@@ -5,12 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError, has_hooks, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.messages._parts import ranks_of
-from gnnkit.ops._core.modes import has_hooks
-from gnnkit.ops._core.reductions import widened
+from gnnkit.messages import edgewise, fn, propagate, ranks_of
 
 from ._convolution import Convolution, Features
 from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project

@@ -4,11 +4,19 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputIndexError, check_integers, check_tensor, describe
+from gnnkit.base import (
+    InputError,
+    InputIndexError,
+    assert_on_device,
+    check_integers,
+    check_tensor,
+    describe,
+    is_opaque,
+    is_traced,
+)
 from gnnkit.graph import Graph
-from gnnkit.messages._operands import check_rows
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.groups import first_offender
+from gnnkit.messages import check_rows
+from gnnkit.structure import first_offender
 
 
 def per_edge(name: str, graph: Graph, value: Any) -> Tensor:
@@ -59,8 +67,8 @@ def edge_types(graph: Graph, edge_type: Tensor | None) -> Tensor:
 def check_ids(name: str, ids: Tensor, count: int | Tensor, what: str) -> None:
     """Check that `ids` lie in ``range(count)``, or each column's, without making the host wait for a GPU."""
     bad = (ids < 0) | (ids >= count)
-    if modes.is_traced() or modes.is_opaque(ids) or not ids.is_cpu:
-        modes.assert_on_device(~bad.any(), f"{name} is out of range")
+    if is_traced() or is_opaque(ids) or not ids.is_cpu:
+        assert_on_device(~bad.any(), f"{name} is out of range")
     elif bad.any():
         counts = count.tolist() if isinstance(count, Tensor) else count
         raise InputIndexError(

@@ -4,9 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gnnkit.base import widened
 from gnnkit.graph import Graph
-from gnnkit.messages._compiler import pure
-from gnnkit.ops._core.reductions import widened
+from gnnkit.messages import pure
 
 from ._arguments import Width, both_widths
 from ._convolution import Features, Size

@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_probability, describe
+from gnnkit.base import InputError, check_probability, describe
 from gnnkit.graph import Graph
 
 from ._arguments import inferable, positive

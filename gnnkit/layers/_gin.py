@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter, Sequential
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError, has_hooks
 from gnnkit.graph import Graph
 from gnnkit.messages import fn
-from gnnkit.ops._core.direct import own_sum
-from gnnkit.ops._core.modes import has_hooks
+from gnnkit.runtime import direct
 
 from ._convolution import Convolution, Features, Size
 from ._linear import add_bias, as_dense, is_sparse, project
@@ -94,7 +93,7 @@ class GINConv(Isomorphism):
         sources = prepare(x_src)
         is_plain_sum = x_dst is x_src and self.aggr in ("sum", "add") and self.message is fn.copy_src
         is_whole = graph._parent is None
-        if is_plain_sum and is_whole and (fused := own_sum(graph._end, sources, self.eps)) is not None:
+        if is_plain_sum and is_whole and (fused := direct.own_sum(graph._end, sources, self.eps)) is not None:
             return fused
         out = self._aggregate(graph, sources)
         return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))

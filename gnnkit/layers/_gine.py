@@ -4,9 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages._compiler import pure
+from gnnkit.messages import pure
 
 from ._arguments import inferable
 from ._convolution import Features, Size

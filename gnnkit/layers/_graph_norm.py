@@ -1,8 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_device, check_tensor
-from gnnkit.ops._core.reductions import widened
+from gnnkit.base import InputError, InputTypeError, check_device, check_tensor, widened
 
 from ._arguments import whole
 from ._pool import graph_means

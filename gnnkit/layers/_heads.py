@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_choice, check_probability
+from gnnkit.base import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
-from gnnkit.messages import attend, edge_softmax, edgewise, fn, propagate
-from gnnkit.messages._operands import Message, Operand
+from gnnkit.messages import Message, Operand, attend, edge_softmax, edgewise, fn, propagate
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, describe
+from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Graph
 
 from ._parameters import reset

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, check_tensor, describe
+from gnnkit.base import InputError, InputTypeError, check_choice, check_tensor, describe
 
 from ._arguments import whole
 from ._linear import linear, project

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnnkit._errors import InputError, InputTypeError, check_device
-from gnnkit.ops._core import direct, modes
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.lookup import edges_of
-from gnnkit.ops._core.sparse import spmm
+from gnnkit.base import InputError, InputTypeError, check_device, has_hooks, is_traced, never_compiled
+from gnnkit.runtime import direct, spmm
+from gnnkit.structure import End, edges_of
 
 from ._arguments import whole
 
@@ -73,7 +71,7 @@ def dense_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 def _is_emulated(x: Tensor, dtype: torch.dtype) -> bool:
     """Whether torch would multiply a half type in slow loops. Those too add in float32 and round once."""
-    return x.is_cpu and not modes.is_traced() and x.numel() >= _LEAST_TO_WIDEN and not _has_products(dtype)
+    return x.is_cpu and not is_traced() and x.numel() >= _LEAST_TO_WIDEN and not _has_products(dtype)
 
 
 @functools.cache
@@ -84,7 +82,7 @@ def _has_products(dtype: torch.dtype) -> bool:
     return bool(getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
 
 
-@modes.never_compiled  # Dynamo cannot trace the views of a sparse tensor
+@never_compiled  # Dynamo cannot trace the views of a sparse tensor
 def _sparse_product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     x = as_coo(x)
     rows = End(edges_of(x.indices(), (x.shape[0], x.shape[1])), 0)
@@ -96,7 +94,7 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     """Add to a result that nothing else holds, keeping its dtype as `nn.Linear` does in autocast."""
     if bias is None:
         return out
-    if modes.is_traced() or out._is_view():  # in place, the backward pass of a view would copy it
+    if is_traced() or out._is_view():  # in place, the backward pass of a view would copy it
         return plus_bias(out, bias)
     return out.add_(bias)
 
@@ -110,13 +108,13 @@ def plus_bias(out: Tensor, bias: Tensor) -> Tensor:
 
 def is_plain(module: Any) -> bool:
     """Whether a module is a linear map whose weights may be used without calling it."""
-    return type(module) in (Linear, nn.Linear) and not modes.has_hooks(module)
+    return type(module) in (Linear, nn.Linear) and not has_hooks(module)
 
 
 def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
     """``out + lin(x)``. If it can, it makes one new tensor, not two."""
     own = lin(x)
-    if modes.is_traced() or not is_plain(lin) or own._is_view() or own.dtype != out.dtype:
+    if is_traced() or not is_plain(lin) or own._is_view() or own.dtype != out.dtype:
         return out + own
     return own.add_(out)
 
@@ -125,7 +123,7 @@ def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Te
     """``first(a) + second(b)``, where `second` has no bias. If it can, it makes one output, not three."""
     out = first(a)
     is_flat = b.dim() == out.dim() == 2 and not is_sparse(b)
-    if is_flat and not modes.is_traced() and is_plain(first) and is_plain(second):
+    if is_flat and not is_traced() and is_plain(first) and is_plain(second):
         weight: Any = second.weight
         if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype and b.itemsize > 2:
             total = direct.linear(b, weight, out)

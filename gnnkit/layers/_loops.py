@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from gnnkit.graph._graph import Graph, wrap
-from gnnkit.messages._operands import over_rows
-from gnnkit.ops._core.groups import of_partial
-from gnnkit.ops._core.reductions import gather, reduce
-from gnnkit.ops._core.structure import item_index, origin
+from gnnkit.graph import Graph, wrap
+from gnnkit.messages import over_rows
+from gnnkit.runtime import gather, item_index, origin, reduce
+from gnnkit.structure import of_partial
 
 
 def with_self_loops(graph: Graph) -> Graph:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnnkit._errors import InputTypeError, describe
+from gnnkit.base import InputTypeError, describe
 
 from ._linear import LazyLinear
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe
 from gnnkit.graph import Graph
 
 from ._arguments import Width, both_widths, positive

@@ -5,11 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError, assert_on_device, is_opaque, is_traced, never_compiled
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.groups import first_offender
+from gnnkit.structure import first_offender
 
 from ._convolution import Convolution
 from ._edge_data import edge_weights
@@ -20,7 +19,7 @@ from ._samples import edge_counts, is_drawn_by_weight, rescaled_weights
 def kept(graph: Graph, key: tuple[object, ...], build: Callable[[], Tensor]) -> Tensor:
     """A tensor that the structure alone determines, built once and kept on the graph."""
     end = graph._end
-    if modes.is_traced() or not end.checked:
+    if is_traced() or not end.checked:
         return build()
     return end.edges.cached((*key, end.side), build)
 
@@ -50,7 +49,7 @@ def normalised(
     return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
 
 
-@modes.never_compiled
+@never_compiled
 def _normalised_sample(
     graph: Graph, weight: Tensor | None, fill: float | None, dtype: torch.dtype, is_sum: bool
 ) -> tuple[Graph, Tensor]:
@@ -114,7 +113,7 @@ class Diffusion(Convolution):
 
 def check_degree(degree: Tensor) -> None:
     advice = "a negative degree has no square root. Change the weights, or turn normalisation off"
-    if modes.is_traced() or modes.is_opaque(degree) or not degree.is_cpu:
-        modes.assert_on_device(~(degree < 0).any(), advice)
+    if is_traced() or is_opaque(degree) or not degree.is_cpu:
+        assert_on_device(~(degree < 0).any(), advice)
     elif (degree < 0).any():
         raise InputError(f"with these edge weights, {first_offender('degree', degree, degree < 0)}: {advice}")

@@ -4,11 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe, has_hooks
 from gnnkit.graph import Data, Graph
-from gnnkit.messages import edgewise
-from gnnkit.messages._parts import ranks_of
-from gnnkit.ops._core.modes import has_hooks
+from gnnkit.messages import edgewise, ranks_of
 
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows

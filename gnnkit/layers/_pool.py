@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from gnnkit import ops
-from gnnkit._errors import (
+from gnnkit.base import (
     InputError,
     InputIndexError,
     InputTypeError,
@@ -17,12 +17,12 @@ from gnnkit._errors import (
     check_integers,
     check_tensor,
     describe,
+    widened,
 )
-from gnnkit.messages._spread import refuse_pooling, statistics_for
-from gnnkit.ops._core.groups import Groups, first_offender, of_index
-from gnnkit.ops._core.reductions import gather, reduce, widened
-from gnnkit.ops._core.softmax import softmax
-from gnnkit.ops._problem import Problem
+from gnnkit.messages import refuse_pooling, statistics_for
+from gnnkit.ops import Problem
+from gnnkit.runtime import gather, reduce, softmax
+from gnnkit.structure import Groups, first_offender, of_index
 
 from ._networks import is_mlp, keep_trainable
 from ._parameters import reset

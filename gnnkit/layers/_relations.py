@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gnnkit.base import is_opaque, is_traced, may_synchronise
 from gnnkit.graph import Graph
-from gnnkit.ops._core import modes
 
 from ._edge_data import check_ids
 
@@ -29,11 +29,7 @@ class Slots(NamedTuple):
 def slots_of(graph: Graph, edge_type: Tensor, relations: int) -> Slots:
     """The slots, which stay on the graph for as long as `edge_type` has the same contents."""
     end = graph._end
-    if (
-        modes.is_traced()
-        or modes.is_opaque(edge_type)
-        or not (end.checked and modes.may_synchronise(edge_type))
-    ):
+    if is_traced() or is_opaque(edge_type) or not (end.checked and may_synchronise(edge_type)):
         check_ids("edge_type", edge_type, relations, "relations")
         return _every_slot(graph, edge_type, relations)
     latest: list[tuple[Tensor, Slots]] = end.edges.cached(("slots", end.side, relations), list)

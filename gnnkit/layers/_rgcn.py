@@ -3,10 +3,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_integers
+from gnnkit.base import InputError, check_integers
 from gnnkit.graph import Graph
-from gnnkit.messages import edgewise, fn, propagate
-from gnnkit.messages._parts import ranks_of
+from gnnkit.messages import edgewise, fn, propagate, ranks_of
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution

@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
 from ._arguments import Width, both_widths

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnkit.base import never_compiled
 from gnnkit.graph import Graph
-from gnnkit.ops._core import modes
 
 
 def whole_degree(graph: Graph) -> Tensor:
@@ -30,7 +30,7 @@ def is_drawn_by_weight(graph: Graph, aggr: str) -> bool:
     return graph._is_sample and aggr in ("sum", "add") and parent.weighted is not None
 
 
-@modes.never_compiled
+@never_compiled
 def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: bool = True) -> Tensor:
     """How many edges each stands for, where they were drawn by weight.
 

@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_choice, check_tensor, describe
+from gnnkit.base import InputError, check_choice, check_tensor, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import fn, propagate
-from gnnkit.messages._compiler import pure
-from gnnkit.ops._core.reductions import widened
+from gnnkit.messages import fn, propagate, pure
 
 from ._samples import rescaled, whole_degree
 from ._terms import Terms, total

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import edgewise
-from gnnkit.messages._compiler import pure
+from gnnkit.messages import edgewise, pure
 
 from ._linear import as_dense, infer, is_plain, project
 

@@ -7,8 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.ops.kernels import cpu_backend
-from gnnkit.ops.kernels.spec import Excluded, Hop, Rows
+from gnnkit.kernels import Excluded, Hop, Rows, cpu_backend
 
 
 def counts_of(hop: Hop, fanout: int, rows: Rows, excluded: Excluded | None) -> Tensor:

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gnnkit.graph._graph import Graph, wrap
-from gnnkit.ops._core.edges import Edges, End, adopt
-from gnnkit.ops.kernels import cpu_backend
-from gnnkit.ops.kernels.spec import Csr, Excluded, Hop, Rows
+from gnnkit.graph import Graph, wrap
+from gnnkit.kernels import Csr, Excluded, Hop, Rows, cpu_backend
+from gnnkit.structure import Edges, End, adopt
 
 from ._counts import counts_of
 from ._sample import Lazy, Sample, SampledParent

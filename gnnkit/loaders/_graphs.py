@@ -7,12 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
-from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._data import LEVELS
-from gnnkit.graph._given import converted
-from gnnkit.graph._numbers import common_dtype
-from gnnkit.graph._rows import stacked
+from gnnkit.base import InputError
+from gnnkit.graph import LEVELS, Batch, Data, Graph, common_dtype, converted, stacked
 
 _AHEAD_BATCHES, _AHEAD_ROWS = 32, 200_000
 

@@ -9,15 +9,21 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_tensor, describe
-from gnnkit.graph import Data, Graph
-from gnnkit.graph._given import converted, pairs_field
-from gnnkit.graph._graph import check_edge_index
-from gnnkit.ops.kernels import cpu_backend
-from gnnkit.transforms._kinds import Pattern, find_pattern, order_in
-from gnnkit.transforms._rebuild import as_data, sorted_set
-from gnnkit.transforms._sides import checked_pairs, joined, joined_pairs, side_by_side
-from gnnkit.transforms._structural import features_by_side
+from gnnkit.base import InputError, check_tensor, describe
+from gnnkit.graph import Data, Graph, check_edge_index, converted, pairs_field
+from gnnkit.kernels import cpu_backend
+from gnnkit.transforms import (
+    Pattern,
+    as_data,
+    checked_pairs,
+    features_by_side,
+    find_pattern,
+    joined,
+    joined_pairs,
+    order_in,
+    side_by_side,
+    sorted_set,
+)
 
 from ._passes import Rng, SamplingLoader
 from ._sample import LinkSample

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
-from gnnkit.graph._graph import as_tensor
+from gnnkit.base import InputError
+from gnnkit.graph import as_tensor
 
 from ._passes import Rng, SamplingLoader
 from ._sample import Sample

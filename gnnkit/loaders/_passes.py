@@ -9,11 +9,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_count, check_integers, describe
-from gnnkit.graph._graph import as_tensor
-from gnnkit.ops._core.groups import first_offender
-from gnnkit.ops.kernels import cpu_backend
-from gnnkit.ops.kernels.spec import Excluded
+from gnnkit.base import InputError, InputIndexError, InputTypeError, check_count, check_integers, describe
+from gnnkit.graph import as_tensor
+from gnnkit.kernels import Excluded, cpu_backend
+from gnnkit.structure import first_offender
 
 from ._drawing import S, draw, is_one_number_each
 from ._source import Sampleable, Source

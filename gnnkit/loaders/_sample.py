@@ -8,10 +8,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
-from gnnkit.graph import Data, Graph
-from gnnkit.graph._data import on_device
-from gnnkit.graph._parent import Degrees, Parent
+from gnnkit.base import InputError
+from gnnkit.graph import Data, Degrees, Graph, Parent, on_device
 
 Device = torch.device | str | int
 _MENDS = {

@@ -10,14 +10,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
-from gnnkit.graph import Data, Graph
-from gnnkit.graph._given import converted
-from gnnkit.graph._rows import take
-from gnnkit.ops._core import modes
-from gnnkit.ops.kernels import cpu_backend
-from gnnkit.ops.kernels.spec import Rows, index_dtype
+from gnnkit.base import InputError, InputTypeError, describe, is_opaque, may_differentiate, reshape_untracked
+from gnnkit.graph import Data, Graph, converted, take
+from gnnkit.kernels import Rows, cpu_backend, index_dtype
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
@@ -29,13 +25,13 @@ _KEPT: weakref.WeakKeyDictionary[Graph | GraphStore, dict[str, Any]] = weakref.W
 def gathered(value: Any, rows: Tensor) -> Any:
     """``value[rows]``, for rows that are known to be in range."""
     cpu = cpu_backend()
-    is_plain = type(value) is Tensor and value.layout is torch.strided and not modes.is_opaque(value)
+    is_plain = type(value) is Tensor and value.layout is torch.strided and not is_opaque(value)
     if not (is_plain and value.is_cpu and value.dtype in cpu.DTYPES and value.is_contiguous()):
         return take(value, rows)
-    if modes.may_differentiate(value):
+    if may_differentiate(value):
         return take(value, rows)
     table = value.view(1, len(value), math.prod(value.shape[1:]))
-    return modes.reshape_untracked(cpu.gather(rows[None, :, None], table), [len(rows), *value.shape[1:]])
+    return reshape_untracked(cpu.gather(rows[None, :, None], table), [len(rows), *value.shape[1:]])
 
 
 class Source:

@@ -2,6 +2,10 @@
 
 from . import fn
 from ._attention import attend, edge_softmax
-from ._passing import edgewise, propagate
+from ._compiler import pure
+from ._operands import Message, Operand, bind, check_rows, over_rows
+from ._parts import Ranks, ranks_of
+from ._passing import REDUCTIONS, edgewise, propagate
+from ._spread import refuse_pooling, statistics_for
 
 __all__ = ["attend", "edge_softmax", "edgewise", "fn", "propagate"]

@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 
 from gnnkit import ops
-from gnnkit._errors import InputError, check_probability, check_tensor
-from gnnkit.graph._graph import Graph, NodeCount, check_edge_index
-from gnnkit.ops._core import reductions
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.explain import annotate
-from gnnkit.ops._core.softmax import softmax
-from gnnkit.ops._softmax import check_floating, editable
+from gnnkit.base import InputError, check_probability, check_tensor
+from gnnkit.graph import Graph, NodeCount, check_edge_index
+from gnnkit.ops import check_floating, editable
+from gnnkit.runtime import annotate, reductions, softmax
+from gnnkit.structure import End
 
 from . import fn
 from ._compiler import Tracer, fuse

@@ -6,12 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.ops._core import modes
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.reductions import reduce, widened
-from gnnkit.ops._core.sparse import sddmm, spmm
-from gnnkit.ops._core.structure import count
+from gnnkit.base import InputError, InputTypeError, describe, is_traced, reshape_untracked, widened
+from gnnkit.runtime import count, reduce, sddmm, spmm
+from gnnkit.structure import End
 
 from . import fn
 from ._operands import Message, over_rows, padded
@@ -73,7 +70,7 @@ def _features(a: Tensor, b: Tensor) -> list[int]:
 
 def _as_own(out: Tensor, shape: list[int]) -> Tensor:
     """Reshape a result that nothing else holds. Not being a view, it is cheap to edit in place."""
-    return out.reshape(shape) if modes.is_traced() else modes.reshape_untracked(out, shape)
+    return out.reshape(shape) if is_traced() else reshape_untracked(out, shape)
 
 
 def _neighbours(end: End, src: Tensor, how: str) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_device, check_tensor
-from gnnkit.graph._graph import Graph, NodeCount, as_graph
-from gnnkit.ops._core.groups import Groups
+from gnnkit.base import InputError, check_device, check_tensor
+from gnnkit.graph import Graph, NodeCount, as_graph
+from gnnkit.structure import Groups
 
 Operand = Tensor | tuple[Tensor | None, ...] | None
 Message = Callable[[Any, Any, Any], Tensor]

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.graph._graph import Graph, wrap
-from gnnkit.graph._parent import Parent
-from gnnkit.ops._core import modes
+from gnnkit.base import never_compiled
+from gnnkit.graph import Graph, Parent, wrap
 
 from ._fused import builtin_name
 
@@ -26,13 +25,13 @@ class Ranks(Parent):
         """Every rank's `value`, as ``[ranks, ...]``."""
         raise NotImplementedError
 
-    @modes.never_compiled
+    @never_compiled
     def mean(self, values: Tensor, axis: int = 0) -> Tensor:
         """The mean over an axis that is spread over the ranks, which is kept with a size of 1."""
         count = int(self.gathered(torch.tensor(values.shape[axis], device=values.device)).sum())
         return self.gathered(values.sum(axis, keepdim=True)).sum(0) / max(count, 1)
 
-    @modes.never_compiled
+    @never_compiled
     def max(self, values: Tensor) -> Tensor:
         """The greatest of all ranks' `values`. As in `torch.max`, ties share the gradient."""
         greatest = self.gathered(values.detach().max()).max()
@@ -45,7 +44,7 @@ def ranks_of(graph: Graph) -> Ranks | None:
     return parent if isinstance(parent, Ranks) else None
 
 
-@modes.never_compiled
+@never_compiled
 def on_part(function: Callable[..., Tensor], graph: Graph, *args: Any, src: Any, **options: Any) -> Tensor:
     """Call `propagate`, `edgewise` or `attend`, with the other ranks' rows added to the sources."""
     parent: Any = graph._parent

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph._graph import Graph, NodeCount
-from gnnkit.ops._core import direct, reductions
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.explain import Step, active_plans, annotate, record
-from gnnkit.ops.kernels import backend_for
+from gnnkit.base import InputError, InputTypeError, check_choice, describe
+from gnnkit.graph import Graph, NodeCount
+from gnnkit.kernels import backend_for
+from gnnkit.runtime import Step, active_plans, annotate, direct, record, reductions
+from gnnkit.structure import End
 
 from . import fn
 from ._compiler import Tracer, fuse

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._parts import Ranks
 

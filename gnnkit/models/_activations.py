@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError
+from gnnkit.base import InputError, InputTypeError
 
 Activation = str | Callable[[Tensor], Tensor] | None
 Options = dict[str, Any] | None

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError, InputTypeError, check_probability, describe
-from gnnkit.graph._graph import Graph, as_graph
-from gnnkit.layers._parameters import reset
+from gnnkit.base import InputError, InputTypeError, check_probability, describe
+from gnnkit.graph import Graph, as_graph
+from gnnkit.layers import reset
 
 from ._activations import Activation, Options, activation
 from ._norms import Norm, normalisation, takes_batch

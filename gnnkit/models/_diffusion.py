@@ -5,11 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import check_probability
+from gnnkit.base import check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers._arguments import positive
-from gnnkit.layers._convolution import own_rows
-from gnnkit.layers._linear import add_bias, linear
+from gnnkit.layers import add_bias, linear, own_rows, positive
 
 from ._layered import EdgeData, Graphs, Layered, State
 

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError, InputTypeError, check_choice, check_integers, describe
+from gnnkit.base import InputError, InputTypeError, check_choice, check_integers, describe
 from gnnkit.graph import Graph
-from gnnkit.layers._arguments import positive
-from gnnkit.layers._edge_data import check_ids
+from gnnkit.layers import check_ids, positive
 
 from ._base import Model
 from ._mlp import MLP

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Graph
 
 from ._base import Model, one_node_set

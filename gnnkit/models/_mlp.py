@@ -4,10 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_probability
-from gnnkit.layers._arguments import inferable, positive
-from gnnkit.layers._dropout import dropout as drop
-from gnnkit.layers._linear import linear
+from gnnkit.base import InputError, check_probability
+from gnnkit.layers import dropout as drop
+from gnnkit.layers import inferable, linear, positive
 
 from ._activations import Activation, Options
 from ._base import Model

@@ -5,11 +5,8 @@ import inspect
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, check_choice
-from gnnkit.layers import GraphNorm
-from gnnkit.layers._networks import keep_trainable
-from gnnkit.layers._pool import graph_means
-from gnnkit.ops._core.reductions import widened
+from gnnkit.base import InputError, InputTypeError, check_choice, widened
+from gnnkit.layers import GraphNorm, graph_means, keep_trainable
 
 from ._activations import Options, spelling
 

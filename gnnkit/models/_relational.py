@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.layers._edge_data import edge_types, edge_weights
-from gnnkit.layers._relations import slots_of
+from gnnkit.layers import edge_types, edge_weights, slots_of
 from gnnkit.messages import edgewise, fn, propagate
 
 from ._stack import Stack

@@ -4,12 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_choice, check_probability
+from gnnkit.base import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers import Dropout, JumpingKnowledge
-from gnnkit.layers._arguments import inferable, positive
-from gnnkit.layers._convolution import own_rows
-from gnnkit.layers._linear import linear
+from gnnkit.layers import Dropout, JumpingKnowledge, inferable, linear, own_rows, positive
 
 from ._activations import Activation, Options
 from ._layered import EDGE_DATA, EdgeData, Graphs, Layered, State

@@ -5,12 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit._errors import InputError, check_probability
+from gnnkit.base import InputError, check_probability, has_hooks
 from gnnkit.graph import Graph
-from gnnkit.layers._arguments import positive
-from gnnkit.layers._convolution import Features, Size, own_rows
-from gnnkit.layers._linear import is_sparse
-from gnnkit.ops._core.modes import has_hooks
+from gnnkit.layers import Features, Size, is_sparse, own_rows, positive
 
 from ._mlp import MLP
 from ._norms import LayerNorm

@@ -3,6 +3,7 @@
 from ._convert import index_to_ptr, ptr_to_index
 from ._moments import scatter_std, scatter_var, segment_std_csr
 from ._order import scatter_median, scatter_topk
+from ._problem import Problem
 from ._scatter import scatter, scatter_add, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_sum
 from ._segment_coo import (
     gather_coo,
@@ -23,6 +24,8 @@ from ._segment_csr import (
     segment_sum_csr,
 )
 from ._softmax import (
+    check_floating,
+    editable,
     scatter_log_softmax,
     scatter_logsumexp,
     scatter_softmax,

@@ -3,11 +3,18 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_count, check_integers
+from gnnkit.base import (
+    InputError,
+    assert_on_device,
+    check_count,
+    check_integers,
+    is_exporting_onnx,
+    may_synchronise,
+    refusing,
+)
+from gnnkit.runtime import count, item_index
+from gnnkit.structure import first_offender, of_index, of_ptr
 
-from ._core import modes
-from ._core.groups import first_offender, of_index, of_ptr
-from ._core.structure import count, item_index
 from ._script import scriptable
 
 
@@ -26,11 +33,11 @@ def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
     sizes = count(groups).flatten()
     if not groups.is_sorted:
         falls = index < torch.cat([index[:1], index[:-1]])
-        if groups.checked and modes.may_synchronise(index):
+        if groups.checked and may_synchronise(index):
             raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
-        modes.assert_on_device(~falls.any(), "index is not sorted")
-        if modes.is_exporting_onnx():
-            sizes = modes.refusing(sizes, falls.long().sum())
+        assert_on_device(~falls.any(), "index is not sorted")
+        if is_exporting_onnx():
+            sizes = refusing(sizes, falls.long().sum())
     return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
 
@@ -42,15 +49,15 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
     length = None if dim_size is None else check_count("length", dim_size)
     groups = of_ptr(indptr[None], length, indptr, "length")
     if not groups.covers:
-        if groups.checked and modes.may_synchronise(indptr):
+        if groups.checked and may_synchronise(indptr):
             raise InputError(
                 f"indptr runs from {indptr[0]} to {indptr[-1]}, which leaves some of the "
                 f"{groups.length} items in no group"
             )
         covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
-        modes.assert_on_device(covers, "indptr leaves items in no group")
-        if modes.is_exporting_onnx():
-            return modes.refusing(item_index(groups).flatten(), (~covers).long())
+        assert_on_device(covers, "indptr leaves items in no group")
+        if is_exporting_onnx():
+            return refusing(item_index(groups).flatten(), (~covers).long())
     return item_index(groups).flatten()
 
 

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputTypeError
+from gnnkit.base import InputTypeError, widened
+from gnnkit.runtime import count, gather, index_of, reduce
 
-from ._core.reductions import gather, reduce, widened
-from ._core.structure import count, index_of
 from ._problem import Problem, by_index, by_pointers
 from ._script import scriptable
 

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputTypeError, check_count
+from gnnkit.base import InputTypeError, check_count
+from gnnkit.runtime import count, gather, index_of, reduce
+from gnnkit.structure import of_partial
 
-from ._core.groups import of_partial
-from ._core.reductions import gather, reduce
-from ._core.structure import count, index_of
 from ._problem import Problem, by_index
 from ._script import scriptable
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import (
+from gnnkit.base import (
     InputError,
     InputIndexError,
     InputTypeError,
@@ -16,10 +16,9 @@ from gnnkit._errors import (
     check_integers,
     check_tensor,
     describe,
+    is_traced,
 )
-
-from ._core import modes
-from ._core.groups import Groups, of_index, of_ptr
+from gnnkit.structure import Groups, of_index, of_ptr
 
 
 class Problem:
@@ -101,7 +100,7 @@ def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Ten
                 f"of src, {name} must have size {want}{'' if want == 1 else ' or 1'}, not {have}"
             )
     index = index.reshape(shape)
-    if not modes.is_traced():  # undo an expand(), which hides that rows share an index
+    if not is_traced():  # undo an expand(), which hides that rows share an index
         for axis, stride in enumerate(index.stride()):
             if axis != dim and stride == 0 and shape[axis] > 1:
                 index, shape[axis] = index.narrow(axis, 0, 1), 1

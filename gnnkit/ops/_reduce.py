@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputTypeError, check_choice
+from gnnkit.base import InputTypeError, check_choice, may_differentiate, widened
+from gnnkit.runtime import count, gather, reduce, select
+from gnnkit.structure import Groups
 
-from ._core import modes
-from ._core.groups import Groups
-from ._core.reductions import gather, reduce, select, widened
-from ._core.structure import count
 from ._problem import Problem
 
 SEGMENT_REDUCTIONS = ("sum", "add", "mean", "min", "max")
@@ -83,7 +81,7 @@ def selected(problem: Problem, name: str, out: Tensor | None, layout: str) -> tu
         old = problem.flat(out)
         wins = (arg < length) & (values > old if name == "max" else values < old)
         values, arg = torch.where(wins, values, old), torch.where(wins, arg, length)
-    elif modes.may_differentiate(values):
+    elif may_differentiate(values):
         arg = arg.clone()  # the backward pass keeps the original, so the caller may edit this one
     return problem.finish(values, out), problem.shaped(arg)
 

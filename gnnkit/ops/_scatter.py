@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ._core import direct
+from gnnkit.runtime import direct
+
 from ._problem import by_index
 from ._reduce import SCATTER_REDUCTIONS, reduced, selected
 from ._script import scriptable

@@ -6,10 +6,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from gnnkit._errors import InputError
-
-from ._core import modes
-from ._core.primitive import LIBRARY
+from gnnkit.base import InputError, is_exporting_onnx
+from gnnkit.runtime import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,7 +29,7 @@ def scriptable(schema: str) -> Callable[[F], F]:
         def call(*args: Any) -> Any:
             if torch.compiler.is_compiling() or not torch._C._is_tracing():
                 return function(*args)
-            if modes.is_exporting_onnx():
+            if is_exporting_onnx():
                 raise InputError("the tracing ONNX exporter cannot record gnnkit.ops; pass dynamo=True")
             is_dynamic = position is not None and isinstance(args[position], torch.Tensor)
             return getattr(torch.ops.gnnkit, name + "_traced" if is_dynamic else name)(*args)

@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputTypeError
+from gnnkit.base import InputTypeError, may_differentiate
+from gnnkit.runtime import direct, index_of, softmax
+from gnnkit.structure import of_index
 
-from ._core import direct, modes
-from ._core.groups import of_index
-from ._core.softmax import softmax
-from ._core.structure import index_of
 from ._problem import Problem, by_index, by_pointers
 from ._script import scriptable
 
@@ -20,7 +18,7 @@ def check_floating(name: str, scores: Tensor) -> None:
 
 def editable(weights: Tensor) -> Tensor:
     """A result that the caller may edit in place: its backward pass keeps the original."""
-    return weights.clone() if modes.may_differentiate(weights) else weights
+    return weights.clone() if may_differentiate(weights) else weights
 
 
 def _normalised(problem: Problem, mode: str, eps: float, out: Tensor | None) -> Tensor:

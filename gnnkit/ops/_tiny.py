@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from ._core import explain, modes
-from ._core.room import LARGE
-from .kernels import forced
+from gnnkit.base import LARGE, is_traced
+from gnnkit.kernels import forced
+from gnnkit.runtime import steps
 
 # Within these limits torch's own loop adds in the same order, and to the same bits, as the kernel.
 _MOST_ITEMS, _MOST_ELEMENTS = 1024, 1 << 14
 _DTYPES = (torch.float32, torch.float64)
-_STEP = explain.Step("scatter_sum", "scatter", "reference", False, "tiny input: a launch would cost more")
+_STEP = steps.Step("scatter_sum", "scatter", "reference", False, "tiny input: a launch would cost more")
 
 
 def tiny_sum(src: Tensor, index: Tensor, dim: int, dim_size: int | None) -> Tensor | None:
     """``scatter_sum`` by one native operator, or None if the general path must take it."""
-    if modes.is_traced() or type(src) is not Tensor or type(index) is not Tensor or type(dim) is not int:
+    if is_traced() or type(src) is not Tensor or type(index) is not Tensor or type(dim) is not int:
         return None
     if not (src.is_cpu and src.dtype in _DTYPES and 0 < src.numel() <= _MOST_ELEMENTS):
         return None
@@ -31,5 +31,5 @@ def tiny_sum(src: Tensor, index: Tensor, dim: int, dim_size: int | None) -> Tens
         result = src.new_zeros(shape).scatter_add_(dim, index.view(along).expand_as(src), src)
     except (RuntimeError, IndexError, TypeError):  # the general path says what is wrong
         return None
-    explain.record(_STEP)
+    steps.record(_STEP)
     return result

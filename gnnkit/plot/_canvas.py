@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_tensor, describe
+from gnnkit.base import InputError, InputTypeError, check_tensor, describe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

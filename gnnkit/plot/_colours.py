@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._canvas import as_array, plain
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy
 
-from gnnkit._errors import check_choice
+from gnnkit.base import check_choice
 from gnnkit.graph import Data, Graph
-from gnnkit.transforms._rebuild import as_data
+from gnnkit.transforms import as_data
 
 from ._canvas import axes
 

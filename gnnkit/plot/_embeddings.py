@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from gnnkit._errors import InputError, check_choice, check_count
+from gnnkit.base import InputError, check_choice, check_count
 
 from ._canvas import as_finite, axes
 from ._colours import Colours

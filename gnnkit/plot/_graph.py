@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_count, describe
+from gnnkit.base import InputError, InputTypeError, check_count, describe
 from gnnkit.graph import Data, Graph
-from gnnkit.transforms._rebuild import as_data, distinct, pairs_of
+from gnnkit.transforms import as_data, distinct, pairs_of
 
 from ._canvas import as_finite, axes, plain
 from ._colours import Colours

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 
 from ._canvas import axes, plain
 

@@ -1,10 +1,18 @@
 """Small training loops for any model. A plain PyTorch loop works just as well."""
 
+from ._calling import unwrapped
+from ._data import SPLITS, about, labelled_level
+from ._defaults import weight_field
+from ._digests import digest_of
 from ._evaluate import evaluate
 from ._fit import fit
 from ._fitted import Fitted
 from ._infer import infer
+from ._objectives import merit
+from ._parts import is_part
 from ._predict import predict
-from ._seen import splits_of
+from ._recipes import MODELS, WEIGHTED, Recipe, recipe_for, relations_of
+from ._scoring import CONSTANT
+from ._seen import row_ids, splits_of
 
 __all__ = ["Fitted", "evaluate", "fit", "infer", "predict", "splits_of"]

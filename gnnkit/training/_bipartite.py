@@ -5,11 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import Data, _rows
-from gnnkit.ops._core.reductions import widened
-from gnnkit.transforms._sides import SIDES, joined, side_by_side
-from gnnkit.transforms._structural import features_by_side, structural
+from gnnkit.transforms import SIDES, features_by_side, joined, side_by_side, structural
 
 from ._calling import Forward, unwrapped
 from ._trials import tried

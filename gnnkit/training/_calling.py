@@ -8,12 +8,10 @@ from typing import Any, NamedTuple, TypeGuard
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data, Graph
-from gnnkit.layers import ChebConv
-from gnnkit.layers._normalise import Diffusion
-from gnnkit.models._base import Model
-from gnnkit.models._layered import Layered
+from gnnkit.layers import ChebConv, Diffusion
+from gnnkit.models import Layered, Model
 
 Forward = Callable[[Any, Any], Tensor]
 _GRAPH = ("graph", "g", "adj", "adj_t")

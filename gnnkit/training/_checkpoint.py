@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gnnkit import _archive
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 # Writing takes at most about this share of the training time.
 _OVERHEAD = 0.05

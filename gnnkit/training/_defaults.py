@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.layers import RGCNConv
-from gnnkit.models._base import Model
+from gnnkit.models import Model
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges, unwrapped

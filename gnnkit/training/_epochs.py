@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.layers import MessagePassing
-from gnnkit.models._base import Model
+from gnnkit.models import Model
 
 from ._calling import unwrapped
 from ._checkpoint import CLASS_WEIGHTS

@@ -6,13 +6,12 @@ from typing import Any
 
 from torch import nn
 
-from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
-from gnnkit.distributed._group import Group, join
-from gnnkit.layers._arguments import positive
-from gnnkit.loaders._passes import fanout_counts
-from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._sides import SIDES
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.distributed import Group, join
+from gnnkit.layers import positive
+from gnnkit.loaders import fanout_counts
+from gnnkit.transforms import SIDES, LinkSplit
 
 from ._calling import Forward, takes_blocks
 from ._data import Labelled, about, labelled_side, level_of

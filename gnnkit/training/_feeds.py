@@ -7,14 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_choice, describe
-from gnnkit.distributed._group import Group
+from gnnkit.base import InputError, check_choice, describe, widened
+from gnnkit.distributed import Group
 from gnnkit.graph import Batch, Data
-from gnnkit.loaders._graphs import made_ahead
-from gnnkit.models._base import Model
-from gnnkit.ops._core.reductions import widened
-from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._sides import joined_pairs
+from gnnkit.loaders import made_ahead
+from gnnkit.models import Model
+from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._bipartite import as_one_set, side_rows, takes_sides, with_features
 from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapped

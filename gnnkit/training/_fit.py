@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.distributed._group import Group, join
-from gnnkit.layers._arguments import positive
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.distributed import Group, join
+from gnnkit.layers import positive
 
 from ._calling import Forward, evaluating, unwrapped
 from ._checkpoint import Checkpoint

@@ -9,14 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
-from gnnkit.graph import Data, Graph
-from gnnkit.graph._given import converted
-from gnnkit.layers._arguments import positive
-from gnnkit.loaders import NeighborLoader
-from gnnkit.loaders._source import Source, gathered
-from gnnkit.models._layered import EDGE_DATA, Layered, State
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.graph import Data, Graph, converted
+from gnnkit.layers import positive
+from gnnkit.loaders import NeighborLoader, Source, gathered
+from gnnkit.models import EDGE_DATA, Layered, State
 
 from ._calling import evaluating
 from ._defaults import normalised

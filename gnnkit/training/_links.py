@@ -6,12 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn
-from gnnkit.transforms import LinkSplit, negative_edges
-from gnnkit.transforms._kinds import slope
-from gnnkit.transforms._negatives import count_any, count_free, pattern_of
+from gnnkit.transforms import LinkSplit, count_any, count_free, negative_edges, pattern_of, slope
 
 Embeddings = Tensor | tuple[Tensor, Tensor]
 

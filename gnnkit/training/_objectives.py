@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe
 
 Metric = Callable[[Tensor, Tensor], float]  # of predictions and labels, both on the CPU
 

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gnnkit.distributed._statistics import OverRanks
-from gnnkit.distributed._swap import Channel
-from gnnkit.messages._parts import Ranks
+from gnnkit.distributed import Channel, OverRanks
+from gnnkit.messages import Ranks
 
 from ._feeds import Feed
 from ._parts import PartFeed

@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError, check_choice, describe
 from gnnkit._store import GraphStore
-from gnnkit.graph import Batch
-from gnnkit.graph._graph import as_tensor
+from gnnkit.base import InputError, check_choice, describe
+from gnnkit.graph import Batch, as_tensor
 from gnnkit.models import GraphPredictor
-from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._sides import checked_pairs
+from gnnkit.transforms import LinkSplit, checked_pairs
 
 from ._calling import Forward, evaluating
 from ._data import Dataset, Labelled, as_dataset, choose_task, labelled_level

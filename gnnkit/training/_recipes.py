@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit import models
-from gnnkit._errors import InputError
-from gnnkit.distributed._group import join
+from gnnkit.base import InputError
+from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data
 
 from ._data import about

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnkit import transforms
-from gnnkit.distributed._group import join
+from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data, Graph
 
 from ._data import about, labelled_level, labels_of

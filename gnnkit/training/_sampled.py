@@ -8,15 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
 from gnnkit._store import GraphStore
-from gnnkit.distributed._group import Group
+from gnnkit.base import InputError, widened
+from gnnkit.distributed import Group
 from gnnkit.graph import Data
 from gnnkit.layers import GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
-from gnnkit.ops._core.reductions import widened
-from gnnkit.transforms import LinkSplit
-from gnnkit.transforms._sides import joined_pairs
+from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
 from ._data import SPLITS, Labelled, labels_of

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_choice
+from gnnkit.base import InputError, check_choice
 
 from ._calling import evaluating
 from ._data import about

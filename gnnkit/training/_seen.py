@@ -7,10 +7,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, describe
 from gnnkit._store import GraphStore
-from gnnkit.distributed import Part
-from gnnkit.distributed._group import Group
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.distributed import Group, Part
 from gnnkit.graph import Batch
 from gnnkit.transforms import LinkSplit
 

@@ -2,9 +2,14 @@
 
 from ._edges import add_self_loops, coalesce, remove_self_loops, sort_edges, to_undirected
 from ._geometry import edge_vectors, fps, knn_graph, periodic_knn_graph, periodic_radius_graph, radius_graph
+from ._groups import are_many, decides, labelled_components, without_giants
+from ._kinds import Pattern, find_pattern, order_in, slope
 from ._links import LinkSplit, split_links
-from ._masks import split_graphs, split_nodes
-from ._negatives import negative_edges
+from ._masks import MASKS, draw_parts, split_graphs, split_nodes
+from ._negatives import count_any, count_free, negative_edges, pattern_of
+from ._rebuild import as_data, distinct, pairs_of, sorted_set
+from ._sides import SIDES, checked_pairs, joined, joined_pairs, side_by_side
+from ._structural import features_by_side, structural
 from ._subgraph import k_hop_subgraph, subgraph
 
 __all__ = [

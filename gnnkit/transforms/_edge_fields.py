@@ -8,8 +8,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_choice, check_tensor, describe
-from gnnkit.graph._rows import take
+from gnnkit.base import InputError, check_choice, check_tensor, describe
+from gnnkit.graph import take
 
 REDUCTIONS = ("sum", "mean", "min", "max", "first")
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit._errors import InputError, check_choice
-from gnnkit.graph import Data
-from gnnkit.graph._rows import take
+from gnnkit.base import InputError, check_choice
+from gnnkit.graph import Data, take
 
 from ._edge_fields import REDUCTIONS, extended, for_each_field, merged
 from ._rebuild import AnyGraph, as_data, check_one_node_set, distinct, pairs_of, rebuilt, same_kind

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy
 import torch
 
-from gnnkit._errors import InputError, check_count
+from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, Graph
 
 from ._held_out import negatives_for

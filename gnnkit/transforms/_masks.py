@@ -6,9 +6,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_count, check_integers, check_tensor, describe
-from gnnkit.graph import Batch, Data
-from gnnkit.graph._given import converted
+from gnnkit.base import InputError, InputTypeError, check_count, check_integers, check_tensor, describe
+from gnnkit.graph import Batch, Data, converted
 
 from ._groups import labelled_components
 from ._shares import by_class, choose, part_sizes

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_count
+from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, Graph
 
 from ._kinds import Pattern, pattern_in, positions_among

@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 import numpy
 import torch
 
-from gnnkit._errors import InputError, InputTypeError, describe
-from gnnkit.graph import Batch, Data, Graph
-from gnnkit.graph._given import converted
-from gnnkit.graph._rows import take
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.graph import Batch, Data, Graph, converted, take
 
 AnyGraph = TypeVar("AnyGraph", bound=Data | Graph)
 

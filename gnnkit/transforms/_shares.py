@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from gnnkit._errors import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 
 
 def part_sizes(total: int, what: str, val: Any, test: Any) -> tuple[int, int]:

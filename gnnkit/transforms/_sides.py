@@ -6,9 +6,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputIndexError
+from gnnkit.base import InputIndexError
 from gnnkit.graph import Batch, Data, Graph, _rows
-from gnnkit.ops._core.structure import item_index
+from gnnkit.runtime import item_index
 
 SIDES = ("sources", "destinations")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit._errors import InputError, describe
+from gnnkit.base import InputError, describe
 from gnnkit.graph import Data, Graph
 
 from ._sides import SIDES, ends_of, joined_graph

@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import (
+from gnnkit.base import (
     InputError,
     InputIndexError,
     InputTypeError,

@@ -6,7 +6,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import datasets
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import DatasetError, _catalogue
 
 from .samples import benchmark_arrays, heterophilous_arrays, npz, ogb_files, tu_files, write, zipped

@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import io, sparse
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import DatasetError, read_graph
 from gnnkit.datasets._formats import is_graph_file, read_file
 

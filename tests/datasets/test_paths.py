@@ -11,8 +11,8 @@ import torch
 
 import gnnkit as gk
 from gnnkit import datasets
-from gnnkit._errors import InputError
-from gnnkit._files import cache_folder
+from gnnkit.base.errors import InputError
+from gnnkit.base.files import cache_folder
 from gnnkit.datasets import DatasetError, _catalogue, _formats
 
 from .samples import benchmark_arrays, heterophilous_arrays, npz, ogb_files, tu_files, write, zipped

@@ -10,7 +10,7 @@ import networkx as nx
 import pytest
 import torch
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import read_graph
 
 pd = pytest.importorskip("pandas")

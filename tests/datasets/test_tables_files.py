@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import DatasetError
 from gnnkit.datasets._tables import _open, _table, _typed
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import read_graph
 from tests.datasets.test_tables import said, used
 

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import read_graph
 from tests.datasets.test_tables import _in_empty_folder, pairs, read, said, used  # noqa: F401
 

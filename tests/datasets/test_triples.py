@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.datasets import DatasetError, read_triples
 
 CLEAN = "Zoë\tknows\t007\n007\tNA\tNA\n7\tknows\t#1\n#1\tknows\tZoë\n"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gnnkit as gk
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 
 CYCLE = gk.Graph([[0, 1, 2], [1, 2, 0]], 3)
 

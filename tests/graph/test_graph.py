@@ -10,7 +10,7 @@ from torch import tensor
 
 import gnnkit as gk
 from gnnkit import fn, layers
-from gnnkit.ops._core.lookup import edges_of
+from gnnkit.structure.lookup import edges_of
 from tests.support import edges
 
 EDGE_INDEX = [[2, 0, 0, 1, 1], [1, 1, 1, 1, 0]]

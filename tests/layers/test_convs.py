@@ -10,7 +10,7 @@ from torch import nn, tensor
 
 import gnnkit as gk
 from gnnkit import layers
-from gnnkit.ops._core import reductions
+from gnnkit.runtime import reductions
 from tests.layers import cases
 from tests.layers.cases import DEGREES, MAIN, ONE_NODE_SET, PLAIN, PNA, WITH_EDGE_DATA, mlp
 from tests.support import assert_matches, check_derivatives, edges, values

@@ -220,7 +220,7 @@ def test_the_result_may_be_edited_before_backward(how):
 @pytest.mark.parametrize("hubs", [0, 2])
 @pytest.mark.parametrize("how", ["sum", "max", "attend"])
 def test_hubs_that_are_not_counted_as_on_a_gpu(backend, how, hubs, monkeypatch):
-    monkeypatch.setattr("gnnkit.ops._core.walk._may_count", lambda tensor: False)
+    monkeypatch.setattr("gnnkit.runtime.walk._may_count", lambda tensor: False)
     pairs = torch.randint(40, (2, 1100))
     pairs[1, : 300 * hubs] = torch.arange(300 * hubs) % 2
     graph = gk.Graph(pairs, 41)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import gnnkit as gk
-from gnnkit.ops.kernels.cpu import compiler
+from gnnkit.kernels.cpu import compiler
 from tests.messages.oracle import eager, ours
 from tests.support import edges, succeeds
 
@@ -245,7 +245,7 @@ def test_kernels_are_kept_on_disk(tmp_path):
 import sys, torch, gnnkit as gk
 x = torch.tensor([1.0, 2])
 print(gk.propagate(torch.tensor([[0, 1], [0, 0]]), lambda s, d, e: s * s + {}, src=x)[0].item())
-print("gnnkit.ops.kernels.cpu.templates" in sys.modules)
+print("gnnkit.kernels.cpu.templates" in sys.modules)
 """
     runs = [succeeds("-c", program.format(n), GNNKIT_CACHE=tmp_path).split() for n in (1, 2)]
     assert runs == [["7.0", "True"], ["9.0", "False"]]

@@ -7,7 +7,7 @@ import sys
 import torch
 
 from gnnkit import ops
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 
 GUARD = 77
 WILD = [-1, -(2**31), 2**31 - 1, 2**31, -(2**63), 2**63 - 1, 5, 9]

@@ -7,7 +7,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import fn, ops
-from gnnkit.ops._core import primitive
+from gnnkit.runtime import primitive
 
 NODES = 50
 pytestmark = pytest.mark.usefixtures("numba_only")

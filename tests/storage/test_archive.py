@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from gnnkit._archive import FileError, _tree, read, write
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 
 from .support import assert_same, forge
 

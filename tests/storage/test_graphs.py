@@ -7,8 +7,8 @@ import torch
 
 from gnnkit import Batch, Data, Graph, _archive
 from gnnkit._archive import FileError
-from gnnkit._errors import InputError
 from gnnkit._saving import load, save
+from gnnkit.base.errors import InputError
 
 from .examples import GRAPHS, RING, X, batch, bipartite, own_module
 from .support import assert_same, contents

@@ -8,8 +8,8 @@ from torch import nn
 
 from gnnkit import _archive, layers, models
 from gnnkit._archive import FileError
-from gnnkit._errors import InputError
 from gnnkit._saving import load, save
+from gnnkit.base.errors import InputError
 from gnnkit.training._fitted import Fitted
 
 from .examples import FITTED, MODELS, RING, X, output, own_module

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import fps
 from tests.support import needs_torchscript
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gnnkit import Batch, Data, Graph
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import negative_edges, split_links
 from gnnkit.transforms._structural import structural
 

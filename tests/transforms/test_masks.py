@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gnnkit import Batch, Data, Graph
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import split_graphs, split_nodes
 
 NAN = float("nan")

@@ -4,7 +4,7 @@ import numpy
 import pytest
 import torch
 
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import edge_vectors, knn_graph, radius_graph
 from gnnkit.transforms._geometry import _problem, _search, _tree
 from tests.support import succeeds

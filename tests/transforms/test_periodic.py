@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gnnkit as gk
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import edge_vectors, knn_graph, periodic_knn_graph, periodic_radius_graph
 
 from .test_neighbours import route  # noqa: F401

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gnnkit import Batch, Data, Graph, transforms
-from gnnkit._errors import InputError
+from gnnkit.base.errors import InputError
 from gnnkit.transforms import add_self_loops, coalesce, k_hop_subgraph, subgraph, to_undirected
 
 from .test_links import listed, messy

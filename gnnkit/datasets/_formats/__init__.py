@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnkit._archive import as_path
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
 
 from .._catalogue import LAYOUTS, recipe_at

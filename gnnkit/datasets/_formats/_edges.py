@@ -5,8 +5,7 @@ from typing import Any
 import numpy
 import torch
 
-from gnnkit.graph import Data, Graph
-from gnnkit.graph._convert import column
+from gnnkit.graph import Data, Graph, column
 
 MAX_DEPTH = 100
 _MAX_CELLS = 2**26  # an attribute that one node has takes a cell for every node

@@ -11,9 +11,8 @@ from typing import Any, NoReturn
 
 import numpy
 
-from gnnkit._errors import InputError
-from gnnkit.graph import Data
-from gnnkit.graph._convert import from_untyped
+from gnnkit.base import InputError
+from gnnkit.graph import Data, from_untyped
 
 from ._edges import Fault, sorted_graph, with_reverses
 

@@ -6,7 +6,7 @@ features included. Version 2 adds optional keys, and an encoder that needs none 
 
 from typing import Any
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._edges import EdgeList
 from ._options import CHOICES, LISTS, NODE_COLUMNS, TASKS, Options

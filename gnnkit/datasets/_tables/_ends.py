@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from . import _names, _values
 from ._names import fold, is_id_name, is_role, is_unnamed, named_ends, numbered_ends, stem, thing

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
 
 from . import _typed

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.transforms._groups import are_many, decides, labelled_components, without_giants
+from gnnkit.transforms import are_many, decides, labelled_components, without_giants
 
 from . import _values
 from ._names import fold, may_be_ids

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
 from . import _encoder, _features, _ids, _split, _target

@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from gnnkit._errors import InputTypeError, check_choice, check_count
+from gnnkit.base import InputTypeError, check_choice, check_count
 
 from ._names import fold
 from ._table import Table

@@ -3,9 +3,9 @@
 import copy
 from typing import Any
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 from gnnkit.graph import Data
-from gnnkit.transforms._structural import structural
+from gnnkit.transforms import structural
 
 from .. import _formats
 from . import _build, _encoder, _ends, _graph_files, _ids, _open

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnkit._errors import InputError
-from gnnkit.transforms._masks import MASKS, draw_parts
+from gnnkit.base import InputError
+from gnnkit.transforms import MASKS, draw_parts
 
 from . import _values
 from ._leaks import Leaks

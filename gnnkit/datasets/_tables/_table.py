@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from ._names import fold
 

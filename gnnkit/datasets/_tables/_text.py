@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from .._text import decoded
 from . import _dialect, _header

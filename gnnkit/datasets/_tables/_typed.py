@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gnnkit._errors import InputError
+from gnnkit.base import InputError
 
 from .._sources import DatasetError
 from ._table import MAX_BYTES, Notes, Table, check_size

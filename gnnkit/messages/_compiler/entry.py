@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnkit.ops._core import lookup, modes
-from gnnkit.ops._core.edges import End
-from gnnkit.ops.kernels import backend_for, forced, recover, reference
-from gnnkit.ops.kernels.spec import BuildError
+from gnnkit.base import arithmetic_state, has_tangents, is_opaque, is_traced, may_break_graph, never_compiled
+from gnnkit.compiler import FLOATS, Plan, Unfusable, plan_for
+from gnnkit.kernels import BuildError, backend_for, forced, recover, reference
+from gnnkit.structure import End, lookup
 
 from .execute import Call, execute
-from .expression import Unfusable
 from .pure import signature
-from .schedule import Plan, plan_for
-from .tape import FLOATS
 from .trace import Tracer
 
 # Below this many elements for all edges together, storing them costs less than one compilation.
@@ -35,13 +32,13 @@ def fuse(end: End, how: str, record: Recorder, reads: Reads) -> Tensor | str:
     it uses.
     """
     if torch.compiler.is_dynamo_compiling():
-        return _outside_graph(end, how, record, reads) if modes.may_break_graph() else _WHOLE
+        return _outside_graph(end, how, record, reads) if may_break_graph() else _WHOLE
     return _fuse(end, how, record, reads)
 
 
 def _fuse(end: End, how: str, record: Recorder, reads: Reads) -> Tensor | str:
     pairs = end.edges.pairs
-    if modes.is_traced() or modes.has_tangents() or modes.is_opaque(pairs):
+    if is_traced() or has_tangents() or is_opaque(pairs):
         return "not fused: torch is tracing or transforming the call"
     if end.length < 2:
         return "not fused: the input is tiny"
@@ -54,7 +51,7 @@ def _fuse(end: End, how: str, record: Recorder, reads: Reads) -> Tensor | str:
         return "not fused: the kernel did not build"
 
 
-_outside_graph = modes.never_compiled(_fuse)
+_outside_graph = never_compiled(_fuse)
 
 
 class _Trace(NamedTuple):
@@ -86,7 +83,7 @@ def _recalled(end: End, how: str, record: Recorder, reads: Reads) -> tuple[_Trac
     found = signature(reads)
     if found is None:
         return _trace(end, how, record, ())[0], ()
-    key = how, end.edges.pairs.device, modes.arithmetic_state(), found[0]
+    key = how, end.edges.pairs.device, arithmetic_state(), found[0]
     trace = _traces.get(key)
     if trace is None:
         trace, is_general = _trace(end, how, record, found[1])

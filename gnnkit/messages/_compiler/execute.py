@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError
-from gnnkit.ops._core import explain, modes
-from gnnkit.ops._core.dots import row_dots
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.reductions import per_member
-from gnnkit.ops._core.structure import count
-from gnnkit.ops._core.walk import walk
-from gnnkit.ops.kernels import recover
-from gnnkit.ops.kernels.program import dtype_name
-from gnnkit.ops.kernels.spec import BuildError
+from gnnkit.base import (
+    InputError,
+    is_final_backward,
+    is_opaque,
+    is_traced,
+    may_differentiate,
+    reshape_untracked,
+    watch,
+)
+from gnnkit.compiler import Pass, Plan, dtype_name
+from gnnkit.kernels import BuildError, recover
+from gnnkit.runtime import count, per_member, row_dots, steps, walk
+from gnnkit.structure import End
 
 from .replay import replay
-from .schedule import Pass, Plan
 
 _EDITED = (
     "a fused message reads its operands again in the backward pass, as Linear does, but one was "
@@ -44,9 +46,9 @@ class Call(NamedTuple):
             table = torch.stack([inputs[i] for i in packed], 1)
             inputs = [table if i in packed else tensor for i, tensor in enumerate(inputs)]
         results = walk(self.backend, work.program, end, inputs, self.numbers)
-        if explain.active_plans():
+        if steps.active_plans():
             route, reason = end.route()
-            explain.record(explain.Step(self.name + suffix, route, self.backend.NAME, True, reason))
+            steps.record(steps.Step(self.name + suffix, route, self.backend.NAME, True, reason))
         return results
 
     def by_head(self, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -62,7 +64,7 @@ def _forward(call: Call, operands: Sequence[Tensor]) -> tuple[Tensor, list[Tenso
     plan = call.plan
     results = call.run(plan.forward, dict(zip(plan.leaves, call.by_head(operands), strict=True)))
     out = call.per_member(results[0]).to(plan.dtype)
-    return modes.reshape_untracked(out, (out.shape[0], *plan.shape)), results[plan.how != "softmax" :]
+    return reshape_untracked(out, (out.shape[0], *plan.shape)), results[plan.how != "softmax" :]
 
 
 def _backward(call: Call, needs: Any, tensors: Sequence[Tensor], kept: Sequence[Tensor], grad: Tensor) -> Any:
@@ -105,7 +107,7 @@ class _Fused(torch.autograd.Function):
         ctx.save_for_backward(*operands, *kept)
         # Attention keeps its result. Rather than copy it in case the caller edits it in place, the
         # backward pass computes it again if the caller did.
-        ctx.call, ctx.was_edited = call, modes.watch(out) if call.plan.how == "softmax" else lambda: False
+        ctx.call, ctx.was_edited = call, watch(out) if call.plan.how == "softmax" else lambda: False
         return out
 
     @staticmethod
@@ -118,7 +120,7 @@ class _Fused(torch.autograd.Function):
             raise InputError(f"{_EDITED} ({error})") from None
         operands, kept = saved[: len(needs)], saved[len(needs) :]
         grad, grads = grad.reshape(grad.shape[0], call.plan.heads, -1), None
-        if modes.is_final_backward() and not (modes.is_traced() or modes.is_opaque(grad)):
+        if is_final_backward() and not (is_traced() or is_opaque(grad)):
             try:
                 kept = _forward(call, operands)[1] if ctx.was_edited() else kept
                 grads = _backward(call, needs, call.by_head(operands), kept, grad)
@@ -132,7 +134,7 @@ def execute(call: Call, operands: Sequence[Tensor]) -> Tensor:
     """The result ``[rows, ...]``, from a tensor for each of the plan's leaves."""
     leaves, differentiable = call.plan.leaves, call.plan.differentiable
     operands = [t if leaf in differentiable else t.detach() for t, leaf in zip(operands, leaves, strict=True)]
-    if not modes.may_differentiate(*operands):
+    if not may_differentiate(*operands):
         return _forward(call, operands)[0]
     # An inference tensor cannot be saved. Unfused, its gathered copy would be.
     return _Fused.apply(call, *(t.clone() if t.is_inference() else t for t in operands))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from gnnkit.ops._core import modes
+from gnnkit.base import is_opaque
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Not a mark on the function, which functools.wraps would copy to a user's wrapper.
@@ -55,7 +55,7 @@ def _describe(value: Any, tensors: list[Tensor], first_axis: int = 1) -> Hashabl
         return _describe(value.__func__, tensors)
     if kind is FunctionType and value in _PURE:
         return value
-    if modes.is_opaque(value) or value.numel() == 1:  # a trace may read that as a number
+    if is_opaque(value) or value.numel() == 1:  # a trace may read that as a number
         raise _Impure
     tensors.append(value)
     return value.shape[first_axis:], value.dtype, value.device, value.layout

@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.ops._core.edges import End
-from gnnkit.ops._core.reductions import gather, reduce
-from gnnkit.ops._core.softmax import softmax
+from gnnkit.compiler import Expr, Plan, ordered
+from gnnkit.runtime import gather, reduce, softmax
+from gnnkit.structure import End
 
 from .._operands import over_rows
-from .expression import Expr, ordered
-from .schedule import Plan
 
 # Any other operation is torch's function of the same name.
 _OPERATIONS: dict[str, Any] = {

@@ -14,11 +14,15 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from gnnkit._errors import InputError
-from gnnkit.ops._core import modes
-
-from .rules import COMPARISONS, LOGIC, POWERS, RULES
-from .tape import FLOATS, Fixed, Tape
+from gnnkit.base import (
+    InputError,
+    decompose,
+    has_hooks,
+    hooks_saved_tensors,
+    no_torch_function,
+    without_storage,
+)
+from gnnkit.compiler import COMPARISONS, FLOATS, LOGIC, POWERS, RULES, Fixed, Tape
 
 _FRIENDLY = {
     **dict.fromkeys(["addmm", "mm", "bmm", "mv"], "a matrix product, as in Linear"),
@@ -42,7 +46,7 @@ class Traced(Tensor):
     viewed: tuple[str, Callable[[], Tensor]] | None  # if it is a view of an operand: its role, and that view
     is_aliased: bool  # editing it in place would change another tensor
 
-    __torch_function__ = modes.no_torch_function  # type: ignore[assignment]
+    __torch_function__ = no_torch_function  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -111,7 +115,7 @@ class Tracer(Tape):
         """The steps of the tensors that `record` returns."""
         hook = nn.modules.module.register_module_forward_pre_hook(self._before_module)
         try:
-            with self._own_saving() if modes.hooks_saved_tensors() else contextlib.nullcontext():
+            with self._own_saving() if hooks_saved_tensors() else contextlib.nullcontext():
                 roots = tuple(root.step if self._owns(root) else -1 for root in record(self))
         except Misaligned:
             raise
@@ -142,12 +146,12 @@ class Tracer(Tape):
         if any(map(self._owns, args)):
             if hasattr(module, "track_running_stats") or hasattr(module, "parametrizations"):
                 self.refuse(type(module).__name__)
-            if modes.has_hooks(module):
+            if has_hooks(module):
                 self.refuse(f"{type(module).__name__}, which has hooks")
 
     def stand_in(self, step: int, viewed: Any = None, shares: Traced | None = None) -> Traced:
         *_, shape, dtype = self.steps[step]
-        traced: Traced = modes.without_storage(Traced, (self.edges, *shape), dtype, self.device)
+        traced: Traced = without_storage(Traced, (self.edges, *shape), dtype, self.device)
         traced.tracer, traced.step, traced.viewed = self, step, viewed
         # Node operands are gathered into a copy, but edge data is the caller's own tensor.
         traced.is_aliased = shares is not None or (viewed is not None and viewed[0] == "edge")
@@ -186,7 +190,7 @@ class Tracer(Tape):
         if name == "_to_copy":
             return self._cast(args[0], **kwargs)
         # Inference mode hands over composite operators whole.
-        result = NotImplemented if self._grad_mode else modes.decompose(func, args, kwargs)
+        result = NotImplemented if self._grad_mode else decompose(func, args, kwargs)
         return self.refuse(_FRIENDLY.get(name, name)) if result is NotImplemented else result
 
     def _argument(self, value: Any, rank: int) -> int | Fixed:

@@ -7,8 +7,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputTypeError, check_count, describe
-from gnnkit.graph._slicing import offsets
+from gnnkit.base import InputError, InputTypeError, check_count, describe
+from gnnkit.graph import offsets
+from gnnkit.kernels import cpu_backend
 
 from ._inputs import eager, flag, owners, positions, reals, runs
 
@@ -40,7 +41,6 @@ def fps(
 
 @eager
 def _sample(x: Any, batch: Any, ratio: Any, random_start: Any, seed: Any) -> Tensor:
-    from . import _kernels
 
     points = positions("x", x)
     graphs, ptr = runs(owners("batch", batch, len(points)))
@@ -56,8 +56,9 @@ def _sample(x: Any, batch: Any, ratio: Any, random_start: Any, seed: Any) -> Ten
         places = numpy.empty_like(ids)
         places[ids] = numpy.arange(len(ids))
         points, starts, width = points.take(ids, 0), block_ptr[:-1], points.shape[1]
-        _kernels.run(
-            _kernels.farthest, (_kernels.fixed_width(width),),
+        loops = cpu_backend().geometry
+        loops.run(
+            loops.farthest, (loops.fixed_width(width),),
             len(sizes), width * sizes.mean() * counts.mean(),
             points, ids, width, block_ptr.searchsorted(ptr), block_ptr,
             numpy.minimum.reduceat(points, starts), numpy.maximum.reduceat(points, starts),

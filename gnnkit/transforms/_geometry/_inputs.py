@@ -10,8 +10,17 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, InputIndexError, InputTypeError, check_integers, check_tensor, describe
-from gnnkit.ops._core import modes
+from gnnkit.base import (
+    InputError,
+    InputIndexError,
+    InputTypeError,
+    check_integers,
+    check_tensor,
+    describe,
+    never_compiled,
+    refuse_jit_trace,
+    transforms_active,
+)
 
 # Sums of squares of such numbers stay finite.
 _LARGEST = 1e150
@@ -21,7 +30,7 @@ T = TypeVar("T")
 
 def eager(function: Callable[P, T]) -> Callable[P, T]:
     """Run outside any compiled graph. Alone, `never_compiled` would make each user import Dynamo."""
-    hidden = modes.never_compiled(function)
+    hidden = never_compiled(function)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -32,8 +41,8 @@ def eager(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _on_host(name: str, value: Tensor, dtype: torch.dtype) -> numpy.ndarray:
-    modes.refuse_jit_trace()
-    if value.is_meta or modes.transforms_active() or torch.compiler.is_exporting():
+    refuse_jit_trace()
+    if value.is_meta or transforms_active() or torch.compiler.is_exporting():
         raise InputError(
             f"the values of {name} cannot be read on the meta device, under torch.func or in an export. "
             "Search beforehand, and pass the result in"

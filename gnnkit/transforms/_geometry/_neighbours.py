@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_count, check_device
+from gnnkit.base import InputError, check_count, check_device
 from gnnkit.graph import Graph
 
 from ._inputs import eager, flag, lattices, owners, positions, radius, runs

@@ -5,8 +5,8 @@ import math
 import numpy
 from numpy import ndarray
 
-from gnnkit._errors import InputError
-from gnnkit.graph._slicing import offsets
+from gnnkit.base import InputError
+from gnnkit.graph import offsets
 
 from ._problem import Found, Images, Search, check_size, merged, pieces
 from ._search import neighbours

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy
 from numpy import ndarray
 
-from gnnkit._errors import InputError
-from gnnkit.graph._slicing import offsets
-
-from . import _kernels
+from gnnkit.base import InputError
+from gnnkit.graph import offsets
+from gnnkit.kernels import cpu_backend
 
 # Candidates that are held at once. Work is cut into pieces of about this size.
 BUDGET = 1 << 20
@@ -80,8 +79,9 @@ class Search:
         kept = numpy.empty(starts[-1], dtype=numpy.int64)
         squares = None if self.k is None else numpy.empty(len(kept))
         options = (part is not None for part in (self.images, self.k, listed, floors))
-        _kernels.run(
-            _kernels.choose, (_kernels.fixed_width(self.width), *options),
+        loops = cpu_backend().geometry
+        loops.run(
+            loops.choose, (loops.fixed_width(self.width), *options),
             len(rows), 4 * self.width * (highs - lows).sum() // max(len(rows), 1),
             self.src, self.dst, self.width, *(self.images or [None] * 3), self.owners, self.skipped,
             self.limits, rows, lows, highs, listed, floors, starts, counts, kept, squares,
@@ -96,7 +96,8 @@ class Search:
 
 def _copy_runs(values: ndarray, starts: ndarray, counts: ndarray, out: ndarray, places: ndarray) -> None:
     cost = len(values) // max(len(counts), 1)
-    _kernels.run(_kernels.copy_runs, (), len(counts), cost, values, starts, counts, out, places)
+    loops = cpu_backend().geometry
+    loops.run(loops.copy_runs, (), len(counts), cost, values, starts, counts, out, places)
 
 
 def pieces(sizes: ndarray) -> Iterator[slice]:

@@ -12,7 +12,7 @@ import numpy
 import torch
 from numpy import ndarray
 
-from gnnkit.graph._slicing import offsets
+from gnnkit.graph import offsets
 
 from ._problem import BUDGET, Found, Search, check_size, pieces
 

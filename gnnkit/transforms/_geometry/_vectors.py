@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from gnnkit._errors import InputError, check_device, check_integers, check_tensor
-from gnnkit.graph import Graph
-from gnnkit.graph._graph import as_graph
+from gnnkit.base import InputError, check_device, check_integers, check_tensor
+from gnnkit.graph import Graph, as_graph
 from gnnkit.ops import gather_coo
 
 from ._inputs import check_cell

@@ -1,0 +1,46 @@
+"""Internal: errors, limits, the cache folder, and questions about torch's modes."""
+
+from .dtypes import widened
+from .errors import (
+    InputError,
+    InputIndexError,
+    InputTypeError,
+    check_choice,
+    check_count,
+    check_device,
+    check_integers,
+    check_probability,
+    check_tensor,
+    describe,
+)
+from .files import cache_folder, write_atomically
+from .limits import LARGE, check_room
+from .modes import (
+    arithmetic_state,
+    assert_on_device,
+    can_transform_function,
+    decompose,
+    has_hooks,
+    has_tangents,
+    hooks_saved_tensors,
+    is_batched,
+    is_exporting_onnx,
+    is_final_backward,
+    is_in_host_memory,
+    is_opaque,
+    is_traced,
+    is_watched,
+    may_break_graph,
+    may_differentiate,
+    may_synchronise,
+    nests_forward_mode,
+    never_compiled,
+    no_torch_function,
+    refuse_jit_trace,
+    refusing,
+    reshape_untracked,
+    transforms_active,
+    version_of,
+    watch,
+    without_storage,
+)

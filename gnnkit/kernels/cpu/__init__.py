@@ -1,0 +1,25 @@
+"""The CPU back end: Numba kernels with explicit vectors, on torch's thread pool."""
+
+import platform
+
+import torch
+
+from . import geometry
+from .compiler import host_features
+from .degrees import weighted_degrees
+from .finding import count_edges, find_edges
+from .gather import gather, gather_checked, spread
+from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
+from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
+from .launch import NAMES, work_alone
+from .memory import LEAST_POOLED
+from .products import product, takes_product, transposed_product
+from .sampling import mark, sample_hop
+from .scatter import prefers_scatter, scatter
+from .segment import segment, spmm, sum_with_own
+from .softmax import softmax, softmax_backward
+
+NAME = "numba"
+DTYPES = set(NAMES)
+if platform.machine().lower() in ("x86_64", "amd64") and "+f16c" not in host_features():
+    DTYPES.remove(torch.float16)  # LLVM would call conversion routines that are not loaded

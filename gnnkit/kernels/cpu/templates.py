@@ -1,0 +1,193 @@
+"""The loops of a generated kernel.
+
+For each task and each group of heads, a few short loops walk the task's edges. A sum over columns
+is a loop of its own, and so is the arithmetic on per-head numbers that follows it; both leave
+their results on the stack. The loops over features then have no long chain of latencies in them,
+and hold their totals in registers.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gnnkit.compiler import Instruction, Program
+
+from . import registers
+from .emit import Edge, Kernel, Piece, storage_of
+from .registers import I64, size_of
+from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowSum, Sink, Stored
+
+_TILE = 16  # the registers of one value that a loop covers
+_STACK_BYTES = 128 << 10
+
+
+def _group_size(program: Program, lanes: int, longest: int) -> int:
+    """How many heads to walk together, which reads each edge's index once for all of them."""
+    widest = max(step.width for step in program.code)
+    kept = 2 + sum(step.op in ("sum", "spread") for step in program.code)
+    most = min(lanes, _STACK_BYTES // (kept * longest * size_of(program.real)))
+    fitting = (n for n in range(most, 1, -1) if program.heads % n == 0)
+    return next(
+        (n for n in fitting if widest < _TILE * lanes and len(_pieces(n, widest, lanes, widest)) <= _TILE), 1
+    )
+
+
+def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int, int, int, int]]:
+    """How registers cover so many columns of heads of `width`, as the fields of each `Piece`."""
+    if width <= lanes and width & (width - 1) == 0:
+        step = lanes // width
+        return [(head, min(step, heads - head), 0, width) for head in range(0, heads, step)]
+    return [(h, 1, c, min(lanes, columns - c)) for h in range(heads) for c in range(0, columns, lanes)]
+
+
+class _Template:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.builder, self.code = kernel, kernel.builder, kernel.program.code
+        self.fetched: set[int] = set()
+
+    def reached(self, roots: Iterable[int], stop: tuple[str, ...] = ()) -> list[int]:
+        """The instructions that are still to be computed for `roots`, down to those in `stop`."""
+        found = set(roots)
+        for index in reversed(range(len(self.code))):
+            if index in self.kernel.kept:
+                found.discard(index)
+            elif index in found and self.code[index].op not in stop:
+                found.update(self.code[index].args)
+        return sorted(found)
+
+    def pending_sums(self, sinks: Sequence[Sink]) -> list[int]:
+        return [i for i in self.reached((sink.index for sink in sinks), ("sum",)) if self.code[i].op == "sum"]
+
+    def stage(self, sinks: Sequence[Sink]) -> None:
+        """Fill `sinks`, after the loops that they depend on."""
+        kernel, code = self.kernel, self.code
+        if sums := self.pending_sums(sinks):
+            # Features that wait for no sum share the sums' loop, and what they have in common.
+            ready = [sink for sink in sinks if sink.width > 1 and not self.pending_sums([sink])]
+            self.stage([*(HeadSums(kernel, i) for i in sums), *ready])
+            sinks = [sink for sink in sinks if sink not in ready]
+        sinks = [sink for sink in sinks if not (isinstance(sink, Kept) and sink.result in kernel.kept)]
+        wide = self.reached((sink.index for sink in sinks if sink.width > 1), ("spread",))
+        scalars = [code[i].args[0] for i in wide if code[i].op == "spread"]
+        early = [
+            Kept(kernel, i)
+            for i in dict.fromkeys(scalars)
+            if i not in kernel.kept and code[i].width and code[i].args
+        ]
+        sinks = [*early, *sinks]
+        for width in sorted({sink.width for sink in sinks}):
+            alike = [sink for sink in sinks if sink.width == width]
+            self.walk(width, alike)
+            kernel.kept.update({sink.result: sink.array for sink in alike if isinstance(sink, Kept)})
+
+    def tiles(self, width: int) -> Iterator[list[Piece]]:
+        """The pieces of each tile of columns. All but the first and the last share one loop."""
+        kernel, builder = self.kernel, self.builder
+        size = _TILE * kernel.lanes
+
+        def tile(origin: Any, columns: int) -> list[Piece]:
+            found = _pieces(kernel.heads.lanes, columns, kernel.lanes, width)
+            return [Piece(h, heads, builder.add(origin, I64(c)), n) for h, heads, c, n in found]
+
+        yield tile(I64(0), min(width, size))
+        if width >= 2 * size:
+            with kernel.loop(I64(1), I64(width // size)) as number:
+                yield tile(builder.mul(number, I64(size)), size)
+        if width > size and width % size:
+            yield tile(I64(width - width % size), width % size)
+
+    def walk(self, width: int, sinks: Sequence[Sink]) -> None:
+        kernel = self.kernel
+        steps = [self.code[i] for i in self.reached(sink.index for sink in sinks)]
+        slots = {int(step.data) for step in steps if step.op in ("input", "won")} - self.fetched
+        self.fetched |= slots
+        for pieces in self.tiles(width):
+            for sink in sinks:
+                sink.start(pieces)
+            with kernel.loop(kernel.first, kernel.last) as position:
+                self.prefetch(position, sorted(slots), sinks, pieces)
+                edge = Edge(kernel, position)
+                for piece in pieces:
+                    for sink in sinks:
+                        sink.take(edge, piece)
+                for sink in sinks:
+                    sink.leave(edge)
+            for sink in sinks:
+                sink.finish(pieces)
+
+    def prefetch(
+        self, position: Any, slots: Sequence[int], sinks: Sequence[Sink], pieces: Sequence[Piece]
+    ) -> None:
+        """Ask for the rows of a later edge, which may be the next task's."""
+        kernel, builder = self.kernel, self.builder
+        distance = 16 if len(pieces) > 2 else 32
+        later, last = builder.add(position, I64(distance)), builder.sub(kernel.edges, I64(1))
+        ahead = Edge(kernel, builder.select(builder.icmp_signed("<", later, last), later, last))
+        for slot in slots:
+            role, dtype, width, *_ = kernel.program.inputs[slot]
+            if role in ("far", "edge"):
+                step = max(1, 64 // (size_of(storage_of(dtype)) * pieces[0].lanes))
+                for piece in pieces[::step] if width > 1 else [kernel.heads]:
+                    registers.prefetch(builder, ahead.input_address(slot, piece))
+        for sink in sinks:
+            if isinstance(sink, Stored) and kernel.permuted and sink.width == 1:
+                registers.prefetch(builder, kernel.address(sink.array, ahead.id, 1, kernel.heads))
+
+    def sums(self) -> None:
+        kernel, program = self.kernel, self.kernel.program
+        rows = [RowSum(kernel, index, slot) for slot, index in enumerate(program.reduced)]
+        self.stage([*rows, *(Stored(kernel, slot) for slot in range(len(program.stored)))])
+
+    def selection(self) -> None:
+        program = self.kernel.program
+        self.stage([RowSelect(self.kernel, program.reduced[0], program.reduction == "max")])
+
+    def softmax(self) -> None:
+        kernel, builder = self.kernel, self.builder
+        weight, term = len(self.code) - 3, len(self.code) - 1
+        score, zero = kernel.program.reduced[0], kernel.filled(kernel.heads, 0)
+        peak = RowPeak(kernel, score, 1)
+        self.stage([peak, Kept(kernel, score)])
+        is_masked = builder.fcmp_ordered("==", peak.total, kernel.filled(kernel.heads, -math.inf))
+        kernel.shift = builder.select(is_masked, zero, peak.total)
+        norm = RowSum(kernel, weight, 2)
+        self.stage([Kept(kernel, weight), norm])
+        inverse = builder.fdiv(kernel.filled(kernel.heads, 1), norm.total)
+        self.stage(
+            [
+                RowSum(
+                    kernel,
+                    term,
+                    0,
+                    builder.select(builder.fcmp_ordered("==", norm.total, zero), zero, inverse),
+                )
+            ]
+        )
+
+
+def _with_weights(program: Program) -> Program:
+    """A softmax's program, followed by its weight and its weighted value."""
+    (score, value), at = program.reduced, len(program.code)
+    width = program.code[value].width
+    code = [
+        Instruction("shift", (), 1),
+        Instruction("sub", (score, at), 1),
+        Instruction("exp_nonpositive", (at + 1,), 1),
+        Instruction("spread", (at + 2,), width),
+        Instruction("mul", (value, at + 3), width),
+    ]
+    return program._replace(code=(*program.code, *code))
+
+
+def write_kernel(
+    program: Program, index: str, permuted: bool, streams: bool, register: int, longest: int
+) -> Any:
+    """The LLVM function that runs `program` on a range of tasks."""
+    lanes = register // size_of(program.real)
+    group = _group_size(program, lanes, longest)
+    program = _with_weights(program) if program.reduction == "softmax" else program
+    kernel = Kernel(program, index, permuted, streams, lanes, group, longest)
+    template = _Template(kernel)
+    with kernel.each_task():
+        {"sum": template.sums, "softmax": template.softmax}.get(program.reduction, template.selection)()
+    return kernel.function

@@ -1,0 +1,102 @@
+"""How the columns of a row are cut into groups of SIMD registers.
+
+Kernels are specialised on a `Tile`, not on the width, so a bounded number of them serves every
+width.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+from gnnkit.kernels.spec import Reduction
+
+from .compiler import host_features, host_name
+
+
+class Tile(NamedTuple):
+    lanes: int  # elements in a register
+    parts: int  # registers in a vector
+    head: int = 0  # columns in a head when a vector holds several whole heads, else 0
+
+    @property
+    def heads(self) -> int:
+        """How many heads a vector touches."""
+        return self.lanes * self.parts // self.head if self.head else 1
+
+
+class Tiling(NamedTuple):
+    """A row is `groups` runs of `width` columns, and a run is cut into `spans` spans."""
+
+    tile: Tile
+    groups: int
+    width: int
+    spans: int
+    narrow: int  # columns in a span...
+    wider: int  # ...and how many spans have one more
+
+
+SCALAR = Tile(1, 1)
+# About what a table may take of the last-level cache, and what an output must reach to crowd it.
+CACHED_BYTES, STREAMED_BYTES = 8 << 20, 4 << 20
+
+
+def accumulator(dtype: str) -> str:
+    """The type in which a kernel computes on elements of `dtype`."""
+    if dtype.endswith("64"):
+        return dtype
+    return "float32" if "float" in dtype else "int32"
+
+
+def identity(reduction: Reduction, dtype: str) -> float:
+    """What a reduction's total starts from."""
+    if not reduction.selects:
+        return 1 if reduction.name == "mul" else 0
+    if "float" in dtype:
+        if reduction.skips_nan:
+            return math.nan  # any number replaces it, and a group of only NaN keeps it
+        return -math.inf if reduction.name == "max" else math.inf
+    limit = 2**63 if accumulator(dtype) == "int64" else 2**31
+    return -limit if reduction.name == "max" else limit - 1
+
+
+def lookahead(tile: Tile) -> int:
+    """Edges between a prefetch and its use: more for narrow rows, which take less time each."""
+    return min(32, max(12, 64 // tile.parts))
+
+
+@functools.cache
+def is_zen() -> bool:
+    """Whether the processor is one of AMD's."""
+    return host_name().startswith("znver")
+
+
+def register_bytes() -> int:
+    return 64 if "+avx512f" in host_features() else 32
+
+
+@functools.lru_cache(maxsize=4096)
+def plan(dtype: str, width: int, heads: int = 1, registers: int = 8) -> Tiling:
+    """Cut `heads` runs of `width` columns into vectors of at most `registers` registers."""
+    most = register_bytes() // (8 if dtype.endswith("64") else 4)
+    if width & (width - 1) == 0:
+        # Narrow heads share a vector, so that each edge's index is read once for all of them.
+        for together in range(min(heads, registers * most // width), 1, -1):
+            columns = together * width
+            lanes = min(most, columns & -columns)
+            if heads % together == 0 and columns <= lanes * registers:
+                tile = Tile(lanes, columns // lanes, width)
+                return Tiling(tile, heads // together, columns, 1, columns, 0)
+    lanes = min(most, 1 << (width.bit_length() - 1))
+    count = -(-width // (lanes * registers))
+    parts = -(-width // (count * lanes))
+    return Tiling(Tile(lanes, parts), heads, width, count, *divmod(width, count))
+
+
+def may_stream(address: int, size: int) -> bool:
+    """Whether an output of so many bytes is large, and starts on a cache line."""
+    return size >= STREAMED_BYTES and not address % 64
+
+
+def fills_lines(tiling: Tiling, itemsize: int) -> bool:
+    """Whether every span of a row is whole cache lines, without which streaming does not pay."""
+    return not tiling.wider and tiling.narrow % tiling.tile.lanes == 0 and tiling.narrow * itemsize % 64 == 0
