@@ -17,7 +17,7 @@ from torch import Tensor
 from gnnkit._archive import FileError
 from gnnkit.base import InputError
 
-from ._swap import carrier_for
+from ._swap import carrier_for, local_card
 
 _TIMEOUT = datetime.timedelta(minutes=30)
 # How long a rank that fails waits for the others to meet the same error.
@@ -90,13 +90,8 @@ class Group(NamedTuple):
         """This process's own GPU in place of the default one."""
         if self.size == 1 or device.type != "cuda":
             return device
-        if not device.index and "LOCAL_RANK" in os.environ and (count := torch.cuda.device_count()) > 1:
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-            if device.index >= count:
-                raise InputError(
-                    f"LOCAL_RANK is {device.index}, but this machine has {count} GPUs; start one process "
-                    "for each, with --nproc-per-node gpu"
-                )
+        if not device.index and "LOCAL_RANK" in os.environ:
+            device = torch.device("cuda", local_card())
         if device.index is not None:
             torch.cuda.set_device(device)
         return torch.device("cuda", torch.cuda.current_device())

@@ -2,14 +2,14 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
 
 from gnnkit._archive import FilePath, as_path
 from gnnkit.base import InputError, InputTypeError, check_count
-from gnnkit.graph import Data, Fields, Graph
+from gnnkit.graph import Data, Fields, Graph, on_device
 
 from . import _files, _group, _statistics
 from ._boundary import Boundary, Routes, report
@@ -36,8 +36,8 @@ class PartGraph(Graph):
             "Reverse the whole graph before partitioning it"
         )
 
-    def to(self, device: torch.device | str | int) -> Graph:
-        moved: Any = super().to(device)
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Graph:
+        moved: Any = super().to(device, non_blocking)
         return self if moved is self else PartGraph(moved, moved._parent)
 
     def __deepcopy__(self, memo: Any) -> Graph:
@@ -83,15 +83,15 @@ class Part(Data):
         boundary = self.graph._parent
         return _statistics.shared(boundary) if isinstance(boundary, Boundary) else contextlib.nullcontext()
 
-    def to(self, device: torch.device | str | int) -> "Part":
-        moved: Any = super().to(device)
-        return moved
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Part":
+        ids = {name: on_device(self.__dict__[name], device, non_blocking) for name in _IDS}
+        part = _assemble({**self.__dict__, **ids}, self.graph, self.nodes, self.edges, self.globals)
+        return cast(Part, Data.to(part, device, non_blocking))
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Part":
         if self.num_parts > 1 and not isinstance(graph, PartGraph):
             _refuse("a change of the edges")
-        ids = {name: self.__dict__[name].to(graph.device) for name in _IDS}
-        return _assemble({**self.__dict__, **ids}, graph, nodes, edges, globals)
+        return _assemble(self.__dict__, graph, nodes, edges, globals)
 
     def to_scipy(self, weight: str | None = "weight") -> NoReturn:
         _refuse("to_scipy")

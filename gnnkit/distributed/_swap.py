@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from typing import Any
 
 import torch
@@ -18,7 +19,27 @@ def carrier_for(device: torch.device) -> torch.device:
     backends = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
     if backends.get(device.type, "gloo") != "gloo":
         return device
-    return torch.device("cpu") if "cpu" in backends else torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu") if "cpu" in backends else _own_card()
+
+
+def local_card() -> int:
+    """The number of this process's GPU: ``LOCAL_RANK``, or without it the ranks take the GPUs in turn."""
+    count = torch.cuda.device_count()
+    index = int(os.environ.get("LOCAL_RANK") or dist.get_rank() % count) if count > 1 else 0
+    if index and index >= count:
+        raise InputError(
+            f"LOCAL_RANK is {index}, but this machine has {count} GPUs; start one process for each, with "
+            "--nproc-per-node gpu"
+        )
+    return index
+
+
+def _own_card() -> torch.device:
+    """Card 0 is current on every rank until one is set, and NCCL refuses two ranks on one card."""
+    if not torch.cuda.current_device():
+        bound = getattr(dist.group.WORLD, "bound_device_id", None)
+        torch.cuda.set_device(bound or torch.device("cuda", local_card()))
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def all_to_all(rows: Tensor, sent: list[int], received: list[int]) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 
 from . import _convert
-from ._graph import Graph, NodeCount
+from ._graph import Graph, NodeCount, moved
 
 LEVELS = ("nodes", "edges", "globals")
 _SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
@@ -91,12 +91,12 @@ def _short(text: str) -> str:
     return text if fits else text[: _SHOWN_CHARACTERS - 3].partition("\n")[0] + "..."
 
 
-def on_device(value: Any, device: torch.device | str | int) -> Any:
+def on_device(value: Any, device: torch.device | str | int, non_blocking: bool = False) -> Any:
     if isinstance(value, tuple):
-        return tuple(on_device(part, device) for part in value)
+        return tuple(on_device(part, device, non_blocking) for part in value)
     if isinstance(value, list) and value and isinstance(value[0], Tensor):
-        return [on_device(part, device) for part in value]
-    return value.to(device) if isinstance(value, Tensor) else value
+        return [on_device(part, device, non_blocking) for part in value]
+    return moved(value, device, non_blocking) if isinstance(value, Tensor) else value
 
 
 class Data:
@@ -212,10 +212,12 @@ class Data:
 
         return to_pyg(self)
 
-    def to(self, device: torch.device | str | int) -> "Data":
-        """A copy with the graph and every tensor on `device`."""
-        moved = ({k: on_device(v, device) for k, v in getattr(self, n).items()} for n in LEVELS)
-        return self._with(self.graph.to(device), *moved)
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Data":
+        """A copy with the graph and every tensor on `device`. `non_blocking` is as for `Graph.to`."""
+        levels = (
+            {k: on_device(v, device, non_blocking) for k, v in getattr(self, n).items()} for n in LEVELS
+        )
+        return self._with(self.graph.to(device, non_blocking), *levels)
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Data":
         """The same nodes, with other fields or on another device."""

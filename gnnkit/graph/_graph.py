@@ -148,11 +148,14 @@ class Graph:
         """
         return wrap(self._end.other, self._is_bipartite or self._is_block)
 
-    def to(self, device: torch.device | str | int) -> "Graph":
-        """The same graph on `device`, which is this one if it is there already."""
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
+        """The same graph on `device`, which is this one if it is there already.
+
+        With `non_blocking`, the host does not wait for a copy to a GPU. It always waits for one to the CPU.
+        """
         old = self._end.edges
         with torch.inference_mode(False):
-            pairs = old.pairs.to(torch.device(device))
+            pairs = moved(old.pairs, device, non_blocking)
         if pairs is old.pairs:
             return self
         checked = old.checked and not is_traced() and not pairs.is_meta
@@ -203,6 +206,12 @@ def as_tensor(name: str, value: Any) -> Tensor:
         return torch.from_numpy(array if array.size else array.astype("int64"))
     except (TypeError, ValueError) as error:
         raise InputTypeError(f"{name} is {describe(value)} and is not an array of integers") from error
+
+
+def moved(tensor: Tensor, device: torch.device | str | int, non_blocking: bool) -> Tensor:
+    """A copy to the CPU is always waited for, or a kernel could follow indices that have not arrived."""
+    device = torch.device(device)
+    return tensor.to(device, non_blocking=non_blocking and device.type != "cpu")
 
 
 def check_edge_index(edge_index: Any, name: str = "edge_index") -> Tensor:

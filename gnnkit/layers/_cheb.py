@@ -1,3 +1,5 @@
+from numbers import Real
+
 import torch
 from torch import Tensor, nn
 
@@ -131,6 +133,8 @@ def _reciprocal(values: Tensor) -> Tensor:
 def _for_each_node(lambda_max: float | Tensor, batch: Tensor | None, like: Tensor) -> Tensor:
     if not isinstance(lambda_max, Tensor) and not (isinstance(lambda_max, list) or lambda_max > 0):
         raise InputError(f"lambda_max is {lambda_max}; it must be positive")
+    if isinstance(lambda_max, Real):  # filled on the device, since a copy from the host waits for it
+        return like.new_full((1,), float(lambda_max))
     values = torch.as_tensor(lambda_max, dtype=like.dtype, device=like.device).flatten()
     if len(values) == 1:
         return values

@@ -183,16 +183,18 @@ class Sample:
             parent.weighted = Lazy(["counts"], lambda name: merged([each.weighted[name] for each in parents]))
         return Data(graph, self.inputs, edges, self._globals, self.input_ids.cpu().numpy())  # type: ignore[arg-type]
 
-    def to(self, device: Device) -> Any:
-        """The same sample on `device`. Fields follow as they are asked for."""
+    def to(self, device: Device, non_blocking: bool = False) -> Any:
+        """The same sample on `device`. Fields follow as they are asked for. See also `Graph.to`."""
         moved = copy.copy(self)
         for name, value in vars(self).items():
             if name == "blocks":
-                moved.blocks = [block.to(device) for block in value]
+                moved.blocks = [block.to(device, non_blocking) for block in value]
             elif isinstance(value, Tensor):
-                setattr(moved, name, value.to(device))
+                setattr(moved, name, on_device(value, device, non_blocking))
             elif name != "_edge_ids":
-                setattr(moved, name, Lazy(value, functools.partial(_moved_field, value, device)))
+                setattr(
+                    moved, name, Lazy(value, functools.partial(_moved_field, value, device, non_blocking))
+                )
         return moved
 
     def __repr__(self) -> str:
@@ -230,5 +232,5 @@ def _tail(rows: Any, start: int) -> Any:
     return rows[start:]
 
 
-def _moved_field(fields: Mapping[str, Any], device: Device, name: str) -> Any:
-    return on_device(fields[name], device)
+def _moved_field(fields: Mapping[str, Any], device: Device, non_blocking: bool, name: str) -> Any:
+    return on_device(fields[name], device, non_blocking)

@@ -89,7 +89,7 @@ class Source:
 
     def values_at(self, field: Tensor, positions: Tensor) -> Tensor:
         """An edge field with one number an edge, as float64 on the CPU."""
-        return gathered(field.detach(), self.edge_ids(positions)).flatten().to("cpu", torch.float64)
+        return gathered(field.detach(), self.edge_ids(positions)).flatten().cpu().double()
 
     def chunks(self) -> Iterator[Tensor]:
         """Every position, a few at a time."""

@@ -22,8 +22,8 @@ from ._feed_choice import checked_fanout, training_feed
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._objectives import objective_for
-from ._parallel import seeded
 from ._progress import Report, progress_bar
+from ._random import seeded
 from ._sampled import SampledFeed
 from ._scoring import CONSTANT, check_classes, judged, scores
 from ._seen import seen_by
@@ -90,8 +90,8 @@ def fit(
         balance_classes: Give each class an equal share of the loss. By default, if they are uneven (one has
             70% of the training rows, or five times those of another) and `metric` is not "accuracy".
         forward: A function of ``(model, data)`` that calls the model some other way.
-        seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generator as
-            it was. The initial weights are those that the model has.
+        seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generators as
+            they were. The initial weights are those that the model has.
         device: Where to train. By default, where the model is. Under torchrun, "cuda" is the GPU
             numbered ``LOCAL_RANK``.
         progress: Show a bar on stderr; or a function, which is given each epoch's row of the history.
@@ -245,7 +245,7 @@ def _rehearse_on_a_sample(feed: SampledFeed) -> dict[str, float]:
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:
-    y = y.double().reshape(len(y), -1)
+    y = y.cpu().double().reshape(len(y), -1)
     mean = y.nanmean(0).nan_to_num(0)
     deviation = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
     return [mean.tolist(), deviation.masked_fill(deviation == 0, 1).tolist()]

@@ -94,7 +94,7 @@ def infer(
         edge_attr: The same for edge features.
         edge_type: The same for relations.
         prepare: A function to apply to each mini-batch of rows of ``x``.
-        device: Where to compute. By default, where the model is.
+        device: Where to compute; the model is moved there, as by `fit`. By default, where the model is.
     """
     model = model.model if isinstance(model, Fitted) else model
     is_chain = isinstance(model, (list, tuple, nn.ModuleList))
@@ -110,6 +110,9 @@ def infer(
     if known := getattr(net, "_preparation", None):
         fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
         prepare = prepare or (normalised if known["normalize_features"] else None)
+    if device is not None:
+        with torch.inference_mode(False):  # or the moved weights could never be trained again
+            net.to(device)
     return by_layer(net, data, positive("batch_size", batch_size), fields, prepare, device)
 
 

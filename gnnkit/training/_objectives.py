@@ -157,7 +157,7 @@ class Regression(Objective):
         return (0, 1) if self.scale is None else like.new_tensor(self.scale)
 
     def labelled(self, y: Tensor) -> Tensor:
-        return super().labelled(y if y.is_floating_point() else y.double())  # -1 is a value here
+        return super().labelled(y if y.is_floating_point() else y.float())  # -1 is a value here
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         y = y if y.is_floating_point() else y.to(out.dtype)

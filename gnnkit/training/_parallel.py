@@ -14,6 +14,7 @@ from gnnkit.messages import Ranks
 
 from ._feeds import Feed
 from ._parts import PartFeed
+from ._random import seeded
 
 # In one bucket, gradients travel after every exchange of the backward pass, on all ranks alike.
 _BUCKET_MEGABYTES = 1024
@@ -93,14 +94,3 @@ class Replicas:
         total, all_terms, rows = self.group.sum(own).tolist()
         weighted = loss * (terms * self.group.size / max(all_terms, 1))  # the ranks' gradients are averaged
         return self._reducer(weighted), loss.new_tensor(total) / all_terms, int(rows)
-
-
-@contextlib.contextmanager
-def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(
-        devices, enabled=seed is not None, device_type="cuda" if not devices else device.type
-    ):
-        if seed is not None:
-            torch.manual_seed(seed)
-        yield

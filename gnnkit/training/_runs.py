@@ -19,6 +19,7 @@ from ._fitted import Fitted
 from ._objectives import merit, objective_for, task_of
 from ._parts import is_part
 from ._progress import progress_bar
+from ._random import seeded
 from ._recipes import Recipe
 from ._scoring import judged, outputs_of
 
@@ -110,8 +111,8 @@ def train(
     """Train once. The test labels are read only after everything has been chosen."""
     parts, tried = _split(data, recipe, seed), []
     for position, decay in enumerate(recipe.weight_decays):
-        torch.manual_seed(seed)
-        model = recipe.build(data, 0 if recipe.model == "gae" else _outputs(data)).to(device)
+        with seeded(seed, device):
+            model = recipe.build(data, 0 if recipe.model == "gae" else _outputs(data)).to(device)
         with progress_bar(title is not None and not join().rank, recipe.epochs, title or "") as report:
             fitted = fit(
                 model, parts, epochs=recipe.epochs, patience=recipe.patience, metric=recipe.metric,

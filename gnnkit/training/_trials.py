@@ -3,13 +3,13 @@
 import copy
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gnnkit.graph import Data
 
 from ._calling import Forward, evaluating, unwrapped
+from ._random import restoring_generators
 
 
 class _OneRow(Exception):
@@ -18,11 +18,11 @@ class _OneRow(Exception):
 
 def tried(model: nn.Module, forward: Forward, data: Data) -> Any:
     """The output in evaluation mode, or the exception."""
-    model, device = unwrapped(model), data.graph.device
+    model = unwrapped(model)
     if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         model = copy.deepcopy(model)  # or the try would settle a width of -1
     try:
-        with evaluating(model), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with evaluating(model), restoring_generators(data.graph.device):
             return forward(model, data)
     except Exception as error:
         return error
