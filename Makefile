@@ -19,6 +19,7 @@ test-triton: .venv/.triton
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 parity: .venv/.peers

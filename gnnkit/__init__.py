@@ -4,11 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 from . import layers, ops
-from ._archive import FileError
-from .base.errors import InputError
+from .base import FileError, InputError
 from .graph import Batch, Data, Graph
 from .messages import attend, edge_softmax, edgewise, fn, propagate
-from .runtime.steps import explain
+from .runtime import explain
 
 if _typing.TYPE_CHECKING:
     from . import datasets, distributed, loaders, models, plot, training, transforms

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import gnnkit
-from gnnkit._store._writer import StoreWriter
 from gnnkit.runtime.steps import Plan, Step
+from gnnkit.storage.store.writer import StoreWriter
 
 PINNED = Path(__file__).with_suffix(".txt")
 # What public calls return, of classes that have no public name.

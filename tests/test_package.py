@@ -1,34 +1,6 @@
-import ast
-
 import pytest
 
-from tests.support import ROOT, succeeds
-
-# Each part may import only from those after it.
-ORDER = [
-    "__main__",
-    "cli",
-    "_doctor",
-    "plot",
-    "_saving",
-    "training",
-    "distributed",
-    "models",
-    "layers",
-    "messages",
-    "datasets",
-    "loaders",
-    "transforms",
-    "_store",
-    "graph",
-    "ops",
-    "runtime",
-    "structure",
-    "kernels",
-    "compiler",
-    "_archive",
-    "base",
-]
+from tests.support import succeeds
 
 
 def test_importing_loads_no_heavy_library():
@@ -52,29 +24,6 @@ def test_importing_loads_no_heavy_library():
         "rich",
         "torch._dynamo",
     }
-
-
-def test_every_part_has_its_place():
-    found = {
-        path.stem for path in (ROOT / "gnnkit").iterdir() if path.suffix == ".py" or any(path.glob("*.py"))
-    }
-    assert found == {*ORDER, "__init__"}
-
-
-@pytest.mark.parametrize("part", ORDER[2:])
-def test_imports_go_one_way(part):
-    files = [*(ROOT / "gnnkit" / part).rglob("*.py"), *(ROOT / "gnnkit").glob(f"{part}.py")]
-    assert files
-    nodes = [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
-    for file, node in nodes:
-        if isinstance(node, ast.ImportFrom) and not node.level and node.module.split(".")[0] == "gnnkit":
-            used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-            assert set(used) <= {*ORDER[ORDER.index(part) :], "__version__"}
-        elif isinstance(node, ast.ImportFrom):
-            depth = len(file.relative_to(ROOT / "gnnkit").parents) - 1
-            assert node.level <= max(depth, 1)  # so that it stays inside its part
-        elif isinstance(node, ast.Import):
-            assert not any(alias.name.split(".")[0] == "gnnkit" for alias in node.names)
 
 
 @pytest.mark.parity

@@ -1,7 +1,8 @@
-"""Internal: errors, limits, the cache folder, and questions about torch's modes."""
+"""Internal: errors, limits, paths, the atomic writer, and questions about torch's modes."""
 
 from .dtypes import widened
 from .errors import (
+    FileError,
     InputError,
     InputIndexError,
     InputTypeError,
@@ -13,7 +14,7 @@ from .errors import (
     check_tensor,
     describe,
 )
-from .files import cache_folder, write_atomically
+from .files import FilePath, as_path, cache_folder
 from .limits import LARGE, check_room
 from .modes import (
     arithmetic_state,
@@ -44,3 +45,4 @@ from .modes import (
     watch,
     without_storage,
 )
+from .replace import replacing, write_atomically

@@ -19,6 +19,10 @@ class InputIndexError(InputError, IndexError):
     """An index, pointer or axis is out of range."""
 
 
+class FileError(OSError):
+    """A saved file is missing, damaged, foreign or too new, or cannot be written."""
+
+
 def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise InputTypeError(f"{name} must be a torch.Tensor, but it is {describe(value)}")

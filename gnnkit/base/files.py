@@ -1,10 +1,14 @@
-"""Where gnnkit keeps files, and how it writes them."""
+"""The paths that users give, and where gnnkit keeps files of its own."""
 
 import os
-import uuid
 from pathlib import Path
+from typing import Any
 
 import platformdirs
+
+from .errors import InputError, InputTypeError, describe
+
+FilePath = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:
@@ -17,12 +21,10 @@ def cache_folder() -> Path:
         return Path(".cache", "gnnkit")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file so that a reader sees all of it or none, whoever else is writing it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        temporary.write_bytes(content)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+def as_path(path: Any, name: str = "path") -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputTypeError(f"{name} is {describe(path)}; expected a file name")
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise InputError(f"{name} is {text!r}; expected a file name")
+    return Path(os.path.expanduser(text))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gnnkit.datasets import _catalogue
+from gnnkit.datasets import entries
 
 from . import _output
 from ._options import AsJson
@@ -12,7 +12,7 @@ def datasets(as_json: AsJson = False) -> None:
     """List the data sets that train and info take by name."""
     rows = [
         {"name": e.name, "task": e.task, "available": e.available, "description": e.description}
-        for e in _catalogue.entries()
+        for e in entries()
     ]
     if as_json:
         _output.print_json({"datasets": rows})

@@ -2,15 +2,13 @@
 
 import typer
 
-from gnnkit import _doctor
-
-from . import _output
+from . import _checks, _output
 from ._options import AsJson
 
 
 def doctor(as_json: AsJson = False) -> None:
     """Show versions, back ends and threads, and check every kernel family on every device."""
-    report = _doctor.report()
+    report = _checks.report()
     if as_json:
         _output.print_json(report)
     else:

@@ -7,10 +7,10 @@ import torch
 import typer
 from torch import Tensor
 
-from gnnkit._store import GraphStore
 from gnnkit.datasets import recipe_at
-from gnnkit.distributed import _files, load_part
+from gnnkit.distributed import load_part
 from gnnkit.graph import Batch, Data, Graph, summary
+from gnnkit.storage import GraphStore, part_path, read_manifest
 from gnnkit.training import SPLITS, about, labelled_level
 
 from . import _options, _output, _sources
@@ -49,9 +49,9 @@ def _in_degree(degrees: Tensor) -> dict[str, Any]:
 
 def _partition(folder: Path) -> dict[str, Any]:
     """The whole graph's counts, and those of each part that this machine has."""
-    manifest, sizes = _files.read_manifest(folder), {}
+    manifest, sizes = read_manifest(folder), {}
     for rank, digest in enumerate(manifest.digests):
-        if _files.part_path(folder, rank, digest).exists():
+        if part_path(folder, rank, digest).exists():
             part = load_part(folder, rank)
             counts = {"nodes": len(part.global_ids), "edges": len(part.edge_ids), "halo": len(part.halo_ids)}
             sizes[f"part_{rank}"] = counts

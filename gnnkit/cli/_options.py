@@ -12,8 +12,9 @@ import torch
 import typer
 from typer.core import TyperCommand
 
-from gnnkit import _doctor
 from gnnkit.base import InputError
+
+from . import _checks
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]
@@ -125,7 +126,7 @@ def check_output(
 
 
 def present(device: str) -> torch.device:
-    for candidate in _doctor.devices():
+    for candidate in _checks.devices():
         if device in (str(candidate), candidate.type):
             return candidate
-    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _doctor.devices()))}")
+    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _checks.devices()))}")

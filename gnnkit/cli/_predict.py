@@ -11,8 +11,7 @@ from torch import Tensor
 
 import gnnkit
 from gnnkit import training
-from gnnkit._archive._replace import replace
-from gnnkit.base import InputError
+from gnnkit.base import InputError, replacing
 from gnnkit.distributed import Group
 from gnnkit.training import about, digest_of, is_part, row_ids
 
@@ -63,7 +62,8 @@ def predict(
         for text in table.texts():
             print(text.replace("\r\n", "\n"), end="")
     else:
-        replace(out, table.parts(out))
+        with replacing(out) as file:
+            file.writelines(table.parts(out))
     if table.escaped:
         notes += _output.assumptions_of(
             None,

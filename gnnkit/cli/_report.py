@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from gnnkit.graph import Data
-from gnnkit.training import CONSTANT, Recipe, _runs, merit
+from gnnkit.training import CONSTANT, Recipe, Run, merit, train_run, without_edges
 
 
-def best_of(results: list[_runs.Run]) -> _runs.Run:
+def best_of(results: list[Run]) -> Run:
     return max(results, key=lambda run: merit(run.metric, run.validation[run.metric]))
 
 
-def _means(results: list[_runs.Run], prefix: str = "") -> dict[str, Any]:
+def _means(results: list[Run], prefix: str = "") -> dict[str, Any]:
     name = prefix + results[0].metric
     tests = [run.test[name] for run in results]
     return {
@@ -25,7 +25,7 @@ def _means(results: list[_runs.Run], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
+def summary(recipe: Recipe, results: list[Run]) -> dict[str, Any]:
     first = results[0]
     return {
         "model": recipe.model,
@@ -50,15 +50,15 @@ def summary(recipe: Recipe, results: list[_runs.Run]) -> dict[str, Any]:
     }
 
 
-def baseline(data: Data, recipe: Recipe, results: list[_runs.Run], device: torch.device) -> dict[str, Any]:
+def baseline(data: Data, recipe: Recipe, results: list[Run], device: torch.device) -> dict[str, Any]:
     """The same training with no edges, and so without features that come from the edges."""
     if data.encoder.get("structural"):
         return {"model": "constant", **_means(results, CONSTANT)}
     fitted = results[0].fitted
     goal: Any = {"metric": fitted.metric, "balance_classes": bool(fitted.class_weights)}
     plain = dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False, options=(), **goal)
-    rows = _runs.without_edges(data)
-    return {"model": "mlp", **_means([_runs.train(rows, plain, r.seed, device, "baseline") for r in results])}
+    rows = without_edges(data)
+    return {"model": "mlp", **_means([train_run(rows, plain, r.seed, device, "baseline") for r in results])}
 
 
 def show(report: dict[str, Any]) -> None:

@@ -9,11 +9,11 @@ import typer
 
 import gnnkit
 from gnnkit import datasets
-from gnnkit._store import GraphStore, is_store
 from gnnkit.base import InputError
 from gnnkit.datasets import entry
-from gnnkit.distributed import MANIFEST, load_part
+from gnnkit.distributed import load_part
 from gnnkit.graph import Data, Graph
+from gnnkit.storage import MANIFEST, GraphStore, is_store
 from gnnkit.training import about
 
 from ._options import as_flag

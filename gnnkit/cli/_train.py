@@ -13,7 +13,7 @@ import torch
 import typer
 
 import gnnkit
-from gnnkit import _archive, datasets
+from gnnkit import datasets, storage
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
 from gnnkit.training import (
@@ -21,10 +21,11 @@ from gnnkit.training import (
     SPLITS,
     WEIGHTED,
     Recipe,
-    _runs,
+    checkpoints,
     labelled_level,
     recipe_for,
     relations_of,
+    train_run,
     weight_field,
 )
 
@@ -102,9 +103,9 @@ def train(
         for run in range(runs):
             if source.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
                 data = datasets.load(source.name, split=(seed + run) % splits)
-            own = None if first is None else _runs.checkpoints(first, recipe, run)
+            own = None if first is None else checkpoints(first, recipe, run)
             title = f"run {run + 1}/{runs}"
-            results.append(_runs.train(data, recipe, seed + run, target, title, own, resume and bool(own)))
+            results.append(train_run(data, recipe, seed + run, target, title, own, resume and bool(own)))
             files += own or []
         report = {"dataset": source.name, **_report.summary(recipe, results), "assumptions": notes}
         if source.kind == "tables":
@@ -131,14 +132,14 @@ def _hops(fanout: str | None, layers: int | None) -> tuple[int, ...] | None:
 
 
 def _holds(kind: str) -> Callable[[Path], bool]:
-    return lambda path: _archive.kind_of(path) == kind
+    return lambda path: storage.kind_of(path) == kind
 
 
 def _resumed_model(checkpoint: Path | None) -> str | None:
     """A run that began with sage goes on with it, whatever the default for its data is now."""
     if checkpoint is None or not checkpoint.exists():
         return None
-    return "sage" if _archive.read(checkpoint)[1]["identity"]["model"][1][0] == "GraphSAGE" else None
+    return "sage" if storage.read(checkpoint)[1]["identity"]["model"][1][0] == "GraphSAGE" else None
 
 
 def _check_files(

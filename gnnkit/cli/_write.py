@@ -7,10 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from gnnkit import distributed, transforms
-from gnnkit._store import GraphStore, is_store
 from gnnkit.base import InputError
-from gnnkit.distributed import read_manifest
 from gnnkit.graph import Batch, Data
+from gnnkit.storage import GraphStore, is_store, read_manifest
 
 from . import _options, _output, _sources
 from ._options import AsJson, EdgeFile, NodeFile

@@ -1,6 +1,6 @@
 """Public data sets, and readers for a user's own files."""
 
-from ._catalogue import entry, load, names, recipe_at
+from ._catalogue import entries, entry, load, names, recipe_at
 from ._sources import DatasetError
 from ._tables import read_graph
 from ._triples import read_triples

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy
 import torch
 
-from gnnkit._archive import as_path
-from gnnkit.base import InputError, InputTypeError, check_choice
+from gnnkit.base import InputError, InputTypeError, as_path, check_choice
 from gnnkit.graph import Data
 
 from ._formats._edges import sorted_graph

@@ -1,6 +1,5 @@
 """Train on a graph that is too large for one machine: each process holds a part of it."""
 
-from ._files import MANIFEST, read_manifest
 from ._group import Group, join
 from ._part import Part, load_part
 from ._partition import partition

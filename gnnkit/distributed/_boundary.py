@@ -6,13 +6,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gnnkit._archive import FileError
-from gnnkit.base import InputError, never_compiled
+from gnnkit.base import FileError, InputError, never_compiled
 from gnnkit.graph import Graph
 from gnnkit.messages import Ranks, edgewise, fn, propagate
+from gnnkit.storage import Piece, Place
 
 from . import _statistics
-from ._files import Piece, Place
 from ._swap import Channel, out_of_step, texts
 
 _LOADED = "loading a part"

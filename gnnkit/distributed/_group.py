@@ -14,8 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gnnkit._archive import FileError
-from gnnkit.base import InputError
+from gnnkit.base import FileError, InputError
 
 from ._swap import carrier_for, local_card
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FilePath, as_path
-from gnnkit.base import InputError, InputTypeError, check_count
+from gnnkit import storage
+from gnnkit.base import FilePath, InputError, InputTypeError, as_path, check_count
 from gnnkit.graph import Data, Fields, Graph, on_device
 
-from . import _files, _group, _statistics
+from . import _group, _statistics
 from ._boundary import Boundary, Routes, report
 
 _IDS = ("global_ids", "halo_ids", "edge_ids")
@@ -148,7 +148,7 @@ def load_part(folder: FilePath, rank: int | None = None) -> Part:
 
 
 def _read(folder: Path, rank: int, processes: int | None) -> Part:
-    manifest = _files.read_manifest(folder)
+    manifest = storage.read_manifest(folder)
     count = len(manifest.digests)
     if processes not in (None, count):
         running = "1 process is" if processes == 1 else f"{processes} processes are"
@@ -159,12 +159,12 @@ def _read(folder: Path, rank: int, processes: int | None) -> Part:
     if rank >= count:
         raise InputError(f"rank is {rank}, but the parts in {folder} are numbered 0 to {count - 1}")
     with torch.inference_mode(False):
-        piece = _files.read_piece(folder, manifest, rank)
-        with _files.checking(_files.part_path(folder, rank, manifest.digests[rank])):
+        piece = storage.read_piece(folder, manifest, rank)
+        with storage.checking(storage.part_path(folder, rank, manifest.digests[rank])):
             return _part_of(piece)
 
 
-def _part_of(piece: _files.Piece) -> Part:
+def _part_of(piece: storage.Piece) -> Part:
     own, facts = len(piece.global_ids), piece.place._asdict()
     if len(piece.node_ids) != own:
         raise ValueError(f"node_ids has {len(piece.node_ids)} entries for {own} nodes")

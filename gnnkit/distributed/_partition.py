@@ -7,12 +7,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FilePath, as_path
-from gnnkit._store import GraphStore
-from gnnkit.base import InputError, InputTypeError, check_choice, check_count, describe
+from gnnkit.base import FilePath, InputError, InputTypeError, as_path, check_choice, check_count, describe
 from gnnkit.graph import Batch, Data, take
+from gnnkit.storage import GraphStore, write_partition
 
-from . import _files
 from ._owners import by_metis, by_ranges
 
 _METHODS = {"metis": by_metis, "ranges": by_ranges}
@@ -59,9 +57,9 @@ class Whole:
     def write(self, folder: Path, owners: Tensor, num_parts: int) -> None:
         """Give node i to the part ``owners[i]``."""
         parts = (self._part(owners, rank, num_parts) for rank in range(num_parts))
-        _files.write(folder, self.num_nodes, len(self.sources), parts)
+        write_partition(folder, self.num_nodes, len(self.sources), parts)
 
-    def _part(self, owners: Tensor, rank: int, num_parts: int) -> _files.Tree:
+    def _part(self, owners: Tensor, rank: int, num_parts: int) -> dict[str, Any]:
         own = (owners == rank).nonzero().squeeze(1)
         starts = self.ptr[own]
         degrees = self.ptr[own + 1] - starts

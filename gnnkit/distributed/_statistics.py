@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from gnnkit.base import InputError, never_compiled, widened
-from gnnkit.messages import Ranks, _spread
+from gnnkit.messages import Ranks, held, sharing, statistics_for
 
 _hooks: list[Any] = []
 _running: dict[nn.Module, TorchFunctionMode] = {}
@@ -19,25 +19,25 @@ _running: dict[nn.Module, TorchFunctionMode] = {}
 
 def hold(sizes: tuple[int, int]) -> None:
     """Note a part's node and edge counts. The hooks exist only while the process holds a part."""
-    if not _spread.held:
+    if not held:
         _hooks.append(modules.register_module_forward_pre_hook(_before))
         _hooks.append(modules.register_module_forward_hook(_after, always_call=True))
-    _spread.held.append(sizes)
+    held.append(sizes)
 
 
 def release(sizes: tuple[int, int]) -> None:
-    _spread.held.remove(sizes)
-    while _hooks and not _spread.held:
+    held.remove(sizes)
+    while _hooks and not held:
         _hooks.pop().remove()
 
 
 @contextlib.contextmanager
 def shared(ranks: Ranks) -> Iterator[None]:
-    _spread.sharing.append(ranks)
+    sharing.append(ranks)
     try:
         yield
     finally:
-        _spread.sharing.pop()
+        sharing.pop()
 
 
 def _before(module: nn.Module, args: Any) -> None:
@@ -53,7 +53,7 @@ def _after(module: nn.Module, args: Any, out: Any) -> None:
 @never_compiled
 def _enter(module: _BatchNorm, args: Any) -> None:
     rows = args[0].shape[0] if args and isinstance(args[0], Tensor) and args[0].dim() else -1
-    if (module.training or module.running_mean is None) and (ranks := _spread.statistics_for(module, rows)):
+    if (module.training or module.running_mean is None) and (ranks := statistics_for(module, rows)):
         _running[module] = OverRanks(ranks).__enter__()
 
 

@@ -1,13 +1,12 @@
 """Graph structure, and the data that lives on it."""
 
 from ._batch import Batch
-from ._convert import column, from_untyped
 from ._data import LEVELS, Data, Fields, listing, on_device, summary
 from ._given import converted, pairs_field
 from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, wrap
-from ._numbers import common_dtype
+from ._numbers import as_array, as_list, column, common_dtype, from_untyped
 from ._parent import Degrees, Parent
-from ._rows import stacked, take
+from ._rows import joined, row_kind, stacked, take
 from ._slicing import offsets
 
 __all__ = ["Batch", "Data", "Graph"]

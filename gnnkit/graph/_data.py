@@ -9,7 +9,6 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
 
-from . import _convert
 from ._graph import Graph, NodeCount, moved
 
 LEVELS = ("nodes", "edges", "globals")
@@ -99,6 +98,13 @@ def on_device(value: Any, device: torch.device | str | int, non_blocking: bool =
     return moved(value, device, non_blocking) if isinstance(value, Tensor) else value
 
 
+def _interop() -> Any:
+    """The conversions build on this package, so they cannot be imported with it."""
+    from gnnkit import interop
+
+    return interop
+
+
 class Data:
     """A graph and its fields. A field's level is declared, never guessed.
 
@@ -155,7 +161,7 @@ class Data:
 
         A square matrix is one node set unless `bipartite` is true.
         """
-        return cls._converted(**_convert.from_scipy(matrix, bipartite), node_ids=node_ids)
+        return cls._converted(**_interop().from_scipy(matrix, bipartite), node_ids=node_ids)
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Data":
@@ -164,7 +170,7 @@ class Data:
         An undirected edge becomes one edge each way. An attribute that is numeric everywhere
         becomes a tensor; any other becomes a list, with None where it is missing.
         """
-        return cls._converted(**_convert.from_networkx(graph))
+        return cls._converted(**_interop().from_networkx(graph))
 
     @classmethod
     def _converted(cls, **parts: Any) -> "Data":
@@ -183,9 +189,7 @@ class Data:
             levels: "nodes", "edges" or "globals" for each field that fits several, as when there are
                 as many nodes as edges. Leaving such a field out is an error.
         """
-        from ._convert_pyg import from_pyg
-
-        return from_pyg(data, levels)
+        return _interop().from_pyg(data, levels)
 
     def to_scipy(self, weight: str | None = "weight") -> Any:
         """A COO array with ``[i, j]`` for each edge i -> j, in order. Row i is ``node_ids[i]``.
@@ -193,7 +197,7 @@ class Data:
         Its values are ``edges[weight]``, or ones if `weight` is None. By default they are the field
         ``weight`` or ``edge_weight``, and ones if there is neither.
         """
-        return _convert.to_scipy(self, weight)
+        return _interop().to_scipy(self, weight)
 
     def to_networkx(self, *, directed: bool = True) -> Any:
         """A NetworkX graph on `node_ids`, with the fields as attributes; a multigraph if edges repeat.
@@ -201,16 +205,14 @@ class Data:
         With ``directed=False``, each edge is merged with its reverse, which must exist and have the
         same fields. The nodes of a bipartite graph are ``("src", id)`` and ``("dst", id)``.
         """
-        return _convert.to_networkx(self, directed)
+        return _interop().to_networkx(self, directed)
 
     def to_pyg(self) -> Any:
         """PyG's ``Data``, or its ``Batch`` for a `Batch`, sharing the fields' tensors.
 
         A global tensor gains a leading axis of 1, and any ids become the field ``node_ids``.
         """
-        from ._convert_pyg import to_pyg
-
-        return to_pyg(self)
+        return _interop().to_pyg(self)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Data":
         """A copy with the graph and every tensor on `device`. `non_blocking` is as for `Graph.to`."""

@@ -84,3 +84,31 @@ def as_list(field: Any) -> list[Any]:
         return list(field)
     array = as_array(field)
     return (as_written(array) if array.dtype == numpy.float32 else array).tolist()
+
+
+def column(values: list[Any]) -> Any:
+    """A tensor if the values are numbers or arrays of one shape, and otherwise the list itself."""
+    if _holds_text(values):  # NumPy would pad every string to the longest
+        return values
+    try:
+        array = numpy.array(values)
+    except (ValueError, TypeError, RuntimeError):  # ragged, or tensors that NumPy cannot read
+        return values
+    if array.dtype.kind not in "bif" or _is_rounded(values, array):
+        return values
+    is_typed = any(hasattr(value, "dtype") for value in values)
+    return torch.from_numpy(array) if is_typed else from_untyped(array)
+
+
+def _is_rounded(values: list[Any], array: numpy.ndarray) -> bool:
+    """NumPy makes floats of integers that stand beside a float, or beside an unsigned 64-bit integer."""
+    if array.dtype != numpy.float64 or not (numpy.abs(array) >= 2**53).any():
+        return False
+    given = numpy.array(values, dtype=object).flat
+    return any(isinstance(value, (int, numpy.integer)) and int(value) != float(value) for value in given)
+
+
+def _holds_text(values: list[Any]) -> bool:
+    return any(
+        isinstance(value, str) or (isinstance(value, list) and str in map(type, value)) for value in values
+    )

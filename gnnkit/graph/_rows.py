@@ -26,7 +26,7 @@ def take(value: Any, rows: Tensor) -> Any:
     return value.to_sparse_coo().index_select(0, rows.to(value.device)).coalesce()
 
 
-def _kind(value: Any) -> Any:
+def row_kind(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.shape[1:], value.device, value.layout is torch.strided
     return type(value)
@@ -39,7 +39,7 @@ def joined(label: str, values: Sequence[Any]) -> Any:
     (leader, first), parts = full[0], [value for _, value in full]
     if any(isinstance(part, list) for part in parts) and all(part is not None for part in parts):
         return list(itertools.chain.from_iterable(map(as_list, parts)))
-    odd = [(position, value) for position, value in full if _kind(value) != _kind(first)]
+    odd = [(position, value) for position, value in full if row_kind(value) != row_kind(first)]
     if not odd and first is not None and any(part.dtype != first.dtype for part in parts):
         if (dtype := common_dtype(parts)) is None:
             odd = [(position, value) for position, value in full if value.dtype != first.dtype]

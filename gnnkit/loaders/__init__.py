@@ -1,6 +1,6 @@
 """Mini-batches: of whole graphs, and of nodes or links with their sampled neighbourhoods."""
 
-from gnnkit._store import GraphStore
+from gnnkit.storage import GraphStore
 
 from ._graphs import DataLoader, made_ahead
 from ._links import LinkNeighborLoader

@@ -10,10 +10,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, InputTypeError, describe, is_opaque, may_differentiate, reshape_untracked
 from gnnkit.graph import Data, Graph, converted, take
 from gnnkit.kernels import Rows, cpu_backend, index_dtype
+from gnnkit.storage import GraphStore
 
 Sampleable = Graph | Data | GraphStore
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time

@@ -6,6 +6,6 @@ from ._compiler import pure
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._parts import Ranks, ranks_of
 from ._passing import REDUCTIONS, edgewise, propagate
-from ._spread import refuse_pooling, statistics_for
+from ._spread import held, refuse_pooling, sharing, statistics_for
 
 __all__ = ["attend", "edge_softmax", "edgewise", "fn", "propagate"]

@@ -1,11 +1,12 @@
 """Ready networks. Those that PyG has share its arguments and state_dict keys."""
 
-from ._base import Model
+from ._base import Model, unwrapped
 from ._diffusion import GCNII, SGC
 from ._graph_level import GraphPredictor
 from ._layered import EDGE_DATA, Layered, State
 from ._mlp import MLP
 from ._relational import RGCN
+from ._saving import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
 from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
 
 __all__ = [

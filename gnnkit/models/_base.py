@@ -69,3 +69,10 @@ class Model(nn.Module):
         if self.act_first:
             return self._normalise(norm, self.act(x), batch, size)
         return self.act(self._normalise(norm, x, batch, size))
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The module inside what `torch.compile` returned."""
+    while "_orig_mod" in module._modules:
+        module = module.get_submodule("_orig_mod")
+    return module

@@ -1,6 +1,5 @@
 """Small training loops for any model. A plain PyTorch loop works just as well."""
 
-from ._calling import unwrapped
 from ._data import SPLITS, about, labelled_level
 from ._defaults import weight_field
 from ._digests import digest_of
@@ -12,6 +11,7 @@ from ._objectives import merit
 from ._parts import is_part
 from ._predict import predict
 from ._recipes import MODELS, WEIGHTED, Recipe, recipe_for, relations_of
+from ._runs import Run, checkpoints, train_run, without_edges
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
 

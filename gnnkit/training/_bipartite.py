@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, describe, widened
-from gnnkit.graph import Data, _rows
+from gnnkit.graph import Data
+from gnnkit.graph import joined as joined_rows
+from gnnkit.models import unwrapped
 from gnnkit.transforms import SIDES, features_by_side, joined, side_by_side, structural
 
-from ._calling import Forward, unwrapped
+from ._calling import Forward
 from ._trials import tried
 
 
@@ -38,7 +40,7 @@ def as_one_set(data: Data, model: nn.Module) -> Data:
     width = getattr(unwrapped(model), "in_channels", None)
     if sides[0].shape[1] == sides[1].shape[1] == width:
         is_dense = any(x.layout is torch.strided for x in sides)
-        return joined(data, _rows.joined("x", [x.to_dense() if is_dense else x for x in sides]))
+        return joined(data, joined_rows("x", [x.to_dense() if is_dense else x for x in sides]))
     x = side_by_side(*sides)
     if isinstance(width, int) and width not in (-1, x.shape[1]):
         raise InputError(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.layers import ChebConv, Diffusion
-from gnnkit.models import Layered, Model
+from gnnkit.models import Layered, Model, unwrapped
 
 Forward = Callable[[Any, Any], Tensor]
 _GRAPH = ("graph", "g", "adj", "adj_t")
@@ -25,13 +25,6 @@ class Blocks(NamedTuple):
     nodes: Mapping[str, Any]
     edges: Mapping[str, Any]
     globals: Mapping[str, Any]
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    """The module inside what `torch.compile` returned."""
-    while "_orig_mod" in module._modules:
-        module = module.get_submodule("_orig_mod")
-    return module
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gnnkit import _archive
+from gnnkit import storage
 from gnnkit.base import InputError
 
 # Writing takes at most about this share of the training time.
@@ -21,7 +21,7 @@ class Checkpoint:
     def __init__(self, path: str | Path) -> None:
         self.path, self._due = Path(path), 0.0
         self._found: Any
-        kind, self._found = _archive.read(self.path) if self.path.exists() else ("checkpoint", None)
+        kind, self._found = storage.read(self.path) if self.path.exists() else ("checkpoint", None)
         if kind != "checkpoint":  # writing would destroy it
             raise InputError(f"{self.path} holds a {kind}, not a checkpoint; choose another file")
 
@@ -37,7 +37,7 @@ class Checkpoint:
         if (start := time.monotonic()) >= self._due or is_last:
             cpu, *others = self._generators()
             random = [cpu.get_rng_state(), *(other.get_rng_state(self.device) for other in others)]
-            _archive.write(self.path, "checkpoint", {**state, "identity": self.identity, "random": random})
+            storage.write(self.path, "checkpoint", {**state, "identity": self.identity, "random": random})
             self._due = start + (time.monotonic() - start) / _OVERHEAD
 
     def read(self) -> dict[str, Any] | None:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Batch, Data, converted, pairs_field
+from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
 from ._objectives import TASKS, task_of

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.layers import RGCNConv
-from gnnkit.models import Model
+from gnnkit.models import Model, unwrapped
 from gnnkit.transforms import LinkSplit
 
-from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges, unwrapped
+from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges
 from ._fitted import Fitted
 
 _PREPARATION = ("normalize_features", "target_scale", "use_weights", "class_weights")

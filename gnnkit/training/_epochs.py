@@ -10,9 +10,8 @@ from torch import nn
 
 from gnnkit.base import InputError
 from gnnkit.layers import MessagePassing
-from gnnkit.models import Model
+from gnnkit.models import Model, unwrapped
 
-from ._calling import unwrapped
 from ._checkpoint import CLASS_WEIGHTS
 from ._feeds import Feed
 from ._fitted import Fitted

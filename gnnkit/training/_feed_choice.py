@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, join
 from gnnkit.layers import positive
 from gnnkit.loaders import fanout_counts
+from gnnkit.storage import GraphStore
 from gnnkit.transforms import SIDES, LinkSplit
 
 from ._calling import Forward, takes_blocks

@@ -11,11 +11,11 @@ from gnnkit.base import InputError, check_choice, describe, widened
 from gnnkit.distributed import Group
 from gnnkit.graph import Batch, Data
 from gnnkit.loaders import made_ahead
-from gnnkit.models import Model
+from gnnkit.models import Model, unwrapped
 from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._bipartite import as_one_set, side_rows, takes_sides, with_features
-from ._calling import Blocks, Forward, as_weights, caller, takes_blocks, unwrapped
+from ._calling import Blocks, Forward, as_weights, caller, takes_blocks
 from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
 from ._defaults import normalised
 from ._digests import fingerprint

@@ -12,8 +12,9 @@ from torch import nn
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, join
 from gnnkit.layers import positive
+from gnnkit.models import unwrapped
 
-from ._calling import Forward, evaluating, unwrapped
+from ._calling import Forward, evaluating
 from ._checkpoint import Checkpoint
 from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
 from ._defaults import class_weights, is_uneven, remember, uses_weights

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Data, Graph, converted
 from gnnkit.layers import positive
 from gnnkit.loaders import NeighborLoader, Source, gathered
 from gnnkit.models import EDGE_DATA, Layered, State
+from gnnkit.storage import GraphStore
 
 from ._calling import evaluating
 from ._defaults import normalised

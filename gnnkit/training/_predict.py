@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, check_choice, describe
 from gnnkit.graph import Batch, as_tensor
 from gnnkit.models import GraphPredictor
+from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, checked_pairs
 
 from ._calling import Forward, evaluating

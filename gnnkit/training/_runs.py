@@ -99,7 +99,7 @@ def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
     ]
 
 
-def train(
+def train_run(
     data: Data,
     recipe: Recipe,
     seed: int,

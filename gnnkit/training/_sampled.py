@@ -8,15 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, widened
 from gnnkit.distributed import Group
 from gnnkit.graph import Data
 from gnnkit.layers import GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
+from gnnkit.models import unwrapped
+from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, joined_pairs
 
-from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges, unwrapped
+from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges
 from ._data import SPLITS, Labelled, labels_of
 from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed

@@ -7,10 +7,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._store import GraphStore
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, Part
 from gnnkit.graph import Batch
+from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
 from ._data import SPLITS, Dataset, Labelled, as_dataset, is_bipartite, labelled_level, level_of

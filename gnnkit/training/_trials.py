@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gnnkit.graph import Data
+from gnnkit.models import unwrapped
 
-from ._calling import Forward, evaluating, unwrapped
+from ._calling import Forward, evaluating
 from ._random import restoring_generators
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputIndexError
-from gnnkit.graph import Batch, Data, Graph, _rows
+from gnnkit.graph import Batch, Data, Graph, row_kind
+from gnnkit.graph import joined as joined_rows
 from gnnkit.runtime import item_index
 
 SIDES = ("sources", "destinations")
@@ -41,15 +42,15 @@ def joined(data: Data, x: Tensor | None) -> Data:
     Another node field is kept if both sides have it in the same form. The globals are kept as they are.
     """
     alike = {name: pair for name, pair in data.nodes.items() if name != "x" and _are_alike(*pair)}
-    nodes = {name: _rows.joined(name, pair) for name, pair in alike.items()}
+    nodes = {name: joined_rows(name, pair) for name, pair in alike.items()}
     nodes |= {} if x is None else {"x": x}
     nodes |= {"batch": torch.cat(data.batch)} if isinstance(data, Batch) else {}
-    edges = {name: _rows.joined(name, [value, value]) for name, value in data.edges.items()}
+    edges = {name: joined_rows(name, [value, value]) for name, value in data.edges.items()}
     return Data(joined_graph(data.graph), nodes, edges, data.globals)
 
 
 def _are_alike(first: Any, second: Any) -> bool:
-    return first is not None and _rows._kind(first) == _rows._kind(second)
+    return first is not None and row_kind(first) == row_kind(second)
 
 
 def side_by_side(first: Tensor, second: Tensor) -> Tensor:

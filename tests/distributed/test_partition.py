@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import gnnkit as gk
-from gnnkit import _archive, transforms
-from gnnkit.distributed import Part, _files, load_part, partition
+from gnnkit import storage, transforms
+from gnnkit.distributed import Part, load_part, partition
 from gnnkit.loaders import GraphStore
 from tests.distributed.part_tables import whole_graph
 
@@ -205,16 +205,16 @@ def test_bad_input_is_refused(folder, message):
 
 
 def file_of(folder, rank):
-    return folder / _files.MANIFEST if rank is None else next(folder.glob(f"part-{rank}-*"))
+    return folder / storage.MANIFEST if rank is None else next(folder.glob(f"part-{rank}-*"))
 
 
 def edited(rank, **changes):
     """With a valid checksum, as another program might write it."""
 
     def edit(folder):
-        kind, tree = _archive.read(file_of(folder, rank))
+        kind, tree = storage.read(file_of(folder, rank))
         tree.update({key: new(tree[key]) if callable(new) else new for key, new in changes.items()})
-        _archive.write(file_of(folder, rank), kind, {k: v for k, v in tree.items() if v is not None})
+        storage.write(file_of(folder, rank), kind, {k: v for k, v in tree.items() if v is not None})
 
     return edit
 
@@ -230,7 +230,7 @@ DAMAGE = {
     "partition.safetensors is damaged: its checksum": shortened(None),
     "part-0.* is damaged: its checksum": shortened(0),
     "is not part 0": lambda folder: file_of(folder, 1).replace(file_of(folder, 0)),
-    "holds the kind 'data'": lambda folder: _archive.write(file_of(folder, 0), "data", {}),
+    "holds the kind 'data'": lambda folder: storage.write(file_of(folder, 0), "data", {}),
     "partition version 2.*upgrade": edited(None, version=2, digests=None),
     "lists no parts": edited(None, digests=["../x"]),
     "are not counts": edited(None, total_nodes="5"),
@@ -263,7 +263,7 @@ def test_a_file_is_not_a_folder(folder):
 
 
 def test_another_file_with_the_manifests_name_is_kept(tmp_path):
-    gk.save(labelled(), tmp_path / _files.MANIFEST)
+    gk.save(labelled(), tmp_path / storage.MANIFEST)
     with pytest.raises(gk.FileError, match="holds the kind 'data'"):
         partition(labelled(), 2, tmp_path, method="ranges")
     assert [gk.load(path).node_ids for path in tmp_path.iterdir()] == [list("abcde")]

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gnnkit import Batch, Data, Graph, _archive, models
-from gnnkit._archive._container import VERSION
+from gnnkit import Batch, Data, Graph, models, storage
 from gnnkit._saving import save
+from gnnkit.storage.container import VERSION
 from gnnkit.training import Fitted, fit
 from gnnkit.transforms import LinkSplit
 
@@ -135,7 +135,7 @@ def main():
         if (path := folder / f"{name}.safetensors").exists():
             continue
         if name == "checkpoint":
-            _archive.write(path, "checkpoint", obj)
+            storage.write(path, "checkpoint", obj)
         else:
             save(obj, path)
         if name in modules:

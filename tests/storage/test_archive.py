@@ -8,8 +8,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from gnnkit._archive import FileError, _tree, read, write
+from gnnkit import FileError
 from gnnkit.base.errors import InputError
+from gnnkit.storage import read, write
 
 from .support import assert_same, forge
 
@@ -58,7 +59,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("entries", [10_000, 1])
 @pytest.mark.parametrize("name", TREES)
 def test_round_trip(path, name, entries, monkeypatch):
-    monkeypatch.setattr(_tree, "_MAX_ENTRIES", entries)
+    monkeypatch.setattr("gnnkit.storage.tree._MAX_ENTRIES", entries)
     write(path, "test", TREES[name]())
     assert_same(read(path), ("test", TREES[name]()))
     assert len(safetensors.torch.load_file(path)) <= entries + 2

@@ -5,9 +5,9 @@ import numpy
 import pytest
 import torch
 
-from gnnkit import Batch, Data, Graph, _archive
-from gnnkit._archive import FileError
+from gnnkit import Batch, Data, Graph, storage
 from gnnkit._saving import load, save
+from gnnkit.base import FileError
 from gnnkit.base.errors import InputError
 
 from .examples import GRAPHS, RING, X, batch, bipartite, own_module
@@ -83,7 +83,7 @@ def test_bad_options(path, options, message):
     [("checkpoint", "training checkpoint"), ("new", "upgrade"), ("data", "lacks 'nodes'")],
 )
 def test_other_kinds(path, kind, message):
-    _archive.write(path, kind, {})
+    storage.write(path, kind, {})
     with pytest.raises(FileError, match=message):
         load(path)
 
@@ -105,9 +105,9 @@ def test_other_kinds(path, kind, message):
 )
 def test_what_is_read_is_checked(path, edit, message):
     save(batch(), path)
-    kind, tree = _archive.read(path)
+    kind, tree = storage.read(path)
     edit(tree)
-    _archive.write(path, kind, tree)
+    storage.write(path, kind, tree)
     with pytest.raises(FileError, match=f"is damaged: .*{message}"):
         load(path)
 

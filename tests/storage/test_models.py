@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from gnnkit import _archive, layers, models
-from gnnkit._archive import FileError
+from gnnkit import layers, models, storage
 from gnnkit._saving import load, save
+from gnnkit.base import FileError
 from gnnkit.base.errors import InputError
 from gnnkit.training._fitted import Fitted
 
@@ -228,8 +228,8 @@ def test_fitted(path, name):
 
 def test_only_real_weights_vouch_for_a_configuration(path):
     save(models.MLP(3, hidden_channels=3, out_channels=3, num_layers=2), path)
-    kind, tree = _archive.read(path)
-    _archive.write(path, kind, {**tree, "lazy": range(10**12)})
+    kind, tree = storage.read(path)
+    storage.write(path, kind, {**tree, "lazy": range(10**12)})
     with pytest.raises(FileError, match="lazy is of type range"):
         load(path)
 
@@ -258,9 +258,9 @@ def _nested(depth):
 )
 def test_a_configuration_is_not_trusted(path, name, arguments, message):
     save(MODELS[name](), path)
-    kind, tree = _archive.read(path)
+    kind, tree = storage.read(path)
     tree["configuration"]["arguments"].update(arguments)
-    _archive.write(path, kind, tree)
+    storage.write(path, kind, tree)
     with pytest.raises(FileError, match=message):
         load(path)
 
@@ -273,9 +273,9 @@ def test_a_gin_predicts_as_it_did_when_it_was_saved(norm, tmp_path):
         model = models.GIN(3, 4, 2, norm=norm, **options).eval()
         save(model, path)
         if options:  # the first release has no such argument
-            kind, tree = _archive.read(path)
+            kind, tree = storage.read(path)
             del tree["configuration"]["arguments"]["norm_per_graph"]
-            _archive.write(path, kind, tree)
+            storage.write(path, kind, tree)
         for loaded in (load(path), load(path, model=models.GIN(3, 4, 2, norm=norm))):
             assert torch.equal(loaded(x, pairs, batch=batch), model(x, pairs, batch=batch))
             save(loaded, tmp_path / "again")

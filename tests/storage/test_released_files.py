@@ -6,9 +6,9 @@ import shutil
 import pytest
 import torch
 
-from gnnkit import _archive, models
-from gnnkit._archive._container import VERSION
+from gnnkit import models, storage
 from gnnkit._saving import load
+from gnnkit.storage.container import VERSION
 
 from . import examples
 from .support import assert_same, contents
@@ -46,7 +46,7 @@ def test_fitted():
 
 
 def test_checkpoint():
-    assert_same(_archive.read(V1 / "checkpoint.safetensors"), ("checkpoint", examples.checkpoint()))
+    assert_same(storage.read(V1 / "checkpoint.safetensors"), ("checkpoint", examples.checkpoint()))
 
 
 def test_every_model_has_a_file_of_the_current_version():
@@ -56,7 +56,7 @@ def test_every_model_has_a_file_of_the_current_version():
 
 def test_a_training_run_continues(tmp_path):
     path, epochs = shutil.copy(V1 / "run.checkpoint", tmp_path), []
-    saved = _archive.read(path)[1]["history"]
+    saved = storage.read(path)[1]["history"]
     fitted = examples.training_run(
         5, checkpoint=path, resume=True, progress=lambda row: epochs.append(row["epoch"])
     )

@@ -8,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from gnnkit._archive import FileError, read, write
+from gnnkit import FileError
+from gnnkit.storage import read, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, links and pipes")
 
 # One import of torch serves every round: each forks a writer, and kills it when told to.
 WRITERS = """
 import itertools, os, signal, sys, numpy
-from gnnkit._archive import write
+from gnnkit.storage import write
 write(sys.argv[1], "test", [0, numpy.zeros(500_000)])
 while sys.stdin.readline():
     parent = os.getpid()

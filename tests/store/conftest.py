@@ -18,6 +18,6 @@ def store(path):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """A few edges then span many runs, buckets, pieces and blocks."""
-    monkeypatch.setattr("gnnkit._store._edges.RUN", 16)
-    monkeypatch.setattr("gnnkit._store._chunks.PIECE_BYTES", 40)
-    monkeypatch.setattr("gnnkit._store._format.BLOCK_BYTES", 64)
+    monkeypatch.setattr("gnnkit.storage.store.edges.RUN", 16)
+    monkeypatch.setattr("gnnkit.storage.store.chunks.PIECE_BYTES", 40)
+    monkeypatch.setattr("gnnkit.storage.store.format.BLOCK_BYTES", 64)

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from gnnkit import Data, Graph
-from gnnkit._archive._tree import pack
+from gnnkit.storage.tree import pack
 from tests.storage.support import assert_same, contents
 
 FOLDER = Path(__file__).parent / "files"

@@ -57,7 +57,7 @@ def test_chunks_give_the_same_store_as_the_whole(path, kind, step):
 
 @pytest.mark.usefixtures("small_pieces")
 def test_indices_too_wide_for_int32(path, monkeypatch):
-    monkeypatch.setattr("gnnkit._store._edges.index_dtype", lambda count: "int64")
+    monkeypatch.setattr("gnnkit.storage.store.edges.index_dtype", lambda count: "int64")
     data = Data(Graph(torch.randint(NODES, (2, 100)), NODES))
     store = GraphStore.create(path, data)
     assert store._sources.dtype == store._edge_ids.dtype == torch.int64
@@ -99,9 +99,9 @@ def test_arrays_of_any_layout(path):
 
 
 def test_memory_does_not_grow_with_the_edges(path, monkeypatch):
-    monkeypatch.setattr("gnnkit._store._edges.RUN", 2**13)
-    monkeypatch.setattr("gnnkit._store._chunks.PIECE_BYTES", 2**16)
-    monkeypatch.setattr("gnnkit._store._format.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("gnnkit.storage.store.edges.RUN", 2**13)
+    monkeypatch.setattr("gnnkit.storage.store.chunks.PIECE_BYTES", 2**16)
+    monkeypatch.setattr("gnnkit.storage.store.format.BLOCK_BYTES", 2**16)
     GraphStore.create(path, example())  # imports
     edge_index, weight = torch.randint(1000, (2, 2**20)), torch.rand(2**20)
     edge_index[1, ::2] = 500
@@ -185,7 +185,7 @@ def fill_the_disk(writer, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("gnnkit._store._output.write_at", full)
+    monkeypatch.setattr("gnnkit.storage.store.output.write_at", full)
 
 
 def ignore_a_full_disk(writer, monkeypatch):

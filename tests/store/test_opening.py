@@ -11,8 +11,8 @@ import torch
 
 import gnnkit as gk
 from gnnkit import FileError, InputError
-from gnnkit._store import is_store
 from gnnkit.loaders import GraphStore
+from gnnkit.storage import is_store
 from tests.support import succeeds
 
 from .support import assert_holds, checksums, example, forge
@@ -165,8 +165,8 @@ def test_a_repeated_edge_id_gives_no_data(path):
 
 @pytest.mark.usefixtures("small_pieces")
 def test_a_large_field_is_sampled_and_verify_reads_it_all(path, monkeypatch):
-    monkeypatch.setattr("gnnkit._store._reader.WHOLE_BYTES", 64)
-    monkeypatch.setattr("gnnkit._store._reader.SAMPLED_BLOCKS", 3)
+    monkeypatch.setattr("gnnkit.storage.store.reader.WHOLE_BYTES", 64)
+    monkeypatch.setattr("gnnkit.storage.store.reader.SAMPLED_BLOCKS", 3)
     data = gk.Data(gk.Graph(torch.randint(5, (2, 90)), 5), {"x": torch.randn(5, 16)})
     index = GraphStore.create(path, data)._reader.index
     for block in range(5):
@@ -187,8 +187,8 @@ def test_a_large_field_is_sampled_and_verify_reads_it_all(path, monkeypatch):
 def large(path, small_pieces, monkeypatch, tmp_path):
     """A store whose field `x` counts as large, and where its five blocks start. Opening reads 0, 2 and 4."""
     monkeypatch.setenv("GNNKIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("gnnkit._store._reader.WHOLE_BYTES", 64)
-    monkeypatch.setattr("gnnkit._store._reader.SAMPLED_BLOCKS", 3)
+    monkeypatch.setattr("gnnkit.storage.store.reader.WHOLE_BYTES", 64)
+    monkeypatch.setattr("gnnkit.storage.store.reader.SAMPLED_BLOCKS", 3)
     x = torch.randn(5, 16).index_fill(0, torch.tensor(3), 0)
     return GraphStore.create(path, gk.Data(gk.Graph([[0], [1]], 5), {"x": x}))._reader.index.nodes["x"].offset
 
@@ -210,7 +210,7 @@ def test_a_large_field_is_read_in_full_only_once(path, large, monkeypatch, has_c
         monkeypatch.setenv("GNNKIT_CACHE", str(path))
     first, second, x = GraphStore(path), GraphStore(path), GraphStore(path).to_data().x
     assert torch.equal(first.x, x)
-    monkeypatch.delattr("gnnkit._store._reader.read_at")
+    monkeypatch.delattr("gnnkit.storage.store.reader.read_at")
     assert torch.equal((second if has_cache else first).x, x)
 
 

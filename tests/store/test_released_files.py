@@ -2,8 +2,8 @@
 
 import pytest
 
-from gnnkit._store._format import VERSION
 from gnnkit.loaders import GraphStore
+from gnnkit.storage.store.format import VERSION
 
 from .support import FOLDER, assert_holds, example
 

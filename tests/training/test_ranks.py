@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import gnnkit as gk
-from gnnkit import _archive
+from gnnkit import storage
 from tests.support import ROOT
 
 from . import rank_worker
@@ -132,7 +132,7 @@ def test_a_killed_rank_ends_the_job_and_torchrun_resumes_it(tmp_path, capsys, mo
     assert (tmp_path / "0.log").read_text().splitlines()[-1].startswith("error: lost contact with another")
     assert (tmp_path / "1.log").read_text() == ""
 
-    train += f" --epochs {len(_archive.read('0/cut.checkpoint')[1]['history']) + 3}"
+    train += f" --epochs {len(storage.read('0/cut.checkpoint')[1]['history']) + 3}"
     on_parts = "train ../parts --epochs 5 --dropout 0 --json --out parted"
     lines = [
         train + " --out cut --resume",

@@ -6,8 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gnnkit._archive import as_path
-from gnnkit.base import InputError
+from gnnkit.base import InputError, as_path
 from gnnkit.graph import Batch, Data
 
 from .._catalogue import LAYOUTS, recipe_at

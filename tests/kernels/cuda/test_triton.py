@@ -7,7 +7,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import gnnkit as gk
-from gnnkit import _doctor, fn, kernels, layers, ops
+from gnnkit import fn, kernels, layers, ops
+from gnnkit.cli import _checks
 from gnnkit.kernels.spec import REDUCTIONS
 from tests.support import assert_matches, by_group, edges, grouping, values
 
@@ -53,9 +54,9 @@ def test_blocks_at_every_alignment(cuda, start):
     ]
 
 
-@pytest.mark.parametrize("name", _doctor.FAMILIES)
+@pytest.mark.parametrize("name", _checks.FAMILIES)
 def test_every_family_at_the_real_program_size(cuda, name):
-    found = _doctor.check(name, torch.empty(0).device)
+    found = _checks.check(name, torch.empty(0).device)
     assert (found["backend"], found["problem"]) == ("triton", None)
 
 

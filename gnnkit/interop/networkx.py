@@ -1,52 +1,13 @@
-"""Graphs to and from SciPy and NetworkX."""
+"""Graphs to and from NetworkX."""
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy
 import torch
-from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
-
-from ._graph import Graph
-from ._numbers import as_array, as_list, from_untyped
-
-if TYPE_CHECKING:
-    from ._data import Data
-
-
-def from_scipy(matrix: Any, bipartite: bool | None) -> dict[str, Any]:
-    from scipy import sparse
-
-    if not sparse.issparse(matrix) or matrix.ndim != 2:
-        raise InputTypeError(f"matrix is {describe(matrix)}; expected a 2-D SciPy sparse matrix")
-    rows, columns = matrix.shape
-    if bipartite is False and rows != columns:
-        raise InputError(f"matrix has shape {[rows, columns]}; one node set needs a square one")
-    entries = matrix.tocoo()
-    edge_index = torch.from_numpy(numpy.stack([entries.row, entries.col]))
-    graph = Graph(edge_index, (rows, columns) if bipartite or rows != columns else rows)
-    return {"graph": graph, "edges": {"weight": entries.data}}
-
-
-def to_scipy(data: "Data", weight: str | None) -> Any:
-    from scipy import sparse
-
-    graph = data.graph
-    if weight == "weight" and weight not in data.edges and "edge_weight" in data.edges:
-        weight = "edge_weight"  # PyG's name for it
-    if weight is not None and weight in data.edges:
-        values = data.edges[weight]
-        if not isinstance(values, Tensor) or values.dim() != 1:
-            raise InputError(f"edges[{weight!r}] is {describe(values)}; a matrix takes one number an edge")
-    elif weight in (None, "weight"):
-        values = torch.ones(graph.num_edges, device="cpu")
-    else:
-        raise InputError(f"weight is {weight!r}, but the edge fields are {list(data.edges)}")
-    ends = tuple(graph.edge_index.cpu().numpy())
-    return sparse.coo_array((as_array(values).copy(), ends), shape=(graph.num_src, graph.num_dst))
+from gnnkit.graph import Data, Graph, as_list, column
 
 
 def from_networkx(source: Any) -> dict[str, Any]:
@@ -69,7 +30,7 @@ def from_networkx(source: Any) -> dict[str, Any]:
     }
 
 
-def to_networkx(data: "Data", directed: bool) -> Any:
+def to_networkx(data: Data, directed: bool) -> Any:
     import networkx
 
     if not isinstance(directed, bool):
@@ -126,31 +87,3 @@ def _rows(fields: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: column([row.get(name) for row in rows]) for name in names}
-
-
-def column(values: list[Any]) -> Any:
-    """A tensor if the values are numbers or arrays of one shape, and otherwise the list itself."""
-    if _holds_text(values):  # NumPy would pad every string to the longest
-        return values
-    try:
-        array = numpy.array(values)
-    except (ValueError, TypeError, RuntimeError):  # ragged, or tensors that NumPy cannot read
-        return values
-    if array.dtype.kind not in "bif" or _is_rounded(values, array):
-        return values
-    is_typed = any(hasattr(value, "dtype") for value in values)
-    return torch.from_numpy(array) if is_typed else from_untyped(array)
-
-
-def _is_rounded(values: list[Any], array: numpy.ndarray) -> bool:
-    """NumPy makes floats of integers that stand beside a float, or beside an unsigned 64-bit integer."""
-    if array.dtype != numpy.float64 or not (numpy.abs(array) >= 2**53).any():
-        return False
-    given = numpy.array(values, dtype=object).flat
-    return any(isinstance(value, (int, numpy.integer)) and int(value) != float(value) for value in given)
-
-
-def _holds_text(values: list[Any]) -> bool:
-    return any(
-        isinstance(value, str) or (isinstance(value, list) and str in map(type, value)) for value in values
-    )

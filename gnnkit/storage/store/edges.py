@@ -7,9 +7,9 @@ import numpy
 
 from gnnkit.base import InputError
 
-from ._format import index_dtype
-from ._io import read_items, write_at
-from ._output import Output
+from .format import index_dtype
+from .io import read_items, write_at
+from .output import Output
 
 # The edges in memory at once, at about 100 bytes each. Sorting makes (E / RUN)² writes.
 RUN = 2**21

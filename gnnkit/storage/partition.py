@@ -3,22 +3,22 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gnnkit import _archive
-from gnnkit._archive import FileError
-from gnnkit._archive._tree import pack
-from gnnkit.base import describe
+from gnnkit.base import FileError, describe
+
+from . import container
+from .failures import checking
+from .tree import Tree, pack
 
 VERSION = 1
 MANIFEST = "partition.safetensors"
 _PART = re.compile(r"part-\d+-[0-9a-f]{12}\.safetensors")
-Tree = dict[str, Any]
 
 
 class Manifest(NamedTuple):
@@ -60,23 +60,23 @@ def part_path(folder: Path, rank: int, digest: str) -> Path:
     return folder / f"part-{rank}-{digest[:12]}.safetensors"
 
 
-def write(folder: Path, total_nodes: int, total_edges: int, parts: Iterable[Tree]) -> None:
+def write_partition(folder: Path, total_nodes: int, total_edges: int, parts: Iterable[Tree]) -> None:
     """Parts are named by their content and the manifest comes last, so a kill leaves a whole partition."""
     if folder.exists() and not folder.is_dir():
         raise FileError(f"{folder} is not a folder; a partition needs one")
-    _archive.check_replaceable(folder / MANIFEST, ["partition"])
+    container.check_replaceable(folder / MANIFEST, ["partition"])
     before, digests = set(_part_files(folder)), list[str]()
     try:
         for tree in parts:
             digests.append(_digest(tree))
             rank = len(digests) - 1
-            _archive.write(part_path(folder, rank, digests[rank]), "part", {**tree, "digest": digests[rank]})
+            container.write(part_path(folder, rank, digests[rank]), "part", {**tree, "digest": digests[rank]})
             del tree  # or two parts would be in memory at once
     except BaseException:
         _remove(set(_part_files(folder)) - before)
         raise
     manifest = Manifest(total_nodes, total_edges, digests)
-    _archive.write(folder / MANIFEST, "partition", {"version": VERSION, **manifest._asdict()})
+    container.write(folder / MANIFEST, "partition", {"version": VERSION, **manifest._asdict()})
     _remove(before - {part_path(folder, rank, digest) for rank, digest in enumerate(digests)})
 
 
@@ -98,19 +98,8 @@ def _digest(tree: Tree) -> str:
     return digest.hexdigest()
 
 
-@contextlib.contextmanager
-def checking(path: Path) -> Iterator[None]:
-    """Anyone can compute a checksum, so the content may be anything."""
-    try:
-        yield
-    except (MemoryError, FileError):
-        raise
-    except Exception as error:
-        raise _archive.damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else error) from error
-
-
 def _read(path: Path, expected: str) -> Any:
-    kind, tree = _archive.read(path)
+    kind, tree = container.read(path)
     if kind != expected:
         raise FileError(f"{path} holds the kind {kind!r:.80}, not a {expected}; write the partition again")
     return tree

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
 
-from . import _sparse
+from . import sparse
+
+Tree = dict[str, Any]
 
 _MAX_DEPTH = 100
 # Tensors after so many share one entry, which keeps the header small.
@@ -109,14 +111,14 @@ class _Packer:
         if value.is_quantized or value.is_nested:
             raise self._refusal("a quantized or nested tensor", "use .dequantize() or .unbind()")
         value, shape = value.detach(), list(value.shape)
-        if value.layout in _sparse.NAMES:
+        if value.layout in sparse.NAMES:
             try:
-                parts = _sparse.parts_of(value.cpu())
+                parts = sparse.parts_of(value.cpu())
             except (RuntimeError, ValueError) as error:
                 raise self._refusal(
                     "a sparse tensor with invalid indices", "build it with check_invariants=True to see why"
                 ) from error
-            return {_sparse.NAMES[value.layout]: [shape, *self._list(parts)]}
+            return {sparse.NAMES[value.layout]: [shape, *self._list(parts)]}
         if value.layout is not torch.strided:
             raise self._refusal(f"a tensor of layout {value.layout}", "use .to_dense()")
         if type(value) is not Tensor:
@@ -204,9 +206,9 @@ class _Unpacker:
                 items = self._list(body[1])
                 array = numpy.fromiter(items, object, len(items)).reshape(checked_shape(body[0]))
                 return array if tag == "objects" else array.astype("T")
-            case _ if tag in _sparse.LAYOUTS:
+            case _ if tag in sparse.LAYOUTS:
                 parts = [part if type(part) is bool else self._tensor(*part["tensor"]) for part in body[1:]]
-                return _sparse.assemble(_sparse.LAYOUTS[tag], checked_shape(body[0]), parts)
+                return sparse.assemble(sparse.LAYOUTS[tag], checked_shape(body[0]), parts)
         raise ValueError(f"it has a value of the unknown type {tag!r}")
 
     def _list(self, node: Any) -> list[Any]:

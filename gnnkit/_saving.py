@@ -2,33 +2,27 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from gnnkit import _archive
-from gnnkit._archive import FileError, FilePath
-from gnnkit._store import is_store
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit import storage
+from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe
 from gnnkit.graph import Batch, Data, Graph
-
-from . import _graphs
-from ._configuration import TooNew
-from ._models import NeedsInstance, pack_model, unpack_model
-from ._weights import Mismatch
+from gnnkit.models import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
 
 Device = torch.device | str | int | None
 
 _PACKERS: dict[type, tuple[str, Any]] = {
-    Graph: ("graph", _graphs.pack_graph),
-    Data: ("data", _graphs.pack_data),
-    Batch: ("batch", _graphs.pack_batch),
+    Graph: ("graph", storage.pack_graph),
+    Data: ("data", storage.pack_data),
+    Batch: ("batch", storage.pack_batch),
 }
 _UNPACKERS: dict[str, Any] = {
-    "graph": _graphs.unpack_graph,
-    "data": _graphs.unpack_data,
-    "batch": _graphs.unpack_batch,
+    "graph": storage.unpack_graph,
+    "data": storage.unpack_data,
+    "batch": storage.unpack_batch,
 }
 _MODELS, _GRAPHS = ("model", "fitted"), ("heterogeneous", "link_split", *_UNPACKERS)
 _SPLITS = ("train", "val", "test")
@@ -45,8 +39,8 @@ def save(obj: Any, path: FilePath) -> None:
         path: The file to write. If it exists, it must hold saved graphs, or for a model a saved model.
     """
     kind, tree = _pack(obj)
-    _archive.check_replaceable(path, _MODELS if kind in _MODELS else _GRAPHS)
-    _archive.write(path, kind, tree)
+    storage.check_replaceable(path, _MODELS if kind in _MODELS else _GRAPHS)
+    storage.write(path, kind, tree)
 
 
 def load(path: FilePath, *, model: nn.Module | None = None, device: Device = None) -> Any:
@@ -61,18 +55,16 @@ def load(path: FilePath, *, model: nn.Module | None = None, device: Device = Non
         what = f"the class {model.__name__}" if isinstance(model, type) else describe(model)
         raise InputTypeError(f"model is {what}; expected an instance of torch.nn.Module")
     _check_device(device)
-    if is_store(_archive.as_path(path)):
+    if storage.is_store(as_path(path)):
         raise FileError(f"{os.fspath(path)} is a graph store; open it with loaders.GraphStore")
     with torch.inference_mode(False):  # or a model loaded for inference could never be trained
-        kind, tree = _archive.read(path)
+        kind, tree = storage.read(path)
         name = os.fspath(path)
         _check_kind(name, kind, model)
         try:
             obj = _unpack(kind, tree, model)
-        except MemoryError:
-            raise
-        except Exception as error:  # the tree may be anything
-            raise _explained(name, error, model) from error
+        except Exception as error:
+            _explain(name, error, model)
         return obj if device is None else _moved(kind, obj, device)
 
 
@@ -83,7 +75,7 @@ def _pack(obj: Any) -> tuple[str, Any]:
     if isinstance(obj, nn.Module):
         return "model", pack_model(obj)
     if isinstance(obj, dict):
-        return "heterogeneous", _graphs.pack_heterogeneous(obj)
+        return "heterogeneous", storage.pack_heterogeneous(obj)
 
     from gnnkit.training import Fitted
 
@@ -94,7 +86,7 @@ def _pack(obj: Any) -> tuple[str, Any]:
     from gnnkit.transforms import LinkSplit
 
     if type(obj) is LinkSplit and all(type(part) is Data for part in obj):
-        return "link_split", dict(zip(_SPLITS, map(_graphs.pack_data, obj), strict=True))
+        return "link_split", dict(zip(_SPLITS, map(storage.pack_data, obj), strict=True))
     if isinstance(obj, (str, os.PathLike)):
         raise InputTypeError(f"obj is the path {os.fspath(obj)!r}; the order is save(obj, path)")
     subclass = ". A subclass would not come back as itself" if isinstance(obj, (Graph, Data, Fitted)) else ""
@@ -110,7 +102,7 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
     if kind == "model":
         return unpack_model(tree, model)
     if kind == "heterogeneous":
-        return _graphs.unpack_heterogeneous(tree)
+        return storage.unpack_heterogeneous(tree)
     if kind == "fitted":
         from gnnkit.training import Fitted
 
@@ -120,7 +112,7 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
     if kind == "link_split":
         from gnnkit.transforms import LinkSplit
 
-        return LinkSplit(*(_graphs.unpack_data(tree[split]) for split in _SPLITS))
+        return LinkSplit(*(storage.unpack_data(tree[split]) for split in _SPLITS))
     return _UNPACKERS[kind](tree)
 
 
@@ -138,16 +130,18 @@ def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
         raise InputError(f"model is given, but {path} holds the kind {kind!r}, with no weights; leave it out")
 
 
-def _explained(path: str, error: Exception, model: nn.Module | None) -> Exception:
+def _explain(path: str, error: Exception, model: nn.Module | None) -> NoReturn:
     if isinstance(error, NeedsInstance):
-        return InputError(
+        raise InputError(
             f"{path} holds {error}; build the same model and pass it, as in load(path, model=an_instance)"
-        )
+        ) from error
     if isinstance(error, TooNew):
-        return FileError(f"{path} holds {error}, {_UPGRADE}")
+        raise FileError(f"{path} holds {error}, {_UPGRADE}") from error
     if isinstance(error, Mismatch) and model is not None:
-        return InputError(f"model does not match {path}: {error}. Build it as the saved one was built")
-    return _archive.damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
+        message = f"model does not match {path}: {error}. Build it as the saved one was built"
+        raise InputError(message) from error
+    with storage.checking(path):
+        raise error
 
 
 def _check_device(device: Any) -> None:

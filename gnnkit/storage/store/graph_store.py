@@ -10,13 +10,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FileError, FilePath, as_path
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe
 from gnnkit.graph import LEVELS, Batch, Data, Graph, converted, listing
 
-from ._format import Array, damaged
-from ._reader import Reader, Stamp
-from ._writer import StoreWriter
+from .format import Array, damaged
+from .reader import Reader, Stamp
+from .writer import StoreWriter
 
 
 class StoredFields(Mapping[str, Any]):

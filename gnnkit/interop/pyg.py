@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
+from gnnkit.graph import LEVELS, Batch, Data, Graph
 
-from ._batch import Batch
-from ._data import LEVELS, Data
-from ._graph import Graph
-from ._pyg_batch import fitting_level, unbatched
+from .pyg_batch import fitting_level, unbatched
 
 _STRUCTURE = ("edge_index", "num_nodes", "node_ids")
 # The names whose level PyG itself defines.

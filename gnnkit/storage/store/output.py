@@ -2,19 +2,16 @@
 
 import contextlib
 import hashlib
-import os
-import stat
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gnnkit._archive._replace import ATTEMPTS, flush_folder, sweep, take_lock, temporary_beside
+from gnnkit.base import replacing
 
-from . import _format
-from ._io import bytes_of, write_at
+from . import format
+from .io import bytes_of, write_at
 
 
 class Section:
@@ -27,7 +24,7 @@ class Section:
         self._checksums = bytearray()
 
     def append(self, content: Any) -> None:
-        rest, block = bytes_of(content), _format.BLOCK_BYTES
+        rest, block = bytes_of(content), format.BLOCK_BYTES
         write_at(self._descriptor, self._offset + self._written, rest)
         while rest:
             part = rest[: block - self._written % block]
@@ -39,39 +36,20 @@ class Section:
 
     def finish(self) -> dict[str, Any]:
         """Pad it, and give its entry in the index."""
-        self.append(bytes(_format.padded(self._written) - self._written))
-        if self._written % _format.BLOCK_BYTES:
+        self.append(bytes(format.padded(self._written) - self._written))
+        if self._written % format.BLOCK_BYTES:
             self._checksums += self._hash.digest()
         checksums = torch.tensor(self._checksums, dtype=torch.uint8, device="cpu")
         return {"dtype": self._dtype, "shape": self._shape, "offset": self._offset, "checksums": checksums}
 
 
 class Output:
-    """It is named and locked as `_archive` does it, so that either clears away what a killed writer left."""
+    """The store appears when `cleanup` closes without an error."""
 
     def __init__(self, path: Path, cleanup: contextlib.ExitStack) -> None:
-        self._path, self._cleanup, self._end = path, cleanup, _format.HEADER_BYTES
+        self._path, self._cleanup, self._end = path, cleanup, format.HEADER_BYTES
         _check_replaceable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        sweep(path.parent)
-        for _ in range(ATTEMPTS):
-            self._temporary = temporary_beside(path)
-            cleanup.callback(self._temporary.unlink, missing_ok=True)
-            self._file = cleanup.enter_context(self._temporary.open("xb", buffering=0))
-            if self._claim():
-                break
-        with contextlib.suppress(OSError):
-            self._temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-
-    def _claim(self) -> bool:
-        """False if another writer's sweep took the file just before it was locked."""
-        try:
-            take_lock(self._file.fileno())
-        except BlockingIOError:
-            return False
-        except OSError:  # a file system without locks
-            pass
-        return self._temporary.exists()
+        self._file = cleanup.enter_context(replacing(path))
 
     def scratch(self) -> Any:
         """A nameless file beside the store, since the usual temporary folder may be small or in memory."""
@@ -79,21 +57,16 @@ class Output:
 
     def section(self, dtype: str, shape: list[int]) -> Section:
         section = Section(self._file.fileno(), self._end, dtype, shape)
-        self._end += _format.padded(torch.Size(shape).numel() * getattr(torch, dtype).itemsize)
+        self._end += format.padded(torch.Size(shape).numel() * getattr(torch, dtype).itemsize)
         return section
 
-    def publish(self, tree: dict[str, Any]) -> None:
-        _format.write_index(self._file.fileno(), self._end, tree)
-        os.fsync(self._file.fileno())
-        if sys.platform == "win32":  # which cannot rename an open file
-            self._file.close()
+    def finish(self, tree: dict[str, Any]) -> None:
+        format.write_index(self._file.fileno(), self._end, tree)
         _check_replaceable(self._path)  # again, as building may have taken hours
-        self._temporary.replace(self._path)
-        flush_folder(self._path.parent)
 
 
 def _check_replaceable(path: Path) -> None:
     if path.is_dir():
         raise OSError("it is a folder, and a graph store is one file; name a file")
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or _format.is_store(path))):
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or format.is_store(path))):
         raise OSError("it exists and is not a graph store; remove it or choose another name")

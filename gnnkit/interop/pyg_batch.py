@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
-
-from ._graph import Graph
-from ._rows import take
+from gnnkit.graph import Graph, take
 
 _BOOKKEEPING = ("batch", "ptr", "num_nodes", "edge_index")
 

@@ -11,7 +11,8 @@ from torch.nn.parameter import is_lazy
 
 from gnnkit.base import InputError, describe
 from gnnkit.layers import LazyLinear, infer
-from gnnkit.training import unwrapped
+
+from .._base import unwrapped
 
 
 class Mismatch(InputError):

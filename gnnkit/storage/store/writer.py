@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,23 +10,22 @@ from typing import Any
 import numpy
 from torch import Tensor
 
-from gnnkit._archive import FileError, FilePath, as_path
-from gnnkit._archive._failures import writing
-from gnnkit._archive._tree import pack
-from gnnkit.base import InputError, InputTypeError, check_count, describe
+from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, check_count, describe
 
-from . import _chunks, _format
-from ._chunks import Chunk
-from ._edges import EdgeSorter
-from ._io import read_at, write_at
-from ._output import Output
+from ..failures import writing
+from ..tree import pack
+from . import chunks, format
+from .chunks import Chunk, check_kind, checked_edges, checked_field, kind_of, pieces
+from .edges import EdgeSorter
+from .io import read_at, write_at
+from .output import Output
 
 
 class _Field:
     """With its length known, a field goes straight into the store. Otherwise it waits in a scratch file."""
 
     def __init__(self, output: Output, first: Chunk, length: int | None) -> None:
-        self.kind, self.rows = _chunks.kind_of(first), 0
+        self.kind, self.rows = kind_of(first), 0
         self._output, self._spooled = output, 0
         self._items: list[Any] = []
         self._section = self._spool = None
@@ -39,7 +39,7 @@ class _Field:
         if isinstance(chunk, list):
             self._items += chunk
             return
-        for piece in _chunks.pieces(chunk):
+        for piece in pieces(chunk):
             if self._section:
                 self._section.append(piece)
             elif self._spool:
@@ -49,8 +49,8 @@ class _Field:
     def finish(self) -> Any:
         if self.kind and self._spool:
             self._section = self._output.section(self.kind[0], [self.rows, *self.kind[1]])
-            for start in range(0, self._spooled, _chunks.PIECE_BYTES):
-                size = min(_chunks.PIECE_BYTES, self._spooled - start)
+            for start in range(0, self._spooled, chunks.PIECE_BYTES):
+                size = min(chunks.PIECE_BYTES, self._spooled - start)
                 self._section.append(read_at(self._spool.fileno(), start, size))
             self._spool.close()
         return self._section.finish() if self._section else self._items
@@ -82,14 +82,17 @@ class StoreWriter:
             on_failure.pop_all()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
         try:
-            with self._cleanup:
-                if kind is None:
-                    self._finish()
+            if failure[0] is None:
+                self._finish()
+        except BaseException:
+            failure = sys.exc_info()
+            raise
         finally:
             self._state = "closed"
             del self._sorter
+            self._cleanup.__exit__(*failure)  # with a failure, this discards the file
 
     def add_edges(self, edge_index: Any, /, **fields: Any) -> None:
         """Append ``[2, e]`` edges, in any order, and ``e`` rows of every edge field.
@@ -104,14 +107,14 @@ class StoreWriter:
 
     def _add_edges(self, edge_index: Any, fields: Mapping[str, Any]) -> None:
         self._check_open()
-        edge_index = _chunks.checked_edges(edge_index, self._num_nodes)
+        edge_index = checked_edges(edge_index, self._num_nodes)
         if self._has_edges and set(fields) != set(self._edges):
             raise InputError(
                 f"add_edges has the fields {list(fields)}, but its first call had {list(self._edges)}; "
                 "pass the same in every call"
             )
-        chunks = _checked("edges", fields, self._edges)
-        for name, chunk in chunks.items():
+        given = _checked("edges", fields, self._edges)
+        for name, chunk in given.items():
             if len(chunk) != edge_index.shape[1]:
                 raise InputError(
                     f"edges[{name!r}] has {len(chunk)} rows, but edge_index has {edge_index.shape[1]} edges"
@@ -119,12 +122,12 @@ class StoreWriter:
         with self._writing():
             self._has_edges = True
             self._sorter.add(edge_index)
-            self._append(self._edges, chunks, None)
+            self._append(self._edges, given, None)
 
     def _add_nodes(self, fields: Mapping[str, Any]) -> None:
         self._check_open()
-        chunks = _checked("nodes", fields, self._nodes)
-        lengths = {name: len(chunk) for name, chunk in chunks.items()}
+        given = _checked("nodes", fields, self._nodes)
+        lengths = {name: len(chunk) for name, chunk in given.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"add_nodes has chunks of {lengths} rows; pass equal ones, or one field a call")
         for name, rows in lengths.items():
@@ -134,10 +137,10 @@ class StoreWriter:
                     f"nodes[{name!r}] would have {rows} rows, but num_nodes is {self._num_nodes}"
                 )
         with self._writing():
-            self._append(self._nodes, chunks, self._num_nodes)
+            self._append(self._nodes, given, self._num_nodes)
 
-    def _append(self, fields: dict[str, _Field], chunks: dict[str, Chunk], length: int | None) -> None:
-        for name, chunk in chunks.items():
+    def _append(self, fields: dict[str, _Field], given: dict[str, Chunk], length: int | None) -> None:
+        for name, chunk in given.items():
             if name not in fields:
                 fields[name] = _Field(self._output, chunk, length)
             fields[name].add(chunk)
@@ -151,17 +154,18 @@ class StoreWriter:
                     "rest before the block ends"
                 )
         with self._writing():
-            self._output.publish(
+            self._output.finish(
                 {
                     "num_nodes": self._num_nodes,
                     "num_edges": self._sorter.num_edges,
-                    "block_bytes": _format.BLOCK_BYTES,
+                    "block_bytes": format.BLOCK_BYTES,
                     **self._sorter.finish(),
                     "nodes": {name: field.finish() for name, field in self._nodes.items()},
                     "edges": {name: field.finish() for name, field in self._edges.items()},
                     **self._about,
                 }
             )
+            self._cleanup.close()
 
     def _check_open(self) -> None:
         if self._state == "broken":
@@ -179,14 +183,14 @@ class StoreWriter:
 
 
 def _checked(level: str, fields: Mapping[str, Any], known: dict[str, _Field]) -> dict[str, Chunk]:
-    chunks = {}
+    given = {}
     for name, value in fields.items():
         if not isinstance(name, str):
             raise InputTypeError(f"{level} has a field named {name!r}; use strings as names")
-        chunks[name] = _chunks.checked_field(f"{level}[{name!r}]", value)
+        given[name] = checked_field(f"{level}[{name!r}]", value)
         if name in known:
-            _chunks.check_kind(f"{level}[{name!r}]", chunks[name], known[name].kind)
-    return chunks
+            check_kind(f"{level}[{name!r}]", given[name], known[name].kind)
+    return given
 
 
 def _checked_ids(ids: Any, num_nodes: int) -> Any:

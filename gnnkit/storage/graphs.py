@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Batch, Data, Graph
 
-Tree = dict[str, Any]
+from .tree import Tree
 
 
 def pack_graph(graph: Graph) -> Tree:

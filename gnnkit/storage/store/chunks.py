@@ -7,9 +7,10 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._archive._tree import pack
 from gnnkit.base import InputError, InputIndexError, InputTypeError, check_tensor, describe
 from gnnkit.graph import as_tensor, check_edge_index
+
+from ..tree import pack
 
 PIECE_BYTES = 2**24
 

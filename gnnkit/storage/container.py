@@ -8,11 +8,10 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import FileError, FilePath, as_path, replacing
 
-from ._failures import FileError, FilePath, check_regular, damaged, reading, too_new, writing
-from ._replace import replace
-from ._tree import pack, unpack
+from .failures import check_regular, checking, damaged, reading, too_new, writing
+from .tree import pack, unpack
 
 VERSION = 1
 _HEADER_LIMIT = 100_000_000  # safetensors' own
@@ -39,8 +38,8 @@ def write(path: FilePath, kind: str, tree: Any) -> None:
     }
     content = safetensors.torch.save(pack(tree, kind), metadata)
     before, _, after = _around_checksum(content)
-    with writing(path):
-        replace(path, [before, _digest(before, after), after])
+    with writing(path), replacing(path) as file:
+        file.writelines([before, _digest(before, after), after])
 
 
 def kind_of(path: Path) -> str | None:
@@ -68,23 +67,10 @@ def read(path: FilePath) -> tuple[str, Any]:
 
     path = as_path(path)
     kind, content = _verified(path)
-    try:
+    with checking(path):
         entries = {name: entry["data"] for name, entry in safetensors.deserialize(content)}
         del content
         return kind, unpack(entries)
-    except MemoryError:
-        raise
-    except Exception as error:  # anyone can compute a checksum, so the content may be anything
-        raise damaged(path, error) from error
-
-
-def as_path(path: Any, name: str = "path") -> Path:
-    if not isinstance(path, (str, os.PathLike)):
-        raise InputTypeError(f"{name} is {describe(path)}; expected a file name")
-    text = os.fsdecode(path)
-    if not text or "\0" in text:
-        raise InputError(f"{name} is {text!r}; expected a file name")
-    return Path(os.path.expanduser(text))
 
 
 def _verified(path: Path) -> tuple[str, bytes]:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from gnnkit import models
 from gnnkit.base import InputError, describe
 
-from ._weights import unwrapped
+from .._base import unwrapped
 
 _PLAIN = (type(None), bool, int, float, str)
 _CALLS_PER_WEIGHT = 200  # a layer takes about ten for each of its weights

@@ -12,12 +12,11 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit._archive import FileError
-from gnnkit._archive._failures import check_regular, reading
-from gnnkit.base import cache_folder, write_atomically
+from gnnkit.base import FileError, cache_folder, write_atomically
 
-from ._format import CHECKSUM_BYTES, Array, damaged, padded, read_index
-from ._io import is_hole, map_privately, read_at
+from ..failures import check_regular, reading
+from .format import CHECKSUM_BYTES, Array, damaged, padded, read_index
+from .io import is_hole, map_privately, read_at
 
 # Opening reads a field whole up to this size, which takes seconds, and a sample of a larger one.
 # That one is read whole when it is first used.

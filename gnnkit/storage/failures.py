@@ -6,16 +6,24 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-FilePath = str | os.PathLike[str]
-
-
-class FileError(OSError):
-    """A saved file is missing, damaged, foreign or too new, or cannot be written."""
+from gnnkit.base import FileError, FilePath
 
 
 def damaged(path: FilePath, cause: object, remake: str = "save") -> FileError:
     line = (str(cause).splitlines() or [type(cause).__name__])[0][:300]
     return FileError(f"{os.fspath(path)} is damaged: {line}. Restore it from a copy, or {remake} it again")
+
+
+@contextlib.contextmanager
+def checking(path: FilePath, remake: str = "save", part: str = "it") -> Iterator[None]:
+    """Report any failure as damage: anyone can compute a checksum, so the content may be anything."""
+    try:
+        yield
+    except (MemoryError, FileError):
+        raise
+    except Exception as error:
+        cause = f"{part} lacks {error}" if isinstance(error, KeyError) else error
+        raise damaged(path, cause, remake) from error
 
 
 @contextlib.contextmanager

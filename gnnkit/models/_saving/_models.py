@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, describe
-from gnnkit.models import GIN
 
+from .._base import unwrapped
+from .._stacks import GIN
 from ._configuration import Foreign, build, configuration_of
-from ._weights import Mismatch, count_weights, pack_weights, restore_weights, unwrapped, walk
+from ._weights import Mismatch, count_weights, pack_weights, restore_weights, walk
 
 # What torch keeps on every module, and what says nothing of how one computes.
 _BOOKKEEPING = {*vars(nn.Module()), "_arguments", "_compiled_call_impl", "_load_hook", "_initialize_hook"}

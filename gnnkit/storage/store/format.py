@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 
-from gnnkit import _archive
-from gnnkit._archive import FileError, FilePath
-from gnnkit._archive._failures import too_new
-from gnnkit._archive._tree import DTYPES, checked_shape, pack, unpack
+from gnnkit.base import FileError, FilePath
 
-from ._io import read_at, write_at
+from .. import failures
+from ..tree import DTYPES, checked_shape, pack, unpack
+from .io import read_at, write_at
 
 VERSION = 1
 # As in PNG, the last four bytes show whether something translated line ends.
@@ -28,7 +27,7 @@ _ALIGNMENT = 64
 
 
 def damaged(path: Path, cause: object) -> FileError:
-    return _archive.damaged(path, cause, "build")
+    return failures.damaged(path, cause, "build")
 
 
 def is_store(path: FilePath) -> bool:
@@ -123,20 +122,14 @@ def read_index(path: Path, descriptor: int) -> Index:
     content = read_at(descriptor, offset, size) if is_complete else b""
     is_whole = is_complete and checksum == _checksum(start, content)
     if version > VERSION:
-        raise too_new(path, version, VERSION, is_whole)
+        raise failures.too_new(path, version, VERSION, is_whole)
     if not is_complete:
         raise damaged(path, f"it has {length:,} bytes, but its header says {offset + size:,}")
     if not is_whole or version < 1:
         raise damaged(path, "the checksum of its index does not match")
-    try:
+    with failures.checking(path, "build", "its index"):
         tree = unpack({name: entry["data"] for name, entry in safetensors.deserialize(content)})
         return _parsed(tree, checksum.hex(), offset)
-    except MemoryError:
-        raise
-    except KeyError as error:
-        raise damaged(path, f"its index lacks {error}") from error
-    except Exception as error:  # anyone can compute a checksum, so the content may be anything
-        raise damaged(path, error) from error
 
 
 def _parsed(tree: dict[str, Any], digest: str, end: int) -> Index:

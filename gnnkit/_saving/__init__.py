@@ -1,5 +1,0 @@
-"""Graphs, data and models in files."""
-
-from ._kinds import load, save
-
-__all__ = ["load", "save"]
