@@ -64,3 +64,20 @@ def test_data_loader_workers_after_the_parent_has_used_several_threads(method, s
         timeout=300,
     )
     torch.testing.assert_close([comparable(result) for result in loader], expected * 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_runs_after_the_parent_has_used_several_threads():
+    program = """
+import os, signal, torch
+from gnnkit import ops
+torch.set_num_threads(2)
+x, ptr = torch.ones(40_000, 16), torch.arange(0, 40_001, 4)
+check = lambda: bool((ops.segment_sum_csr(x, ptr) == 4).all())
+assert check()
+if not os.fork():
+    signal.alarm(30)
+    os._exit(not check())
+print(os.wait()[1], torch.get_num_threads())
+"""
+    assert succeeds("-c", program).split() == ["0", "2"]

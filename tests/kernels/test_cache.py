@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gnnkit.kernels.cpu import compiler
 from tests.support import ROOT, succeeds
 
 PROGRAM = """
@@ -110,12 +111,58 @@ def test_editing_an_inlined_helper_recompiles(tmp_path):
     shutil.copytree(ROOT / "gnnkit", tmp_path / "gnnkit")
     prelude = f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
     start(tmp_path / "cache", prelude)
-    with (tmp_path / "gnnkit/ops/kernels/cpu/registers.py").open("a") as helper:
+    with (tmp_path / "gnnkit/kernels/cpu/registers.py").open("a") as helper:
         helper.write("\n")
     assert start(tmp_path / "cache", prelude) == "compiled"
 
 
-@pytest.mark.parametrize("setting", ["NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_DEBUGINFO"])
+@pytest.mark.parametrize(
+    "setting", ["NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_DEBUGINFO", "NUMBA_OPT"]
+)
 def test_numba_settings_meant_for_other_code_do_no_harm(tmp_path, setting):
     program = PROGRAM + "assert ops.segment_max_csr(torch.tensor([1.0, 2]), torch.tensor([0, 2]))[1] == 1"
-    assert succeeds("-c", program, GNNKIT_CACHE=tmp_path, **{setting: 1}).strip() == "compiled"
+    program += "\nimport gnnkit; assert gnnkit.Graph(torch.tensor([[0, 1], [0, 1]]), 2).is_sorted"
+    value = int(setting != "NUMBA_OPT")
+    assert succeeds("-c", program, GNNKIT_CACHE=tmp_path, **{setting: value}).strip() == "compiled"
+
+
+def test_the_key_has_numbas_version_and_the_settings_that_change_code(tmp_path, monkeypatch):
+    key = compiler._environment.__wrapped__
+    monkeypatch.chdir(tmp_path)
+    keys = [key()]
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "elsewhere")
+    assert key() == keys[0]
+    monkeypatch.setenv("NUMBA_LOOP_VECTORIZE", "0")
+    keys.append(key())
+    (tmp_path / ".numba_config.yaml").write_text("slp_vectorize: 1")
+    keys.append(key())
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    (tmp_path / "numba").mkdir()
+    (tmp_path / "numba/__init__.py").write_text("raise ImportError")
+    monkeypatch.syspath_prepend(tmp_path)
+    for version in ("1.0", "1.1"):
+        (tmp_path / "numba/_version.py").write_text(version)
+        keys.append(key())
+    assert len(set(keys)) == 5
+
+
+@pytest.mark.parametrize("module", ["numba.core.typing", "numba.np.arraymath"], ids=["import", "compile"])
+def test_the_call_after_ctrl_c_works(tmp_path, module):
+    prelude = f"""
+import signal, sys, torch, gnnkit
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+class Interrupter:
+    def find_spec(self, name, *args):
+        if name == {module!r}:
+            sys.meta_path.remove(self)
+            signal.raise_signal(signal.SIGINT)
+
+sys.meta_path.insert(0, Interrupter())
+try:
+    gnnkit.Graph(torch.tensor([[0], [1]]), 2)
+except KeyboardInterrupt:
+    print("interrupted")
+assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+"""
+    assert start(tmp_path, prelude).split() == ["interrupted", "compiled"]

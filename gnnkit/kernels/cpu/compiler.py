@@ -1,22 +1,48 @@
 """Compile kernels with Numba on first use, and keep their machine code on disk.
 
 Numba's own cache watches only the file that defines a kernel and trusts what it reads back. This
-one is keyed on every file in this folder, verifies a checksum before it runs anything, and loads
-code through llvmlite alone, so a process with a warm cache never pays for importing Numba.
+one is keyed on every file in this folder and on Numba's version and settings, verifies a checksum before it
+runs anything, and loads code through llvmlite alone, so a warm cache never pays for importing Numba.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
+import re
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gnnkit.base import cache_folder, write_atomically
 
 Loop = Callable[[int, int, Any], None]
+# All of Numba's settings but those that cannot change a kernel, which often differ from job to job.
+_SETTING = re.compile("NUMBA_(?!CACHE|CUDA|NUM_THREADS|THREADING)")
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back. Numba cannot resume an import, nor the registrations of its first compilation."""
+    handler, held = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *args: held.append(args))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
+with _uninterrupted():
+    import llvmlite
+    from llvmlite import binding
 
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
@@ -41,7 +67,7 @@ def _cached(define: Callable[..., Any], translate: Callable[[Any], tuple[Any, st
     def address(*constants: Any) -> int:
         identity = f"{_environment()} {define.__module__}.{define.__name__}{constants!r}"
         symbol = f"{define.__name__.strip('_')}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-        with _lock:
+        with _lock, _uninterrupted():
             if symbol not in _loaded:
                 _loaded[symbol] = _load(symbol, lambda: _link(*translate(lambda: define(*constants)), symbol))
             return _loaded[symbol]
@@ -54,8 +80,6 @@ _loaded: dict[str, int] = {}
 
 @functools.cache
 def host_features() -> str:
-    from llvmlite import binding
-
     try:
         return str(binding.get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot list them on some ARM systems
@@ -63,27 +87,25 @@ def host_features() -> str:
 
 
 def host_name() -> str:
-    from llvmlite import binding
-
     return str(binding.get_host_cpu_name())
 
 
 @functools.cache
 def _environment() -> str:
     """A digest of all that the machine code depends on, apart from a kernel's constants."""
-    import llvmlite
-    from llvmlite import binding
-
     host = [llvmlite.__version__, binding.get_process_triple(), host_name()]
-    digest = hashlib.sha256(" ".join([*host, host_features()]).encode())
+    settings = sorted(item for item in os.environ.items() if _SETTING.match(item[0]))
+    digest = hashlib.sha256(repr([*host, host_features(), settings]).encode())
+    numba = getattr(importlib.util.find_spec("numba"), "origin", None) or "numba"
+    for path in (Path(numba).with_name("_version.py"), Path(".numba_config.yaml")):
+        with contextlib.suppress(OSError):
+            digest.update(path.read_bytes())
     for source in sorted(Path(__file__).parent.glob("*.py*")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 
 
 def _target_machine() -> Any:
-    from llvmlite import binding
-
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
@@ -96,14 +118,10 @@ def _target_machine() -> Any:
 
 @functools.cache
 def _engine() -> Any:
-    from llvmlite import binding
-
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
 
 
 def _load(symbol: str, build: Callable[[], bytes]) -> int:
-    from llvmlite import binding
-
     def checksum(code: bytes) -> bytes:
         return hashlib.sha256(symbol.encode() + code).digest()
 
@@ -124,8 +142,6 @@ def _load(symbol: str, build: Callable[[], bytes]) -> int:
 
 
 def _from_ir(define: Callable[[], Any]) -> tuple[Any, str]:
-    from llvmlite import binding
-
     function = define()
     machine, module = _target_machine(), binding.parse_assembly(str(function.module))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -138,23 +154,23 @@ def _from_ir(define: Callable[[], Any]) -> tuple[Any, str]:
 
 
 def _from_python(define: Callable[[], Loop]) -> tuple[Any, str]:
-    from llvmlite import binding
     from numba import cfunc, config, types
 
     signature = types.void(types.int64, types.int64, types.CPointer(types.int64))
-    # NUMBA_DISABLE_JIT is for debugging other code: these kernels cannot run as Python.
-    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    # These settings are for debugging other code. A kernel cannot run as Python, and until it is optimised
+    # it calls into Numba. They are reloaded first, or compiling would do so and undo the change.
+    config.reload_config()
+    before = config.DISABLE_JIT, config.OPT
+    config.DISABLE_JIT, config.OPT = False, type(config.OPT)(3)
     try:
         compiled = cfunc(signature, error_model="numpy", forceinline=True, _nrt=False)(define())
     finally:
-        config.DISABLE_JIT = was_disabled
+        config.DISABLE_JIT, config.OPT = before
     return binding.parse_assembly(compiled.inspect_llvm()), compiled.native_name
 
 
 def _link(module: Any, name: str, symbol: str) -> bytes:
     """Object code that exports the function `name` as `symbol` and needs nothing from Numba or Python."""
-    from llvmlite import binding
-
     for value in [*module.functions, *module.global_variables]:
         if value.name == name:
             value.name = symbol

@@ -1,10 +1,11 @@
 """Run a compiled kernel on torch's own thread pool.
 
-Kernels therefore obey `torch.set_num_threads`, release the GIL and survive a fork.
+Kernels therefore obey `torch.set_num_threads`, release the GIL and survive a fork, on one thread.
 """
 
 import ctypes
 import functools
+import os
 import threading
 import warnings
 from array import array
@@ -33,6 +34,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+if hasattr(os, "register_at_fork"):  # a child would wait for ever for its parent's OpenMP threads
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def work_alone() -> None:
