@@ -13,6 +13,8 @@ from .errors import InputError
 # torch.compiler.disable, without importing Dynamo until the first call.
 never_compiled = torch._disable_dynamo
 _PLAIN = (Tensor, torch.nn.Parameter)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = tuple(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS)
 _STRIDED, _has_storage = torch.strided, torch._C._has_storage
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -48,9 +50,14 @@ def watch(tensor: Tensor) -> Callable[[], bool]:
 
 
 def has_hooks(module: Any) -> bool:
-    """Pruning and spectral norm compute a weight in a hook, so their module has to be called."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return any(getattr(module, kind) for kind in kinds)
+    """Whether a module has to be called, for its own hooks (as of pruning) or for a user's global ones.
+
+    gnnkit's own global hooks only look for norms and modes, so they do not count.
+    """
+    if any(getattr(module, kind) for kind in _HOOKS):
+        return True
+    hooks = [hook for table in _GLOBAL_HOOKS if table for hook in tuple(table.values())]
+    return any(not str(getattr(hook, "__module__", "")).startswith("gnnkit.") for hook in hooks)
 
 
 def refuse_jit_trace() -> None:

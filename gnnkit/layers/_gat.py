@@ -11,7 +11,7 @@ from gnnkit.messages import pure
 from ._arguments import Width, both_widths
 from ._convolution import Features, Size
 from ._heads import GraphAttention
-from ._linear import dense_product
+from ._linear import compute_dtype, dense_product, infer, is_plain
 from ._parameters import glorot_, reset, zeros_
 from ._terms import total
 
@@ -131,7 +131,10 @@ class GATConv(GraphAttention):
     def _edge_term(self, edge_attr: Tensor) -> Tensor:
         """``a_edge . W_e e``, with the two maps multiplied first so that ``W_e e`` is never stored."""
         assert self.lin_edge is not None and self.att_edge is not None
-        self.lin_edge(edge_attr[:0])  # checks the width, or infers it
+        infer(self.lin_edge, edge_attr.shape[1])
+        if not is_plain(self.lin_edge):
+            return widened((self._split(self.lin_edge(edge_attr)) * self.att_edge).sum(2))
+        compute_dtype(edge_attr, self.lin_edge.weight)  # checks the width
         weight = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
         return widened(edge_attr @ (weight * self.att_edge[0].unsqueeze(2)).sum(1).T)
 

@@ -334,6 +334,39 @@ def test_no_hook_is_bypassed(case, kind):
     assert called == modules
 
 
+GLOBAL_HOOKS = ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
+SHORTCUTS = [cases.Case("SAGEConv", (4, 3)), cases.Case("GATConv", (4, 2, 2)).but("attr", edge_dim=3)]
+
+
+@pytest.mark.filterwarnings("ignore:.*backward hook")
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [
+        *((case, GLOBAL_HOOKS[0]) for case in (*MAIN, *SHORTCUTS)),
+        *((SHORTCUTS[0], k) for k in GLOBAL_HOOKS[1:]),
+    ],
+    ids=str,
+)
+def test_a_global_hook_sees_every_linear_layer(case, kind):
+    conv, (x, *rest), called = case.build(), problem(case), set()
+    expected = case.call(conv, x.requires_grad_(), *rest)
+
+    def hook(module, tensors, *others):
+        if isinstance(module, nn.Linear) and len(tensors[0]):
+            called.add(module)
+
+    with getattr(nn.modules.module, f"register_module_{kind}")(hook):
+        out = case.call(conv, x, *rest)
+        out.sum().backward()
+    torch.testing.assert_close(out, expected)
+    assert called >= {module for module in conv.modules() if isinstance(module, nn.Linear)}
+
+
+def test_gnnkits_own_global_hooks_cost_no_fusion():
+    with gk.training._infer._evaluating_whatever_runs():
+        assert not gk.base.has_hooks(nn.Linear(2, 2))
+
+
 @pytest.mark.parametrize(
     "case", [case for case in MAIN if case.name in ("GATv2Conv", "TransformerConv")], ids=str
 )
