@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, assert_on_device, is_opaque, is_traced, never_compiled
+from gnnkit.base import InputError, assert_on_device, is_opaque, is_traced
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.structure import first_offender
@@ -49,7 +49,6 @@ def normalised(
     return looped, kept(graph, ("gcn", fill, dtype), build) if weight is None else build()
 
 
-@never_compiled
 def _normalised_sample(
     graph: Graph, weight: Tensor | None, fill: float | None, dtype: torch.dtype, is_sum: bool
 ) -> tuple[Graph, Tensor]:

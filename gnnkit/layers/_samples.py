@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import never_compiled
 from gnnkit.graph import Graph
 
 
@@ -30,7 +29,6 @@ def is_drawn_by_weight(graph: Graph, aggr: str) -> bool:
     return graph._is_sample and aggr in ("sum", "add") and parent.weighted is not None
 
 
-@never_compiled
 def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: bool = True) -> Tensor:
     """How many edges each stands for, where they were drawn by weight.
 
@@ -38,7 +36,7 @@ def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: b
     the rest, so there each node's counts are scaled to add up to its `total`, with or without its `loops`.
     """
     parent: Any = graph._parent
-    counts = parent.weighted["counts"]
+    counts = parent.counts(graph.num_edges)
     if total is not None:
         sources, owners = graph.edge_index.cpu()
         counts = counts if loops else counts * (sources != owners)

@@ -12,7 +12,8 @@ from gnnkit.kernels import Csr, Excluded, Hop, Rows, cpu_backend
 from gnnkit.structure import Edges, End, adopt
 
 from ._counts import counts_of
-from ._sample import Lazy, Sample, SampledParent
+from ._parent import SampledParent
+from ._sample import Lazy, Sample
 from ._source import Source, gathered
 
 S = TypeVar("S", bound=Sample)

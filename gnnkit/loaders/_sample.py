@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError
-from gnnkit.graph import Data, Degrees, Graph, Parent, on_device
+from gnnkit.graph import Data, Graph, on_device
+
+from ._parent import SampledParent
 
 Device = torch.device | str | int
 _MENDS = {
@@ -50,67 +51,6 @@ class Lazy(Mapping[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # the rows, and not the whole graph that they come from
-
-
-class SampledParent(Parent):
-    """`tables` holds the input nodes' degrees by each field of `fields`, and by None their edge counts.
-
-    `whole` is where the edges of each node that drew some lie in the whole graph, and the pointers of the
-    seeds' excluded ones.
-    """
-
-    def __init__(
-        self,
-        tables: Mapping[str | None, Tensor],
-        fields: Mapping[str, Tensor],
-        size: int,
-        whole: tuple[Tensor, Tensor | None],
-    ) -> None:
-        self.tables, self.fields, self.size, self.whole = tables, fields, size, whole
-        self.given: dict[str, Any] = {}  # the rows that the caller has asked for, and may have edited
-        # If edges were drawn by weight, "counts" has how many edges each stands for.
-        self.weighted: Mapping[str, Tensor] | None = None
-
-    def in_degree(self, count: int) -> Tensor:
-        """How many edges each of the first nodes could draw from. Those at the rim drew from none."""
-        bounds, excluded = self.whole
-        degree = bounds[:count, 1] - bounds[:count, 0]
-        if excluded is not None:
-            degree[: len(excluded) - 1] -= excluded.diff()
-        return torch.nn.functional.pad(degree, (0, count - len(degree)))
-
-    def is_field(self, weight: Tensor) -> Tensor:
-        """Whether `weight` is these edges' rows of a field, as a tensor so that a compiler can follow."""
-        found = torch.zeros((), dtype=torch.bool, device=weight.device)
-        for rows in (self.given if torch.compiler.is_compiling() else self.fields).values():
-            if isinstance(rows, Tensor) and rows.layout is torch.strided and rows.numel() == len(weight):
-                found = found | _same(rows.flatten().to(weight), weight)
-        return found
-
-    def degrees(self, weight: Tensor | None) -> Degrees:
-        table = self.tables[None] if weight is None else self._matching(weight)
-        return Degrees(*table[: self.size].unbind(1))
-
-    def _matching(self, weight: Tensor) -> Tensor:
-        problem = "normalising a sample takes the weights of all edges in the whole graph"
-        if weight.requires_grad and torch.is_grad_enabled():
-            raise InputError(f"{problem}, so edge_weight cannot be learned; use normalize=False")
-        asked = [name for name in self.given if name in self.fields]
-        same = [name for name in asked if self.given[name].data_ptr() == weight.data_ptr()]
-        for group in (same, asked, self.fields):
-            if names := [n for n in group if _same(self.fields[n].flatten().to(weight), weight)]:
-                break
-        if not names:
-            raise InputError(
-                f"{problem}, but edge_weight is not this block's rows of any edge field. Put the weights in "
-                "the sampled data's edges, and pass sample.edges[name][i] with sample.blocks[i]"
-            )
-        first, *others = (self.tables[name][: self.size] for name in names)
-        if first.isnan().any():
-            raise InputError(f"{problem}, but edges[{names[0]!r}] has a NaN; fill it in, or drop that edge")
-        if not all(torch.allclose(first, other, rtol=1e-6, atol=0) for other in others):
-            raise InputError(f"{problem}, and edge_weight could be any of the fields {names}; keep only one")
-        return first
 
 
 class Sample:
@@ -214,10 +154,6 @@ class LinkSample(Sample):
 
     pairs: Tensor
     labels: Tensor
-
-
-def _same(first: Tensor, second: Tensor) -> Tensor:
-    return ((first == second) | (first.isnan() & second.isnan())).all()
 
 
 def _field(fields: Mapping[str, Any], name: str) -> Any:

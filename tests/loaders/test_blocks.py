@@ -194,15 +194,26 @@ def test_rescaled_sums_compile():
         torch.testing.assert_close(compiled(*arguments), conv(*arguments))
 
 
-def test_blocks_take_the_csr_route_and_compile():
+def test_blocks_take_the_csr_route():
     data, model = awkward(dtype=torch.float32), models.GraphSAGE(4, 3, 2)
     sample = only(NeighborLoader(data, SEEDS, [3, 3]))
     with gk.explain() as plan:
         model(sample.x, sample.blocks)
     assert [step.route for step in plan.steps] == ["csr"] * 2
-    for model in (models.GAT(4, 3, 2), models.GCN(4, 3, 2)):
-        compiled = torch.compile(model, backend="aot_eager")
-        torch.testing.assert_close(compiled(sample.x, sample.blocks), model(sample.x, sample.blocks))
+
+
+@pytest.mark.parametrize("name", ["GCN", "GCN with weights", "GCN drawn by weight", "GraphSAGE", "GAT"])
+def test_a_model_on_blocks_compiles_whole_and_serves_every_sample(name):
+    torch.compiler.reset()
+    data, model = awkward(), getattr(models, name.split()[0])(4, 3, 2).double()
+    compiled, parameters = torch.compile(model, backend="aot_eager", fullgraph=True), list(model.parameters())
+    options = {"weights": "weight"} if "drawn" in name else {}
+    loader = NeighborLoader(data, None, [3, 3], 20, seed=0, **options)
+    first, second = loader
+    for sample in (first, second, pickle.loads(pickle.dumps(first))):
+        arguments = sample.x, sample.blocks, *([sample.edges["weight"]] if "with" in name else [])
+        found, expected = (with_gradients(run(*arguments), *parameters) for run in (compiled, model))
+        torch.testing.assert_close(found, expected)
 
 
 def test_what_cannot_be_exact_is_refused(tmp_path):
