@@ -93,12 +93,12 @@ def _batch_norm(
             raise InputError(f"x has shape {list(x.shape)}, but the batch norm has {len(known)} features")
     by_feature = widened(x).movedim(1, -1)
     rows = by_feature.flatten(0, -2)
-    count = int(ranks.gathered(torch.tensor(len(rows), device=x.device)).sum())
+    count = int(ranks.total(torch.tensor(len(rows), device=x.device)))
     if count < 2:
         raise InputError(f"batch norm needs at least 2 rows in training, but all ranks together have {count}")
-    mean = ranks.gathered(rows.sum(0)).sum(0) / count
+    mean = ranks.total(rows.sum(0)) / count
     gaps = rows - mean
-    variance = ranks.gathered(gaps.square().sum(0)).sum(0) / count
+    variance = ranks.total(gaps.square().sum(0)) / count
     if running_mean is not None and running_var is not None:
         with torch.no_grad():
             running_mean.lerp_(mean.to(running_mean.dtype), momentum)

@@ -5,7 +5,7 @@ from ._data import LEVELS, Data, Fields, listing, on_device, summary
 from ._given import converted, pairs_field
 from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, wrap
 from ._numbers import as_array, as_list, column, common_dtype, from_untyped
-from ._parent import Degrees, Parent
+from ._parent import Degrees, Parent, whole
 from ._rows import joined, row_kind, stacked, take
 from ._slicing import offsets
 

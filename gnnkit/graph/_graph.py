@@ -120,6 +120,11 @@ class Graph:
         return self._is_block and self._is_sample
 
     @property
+    def _source_rows(self) -> int:
+        """How many rows a caller gives for the sources. A part fetches those of its halo."""
+        return self.num_src if self._parent is None or self._is_sample else self.num_dst
+
+    @property
     def is_sorted(self) -> bool:
         """Whether the edges are in order of destination, so that kernels need no permutation."""
         return self._end.is_sorted

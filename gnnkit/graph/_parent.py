@@ -15,7 +15,10 @@ class Degrees(NamedTuple):
 
 
 class Parent:
-    """A sample's parent gives `degrees`. A part has all of its nodes' edges, and its parent `exchange`s."""
+    """Answers questions about the whole graph. These are the answers of a graph that is all here.
+
+    A sample's parent adds `degrees`. A part's `exchanges` rows with other processes for each answer.
+    """
 
     exchanges = False
 
@@ -24,8 +27,32 @@ class Parent:
         raise NotImplementedError
 
     def exchange(self, rows: Tensor) -> Tensor:
-        """``[num_dst, ...]`` for this process's nodes as ``[num_src, ...]``, with those of the others."""
-        raise NotImplementedError
+        """The source rows that a caller gives, as ``[num_src, ...]``."""
+        return rows
+
+    def collect(self, rows: Tensor) -> Tensor:
+        """The transpose of `exchange`. It completes a sum over each node's outgoing edges."""
+        return rows
+
+    def total(self, value: Tensor) -> Tensor:
+        """A sum over the nodes or edges at hand, as the sum over all of them."""
+        return value
+
+    def max(self, rows: Tensor) -> Tensor:
+        """The greatest of all nodes' or edges' rows, or -inf if there is none. Ties share the gradient."""
+        return rows.amax(0) if rows.shape[0] else rows.new_full(rows.shape[1:], -torch.inf)
+
+    def node_ids(self, count: int, device: torch.device) -> Tensor:
+        """The ids for which an ``x`` of None stands."""
+        return torch.arange(count, device=device)
+
+    def check_layouts(self, *features: Tensor | None) -> None:
+        """Refuse features that are sparse for only some of the nodes."""
 
     def to(self, device: torch.device) -> "Parent":
         return self
+
+
+def whole(graph: object) -> Parent:
+    """What answers for the whole of any `Graph` or ``edge_index``."""
+    return getattr(graph, "_parent", None) or Parent()

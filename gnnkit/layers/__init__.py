@@ -27,7 +27,7 @@ from ._nn_conv import NNConv
 from ._normalise import Diffusion
 from ._parameters import reset
 from ._pna import PNAConv
-from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool, graph_means
+from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool
 from ._relations import slots_of
 from ._res_gated import ResGatedGraphConv
 from ._rgcn import RGCNConv

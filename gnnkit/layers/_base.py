@@ -25,8 +25,8 @@ def translation(problem: str) -> InputTypeError:
 def check_reversible(graph: Graph | Tensor) -> None:
     if isinstance(graph, Graph) and graph._parent is not None:
         raise InputError(
-            "flow='target_to_source' needs each node's outgoing edges, but a sample or a part holds its "
-            "incoming ones. Reverse the whole graph first, and use the usual flow"
+            "flow='target_to_source' needs each node's outgoing edges, but this graph is cut from a larger "
+            "one and holds their incoming ones. Reverse the whole graph first, and use the usual flow"
         )
 
 

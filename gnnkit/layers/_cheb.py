@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, check_integers, describe
-from gnnkit.graph import Graph, wrap
-from gnnkit.messages import check_rows, edgewise, fn, propagate, ranks_of
+from gnnkit.graph import Graph, whole, wrap
+from gnnkit.messages import check_rows, edgewise, fn, propagate
 
 from ._arguments import positive
 from ._convolution import Convolution
@@ -100,8 +100,7 @@ class ChebConv(Convolution):
             return None, kept(graph, key, lambda: self._laplacian(graph, None, precise)[1].to(dtype))
         diagonal, entries = self._laplacian(graph, weight, precise)
         if lambda_max is None:
-            ranks, values = ranks_of(graph), torch.cat([diagonal, entries, diagonal.new_zeros(1)])
-            largest = 2 * (values.max() if ranks is None else ranks.max(values))
+            largest = 2 * whole(graph).max(torch.cat([diagonal, entries, diagonal.new_zeros(1)]))
         else:
             largest = _for_each_node(lambda_max, batch, diagonal)
         scale = (2 * _reciprocal(largest)).expand(graph.num_dst)
@@ -113,9 +112,7 @@ class ChebConv(Convolution):
         src, dst = graph.edge_index
         entries = (src != dst).to(dtype) if weight is None else weight.to(dtype).masked_fill(src == dst, 0)
         ones = entries.new_ones(graph.num_dst)
-        degree = propagate(wrap(graph._end.other, True), fn.copy_edge, edge=entries)
-        if (ranks := ranks_of(graph)) is not None:  # other parts hold some of a node's outgoing edges
-            degree = ranks.collect(degree)
+        degree = whole(graph).collect(propagate(wrap(graph._end.other, True), fn.copy_edge, edge=entries))
         if self.normalization == "sym":
             check_degree(degree)
             scale = inverse_root(degree).unsqueeze(1)

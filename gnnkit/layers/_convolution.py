@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, check_device, describe, never_compiled
-from gnnkit.graph import Graph, as_graph
-from gnnkit.messages import Operand, Ranks, fn, propagate, ranks_of
+from gnnkit.base import InputError, InputTypeError, check_device, describe
+from gnnkit.graph import Graph, as_graph, whole
+from gnnkit.messages import Operand, fn, propagate
 
 from ._base import MessagePassing, check_reversible, translation
 from ._linear import add_bias, as_dense, is_sparse, sum_of_maps
@@ -15,14 +15,6 @@ from ._samples import is_drawn_by_weight, rescaled, rescaled_weights
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
-
-
-@never_compiled
-def _check_layouts(ranks: Ranks, x_src: Tensor, x_dst: Tensor | None) -> None:
-    """Layers map sparse features before they send them and dense ones after, at what may be one width."""
-    own = torch.tensor([x is not None and is_sparse(x) for x in (x_src, x_dst)], device="cpu")
-    if (ranks.gathered(own) != own).any():
-        raise InputError("x is sparse on some ranks and dense on others; give it one layout on all")
 
 
 def own_rows(graph: Graph, x: Tensor) -> Tensor:
@@ -85,16 +77,14 @@ class Convolution(MessagePassing):
         elif not isinstance(graph, Graph):
             pair: Any = (counts[0], counts[0] if counts[1] is None else counts[1])
             graph = as_graph(graph, pair if is_pair else pair[0])
-        ranks = None if graph._parent is None else ranks_of(graph)
-        for side, rows in enumerate((graph.num_src if ranks is None else graph.num_dst, graph.num_dst)):
+        for side, rows in enumerate((graph._source_rows, graph.num_dst)):
             name, features = sides[side]
             if counts[side] is not None and counts[side] != rows:
                 what = ("source nodes", "destination nodes")[side] if is_pair else "nodes"
                 raise InputError(f"{name} is for {counts[side]} nodes, but the graph has {rows} {what}")
             if features is not None:
                 check_device(name, features, "the graph", graph.device)
-        if ranks is not None:
-            _check_layouts(ranks, x_src, x_dst)
+        whole(graph).check_layouts(x_src, x_dst)
         return graph.reverse() if is_reversed else graph, x_src, x_dst
 
     def _is_usual(self, x: Tensor, graph: Graph) -> bool:

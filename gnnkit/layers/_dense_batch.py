@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gnnkit.base import InputError, check_count, may_synchronise
-from gnnkit.messages import over_rows
+from gnnkit.messages import graphs_of, over_rows
 from gnnkit.runtime import count, gather, index_of
 from gnnkit.structure import of_partial
 
-from ._pool import check_nodes, graphs_of
+from ._pool import check_nodes
 
 
 def to_dense_batch(

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, has_hooks, widened
-from gnnkit.graph import Graph
-from gnnkit.messages import edgewise, fn, propagate, ranks_of
+from gnnkit.graph import Graph, whole
+from gnnkit.messages import edgewise, fn, propagate
 
 from ._convolution import Convolution, Features
 from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project
@@ -99,12 +99,5 @@ def _on_nodes(lin: Any, graph: Graph, x_src: Tensor, x_dst: Tensor) -> tuple[Ten
 
 def _centre(graph: Graph, points: Tensor) -> Tensor:
     """The point of their bounding box that is nearest to 0. Unlike the mean, it enlarges no value."""
-    if points.shape[0]:
-        low, high = points.amin(0), points.amax(0)
-    else:
-        low = points.new_full(points.shape[1:], torch.inf)
-        high = -low
-    if (ranks := ranks_of(graph)) is not None:  # all parts must take the same centre
-        ends = ranks.gathered(torch.stack([low, high]))
-        low, high = ends[:, 0].amin(0), ends[:, 1].amax(0)
+    low, high = -whole(graph).max(-points), whole(graph).max(points)
     return (low.clamp(min=0) + high.clamp(max=0)).nan_to_num(0, 0, 0)

@@ -2,9 +2,9 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_device, check_tensor, widened
+from gnnkit.messages import graph_means
 
 from ._arguments import whole
-from ._pool import graph_means
 
 
 class GraphNorm(nn.Module):

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, describe, has_hooks
-from gnnkit.graph import Data, Graph
-from gnnkit.messages import edgewise, ranks_of
+from gnnkit.graph import Data, Graph, whole
+from gnnkit.messages import edgewise
 
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
@@ -116,11 +116,10 @@ class PNAConv(Convolution):
             graph = item.graph if isinstance(item, Data) else item
             if not isinstance(graph, Graph):
                 raise InputTypeError(f"an item of loader is {describe(item)}; expected a Graph or a Data")
-            found = graph.in_degree().cpu().bincount(minlength=len(counts))
-            if (ranks := ranks_of(graph)) is not None:
-                longest = int(ranks.gathered(found.new_tensor(len(found))).max())
-                found = ranks.gathered(nn.functional.pad(found, (0, longest - len(found)))).sum(0)
-            counts = found + nn.functional.pad(counts, (0, len(found) - len(counts)))
+            degree = graph.in_degree().cpu()
+            length = int(whole(graph).max(nn.functional.pad(degree + 1, (0, 1), value=len(counts))))
+            counts = nn.functional.pad(counts, (0, length - len(counts)))
+            counts += whole(graph).total(degree.bincount(minlength=length))
         return counts
 
 

@@ -12,67 +12,23 @@ from gnnkit.base import (
     InputError,
     InputIndexError,
     InputTypeError,
-    check_count,
-    check_device,
     check_integers,
     check_tensor,
     describe,
     widened,
 )
-from gnnkit.messages import refuse_pooling, statistics_for
+from gnnkit.messages import graphs_of
 from gnnkit.ops import Problem
-from gnnkit.runtime import gather, reduce, softmax
-from gnnkit.structure import Groups, first_offender, of_index
+from gnnkit.runtime import reduce, softmax
 
 from ._networks import is_mlp, keep_trainable
 from ._parameters import reset
-
-Map = Callable[[Tensor], Tensor]
 
 
 def check_nodes(x: Tensor) -> None:
     check_tensor("x", x)
     if x.dim() == 0:
         raise InputError("x has no axes; expected one row for each node")
-
-
-def graphs_of(
-    x: Tensor, axis: int, batch: Tensor | None, size: int | None, size_name: str, name: str = "batch"
-) -> Groups:
-    """The graph of each node on `axis` of `x`. Errors use the caller's names for `size` and `batch`."""
-    nodes = x.shape[axis]
-    refuse_pooling(nodes)
-    size = getattr(batch, "_num_graphs", None) if size is None else check_count(size_name, size)
-    if batch is None:
-        if size is not None and size != 1:
-            raise InputError(f"{size_name} is {size}, but {name} is None, which means one graph. Pass {name}")
-        batch, size = torch.zeros(nodes, dtype=torch.int64, device=x.device), 1
-    batch = check_integers(name, batch)
-    check_device(name, batch, "x", x.device)
-    if batch.dim() != 1 or batch.shape[0] != nodes:
-        raise InputError(
-            f"{name} has shape {list(batch.shape)} and x {list(x.shape)}; expected [{nodes}], "
-            "the number of each node's graph"
-        )
-    try:
-        return of_index(batch.view(1, nodes, 1), size, batch, size_name, name, x)
-    except InputIndexError:
-        if (batch < 0).any():
-            problem = f"{first_offender(name, batch, batch < 0)}; number the graphs from 0"
-        elif size is not None:
-            highest = first_offender(name, batch, batch == batch.max())
-            problem = f"{highest}, but {size_name} is {size}; it must be above every graph's number"
-        else:
-            raise
-        raise InputIndexError(problem) from None
-
-
-def graph_means(norm: Module, x: Tensor, batch: Tensor | None, size: int | None) -> tuple[Map, Map]:
-    """For a norm: a function from ``[1, N, F]`` to each graph's mean, and one from those to the nodes."""
-    if (ranks := statistics_for(norm, x.shape[0], batch)) is not None:
-        return lambda values: ranks.mean(values, 1), lambda means: means
-    graphs = graphs_of(x, 0, batch, size, "batch_size")
-    return lambda values: reduce(graphs, values, "mean"), lambda means: gather(graphs, means)
 
 
 def _pool(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> Tensor:

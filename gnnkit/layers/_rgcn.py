@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_integers
-from gnnkit.graph import Graph
-from gnnkit.messages import edgewise, fn, propagate, ranks_of
+from gnnkit.graph import Graph, whole
+from gnnkit.messages import edgewise, fn, propagate
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution
@@ -78,15 +78,11 @@ class RGCNConv(Convolution, LazyWeights):
         *,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        ranks = ranks_of(edge_index) if isinstance(edge_index, Graph) else None
-        if ranks is not None and (x[0] if isinstance(x, (tuple, list)) and x else x) is None:
-            raise InputError("x is None, which stands for every node's id; on a part, pass part.global_ids")
-        graph, x_src, x_dst = self._bind(self._as_features(x), edge_index, None)
+        graph, x_src, x_dst = self._bind(self._as_features(x, edge_index), edge_index, None)
         self._check_flat(x_src, x_dst)
         types, scale = edge_types(graph, edge_type), edge_weights(self, graph, edge_weight)
         slots = slots_of(graph, types, self.num_relations)
-        if ranks is not None:  # the slots are a graph of their own, which does not exchange
-            x_src = ranks.exchange(as_dense(x_src))
+        x_src = whole(graph).exchange(as_dense(x_src))  # the slots take a row for every source
         if x_src.is_floating_point():
             out = self._mapped(slots, x_src, scale)
         else:
@@ -104,7 +100,7 @@ class RGCNConv(Convolution, LazyWeights):
         weight, blocks = self._matrices(), self.num_blocks or 1
         dtype = compute_dtype(x, weight.new_empty(0, blocks * weight.shape[2]))
         message, scale = (fn.copy_src, None) if scale is None else (fn.src_mul_edge, scale.to(dtype))
-        h = propagate(slots.edges, message, src=as_dense(x).to(dtype), edge=scale, reduce=self.aggr)
+        h = propagate(slots.edges, message, src=x.to(dtype), edge=scale, reduce=self.aggr)
         weight = weight.to(dtype)
         if slots.owners is None:
             h = h.view(h.shape[0] // self.num_relations, *weight.shape[:3])
@@ -150,15 +146,15 @@ class RGCNConv(Convolution, LazyWeights):
             )
         return self.num_relations, blocks, width // blocks, self.out_channels // blocks
 
-    def _as_features(self, x: Any) -> Any:
+    def _as_features(self, x: Any, graph: Graph | Tensor) -> Any:
         if not isinstance(x, (tuple, list)):
-            return self._as_rows(x)
-        return [None if side and part is None else self._as_rows(part) for side, part in enumerate(x)]
+            return self._as_rows(x, graph)
+        return [None if side and end is None else self._as_rows(end, graph) for side, end in enumerate(x)]
 
-    def _as_rows(self, x: Any) -> Any:
+    def _as_rows(self, x: Any, graph: Graph | Tensor) -> Any:
         """Ids as ``[N, 1]``, so that they are checked against the graph as features are."""
         if x is None:
-            x = torch.arange(_id_count(self.weight) * (self.num_blocks or 1), device=self.weight.device)
+            x = whole(graph).node_ids(_id_count(self.weight) * (self.num_blocks or 1), self.weight.device)
         if not isinstance(x, Tensor) or x.is_floating_point():
             return x
         if x.dim() != 1:

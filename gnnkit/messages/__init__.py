@@ -4,8 +4,8 @@ from . import fn
 from ._attention import attend, edge_softmax
 from ._compiler import pure
 from ._operands import Message, Operand, bind, check_rows, over_rows
-from ._parts import Ranks, ranks_of
+from ._parts import Ranks
 from ._passing import REDUCTIONS, edgewise, propagate
-from ._spread import held, refuse_pooling, sharing, statistics_for
+from ._spread import graph_means, graphs_of, held, sharing, statistics_for
 
 __all__ = ["attend", "edge_softmax", "edgewise", "fn", "propagate"]

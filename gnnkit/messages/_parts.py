@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import never_compiled
+from gnnkit.base import InputError, never_compiled
 from gnnkit.graph import Graph, Parent, wrap
 
 from ._fused import builtin_name
@@ -17,31 +17,36 @@ class Ranks(Parent):
 
     exchanges = True
 
-    def collect(self, rows: Tensor) -> Tensor:
-        """The transpose of `exchange`: ``[num_src, ...]`` as ``[num_dst, ...]``, summed over the ranks."""
-        raise NotImplementedError
-
     def gathered(self, value: Tensor) -> Tensor:
         """Every rank's `value`, as ``[ranks, ...]``."""
         raise NotImplementedError
 
+    def total(self, value: Tensor) -> Tensor:
+        return self.gathered(value).sum(0)
+
     @never_compiled
     def mean(self, values: Tensor, axis: int = 0) -> Tensor:
         """The mean over an axis that is spread over the ranks, which is kept with a size of 1."""
-        count = int(self.gathered(torch.tensor(values.shape[axis], device=values.device)).sum())
-        return self.gathered(values.sum(axis, keepdim=True)).sum(0) / max(count, 1)
+        count = int(self.total(torch.tensor(values.shape[axis], device=values.device)))
+        return self.total(values.sum(axis, keepdim=True)) / max(count, 1)
 
     @never_compiled
-    def max(self, values: Tensor) -> Tensor:
-        """The greatest of all ranks' `values`. As in `torch.max`, ties share the gradient."""
-        greatest = self.gathered(values.detach().max()).max()
-        return greatest + self.mean((values - values.detach())[values == greatest]).squeeze(0)
+    def max(self, rows: Tensor) -> Tensor:
+        greatest = self.gathered(Parent.max(self, rows.detach())).amax(0)
+        if not rows.requires_grad:
+            return greatest
+        wins = rows == greatest
+        return greatest + self.total((rows - rows.detach()).where(wins, 0).sum(0)) / self.total(wins.sum(0))
 
+    def node_ids(self, count: int, device: torch.device) -> Tensor:
+        raise InputError("x is None, which stands for every node's id; on a part, pass part.global_ids")
 
-def ranks_of(graph: Graph) -> Ranks | None:
-    """The parent of `graph`, if it is a part."""
-    parent = graph._parent
-    return parent if isinstance(parent, Ranks) else None
+    @never_compiled
+    def check_layouts(self, *features: Tensor | None) -> None:
+        """Layers map sparse features before they send them and dense ones after, at what may be one width."""
+        own = torch.tensor([x is not None and x.layout is not torch.strided for x in features], device="cpu")
+        if (self.gathered(own) != own).any():
+            raise InputError("x is sparse on some ranks and dense on others; give it one layout on all")
 
 
 @never_compiled

@@ -6,7 +6,8 @@ import inspect
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, widened
-from gnnkit.layers import GraphNorm, graph_means, keep_trainable
+from gnnkit.layers import GraphNorm, keep_trainable
+from gnnkit.messages import graph_means
 
 from ._activations import Options, spelling
 

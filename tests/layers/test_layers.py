@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -305,3 +307,9 @@ def test_a_half_type_product_in_float32_rounds_as_torchs_does(is_autocast, monke
         outs = lin(x), torch.nn.functional.linear(x, lin.weight, lin.bias)
     found, expected = ((out, torch.autograd.grad(out.sum(), (x, lin.weight))) for out in outs)
     torch.testing.assert_close(found, expected, rtol=2**-6, atol=2**-7)
+
+
+def test_layers_know_nothing_of_partitions():
+    pattern = re.compile(r"\b(ranks?|partition\w*|a part|halo|exchanges)\b", re.IGNORECASE)
+    files = Path(layers.__file__).parent.glob("*.py")
+    assert not [path.name for path in files if pattern.search(path.read_text())]
