@@ -6,7 +6,7 @@ from torch_geometric.nn import GCNConv
 
 from gnnkit import datasets
 from gnnkit.training._recipes import recipe_for
-from gnnkit.training._runs import train
+from gnnkit.training import train_run
 
 from .harness import heading, race
 
@@ -42,7 +42,7 @@ def main():
     dense, edge_index = functional.normalize(data.x, p=1), data.graph.edge_index
 
     def ours():
-        assert train(data, recipe_for("Planetoid", "gcn", data), 0, data.x.device).test["accuracy"] > 0.79
+        assert train_run(data, recipe_for("Planetoid", "gcn", data), 0, data.x.device).test["accuracy"] > 0.79
 
     heading("Training on Cora")
     race("GCN, 200 epochs", ours, {}, {"PyG": lambda: pyg_script(data, dense, edge_index)}, rounds=3)
