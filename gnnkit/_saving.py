@@ -9,23 +9,14 @@ from torch import nn
 
 from gnnkit import storage
 from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe
-from gnnkit.graph import Batch, Data, Graph
+from gnnkit.graph import Data, Graph
 from gnnkit.models import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
+from gnnkit.training import Fitted
+from gnnkit.transforms import LinkSplit
 
 Device = torch.device | str | int | None
 
-_PACKERS: dict[type, tuple[str, Any]] = {
-    Graph: ("graph", storage.pack_graph),
-    Data: ("data", storage.pack_data),
-    Batch: ("batch", storage.pack_batch),
-}
-_UNPACKERS: dict[str, Any] = {
-    "graph": storage.unpack_graph,
-    "data": storage.unpack_data,
-    "batch": storage.unpack_batch,
-}
-_MODELS, _GRAPHS = ("model", "fitted"), ("heterogeneous", "link_split", *_UNPACKERS)
-_SPLITS = ("train", "val", "test")
+_MODELS, _GRAPHS = ("model", "fitted"), ("link_split", *storage.GRAPH_KINDS)
 _UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
 
 
@@ -59,8 +50,7 @@ def load(path: FilePath, *, model: nn.Module | None = None, device: Device = Non
         raise FileError(f"{os.fspath(path)} is a graph store; open it with loaders.GraphStore")
     with torch.inference_mode(False):  # or a model loaded for inference could never be trained
         kind, tree = storage.read(path)
-        name = os.fspath(path)
-        _check_kind(name, kind, model)
+        _check_kind(name := os.fspath(path), kind, model)
         try:
             obj = _unpack(kind, tree, model)
         except Exception as error:
@@ -69,24 +59,16 @@ def load(path: FilePath, *, model: nn.Module | None = None, device: Device = Non
 
 
 def _pack(obj: Any) -> tuple[str, Any]:
-    if type(obj) in _PACKERS:
-        kind, pack = _PACKERS[type(obj)]
-        return kind, pack(obj)
+    for kind, (held, pack, _) in storage.GRAPH_KINDS.items():
+        if held is (dict if isinstance(obj, dict) else type(obj)):
+            return kind, pack(obj)
     if isinstance(obj, nn.Module):
         return "model", pack_model(obj)
-    if isinstance(obj, dict):
-        return "heterogeneous", storage.pack_heterogeneous(obj)
-
-    from gnnkit.training import Fitted
-
     if type(obj) is Fitted:
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)}
         return "fitted", {**fields, "model": pack_model(obj.model)}
-
-    from gnnkit.transforms import LinkSplit
-
     if type(obj) is LinkSplit and all(type(part) is Data for part in obj):
-        return "link_split", dict(zip(_SPLITS, map(storage.pack_data, obj), strict=True))
+        return "link_split", {split: storage.pack_data(part) for split, part in obj._asdict().items()}
     if isinstance(obj, (str, os.PathLike)):
         raise InputTypeError(f"obj is the path {os.fspath(obj)!r}; the order is save(obj, path)")
     subclass = ". A subclass would not come back as itself" if isinstance(obj, (Graph, Data, Fitted)) else ""
@@ -101,19 +83,13 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
         raise TypeError(f"its content is {describe(tree)}")
     if kind == "model":
         return unpack_model(tree, model)
-    if kind == "heterogeneous":
-        return storage.unpack_heterogeneous(tree)
     if kind == "fitted":
-        from gnnkit.training import Fitted
-
         if unknown := tree.keys() - {field.name for field in dataclasses.fields(Fitted)}:
             raise TooNew(f"a Fitted with the field {min(unknown)!r:.80}")
         return Fitted(**{**tree, "model": unpack_model(tree["model"], model)})
     if kind == "link_split":
-        from gnnkit.transforms import LinkSplit
-
-        return LinkSplit(*(storage.unpack_data(tree[split]) for split in _SPLITS))
-    return _UNPACKERS[kind](tree)
+        return LinkSplit(*(storage.unpack_data(tree[split]) for split in LinkSplit._fields))
+    return storage.GRAPH_KINDS[kind][2](tree)
 
 
 def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:

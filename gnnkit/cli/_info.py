@@ -62,7 +62,7 @@ def _partition(folder: Path) -> dict[str, Any]:
 
 def _facts(data: Data | GraphStore) -> dict[str, Any]:
     if isinstance(data, GraphStore):  # the other facts of the structure take all the edges in memory
-        facts = {"nodes": data.num_nodes, "edges": data.num_edges, **_in_degree(data._ptr.diff())}
+        facts = {"nodes": data.num_nodes, "edges": data.num_edges, **_in_degree(data._layout()[0].diff())}
     else:
         facts = {**({"graphs": len(data)} if isinstance(data, Batch) else {}), **_structure(data.graph)}
     x, level = data.nodes.get("x"), labelled_level(data)

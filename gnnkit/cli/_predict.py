@@ -11,7 +11,7 @@ from torch import Tensor
 
 import gnnkit
 from gnnkit import training
-from gnnkit.base import InputError, replacing
+from gnnkit.base import InputError
 from gnnkit.distributed import Group
 from gnnkit.training import about, digest_of, is_part, row_ids
 
@@ -62,8 +62,7 @@ def predict(
         for text in table.texts():
             print(text.replace("\r\n", "\n"), end="")
     else:
-        with replacing(out) as file:
-            file.writelines(table.parts(out))
+        table.write(out)
     if table.escaped:
         notes += _output.assumptions_of(
             None,

@@ -11,6 +11,7 @@ import numpy
 from torch import Tensor
 
 from gnnkit import training
+from gnnkit.base import replacing
 
 _CHUNK_CELLS = 1 << 18
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -84,18 +85,13 @@ class PredictionTable:
             self.escaped += len(escaped)
             yield text.getvalue()
 
-    def parts(self, path: Path) -> Any:
-        """The bytes of the file, in the format that its name asks for."""
-        return [self._parquet()] if is_parquet(path) else self
-
-    def __iter__(self) -> Iterator[bytes]:
-        self.escaped = 0
-        return (text.encode("utf-8", "backslashreplace") for text in self.texts())
-
-    def _parquet(self) -> memoryview:
+    def write(self, path: Path) -> None:
+        """In the format that the name asks for."""
         import pyarrow.parquet
 
-        columns, sink = self._columns(slice(None)), pyarrow.BufferOutputStream()
-        self.header = list(columns)
-        pyarrow.parquet.write_table(pyarrow.table(columns), sink)
-        return memoryview(sink.getvalue())
+        with replacing(path) as file:
+            if is_parquet(path):
+                self.header = list(columns := self._columns(slice(None)))
+                pyarrow.parquet.write_table(pyarrow.table(columns), file)
+            else:
+                file.writelines(text.encode("utf-8", "backslashreplace") for text in self.texts())

@@ -28,7 +28,8 @@ def reading(label: object) -> Iterator[None]:
         raise DatasetError(f"{label} cannot be read ({reason})") from error
 
 
-def _check_size(label: object, size: int, packed: int, limit: int | None = None) -> None:
+def check_bytes(label: object, size: int, limit: int | None = None, packed: int = sys.maxsize) -> None:
+    """The one guard on what a file unpacks to: a limit, and a ratio to its `packed` size."""
     if size > (limit := limit or MAX_BYTES):
         raise DatasetError(f"{label} is over the limit of {limit:,} bytes, once unpacked")
     if size > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
@@ -42,7 +43,7 @@ def _drained(label: object, stream: Any, packed: Callable[[], int], limit: int |
     """Read in pieces, since a pipe or a gzip file states no size. `packed` gives the bytes consumed."""
     content = io.BytesIO()
     while chunk := stream.read(2**22):
-        _check_size(label, content.tell() + len(chunk), packed(), limit)
+        check_bytes(label, content.tell() + len(chunk), limit, packed())
         content.write(chunk)
     return content.getvalue()
 
@@ -57,7 +58,7 @@ def _gunzipped(label: object, content: bytes, packed: int, limit: int | None = N
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
     """A file's content, unpacked if it is gzipped, whatever its name."""
     with reading(path), path.open("rb") as file:
-        _check_size(path, size := path.stat().st_size, size, limit)
+        check_bytes(path, path.stat().st_size, limit)
         content = _drained(path, file, lambda: sys.maxsize, limit)
         return _gunzipped(path, content, len(content), limit)
 
@@ -71,7 +72,7 @@ class Bundle:
         if not path.is_dir():
             with reading(path), zipfile.ZipFile(path) as archive:
                 self._members = archive.infolist()
-                _check_size(path, sum(member.file_size for member in self._members), path.stat().st_size)
+                check_bytes(path, sum(own.file_size for own in self._members), packed=path.stat().st_size)
 
     def _member(self, name: str) -> zipfile.ZipInfo | None:
         found = [m for m in self._members or () if name in (m.filename, m.filename.partition("/")[2])]

@@ -44,7 +44,7 @@ class Whole:
     def __init__(self, data: Data | GraphStore) -> None:
         if isinstance(data, GraphStore):
             data.verify()  # or damage would get a part's fresh checksum
-            self.ptr, self.sources, self.edge_ids = data._ptr, data._sources, data._edge_ids
+            self.ptr, self.sources, self.edge_ids = data._layout()
         elif not isinstance(data, Data) or isinstance(data, Batch):
             raise InputTypeError(f"data is {describe(data)}; expected a GraphStore or the Data of one graph")
         elif data.graph.is_bipartite or data.graph._parent is not None or data.graph.device.type == "meta":

@@ -61,7 +61,7 @@ class Source:
     def _layout(self) -> tuple[Tensor, Tensor, Tensor | None]:
         owner = self._owner
         if isinstance(owner, GraphStore):  # asked each time, so that it notices a changed file
-            return owner._ptr, owner._sources, owner._edge_ids
+            return owner._layout()
         if "layout" not in self._kept:
             end = owner.to("cpu")._end
             self._kept["layout"] = end.csr().ptr[0].long(), end.neighbours().contiguous(), end.csr().perm

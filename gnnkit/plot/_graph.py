@@ -164,8 +164,7 @@ def _edges(data: Data, weight: Any, attention: Any) -> tuple[numpy.ndarray, nump
                 f"attention is {describe(attention)}; expected (edge_index, alpha), the second result of "
                 "layer(x, graph, return_attention_weights=True)"
             )
-        size = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
-        graph, weight, name, meaning = Graph(attention[0], size), attention[1], "alpha", "attention"
+        graph, weight, name, meaning = Graph(attention[0], graph._size()), attention[1], "alpha", "attention"
     elif isinstance(weight, str):
         weight = _field(data, "edges", "weight", weight)
     pairs = pairs_of(graph)

@@ -18,8 +18,7 @@ def pack_graph(graph: Graph) -> Tree:
             "a sample or a part depends on the graph that it was cut from, so it cannot be saved alone. "
             "To keep just its edges, build a Graph from its edge_index"
         )
-    size = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
-    return {"edge_index": graph.edge_index, "num_nodes": size}
+    return {"edge_index": graph.edge_index, "num_nodes": graph._size()}
 
 
 def unpack_graph(tree: Tree) -> Graph:
@@ -100,3 +99,12 @@ def _check_bounds(bounds: numpy.ndarray, graph: Graph, edge_index: Tensor) -> No
     for starts, ends in zip(bounds[:2], edge_index.numpy(), strict=True):
         if ((ends < starts[:-1].repeat(counts)) | (ends >= starts[1:].repeat(counts))).any():
             raise InputError("an edge of the batch leaves its graph")
+
+
+# For each kind of file: the class that it holds, and the way to its tree and back.
+GRAPH_KINDS: dict[str, tuple[type, Any, Any]] = {
+    "graph": (Graph, pack_graph, unpack_graph),
+    "data": (Data, pack_data, unpack_data),
+    "batch": (Batch, pack_batch, unpack_batch),
+    "heterogeneous": (dict, pack_heterogeneous, unpack_heterogeneous),
+}

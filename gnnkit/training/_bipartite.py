@@ -19,13 +19,6 @@ def _dtype_of(model: nn.Module) -> torch.dtype:
     return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.get_default_dtype())
 
 
-def input_width(data: Any) -> int:
-    """The number of features that a model for one node set is given."""
-    if isinstance(data, Data) and data.graph.is_bipartite:
-        return sum(x.shape[1] for x in features_by_side(data))
-    return data.nodes["x"].shape[1]
-
-
 def with_features(data: Data, model: nn.Module) -> Data:
     """Data with no ``x`` gets structural features."""
     if "x" in data.nodes:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gnnkit import FileError
+from gnnkit.base import write_atomically
 from gnnkit.storage import read, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, links and pipes")
@@ -105,3 +106,34 @@ def test_folders_and_pipes_are_left_alone(tmp_path):
             write(path, "test", 1)
         with pytest.raises(FileError, match=f"is a {message}"):
             read(path)
+
+
+def test_a_cache_entry_does_not_wait_for_the_disk(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "fsync")
+    write_atomically(tmp_path / "entry", b"code")
+    assert os.listdir(tmp_path) == ["entry"] and (tmp_path / "entry").read_bytes() == b"code"
+
+
+def test_without_locks_only_old_leftovers_are_swept(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    for digit, age in (("0", 7200), ("1", 60)):
+        (leftover := tmp_path / f".gnnkit-{digit * 32}.tmp").touch()
+        os.utime(leftover, (time.time() - age,) * 2)
+    write(tmp_path / "file", "test", 1)
+    assert sorted(os.listdir(tmp_path)) == [leftover.name, "file"]
+
+
+def test_a_writer_whose_file_is_swept_before_it_is_locked_starts_another(tmp_path, monkeypatch):
+    flock = pytest.importorskip("fcntl").flock
+
+    def swept_first(file, how):
+        monkeypatch.undo()
+        write(tmp_path / "second", "test", 2)
+        flock(file, how)
+
+    monkeypatch.setattr("fcntl.flock", swept_first)
+    write(tmp_path / "first", "test", 1)
+    assert sorted(os.listdir(tmp_path)) == ["first", "second"] and read(tmp_path / "first")[1] == 1

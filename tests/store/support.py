@@ -37,13 +37,14 @@ def assert_holds(store, data):
     assert_same(store.node_ids, data.node_ids)
     sources, destinations = data.graph.edge_index.tolist()
     order = sorted(range(store.num_edges), key=destinations.__getitem__)
-    assert store._ptr.dtype == torch.int64
-    assert store._ptr.tolist() == [sum(d < node for d in destinations) for node in range(store.num_nodes + 1)]
-    assert store._sources.tolist() == [sources[edge] for edge in order]
+    ptr, stored, edge_ids = store._layout()
+    assert ptr.dtype == torch.int64
+    assert ptr.tolist() == [sum(d < node for d in destinations) for node in range(store.num_nodes + 1)]
+    assert stored.tolist() == [sources[edge] for edge in order]
     if order == sorted(order):
-        assert store._edge_ids is None
+        assert edge_ids is None
     else:
-        assert store._edge_ids.tolist() == order
+        assert edge_ids.tolist() == order
     assert_same(contents(store.to_data()), contents(data))
 
 

@@ -51,7 +51,7 @@ def test_chunks_give_the_same_store_as_the_whole(path, kind, step):
     assert os.listdir(path.parent) == [path.name]
     store = GraphStore(path)
     assert_holds(store, data)
-    assert store._sources.dtype == torch.int32
+    assert store._layout()[1].dtype == torch.int32
     assert store._digest == GraphStore.create(path, data)._digest
 
 
@@ -60,7 +60,7 @@ def test_indices_too_wide_for_int32(path, monkeypatch):
     monkeypatch.setattr("gnnkit.storage.store.edges.index_dtype", lambda count: "int64")
     data = Data(Graph(torch.randint(NODES, (2, 100)), NODES))
     store = GraphStore.create(path, data)
-    assert store._sources.dtype == store._edge_ids.dtype == torch.int64
+    assert store._layout()[1].dtype == store._layout()[2].dtype == torch.int64
     assert_holds(store, data)
 
 
@@ -114,7 +114,7 @@ def test_memory_does_not_grow_with_the_edges(path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 2 * 2**20  # half of the smallest array
-    assert torch.equal(store._edge_ids.long(), edge_index[1].argsort(stable=True))
+    assert torch.equal(store._layout()[2].long(), edge_index[1].argsort(stable=True))
 
 
 REFUSED = {

@@ -244,10 +244,10 @@ def test_a_store_larger_than_memory_opens_and_can_be_written_into(path, monkeypa
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not truncate a mapped file")
 @pytest.mark.parametrize("change", ["truncate", "flip", "overwrite"])
-@pytest.mark.parametrize("name", ["x", "_ptr", "_sources", "_edge_ids"])
-def test_a_change_to_an_open_file_is_noticed(store, path, tmp_path, change, name):
+@pytest.mark.parametrize("read", [lambda store: store.x, GraphStore._layout], ids=["field", "edges"])
+def test_a_change_to_an_open_file_is_noticed(store, path, tmp_path, change, read):
     os.utime(path, (1, 1))
-    assert len(getattr(store, name)) > 0  # a new date alone is no damage
+    assert len(read(store)) > 0  # a new date alone is no damage
     if change == "truncate":
         os.truncate(path, 0)
     elif change == "flip":
@@ -255,7 +255,7 @@ def test_a_change_to_an_open_file_is_noticed(store, path, tmp_path, change, name
     else:
         path.write_bytes(GraphStore.create(tmp_path / "other", example(is_sorted=True)).path.read_bytes())
     with pytest.raises(FileError, match="overwritten" if change == "overwrite" else "damaged"):
-        getattr(store, name)
+        read(store)
 
 
 def test_a_pickle_holds_the_path_and_works_in_another_process(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import numpy
 import torch
 
 from gnnkit.graph import Data, Graph, column
+from gnnkit.transforms import stable_order
 
 MAX_DEPTH = 100
 _MAX_CELLS = 2**26  # an attribute that one node has takes a cell for every node
@@ -17,8 +18,7 @@ class Fault(Exception):
 
 def sorted_graph(pairs: numpy.ndarray, nodes: int | tuple[int, int]) -> tuple[Graph, numpy.ndarray]:
     """The graph of ``[E, 2]`` pairs in order of destination, and the row behind each of its edges."""
-    count = max(len(pairs), 1)  # a plain sort of destination and row is much faster than a stable argsort
-    rows = numpy.sort(pairs[:, 1].astype("int64") * count + numpy.arange(len(pairs))) % count
+    rows = stable_order(pairs[:, 1])
     return Graph(torch.from_numpy(pairs.take(rows, 0).T), nodes), rows
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from gnnkit.base import InputError
 
 from .._sources import DatasetError
+from .._unpack import check_bytes
 from ._table import MAX_BYTES, Notes, Table, check_size
 
 Named = list[tuple[str, Any]]
@@ -23,14 +24,14 @@ def from_parquet(content: bytes, path: str, notes: Notes) -> Table:
         groups = [about.row_group(i) for i in range(about.num_row_groups)]
         cells = sum(group.column(i).num_values for group in groups for i in range(about.num_columns))
         check_size(path, about.num_rows, max(about.num_columns, cells // max(about.num_rows, 1)))
-        _check_bytes(path, sum(group.total_byte_size for group in groups))
+        check_bytes(path, sum(group.total_byte_size for group in groups), MAX_BYTES)
         # Read as a dictionary, a long text that is repeated can be measured before it is copied.
         leaves = [about.schema.column(i).path for i in range(about.num_columns)]
         table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=leaves).read()
         table.validate(full=True)
         coded = [chunk for column in table.columns for chunk in column.chunks if hasattr(chunk, "indices")]
         lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in coded)
-        _check_bytes(path, sum(own.sum().as_py() or 0 for own in lengths))
+        check_bytes(path, sum(own.sum().as_py() or 0 for own in lengths), MAX_BYTES)
         indexes = (table.schema.pandas_metadata or {}).get("index_columns", [])
         columns = list(zip(table.column_names, table.columns, strict=True))
         index = [(name, values) for name, values in columns if name in indexes]
@@ -44,11 +45,6 @@ def from_parquet(content: bytes, path: str, notes: Notes) -> Table:
         raise DatasetError(f"{path} is a damaged or incomplete Parquet file ({cause})") from None
     columns = [(name, values) for name, values in columns if name not in indexes]
     return from_columns(path, columns, index, lambda row: f"row {row + 1}", notes)
-
-
-def _check_bytes(path: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise DatasetError(f"{path} is over the limit of {MAX_BYTES:,} bytes, once unpacked")
 
 
 def from_frame(frame: Any, label: str, notes: Notes) -> Table:

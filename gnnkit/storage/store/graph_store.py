@@ -162,23 +162,14 @@ class GraphStore:
         )
         return Data(Graph(edge_index, self.num_nodes), nodes, edges, whole, copy.copy(index.node_ids))
 
-    @property
-    def _ptr(self) -> Tensor:
-        """Int64 ``[N + 1]``: node d's incoming edges are at positions ``ptr[d]:ptr[d + 1]``."""
-        self._reader.check_unchanged()
-        return self._structure[0]
+    def _layout(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """``(ptr, sources, edge_ids)``: node d's incoming edges are at positions ``ptr[d]:ptr[d + 1]``.
 
-    @property
-    def _sources(self) -> Tensor:
-        """``[E]``, int32 where it fits: the source at each position."""
+        `ptr` is int64 ``[N + 1]``. The others are ``[E]``, and int32 where that fits: the source at each
+        position, and the caller's edge, or None if that is the position itself.
+        """
         self._reader.check_unchanged()
-        return self._structure[1]
-
-    @property
-    def _edge_ids(self) -> Tensor | None:
-        """``[E]``, int32 where it fits: the caller's edge at each position. None if they are the same."""
-        self._reader.check_unchanged()
-        return self._structure[2]
+        return self._structure
 
     def __getattr__(self, name: str) -> Any:
         levels = [level for level in LEVELS if name in self.__dict__.get(level, ())]
