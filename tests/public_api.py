@@ -14,7 +14,7 @@ from gnnkit.storage.store.writer import StoreWriter
 
 PINNED = Path(__file__).with_suffix(".txt")
 # What public calls return, of classes that have no public name.
-_RESULTS = {
+RESULTS = {
     "gnnkit.explain": {"()": Plan, "().steps[i]": Step},
     "gnnkit.loaders.GraphStore": {".writer()": StoreWriter},
 }
@@ -33,7 +33,7 @@ def members(module=gnnkit, prefix="gnnkit"):
             continue
         yield path, value
         yield from _attributes(value, path)
-        for suffix, kind in _RESULTS.get(path, {}).items():
+        for suffix, kind in RESULTS.get(path, {}).items():
             yield from _attributes(kind, path + suffix)
 
 

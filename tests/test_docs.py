@@ -25,6 +25,15 @@ def samples(text):
     return program
 
 
+WITH_SAMPLES = [page for page in PAGES if samples(page.read_text(encoding="utf-8")).strip()]
+
+
+def test_no_page_loses_its_samples_unnoticed():
+    """A fence that is spelled otherwise would take its page out of `test_samples_run`."""
+    without = {page.stem for page in PAGES if page not in WITH_SAMPLES}
+    assert without <= {"architecture", "command-line", "distributed", "gpu", "performance"}
+
+
 @pytest.fixture
 def offline(monkeypatch, tmp_path):
     """No network and no data folder; files that a sample writes go to a temporary one."""
@@ -41,18 +50,14 @@ def offline(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("offline")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_SAMPLES, ids=lambda page: page.name)
 def test_samples_run(page, tmp_path):
     # A real file, because TorchScript reads the source of what it compiles.
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(samples(page.read_text(encoding="utf-8")), encoding="utf-8")
-    try:
-        runpy.run_path(str(script), run_name=script.stem)
-    except ImportError as error:
-        for library in ("matplotlib", "pandas", "pyarrow", "safetensors", "sklearn"):
-            if library in str(error):
-                pytest.importorskip(library)
-        raise
+    if page.stem == "plots":
+        pytest.importorskip("matplotlib").use("Agg")
+    runpy.run_path(str(script), run_name=script.stem)
 
 
 def commands(page):
