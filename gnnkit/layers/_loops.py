@@ -6,12 +6,20 @@ from torch import Tensor
 from gnnkit.graph import Graph, wrap
 from gnnkit.messages import over_rows
 from gnnkit.runtime import gather, item_index, origin, reduce
-from gnnkit.structure import of_partial
+from gnnkit.structure import End, deferred, of_partial
+
+
+def _end_of(graph: Graph) -> End:
+    """A compiler is not told how many loops a sample has, or it would compile again as that changes."""
+    end = graph._end
+    if graph._is_sample and torch.compiler.is_compiling():
+        return End(deferred(end.edges.pairs, end.edges.sizes), end.side)
+    return end
 
 
 def with_self_loops(graph: Graph) -> Graph:
     """The looped graph, sorted by destination and kept on `graph`."""
-    return wrap(graph._end.with_self_loops(), False, graph._parent, graph._is_block)
+    return wrap(_end_of(graph).with_self_loops(), False, graph._parent, graph._is_block)
 
 
 def looped_data(looped: Graph, edge_data: Tensor, loop_data: Tensor) -> Tensor:
@@ -28,7 +36,7 @@ def loops_last(looped: Graph) -> Tensor:
 
 def reduce_incoming(graph: Graph, edge_data: Tensor, name: str, loops: bool) -> Tensor:
     """Reduce the data of only the self-loops, or only the other edges, onto each node."""
-    if not loops and graph._end.edges.num_loops == 0:
+    if not loops and _end_of(graph).edges.num_loops == 0:
         return over_rows(reduce, graph._end, edge_data, name)
     src, dst = graph.edge_index
     index = torch.where((src == dst) == loops, dst, graph.num_dst).view(1, -1, 1)
@@ -37,7 +45,7 @@ def reduce_incoming(graph: Graph, edge_data: Tensor, name: str, loops: bool) -> 
 
 def loop_weights(graph: Graph, weight: Tensor, fill: float) -> Tensor:
     """The weight of each node's own loop (the last, if it has several), or else `fill`."""
-    if graph._end.edges.num_loops == 0:
+    if _end_of(graph).edges.num_loops == 0:
         return weight.new_full((graph.num_dst,), fill)
     positions = torch.arange(1, graph.num_edges + 1, device=weight.device)
     last = reduce_incoming(graph, positions, "max", loops=True)

@@ -216,6 +216,20 @@ def test_a_model_on_blocks_compiles_whole_and_serves_every_sample(name):
         torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("case", [gcn.but("weight"), gat.but("attr", edge_dim=3)], ids=str)
+def test_a_samples_self_loops_cause_no_recompilation(case):
+    torch.compiler.reset()
+    data, conv, graphs, loops = awkward(), case.build().double(), [], set()
+    compiled = torch.compile(
+        conv, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True, dynamic=True
+    )
+    for sample in NeighborLoader(data, None, [-1], 8):
+        arguments = sample.x, sample.blocks[0], sample.edges[case.extra[0]][0]
+        torch.testing.assert_close(compiled(*arguments), conv(*arguments))
+        loops.add(bool(sample.blocks[0]._end.edges.num_loops))
+    assert loops == {False, True} and len(graphs) == 1
+
+
 def test_what_cannot_be_exact_is_refused(tmp_path):
     data = awkward(dtype=torch.float32)
     sample, conv = only(NeighborLoader(data, SEEDS, [2, 2])), layers.GCNConv(4, 3)
