@@ -26,7 +26,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         raise OSError(f"it is {'a folder' if path.is_dir() else 'a device or pipe'}; name a file")
     if not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-    _sweep(path.parent)
+    if durable:  # a cache's folder may hold thousands of files, too many to list for each entry
+        _sweep(path.parent)
     with contextlib.ExitStack() as cleanup:
         while True:  # another writer's sweep may take the file just before it is locked
             temporary = path.with_name(f".gnnkit-{uuid.uuid4().hex}.tmp")
