@@ -36,7 +36,7 @@ def speed_up_interpreter(monkeypatch):
     from triton.runtime.interpreter import InterpretedFunction
 
     # Its cost is per program, so make them larger. The tests in cuda/ run the real size.
-    monkeypatch.setattr("gnnkit.kernels.cuda.launch.LANES", 1024)
+    monkeypatch.setattr("gnnkit.kernels.cuda.launch.WARP", 512)
     # Half its time goes on patching triton.language again at every call of a helper function.
     call, seen = InterpretedFunction.__call__, set()
 

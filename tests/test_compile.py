@@ -233,28 +233,15 @@ def _operator_samples():
         return torch.randn(shape, requires_grad=grad)
 
     for groups in [*groupings, graph]:
-        yield from [("count", groups), ("item_index", groups), ("gather", (*groups, new(2, 3, 2)))]
-        yield from [("reduce", (*groups, new(2, 4, 2), how)) for how in ("mean", "mul")]
-        yield from [("softmax", (*groups, new(2, 4, 2), mode, 0.0)) for mode in ("softmax", "logsumexp")]
-        yield "select", (*groups, new(2, 4, 2), "nanmax")
-    yield "cofactors", (*groupings[0], new(2, 4, 2, grad=False))
-    yield "softmax_backward", (*graph, new(1, 4, 2, grad=False), new(1, 4, 2, grad=False))
-    yield "origin", looped
-    yield "spmm", (*looped, new(3, 2, 2), new(7, 2), "mul", "mean")
-    yield "spmm_select", (*graph, new(3, 2, 2), None, "mul", "max", torch.int32)
-    yield "unpick", (*graph, new(3, 1, 1), torch.tensor([2, 0, 2]).view(3, 1, 1))
-    yield "sddmm", (*graph, new(3, 2, 2), new(3, 2, 2))
+        yield from [(*groups, job, [], []) for job in ("count", "item_index")]
+        yield *groups, "gather mean", [new(2, 3, 2)], []
+        yield from [(*groups, job, [new(4, 2)], []) for job in ("reduce mean", "reduce mul", "select nanmax")]
+        yield from [(*groups, f"softmax {mode}", [new(2, 4, 2)], [0.0]) for mode in ("softmax", "logsumexp")]
+    yield *groupings[0], "cofactors mul", [new(2, 4, 2, grad=False)], []
+    yield *graph, "softmax softmax_backward", [new(4, 2, grad=False), new(4, 2, grad=False)], [0.0]
+    yield *looped, "origin", [], []
 
 
-@pytest.mark.parametrize(
-    ("name", "args"), list(_operator_samples()), ids=lambda v: v if isinstance(v, str) else v[1]
-)
-def test_opcheck(name, args):
-    assert set(torch.library.opcheck(getattr(torch.ops.gnnkit, name).default, args).values()) == {"SUCCESS"}
-
-
-def test_an_operator_refuses_shapes_that_it_was_not_recorded_for():
-    with pytest.raises(RuntimeError, match="recorded for other inputs"):
-        torch.ops.gnnkit.spmm(
-            torch.tensor([[9], [0]]), "edges 1 -1", [10, 1, 1], torch.ones(2, 1, 1), None, "mul", "sum"
-        )
+@pytest.mark.parametrize("args", list(_operator_samples()), ids=lambda args: f"{args[3]}-{args[1]}")
+def test_opcheck(args):
+    assert set(torch.library.opcheck(torch.ops.gnnkit.run.default, args).values()) == {"SUCCESS"}

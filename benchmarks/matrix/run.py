@@ -20,7 +20,7 @@ def _digest(tensor):
     return tensor.detach()[:: 1 + tensor.numel() // _CHECKED].double()
 
 
-class _Contender:
+class Contender:
     def __init__(self, function, x, grad):
         self.function, self.x, self.grad = function, x, grad
 
@@ -42,10 +42,10 @@ class _Contender:
 def _cell(case, x, grad, left_out):
     """Our time, the fastest peer and its time, and the median ratio. A peer that is far behind is left out
     of the wider cells that follow."""
-    ours, trials = _Contender(case.ours, x, grad), {}
+    ours, trials = Contender(case.ours, x, grad), {}
     own, expected = ours.trial()
     for name in case.peers.keys() - left_out:
-        peer = _Contender(case.peers[name], x, grad)
+        peer = Contender(case.peers[name], x, grad)
         try:
             spent, found = peer.trial()
         except (RuntimeError, NotImplementedError):  # it lacks this dtype, or this derivative

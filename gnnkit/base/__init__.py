@@ -1,6 +1,6 @@
 """Internal: errors, limits, paths, the atomic writer, and questions about torch's modes."""
 
-from .dtypes import widened
+from .dtypes import FLOAT_NAMES, FLOATS, KERNEL_DTYPES, widened
 from .errors import (
     FileError,
     InputError,
@@ -17,21 +17,24 @@ from .errors import (
 from .files import FilePath, as_path, cache_folder
 from .limits import LARGE, check_room
 from .modes import (
-    arithmetic_state,
+    any_autocast,
+    as_subclass,
     assert_on_device,
+    bare,
+    below_autograd,
     can_transform_function,
+    constant_when_compiled,
     decompose,
+    empty_on_cpu,
     has_hooks,
     has_tangents,
-    hooks_saved_tensors,
     is_batched,
     is_exporting_onnx,
     is_final_backward,
-    is_in_host_memory,
+    is_jit_tracing,
     is_opaque,
     is_traced,
-    is_watched,
-    may_break_graph,
+    isolated,
     may_differentiate,
     may_synchronise,
     nests_forward_mode,
@@ -40,9 +43,13 @@ from .modes import (
     refuse_jit_trace,
     refusing,
     reshape_untracked,
+    saved_tensor_hooks,
+    take_memory,
+    traced_nodes,
+    tracking_edits,
     transforms_active,
     version_of,
-    watch,
+    with_autograd,
     without_storage,
 )
 from .replace import replacing, write_atomically

@@ -1,8 +1,10 @@
 """Questions about how torch is running the current call. All use of its private state is here."""
 
+import concurrent.futures
+import contextlib
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,7 +17,13 @@ never_compiled = torch._disable_dynamo
 _PLAIN = (Tensor, torch.nn.Parameter)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS)
-_STRIDED, _has_storage = torch.strided, torch._C._has_storage
+T = TypeVar("T")
+_Key, _has_storage = torch._C.DispatchKey, torch._C._has_storage
+_AUTOGRAD = _Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor, _Key.ADInplaceOrView
+# From a shape, strides and a dtype, at half the cost of torch.empty.
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+any_autocast = torch._C._is_any_autocast_enabled
+below_autograd = torch._C._AutoDispatchBelowAutograd
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
@@ -25,14 +33,65 @@ reshape_untracked = torch.ops.aten._unsafe_view.default
 no_torch_function = torch._C._disabled_torch_function_impl
 
 
-def without_storage(kind: Any, shape: tuple[int, ...], dtype: Any, device: torch.device) -> Any:
-    """An instance of the tensor subclass `kind` that has a shape and no values."""
-    return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+def without_storage(kind: Any, shape: Any, strides: Any, dtype: Any, device: torch.device) -> Any:
+    """An instance of the tensor subclass `kind` that has a layout and no values."""
+    tensor = Tensor._make_wrapper_subclass(kind, shape, strides=strides, dtype=dtype, device=device)
+    torch._C._set_throw_on_mutable_data_ptr(tensor)  # C code would follow a null pointer
+    return tensor
+
+
+def as_subclass(kind: Any, tensor: Tensor) -> Any:
+    """An instance of `kind` in the memory of `tensor`, with no history."""
+    return Tensor._make_subclass(kind, tensor.data)
+
+
+def take_memory(holder: Tensor, tensor: Tensor) -> None:
+    """Give an instance of a subclass the memory and the shape of `tensor`. Its history stays."""
+    with torch._C._DisableTorchDispatch():
+        Tensor.data.__set__(holder, as_subclass(type(holder), tensor))  # type: ignore[attr-defined]
+
+
+def bare(function: Any) -> Callable[..., Any]:
+    """``function.apply``, less the half of its cost that only serves torch.func."""
+    return super(torch.autograd.Function, function).apply
+
+
+def tracking_edits() -> Any:
+    """Below autograd: a context in which views share their versions, and edits count."""
+    return torch._C._SetExcludeDispatchKeyGuard(_Key.ADInplaceOrView, False)
+
+
+@contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """Below autograd: a context in which operators have derivatives again."""
+    included, excluded = (
+        torch._C._dispatch_tls_local_include_set(),
+        torch._C._dispatch_tls_local_exclude_set(),
+    )
+    for key in () if torch.is_inference_mode_enabled() else _AUTOGRAD:
+        excluded = excluded.remove(key)
+    with torch._C._ForceDispatchKeyGuard(included, excluded):
+        yield
+
+
+def isolated(function: Callable[[], T], keeps_autocast: bool = False) -> T:
+    """Call a function on a thread of its own, which has none of this thread's modes."""
+    kinds = [kind for kind in ("cpu", "cuda") if keeps_autocast and torch.is_autocast_enabled(kind)]
+    dtypes = [torch.get_autocast_dtype(kind) for kind in kinds]
+
+    def call() -> T:
+        for kind, dtype in zip(kinds, dtypes, strict=True):
+            torch.set_autocast_enabled(kind, True)
+            torch.set_autocast_dtype(kind, dtype)
+        return function()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
 
 
 def decompose(func: Any, args: Any, kwargs: Any) -> Any:
     """Call the operators that eager torch makes of `func`, or give NotImplemented if it is not composite."""
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    key = _Key.CompositeImplicitAutograd
     is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
     return func._op_dk(key, *args, **kwargs) if is_composite else NotImplemented
 
@@ -42,50 +101,58 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def watch(tensor: Tensor) -> Callable[[], bool]:
-    """A test of whether `tensor` has since been edited in place, which does not keep its memory alive."""
-    alias, version = tensor.detach(), tensor._version
-    alias.data = tensor.new_empty(0)
-    return lambda: alias._version != version
-
-
 def has_hooks(module: Any) -> bool:
     """Whether a module has to be called, for its own hooks (as of pruning) or for a user's global ones.
 
     gnnkit's own global hooks only look for norms and modes, so they do not count.
     """
-    if any(getattr(module, kind) for kind in _HOOKS):
+    if (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    ):
         return True
     hooks = [hook for table in _GLOBAL_HOOKS if table for hook in tuple(table.values())]
-    return any(not str(getattr(hook, "__module__", "")).startswith("gnnkit.") for hook in hooks)
+    return bool(hooks) and any(
+        not str(getattr(hook, "__module__", "")).startswith("gnnkit.") for hook in hooks
+    )
+
+
+def is_jit_tracing() -> bool:
+    return not _is_compiling() and _is_tracing()
 
 
 def refuse_jit_trace() -> None:
-    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+    if is_jit_tracing():
         raise InputError(
             "torch.jit.trace would fix this graph's sizes in the trace. It supports the functions "
             "of gnnkit.ops only; use torch.export, or dynamo=True for ONNX"
         )
 
 
-def may_break_graph() -> bool:
-    """While Dynamo traces: whether it may end its graph here, which fullgraph and export forbid."""
+def constant_when_compiled(function: T) -> T:
+    """torch.compiler.assume_constant_result, without importing Dynamo: it calls this, and does not trace it."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def traced_nodes() -> list[Any]:
+    """The nodes so far of the graph that Dynamo or torch.export is building, if either is."""
     from torch._dynamo import symbolic_convert
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-    frame = symbolic_convert.InstructionTranslator.current_tx()
-    is_strict = getattr(symbolic_convert, "_get_error_on_graph_break", lambda: False)()
-    return not (frame.one_graph or frame.export or is_strict)
-
-
-# torch.compiler.assume_constant_result, without importing Dynamo: it calls this, and does not trace it.
-may_break_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    frame, mode = getattr(symbolic_convert.tls, "current_tx", None), get_proxy_mode()
+    if mode is not None:  # below autograd, the backward pass would not follow a change
+        return list(mode.tracer.graph.nodes) if mode.pre_dispatch else []
+    return [] if frame is None else list(frame.output.graph.nodes)
 
 
 def can_transform_function() -> bool:
     """Whether torch.func is active and can enter a Function, which it cannot from an operator."""
     if torch.compiler.is_compiling() or not transforms_active():
         return False
-    front = torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode
+    front = _Key.FuncTorchDynamicLayerFrontMode
     return not torch._C._dispatch_tls_is_dispatch_key_excluded(front)
 
 
@@ -104,31 +171,16 @@ def is_traced() -> bool:
 
 def is_opaque(tensor: Tensor) -> bool:
     """Whether a tensor is something other than numbers in memory: meta, batched or a subclass."""
-    return type(tensor) not in _PLAIN or tensor.is_meta or not torch._C._has_storage(tensor)
+    return type(tensor) not in _PLAIN or tensor.is_meta or not _has_storage(tensor)
 
 
 def is_batched(tensor: Tensor) -> bool:
     return transforms_active() and torch.func.debug_unwrap(tensor).dim() > tensor.dim()
 
 
-def is_in_host_memory(tensor: Any) -> bool:
-    """Whether something is a dense CPU tensor that is not opaque."""
-    return type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is _STRIDED and _has_storage(tensor)
-
-
-def hooks_saved_tensors() -> bool:
-    return _saved_tensor_hooks(False) is not None
-
-
-def is_watched() -> bool:
-    """Whether a call is traced, has tangents, or has hooks that skip torch's check of saved tensors."""
-    return is_traced() or has_tangents() or hooks_saved_tensors()
-
-
-def arithmetic_state() -> tuple[object, ...]:
-    """The settings on which the operators behind an expression, and their dtypes, may depend."""
-    casts = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
-    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *casts
+def saved_tensor_hooks() -> Any:
+    """The functions that pack and unpack what autograd saves, or None."""
+    return _saved_tensor_hooks(False)
 
 
 def has_tangents() -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from .expression import Expr, apply, ordered, spread, total, where
+from .expression import Expr, apply, ordered, power, spread, total, where
 
 
 def _pow(g: Expr, out: Expr, x: Expr, y: Expr) -> Sequence[Expr]:
@@ -19,6 +19,7 @@ _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
     "mul": lambda g, out, a, b: (g * b, g * a),
     "div": lambda g, out, a, b: (g / b, -g * (out / b)),
     "pow": _pow,
+    "power": lambda g, out, x: [g * (float(out.data) * power(x, out.data - 1))],
     "where": lambda g, out, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
     "leaky": lambda g, out, x, slope: (where(x > 0, g, g * slope), where(x > 0, 0, g * x)),
     "spread": lambda g, out, x: [total(g)],

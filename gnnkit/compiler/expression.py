@@ -1,26 +1,18 @@
-"""`Expr`: a value for each edge and head, as a graph of the operations in `kernels.program`.
+"""`Expr`: a value for each edge and head, as a graph of the operations in `program`.
 
-It may also use the operations of `formulas`, which have derivatives of their own, and "detach".
+It may also use the operations of `formulas`, which have derivatives of their own. The data of an "input" or
+"won" is a key that names its tensor, and a `Port`.
 """
 
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 
 class Unfusable(Exception):
-    """The message has to run unfused. The text says why."""
-
-
-class Leaf(NamedTuple):
-    """The data of an "input" or "won" node."""
-
-    key: Any  # names a tensor
-    role: str  # "src", "dst", "edge" or "all"
-    dtype: str
-    shared: bool = False
+    """No kernel can compute this. The text says why."""
 
 
 class Expr:
@@ -118,6 +110,10 @@ def apply(op: str, *values: Value) -> Expr:
     args = [as_expr(value) for value in values]
     width = max(arg.width for arg in args)
     return node(op, tuple(spread(arg, width) if arg.width else arg for arg in args), width)
+
+
+def power(x: Expr, exponent: int) -> Expr:
+    return x if exponent == 1 else node("power", (x,), x.width, exponent)
 
 
 def where(condition: Value, a: Value, b: Value) -> Expr:

@@ -4,15 +4,22 @@ They are expanded after differentiation, since the derivative of such a formula 
 that of the function is not.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 from .expression import Expr, apply, rewrite, where
 
 
 def _tanh(x: Expr) -> Expr:
-    grown = apply("expm1", 2 * where(x > 20, 20, x))  # tanh(20) rounds to 1, even in float64
-    return grown / (grown + 2)
+    grown = apply("expm1", 2 * where(abs(x) > 20, 20, abs(x)))  # tanh(20) rounds to 1, even in float64
+    return where(x < 0, -grown, grown) / (grown + 2)
+
+
+def _power(x: Expr, exponent: int) -> Expr:
+    product = functools.reduce(operator.mul, [x] * abs(exponent))
+    return product if exponent > 0 else 1 / product
 
 
 def _log1p(x: Expr) -> Expr:
@@ -42,4 +49,9 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
 
 
 def expand(roots: list[Expr]) -> list[Expr]:
-    return rewrite(roots, lambda old, args: _FORMULAS[old.op](*args) if old.op in _FORMULAS else None)
+    def change(old: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if old.op == "power":
+            return _power(args[0], old.data)
+        return _FORMULAS[old.op](*args) if old.op in _FORMULAS else None
+
+    return rewrite(roots, change)

@@ -1,11 +1,12 @@
-"""`Program`: what a generated kernel computes. It holds names from fixed tables, and numbers.
+"""`Program`: what one generated kernel computes, in one pass over the edges grouped by one end.
 
-A program runs for every edge of a task and every head. Each instruction gives `width` values for
-that edge and head. Comparisons give 1 or 0, so all values have the one type `real`.
+A program runs for every edge and every head. Each instruction gives `width` values for that edge and
+head. Comparisons give 1 or 0, so all values have the one type `real`.
 
 =======================================  =========================================================
 ``input``                                The operand in slot `data`
 ``won``                                  Whether the operand in slot `data` is this edge's id
+``share``                                1 over the number of the node's edges
 ``number``, ``constant``                 The run-time number in slot `data`; the value `data`
 ``spread``, ``sum``                      One value to `width` copies of it; `width` values to one
 ``add sub mul div lt le eq``             Two arguments
@@ -16,20 +17,17 @@ that edge and head. Comparisons give 1 or 0, so all values have the one type `re
 Width 0 marks a value that is the same everywhere, which fits any width.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
-from torch import Tensor
-
-
-def dtype_name(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
+SELECTIONS = ("max", "min", "nanmax", "nanmin")
 
 
 class Input(NamedTuple):
     """An operand: one `part` of a contiguous ``[rows, parts, heads, width]``."""
 
-    role: str  # its rows are the task's node ("near"), the edge's other end ("far"), "edge" or "all"
+    role: str  # its rows are the pass's own nodes ("near"), the edges' other ends ("far"), "edge" or "all"
     dtype: str
     width: int
     shared: bool = False  # it has one head, which stands for all
@@ -44,48 +42,67 @@ class Instruction(NamedTuple):
     data: float = 0
 
 
-class Program(NamedTuple):
-    """`reduced` values give a row of `real` for each task, and `stored` ones a row for each edge.
+@dataclasses.dataclass(frozen=True, eq=False)  # hashing the code would cost more than a small launch
+class Program:
+    """The `reduced` values give results with a row for each node, and the `stored` ones a row for each edge.
 
-    With "max" or "min", one value is reduced, and a second result holds the winning edge, or -1.
-    With "softmax", `reduced` is a score and a value. The results are the weighted mean, the
-    greatest score, and the sum of ``exp(score - greatest)``. A task with no edges gives 0, and a
-    greatest score of -inf.
+    A selection reduces one value. If it has a `label`, a second result names the winner: its "edge", its
+    "far" end, or what the last "input" holds for it. With no winner, that is the number of edges or far ends.
+
+    A softmax reduces a score and perhaps a value. Its results are the greatest score, the sum of
+    ``exp(score - greatest)``, and the weighted mean, once for each further dtype. A node with no edges has a
+    greatest score of -inf, a product of 1, and 0 for all else.
     """
 
     real: str
     heads: int
     inputs: tuple[Input, ...]
     code: tuple[Instruction, ...]
-    reduction: str  # "sum", "max", "min" or "softmax"
+    reduction: str  # "sum", "mean", "mul", "softmax" or one of SELECTIONS
     reduced: tuple[int, ...]
-    stored: tuple[tuple[int, str], ...]  # each with its dtype
+    row_dtypes: tuple[str, ...]  # of the results for each node
+    stored: tuple[tuple[int, str], ...] = ()  # each with its dtype
+    label: str = ""
+    merges: bool = False  # it walks the blocks of hubs, and a softmax then weighs each by its second input
 
+    @cached_property
     def row_widths(self) -> list[int]:
-        """The width of each result that has a row for each task."""
         widths = [self.code[i].width for i in self.reduced]
         if self.reduction == "softmax":
-            return [widths[1], 1, 1]
-        return widths if self.reduction == "sum" else widths * 2
+            return [widths[0], widths[0], *widths[1:] * (len(self.row_dtypes) - 2)]
+        return widths * (2 if self.label else 1)
 
-    def row_dtypes(self, index: str) -> list[str]:
-        return (
-            [self.real, index] if self.reduction in ("max", "min") else [self.real] * len(self.row_widths())
+    @cached_property
+    def numbers(self) -> int:
+        return max((int(step.data) + 1 for step in self.code if step.op == "number"), default=0)
+
+    @cached_property
+    def reads_far(self) -> bool:
+        return self.label == "far" or any(operand.role == "far" for operand in self.inputs)
+
+    @cached_property
+    def reads_edges(self) -> bool:
+        """Whether it matters which edge is at a position."""
+        is_named = self.label == "edge" or any(step.op == "won" for step in self.code)
+        return is_named or bool(self.stored) or any(operand.role == "edge" for operand in self.inputs)
+
+    def partials(self, index: str) -> list[Input]:
+        """The results for one block of a hub, given the dtype of the layout."""
+        widths = self.row_widths[:3] if self.reduction == "softmax" else self.row_widths
+        return [
+            Input("edge", index if self.label and k else self.real, width) for k, width in enumerate(widths)
+        ]
+
+    def merger(self, index: str) -> "Program":
+        """The program that takes the results for a hub's blocks as edge data, and reduces them in order.
+
+        It adds in float64, so the error of a float32 sum stays that of one block.
+        """
+        inputs = tuple(self.partials(index))
+        code = tuple(Instruction("input", (), operand.width, slot) for slot, operand in enumerate(inputs))
+        reduced = tuple(k * (2 if self.reduction == "softmax" else 1) for k in range(len(self.reduced)))
+        real = self.real if self.reduction in SELECTIONS else "float64"
+        label = self.label and "input"
+        return Program(
+            real, self.heads, inputs, code, self.reduction, reduced, self.row_dtypes, (), label, True
         )
-
-
-class Tasks(NamedTuple):
-    """Runs of positions in a CSR layout. A run of over the back end's TASK_EDGES counts as empty."""
-
-    first: Tensor
-    last: Tensor
-    node: Tensor | None  # whose edges each run holds; None if task n is node n
-    far: Tensor  # by position: the edge's other end...
-    edge: Tensor | None  # ...and its id, or None if that is the position
-
-
-class Buffers(NamedTuple):
-    inputs: Sequence[Tensor]
-    numbers: Sequence[float]
-    rows: Sequence[Tensor]
-    stored: Sequence[Tensor]

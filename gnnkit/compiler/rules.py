@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .expression import Expr, Unfusable, Value, apply, as_expr, where
+from .expression import Expr, Value, apply, as_expr, power, where
 
 # At a bound, clamp once gave x the whole gradient. It now gives none at a number, and half at a tensor.
 _CLAMP_FAVOURS_X = torch.__version__ < "2.14.0.dev0"
@@ -19,12 +19,6 @@ _CLAMP_FAVOURS_X = torch.__version__ < "2.14.0.dev0"
 
 def _scaled(x: Expr, factor: Value) -> Expr:
     return x * factor if isinstance(factor, Expr) else x  # a plain number is the default, 1
-
-
-def _divide(a: Expr, b: Expr, rounding_mode: str | None = None) -> Expr:
-    if rounding_mode is not None:
-        raise Unfusable("div with a rounding_mode")
-    return a / b
 
 
 def _clamp(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
@@ -75,13 +69,9 @@ def _log_sigmoid(x: Expr) -> Expr:
 
 # The exponents that are part of a kernel. Any other is one of its arguments.
 POWERS: dict[float, Callable[[Expr], Expr]] = {
-    1: lambda x: x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
+    **{exponent: partial(power, exponent=exponent) for exponent in (1, 2, 3, -1, -2)},
     0.5: partial(apply, "sqrt"),
     -0.5: partial(apply, "rsqrt"),
-    -1: lambda x: 1 / x,
-    -2: lambda x: 1 / (x * x),
 }
 
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -118,7 +108,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
     "rsub": lambda a, b, alpha=1: b - _scaled(a, alpha),
     "addcmul": lambda x, a, b, value=1: x + _scaled(a, value) * b,
-    "div": _divide,
+    "div": lambda a, b, rounding_mode=None: a / b,
     "reciprocal": POWERS[-1],
     "pow": lambda x, y: apply("pow", x, y) if isinstance(y, Expr) else POWERS[y](x),
     **dict.fromkeys(["sign", "sgn"], partial(apply, "sign")),
@@ -141,4 +131,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "mish": lambda x: x * apply("tanh", _softplus(x)),
     "gelu": _gelu,
     "log_sigmoid_forward": _log_sigmoid,
+    "log_sigmoid_buffer": lambda x: apply("exp", -abs(x)),
 }

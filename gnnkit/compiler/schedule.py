@@ -1,133 +1,102 @@
-"""Arrange a message and its gradients into passes over the edges.
+"""Arrange a plan into passes over the edges.
 
-A pass walks the edges grouped by one end, so it can sum the gradients of that end's operands with
-no atomics. The backward direction takes a pass for each end. The first also gives the gradients
-of edge data and captured tensors, and hands the second those of its per-head numbers that took a
-sum to find. Features are always computed again.
+A pass walks the edges grouped by one end, so it can reduce onto that end's nodes with no atomics. A plan
+with results at both ends takes a pass for each. The first also gives the results for edges and for "all",
+and hands the second those of its per-head numbers that took a sum to find. Features are computed again.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
-from .derive import gradients
-from .expression import Expr, Leaf, apply, node, ordered, rewrite, spread, total, where
+from .expression import Expr, ordered, rewrite
 from .formulas import expand
-from .lower import lower
-from .program import Input, Instruction, Program, dtype_name
-from .tape import Step
+from .plan import Plan, Port, flatten
+from .program import Input, Program
 
 
 class Pass(NamedTuple):
-    """A program, with the names of the tensors that it reads and writes."""
+    """A program, and the tensors that it reads and writes.
+
+    It reads operands, by their slots, what an earlier pass wrote, and "share", which has that number for
+    each destination. It writes ``("result", slot)`` and ``("handed", n)``.
+    """
 
     end: str  # "src" or "dst"
     program: Program
-    reads: tuple[Any, ...]
-    reduced: tuple[Any, ...]
-    stored: tuple[Any, ...]
+    reads: tuple[Hashable, ...]
+    writes: tuple[tuple[Hashable, Port], ...]  # first those for nodes, then those for edges
 
 
-class Plan:
-    """How to run a tape. `how` is "sum", "max", "min", "softmax" or "edgewise"."""
-
-    def __init__(self, steps: Sequence[Step], roots: Sequence[int], how: str, dtype: Any) -> None:
-        self.how, self.dtype, self.shape = how, dtype, steps[roots[-1]].shape
-        self.heads, self.roots = lower(steps, roots)
-        self.leaves = [n for n in ordered(self.roots) if n.op == "input"]
-        # A captured float64 scalar does not raise the precision of what it meets.
-        dtypes = [dtype_name(s.dtype) for i, s in enumerate(steps) if s.op != "input" or i in roots]
-        dtypes += [leaf.data.dtype for leaf in self.leaves if leaf.data.role != "all"]
-        self.real = "float64" if "float64" in dtypes else "float32"
-        self.widest = max(n.width for n in ordered(self.roots))
-        self.differentiable = set(gradients([(root, root) for root in self.roots], self.leaves))
-        if how == "edgewise":
-            self.forward = self._pass("dst", "sum", {}, {"out": (self.roots[0], dtype_name(dtype))})
-        else:
-            self.forward = self._pass("dst", how, dict(enumerate(self.roots)), {})
-        self.backward = functools.cache(self._backward)
-
-    def _pass(
-        self, end: str, how: str, reduced: dict[Any, Expr], stored: dict[Any, tuple[Expr, str]]
-    ) -> Pass:
-        roots = expand([*reduced.values(), *(value for value, _ in stored.values())])
-        nodes = ordered(roots)
-        place = {n: i for i, n in enumerate(nodes)}
-        leaves = [n for n in nodes if isinstance(n.data, Leaf)]
-        roles = {end: "near", "edge": "edge", "all": "all"}
-        inputs = [Input(roles.get(n.data.role, "far"), n.data.dtype, n.width, n.data.shared) for n in leaves]
-        # A few numbers from the far end cost a cache line each, unless they lie in one table.
-        small = [i for i, operand in enumerate(inputs) if operand == Input("far", self.real, 1)]
-        for part, i in enumerate(small):
-            inputs[i] = inputs[i]._replace(part=part, parts=len(small))
-        slots = {n: i for i, n in enumerate(leaves)}
-        code = [
-            Instruction(n.op, tuple(place[a] for a in n.args), n.width, slots.get(n, n.data)) for n in nodes
-        ]
-        results = [place[root] for root in roots]
-        kept = zip(results[len(reduced) :], (dtype for _, dtype in stored.values()), strict=True)
-        program = Program(
-            self.real,
-            self.heads,
-            tuple(inputs),
-            tuple(code),
-            how,
-            tuple(results[: len(reduced)]),
-            tuple(kept),
-        )
-        return Pass(end, program, tuple(_name(n) for n in leaves), tuple(reduced), tuple(stored))
-
-    def _seeds(self, grad_dtype: str, index_dtype: str) -> list[tuple[Expr, Expr]]:
-        """The gradient of each root on one edge."""
-        value = self.roots[-1]
-        grad = node(
-            "input", (), value.width, Leaf("grad", "edge" if self.how == "edgewise" else "dst", grad_dtype)
-        )
-        if self.how in ("max", "min"):
-            return [(value, where(node("won", (), value.width, Leaf("winner", "dst", index_dtype)), grad, 0))]
-        if self.how != "softmax":
-            return [(value, grad)]
-        score = self.roots[0]
-        peak, scale, mean = (
-            node("input", (), 1, Leaf(key, "dst", self.real)) for key in ("peak", "scale", "mean")
-        )
-        gap = score - peak
-        weight = apply("exp", where(gap > 0, 0, gap)) * scale
-        return [(score, weight * (total(grad * value) - mean)), (value, grad * weight)]
-
-    def _backward(self, needs: tuple[bool, ...], grad_dtype: str, index_dtype: str) -> list[Pass]:
-        wanted = [leaf for leaf, is_needed in zip(self.leaves, needs, strict=True) if is_needed]
-        found = gradients(self._seeds(grad_dtype, index_dtype), wanted)
-        found = {leaf: spread(gradient, leaf.width) for leaf, gradient in found.items()}
-        return min(self._passes(found, "dst", "src"), self._passes(found, "src", "dst"), key=_traffic)
-
-    def _passes(self, found: dict[Expr, Expr], first: str, second: str) -> list[Pass]:
-        def of(*roles: str) -> dict[Any, Expr]:
-            return {("grad", _name(leaf)): g for leaf, g in found.items() if leaf.data.role in roles}
-
-        later = of(second)
-        summed: set[Expr] = set()
-        for n in ordered(later.values()):
-            if n.op == "sum" or summed.intersection(n.args):
-                summed.add(n)
-
-        def is_handed(n: Expr) -> bool:
-            return n.width == 1 and n in summed
-
-        handed = {n: ("kept", i) for i, n in enumerate(filter(is_handed, ordered(later.values(), is_handed)))}
-        stored = {key: (n, self.real) for n, key in handed.items()}
-        for leaf, gradient in found.items():
-            if leaf.data.role == "edge":  # a shared one is still to be summed over the heads
-                stored["grad", _name(leaf)] = gradient, self.real if leaf.data.shared else leaf.data.dtype
-        loads = {n: node("input", (), 1, Leaf(key, "edge", self.real)) for n, key in handed.items()}
-        later = dict(zip(later, rewrite(list(later.values()), lambda n, _: loads.get(n)), strict=True))
-        work = [(first, of(first, "all"), stored), (second, later, {})]
-        return [self._pass(end, "sum", reduced, stored) for end, reduced, stored in work if reduced or stored]
+Output = tuple[Hashable, Port, Expr]
 
 
-def _name(leaf: Expr) -> Any:
-    """Operands are named by their leaves, since one tensor may be two of them."""
-    return leaf if isinstance(leaf.data.key, int) else leaf.data.key
+@functools.lru_cache(maxsize=2048)
+def schedule(plan: Plan) -> list[Pass]:
+    values, _ = plan.expressions()
+    ports = [(("result", slot), _unsummed(plan, port)) for slot, port in enumerate(plan.results)]
+    if plan.reduction != "sum":
+        return [_pass(plan, "dst", values, ports, [])]
+    outputs = [(*port, value) for port, value in zip(ports, values, strict=True)]
+    orders = [("dst", "src"), ("src", "dst")][: 1 + any(port.role == "src" for port in plan.results)]
+    return min((_passes(plan, outputs, *order) for order in orders), key=_traffic)
+
+
+def _unsummed(plan: Plan, port: Port) -> Port:
+    """A kernel leaves the sums over heads and over all nodes to its caller."""
+    if port.shared or port.role == "all":
+        return Port(port.role, plan.real, (plan.heads, plan.width(port)))
+    return port
+
+
+def _passes(plan: Plan, outputs: list[Output], first: str, second: str) -> list[Pass]:
+    def of(*roles: str) -> list[Output]:
+        return [output for output in outputs if output[1].role in roles]
+
+    later, summed = [value for *_, value in of(second)], set()
+    for n in ordered(later):
+        if n.op == "sum" or summed.intersection(n.args):
+            summed.add(n)
+
+    def is_handed(n: Expr) -> bool:
+        return n.width == 1 and n in summed
+
+    port = Port("edge", plan.real, (plan.heads,))
+    handed = [(("handed", i), port, n) for i, n in enumerate(filter(is_handed, ordered(later, is_handed)))]
+    loads = {n: plan.leaf(key, port) for key, _, n in handed}
+    work = [
+        (first, [value for *_, value in of(first, "all")], of(first, "all"), [*handed, *of("edge")]),
+        (second, rewrite(later, lambda n, _: loads.get(n)), of(second), []),
+    ]
+    return [
+        _pass(plan, end, reduced, [row[:2] for row in rows], stored)
+        for end, reduced, rows, stored in work
+        if rows or stored
+    ]
+
+
+def _pass(
+    plan: Plan, end: str, reduced: list[Expr], rows: list[tuple[Hashable, Port]], stored: list[Output]
+) -> Pass:
+    roots = expand([*reduced, *(value for *_, value in stored)])
+    if end == "src":
+        shares = plan.leaf("share", Port("dst", plan.real, (), shared=True))
+        roots = rewrite(roots, lambda n, _: shares if n.op == "share" else None)
+    code, places, leaves = flatten(roots)
+    roles = {end: "near", "edge": "edge", "all": "all"}
+    ports = [leaf.data[1] for leaf in leaves]
+    inputs = [Input(roles.get(port.role, "far"), port.dtype, plan.width(port), port.shared) for port in ports]
+    # A few numbers from the far end cost a cache line each, unless they lie in one table.
+    small = [i for i, operand in enumerate(inputs) if operand == Input("far", plan.real, 1)]
+    for part, i in enumerate(small):
+        inputs[i] = inputs[i]._replace(part=part, parts=len(small))
+    program = Program(
+        plan.real, plan.heads, tuple(inputs), code, plan.reduction, places[: len(reduced)],
+        tuple(port.dtype for _, port in rows),
+        tuple(zip(places[len(reduced) :], (port.dtype for _, port, _ in stored), strict=True)),
+        "far" if plan.label == "src" else plan.label,
+    )  # fmt: skip
+    return Pass(end, program, tuple(leaf.data[0] for leaf in leaves), (*rows, *(row[:2] for row in stored)))
 
 
 def _traffic(passes: list[Pass]) -> float:
@@ -141,6 +110,3 @@ def _traffic(passes: list[Pass]) -> float:
         # Edge data is usually in order of destination.
         cost += sum(width * program.heads * (1 if end == "dst" else 1.5) for width in edge)
     return cost
-
-
-plan_for = functools.lru_cache(maxsize=512)(Plan)

@@ -1,23 +1,19 @@
-"""`Tape`: the steps of one call of a message, and the tensors and numbers that they read.
+"""What recording a message leaves: a `Node` for each value, and from those the steps of one kernel.
 
-The steps hold no tensor, number or edge count, so they are the key under which the rest of the
-compiler's work is remembered.
+The steps hold no tensor, number or edge count, so they are the key under which the rest of the compiler's
+work is remembered.
 """
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gnnkit.base import is_opaque, version_of
-
 from .expression import Unfusable
 
 MOST_STEPS = 200  # compiling time grows faster than a kernel's length
-FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_DTYPES = (*FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # an operator, with its arguments
 
 
 class Fixed(NamedTuple):
@@ -26,69 +22,87 @@ class Fixed(NamedTuple):
     value: Any
 
 
+class Source(NamedTuple):
+    """Where an operand comes from: a tensor, or whatever stands for one, and the calls that take a part of it."""
+
+    role: str  # "src", "dst", "edge" or "all"
+    base: Any
+    exposed: bool = False  # the caller may edit it before the backward pass
+    calls: tuple[tuple[Any, tuple[Any, ...]], ...] = ()
+
+    def then(self, func: Any, *args: Any) -> "Source":
+        return self._replace(calls=(*self.calls, (func, args)))
+
+    def read(self, apply: Callable[..., Any] = lambda func, *args: func(*args)) -> Any:
+        value = self.base
+        for func, args in self.calls:
+            value = apply(func, value, *args)
+        return value
+
+
+class Node:
+    """A value on every edge. Its arguments are nodes, `Fixed` values, and floats that the kernel is given."""
+
+    call: Call | None = None  # gives it for real, with nodes in place of tensors
+    value: Tensor | None = None
+
+    def __init__(
+        self, op: str, args: Sequence[Any], shape: Sequence[int], dtype: torch.dtype, source: Any = None,
+        keywords: tuple[str, ...] = (),
+    ) -> None:  # fmt: skip
+        self.op, self.args, self.keywords, self.shape, self.dtype = op, args, keywords, tuple(shape), dtype
+        self.source: Source = source  # of an "input", or of a view of one
+        self.depth: int = 1 + max([arg.depth for arg in args if type(arg) is Node], default=0)
+
+
 class Step(NamedTuple):
     op: str  # a key of RULES, or "input", "number", "view", "sum", "mean" or "norm"
-    args: tuple[int | Fixed, ...]  # earlier steps
+    args: tuple[Any, ...]  # earlier steps, and `Fixed` values
     keywords: tuple[str, ...]  # the names of the last arguments
     shape: tuple[int, ...]  # without the edge axis
     dtype: torch.dtype | None
 
 
-class Tape:
-    def __init__(self, edges: int, device: torch.device) -> None:
-        self.edges, self.device = edges, device
-        self.steps: list[Step] = []
-        self.numbers: list[float] = []
-        # By step. They are made only once the message is known to fuse, and outside the trace,
-        # where autograd is off.
-        self.tensors: dict[int, Callable[[], Tensor]] = {}
-        self.draws: dict[int, Callable[[int], Tensor]] = {}  # random edge data, for so many edges
-        self.refusal = ""
-        self._seen: dict[tuple[str, int], tuple[int, Tensor, int]] = {}
+class Tape(NamedTuple):
+    steps: tuple[Step, ...]
+    roots: tuple[int, ...]
+    sources: dict[int, Source]  # by step
+    numbers: list[float]
 
-    def refuse(self, reason: str) -> NoReturn:
-        self.refusal = self.refusal or reason  # kept, in case the message catches the exception
-        raise Unfusable(self.refusal)
 
-    def add(
-        self, op: str, args: Iterable[int | Fixed], shape: Sequence[int], dtype: Any, keywords: Any = ()
-    ) -> int:
-        if len(self.steps) == MOST_STEPS:
-            self.refuse(f"its length, which is over {MOST_STEPS} steps")
-        if 0 in shape:
-            self.refuse("a tensor with no features")
-        self.steps.append(Step(op, tuple(args), keywords, tuple(shape), dtype))
-        return len(self.steps) - 1
+def linearise(roots: Sequence[Node], source_of: Callable[[Node], Source | None] = lambda _: None) -> Tape:
+    """The steps that compute `roots`. `source_of` may make any node an operand."""
+    steps: list[Step] = []
+    sources: dict[int, Source] = {}
+    numbers: list[float] = []
+    places: dict[Any, int] = {}
 
-    def number(self, value: float) -> int:
-        self.numbers.append(float(value))
-        return self.add("number", [Fixed(len(self.numbers) - 1)], (), None)
+    def place(node: Any) -> Any:
+        if type(node) is Fixed:
+            return node
+        if type(node) is float:
+            steps.append(Step("number", (Fixed(len(numbers)),), (), (), None))
+            numbers.append(node)
+            return len(steps) - 1
+        source = source_of(node) or (node.source if node.op == "input" else None)
+        # One tensor is one operand, however often it is given.
+        key = node if source is None or source.calls else (source.role, id(source.base))
+        if key not in places:
+            if source is None:
+                step = Step(
+                    node.op, tuple([place(arg) for arg in node.args]), node.keywords, node.shape, node.dtype
+                )
+            else:
+                step = Step("input", (Fixed(source.role), Fixed(source.exposed)), (), node.shape, node.dtype)
+                sources[len(steps)] = source
+            places[key] = len(steps)
+            steps.append(step)
+        return places[key]
 
-    def later(self, role: str, make: Callable[[], Tensor], shape: Sequence[int], dtype: Any) -> int:
-        step = self.add("input", [Fixed(role)], shape, dtype)
-        self.tensors[step] = make
-        return step
-
-    def drawn(self, draw: Callable[[int], Tensor], shape: Sequence[int], dtype: Any) -> int:
-        step = self.later("edge", functools.partial(draw, self.edges), shape, dtype)
-        self.draws[step] = draw
-        return step
-
-    def tensor(self, role: str, tensor: Tensor) -> int:
-        """The step that reads `tensor` in a role: one step, however often it is used."""
-        if (role, id(tensor)) not in self._seen:
-            if is_opaque(tensor) or tensor.layout is not torch.strided or tensor.dtype not in _DTYPES:
-                self.refuse(f"a {type(tensor).__name__} of {tensor.dtype} with layout {tensor.layout}")
-            if tensor.device != self.device and (tensor.dim() or not tensor.is_cpu):
-                self.refuse(f"a tensor on {tensor.device}")
-            step = self.later(role, lambda: tensor, tensor.shape[role != "all" :], tensor.dtype)
-            self._seen[role, id(tensor)] = step, tensor, version_of(tensor)
-        return self._seen[role, id(tensor)][0]
-
-    def places(self, tensors: Sequence[Tensor]) -> dict[int, int]:
-        """For each step that reads one of `tensors`, which."""
-        place = {id(tensor): i for i, tensor in enumerate(tensors)}
-        return {step: place[id(tensor)] for step, tensor, _ in self._seen.values() if id(tensor) in place}
-
-    def was_edited(self) -> bool:
-        return any(version_of(tensor) != version for _, tensor, version in self._seen.values())
+    try:
+        found = tuple([place(root) for root in roots])
+    finally:
+        place = None  # type: ignore[assignment]  # it refers to itself, which would keep the tensors until the next collection
+    if len(steps) > MOST_STEPS:
+        raise Unfusable(f"its length, which is over {MOST_STEPS} steps")
+    return Tape(tuple(steps), found, sources, numbers)

@@ -16,12 +16,11 @@ from .spec import BuildError
 
 _CHOICES = ("auto", "numba", "triton", "reference")
 _SETTING = b"GNNKIT_BACKEND" if os.supports_bytes_environ else "GNNKIT_BACKEND"
+_SETTINGS = getattr(os.environ, "_data", (_SETTING,))  # os.environ is slow to find nothing
 
 
 def forced() -> str | None:
     """The back end that GNNKIT_BACKEND names, if it names one."""
-    if _SETTING not in getattr(os.environ, "_data", (_SETTING,)):  # os.environ is slow to find nothing
-        return None
     choice = os.environ.get("GNNKIT_BACKEND") or "auto"
     if choice not in _CHOICES:
         raise InputError(f"GNNKIT_BACKEND is {choice!r}; expected one of {', '.join(_CHOICES)}")
@@ -94,6 +93,6 @@ def _demanded(choice: str, tensor: Tensor) -> ModuleType:
 
 
 def backend_for(tensor: Tensor) -> ModuleType:
-    choice = forced()
+    choice = forced() if _SETTING in _SETTINGS else None
     backend = _automatic(tensor) if choice is None else _demanded(choice, tensor)
     return backend if backend is reference or tensor.dtype in backend.DTYPES else reference

@@ -7,13 +7,14 @@ An index is ``[1 or B, E, 1 or F]``. The value `size` in it means "in no group".
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnkit.base import widened
 
-from .spec import REDUCTIONS, Reduction, Summary, index_dtype
+from .spec import Reduction, Summary, index_dtype
 
 NAME = "reference"
 
@@ -26,14 +27,14 @@ def _summary(index: Tensor, run: int) -> Tensor:
 def summarise(index: Tensor, run: int) -> Summary:
     """The range of an index, and whether each `run` values of it are in order."""
     low, high, descends = _summary(index, run).tolist()
-    return Summary(low, high, not descends)
+    return low, high, not descends
 
 
 def summarise_edges(pairs: Tensor) -> tuple[Summary, Summary, int]:
     """The summary of each row of ``[2, E]``, and the number of self-loops."""
     loops = (pairs[0] == pairs[1]).sum()[None]
     found = torch.cat([*(_summary(row, len(row)) for row in pairs), loops]).tolist()
-    return Summary(found[0], found[1], not found[2]), Summary(found[3], found[4], not found[5]), found[6]
+    return (found[0], found[1], not found[2]), (found[3], found[4], not found[5]), found[6]
 
 
 def equal(a: Tensor, b: Tensor) -> bool:
@@ -108,7 +109,7 @@ def scatter(
     reduction: Reduction,
     arg_dtype: torch.dtype | None = None,
     longest: int | None = None,
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Any]:
     """Reduce ``src [B, E, F]`` to ``[B, size, F]``, with the winning items if `arg_dtype` is given.
 
     `longest` is about how many items a group may hold, for back ends that sum in a wider type.
@@ -142,37 +143,3 @@ def scatter_softmax(index: Tensor, size: int, src: Tensor, mode: str, eps: float
         return (gaps - gather(index, log_norm)).to(src.dtype)
     out = torch.where(masked, peak, shift + log_norm)
     return out.masked_fill(count(index, size) == 0, 0).to(src.dtype)
-
-
-def _rows(nodes: Tensor, index: Tensor) -> Tensor:
-    """``nodes[index]``, widened, and 0 for an edge that is padding."""
-    nodes = widened(nodes)
-    return torch.cat([nodes, nodes.new_zeros(1, *nodes.shape[1:])]).index_select(0, index)
-
-
-def scatter_spmm(
-    index: Tensor,
-    size: int,
-    cols: Tensor,
-    x: Tensor,
-    weight: Tensor | None,
-    combine: str,
-    reduce: str,
-    arg_dtype: torch.dtype | None,
-) -> tuple[Tensor, Tensor | None]:
-    messages = _rows(x, cols)
-    if weight is not None:
-        column = weight.unsqueeze(2)
-        messages = messages * column if combine == "mul" else messages + column
-    out, arg = scatter(index, size, messages.flatten(1)[None], REDUCTIONS[reduce], arg_dtype)
-    if arg is not None:
-        if weight is None:
-            arg = torch.cat([cols, cols.new_full((1,), x.shape[0])])[arg].to(arg.dtype)
-        arg = arg.reshape(size, *x.shape[1:])
-    return out.reshape(size, *x.shape[1:]).to(x.dtype, copy=True), arg
-
-
-def sddmm(a_index: Tensor, b_index: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """``(a[a_index] * b[b_index]).sum(-1)`` for ``a`` and ``b`` of shape ``[rows, H, C]``."""
-    products = _rows(a, a_index) * _rows(b, b_index)
-    return products.sum(2).to(a.dtype)

@@ -27,17 +27,30 @@ REDUCTIONS = {
 class Csr(NamedTuple):
     """Items listed group by group. Kernels trust it: it is never the caller's memory."""
 
-    ptr: Tensor  # [1 or B, N + 1], contiguous: group n holds positions ptr[n] to ptr[n + 1]
+    ptr: Tensor  # [N + 1] or [1 or B, N + 1], contiguous: group n holds positions ptr[n] to ptr[n + 1]
     perm: Tensor | None  # [E], of ptr's dtype: the item at each position, or None if in order
     covers: bool = True  # every item is in a group
 
+    def walk(self, length: int, far: Tensor | None = None, sources: int = 0) -> "Walk":
+        ptr, perm, covers = self
+        rows = ptr.shape[-1]
+        return (
+            (ptr.dtype, rows - 1, length, sources, perm is not None, ptr.numel() > rows, covers),
+            ptr,
+            far,
+            perm,
+        )
 
-class Summary(NamedTuple):
-    """What one pass over an index that is not empty finds."""
 
-    low: int
-    high: int
-    is_sorted: bool
+# The dtype of a layout; its numbers of groups, items and far ends; and whether it has a permutation, has
+# pointers for each batch, and covers every item.
+Sizes = tuple[torch.dtype, int, int, int, bool, bool, bool]
+# A layout as a generated kernel takes it: its sizes, its pointers, and any far end and item for each position.
+Walk = tuple[Sizes, Tensor, Tensor | None, Tensor | None]
+
+
+# What one pass over an index that is not empty finds: its least and greatest values, and whether it is sorted.
+Summary = tuple[int, int, bool]
 
 
 class Rows(NamedTuple):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import pure
+from gnnkit.messages import private
 
 from ._arguments import positive
 from ._convolution import Convolution
@@ -55,7 +55,7 @@ class CFConv(Convolution):
         reset(self)
         zeros_(self.lin2.bias)
 
-    @pure
+    @private
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         filters, envelope = edge
         return src * filters * envelope

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import pure
+from gnnkit.messages import private
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
@@ -53,7 +53,7 @@ class CGConv(Convolution):
     def reset_parameters(self) -> None:
         reset(self)
 
-    @pure
+    @private
     def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
         gate, core = [total(src[part], dst[part], edge[part]) for part in range(2)]
         return gate.sigmoid() * nn.functional.softplus(core)

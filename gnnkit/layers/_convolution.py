@@ -96,7 +96,7 @@ class Convolution(MessagePassing):
 
     def _bind_one(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor]:
         """`_bind` for a layer that is defined on one node set, or on a block."""
-        if isinstance(x, (tuple, list)) or (isinstance(graph, Graph) and graph.is_bipartite):
+        if isinstance(x, (tuple, list)) or (isinstance(graph, Graph) and graph._is_bipartite):
             raise InputError(
                 f"{type(self).__name__} needs one node set; for a bipartite graph use SAGEConv or GraphConv"
             )
@@ -137,6 +137,8 @@ class Convolution(MessagePassing):
     def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
         """Propagate ``x [..., N, F]`` over a graph from `_bind`. On a sample, weights do any rescaling."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
+        if graph._parent is None and x.ndim == 2:
+            return propagate(graph, message, src=x, edge=edge, reduce=self.aggr)
         is_plain = message is fn.copy_src and edge is None
         if is_plain and is_drawn_by_weight(graph, self.aggr) and x.is_floating_point():
             message, edge = fn.src_mul_edge, rescaled_weights(graph, None, self.aggr, x.dtype)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import widened
 from gnnkit.graph import Graph
-from gnnkit.messages import pure
+from gnnkit.messages import private
 
 from ._arguments import Width, both_widths
 from ._convolution import Features, Size
@@ -139,6 +139,6 @@ class GATConv(GraphAttention):
         return widened(edge_attr @ (weight * self.att_edge[0].unsqueeze(2)).sum(1).T)
 
 
-@pure
+@private
 def _score(src: Tensor, dst: Tensor, edge: Tensor | None, slope: float) -> Tensor:
     return nn.functional.leaky_relu(total(src, dst, edge), slope)

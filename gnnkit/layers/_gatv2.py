@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import pure
+from gnnkit.messages import private
 
 from ._arguments import Width, both_widths
 from ._convolution import Features
@@ -86,6 +86,6 @@ class GATv2Conv(GraphAttention):
         return self._finish(out, x_dst, graph, alpha)
 
 
-@pure
+@private
 def _score(src: Tensor, dst: Tensor, edge: Tensor | None, att: Tensor, slope: float) -> Tensor:
     return (nn.functional.leaky_relu(total(src, dst, edge), slope) * att).sum(-1)

@@ -6,8 +6,6 @@ from torch.nn import Linear, Parameter, Sequential
 
 from gnnkit.base import InputError, has_hooks
 from gnnkit.graph import Graph
-from gnnkit.messages import fn
-from gnnkit.runtime import direct
 
 from ._convolution import Convolution, Features, Size
 from ._linear import add_bias, as_dense, is_sparse, project
@@ -91,9 +89,5 @@ class GINConv(Isomorphism):
         self, graph: Graph, x_src: Tensor, x_dst: Tensor | None, prepare: Callable[[Tensor], Tensor]
     ) -> Tensor:
         sources = prepare(x_src)
-        is_plain_sum = x_dst is x_src and self.aggr in ("sum", "add") and self.message is fn.copy_src
-        is_whole = graph._parent is None
-        if is_plain_sum and is_whole and (fused := direct.own_sum(graph._end, sources, self.eps)) is not None:
-            return fused
         out = self._aggregate(graph, sources)
         return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))

@@ -5,15 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, check_choice, check_probability
+from gnnkit.base import InputError, check_choice, check_probability, is_traced, reshape_untracked
 from gnnkit.graph import Graph
 from gnnkit.messages import Message, Operand, attend, edge_softmax, edgewise, fn, propagate
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution
 from ._edge_data import edge_features
-from ._linear import Linear, linear, plus_bias, plus_map
+from ._linear import Linear, add_bias, linear, plus_map
 from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
+
+
+def _joined(heads: Tensor) -> Tensor:
+    """A result that nothing else holds, with its heads side by side. Not being a view, it is cheap to add to."""
+    return (
+        heads.flatten(1) if is_traced() else reshape_untracked(heads, (len(heads), heads.shape[1:].numel()))
+    )
 
 
 class MultiHead(Convolution):
@@ -68,7 +75,7 @@ class MultiHead(Convolution):
             else:
                 out = propagate(graph, self.message, src=values, edge=kept, reduce=self.aggr)
             alpha = kept if self._returns_dropped_weights else alpha
-        return out.flatten(1) if self.concat else out.mean(1), alpha if wants_weights else None
+        return _joined(out) if self.concat else out.mean(1), alpha if wants_weights else None
 
     def _result(self, out: Tensor, graph: Graph, alpha: Tensor | None, has_loops: bool = False) -> Any:
         """`out`, with the weights and their edges if there are any: the caller's first, then loops."""
@@ -129,6 +136,4 @@ class GraphAttention(MultiHead):
     def _finish(self, out: Tensor, x_dst: Tensor | None, graph: Graph, alpha: Tensor | None) -> Any:
         if self.res is not None and x_dst is not None:
             out = plus_map(out, self.res, x_dst)
-        if self.bias is not None:
-            out = plus_bias(out, self.bias)
-        return self._result(out, graph, alpha, self._has_loops(graph))
+        return self._result(add_bias(out, self.bias), graph, alpha, self._has_loops(graph))

@@ -7,9 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnnkit.base import InputError, InputTypeError, check_device, has_hooks, is_traced, never_compiled
-from gnnkit.runtime import direct, spmm
-from gnnkit.structure import End, edges_of
+from gnnkit.base import (
+    InputError,
+    InputTypeError,
+    any_autocast,
+    check_device,
+    has_hooks,
+    is_traced,
+    never_compiled,
+)
+from gnnkit.graph import as_graph
+from gnnkit.messages import fn, propagate
+from gnnkit.runtime import product
 
 from ._arguments import whole
 
@@ -32,6 +41,8 @@ def as_dense(x: Tensor) -> Tensor:
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """The dtype that autocast would turn `x` into, if it would."""
+    if (x.is_cpu or x.is_cuda) and not any_autocast():  # naming a device is slow
+        return None
     kind = x.device.type
     is_cast = x.is_floating_point() and x.dtype != torch.float64 and kind != "meta"
     return torch.get_autocast_dtype(kind) if is_cast and torch.is_autocast_enabled(kind) else None
@@ -53,7 +64,7 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``x @ weight.T + bias``. A sparse x is a graph from features to nodes, so spmm does it."""
+    """``x @ weight.T + bias``. A sparse x is a graph from features to nodes, with weights."""
     dtype = compute_dtype(x, weight)
     if is_sparse(x):
         return add_bias(_sparse_product(x, weight, dtype), bias)
@@ -65,7 +76,7 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def dense_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    out = direct.linear(x, weight, bias)
+    out = product(x, weight, bias)
     return nn.functional.linear(x, weight, bias) if out is None else out
 
 
@@ -85,9 +96,8 @@ def _has_products(dtype: torch.dtype) -> bool:
 @never_compiled  # Dynamo cannot trace the views of a sparse tensor
 def _sparse_product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     x = as_coo(x)
-    rows = End(edges_of(x.indices(), (x.shape[0], x.shape[1])), 0)
-    columns = weight.T.to(dtype).unsqueeze(1)
-    return spmm(rows, columns, x.values().to(dtype).unsqueeze(1), "sum").squeeze(1)
+    entries = as_graph(x.indices(), (x.shape[0], x.shape[1])).reverse()
+    return propagate(entries, fn.src_mul_edge, src=weight.T.to(dtype), edge=x.values().to(dtype))
 
 
 def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
@@ -95,15 +105,8 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return out
     if is_traced() or out._is_view():  # in place, the backward pass of a view would copy it
-        return plus_bias(out, bias)
+        return out + bias.to(out.dtype)
     return out.add_(bias)
-
-
-def plus_bias(out: Tensor, bias: Tensor) -> Tensor:
-    """`add_bias` into a new tensor."""
-    bias = bias.to(out.dtype)
-    total = direct.plus_row(out, bias)
-    return out + bias if total is None else total
 
 
 def is_plain(module: Any) -> bool:
@@ -126,7 +129,7 @@ def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Te
     if is_flat and not is_traced() and is_plain(first) and is_plain(second):
         weight: Any = second.weight
         if compute_dtype(b, weight) == weight.dtype == b.dtype == out.dtype and b.itemsize > 2:
-            total = direct.linear(b, weight, out)
+            total = product(b, weight, out)
             return out.addmm_(b, weight.T) if total is None else total
     return out + second(b)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, check_tensor, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import fn, propagate, pure
+from gnnkit.messages import fn, private, propagate
 
 from ._samples import rescaled, whole_degree
 from ._terms import Terms, total
@@ -98,7 +98,7 @@ def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: li
     return [found[name] for name in names]
 
 
-@pure
+@private
 def _squared_gap(src: Tensor | None, mean: Tensor, edge: Tensor | None) -> Tensor:
     gap = total(src, None, edge) - mean
     return gap * gap

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import edgewise, pure
+from gnnkit.messages import edgewise, private
 
 from ._linear import as_dense, infer, is_plain, project
 
@@ -28,7 +28,7 @@ class Terms(NamedTuple):
         return [term.dtype for term in self if term is not None][-1]
 
 
-@pure
+@private
 def total(src: Tensor | None, dst: Tensor | None, edge: Tensor | None) -> Tensor:
     first, *rest = [term for term in (src, dst, edge) if term is not None]
     for term in rest:

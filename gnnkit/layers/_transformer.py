@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import pure
+from gnnkit.messages import private
 
 from ._arguments import Width, both_widths
 from ._convolution import Features
@@ -94,12 +94,12 @@ class TransformerConv(MultiHead):
         return self._result(out, graph, alpha)
 
 
-@pure
+@private
 def _score(src: Any, query: Tensor, edge: Tensor | None) -> Tensor:
     key = src if edge is None else src[0] + edge
     return (key * query).sum(-1) * query.shape[-1] ** -0.5
 
 
-@pure
+@private
 def _value_with_edge(src: tuple[Tensor, Tensor], dst: Tensor, edge: Tensor) -> Tensor:
     return src[1] + edge

@@ -2,10 +2,10 @@
 
 from . import fn
 from ._attention import attend, edge_softmax
-from ._compiler import pure
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._parts import Ranks
 from ._passing import REDUCTIONS, edgewise, propagate
+from ._pure import private, pure
 from ._spread import graph_means, graphs_of, held, sharing, statistics_for
 
 __all__ = ["attend", "edge_softmax", "edgewise", "fn", "propagate"]

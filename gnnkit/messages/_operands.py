@@ -1,9 +1,10 @@
-"""Check the operands of a message against its graph, and reshape them for the primitives."""
+"""Check the operands of a message against its graph, and reshape them for the runtime."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, check_device, check_tensor
@@ -11,7 +12,7 @@ from gnnkit.graph import Graph, NodeCount, as_graph
 from gnnkit.structure import Groups
 
 Operand = Tensor | tuple[Tensor | None, ...] | None
-Message = Callable[[Any, Any, Any], Tensor]
+Message = Callable[[Any, Any, Any], Any]
 
 
 def padded(tensor: Tensor, other: Tensor) -> Tensor:
@@ -20,11 +21,13 @@ def padded(tensor: Tensor, other: Tensor) -> Tensor:
     return tensor.reshape(*tensor.shape, *[1] * missing) if missing > 0 else tensor
 
 
-def over_rows(primitive: Any, groups: Groups, tensor: Tensor, *options: Any) -> Tensor:
-    """Apply a primitive on ``[B, rows, F]`` to ``[rows, ...]``."""
+def over_rows(function: Any, groups: Groups, tensor: Tensor, *options: Any) -> Tensor:
+    """Apply a function of ``[rows, F]`` to ``[rows, ...]``."""
+    if tensor.dim() == 2:
+        return function(groups, tensor, *options)
     features = tensor.shape[1:]
-    out = primitive(groups, tensor.reshape(1, tensor.shape[0], math.prod(features)), *options)
-    return out.reshape(out.shape[1], *features)
+    out = function(groups, tensor.reshape(tensor.shape[0], math.prod(features)), *options)
+    return out.reshape(out.shape[0], *features)
 
 
 def _tensors(name: str, operand: Any) -> list[tuple[str, Tensor]]:
@@ -56,6 +59,27 @@ def bind(
     graph: Graph | Tensor, src: Operand, dst: Operand, edge: Operand, num_nodes: NodeCount | None
 ) -> Graph:
     """The graph, checked against the operands. A plain edge_index takes its node counts from them."""
+    if type(graph) is Graph and num_nodes is None and graph._parent is None:
+        # Most calls need none of the checks that name what is wrong, which a small graph would notice.
+        edges, side = graph._end.edges, graph._end.side
+        device = edges.pairs.device
+        for operand, rows in ((src, edges.sizes[1 - side]), (dst, edges.sizes[side]), (edge, edges.length)):
+            if operand is not None and not (
+                type(operand) is Tensor
+                and operand.ndim
+                and operand.shape[0] == rows
+                and operand.device == device
+                and operand.layout is torch.strided
+            ):
+                break
+        else:
+            return graph
+    return _checked(graph, src, dst, edge, num_nodes)
+
+
+def _checked(
+    graph: Graph | Tensor, src: Operand, dst: Operand, edge: Operand, num_nodes: NodeCount | None
+) -> Graph:
     sources, targets = _tensors("src", src), _tensors("dst", dst)
     if num_nodes is None and not isinstance(graph, Graph) and (sources or targets):
         num_nodes = (sources or targets)[0][1].shape[0], (targets or sources)[0][1].shape[0]

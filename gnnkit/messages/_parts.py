@@ -9,8 +9,6 @@ from torch import Tensor
 from gnnkit.base import InputError, never_compiled
 from gnnkit.graph import Graph, Parent, wrap
 
-from ._fused import builtin_name
-
 
 class Ranks(Parent):
     """The parent of a part. Every rank must call the same methods, in the same order."""
@@ -50,8 +48,10 @@ class Ranks(Parent):
 
 
 @never_compiled
-def on_part(function: Callable[..., Tensor], graph: Graph, *args: Any, src: Any, **options: Any) -> Tensor:
-    """Call `propagate`, `edgewise` or `attend`, with the other ranks' rows added to the sources."""
+def with_boundary(
+    run: Callable[..., Any], graph: Graph, how: str, messages: Any, operands: Any, dropout: float
+) -> Any:
+    """Run messages on a part, with the other ranks' rows added to the sources."""
     parent: Any = graph._parent
     done: dict[int, Tensor] = {}
 
@@ -62,36 +62,5 @@ def on_part(function: Callable[..., Tensor], graph: Graph, *args: Any, src: Any,
             done[id(operand)] = parent.exchange(operand)
         return done.get(id(operand), operand)
 
-    out = function(wrap(graph._end, True), *map(extended, args), src=extended(src), **options)
-    is_builtin = len(args) == 1 and builtin_name(args[0])
-    if is_builtin or not (torch.is_grad_enabled() and out.is_floating_point()):
-        return out
-    operands = [*done.values(), *_flat(options["dst"]), *_flat(options["edge"])]
-    operands = [t for t in operands if t is not None and t.requires_grad]
-    return out + _Knot.apply(*operands) if operands else out
-
-
-def _flat(operand: Any) -> Any:
-    return operand if isinstance(operand, (tuple, list)) else [operand]
-
-
-class _Knot(torch.autograd.Function):
-    """A zero that depends on its arguments, in derivatives of every order.
-
-    A message is fused or not by the size of the part, and only the fused one drops a derivative that
-    is always 0, as ReLU's second. Without this, some ranks would reach an exchange that others do not.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *tensors: Tensor) -> Tensor:
-        zero = torch.zeros((), device=tensors[0].device)
-        ctx.save_for_backward(zero)
-        ctx.kinds = [(tensor.dtype, tensor.shape) for tensor in tensors]
-        return zero
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        if not torch.is_grad_enabled():
-            return (None,) * len(ctx.kinds)
-        zero = _Knot.apply(grad, *ctx.saved_tensors)
-        return tuple(zero.to(dtype).expand(shape) for dtype, shape in ctx.kinds)
+    src, dst, edge, *values = operands
+    return run(wrap(graph._end, True), how, messages, (extended(src), dst, edge, *extended(values)), dropout)

@@ -52,8 +52,7 @@ def _scatter_topk(
     ranks = torch.arange(k, device=src.device).view(k, 1)
     places, exists = starts.unsqueeze(2) + ranks, ranks < sizes.unsqueeze(2)
     values, arg = _pick(problem, order, places.flatten(1, 2), exists.flatten(1, 2))
-    shape = (*problem.before, problem.groups.size, k, *problem.after)
-    return values.reshape(shape), arg.reshape(shape)
+    return problem.shaped(values, problem.groups.size, k), problem.shaped(arg, problem.groups.size, k)
 
 
 def scatter_median(

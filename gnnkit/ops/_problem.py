@@ -1,4 +1,4 @@
-"""Bring the arguments of a public op into the one shape that the primitives take."""
+"""Bring the arguments of a public op into the one shape that the runtime takes."""
 
 import math
 import operator
@@ -16,9 +16,13 @@ from gnnkit.base import (
     check_integers,
     check_tensor,
     describe,
+    is_opaque,
     is_traced,
+    may_synchronise,
 )
-from gnnkit.structure import Groups, of_index, of_ptr
+from gnnkit.structure import Groups, UnreadGroups, check_index, check_ptr, of_index, of_ptr
+
+_INDICES = (torch.int64, torch.int32)
 
 
 class Problem:
@@ -26,17 +30,30 @@ class Problem:
 
     groups: Groups
 
-    def __init__(self, src: Tensor, dim: int, out: Tensor | None, dtype: torch.dtype | None) -> None:
-        self.dim, self.before, self.after = dim, src.shape[:dim], src.shape[dim + 1 :]
-        self.src = self.flat(src)
+    def __init__(
+        self, src: Tensor, dim: int, out: Tensor | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        self.dim, self.shape = dim, src.shape
+        # A matrix whose rows are the items needs no batch axis, and so no views for autograd to record.
+        self.rows = src if dim == 0 and len(self.shape) == 2 else self.flat(src)
         if out is not None:
             self._check_out(src, out, dtype or src.dtype)
 
-    def flat(self, tensor: Tensor) -> Tensor:
-        return tensor.reshape(math.prod(self.before), tensor.shape[self.dim], math.prod(self.after))
+    @property
+    def src(self) -> Tensor:
+        return self.rows if self.rows.dim() == 3 else self.rows[None]
 
-    def shaped(self, tensor: Tensor) -> Tensor:
-        return tensor.reshape(*self.before, tensor.shape[1], *self.after)
+    def flat(self, tensor: Tensor) -> Tensor:
+        before, after = self.shape[: self.dim], self.shape[self.dim + 1 :]
+        return tensor.reshape(math.prod(before), tensor.shape[self.dim], math.prod(after))
+
+    def shaped(self, tensor: Tensor, *axes: int) -> Tensor:
+        """From ``[B, rows, F]`` or ``[rows, F]``, with the rows as one axis or as `axes`."""
+        if tensor.ndim == 2:
+            return tensor
+        return tensor.reshape(
+            *self.shape[: self.dim], *axes or tensor.shape[1:2], *self.shape[self.dim + 1 :]
+        )
 
     def finish(self, result: Tensor, out: Tensor | None) -> Tensor:
         """`result` in the caller's shape, written into `out` if there is one."""
@@ -48,11 +65,31 @@ class Problem:
         if out.dtype != dtype:
             raise InputTypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
         others = out.shape[: self.dim], out.shape[self.dim + 1 :]
-        if out.dim() != src.dim() or others != (self.before, self.after):
+        if out.dim() != src.dim() or others != (self.shape[: self.dim], self.shape[self.dim + 1 :]):
             raise InputError(
                 f"out has shape {list(out.shape)} and src {list(src.shape)}; they must agree on "
                 f"every axis but {self.dim}"
             )
+
+
+def _is_plain(src: Any, index: Any) -> bool:
+    """Whether these are a matrix and a flat index that only their values can make wrong, in an eager call.
+
+    They need none of the reshaping and few of the checks below, which cost a small call more than its kernel.
+    """
+    if type(src) is not Tensor or type(index) is not Tensor or is_traced():
+        return False
+    if (
+        src.ndim != 2
+        or index.ndim != 1
+        or index.dtype not in _INDICES
+        or not (src.layout is index.layout is torch.strided)
+    ):
+        return False
+    is_together = (src.is_cpu and index.is_cpu) or (
+        src.is_cuda and src.device == index.device and may_synchronise(src)
+    )
+    return is_together and not is_opaque(index)
 
 
 def _check_pair(src: Tensor, name: str, index: Tensor) -> Tensor:
@@ -86,10 +123,10 @@ def _check_axis(dim: Any, src: Tensor) -> int:
 
 def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Tensor:
     """`index` as ``[1 or B, length, 1 or F]``, stretching axes of size 1."""
+    if index.shape == (length,):
+        return index.view(1, length, 1)
     target = [*src.shape[:dim], length, *src.shape[dim + 1 :]]
     if index.dim() == 1:
-        if index.shape[0] == length:
-            return index.view(1, length, 1)
         shape = [1] * dim + [index.shape[0]] + [1] * (src.dim() - dim - 1)
     else:
         shape = [*index.shape] + [1] * (src.dim() - index.dim())
@@ -119,6 +156,16 @@ def by_index(
     reduces: bool = True,
 ) -> Problem:
     """A reduction or a softmax along `dim`, or with ``dim=None`` along the last axis of the index."""
+    is_usual = out is None and (dim is None or (type(dim) is int and dim in (0, -2)))
+    if (
+        is_usual
+        and (dim_size is None or (type(dim_size) is int and 0 <= dim_size < 2**62))
+        and _is_plain(src, index)
+    ):
+        problem = Problem(src, 0)
+        if index.numel() == problem.shape[0]:
+            problem.groups = check_index(index, dim_size, index, "dim_size", like=src if reduces else index)
+            return problem
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index) if dim is None else _check_axis(dim, src)
     problem = Problem(src, axis, out, dtype)
@@ -132,6 +179,10 @@ def by_index(
 
 
 def gather_by_index(src: Tensor, index: Tensor, out: Tensor | None) -> Problem:
+    if out is None and _is_plain(src, index):
+        problem = Problem(src, 0)
+        problem.groups = UnreadGroups(index, problem.shape[0], "the length of src")
+        return problem
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index)
     problem = Problem(src, axis, out, None)
@@ -149,12 +200,16 @@ def by_pointers(
     gathers: bool = False,
 ) -> Problem:
     """A reduction, or a gather, along the last axis of `indptr`."""
+    if out is None and not gathers and _is_plain(src, indptr) and indptr.numel():
+        problem = Problem(src, 0)
+        problem.groups = check_ptr(indptr, problem.shape[0], indptr)
+        return problem
     indptr = _check_pair(src, "indptr", indptr)
     axis = _last_axis("indptr", indptr)
     problem = Problem(src, axis, out, dtype)
     if indptr.shape[axis] == 0:
         indptr = indptr.new_zeros(*indptr.shape[:axis], 1)
-    ptr = _spread("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2)
+    ptr = _spread("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2) if axis else indptr.unsqueeze(0)
     per_group, per_item = (src, out) if gathers else (out, src)
     _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "indptr makes")
     problem.groups = of_ptr(ptr, None if per_item is None else per_item.shape[axis], indptr)

@@ -11,6 +11,7 @@ from ._problem import Problem
 
 SEGMENT_REDUCTIONS = ("sum", "add", "mean", "min", "max")
 SCATTER_REDUCTIONS = (*SEGMENT_REDUCTIONS, "mul")
+_JOBS = {"add": "sum", "min": "nanmin", "max": "nanmax"}
 
 
 def _kernel_input(src: Tensor, name: str) -> Tensor:
@@ -49,16 +50,18 @@ def _integer_mean(groups: Groups, src: Tensor, old: Tensor | None, floors: bool)
 def reduced(problem: Problem, name: str, choices: tuple[str, ...], out: Tensor | None, layout: str) -> Tensor:
     """Run any reduction. The "csr" layout overwrites `out`; "scatter" and "coo" combine with it."""
     check_choice("reduce", name, choices)
+    groups, dtype = problem.groups, problem.rows.dtype
+    if out is None and dtype.is_floating_point:
+        return problem.shaped(reduce(groups, problem.rows, _JOBS.get(name, name)))
     name = "sum" if name == "add" else name
-    groups, dtype = problem.groups, problem.src.dtype
     old = None if out is None or layout == "csr" else problem.flat(out)
-    src = _kernel_input(problem.src, name)
+    src = _kernel_input(problem.rows, name)
     if name in ("min", "max"):
         if old is not None:
             return selected(problem, name, out, layout)[0]
         result = reduce(groups, src, "nan" + name)
     elif name == "mean" and not (src.is_floating_point() or src.is_complex()):
-        result = _integer_mean(groups, src, old, floors=layout == "scatter")
+        result = _integer_mean(groups, problem.src, old, floors=layout == "scatter")
     elif name == "mul":
         result = reduce(groups, src if old is None else widened(src), name)
         result = result if old is None else old.clone() * result  # out is about to be overwritten
@@ -75,8 +78,8 @@ def reduced(problem: Problem, name: str, choices: tuple[str, ...], out: Tensor |
 
 def selected(problem: Problem, name: str, out: Tensor | None, layout: str) -> tuple[Tensor, Tensor]:
     """Min or max, with the position of each winner."""
-    values, arg = select(problem.groups, _kernel_input(problem.src, name), "nan" + name)
-    values, length = values.to(problem.src.dtype), problem.groups.length
+    values, arg = select(problem.groups, _kernel_input(problem.rows, name), "nan" + name)
+    values, length = values.to(problem.rows.dtype), problem.groups.length
     if out is not None and layout != "csr":
         old = problem.flat(out)
         wins = (arg < length) & (values > old if name == "max" else values < old)
@@ -87,6 +90,7 @@ def selected(problem: Problem, name: str, out: Tensor | None, layout: str) -> tu
 
 
 def gathered(problem: Problem, out: Tensor | None) -> Tensor:
-    src = problem.src
-    result = _linear(problem.groups, _kernel_input(src, "gather"), None)
-    return problem.finish(result.to(src.dtype), out)
+    rows = problem.rows
+    if rows.dtype.is_floating_point:
+        return problem.finish(gather(problem.groups, rows), out)
+    return problem.finish(_linear(problem.groups, _kernel_input(rows, "gather"), None).to(rows.dtype), out)

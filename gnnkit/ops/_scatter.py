@@ -2,23 +2,15 @@
 
 from torch import Tensor
 
-from gnnkit.runtime import direct
-
 from ._problem import by_index
 from ._reduce import SCATTER_REDUCTIONS, reduced, selected
 from ._script import scriptable
-from ._tiny import tiny_sum
 
 
 @scriptable("(Tensor src, Tensor index, int dim, Tensor(a!)? out, int? dim_size, str reduce) -> Tensor(a!)")
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
-    if out is None:
-        result = tiny_sum(src, index, dim, dim_size) if reduce in ("sum", "add") else None
-        result = direct.scatter(src, index, dim, dim_size, reduce) if result is None else result
-        if result is not None:
-            return result
     return reduced(by_index(src, index, dim, out, dim_size), reduce, SCATTER_REDUCTIONS, out, "scatter")
 
 

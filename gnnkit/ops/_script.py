@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from gnnkit.base import InputError, is_exporting_onnx
+from gnnkit.base import InputError, is_exporting_onnx, is_jit_tracing
 from gnnkit.runtime import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,7 +27,7 @@ def scriptable(schema: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def call(*args: Any) -> Any:
-            if torch.compiler.is_compiling() or not torch._C._is_tracing():
+            if not is_jit_tracing():
                 return function(*args)
             if is_exporting_onnx():
                 raise InputError("the tracing ONNX exporter cannot record gnnkit.ops; pass dynamo=True")

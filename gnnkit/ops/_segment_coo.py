@@ -2,8 +2,6 @@
 
 from torch import Tensor
 
-from gnnkit.runtime import direct
-
 from ._problem import by_index, gather_by_index
 from ._reduce import SEGMENT_REDUCTIONS, gathered, reduced, selected
 from ._script import scriptable
@@ -11,8 +9,6 @@ from ._script import scriptable
 
 @scriptable("(Tensor src, Tensor index, Tensor(a!)? out, int? dim_size, str reduce) -> Tensor(a!)")
 def _segment_coo(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None, reduce: str) -> Tensor:
-    if out is None and (result := direct.scatter(src, index, 0, dim_size, reduce)) is not None:
-        return result
     return reduced(by_index(src, index, None, out, dim_size), reduce, SEGMENT_REDUCTIONS, out, "coo")
 
 
@@ -25,8 +21,6 @@ def _segment_coo_arg(
 
 @scriptable("(Tensor src, Tensor index, Tensor(a!)? out) -> Tensor(a!)")
 def _gather_coo(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
-    if out is None and (result := direct.gather(src, index)) is not None:
-        return result
     return gathered(gather_by_index(src, index, out), out)
 
 

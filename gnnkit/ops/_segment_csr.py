@@ -2,8 +2,6 @@
 
 from torch import Tensor
 
-from gnnkit.runtime import direct
-
 from ._problem import by_pointers
 from ._reduce import SEGMENT_REDUCTIONS, gathered, reduced, selected
 from ._script import scriptable
@@ -11,8 +9,6 @@ from ._script import scriptable
 
 @scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, str reduce) -> Tensor(a!)")
 def _segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
-    if out is None and (result := direct.segment(src, indptr, reduce)) is not None:
-        return result
     return reduced(by_pointers(src, indptr, out), reduce, SEGMENT_REDUCTIONS, out, "csr")
 
 

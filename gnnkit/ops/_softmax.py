@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputTypeError, may_differentiate
-from gnnkit.runtime import direct, index_of, softmax
+from gnnkit.runtime import copy, index_of, softmax
 from gnnkit.structure import of_index
 
 from ._problem import Problem, by_index, by_pointers
@@ -18,12 +18,12 @@ def check_floating(name: str, scores: Tensor) -> None:
 
 def editable(weights: Tensor) -> Tensor:
     """A result that the caller may edit in place: its backward pass keeps the original."""
-    return weights.clone() if may_differentiate(weights) else weights
+    return copy(weights) if may_differentiate(weights) else weights
 
 
 def _normalised(problem: Problem, mode: str, eps: float, out: Tensor | None) -> Tensor:
-    check_floating("src", problem.src)
-    result = softmax(problem.groups, problem.src, mode, float(eps))
+    check_floating("src", problem.rows)
+    result = softmax(problem.groups, problem.rows, mode, float(eps))
     return problem.finish(editable(result) if mode == "softmax" else result, out)
 
 
@@ -33,15 +33,13 @@ def _normalised(problem: Problem, mode: str, eps: float, out: Tensor | None) -> 
 def _scatter_softmax(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, mode: str, eps: float
 ) -> Tensor:
-    if mode == "softmax" and (result := direct.softmax(src, index, dim, dim_size)) is not None:
-        return result
     problem = by_index(src, index, dim, out, dim_size, reduces=mode == "logsumexp")
     if out is not None:  # each old value is one more member of its group
         given, size = index_of(problem.groups).long(), problem.groups.size
         own = torch.arange(size, device=src.device).view(1, size, 1)
         both = torch.cat([given, own.expand(given.shape[0], size, given.shape[2])], 1)
         problem.groups = of_index(both, size, both)
-        problem.src = torch.cat([problem.src, problem.flat(out)], 1)
+        problem.rows = torch.cat([problem.src, problem.flat(out)], 1)
     return _normalised(problem, mode, eps, out)
 
 

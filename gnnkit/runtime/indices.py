@@ -1,6 +1,7 @@
-"""Primitives that read the structure alone, and the choice of route that the others share."""
+"""Jobs that read the structure alone."""
 
-from types import ModuleType
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,70 +10,71 @@ from gnnkit.base import is_exporting_onnx, is_traced
 from gnnkit.kernels import backend_for, reference
 from gnnkit.structure import End, Groups
 
-from . import steps
-from .primitive import Primitive
+from .job import Job, Numbers, Tensors
 
 
-def _index_shape(groups: Groups, rows: int) -> tuple[int, int, int]:
+def index_shape(groups: Groups, rows: int) -> tuple[int, int, int]:
     key, kind, _ = groups.describe()
     if kind.startswith("edges"):
         return 1, rows, 1
     return key.shape[0], rows, 1 if kind == "ptr" else key.shape[2]
 
 
-def fits(groups: Groups, src: Tensor, rows: int) -> bool:
-    """Whether `src` is ``[B, rows, F]`` for these groups."""
-    batches, _, columns = _index_shape(groups, rows)
-    if src.dim() != 3 or src.shape[1] != rows:
-        return False
-    return batches in (1, src.shape[0]) and columns in (1, src.shape[2])
+class _Read(Job):
+    """A new int64 tensor, with a row for each item or for each group."""
+
+    constants = (0,)
+
+    def __init__(self, text: str, rows: str, read: Callable[[Any], Tensor]) -> None:
+        self.text, self.rows, self.read = text, rows, read
+
+    def native(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        return [self.read(groups)]
+
+    def fake(self, groups: Groups, tensors: Tensors) -> Tensors:
+        return [
+            groups.describe()[0].new_empty(index_shape(groups, getattr(groups, self.rows)), dtype=torch.int64)
+        ]
+
+    def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
+        return self.text != "origin" or isinstance(groups, End)
 
 
-class _ItemIndex(Primitive):
-    """The checked index as a new int64 tensor."""
-
-    name, tensors = "item_index", 0
-
-    def native(self, groups: Groups) -> Tensor:
-        return groups.index().to(torch.int64, memory_format=torch.contiguous_format, copy=True)
-
-    def fake(self, groups: Groups) -> Tensor:
-        return groups.describe()[0].new_empty(_index_shape(groups, groups.length), dtype=torch.int64)
+def _new(index: Tensor) -> Tensor:
+    return index.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
 
 
-class _Count(Primitive):
-    """The number of items in each group, ``[1 or B, N, 1 or F]``."""
-
-    name, tensors = "count", 0
-
-    def forward(self, groups: Groups) -> Tensor:
-        if groups.is_sorted or groups.keeps_csr:
-            return groups.csr().ptr.unsqueeze(2).diff(dim=1).long()
-        index, backend = groups.index(), backend_for(groups.index())
-        if backend is not reference and hasattr(backend, "count") and index.numel() == groups.length:
-            return backend.count(index, groups.size).long().view(1, -1, 1)
-        return self.native(groups)
-
-    def native(self, groups: Groups) -> Tensor:
+def _count(groups: Groups) -> Tensor:
+    if not groups.checked:  # in standard operators, for ONNX
         return reference.count(groups.index(), groups.size)
-
-    def fake(self, groups: Groups) -> Tensor:
-        return groups.describe()[0].new_empty(_index_shape(groups, groups.size), dtype=torch.int64)
-
-
-class _Origin(Primitive):
-    """`End.origin` as a new int64 tensor."""
-
-    name, tensors = "origin", 0
-
-    def native(self, end: End) -> Tensor:
-        return end.origin().to(torch.int64, copy=True)
-
-    def fake(self, end: End) -> Tensor:
-        return end.edges.root.new_empty(end.length, dtype=torch.int64)
+    if groups.is_sorted or groups.keeps_csr:
+        return torch.atleast_2d(groups.csr().ptr).unsqueeze(2).diff(dim=1).long()
+    index, backend = groups.index(), backend_for(groups.index())
+    if backend is not reference and hasattr(backend, "count") and index.numel() == groups.length:
+        return backend.count(index, groups.size).long().view(1, -1, 1)
+    return reference.count(index, groups.size)
 
 
-item_index, count, origin = _ItemIndex(), _Count(), _Origin()
+JOBS: dict[str, Job] = {
+    "item_index": _Read("item_index", "length", lambda groups: _new(groups.index())),
+    "origin": _Read("origin", "length", lambda end: _new(end.origin()[None, :, None])),
+    "count": _Read("count", "size", _count),
+}
+
+
+def item_index(groups: Groups) -> Tensor:
+    """The checked index, ``[1 or B, E, 1 or F]``."""
+    return JOBS["item_index"](groups)[0]
+
+
+def count(groups: Groups) -> Tensor:
+    """The number of items in each group, ``[1 or B, N, 1 or F]``."""
+    return JOBS["count"](groups)[0]
+
+
+def origin(end: End) -> Tensor:
+    """`End.origin`, ``[E]``."""
+    return JOBS["origin"](end)[0].flatten()
 
 
 def index_of(groups: Groups) -> Tensor:
@@ -80,23 +82,3 @@ def index_of(groups: Groups) -> Tensor:
     if is_exporting_onnx() or (groups.checked and not is_traced()):
         return groups.index()
     return item_index(groups)
-
-
-def takes_csr(backend: ModuleType, groups: Groups, width: int) -> bool:
-    if backend is reference or not groups.sortable:
-        return False
-    return groups.is_sorted or groups.keeps_csr or not backend.prefers_scatter(groups.length, width)
-
-
-def note(op: str, groups: Groups, like: Tensor, on_csr: bool, fused: bool = False) -> None:
-    """Tell `explain` about a kernel, if anyone is listening."""
-    if not steps.active_plans():
-        return
-    backend = backend_for(like)
-    if on_csr:
-        route, reason = groups.route()
-    elif backend is reference:
-        route, reason = "scatter", "plain torch operators"
-    else:
-        route, reason = "scatter", "not sorted, and cheaper to walk in order than to sort"
-    steps.record(steps.Step(op, route, backend.NAME, fused and backend is not reference, reason))

@@ -1,157 +1,195 @@
-"""Reductions over groups, and their transpose, the gather. Tensors are ``[B, rows, F]``."""
+"""Reductions over groups, and their transpose, the gather. Tensors are ``[B, rows, F]`` or ``[rows, F]``.
 
-from collections.abc import Sequence
+On a CSR layout, floats take the kernel of a plan. All else takes the scatter and gather kernels.
+"""
+
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnkit.base import is_exporting_onnx, is_final_backward, may_differentiate, widened
+from gnnkit.base import (
+    FLOATS,
+    KERNEL_DTYPES,
+    is_exporting_onnx,
+    is_final_backward,
+    may_differentiate,
+    widened,
+)
+from gnnkit.compiler import copying
 from gnnkit.kernels import REDUCTIONS, backend_for, reference
-from gnnkit.structure import Groups, flattened, of_partial
+from gnnkit.structure import Groups, PtrGroups, UnreadGroups, flattened, of_partial
 
-from .indices import count, fits, index_of, note, takes_csr
-from .primitive import Primitive
+from .indices import count, index_of, index_shape
+from .job import Gradients, Job, Numbers, Tensors
+from .launcher import Launcher
+from .steps import active_plans, note
 
 
-def per_member(totals: Tensor, counts: Tensor) -> Tensor:
+class OnRows(Job):
+    """A job on tensors of one shape, with a row for each item or each group."""
+
+    takes, gives, inputs = "length", "size", 1
+
+    def __init__(self, kind: str, name: str) -> None:
+        self.text, self.name = f"{kind} {name}", name
+
+    def formula(self, groups: Groups, *args: Any) -> Tensors:
+        """`native`, for tensors with a batch axis and then the numbers."""
+        raise NotImplementedError
+
+    def native(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        if tensors[0].dim() == 3:
+            return self.formula(groups, *tensors, *numbers)
+        # A Function may not return a view, if the result is to be edited in place.
+        return [result[0].clone() for result in self.formula(groups, *(t[None] for t in tensors), *numbers)]
+
+    def fake(self, groups: Groups, tensors: Tensors) -> Tensors:
+        *batch, _, width = tensors[0].shape
+        out = tensors[0].new_empty(*batch, getattr(groups, self.gives), width)
+        return [out, *(torch.empty_like(out, dtype=torch.int64) for _ in self.constants)]
+
+    def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
+        if (
+            len(tensors) != self.inputs
+            or len({(t.shape, t.dtype) for t in tensors}) != 1
+            or tensors[0].dim() not in (2, 3)
+        ):
+            return False
+        (batches, rows, columns), shape = (
+            index_shape(groups, getattr(groups, self.takes)),
+            (1, *tensors[0].shape)[-3:],
+        )
+        return batches in (1, shape[0]) and rows == shape[1] and columns in (1, shape[2])
+
+
+def like(per_row: Tensor, src: Tensor) -> Tensor:
+    """An index or a count, with as many axes as `src`."""
+    return per_row if src.dim() == 3 else per_row[0]
+
+
+def _per_member(groups: Groups, totals: Tensor) -> Tensor:
     # A count above 65504 would be infinite in half precision.
-    return (widened(totals) / counts.clamp(min=1)).to(totals.dtype)
+    return (widened(totals) / like(count(groups), totals).clamp(min=1)).to(totals.dtype)
 
 
-def _run(groups: Groups, src: Tensor, name: str, arg_dtype: torch.dtype | None) -> Any:
-    backend, reduction = backend_for(src), REDUCTIONS[name]
-    on_csr = takes_csr(backend, groups, src.shape[2])
-    must_sort = getattr(backend, "must_sort", None)
-    if not on_csr and must_sort and must_sort(reduction, src.dtype, groups.longest(), groups.reproducible):
-        note("scatter_" + reduction.name, groups, src, True)
-        shape = (src.shape[0], groups.size, src.shape[2])
-        if not src.numel():
-            return src.new_full(shape, int(name == "mul")), None
-        flat, values = flattened(groups, src)
-        return backend.segment(flat.csr(), values, reduction, None)[0].resize_(shape), None
-    note("scatter_" + reduction.name, groups, src, on_csr)
-    if on_csr:
-        return backend.segment(groups.csr(), src, reduction, arg_dtype)
-    return backend.scatter(groups.index(), groups.size, src, reduction, arg_dtype, groups.longest())
+def _of_winners(groups: Groups, arg: Tensor) -> Groups:
+    return of_partial(arg if arg.dim() == 3 else arg[None], groups.length, 1)
 
 
-class _Reduce(Primitive):
-    """Any reduction, without arg. Only sum, mean and mul have derivatives here."""
+@functools.lru_cache(maxsize=1024)
+def _launcher(source: str, name: str, dtype: torch.dtype, width: int, has_arg: bool) -> Launcher:
+    told = "scatter_" + REDUCTIONS[name].name if source == "edge" else ""
+    return Launcher(copying(source, name, KERNEL_DTYPES[dtype], width, has_arg), told, is_fused=False)
 
-    name, arguments = "reduce", "Tensor src, str name"
 
-    def forward(self, groups: Groups, src: Tensor, name: str) -> Tensor:
-        return _run(groups, src, name, None)[0]
+class _Reduce(OnRows):
+    """Any reduction. A min or max has derivatives only as a "select", which also gives the winning items."""
 
-    def native(self, groups: Groups, src: Tensor, name: str) -> Tensor:
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__(kind, name)
+        self.reduction, self.arg_dtype = REDUCTIONS[name], torch.int64 if kind == "select" else None
+        self.constants = (1,) * (kind == "select")
+
+    def forward(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        (src,), backend, reduction = tensors, backend_for(tensors[0]), self.reduction
+        width, has_arg = src.shape[-1], self.arg_dtype is not None
+        if backend is not reference and src.dtype in FLOATS and width:
+            pays = groups.is_sorted or groups.keeps_csr or not backend.prefers_scatter(groups.length, width)
+            if pays and groups.sortable:
+                return _launcher("edge", self.name, src.dtype, width, has_arg)(backend, groups, tensors)
+            if backend.must_sort(reduction, groups.longest(), groups.reproducible):
+                flat, values = flattened(groups, src)
+                (out,) = _launcher("edge", self.name, src.dtype, values.shape[-1], False)(
+                    backend, flat, [values]
+                )
+                return [out.resize_(*src.shape[:-2], groups.size, width)]
+        if backend is reference or (self.name == "mul" and backend.must_sort(reduction, 0, False)):
+            backend, results = reference, self.native(groups, tensors, numbers)
+        else:
+            results = backend.scatter(
+                groups.ids(), groups.size, src, reduction, self.arg_dtype, groups.longest()
+            )
+        if active_plans():
+            note("scatter_" + reduction.name, groups, backend, False)
+        return results[: 1 + has_arg]
+
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
         index = index_of(groups)
-        if name != "mul" or is_exporting_onnx():
-            return reference.scatter(index, groups.size, src, REDUCTIONS[name])[0]
+        if self.name != "mul" or is_exporting_onnx() or not may_differentiate(src):
+            return reference.scatter(index, groups.size, src, self.reduction, self.arg_dtype)[
+                : 1 + len(self.constants)
+            ]
         # torch's own scattered product has a forward-mode derivative of 0, and raises no error.
         first = reference.scatter(index, groups.size, torch.zeros_like(src), REDUCTIONS["max"], torch.int64)[
             1
         ]
-        assert first is not None
-        products = reference.gather(first, src * _raw_cofactors.native(groups, src))
-        return products.masked_fill(first == groups.length, 1)
+        products = reference.gather(first, src * JOBS["cofactors", "mul"].formula(groups, src)[0])
+        return [products.masked_fill(first == groups.length, 1)]
 
-    def fake(self, groups: Groups, src: Tensor, name: str) -> Tensor:
-        return src.new_empty(src.shape[0], groups.size, src.shape[2])
+    def save(self, needs: Any, tensors: Tensors, results: Tensors) -> Tensors:
+        return tensors if self.name == "mul" else results[1:]
 
-    def fits(self, groups: Groups, src: Tensor, name: str) -> bool:
-        return fits(groups, src, groups.length)
+    def backward(self, groups: Groups, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
+        if self.reduction.selects:
+            return [reduce(_of_winners(groups, saved[0]), grads[0], "sum")]
+        if self.name == "mul":
+            return [gather(groups, grads[0]) * _cofactors(groups, saved[0])]
+        return JOBS["gather", self.name](groups, grads[0])
 
-    def save(self, needs: Any, out: Tensor, src: Tensor, name: str) -> Sequence[Tensor]:
-        return (src,) if name == "mul" else ()
-
-    def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor, name: str) -> Any:
-        spread = gather(groups, per_member(grad, count(groups)) if name == "mean" else grad)
-        return (spread * _cofactors(groups, saved[0]) if name == "mul" else spread,)
-
-    def jvp(self, groups: Groups, saved: Any, tangents: Any, name: str) -> Tensor:
-        if name == "mul":
-            return self(groups, tangents[0] * _cofactors(groups, saved[0]), "sum")
-        return self(groups, tangents[0], name)
+    def jvp(self, groups: Groups, saved: Tensors, tangent: Tensor, numbers: Numbers) -> Tensor:
+        if self.reduction.selects:
+            return gather(_of_winners(groups, saved[0]), tangent)
+        if self.name == "mul":
+            return reduce(groups, tangent * _cofactors(groups, saved[0]), "sum")
+        return self(groups, tangent)[0]
 
 
-class _Select(Primitive):
-    """Min or max, with the winning item: E for an empty group."""
+class _Gather(OnRows):
+    """The transpose of a sum or a mean. An item in no group gets 0."""
 
-    name, arguments, returns = "select", "Tensor src, str name", "(Tensor, Tensor)"
+    takes, gives = "size", "length"
 
-    def forward(self, groups: Groups, src: Tensor, name: str) -> Any:
-        return _run(groups, src, name, torch.int64)
+    def forward(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        (src,), backend = tensors, backend_for(tensors[0])
+        if backend is reference:
+            return self.native(groups, tensors, numbers)
+        if type(groups) is UnreadGroups and self.name == "sum":
+            return [backend.gather(groups.ids(), src, groups.verify)]
+        if type(groups) is PtrGroups and src.dtype in FLOATS and src.shape[-1]:
+            return _launcher("dst", self.name, src.dtype, src.shape[-1], False)(backend, groups, tensors)
+        return [backend.gather(groups.ids(), _per_member(groups, src) if self.name == "mean" else src)]
 
-    def native(self, groups: Groups, src: Tensor, name: str) -> Any:
-        return reference.scatter(index_of(groups), groups.size, src, REDUCTIONS[name], torch.int64)
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
+        return [reference.gather(index_of(groups), _per_member(groups, src) if self.name == "mean" else src)]
 
-    def fake(self, groups: Groups, src: Tensor, name: str) -> Any:
-        out = src.new_empty(src.shape[0], groups.size, src.shape[2])
-        return out, torch.empty_like(out, dtype=torch.int64)
+    def backward(self, groups: Groups, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
+        return JOBS["reduce", self.name](groups, grads[0])
 
-    def fits(self, groups: Groups, src: Tensor, name: str) -> bool:
-        return fits(groups, src, groups.length)
-
-    def save(self, needs: Any, out: Any, src: Tensor, name: str) -> Sequence[Tensor]:
-        return (out[1],)
-
-    def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor, name: str) -> Any:
-        return (plain(of_partial(saved[0], groups.length, 1), grad, "sum"),)
-
-    def jvp(self, groups: Groups, saved: Any, tangents: Any, name: str) -> Tensor:
-        return gather(of_partial(saved[0], groups.length, 1), tangents[0])
+    def jvp(self, groups: Groups, saved: Tensors, tangent: Tensor, numbers: Numbers) -> Tensor:
+        return self(groups, tangent)[0]
 
 
-class _Gather(Primitive):
-    """Each item takes its group's row, or 0 if it is in no group."""
-
-    name, arguments = "gather", "Tensor src"
-
-    def forward(self, groups: Groups, src: Tensor) -> Tensor:
-        return backend_for(src).gather(groups.index(), src)
-
-    def native(self, groups: Groups, src: Tensor) -> Tensor:
-        return reference.gather(index_of(groups), src)
-
-    def fake(self, groups: Groups, src: Tensor) -> Tensor:
-        return src.new_empty(src.shape[0], groups.length, src.shape[2])
-
-    def fits(self, groups: Groups, src: Tensor) -> bool:
-        return fits(groups, src, groups.size)
-
-    def backward(self, groups: Groups, needs: Any, saved: Any, grad: Tensor) -> Any:
-        return (plain(groups, grad, "sum"),)
-
-    def jvp(self, groups: Groups, saved: Any, tangents: Any) -> Tensor:
-        return self(groups, tangents[0])
-
-
-class _Cofactors(Primitive):
+class _Cofactors(OnRows):
     """For each item, the product of the others in its group: the derivative of a product."""
 
-    name, arguments = "cofactors", "Tensor src"
+    gives = "length"
 
-    def forward(self, groups: Groups, src: Tensor) -> Tensor:
-        if src.is_cpu:  # dividing is exact enough unless a product hit zero or overflowed
-            values = widened(src)
-            products = plain.forward(groups, values, "mul")
+    def forward(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        if tensors[0].is_cpu:  # dividing is exact enough unless a product hit zero or overflowed
+            values = widened(tensors[0]).detach()
+            products = reduce(groups, values, "mul")
             if (products.isfinite() & (products.abs() >= torch.finfo(values.dtype).tiny)).all():
-                return (gather.forward(groups, products) / values).to(src.dtype).contiguous()
-        return self.native(groups, src).contiguous()
+                return [(gather(groups, products) / values).to(tensors[0].dtype).contiguous()]
+        return super().forward(groups, tensors, numbers)
 
-    def native(self, groups: Groups, src: Tensor) -> Tensor:
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
         index, order = index_of(groups).sort(dim=1, stable=True)
         order = order.expand(src.shape)
         values = widened(src).gather(1, order)
         others = _product_before(index, values) * _product_before(index.flip(1), values.flip(1)).flip(1)
-        return others.gather(1, order.argsort(dim=1)).to(src.dtype)
-
-    def fake(self, groups: Groups, src: Tensor) -> Tensor:
-        return src.new_empty(src.shape)
-
-    def fits(self, groups: Groups, src: Tensor) -> bool:
-        return fits(groups, src, groups.length)
+        return [others.gather(1, order.argsort(dim=1)).to(src.dtype)]
 
 
 def _product_before(index: Tensor, values: Tensor) -> Tensor:
@@ -167,17 +205,30 @@ def _product_before(index: Tensor, values: Tensor) -> Tensor:
     return result
 
 
-plain, select, gather, _raw_cofactors = _Reduce(), _Select(), _Gather(), _Cofactors()
+JOBS: dict[tuple[str, str], OnRows] = {
+    **{("reduce", name): _Reduce("reduce", name) for name in REDUCTIONS},
+    **{("select", name): _Reduce("select", name) for name, how in REDUCTIONS.items() if how.selects},
+    **{("gather", name): _Gather("gather", name) for name in ("sum", "mean")},
+    ("cofactors", "mul"): _Cofactors("cofactors", "mul"),
+}
 
 
 def _cofactors(groups: Groups, src: Tensor) -> Tensor:
-    if is_final_backward():
-        return _raw_cofactors(groups, src)
-    return _raw_cofactors.native(groups, src)
+    job = JOBS["cofactors", "mul"]
+    return (job(groups, src) if is_final_backward() else job.native(groups, [src], ()))[0]
 
 
 def reduce(groups: Groups, src: Tensor, name: str) -> Tensor:
-    """Reduce ``[B, E, F]`` to ``[B, N, F]``. `name` is a key of `REDUCTIONS`."""
-    if name.endswith(("min", "max")) and may_differentiate(src):
-        return select(groups, src, name)[0]
-    return plain(groups, src, name)
+    """From a row for each item to one for each group. `name` is a key of `REDUCTIONS`."""
+    selects = REDUCTIONS[name].selects and may_differentiate(src)
+    return JOBS["select" if selects else "reduce", name](groups, src)[0]
+
+
+def select(groups: Groups, src: Tensor, name: str) -> Tensors:
+    """A min or max, and the winning item: E for an empty group."""
+    return JOBS["select", name](groups, src)
+
+
+def gather(groups: Groups, src: Tensor) -> Tensor:
+    """Each item takes its group's row, or 0 if it is in no group."""
+    return JOBS["gather", "sum"](groups, src)[0]

@@ -4,8 +4,12 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+
+from gnnkit.kernels import reference
+from gnnkit.structure import Groups
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Step:
     op: str
     route: str  # "csr", "permuted-csr" or "scatter"
     backend: str
-    fused: bool  # the kernel read node features itself, so no per-edge copy of them was made
+    fused: bool  # the kernel computed a message itself, so that it was not stored for each edge
     note: str
 
 
@@ -56,25 +60,41 @@ def explain() -> Iterator[Plan]:
         _plans.reset(token)
 
 
-def record(step: Step) -> None:
+def _record(step: Step) -> None:
     for plan in _plans.get():
         plan.steps.append(step)
 
 
-def mark() -> list[int]:
-    return [len(plan.steps) for plan in _plans.get()]
+def note(op: str, groups: Groups, backend: Any, on_csr: bool, fused: bool = False) -> None:
+    """Tell of a kernel that has run."""
+    if on_csr:
+        route, reason = groups.route()
+    else:
+        route, reason = (
+            "scatter",
+            "plain torch operators" if backend is reference else "walked in the given order",
+        )
+    _record(
+        Step(
+            op,
+            route,
+            backend.NAME,
+            fused,
+            reason + "; not fused: it is given a row for each item" * (not fused),
+        )
+    )
 
 
-def retract(marks: list[int]) -> None:
-    """Forget the steps since `mark`, whose kernels failed to start."""
-    for plan, length in zip(_plans.get(), marks, strict=True):
-        del plan.steps[length:]
-
-
-def annotate(note: str) -> None:
-    """Add to the note of the step that has just run."""
-    if torch.compiler.is_compiling():
+def annotate(op: str, reason: str, is_step: bool = False) -> None:
+    """Say why all or part of a message was not fused: as a step of its own, or on the one that has just run."""
+    if torch.compiler.is_compiling() or not op:
+        return
+    text = f"not fused because {reason}"
+    if is_step:
+        _record(Step(op, "scatter", reference.NAME, False, text))
         return
     for plan in _plans.get():
-        if plan.steps:
-            plan.steps[-1] = dataclasses.replace(plan.steps[-1], note=f"{plan.steps[-1].note}; {note}")
+        if plan.steps and text not in (last := plan.steps[-1]).note:
+            plan.steps[-1] = dataclasses.replace(
+                last, note=f"{last.note.partition('; not')[0]}; in part {text}"
+            )

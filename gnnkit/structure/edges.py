@@ -17,9 +17,9 @@ from gnnkit.base import (
     may_synchronise,
     refusing,
 )
-from gnnkit.kernels import Csr, backend_for, index_dtype
+from gnnkit.kernels import Csr, Walk, backend_for, index_dtype
 
-from .groups import Description, Groups, count_outside, first_offender
+from .groups import Description, Groups, PtrGroups, count_outside, first_offender
 
 T = TypeVar("T")
 NO_LOOPS = -1
@@ -95,6 +95,29 @@ class End(Groups):
     def csr(self) -> Csr:
         return self.edges.cached(("csr", self.side), self._build_csr)
 
+    def ids(self) -> Tensor:
+        return self.nodes()
+
+    def walk(self, reads_far: bool) -> Walk:
+        def build() -> Walk:
+            return self.csr().walk(self.length, *(self.neighbours(), self.other.size) if reads_far else ())
+
+        return self.edges._cache.get(key := ("walk", self.side, reads_far)) or self.edges.cached(key, build)
+
+    def singles(self) -> Groups:
+        """Each of this end's nodes as an item in a group of its own."""
+
+        def build() -> Groups:
+            pairs = self.edges.pairs
+            return PtrGroups(
+                torch.arange(self.size + 1, dtype=pairs.dtype, device=pairs.device)[None],
+                self.size,
+                True,
+                True,
+            )
+
+        return self.edges.cached(("singles", self.side), build)
+
     def _build_csr(self) -> Csr:
         nodes, dtype = self.nodes(), self.edges.pairs.dtype
         check_room("edge_index", self.edges.pairs, self.size, dtype.itemsize)
@@ -110,19 +133,6 @@ class End(Groups):
     def _build_neighbours(self) -> Tensor:
         perm, far = self.csr().perm, self.other.nodes()
         return far if perm is None else _permuted(far[None], perm)[0]
-
-    def distinct_neighbours(self) -> Tensor:
-        """`neighbours` in another order within each node, with every repeat turned into padding."""
-
-        def build() -> Tensor:
-            far, padding = self.other.nodes(), self.other.size
-            order = far.argsort(stable=True)
-            near, by_near = self.nodes()[order].sort(stable=True)
-            far = far[order[by_near]]
-            far[1:].masked_fill_((far[1:] == far[:-1]) & (near[1:] == near[:-1]), padding)
-            return far
-
-        return self.edges.cached(("distinct", self.side), build)
 
     def greatest_degree(self) -> int:
         def build() -> int:
@@ -220,7 +230,7 @@ def snapshot(edge_index: Tensor, sizes: tuple[int, int], synchronise: bool = Tru
         for side, (low, high, _) in enumerate(summaries):
             if low < 0 or high >= sizes[side]:
                 raise InputIndexError(_out_of_range(edge_index, sizes, side))
-        is_sorted = (summaries[0].is_sorted, summaries[1].is_sorted)
+        is_sorted = (summaries[0][2], summaries[1][2])
     elif length:
         safe = torch.stack([row.clamp(0, n - 1) for row, n in zip(edge_index, sizes, strict=True)])
         if 0 in sizes:

@@ -1,5 +1,6 @@
 """`Groups`: which of N groups each of E items belongs to."""
 
+import functools
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from gnnkit.base import (
     may_synchronise,
     refusing,
 )
-from gnnkit.kernels import Csr, backend_for, reference
+from gnnkit.kernels import Csr, Walk, backend_for, reference
 
 Description = tuple[Tensor, str, list[int]]
 
@@ -59,31 +60,46 @@ class Groups:
             return "csr", "index is sorted"
         return "permuted-csr", "index is not sorted: one stable sort"
 
+    def ids(self) -> Tensor:
+        """`index`, or the same as ``[E]``, which saves making a view."""
+        return self.index()
+
+    def walk(self, reads_far: bool) -> Walk:
+        return self.csr().walk(self.length)
+
+    def kept(self) -> "Groups":
+        """These groups, for a backward pass."""
+        return self
+
     def check_unchanged(self) -> None:
         """Raise if the caller has edited the tensor behind these groups."""
 
 
 class IndexGroups(Groups):
-    """Groups given by a caller's index ``[1 or B, E, 1 or F]``, which is not copied."""
+    """Groups given by a caller's index ``[E]`` or ``[1 or B, E, 1 or F]``, which is not copied."""
+
+    _csr: Csr | None = None
 
     def __init__(self, index: Tensor, size: int, checked: bool, is_sorted: bool = False) -> None:
-        self._index = index
-        self._csr: Csr | None = None
-        batches, self.length, columns = index.shape
+        shape = index.shape
+        self._index, self.length = index, shape[len(shape) // 2]
         self.size, self.checked, self.is_sorted = size, checked, is_sorted
         if checked:
-            self.sortable = is_sorted or batches == columns == 1
+            self.sortable = is_sorted or len(shape) == 1 or shape[0] == shape[2] == 1
             self._version = None if index.is_inference() else index._version
 
     def describe(self) -> Description:
-        return self._index, "index", [self.size]
+        return self.index(), "index", [self.size]
+
+    def ids(self) -> Tensor:
+        return self._index
 
     def index(self) -> Tensor:
-        return self._index
+        return self._index if self._index.dim() > 1 else self._index[None, :, None]
 
     def csr(self) -> Csr:
         if self._csr is None:
-            backend = backend_for(self._index) if len(self._index) == 1 else reference
+            backend = backend_for(self._index) if self._index.numel() == self.length else reference
             if self.is_sorted:
                 self._csr = Csr(backend.index_to_ptr(self._index, self.size), None)
             else:
@@ -91,11 +107,41 @@ class IndexGroups(Groups):
                 self._csr = Csr(ptr, perm, self.covers)
         return self._csr
 
+    def kept(self) -> Groups:
+        if self._version is None:  # an edit of an inference tensor leaves no trace
+            self._index, self._version = self._index.clone(), 0
+        return self
+
     def check_unchanged(self) -> None:
         if self._version is not None and self._index._version != self._version:
             raise RuntimeError(
                 "index was modified by an inplace operation between the forward and backward pass"
             )
+
+
+class UnreadGroups(IndexGroups):
+    """A flat index for a gather, which is read only if it must be: the CPU's kernel checks it as it goes."""
+
+    def __init__(self, index: Tensor, size: int, limit: str) -> None:
+        self._index, self.length, self.size, self.checked, self._limit = (
+            index,
+            index.numel(),
+            size,
+            True,
+            limit,
+        )
+        self._version = None if index.is_inference() else index._version
+
+    @functools.cached_property
+    def is_sorted(self) -> bool:  # type: ignore[override]
+        return check_index(self._index, self.size, self._index, self._limit).is_sorted
+
+    def verify(self) -> bool:
+        return self.is_sorted
+
+    def index(self) -> Tensor:
+        self.verify()
+        return super().index()
 
 
 class PartialGroups(IndexGroups):
@@ -115,23 +161,32 @@ class PartialGroups(IndexGroups):
 
 
 class PtrGroups(Groups):
-    """Groups given by pointers ``[1 or B, N + 1]``."""
+    """Groups given by pointers ``[N + 1]`` or ``[1 or B, N + 1]``."""
 
     is_sorted = True
 
     def __init__(self, ptr: Tensor, length: int, checked: bool, covers: bool = False) -> None:
-        self._ptr, self.size, self.length = ptr, ptr.shape[1] - 1, length
+        self._ptr, self.size, self.length = ptr, ptr.shape[-1] - 1, length
         self.checked, self.covers = checked, covers
 
     def describe(self) -> Description:
-        return self._ptr, "ptr", [self.length]
+        return self._ptr if self._ptr.dim() > 1 else self._ptr[None], "ptr", [self.length]
 
     def index(self) -> Tensor:
         backend = backend_for(self._ptr) if self.checked else reference
-        return backend.ptr_to_index(self._ptr, self.length)
+        return backend.ptr_to_index(self.describe()[0], self.length)
 
     def csr(self) -> Csr:
         return Csr(self._ptr, None, self.covers)
+
+    def walk(self, reads_far: bool) -> Walk:
+        ptr = self._ptr
+        return (
+            (ptr.dtype, self.size, self.length, 0, False, ptr.numel() > self.size + 1, self.covers),
+            ptr,
+            None,
+            None,
+        )
 
     def route(self) -> tuple[str, str]:
         return "csr", "pointers are given"
@@ -141,7 +196,7 @@ def flattened(groups: Groups, src: Tensor) -> tuple[Groups, Tensor]:
     """One flat index for checked groups that differ by batch or column, so that it can be sorted."""
     if groups.sortable:
         return groups, src
-    index, (batches, _, width) = groups.index(), src.shape
+    index, (batches, _, width) = groups.index(), (1, *src.shape)[-3:]
     columns = index.shape[2]
     starts = torch.arange(batches, device=src.device).view(-1, 1, 1) * groups.size
     flat = (index + starts) * columns + torch.arange(columns, device=src.device)
@@ -208,19 +263,21 @@ def check_index(
     name: str = "index",
     like: Tensor | None = None,
 ) -> Groups:
-    if not index.numel():
-        return IndexGroups(index, size or 0, True, index.shape[0] == index.shape[2] == 1)
-    low, high, is_sorted = backend_for(index).summarise(index, index.shape[1])
+    shape = index.shape
+    length, is_flat = shape[len(shape) // 2], len(shape) == 1
+    if 0 in shape:
+        return IndexGroups(index, size or 0, True, is_flat or shape[0] == shape[2] == 1)
+    low, high, is_sorted = backend_for(index).summarise(index, length)
     if low < 0:
         raise InputIndexError(f"{first_offender(name, given, given < 0)}; it must not be negative")
     if size is None:
         size = high + 1
-    if high >= min(size, 2**62):
+    if high >= size or high >= 2**62:
         offender = first_offender(name, given, given >= min(size, high))
         raise InputIndexError(f"{offender}, which is out of range: {limit} is {min(size, 2**62)}")
     if size > LARGE:
-        check_room(name, given, size, 1 if like is None else like.numel() // index.shape[1] * like.itemsize)
-    return IndexGroups(index, size, True, is_sorted and index.shape[2] == 1)
+        check_room(name, given, size, 1 if like is None else like.numel() // length * like.itemsize)
+    return IndexGroups(index, size, True, is_sorted and (is_flat or shape[2] == 1))
 
 
 def assert_index(index: Tensor, size: int) -> Groups:
@@ -243,10 +300,11 @@ def of_ptr(ptr: Tensor, length: int | None, given: Tensor, limit: str = "out") -
 
 def check_ptr(ptr: Tensor, length: int | None, given: Tensor) -> Groups:
     # Kernels follow pointers blindly, so they get a copy that the caller cannot edit.
-    ptr = ptr.clone(memory_format=torch.contiguous_format)
-    if not ptr.numel():
+    ptr = ptr.clone() if ptr.is_contiguous() else ptr.contiguous()
+    count, run = ptr.numel(), ptr.shape[-1]
+    if not count:
         return PtrGroups(ptr, length or 0, True)
-    low, high, is_sorted = backend_for(ptr).summarise(ptr, ptr.shape[1])
+    low, high, is_sorted = backend_for(ptr).summarise(ptr, run)
     if low < 0:
         raise InputIndexError(f"{first_offender('indptr', given, given < 0)}; it must not be negative")
     if not is_sorted:
@@ -254,13 +312,13 @@ def check_ptr(ptr: Tensor, length: int | None, given: Tensor) -> Groups:
         raise InputIndexError(f"{first_offender('indptr', given, falls)}, below the pointer before it")
     if length is None:
         length = high
-    if high > min(length, 2**62):
+    if high > length or high > 2**62:
         offender = first_offender("indptr", given, given > min(length, high - 1))
         raise InputIndexError(f"{offender}, which is past the end of the {min(length, 2**62)} items")
     if length >= 2**31 - 1:
         check_room("indptr", given, high, 1)
         ptr = ptr.long()
-    return PtrGroups(ptr, length, True, len(ptr) == 1 and low == 0 and high == length)
+    return PtrGroups(ptr, length, True, count == run and low == 0 and high == length)
 
 
 def assert_ptr(ptr: Tensor, length: int) -> Groups:

@@ -10,6 +10,7 @@ import torch
 import gnnkit as gk
 from gnnkit import fn, layers, ops
 from gnnkit.kernels.cpu import launch, tiling
+from gnnkit.runtime import planned, reductions
 from tests.support import assert_matches, by_group, edges, values
 
 pytestmark = pytest.mark.usefixtures("numba_only")
@@ -119,16 +120,19 @@ def test_half_types_round_as_torch_does(dtype):
     torch.testing.assert_close(out, pairs.float().sum(0).to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
+generated = sys.modules[launch.__package__ + ".generated"]
+
+
 def forget_tilings():
-    tiling.plan.cache_clear()
-    sys.modules["gnnkit.kernels.cpu.segment"]._specialised.cache_clear()
-    sys.modules["gnnkit.kernels.cpu.gather"]._by_rows.cache_clear()
+    for cached in (tiling.plan, planned, reductions._launcher):
+        cached.cache_clear()
 
 
 @pytest.mark.parametrize("size", [32, 64])
 @pytest.mark.parametrize("shape", [[100], [300], [4, 32], [8, 4]], ids=str)
 def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
     monkeypatch.setattr(tiling, "register_bytes", lambda: size)
+    monkeypatch.setattr(generated, "register_bytes", lambda: size)
     forget_tilings()
     try:
         (edge_index, (nodes, _)), x = edges("hubs"), values(6, *shape)
@@ -147,9 +151,8 @@ def test_tiles_for_either_size_of_register(monkeypatch, shape, size):
 @pytest.mark.parametrize("is_zen", [False, True])
 @pytest.mark.parametrize("width", [16, 64])
 def test_prefetching_for_either_make_of_processor(monkeypatch, width, is_zen):
-    segment = sys.modules["gnnkit.kernels.cpu.segment"]
-    monkeypatch.setattr(segment, "is_zen", lambda: is_zen)
-    monkeypatch.setattr(segment, "register_bytes", lambda: 32)
+    monkeypatch.setattr(generated, "is_zen", lambda: is_zen)
+    monkeypatch.setattr(generated, "register_bytes", lambda: 32)
     x, dst = values(8000, width), torch.arange(8000) // 5
     assert_matches(ops.segment_sum_csr(x, torch.arange(0, 8001, 5)), by_group(x, dst, 1600, "sum"))
     src = torch.arange(8000) * 7 % 8000

@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 import gnnkit as gk
 from gnnkit import layers
 from gnnkit.kernels.cpu import products
-from gnnkit.runtime import direct
+from gnnkit.runtime import product
 
 pytestmark = pytest.mark.usefixtures("numba_only")
 
@@ -40,13 +40,13 @@ def test_the_result_and_its_gradients_are_exact(shape, start):
         out = function(x, weight, start).mul_(2)
         return out, torch.autograd.grad(out, inputs, grad)
 
-    torch.testing.assert_close(results(direct.linear), results(plain), rtol=0, atol=0)
+    torch.testing.assert_close(results(product), results(plain), rtol=0, atol=0)
 
 
 def test_nan_and_infinity_stay_in_their_rows():
     x, weight = torch.randn(100, 64), torch.randn(64, 64)
     x[3, 5], x[99, 0] = torch.nan, torch.inf
-    torch.testing.assert_close(direct.linear(x, weight, None), x @ weight.T, equal_nan=True)
+    torch.testing.assert_close(product(x, weight, None), x @ weight.T, equal_nan=True)
 
 
 def test_the_backward_pass_can_be_differentiated_and_batched():
@@ -58,15 +58,15 @@ def test_the_backward_pass_can_be_differentiated_and_batched():
         first = torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
         return batched, torch.autograd.grad(sum(grad.sum() for grad in first), inputs)
 
-    torch.testing.assert_close(results(direct.linear), results(plain))
+    torch.testing.assert_close(results(product), results(plain))
 
 
 def test_every_other_call_is_left_to_torch():
     x, weight = torch.randn(50, 7), torch.randn(7, 7)
-    assert direct.linear(x, weight, None) is not None
+    assert product(x, weight, None) is not None
     for context in (torch.autocast("cpu"), forward_ad.dual_level()):
         with context:
-            assert direct.linear(x, weight, None) is None
+            assert product(x, weight, None) is None
     for call in [
         (x.double(), weight.double(), None),
         (x, weight.double(), None),
@@ -77,7 +77,7 @@ def test_every_other_call_is_left_to_torch():
         (x[None], weight, None),
         (x[:0], weight, None),
     ]:
-        assert direct.linear(*call) is None
+        assert product(*call) is None
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])

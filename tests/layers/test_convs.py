@@ -197,13 +197,13 @@ def test_cheb_without_a_largest_eigenvalue_stays_finite():
 @pytest.mark.parametrize("case", [case for case in MAIN if case.name != "NNConv"], ids=str)
 def test_no_message_is_stored(case, monkeypatch):
     conv, inputs = case.build().double(), problem(case, dtype=torch.float64)
-    gathered, gather = [], type(reductions.gather).forward
+    gathered, gather = [], reductions._Gather.forward
 
-    def spy(self, groups, src):
-        gathered.append(src.shape[2])
-        return gather(self, groups, src)
+    def spy(self, groups, tensors, numbers):
+        gathered.append(tensors[0].shape[-1])
+        return gather(self, groups, tensors, numbers)
 
-    monkeypatch.setattr(type(reductions.gather), "forward", spy)
+    monkeypatch.setattr(reductions._Gather, "forward", spy)
     with gk.explain() as plan:
         case.call(conv, *inputs)
     assert plan.steps[-1].fused, plan

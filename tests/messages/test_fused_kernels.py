@@ -215,16 +215,3 @@ def test_the_result_may_be_edited_before_backward(how):
     )
     edited, kept = (ours(graph, how, **arguments, src=x, dst=x) for _ in range(2))
     torch.testing.assert_close(*(torch.autograd.grad(out.sum(), x) for out in (edited.mul_(2), kept * 2)))
-
-
-@pytest.mark.parametrize("hubs", [0, 2])
-@pytest.mark.parametrize("how", ["sum", "max", "attend"])
-def test_hubs_that_are_not_counted_as_on_a_gpu(backend, how, hubs, monkeypatch):
-    monkeypatch.setattr("gnnkit.runtime.walk._may_count", lambda tensor: False)
-    pairs = torch.randint(40, (2, 1100))
-    pairs[1, : 300 * hubs] = torch.arange(300 * hubs) % 2
-    graph = gk.Graph(pairs, 41)
-    build = of(lambda s, d, e: (s - d) * s * e)
-    if how == "attend":
-        build = of(lambda s, d, e: (s * d).sum(-1), value=lambda s, d, e: s + e)
-    check(backend, graph, how, build, operands(graph, [7]))

@@ -9,17 +9,16 @@ import torch
 
 import gnnkit as gk
 from gnnkit import layers
-from gnnkit.messages._compiler import Tracer, entry, pure
-
-pytestmark = pytest.mark.usefixtures("numba_only")
+from gnnkit.compiler import Recorder
+from gnnkit.messages import _call, pure
 
 
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by one at each trace."""
-    seen, run = [], Tracer.run
-    monkeypatch.setattr(entry, "_traces", {})
-    monkeypatch.setattr(Tracer, "run", lambda self, record: seen.append(None) or run(self, record))
+    seen, start = [], Recorder.__init__
+    _call._recipe.cache_clear()
+    monkeypatch.setattr(Recorder, "__init__", lambda *args: seen.append(None) or start(*args))
     return seen
 
 
@@ -48,7 +47,7 @@ def test_another_layer_on_another_graph_needs_no_trace_and_gives_the_same(name, 
 
     recalled = results()
     assert len(traces) == 1
-    entry._traces.clear()
+    _call._recipe.cache_clear()
     torch.testing.assert_close(recalled, results(), rtol=0, atol=0)
     assert len(traces) == 2
 
@@ -66,7 +65,7 @@ def test_changed_settings_are_seen(kind):
 
 
 def test_one_tensor_in_two_places_and_then_two():
-    message = pure(lambda src, dst, edge: src[0] * src[1].sin())
+    message = pure(lambda src, dst, edge: src[0] * src[1].tanh())
     x, edge_index, _ = problem()
     for pair in ((x, x), (x, 2 * x)):
         expected = message([part[edge_index[0]] for part in pair], None, None)
@@ -93,7 +92,7 @@ def test_a_kept_trace_holds_no_tensor(name, traces):
     held = [weakref.ref(tensor) for tensor in (x, edge, *conv.parameters())]
     del conv, x, edge
     gc.collect()
-    assert entry._traces and not any(ref() is not None for ref in held)
+    assert _call._recipe.cache_info().currsize and not any(ref() is not None for ref in held)
 
 
 @pytest.mark.parametrize("option", ["negative_slope", "dropout"])

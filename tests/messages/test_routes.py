@@ -1,5 +1,7 @@
 """Which kernels run, and what they allocate."""
 
+import contextlib
+
 import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -41,11 +43,31 @@ def test_the_plan_lists_each_kernel_and_says_what_was_not_fused():
     with gk.explain() as outer:
         with gk.explain() as inner:
             CALLS["attention"](graph, x)
-        gk.propagate(graph, lambda s, d, e: s.relu(), src=x)
+        gk.propagate(graph, lambda s, d, e: s.cos(), src=x)
+        gk.ops.scatter_sum(x, torch.arange(10).flip(0), 0)
     CALLS["sum"](graph, x)
-    assert [step.op for step in inner.steps] == ["sddmm", "scatter_softmax", "spmm_sum"]
-    assert [step.fused for step in outer.steps] == [True, False, True, False]
-    assert "not fused: the input is tiny" in str(outer).splitlines()[-1]
+    assert [step.op for step in inner.steps] == ["attend"]
+    assert [step.fused for step in outer.steps] == [True, False, False, False]
+    assert all("not fused" in step.note for step in outer.steps[1:])
+    assert "not fused because of cos" in str(outer)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_explain_changes_no_kernel(name, monkeypatch):
+    from gnnkit.kernels.cpu import launch
+
+    graph, x, runs, find = (
+        gk.Graph(edges("ragged")[0], 10),
+        torch.randn(10, 64, requires_grad=True),
+        [],
+        launch._callable,
+    )
+    monkeypatch.setattr(launch, "_callable", lambda loop: runs[-1].append(loop) or find(loop))
+    for watch in (contextlib.nullcontext, contextlib.nullcontext, gk.explain):
+        runs.append([])
+        with watch():
+            CALLS[name](graph, x).sum().backward()
+    assert runs[1] and runs[1] == runs[2]
 
 
 NODES, EDGES, WIDTH = 50, 20_000, 64
@@ -80,3 +102,10 @@ def test_the_measurement_sees_a_stored_message():
     assert (
         largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s.cos(), src=x)) >= EDGES * WIDTH * 4
     )
+
+
+def test_a_second_derivative_allocates_nothing_as_large():
+    def slope(graph, x):
+        return torch.autograd.grad(CALLS["message"](graph, x).square().sum(), x, create_graph=True)[0]
+
+    assert largest_allocation(slope) < EDGES * WIDTH * 4 / 8

@@ -66,16 +66,6 @@ def test_tensors_whose_values_are_not_in_memory():
         ops.scatter_sum(freed, tensor([0, 0]))
 
 
-def test_the_tiny_shortcut_is_reported_and_gives_the_kernels_bits(monkeypatch):
-    src, index = torch.randn(200, 5), torch.randint(7, (200,))
-    with gk.explain() as plan:
-        quick = ops.scatter_sum(src, index, 0)
-        monkeypatch.setenv("GNNKIT_BACKEND", "numba")
-        assert torch.equal(quick, ops.scatter_sum(src, index, 0))
-    assert [step.backend for step in plan.steps] == ["reference", "numba"]
-    assert "tiny" in plan.steps[0].note
-
-
 RAW_IDS = tensor([0, 10**12])
 ROWS = torch.ones(2, 3)
 BY_RAW_IDS = {

@@ -237,3 +237,14 @@ def test_a_bad_index_is_named_and_out_is_untouched(name, index, options, message
 
 def test_an_unsorted_coo_index():
     assert ops.segment_coo(tensor([1, 2, 4]), tensor([2, 1, 0])).tolist() == [4, 2, 1]
+
+
+def test_an_inference_index_may_be_refilled_before_the_backward_pass():
+    src = torch.ones(3, 1, requires_grad=True)
+    with torch.inference_mode():
+        index = torch.tensor([1, 0, 1])
+    out = ops.scatter_sum(src, index, 0)
+    with torch.inference_mode():
+        index.fill_(0)
+    out[1].backward()
+    assert src.grad.flatten().tolist() == [1, 0, 1]

@@ -8,15 +8,14 @@ from . import geometry
 from .compiler import host_features
 from .degrees import weighted_degrees
 from .finding import count_edges, find_edges
-from .gather import gather, gather_checked, spread
-from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
+from .gather import gather
+from .generated import MOST_COLUMNS, Launcher
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
-from .launch import NAMES, work_alone
-from .memory import LEAST_POOLED
+from .launch import NAMES, dense, work_alone
+from .memory import empty
 from .products import product, takes_product, transposed_product
 from .sampling import mark, sample_hop
-from .scatter import prefers_scatter, scatter
-from .segment import segment, spmm, sum_with_own
+from .scatter import must_sort, prefers_scatter, scatter
 from .softmax import softmax, softmax_backward
 
 NAME = "numba"

@@ -5,7 +5,7 @@ again has the bits that it had going forward.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,7 +14,8 @@ from gnnkit.compiler import Program
 
 from . import elementary, registers
 from .registers import I64, STORAGE
-from .tiling import accumulator
+from .rows import ROW_COST
+from .tiling import Variant, accumulator
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 
@@ -26,6 +27,7 @@ class Piece(NamedTuple):
     heads: int
     column: Any  # an IR value
     columns: int
+    repeats: int = 0  # so many of its first columns are also in the piece before it
 
     @property
     def lanes(self) -> int:
@@ -33,34 +35,33 @@ class Piece(NamedTuple):
 
 
 class Kernel:
-    """A function ``(begin, end, arguments)`` that is being written, and where in it the writing is."""
+    """A function ``(begin, end, arguments)`` that is being written, and where in it the writing is.
+
+    Its range is of the keys that `rows` describes, or if it merges hubs, of rows.
+    """
 
     shift: Any  # what a softmax subtracts from the task's scores
 
-    def __init__(
-        self,
-        program: Program,
-        index: str,
-        permuted: bool,
-        streams: bool,
-        lanes: int,
-        group: int,
-        longest: int,
-    ) -> None:
-        self.program, self.real, self.index, self.permuted = program, program.real, index, permuted
-        self.streams, self.lanes, self.longest = streams, lanes, longest
+    def __init__(self, program: Program, variant: Variant, lanes: int, group: int, longest: int) -> None:
+        self.program, self.real, self.variant, self.index = program, program.real, variant, variant.index
+        self.lanes, self.longest = lanes, longest
         self.heads = Piece(0, group, I64(0), 1)  # the register of values that have width 1
         kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64.as_pointer()])
         self.function = ir.Function(ir.Module(), kind, "loop")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self._read = 0
-        self.edges = self._argument()
-        self.firsts, self.lasts, self.nodes, self.fars, self.ids = (self._array(index) for _ in range(5))
-        self.inputs = [self._array(storage_of(operand.dtype)) for operand in program.inputs]
-        self.rows = [self._array(dtype) for dtype in program.row_dtypes(index)]
+        self._read = 1  # the first word is set if there is a hub
+        self.nodes, self.edges, self.sources, self.slots, self.stride = (self._argument() for _ in range(5))
+        partials = [] if program.merges else program.partials(self.index)
+        offsets, scratch = [self._argument() for _ in partials], self._argument()
+        self.partials = [
+            self.builder.inttoptr(self.builder.add(scratch, offset), STORAGE[partial.dtype].as_pointer())
+            for partial, offset in zip(partials, offsets, strict=True)
+        ]
+        self.ptr, self.fars, self.ids = (self._array(self.index) for _ in range(3))
+        self.rows = [self._array(dtype) for dtype in program.row_dtypes]
         self.stored = [self._array(dtype) for _, dtype in program.stored]
-        slots = max((int(step.data) + 1 for step in program.code if step.op == "number"), default=0)
-        doubles = [self.builder.bitcast(self._argument(), ir.DoubleType()) for _ in range(slots)]
+        self.inputs = [self._array(storage_of(operand.dtype)) for operand in program.inputs]
+        doubles = [self.builder.bitcast(self._argument(), ir.DoubleType()) for _ in range(program.numbers)]
         self.numbers = [registers.convert(self.builder, d, "float64", self.real) for d in doubles]
         self.kept: dict[int, Any] = {}  # by instruction: the stack array that has it for the task's edges
 
@@ -81,36 +82,139 @@ class Kernel:
         return place
 
     @contextlib.contextmanager
+    def repeat(self, test: Callable[[], Any]) -> Iterator[None]:
+        head, body, after = (self.function.append_basic_block() for _ in range(3))
+        self.builder.branch(head)
+        self.builder.position_at_end(head)
+        self.builder.cbranch(test(), body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(head)
+        self.builder.position_at_end(after)
+
+    @contextlib.contextmanager
     def loop(self, start: Any, stop: Any) -> Iterator[Any]:
         builder, counter = self.builder, self.variable(start)
-        test, body, after = (self.function.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        value = builder.load(counter)
-        builder.cbranch(builder.icmp_signed("<", value, stop), body, after)
-        builder.position_at_end(body)
-        yield value
-        builder.store(builder.add(value, I64(1)), counter)
-        builder.branch(test)
-        builder.position_at_end(after)
+        with self.repeat(lambda: self.is_less(builder.load(counter), stop)):
+            yield (value := builder.load(counter))
+            builder.store(builder.add(value, I64(1)), counter)
+
+    def is_less(self, a: Any, b: Any) -> Any:
+        return self.builder.icmp_signed("<", a, b)
+
+    def least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.is_less(a, b), a, b)
 
     @contextlib.contextmanager
     def each_task(self) -> Iterator[None]:
         """The body of the function, which runs for each task and each group of heads."""
-        builder, group = self.builder, self.heads.lanes
-        with self.loop(*self.function.args[:2]) as self.task:
-            self.first, last = self.integer(self.firsts, self.task), self.integer(self.lasts, self.task)
-            is_hub = builder.icmp_signed(">", builder.sub(last, self.first), I64(self.longest))
-            self.last, node = builder.select(is_hub, self.first, last), self.variable(self.task)
-            with builder.if_then(builder.icmp_unsigned("!=", builder.ptrtoint(self.nodes, I64), I64(0))):
-                builder.store(self.integer(self.nodes, self.task), node)
-            self.node = builder.load(node)
-            with self.loop(I64(0), I64(self.program.heads // group)) as number:
-                self.first_head = builder.mul(number, I64(group))
-                yield
-        if self.streams:
+        builder, group, tasks = (
+            self.builder,
+            self.heads.lanes,
+            self._hubs if self.program.merges else self._blocks,
+        )
+        with (
+            self._batches() as (ptr, *span),
+            tasks(ptr, *span),
+            self.loop(I64(0), I64(self.program.heads // group)) as n,
+        ):
+            self.first_head = builder.mul(n, I64(group))
+            yield
+        if self.variant.streams:
             builder.fence("seq_cst")
         builder.ret_void()
+
+    @contextlib.contextmanager
+    def _batches(self) -> Iterator[tuple[Any, Any, Any]]:
+        """The pointers of each batch, and this call's range within it."""
+        builder, (begin, end, _) = self.builder, self.function.args
+        if not self.variant.batched:
+            self.batch = I64(0)
+            yield self.ptr, begin, end
+            return
+        keys = (
+            self.nodes
+            if self.program.merges
+            else builder.add(self.edges, builder.mul(self.nodes, I64(ROW_COST)))
+        )
+        stop = builder.add(builder.udiv(builder.sub(end, I64(1)), keys), I64(1))
+        with self.loop(builder.udiv(begin, keys), stop) as self.batch:
+            origin = builder.mul(self.batch, keys)
+            low, high = (
+                builder.sub(begin, self.least(origin, begin)),
+                self.least(builder.sub(end, origin), keys),
+            )
+            yield builder.gep(self.ptr, [builder.mul(self.batch, self.stride)]), low, high
+
+    def _enter(self, ptr: Any, node: Any) -> tuple[Any, Any, Any]:
+        """Turn to a node. Gives where its edges start and stop, and its first slot if it is a hub."""
+        builder, self.node = self.builder, node
+        start, stop = self.integer(ptr, node), self.integer(ptr, builder.add(node, I64(1)))
+        self.degree = builder.sub(stop, start)
+        self.is_hub = self.is_less(I64(self.longest), self.degree)
+        return start, stop, builder.mul(builder.udiv(start, I64(self.longest)), I64(2))
+
+    @contextlib.contextmanager
+    def _hubs(self, ptr: Any, low: Any, high: Any) -> Iterator[None]:
+        builder = self.builder
+        with self.loop(low, high) as node:
+            self.first = self._enter(ptr, node)[2]
+            with builder.if_then(self.is_hub, likely=False):
+                blocks = builder.udiv(builder.add(self.degree, I64(self.longest - 1)), I64(self.longest))
+                self.last = builder.add(self.first, blocks)
+                yield
+
+    @contextlib.contextmanager
+    def _blocks(self, ptr: Any, low: Any, high: Any) -> Iterator[None]:
+        """Each block whose key is in the range. Most are all the edges of a node."""
+        builder, longest = self.builder, I64(self.longest)
+        node, first = map(self.variable, self._locate(ptr, low))
+
+        def is_mine() -> Any:
+            return self.is_less(
+                builder.add(builder.load(first), builder.mul(builder.load(node), I64(ROW_COST))), high
+            )
+
+        with self.repeat(lambda: builder.and_(is_mine(), self.is_less(builder.load(node), self.nodes))):
+            start, stop, slot = self._enter(ptr, builder.load(node))
+            self.first = builder.load(first)
+            self.last = self.least(builder.add(self.first, longest), stop)
+            self.slot = builder.add(slot, builder.udiv(builder.sub(self.first, start), longest))
+            yield
+            builder.store(self.last, first)
+            with builder.if_then(builder.icmp_signed("==", self.last, stop), likely=True):
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)  # a branch, to run ahead of
+                builder.store(builder.add(self.node, I64(1)), node)
+
+    def _locate(self, ptr: Any, key: Any) -> tuple[Any, Any]:
+        """The node and position of the first block whose key is at least `key`."""
+        builder, longest = self.builder, I64(self.longest)
+
+        def gap(node: Any) -> Any:
+            return builder.sub(key, builder.add(self.integer(ptr, node), builder.mul(node, I64(ROW_COST))))
+
+        low, high = self.variable(I64(0)), self.variable(self.nodes)
+        with self.repeat(lambda: self.is_less(builder.load(low), builder.load(high))):
+            middle = builder.lshr(builder.add(builder.load(low), builder.load(high)), I64(1))
+            is_early = self.is_less(I64(0), gap(middle))
+            builder.store(builder.select(is_early, builder.add(middle, I64(1)), builder.load(low)), low)
+            builder.store(builder.select(is_early, builder.load(high), middle), high)
+        # A later block of the node before may still qualify.
+        node = builder.load(low)
+        before, start = builder.sub(node, self.least(node, I64(1))), self.integer(ptr, node)
+        skipped = builder.and_(builder.add(gap(before), I64(self.longest - 1)), builder.neg(longest))
+        position = builder.add(self.integer(ptr, before), skipped)
+        is_later = builder.and_(self.is_less(before, node), self.is_less(position, start))
+        return builder.select(is_later, before, node), builder.select(is_later, position, start)
+
+    def row(self, number: Any, rows: Any) -> Any:
+        """In an array that has so many rows for each batch."""
+        return self.builder.add(self.builder.mul(self.batch, rows), number)
+
+    def members(self, piece: Piece) -> Any:
+        """The node's number of edges, or 1 if it has none, in every lane."""
+        count = self.builder.select(self.is_less(self.degree, I64(1)), I64(1), self.degree)
+        return registers.splat(self.builder, self.builder.sitofp(count, STORAGE[self.real]), piece.lanes)
 
     def integer(self, array: Any, position: Any) -> Any:
         value = self.builder.load(self.builder.gep(array, [position]))
@@ -141,9 +245,14 @@ class Edge:
 
     def __init__(self, kernel: Kernel, position: Any) -> None:
         self.kernel, self.builder = kernel, kernel.builder
-        self.id = kernel.integer(kernel.ids, position) if kernel.permuted else position
-        far = kernel.integer(kernel.fars, position)
-        self.rows = {"near": kernel.node, "far": far, "edge": self.id, "all": I64(0)}
+        self.id = kernel.integer(kernel.ids, position) if kernel.variant.permuted else position
+        self.far = kernel.integer(kernel.fars, position) if kernel.program.reads_far else I64(0)
+        self.rows = {
+            "near": kernel.row(kernel.node, kernel.nodes),
+            "far": kernel.row(self.far, kernel.sources),
+            "edge": kernel.row(self.id, kernel.slots if kernel.program.merges else kernel.edges),
+            "all": kernel.batch,
+        }
         self.slot = self.builder.mul(self.builder.sub(position, kernel.first), I64(kernel.heads.lanes))
         self._values: dict[tuple[int, Piece], Any] = {}
 
@@ -153,9 +262,14 @@ class Edge:
         return self.kernel.address(self.kernel.inputs[slot], row, width, piece, shared)
 
     def label(self, piece: Piece) -> Any:
-        """The edge's id in every lane."""
-        narrow = registers.convert(self.builder, self.id, "int64", self.kernel.index)
-        return registers.splat(self.builder, narrow, piece.lanes)
+        """What names this edge as a winner, in every lane."""
+        kernel = self.kernel
+        if kernel.program.label == "input":
+            return self._load(len(kernel.inputs) - 1, piece)
+        name = self.far if kernel.program.label == "far" else self.id
+        return registers.splat(
+            self.builder, registers.convert(self.builder, name, "int64", kernel.index), piece.lanes
+        )
 
     def value(self, index: int, piece: Piece) -> Any:
         waiting = [(index, piece)]
@@ -181,7 +295,9 @@ class Edge:
     def _load(self, slot: int, piece: Piece) -> Any:
         _, dtype, _, shared, *_ = self.kernel.program.inputs[slot]
         lanes = piece.columns if shared else piece.lanes
-        value = registers.load(self.builder, self.input_address(slot, piece), storage_of(dtype), lanes)
+        value = registers.load(
+            self.builder, self.input_address(slot, piece), storage_of(dtype), lanes, is_fixed=True
+        )
         return (
             registers.shuffle(self.builder, value, [i % lanes for i in range(piece.lanes)])
             if shared
@@ -198,9 +314,13 @@ class Edge:
             loaded = accumulator(storage_of(kernel.program.inputs[int(data)].dtype))
             return registers.convert(builder, self._load(int(data), piece), loaded, real)
         if op == "won":
-            return builder.select(
-                builder.icmp_signed("==", self._load(int(data), piece), self.label(piece)), one, zero
+            winners = self._load(int(data), piece)
+            winners = registers.convert(
+                builder, winners, kernel.program.inputs[int(data)].dtype, kernel.index
             )
+            return builder.select(builder.icmp_signed("==", winners, self.label(piece)), one, zero)
+        if op == "share":
+            return builder.fdiv(one, kernel.members(piece))
         if op == "number":
             return registers.splat(builder, kernel.numbers[int(data)], piece.lanes)
         if op == "constant":

@@ -1,6 +1,8 @@
 """Copy each group's row to its items. An item in no group gets 0."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,9 +10,8 @@ from torch import Tensor
 
 from .compiler import Loop, kernel
 from .launch import NAMES, dense, launch_balanced, readable
-from .memory import empty
-from .rows import BLOCK, ROW_COST, finders
-from .tiling import CACHED_BYTES, SCALAR, Tile, fills_lines, lookahead, may_stream, plan
+from .memory import maker
+from .tiling import CACHED_BYTES, SCALAR, STREAMED_BYTES, Tile, fills_lines, lookahead, plan
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -49,111 +50,50 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
     return loop
 
 
-def index_layout(index: Tensor, dtype: str, width: int, registers: int) -> tuple[Tile, tuple[int, ...]]:
-    """The tile, then the index's three strides and the cut of a row into spans."""
-    shape, steps = index.shape, index.stride()  # [B, E, F], [E, F] or [E]
-    strides = (steps[0] if shape[0] > 1 else 0, steps[1]) if len(shape) == 3 else (0, steps[0])
-    if len(shape) > 1 and shape[-1] > 1:
-        return SCALAR, (*strides, steps[-1], width, 1, 0)
-    tiling = plan(dtype, width, 1, registers)
-    return tiling.tile, (*strides, 0, *tiling[3:])
-
-
-def gather(index: Tensor, src: Tensor) -> Tensor:
-    *batch, size, width = src.shape
-    batches, length = batch[0] if batch else 1, index.shape[len(batch)]
-    out = empty(src.dtype, *batch, length, width)
-    if out.numel():
-        index, src, bits = readable(index), dense(src), _BITS[src.element_size()]
-        tile, layout = index_layout(index, bits, width, 8)
-        if tile is SCALAR:
-            loop = _gather(bits, NAMES[index.dtype], tile, False, False, False)
-        else:
-            loop = _by_rows(src.dtype, index.dtype, width, _is_far(src), _streams(out))[0]
-        launch_balanced(
-            loop, batches * length, width,
-            0, index.data_ptr(), src.data_ptr(), out.data_ptr(), length, size, width, *layout,
-        )  # fmt: skip
-    return out
-
-
-def gather_checked(index: Tensor, src: Tensor) -> Tensor | None:
-    """``src[index]`` for ``[E]`` and ``[N, F]``, or None if it is empty or an index is out of range."""
-    (size, width), length = src.shape, index.numel()
-    if not width * length:
-        return None
-    index, src, out = dense(index), dense(src), empty(src.dtype, length, width)
-    loop, cut = _by_rows(src.dtype, index.dtype, width, _is_far(src), _streams(out))
-    addresses = index.data_ptr(), src.data_ptr(), out.data_ptr()
-    is_bad = launch_balanced(loop, length, width, 0, *addresses, length, size, width, 0, 1, 0, *cut)[0]
-    return None if is_bad else out
-
-
-def _is_far(src: Tensor) -> bool:
-    return src.nbytes > CACHED_BYTES // 4
-
-
-def _streams(out: Tensor) -> bool:
-    return may_stream(out.data_ptr(), out.nbytes // 4)
-
-
 @functools.lru_cache(maxsize=4096)
-def _by_rows(
-    dtype: torch.dtype, index: torch.dtype, width: int, is_far: bool, is_large: bool
-) -> tuple[int, tuple[int, ...]]:
-    bits = _BITS[dtype.itemsize]
-    tiling = plan(bits, width, 1, 8)
-    prefetches, streams = tiling.tile.parts > 1 or is_far, is_large and fills_lines(tiling, dtype.itemsize)
-    return _gather(bits, NAMES[index], tiling.tile, tiling.spans == 1, prefetches, streams), tiling[3:]
+def index_layout(
+    shape: Any, steps: Any, dtype: str, width: int, registers: int
+) -> tuple[Tile, tuple[int, ...]]:
+    """For an index ``[E]`` or ``[B, E, F]``: the tile, then its three strides and the cut of a row into spans."""
+    (batches, _, columns), (batch_step, item_step, column_step) = (
+        (shape, steps) if len(shape) > 1 else ((1, 0, 1), (0, *steps, 0))
+    )
+    strides = batch_step if batches > 1 else 0, item_step
+    if columns > 1:
+        return SCALAR, (*strides, column_step, width, 1, 0)
+    tiling = plan(dtype, width, registers)
+    return tiling.tile, (*strides, 0, *tiling[1:])
 
 
-@kernel
-def _spread(dtype: str, index: str, tile: Tile, divides: bool, streams: bool) -> Loop:
-    from . import vector as v
-
-    unpack = v.arguments(index, dtype, dtype, *[int] * 6)
-    span_at, locate, (write, flush) = v.spans(tile), finders()[0], v.writer(streams)
-
-    def loop(begin: int, end: int, args: Any) -> None:
-        ptr, src, out, rows, length, width, count, narrow, wider = unpack(args)
-        if begin == 0:
-            for low, high in ((0, ptr[0]), (ptr[rows], length)):
-                for p in range(low, high):
-                    for t in range(count):
-                        span = span_at(0, t, narrow, wider)
-                        out[p * width, span] = v.fill(src, span, 0)
-        row, first = locate(ptr, rows, begin)
-        last_row, last = locate(ptr, rows, end)
-        while row < last_row or (row == last_row and first < last):
-            start, stop = ptr[row], ptr[row + 1]
-            until = min(first + BLOCK, stop)
-            for t in range(count):
-                span = span_at(0, t, narrow, wider)
-                value = src[row * width, span]
-                if divides:
-                    value = value / (stop - start)
-                p = first
-                while p < until:
-                    write(out, p * width, span, value)
-                    p = v.following(p)
-            if v.usually(until == stop):
-                row = v.following(row)
-            first = until
-        flush()
-
-    return loop
+@functools.lru_cache(maxsize=256)
+def _bind(index: torch.dtype, shape: Any, steps: Any, dtype: torch.dtype, rows: Any) -> tuple[Any, ...]:
+    """All of a launch that follows from sizes alone."""
+    (*batch, size, width), length, bits = rows, shape[len(shape) // 2], _BITS[dtype.itemsize]
+    items, make = math.prod(batch) * length, maker(dtype, (*batch, length, width))
+    if not items * width:
+        return make, 0, 0, width, ()
+    (tile, layout), tiling = index_layout(shape, steps, bits, width, 8), plan(bits, width)
+    by_rows = tile is not SCALAR
+    prefetches = by_rows and math.prod(rows) * dtype.itemsize > CACHED_BYTES // (16 if tile.parts > 1 else 4)
+    streams = (
+        by_rows
+        and items * width * dtype.itemsize >= 4 * STREAMED_BYTES
+        and fills_lines(tiling, dtype.itemsize)
+    )
+    loop = _gather(bits, NAMES[index], tile, by_rows and tiling.spans == 1, prefetches, streams)
+    return make, loop, items, width, (length, size, width, *layout)
 
 
-def spread(ptr: Tensor, src: Tensor, length: int, divides: bool) -> Tensor:
-    """Each row of ``src [N, F]`` over its range of `length` items, and on request divided by their number."""
-    (rows, width), dtype = src.shape, src.dtype
-    out = empty(dtype, length, width)
-    if length * width:
-        src, name = dense(src), NAMES[dtype] if divides else _BITS[dtype.itemsize]
-        tiling = plan(name, width, 1, 16)
-        streams = _streams(out) and fills_lines(tiling, dtype.itemsize)
-        launch_balanced(
-            _spread(name, NAMES[ptr.dtype], tiling.tile, divides, streams), length + ROW_COST * rows, width,
-            ptr.data_ptr(), src.data_ptr(), out.data_ptr(), rows, length, width, *tiling[3:],
-        )  # fmt: skip
+def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> Tensor:
+    """`verify` is called unless every index is seen to be in range."""
+    index, src = readable(index), dense(src)
+    make, loop, items, width, sizes = _bind(index.dtype, index.shape, index.stride(), src.dtype, src.shape)
+    out = make()
+    if (
+        not items
+        or launch_balanced(
+            loop, items, width // 2, 0, index.data_ptr(), src.data_ptr(), out.data_ptr(), *sizes
+        )[0]
+    ):
+        verify()
     return out

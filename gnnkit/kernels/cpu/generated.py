@@ -1,44 +1,125 @@
 """Launch the kernel of a `Program`, which `templates` writes on first use."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnkit.compiler import Buffers, Program, Tasks
-from gnnkit.kernels.spec import bits_of
+from gnnkit.compiler import Program
+from gnnkit.kernels.spec import Sizes, bits_of
 
-from . import tiling
 from .compiler import generated
-from .launch import NAMES, address, dense, launch_balanced
-from .memory import empty
+from .launch import NAMES, launch, launch_balanced
+from .memory import maker, scratch
+from .rows import BLOCK, ROW_COST
+from .tiling import CACHED_BYTES, STREAMED_BYTES, Variant, is_zen, register_bytes
 
-# A kernel's loops each walk a task's edges, which so stay in the second-level cache between them.
-TASK_EDGES = 256
 MOST_COLUMNS = 2**24
+_NEAR_BYTES = 256 << 10  # operands that stay in the second-level cache need no prefetching
+_address, _call = Tensor.data_ptr, operator.methodcaller("__call__")
 
 
 @generated
-def _program(program: Program, index: str, permuted: bool, streams: bool, register: int) -> Any:
+def _program(program: Program, variant: Variant, register: int, longest: int) -> Any:
     from .templates import write_kernel
 
-    return write_kernel(program, index, permuted, streams, register, TASK_EDGES)
+    return write_kernel(program, variant, register, longest)
 
 
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return empty(dtype, *shape)
+class Launcher:
+    """Runs one program. No count of nodes or edges chooses another kernel, except to prefetch or stream."""
 
+    def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.program, self.shapes, self.bind = program, shapes, functools.lru_cache(maxsize=64)(self._bind)
+        # A kernel of several loops walks its edges in each, so they must stay in the second-level cache.
+        self.longest = (
+            BLOCK // 4
+            if program.reduction == "softmax"
+            or len(program.code) > 8
+            or any(step.op == "sum" for step in program.code)
+            else BLOCK
+        )
+        self.cost = (
+            program.heads * sum(operand.width for operand in program.inputs) // 2 + len(program.code) // 4
+        )
+        self.widest = program.heads * max(step.width for step in program.code)
+        self.dtypes = [
+            getattr(torch, name) for name in (*program.row_dtypes, *(name for _, name in program.stored))
+        ]
+        self.partials = [8 * program.heads * partial.width for partial in program.partials("")]
+        self.row_bytes = {
+            role: sum(
+                getattr(torch, i.dtype).itemsize * i.width * program.heads
+                for i in program.inputs
+                if i.role == role
+            )
+            for role in ("far", "edge")
+        }
+        self.loop, self.merger = functools.cache(self._loop), functools.cache(self._merger)
 
-def run_program(program: Program, tasks: Tasks, buffers: Buffers) -> None:
-    inputs, outputs = [dense(tensor) for tensor in buffers.inputs], [*buffers.rows, *buffers.stored]
-    count, edges = tasks.first.numel(), tasks.far.numel()
-    streams = any(t.nbytes >= tiling.STREAMED_BYTES for t in outputs) and not any(
-        t.data_ptr() % 64 for t in outputs
-    )
-    edges_each = TASK_EDGES if tasks.node is not None else edges // count + 4
-    launch_balanced(
-        _program(program, NAMES[tasks.far.dtype], tasks.edge is not None, streams, tiling.register_bytes()),
-        count, edges_each * program.heads * sum(i.width + 1 for i in program.inputs),
-        edges, *map(address, (*tasks, *inputs, *outputs)), *map(bits_of, buffers.numbers),
-    )  # fmt: skip
+    def _loop(self, *variant: Any) -> int:
+        return _program(self.program, Variant(*variant), register_bytes(), self.longest)
+
+    def _merger(self, index: str, batched: bool) -> int:
+        return _program(self.program.merger(index), Variant(index, batched), register_bytes(), self.longest)
+
+    def _fetch(self, size: int, is_in_order: bool) -> int:
+        """A Xeon needs every line. A Zen keeps up with narrow rows in order, and fetches a line's partner."""
+        if size <= _NEAR_BYTES or not is_zen():
+            return 64 * (size > _NEAR_BYTES)
+        if is_in_order:
+            return 128 if self.widest > 16 else 0
+        return 128 if size <= CACHED_BYTES and self.widest > 16 and register_bytes() < 64 else 64
+
+    def _bind(self, sizes: Sizes, batch: tuple[int, ...]) -> Callable[..., list[Tensor]]:
+        """A function that launches it. All that follows from sizes alone is done."""
+        (index, nodes, edges, sources, permuted, apart, covers), program = sizes, self.program
+        batches, reduced, permuted = (
+            math.prod(batch),
+            len(program.row_dtypes),
+            permuted and program.reads_edges,
+        )
+        shapes = [
+            (*batch, nodes if slot < reduced else edges, *shape) for slot, shape in enumerate(self.shapes)
+        ]
+        makers = [*map(maker, self.dtypes, shapes)]
+        if not covers:
+            makers[reduced:] = [lambda make=make: make().zero_() for make in makers[reduced:]]
+        written = max(
+            math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self.dtypes, strict=True)
+        )
+        read = batches * (sources * self.row_bytes["far"] + edges * self.row_bytes["edge"])
+        fetch = self._fetch(read + written * bool(permuted and program.stored), not (sources or permuted))
+        loop = self.loop(NAMES[index], batches > 1, permuted, written >= STREAMED_BYTES, fetch)
+        slots = 2 * (edges // self.longest + 1) if edges > self.longest else 0
+        offsets = [*itertools.accumulate((batches * slots * size for size in self.partials), initial=0)]
+        work, spare = batches * (edges + ROW_COST * nodes), offsets.pop()
+        counts = 0, nodes, edges, sources, slots, apart * (nodes + 1), *offsets
+
+        def run(
+            ptr: Tensor, far: Any, perm: Any, inputs: Sequence[Tensor], numbers: Sequence[float]
+        ) -> list[Tensor]:
+            outputs, (_owner, start) = [*map(_call, makers)], scratch(spare)
+            layout = _address(ptr), _address(far) if sources else 0, _address(perm) if permuted else 0
+            if launch_balanced(
+                loop, work, self.cost, *counts, start, *layout, *map(_address, outputs), *map(_address, inputs), *map(bits_of, numbers)
+            )[0]:  # fmt: skip
+                merger, rows = self.merger(NAMES[index], batches > 1), map(_address, outputs[:reduced])
+                launch(
+                    merger,
+                    batches * nodes,
+                    0,
+                    *counts[:6],
+                    start,
+                    *layout,
+                    *rows,
+                    *map(start.__add__, offsets),
+                )
+            return outputs
+
+        return run

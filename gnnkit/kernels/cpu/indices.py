@@ -46,12 +46,11 @@ def _summarise(dtype: str) -> Loop:
 
 def summarise(index: Tensor, run: int) -> Summary:
     index, length = dense(index), index.numel()
-    loop, chunks = _summarise(NAMES[index.dtype]), _chunks(length)
-    if chunks == 1:
-        found = launch(loop, 1, None, index.data_ptr(), length, run, 1, 0, 0, 0)
-        return Summary(found[4], found[5], not found[6])
+    loop, chunks = _summarise(NAMES[index.dtype]), 1 if length < 2 * _CHUNK else _chunks(length)
     found = launch(loop, chunks, length, index.data_ptr(), length, run, chunks, *(0, 0, 0) * chunks)
-    return Summary(min(found[4::3]), max(found[5::3]), not any(found[6::3]))
+    if chunks == 1:
+        return found[4], found[5], not found[6]
+    return min(found[4::3]), max(found[5::3]), not any(found[6::3])
 
 
 def summarise_edges(pairs: Tensor) -> tuple[Summary, Summary, int]:

@@ -24,7 +24,8 @@ NAMES = {
 }
 
 # Waking a second thread costs about as much as touching this many elements.
-_GRAIN = 1 << 16
+_GRAIN = 1 << 17
+_LEAST_PIECES = 8  # below this, dealing costs more than it evens out
 _LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
 _callable = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p))
 
@@ -71,11 +72,8 @@ def launch(loop: int, tasks: int, cost: int | None, *args: int) -> "array[int]":
     The caller keeps every tensor whose address is in `args` alive. Returns the argument block, where
     a kernel may leave results.
     """
-    return _run(loop, tasks, cost, array("q", args))
-
-
-def _run(loop: int, tasks: int, cost: int | None, block: "array[int]") -> "array[int]":
-    if cost is not None and tasks * (cost + 4) > _GRAIN and not _thread.is_alone:
+    block = array("q", args)
+    if cost is not None and tasks > 1 and tasks * (cost + 4) > _GRAIN and not _thread.is_alone:
         _parallel_for()(0, tasks, _GRAIN // (cost + 4) + 1, loop, block.buffer_info()[0])
     elif tasks > 0:
         _callable(loop)(0, tasks, block.buffer_info()[0])
@@ -104,10 +102,10 @@ def launch_balanced(loop: int, tasks: int, cost: int, *args: int) -> "array[int]
     torch gives each thread one equal range, which waits for the slowest core and for the range
     with the most cache misses.
     """
-    block, pieces, threads = array("q", args), tasks * (cost + 4) // (2 * _GRAIN), torch.get_num_threads()
-    if not 1 < threads < pieces:
-        return _run(loop, tasks, cost, block)
-    step = -(-tasks // min(pieces, 32 * threads))
+    pieces = tasks * (cost + 4) // (2 * _GRAIN)
+    if pieces < _LEAST_PIECES or not 1 < (threads := torch.get_num_threads()) < pieces:
+        return launch(loop, tasks, cost, *args)
+    block, step = array("q", args), -(-tasks // min(pieces, 32 * threads))
     launch(_deal(), threads, _GRAIN, 0, loop, block.buffer_info()[0], tasks, step)
     return block
 
@@ -118,12 +116,14 @@ def address(tensor: Tensor | None) -> int:
 
 def readable(tensor: Tensor) -> Tensor:
     """`tensor` with its values really in memory, whatever its strides."""
+    if tensor.data_ptr() and not tensor.is_neg():
+        return tensor
     if tensor.is_neg() or tensor._is_zerotensor():  # lazy views that autograd and conj make
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
-    if not tensor.data_ptr() and tensor.numel():
+    if tensor.numel():
         raise RuntimeError(f"a tensor of shape {list(tensor.shape)} has had its storage freed")
     return tensor
 
 
 def dense(tensor: Tensor) -> Tensor:
-    return readable(tensor).contiguous()
+    return (tensor if tensor.data_ptr() and not tensor.is_neg() else readable(tensor)).contiguous()

@@ -7,25 +7,30 @@ needs to.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import mmap
+import operator
 import os
 import sys
+import threading
 import weakref
 from array import array
+from collections.abc import Callable
 
 import numpy
 import torch
 from torch import Tensor
+
+from gnnkit.base import empty_on_cpu
 
 _HUGE_PAGE = 2 << 20
 LEAST_POOLED = 4 << 20 if sys.platform == "linux" else math.inf
 _MOST_IDLE = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8 if sys.platform == "linux" else 0
 _MOST_HELD = 128 << 20  # marking a block as free costs a tenth of what filling it does
 _PATIENCE = 64  # a block is unmapped once so many requests have passed it over
-_MOST_FROM_PYTHON, _WORD = 32 << 10, array("q", [0])
-_CPU = torch.device("cpu")
+_MOST_SPARE = 128 << 10
 
 # By the request at which each became idle. A block may come back on any thread, even in the middle of
 # `_take`, so there is no lock: whoever pops a block owns it.
@@ -35,21 +40,41 @@ _clock = itertools.count()
 
 def empty(dtype: torch.dtype, *shape: int) -> Tensor:
     """An uninitialised tensor."""
+    return maker(dtype, shape)()
+
+
+@functools.lru_cache(maxsize=1024)
+def maker(dtype: torch.dtype, shape: tuple[int, ...]) -> Callable[[], Tensor]:
+    """A function that does the work of `empty`. Its tensors start on a cache line."""
     size = math.prod(shape) * dtype.itemsize
-    block = _take(size + _HUGE_PAGE) if size >= LEAST_POOLED else None
-    if block is None:
-        return torch.empty(*shape, dtype=dtype, device=_CPU)
+    if size >= LEAST_POOLED:
+        return functools.partial(_pooled, dtype, shape, size)
+    strides = [*itertools.accumulate((max(n, 1) for n in shape[:0:-1]), operator.mul, initial=1)]
+    return functools.partial(empty_on_cpu, shape, tuple(strides[::-1][: len(shape)]), dtype)
+
+
+def _pooled(dtype: torch.dtype, shape: tuple[int, ...], size: int) -> Tensor:
+    if (block := _take(size + _HUGE_PAGE)) is None:
+        return torch.empty(shape, dtype=dtype, device="cpu")
     whole = numpy.frombuffer(block, numpy.uint8)
     holder = whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
     weakref.finalize(holder, _give_back, block).atexit = False
     return torch.frombuffer(holder, dtype=dtype).resize_(shape)
 
 
+class _Spare(threading.local):
+    def __init__(self) -> None:
+        words = array("q", bytes(_MOST_SPARE))
+        self.block = words, words.buffer_info()[0]
+
+
+_spare = _Spare()
+
+
 def scratch(size: int) -> tuple[object, int]:
-    """The owner and the address of so many bytes. A few cost a tenth as much from Python as from torch."""
-    if size <= _MOST_FROM_PYTHON:
-        words = _WORD * (size // 8 + 1)
-        return words, words.buffer_info()[0]
+    """The owner and the address of so many bytes, until this thread asks again."""
+    if size <= _MOST_SPARE:
+        return _spare.block
     tensor = empty(torch.uint8, size)
     return tensor, tensor.data_ptr()
 

@@ -49,12 +49,12 @@ def _multiply(tile: Tile, transposes: bool, adds: bool) -> Loop:
                         t0 = t1 = t2 = t3 = t4 = t5 = v.fill(b, span, 0)
                         for term in range(terms, stop):
                             row, column = b[term * width, span], v.advance(a, term * term_step)
-                            t0 += v.per_head(column, r0 * row_step, span) * row
-                            t1 += v.per_head(column, r1 * row_step, span) * row
-                            t2 += v.per_head(column, r2 * row_step, span) * row
-                            t3 += v.per_head(column, r3 * row_step, span) * row
-                            t4 += v.per_head(column, r4 * row_step, span) * row
-                            t5 += v.per_head(column, r5 * row_step, span) * row
+                            t0 += v.repeated(column, r0 * row_step, span) * row
+                            t1 += v.repeated(column, r1 * row_step, span) * row
+                            t2 += v.repeated(column, r2 * row_step, span) * row
+                            t3 += v.repeated(column, r3 * row_step, span) * row
+                            t4 += v.repeated(column, r4 * row_step, span) * row
+                            t5 += v.repeated(column, r5 * row_step, span) * row
                         if first > task * piece if transposes else adds:
                             old, step = (out, width) if transposes else (start, start_stride)
                             t0, t1 = t0 + old[r0 * step, span], t1 + old[r1 * step, span]
@@ -85,7 +85,7 @@ def _is_ours(short: int, width: int) -> bool:
 
 
 def _tiling(width: int) -> Tiling:
-    return plan("float32", width, 1, register_bytes() // 16)
+    return plan("float32", width, register_bytes() // 16)
 
 
 def product(a: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:
@@ -98,7 +98,7 @@ def product(a: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:
     launch_balanced(
         _multiply(tiling.tile, False, start is not None), -(-tall // _BLOCK), _cost(_BLOCK, short, width),
         a.data_ptr(), b.data_ptr(), address(start), out.data_ptr(), tall, short, width,
-        width if start is not None and start.dim() == 2 else 0, _BLOCK, *tiling[3:],
+        width if start is not None and start.dim() == 2 else 0, _BLOCK, *tiling[1:],
     )  # fmt: skip
     return out
 
@@ -113,7 +113,7 @@ def transposed_product(a: Tensor, b: Tensor) -> Tensor:
     parts = empty(torch.float32, pieces, short, width)
     launch_balanced(
         _multiply(tiling.tile, True, False), pieces, _cost(piece, short, width),
-        a.data_ptr(), b.data_ptr(), 0, parts.data_ptr(), tall, short, width, 0, piece, *tiling[3:],
+        a.data_ptr(), b.data_ptr(), 0, parts.data_ptr(), tall, short, width, 0, piece, *tiling[1:],
     )  # fmt: skip
     return parts.sum(0)
 

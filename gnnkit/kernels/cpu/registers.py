@@ -83,10 +83,12 @@ def _round_to_bfloat16(builder: Any, value: Any) -> Any:
     return builder.trunc(builder.lshr(rounded, constant(bits, 16)), typed_like(value, I16))
 
 
-def load(builder: Any, address: Any, dtype: str, lanes: int) -> Any:
-    """Read `lanes` elements and widen them to their accumulator type."""
-    pointer = builder.bitcast(address, ir.VectorType(STORAGE[dtype], lanes).as_pointer())
-    return convert(builder, builder.load(pointer, align=1), dtype, accumulator(dtype))
+def load(builder: Any, address: Any, dtype: str, lanes: int, is_fixed: bool = False) -> Any:
+    """Read `lanes` elements and widen them to their accumulator type. A fixed one may leave its loop."""
+    value = builder.load(builder.bitcast(address, ir.VectorType(STORAGE[dtype], lanes).as_pointer()), align=1)
+    if is_fixed:
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return convert(builder, value, dtype, accumulator(dtype))
 
 
 def store(builder: Any, address: Any, value: Any, source: str, dtype: str, streams: bool = False) -> None:

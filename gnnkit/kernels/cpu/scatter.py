@@ -111,6 +111,10 @@ def prefers_scatter(length: int, width: int) -> bool:
     return width <= 8 or length * width <= 1 << 17
 
 
+def must_sort(reduction: Reduction, longest: int, reproducible: bool) -> bool:
+    return False
+
+
 def scatter(
     index: Tensor,
     size: int,
@@ -133,7 +137,9 @@ def scatter(
     pieces = 1 if is_whole else _pieces(length, size)
     shape, piece = (*batch, size, width) if pieces == 1 else (pieces, size, width), -(-length // pieces)
     index, src = readable(index), dense(src)
-    tile, (batch_stride, item_stride, column_stride, count, *cut) = index_layout(index, total, width, 4)
+    tile, (batch_stride, item_stride, column_stride, count, *cut) = index_layout(
+        index.shape, index.stride(), total, width, 4
+    )
     totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))
     extra = None
     if has_arg:

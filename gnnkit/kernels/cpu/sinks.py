@@ -28,11 +28,18 @@ class Sink:
     def finish(self, pieces: Sequence[Piece]) -> None:
         pass
 
-    def write(self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str) -> None:
+    def write(
+        self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str, streams: bool
+    ) -> None:
         kernel = self.kernel
         # Writing past the cache pays only for whole lines.
         run = self.width * (kernel.heads.lanes if piece.heads > 1 else 1)
-        streams = kernel.streams and run * size_of(dtype) % 64 == 0 and piece.lanes == kernel.lanes
+        streams = (
+            streams
+            and kernel.variant.streams
+            and run * size_of(dtype) % 64 == 0
+            and piece.lanes == kernel.lanes
+        )
         registers.store(
             self.builder, kernel.address(array, row, self.width, piece), value, source, dtype, streams
         )
@@ -47,7 +54,8 @@ class Stored(Sink):
         self.array = kernel.stored[slot]
 
     def take(self, edge: Edge, piece: Piece) -> None:
-        self.write(self.array, edge.id, piece, edge.value(self.index, piece), self.kernel.real, self.dtype)
+        value = edge.value(self.index, piece)
+        self.write(self.array, edge.rows["edge"], piece, value, self.kernel.real, self.dtype, True)
 
 
 class Kept(Sink):
@@ -83,12 +91,12 @@ class HeadSums(Kept):
 
     def take(self, edge: Edge, piece: Piece) -> None:
         total, lanes = self.totals.get(piece.head), self.run * piece.heads
-        if total is not None and piece.lanes == lanes:
+        if total is not None and piece.lanes == lanes and not piece.repeats:
             self.totals[piece.head] = edge.add_to(total, self.index, piece)
             return
         value = edge.value(self.index, piece)
-        if piece.lanes < lanes:
-            order = [min(lane, piece.lanes) for lane in range(lanes)]
+        if piece.lanes < lanes or piece.repeats:
+            order = [lane if piece.repeats <= lane < piece.lanes else piece.lanes for lane in range(lanes)]
             value = registers.shuffle(self.builder, value, order, self.kernel.filled(piece, 0))
         self.totals[piece.head] = value if total is None else self.builder.fadd(total, value)
 
@@ -101,12 +109,12 @@ class HeadSums(Kept):
                 head += sums.type.count
 
 
-class RowSum(Sink):
-    """Summed over the edges, and times a number for each head if there is a `scale`."""
+class RowTotal(Sink):
+    """Added or multiplied over the edges, for the results in `slots`, and times any `scale` for each head."""
 
-    def __init__(self, kernel: Kernel, index: int, slot: int, scale: Any = None) -> None:
+    def __init__(self, kernel: Kernel, index: int, slots: Sequence[int], scale: Any = None) -> None:
         super().__init__(kernel, index)
-        self.array, self.scale, self.initial = kernel.rows[slot], scale, 0.0
+        self.slots, self.scale, self.initial = slots, scale, float(kernel.program.reduction == "mul")
 
     def start(self, pieces: Sequence[Piece]) -> None:
         self.totals = {
@@ -114,72 +122,109 @@ class RowSum(Sink):
         }
 
     def take(self, edge: Edge, piece: Piece) -> None:
-        self.builder.store(
-            edge.add_to(self.builder.load(self.totals[piece]), self.index, piece), self.totals[piece]
-        )
+        self.builder.store(self.fold(self.builder.load(self.totals[piece]), edge, piece), self.totals[piece])
+
+    def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
+        if self.kernel.program.reduction == "mul":
+            return self.builder.fmul(total, edge.value(self.index, piece))
+        return edge.add_to(total, self.index, piece)
+
+    def results(self, piece: Piece) -> list[tuple[int, Any, str]]:
+        """For each slot, the value and its type."""
+        self.total = self.builder.load(self.totals[piece])
+        scale = self.scale and self.kernel.spread(self.scale, piece)
+        value = self.builder.fmul(self.total, scale) if scale else self.total
+        return [(slot, value, self.kernel.real) for slot in self.slots]
 
     def finish(self, pieces: Sequence[Piece]) -> None:
-        kernel = self.kernel
-        for piece in pieces:
-            self.total = self._final(piece, self.builder.load(self.totals[piece]))
-            self.write(self.array, kernel.task, piece, self.total, kernel.real, kernel.real)
+        kernel, builder = self.kernel, self.builder
+        results = [(piece, *result) for piece in pieces for result in self.results(piece)]
+        if kernel.program.merges:
+            self._write_node(results)
+            return
+        with builder.if_else(kernel.is_hub, likely=False) as (as_block, as_node):
+            with as_block:
+                builder.store(I64(1), kernel.function.args[2])
+                for piece, slot, value, dtype in (
+                    result for result in results if result[1] < len(kernel.partials)
+                ):
+                    self.write(
+                        kernel.partials[slot],
+                        kernel.row(kernel.slot, kernel.slots),
+                        piece,
+                        value,
+                        dtype,
+                        dtype,
+                        False,
+                    )
+            with as_node:
+                self._write_node(results)
 
-    def _final(self, piece: Piece, total: Any) -> Any:
-        return (
-            total if self.scale is None else self.builder.fmul(total, self.kernel.spread(self.scale, piece))
-        )
+    def _write_node(self, results: Sequence[tuple[Piece, int, Any, str]]) -> None:
+        kernel, program = self.kernel, self.kernel.program
+        for piece, slot, value, dtype in results:
+            value = self.builder.fdiv(value, kernel.members(piece)) if program.reduction == "mean" else value
+            row = kernel.row(kernel.node, kernel.nodes)
+            self.write(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot], True)
 
 
-class RowPeak(RowSum):
+class RowPeak(RowTotal):
     """The greatest value that is not NaN, or -inf."""
 
-    def __init__(self, kernel: Kernel, index: int, slot: int) -> None:
-        super().__init__(kernel, index, slot)
+    def __init__(self, kernel: Kernel, index: int) -> None:
+        super().__init__(kernel, index, [0])
         self.initial = -math.inf
 
-    def take(self, edge: Edge, piece: Piece) -> None:
-        builder, value = self.builder, edge.value(self.index, piece)
-        peak = builder.load(self.totals[piece])
-        builder.store(builder.select(builder.fcmp_ordered(">", value, peak), value, peak), self.totals[piece])
+    def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
+        value = edge.value(self.index, piece)
+        return self.builder.select(self.builder.fcmp_ordered(">", value, total), value, total)
 
 
-class RowSelect(RowSum):
-    """The greatest or least value and its edge. The first edge wins a tie, and the first NaN wins."""
+class RowSelect(RowTotal):
+    """The greatest or least value and its label. The first edge wins a tie, and the first NaN, unless skipped."""
 
-    def __init__(self, kernel: Kernel, index: int, is_max: bool) -> None:
-        super().__init__(kernel, index, 0)
-        self.initial, self.symbol = (-math.inf, ">") if is_max else (math.inf, "<")
+    def __init__(self, kernel: Kernel, index: int) -> None:
+        super().__init__(kernel, index, [0])
+        how, self.has_label = kernel.program.reduction, bool(kernel.program.label)
+        self.initial, self.symbol = (-math.inf, ">") if how.endswith("max") else (math.inf, "<")
+        self.skips_nan = how.startswith("nan")
+        if self.skips_nan:  # any number replaces it, and a node with only NaN keeps it
+            self.initial = math.nan
 
     def start(self, pieces: Sequence[Piece]) -> None:
         super().start(pieces)
         kernel, builder = self.kernel, self.builder
         self.is_empty = builder.icmp_signed("==", kernel.first, kernel.last)
-        first = Edge(kernel, builder.select(self.is_empty, I64(0), kernel.first))
-        labels = {piece: first.label(piece) for piece in pieces}
-        self.winners = {
-            piece: kernel.variable(builder.select(self.is_empty, registers.constant(label, -1), label))
-            for piece, label in labels.items()
-        }
+        if self.has_label:
+            nobody = kernel.sources if kernel.program.label == "far" else kernel.edges
+            nobody = registers.convert(builder, nobody, "int64", kernel.index)
+            self.winners = {
+                piece: kernel.variable(registers.splat(builder, nobody, piece.lanes)) for piece in pieces
+            }
+            with builder.if_then(builder.not_(self.is_empty), likely=True):
+                first = Edge(kernel, kernel.first)
+                for piece in pieces:
+                    builder.store(first.label(piece), self.winners[piece])
 
-    def take(self, edge: Edge, piece: Piece) -> None:
+    def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
         builder, value = self.builder, edge.value(self.index, piece)
-        best = builder.load(self.totals[piece])
+        tested = value if self.skips_nan else total
         wins = builder.and_(
-            builder.fcmp_unordered(self.symbol, value, best), builder.fcmp_ordered("==", best, best)
+            builder.fcmp_unordered(self.symbol, value, total), builder.fcmp_ordered("==", tested, tested)
         )
-        builder.store(builder.select(wins, value, best), self.totals[piece])
-        builder.store(
-            builder.select(wins, edge.label(piece), builder.load(self.winners[piece])), self.winners[piece]
-        )
+        if self.has_label:
+            builder.store(
+                builder.select(wins, edge.label(piece), builder.load(self.winners[piece])),
+                self.winners[piece],
+            )
+        if self.skips_nan:
+            return builder.select(wins, value, total)
+        # The next value then waits for one max instruction, and not for `wins`.
+        best = builder.select(builder.fcmp_ordered(self.symbol, value, total), value, total)
+        return builder.select(builder.fcmp_ordered("==", value, value), best, value)
 
-    def _final(self, piece: Piece, total: Any) -> Any:
-        kernel = self.kernel
-        self.write(
-            kernel.rows[1],
-            kernel.task,
-            piece,
-            self.builder.load(self.winners[piece]),
-            kernel.index,
-            kernel.index,
-        )
-        return self.builder.select(self.is_empty, kernel.filled(piece, 0), total)
+    def results(self, piece: Piece) -> list[tuple[int, Any, str]]:
+        kernel, builder = self.kernel, self.builder
+        best = builder.select(self.is_empty, kernel.filled(piece, 0), builder.load(self.totals[piece]))
+        winner = [(1, builder.load(self.winners[piece]), kernel.index)] if self.has_label else []
+        return [(0, best, kernel.real), *winner]

@@ -157,13 +157,13 @@ def _normalise(csr: Csr, x: Tensor, grad: Tensor | None, mode: str, eps: float) 
     if not out.numel() or not rows:
         return out
     x, dtype, index, slots = dense(x), NAMES[x.dtype], NAMES[ptr.dtype], slot_count(edges)
-    tiling, ptr_stride = plan(dtype, width, 1, 4), rows + 1 if ptr.numel() > rows + 1 else 0
+    tiling, ptr_stride = plan(dtype, width, 4), rows + 1 if ptr.numel() > rows + 1 else 0
     _owner, partial = scratch(16 * batches * slots * width if edges > BLOCK else 0)
     loop = _normalise_rows(dtype, index, tiling.tile, mode, perm is not None)
     work = batches * (edges + ROW_COST * rows), 4 * width + 8
     args = (
         ptr.data_ptr(), address(perm), x.data_ptr(), address(grad), out.data_ptr(), partial, bits_of(eps),
-        rows, edges, ptr_stride, width, slots, *tiling[3:],
+        rows, edges, ptr_stride, width, slots, *tiling[1:],
     )  # fmt: skip
     if launch_balanced(loop, *work, 0, False, *args)[0]:
         launch(_merge_blocks(index), batches * rows, 0, args[0], partial, rows, ptr_stride, width, slots)

@@ -6,16 +6,18 @@ their results on the stack. The loops over features then have no long chain of l
 and hold their totals in registers.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gnnkit.compiler import Instruction, Program
+from gnnkit.compiler import SELECTIONS, Instruction, Program
 
 from . import registers
 from .emit import Edge, Kernel, Piece, storage_of
 from .registers import I64, size_of
-from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowSum, Sink, Stored
+from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowTotal, Sink, Stored
+from .tiling import Variant
 
 _TILE = 16  # the registers of one value that a loop covers
 _STACK_BYTES = 128 << 10
@@ -32,12 +34,21 @@ def _group_size(program: Program, lanes: int, longest: int) -> int:
     )
 
 
-def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int, int, int, int]]:
-    """How registers cover so many columns of heads of `width`, as the fields of each `Piece`."""
+def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int, int, int, int, int]]:
+    """How registers cover so many columns of heads of `width`, as the fields of each `Piece`.
+
+    There are no masked loads, which AVX2 lacks for 16-bit types and NEON lacks altogether. A last register
+    that is not full slides back to end on the last column, and computes some columns twice.
+    """
     if width <= lanes and width & (width - 1) == 0:
         step = lanes // width
-        return [(head, min(step, heads - head), 0, width) for head in range(0, heads, step)]
-    return [(h, 1, c, min(lanes, columns - c)) for h in range(heads) for c in range(0, columns, lanes)]
+        return [(head, min(step, heads - head), 0, width, 0) for head in range(0, heads, step)]
+    lanes = min(lanes, 1 << (width.bit_length() - 1))
+    cuts = [(column, lanes, 0) for column in range(0, columns - lanes + 1, lanes)]
+    if rest := columns % lanes:
+        last = 1 << (rest - 1).bit_length()
+        cuts.append((columns - last, last, last - rest))
+    return [(head, 1, *cut) for head in range(heads) for cut in cuts]
 
 
 class _Template:
@@ -72,7 +83,7 @@ class _Template:
         early = [
             Kept(kernel, i)
             for i in dict.fromkeys(scalars)
-            if i not in kernel.kept and code[i].width and code[i].args
+            if i not in kernel.kept and code[i].width and code[i].args and not kernel.program.merges
         ]
         sinks = [*early, *sinks]
         for width in sorted({sink.width for sink in sinks}):
@@ -87,7 +98,7 @@ class _Template:
 
         def tile(origin: Any, columns: int) -> list[Piece]:
             found = _pieces(kernel.heads.lanes, columns, kernel.lanes, width)
-            return [Piece(h, heads, builder.add(origin, I64(c)), n) for h, heads, c, n in found]
+            return [Piece(h, heads, builder.add(origin, I64(c)), *rest) for h, heads, c, *rest in found]
 
         yield tile(I64(0), min(width, size))
         if width >= 2 * size:
@@ -104,8 +115,15 @@ class _Template:
         for pieces in self.tiles(width):
             for sink in sinks:
                 sink.start(pieces)
+            # Narrow rows take less time each, so they look further ahead, but never past the last edge.
+            reach = kernel.least(
+                I64(min(32, max(12, 64 // len(pieces)))), self.builder.sub(kernel.edges, kernel.last)
+            )
             with kernel.loop(kernel.first, kernel.last) as position:
-                self.prefetch(position, sorted(slots), sinks, pieces)
+                if kernel.variant.fetch:
+                    self.prefetch(
+                        Edge(kernel, self.builder.add(position, reach)), sorted(slots), sinks, pieces
+                    )
                 edge = Edge(kernel, position)
                 for piece in pieces:
                     for sink in sinks:
@@ -116,78 +134,66 @@ class _Template:
                 sink.finish(pieces)
 
     def prefetch(
-        self, position: Any, slots: Sequence[int], sinks: Sequence[Sink], pieces: Sequence[Piece]
+        self, ahead: Edge, slots: Sequence[int], sinks: Sequence[Sink], pieces: Sequence[Piece]
     ) -> None:
         """Ask for the rows of a later edge, which may be the next task's."""
-        kernel, builder = self.kernel, self.builder
-        distance = 16 if len(pieces) > 2 else 32
-        later, last = builder.add(position, I64(distance)), builder.sub(kernel.edges, I64(1))
-        ahead = Edge(kernel, builder.select(builder.icmp_signed("<", later, last), later, last))
+        kernel, builder, variant = self.kernel, self.builder, self.kernel.variant
         for slot in slots:
             role, dtype, width, *_ = kernel.program.inputs[slot]
-            if role in ("far", "edge"):
-                step = max(1, 64 // (size_of(storage_of(dtype)) * pieces[0].lanes))
+            if role == "far" or (role == "edge" and (variant.permuted or width * kernel.program.heads > 1)):
+                step = max(1, variant.fetch // (size_of(storage_of(dtype)) * pieces[0].lanes))
                 for piece in pieces[::step] if width > 1 else [kernel.heads]:
                     registers.prefetch(builder, ahead.input_address(slot, piece))
         for sink in sinks:
-            if isinstance(sink, Stored) and kernel.permuted and sink.width == 1:
-                registers.prefetch(builder, kernel.address(sink.array, ahead.id, 1, kernel.heads))
+            if isinstance(sink, Stored) and variant.permuted and sink.width == 1:
+                registers.prefetch(builder, kernel.address(sink.array, ahead.rows["edge"], 1, kernel.heads))
 
-    def sums(self) -> None:
+    def totals(self) -> None:
         kernel, program = self.kernel, self.kernel.program
-        rows = [RowSum(kernel, index, slot) for slot, index in enumerate(program.reduced)]
+        rows = [RowTotal(kernel, index, [slot]) for slot, index in enumerate(program.reduced)]
         self.stage([*rows, *(Stored(kernel, slot) for slot in range(len(program.stored)))])
 
-    def selection(self) -> None:
-        program = self.kernel.program
-        self.stage([RowSelect(self.kernel, program.reduced[0], program.reduction == "max")])
-
     def softmax(self) -> None:
-        kernel, builder = self.kernel, self.builder
-        weight, term = len(self.code) - 3, len(self.code) - 1
-        score, zero = kernel.program.reduced[0], kernel.filled(kernel.heads, 0)
-        peak = RowPeak(kernel, score, 1)
-        self.stage([peak, Kept(kernel, score)])
+        kernel, builder, program = self.kernel, self.builder, self.kernel.program
+        score, weight, term = program.reduced[0], len(self.code) - 3, len(self.code) - 1
+        zero, peak, norm = (
+            kernel.filled(kernel.heads, 0),
+            RowPeak(kernel, score),
+            RowTotal(kernel, weight, [1]),
+        )
+        self.stage([peak] if program.merges else [peak, Kept(kernel, score)])  # the stack holds one block
         is_masked = builder.fcmp_ordered("==", peak.total, kernel.filled(kernel.heads, -math.inf))
         kernel.shift = builder.select(is_masked, zero, peak.total)
-        norm = RowSum(kernel, weight, 2)
-        self.stage([Kept(kernel, weight), norm])
+        self.stage([norm] if program.merges else [Kept(kernel, weight), norm])
         inverse = builder.fdiv(kernel.filled(kernel.heads, 1), norm.total)
-        self.stage(
-            [
-                RowSum(
-                    kernel,
-                    term,
-                    0,
-                    builder.select(builder.fcmp_ordered("==", norm.total, zero), zero, inverse),
-                )
-            ]
-        )
+        scale = builder.select(builder.fcmp_ordered("==", norm.total, zero), zero, inverse)
+        self.stage([RowTotal(kernel, term, range(2, len(program.row_dtypes)), scale)])
 
 
 def _with_weights(program: Program) -> Program:
     """A softmax's program, followed by its weight and its weighted value."""
     (score, value), at = program.reduced, len(program.code)
-    width = program.code[value].width
     code = [
         Instruction("shift", (), 1),
         Instruction("sub", (score, at), 1),
         Instruction("exp_nonpositive", (at + 1,), 1),
-        Instruction("spread", (at + 2,), width),
-        Instruction("mul", (value, at + 3), width),
     ]
-    return program._replace(code=(*program.code, *code))
+    code += [Instruction("mul", (at + 2, 1), 1)] * program.merges
+    weight, width = at + len(code) - 1, program.code[value].width
+    code += [Instruction("spread", (weight,), width), Instruction("mul", (value, weight + 1), width)]
+    return dataclasses.replace(program, code=(*program.code, *code))
 
 
-def write_kernel(
-    program: Program, index: str, permuted: bool, streams: bool, register: int, longest: int
-) -> Any:
-    """The LLVM function that runs `program` on a range of tasks."""
+def write_kernel(program: Program, variant: Variant, register: int, longest: int) -> Any:
+    """The LLVM function that runs `program`."""
     lanes = register // size_of(program.real)
     group = _group_size(program, lanes, longest)
     program = _with_weights(program) if program.reduction == "softmax" else program
-    kernel = Kernel(program, index, permuted, streams, lanes, group, longest)
+    kernel = Kernel(program, variant, lanes, group, longest)
     template = _Template(kernel)
     with kernel.each_task():
-        {"sum": template.sums, "softmax": template.softmax}.get(program.reduction, template.selection)()
+        if program.reduction in SELECTIONS:
+            template.stage([RowSelect(kernel, program.reduced[0])])
+        else:
+            template.softmax() if program.reduction == "softmax" else template.totals()
     return kernel.function

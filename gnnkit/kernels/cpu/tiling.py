@@ -16,23 +16,25 @@ from .compiler import host_features, host_name
 class Tile(NamedTuple):
     lanes: int  # elements in a register
     parts: int  # registers in a vector
-    head: int = 0  # columns in a head when a vector holds several whole heads, else 0
-
-    @property
-    def heads(self) -> int:
-        """How many heads a vector touches."""
-        return self.lanes * self.parts // self.head if self.head else 1
 
 
 class Tiling(NamedTuple):
-    """A row is `groups` runs of `width` columns, and a run is cut into `spans` spans."""
+    """A row is cut into `spans` spans."""
 
     tile: Tile
-    groups: int
-    width: int
     spans: int
     narrow: int  # columns in a span...
     wider: int  # ...and how many spans have one more
+
+
+class Variant(NamedTuple):
+    """What a generated kernel is specialised on, besides its program."""
+
+    index: str  # the dtype of the layout
+    batched: bool
+    permuted: bool = False
+    streams: bool = False  # it writes past the cache
+    fetch: int = 0  # the bytes between the prefetches of a row, or 0 for none
 
 
 SCALAR = Tile(1, 1)
@@ -75,26 +77,11 @@ def register_bytes() -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def plan(dtype: str, width: int, heads: int = 1, registers: int = 8) -> Tiling:
-    """Cut `heads` runs of `width` columns into vectors of at most `registers` registers."""
-    most = register_bytes() // (8 if dtype.endswith("64") else 4)
-    if width & (width - 1) == 0:
-        # Narrow heads share a vector, so that each edge's index is read once for all of them.
-        for together in range(min(heads, registers * most // width), 1, -1):
-            columns = together * width
-            lanes = min(most, columns & -columns)
-            if heads % together == 0 and columns <= lanes * registers:
-                tile = Tile(lanes, columns // lanes, width)
-                return Tiling(tile, heads // together, columns, 1, columns, 0)
-    lanes = min(most, 1 << (width.bit_length() - 1))
+def plan(dtype: str, width: int, registers: int = 8) -> Tiling:
+    """Cut `width` columns into vectors of at most `registers` registers."""
+    lanes = min(register_bytes() // (8 if dtype.endswith("64") else 4), 1 << (width.bit_length() - 1))
     count = -(-width // (lanes * registers))
-    parts = -(-width // (count * lanes))
-    return Tiling(Tile(lanes, parts), heads, width, count, *divmod(width, count))
-
-
-def may_stream(address: int, size: int) -> bool:
-    """Whether an output of so many bytes is large, and starts on a cache line."""
-    return size >= STREAMED_BYTES and not address % 64
+    return Tiling(Tile(lanes, -(-width // (count * lanes))), count, *divmod(width, count))
 
 
 def fills_lines(tiling: Tiling, itemsize: int) -> bool:

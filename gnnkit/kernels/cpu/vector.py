@@ -71,7 +71,7 @@ def _addresses(builder: Any, array: Any, offset: Any, span: Any, tile: Tile) -> 
     start, width = cgutils.unpack_tuple(builder, span, 2)
     first = builder.gep(builder.gep(array, [start]), [offset])
     steps = [I64(part * tile.lanes) for part in range(tile.parts)]
-    if tile.parts > 1 and not tile.head:
+    if tile.parts > 1:
         steps[-1] = builder.sub(width, I64(tile.lanes))
     return [builder.gep(first, [step]) for step in steps]
 
@@ -193,22 +193,16 @@ def advance(_: Any, array: Any, offset: Any) -> Any:
     return array(array, types.int64), lambda context, builder, _, args: builder.gep(args[0], args[1:])
 
 
-def _prefetcher(stride: int) -> Any:
-    def typer(_: Any, array: Any, offset: Any, span: Any) -> Any:
-        step = max(1, stride // (registers.size_of(array.element) * span.tile.lanes))
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any, span: Any) -> Any:
+    """Start loading ``array[offset, span]``, whose address need not be valid."""
+    step = max(1, 64 // (registers.size_of(array.element) * span.tile.lanes))
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            for place in _addresses(builder, args[0], args[1], args[2], span.tile)[::step]:
-                registers.prefetch(builder, place)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for place in _addresses(builder, args[0], args[1], args[2], span.tile)[::step]:
+            registers.prefetch(builder, place)
 
-        return types.none(array, types.int64, span), emit
-
-    return intrinsic(typer)
-
-
-# Start loading array[offset, span], whose address need not be valid. From a Zen's last-level cache it
-# is faster to ask for every other line and let the hardware fetch its partner.
-prefetch, prefetch_pairs = _prefetcher(64), _prefetcher(128)
+    return types.none(array, types.int64, span), emit
 
 
 @intrinsic
@@ -276,22 +270,14 @@ def call(_: Any, loop: Any, begin: Any, end: Any, block: Any) -> Any:
     return types.none(*[types.int64] * 4), emit
 
 
-# Heads: runs of columns that share one weight
-
-
 @intrinsic
-def per_head(_: Any, array: Any, offset: Any, span: Any) -> Any:
-    """One value for each head in the span, from ``array[offset]`` on, spread over its columns."""
+def repeated(_: Any, array: Any, offset: Any, span: Any) -> Any:
+    """``array[offset]`` in every lane of the span."""
     tile = span.tile
-    head = tile.head or tile.lanes * tile.parts
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row, parts = builder.gep(args[0], [args[1]]), []
-        for part in range(tile.parts):
-            first, count = I64(part * tile.lanes // head), max(1, tile.lanes // head)
-            values = registers.load(builder, builder.gep(row, [first]), array.element, count)
-            parts.append(registers.shuffle(builder, values, [i // head for i in range(tile.lanes)]))
-        return cgutils.pack_array(builder, parts)
+        value = registers.load(builder, builder.gep(args[0], [args[1]]), array.element, 1)
+        return cgutils.pack_array(builder, [registers.shuffle(builder, value, [0] * tile.lanes)] * tile.parts)
 
     return Vector(accumulator(array.element), tile)(array, types.int64, span), emit
 
@@ -353,10 +339,6 @@ def _converter(target: Callable[[str], str]) -> Any:
 
 
 where = _new(3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
-# A product that is not fused with the addition after it, which then has half the latency.
-times = _new(
-    2, lambda builder, element, a, b: builder.fmul(a, b) if "float" in element else builder.mul(a, b)
-)
 exp_nonpositive = _new(1, elementary.exp_nonpositive)
 log = _new(1, elementary.log)
 widen = _converter(lambda element: "float64" if element == "float32" else element)

@@ -1,13 +1,13 @@
-"""The GPU back end: Triton kernels. Sorting and summarising an index are left to torch."""
+"""The GPU back end: Triton kernels."""
 
 import torch
 
-from gnnkit.kernels.reference import equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
+from gnnkit.kernels.reference import equal, ptr_to_index, summarise_edges
 
-from .generated import MOST_COLUMNS, TASK_EDGES, allocate, run_program
-from .launch import INTERPRETED
+from .generated import MOST_COLUMNS, Launcher
+from .indices import index_to_ptr, sort, summarise
+from .launch import INTERPRETED, dense
 from .scatter import gather, must_sort, prefers_scatter, scatter
-from .segment import segment, spmm, spmm_matching
 from .softmax import softmax, softmax_backward
 
 NAME = "triton"

@@ -3,50 +3,96 @@
 import functools
 import hashlib
 import linecache
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import triton.language as tl
 from torch import Tensor
 
-from gnnkit.compiler import Buffers, Program, Tasks
-from gnnkit.kernels.spec import bits_of
+from gnnkit.base import KERNEL_DTYPES
+from gnnkit.compiler import Program
+from gnnkit.kernels.spec import Sizes, bits_of
 
 from . import numbers, rows
-from .launch import WARPS, dense, kernel, launch
-from .templates import padded, source
+from .indices import owners_of
+from .launch import WARPS, kernel, launch
+from .templates import source, tile_of
 
-TASK_EDGES = rows.BLOCK.value
-# A head's columns stay in the registers of one program.
+# A head whose columns are summed stays in the registers of one program.
 MOST_COLUMNS = 2048
 
 
 @functools.cache
-def _kernel(program: Program, count: int) -> Any:
-    text = source(program, count, TASK_EDGES)
+def _kernel(text: str) -> Any:
     # Triton reads a kernel's source back through linecache, and keys its disk cache on it.
     name = f"<gnnkit program {hashlib.sha256(text.encode()).hexdigest()[:24]}>"
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    helpers = {name: getattr(numbers, name) for name in ("load", "store", "divide", "square_root", "expm1")}
-    scope = {"__name__": __name__, "tl": tl, "follow": rows.follow, **helpers}
+    scope = {**vars(numbers), "__name__": __name__, "claim": rows.claim, "claim_hub": rows.claim_hub}
     exec(compile(text, name, "exec"), scope)
-    return kernel("firsts", "lasts", "nodes", "fars", "ids")(scope["program"])
+    return kernel("ptr", "owners", "fars", "ids")(scope["merge" if "def merge" in text else "program"])
 
 
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device=device)
+class Launcher:
+    """Runs one program. No count of nodes or edges chooses another kernel."""
 
+    def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.program, self.kernel = (
+            program,
+            functools.cache(lambda *variant: _kernel(source(program, *variant))),
+        )
+        names = *program.row_dtypes, *(name for _, name in program.stored)
+        self.outputs = [(getattr(torch, name), shape) for name, shape in zip(names, shapes, strict=False)]
+        self.merger = functools.cache(lambda index: Launcher(program.merger(KERNEL_DTYPES[index]), ()))
+        widest, columns = max(step.width for step in program.code), tile_of(program)
+        self.lanes = program.heads * -(-widest // columns)
+        sizes = [getattr(torch, operand.dtype).itemsize for operand in program.inputs if operand.width > 1]
+        own = 16 // max(2, *sizes, 8 * (program.real == "float64"))  # the columns of a thread
+        warps = max(WARPS, min(16, columns // (32 * own)))
+        self.options: dict[str, Any] = {
+            "per_thread": max(min(1, own / columns), 1 / (32 * warps)),
+            "num_warps": warps,
+            "enable_fp_fusion": False,  # so that the backward pass finds the values of the forward one
+        }
 
-def run_program(program: Program, tasks: Tasks, buffers: Buffers) -> None:
-    inputs = [dense(t).view(torch.uint8) if t.dtype is torch.bool else dense(t) for t in buffers.inputs]
-    columns, count = padded(max(step.width for step in program.code)), len(tasks.first)
-    own = 2 if program.real == "float64" else 4  # the columns of a thread: 16 bytes
-    warps = max(WARPS, min(16, columns // (32 * own)))
-    launch(
-        _kernel(program, len(buffers.numbers)), count * program.heads,
-        *(tasks.far if array is None else array for array in tasks), *inputs, *buffers.rows, *buffers.stored,
-        *map(bits_of, buffers.numbers), count, int(tasks.node is not None), int(tasks.edge is not None),
-        per_thread=max(min(1, own / columns), 1 / (32 * WARPS)), num_warps=warps,
-        enable_fp_fusion=False,  # so that the backward pass finds the values of the forward one
-    )  # fmt: skip
+    def bind(self, sizes: Sizes, batch: tuple[int, ...]) -> Callable[..., list[Tensor]]:
+        return functools.partial(self._run, sizes, batch)
+
+    def _run(
+        self, sizes: Sizes, batch: tuple[int, ...], ptr: Tensor, far: Tensor | None, perm: Tensor | None,
+        inputs: Sequence[Tensor], numbers: Sequence[float],
+    ) -> list[Tensor]:  # fmt: skip
+        (index, nodes, edges, sources, permuted, apart, covers), program = sizes, self.program
+        batches, reduced = math.prod(batch), len(program.row_dtypes)
+        windows = edges // rows.BLOCK.value + 1 if edges > rows.BLOCK.value else 0
+        outputs = [
+            (ptr.new_empty if covers or slot < reduced else ptr.new_zeros)(
+                *batch, nodes if slot < reduced else edges, *shape, dtype=dtype
+            )
+            for slot, (dtype, shape) in enumerate(self.outputs)
+        ]
+        merger = self.merger(index) if reduced else None
+        partials = [
+            ptr.new_empty(
+                batches * 2 * windows * program.heads * part.width, dtype=getattr(torch, part.dtype)
+            )
+            for part in (merger.program.inputs if merger else ())
+        ]
+        layout = (
+            ptr,
+            owners_of(ptr, windows) if windows else ptr,
+            ptr if far is None else far,
+            ptr if perm is None else perm,
+        )
+        counts = batches, nodes, edges, sources, 2 * windows, int(apart)
+        inputs = [t.view(torch.uint8) if t.dtype is torch.bool else t for t in inputs]
+        launch(
+            self.kernel(batches > 1, permuted and program.reads_edges), batches * (2 * windows + nodes) * self.lanes,
+            *layout, *outputs, *inputs, *partials, *map(bits_of, numbers[: program.numbers]), *counts, **self.options,
+        )  # fmt: skip
+        if merger:
+            launch(
+                merger.kernel(batches > 1, False), batches * windows * merger.lanes,
+                *layout, *outputs[:reduced], *partials, *counts, **merger.options,
+            )  # fmt: skip
+        return outputs

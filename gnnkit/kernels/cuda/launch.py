@@ -12,9 +12,8 @@ from torch import Tensor
 from gnnkit.kernels.spec import BuildError
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
-# Threads in a program. A program lasts as long as its longest row, so it is small.
-WARPS = 2
-LANES = 32 * WARPS
+# Threads in a program. A program lasts as long as its longest row, and its warps would meet at barriers.
+WARPS, WARP = 1, 32
 # Left to itself, ptxas serialises loads and even spills to stay at 48 registers.
 OPTIONS = {"num_warps": WARPS} if torch.version.hip else {"num_warps": WARPS, "maxnreg": 128}
 # Driver errors that are about the device's state, which plain torch operators would meet as well.
@@ -36,22 +35,33 @@ def kernel(*indices: str) -> Callable[[Callable[..., None]], Any]:
     return define
 
 
+# By kernel, device, dtypes and constants. Finding this again takes Triton longer than the launch does.
+_built: dict[tuple[Any, ...], Any] = {}
+
+
 def run(function: Any, programs: int, args: tuple[Any, ...], constants: dict[str, Any]) -> None:
-    function[(programs,)](*args, **{**OPTIONS, **constants})
+    device = args[0].get_device()
+    key = (id(function), device, *constants.values(), *[arg.dtype for arg in args if type(arg) is not int])
+    if (found := _built.get(key)) and device == torch.cuda.current_device():
+        found[0][programs, 1, 1](*args, *found[1])
+        return
+    with torch.cuda.device(device):
+        built = function[(programs,)](*args, **{**OPTIONS, **constants})
+    if not INTERPRETED:
+        _built[key] = built, [constants[name] for name in function.arg_names[len(args) :]]
 
 
 def launch(function: Any, lanes: int, *args: Any, per_thread: float = 1, **constants: Any) -> None:
     """Run enough programs for `lanes` units of work, on the tensors' device and current stream."""
     if not lanes:
         return
-    device, per_program = args[0].device, int(per_thread * LANES)
+    constants["LANES"] = per_program = int(per_thread * constants.get("num_warps", WARPS) * WARP)
     try:
-        with torch.cuda.device(device.index if device.type == "cuda" else -1):
-            run(function, -(-lanes // per_program), args, {**constants, "LANES": per_program})
+        run(function, -(-lanes // per_program), args, constants)
     except Exception as error:  # Triton, ptxas, the C compiler and the driver each have their own
         if "Triton Error" in str(error) and any(word in str(error) for word in _NOT_THE_KERNEL):
             raise
-        raise BuildError(device, function.fn.__name__, error) from error
+        raise BuildError(args[0].device, function.fn.__name__, error) from error
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -69,9 +79,3 @@ def operand(tensor: Tensor) -> Tensor:
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
-
-
-def vector_size(tensor: Tensor, run: int) -> int:
-    """How many elements a thread loads at once from runs of `run`: 16 bytes' worth, or 1."""
-    size = 16 // tensor.element_size()
-    return size if size > 2 and run % size == 0 else 1

@@ -3,8 +3,6 @@
 import triton
 import triton.language as tl
 
-SUM, MUL, SELECT, LOGSUMEXP = (tl.constexpr(code) for code in range(4))
-
 
 @triton.jit
 def widen(value: tl.tensor) -> tl.tensor:
@@ -63,50 +61,3 @@ def expm1(x: tl.tensor) -> tl.tensor:
     for k in tl.static_range(TERMS, 1, -1):
         series = 1 + series * x * tl.full((1, 1), 1 / k, x.dtype)
     return tl.where(tl.abs(x) < 0.5, x * series, tl.exp(x) - 1)
-
-
-@triton.jit
-def start(
-    zeros: tl.tensor, extra: tl.tensor, nobody: tl.tensor, OP: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """The state of an empty reduction: a total, and the winner or the sum of exponentials."""
-    total = zeros
-    other = tl.zeros(zeros.shape, extra.dtype.element_ty)
-    if OP == MUL:
-        total = zeros + 1
-    elif OP == SELECT:
-        other += nobody.to(other.dtype)
-    elif OP == LOGSUMEXP:
-        total = zeros - float("inf")
-    return total, other
-
-
-@triton.jit
-def fold(
-    total: tl.tensor,
-    other: tl.tensor,
-    value: tl.tensor,
-    label: tl.tensor,
-    live: tl.tensor,
-    nobody: tl.tensor,
-    is_max: tl.tensor,
-    skips_nan: tl.tensor,
-    OP: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Take one more value, or the state of one more block, into a reduction's state."""
-    if OP == SUM:
-        total = tl.where(live, total + value, total)
-    elif OP == MUL:
-        total = tl.where(live, total * value, total)
-    elif OP == SELECT:
-        # Only comparisons, since tl.maximum leaves NaN to the back end. They are false for NaN.
-        holds = tl.where(is_max != 0, value <= total, value >= total)
-        tested = tl.where(skips_nan != 0, value, total)
-        wins = live & ((other == nobody.to(other.dtype)) | (~holds & (tested == tested)))
-        total, other = tl.where(wins, value, total), tl.where(wins, label, other)
-    else:  # total is the greatest value so far, and other the sum of exp(value - total)
-        gap = tl.where(value == total, 0, value - total)  # inf - inf
-        ratio = tl.exp(-tl.abs(gap))
-        other = tl.where(live, tl.where(gap > 0, other * ratio + label, other + label * ratio), other)
-        total = tl.where(live & (gap > 0), value, total)
-    return total, other

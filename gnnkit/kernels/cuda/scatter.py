@@ -1,5 +1,8 @@
 """Scatter and gather by an index in any order. Both skip an index outside the range."""
 
+import math
+from collections.abc import Callable
+
 import torch
 import triton
 import triton.language as tl
@@ -10,7 +13,6 @@ from gnnkit.kernels.spec import Reduction
 
 from .launch import accumulator, dense, kernel, launch, operand
 from .numbers import load
-from .rows import split_lane
 
 # Min and max take two passes: the best key of each group, then the first item that has it.
 ADD, BEST_KEY, FIRST_ITEM = (tl.constexpr(code) for code in range(3))
@@ -40,7 +42,10 @@ def _lookup(
     batch_stride: tl.tensor, item_stride: tl.tensor, column_stride: tl.tensor, LANES: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """Each thread's item, its places among items and among groups, and whether each is real."""
-    batch, item, chunk = split_lane(chunks, length, LANES)
+    lane = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
+    row = lane // chunks
+    batch, chunk = row // length, lane - row * chunks
+    item = row - batch * length
     exists, at = batch < batches, batch * batch_stride + item * item_stride + chunk * column_stride
     group = tl.load(index + at, mask=exists, other=-1).to(tl.int64)
     places = (batch * length + item) * chunks + chunk, (batch * size + group) * chunks + chunk
@@ -89,25 +94,29 @@ def _copy(
 
 
 def _strides(index: Tensor) -> list[int]:
+    if index.dim() == 1:
+        return [0, index.stride(0), 0]
     return [stride if size > 1 else 0 for size, stride in zip(index.shape, index.stride(), strict=True)]
 
 
 def _move(index: Tensor, items: Tensor, groups: Tensor, gathers: bool) -> None:
-    (batches, length, width), size, step = items.shape, groups.shape[1], items.element_size()
-    is_wide = index.shape[2] == 1 and width * step % 16 == 0
+    (*batch, length, width), size, step = items.shape, groups.shape[-2], items.element_size()
+    batches = math.prod(batch)
+    is_wide = not _strides(index)[2] and width * step % 16 == 0
     bits, vector, chunks = (torch.int32, 4, width * step // 16) if is_wide else (_BITS[step], 1, width)
     if items.numel() and size:
         launch(
             _copy, batches * length * chunks, index, items.view(-1).view(bits), groups.view(-1).view(bits),
             batches, length, size, chunks, *_strides(index),
-            per_thread=_PER_THREAD, GATHERS=gathers, VECTOR=vector,
+            per_thread=_PER_THREAD, num_warps=4, GATHERS=gathers, VECTOR=vector,
         )  # fmt: skip
 
 
-def gather(index: Tensor, src: Tensor) -> Tensor:
-    out = src.new_empty(src.shape[0], index.shape[1], src.shape[2])
+def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> Tensor:
+    verify()
+    out = src.new_empty(*src.shape[:-2], index.shape[index.dim() // 2], src.shape[-1])
     _move(index, out, dense(src), gathers=True)
-    return out if src.shape[1] else out.zero_()
+    return out if src.shape[-2] else out.zero_()
 
 
 def prefers_scatter(length: int, width: int) -> bool:
@@ -115,11 +124,11 @@ def prefers_scatter(length: int, width: int) -> bool:
     return length * width <= 1 << 22
 
 
-def must_sort(reduction: Reduction, dtype: torch.dtype, longest: int, reproducible: bool) -> bool:
+def must_sort(reduction: Reduction, longest: int, reproducible: bool) -> bool:
     """There is no atomic product, and atomic float sums round differently from run to run."""
     if reduction.name == "mul":
         return True
-    is_unordered = not reduction.selects and dtype.is_floating_point and longest > 1
+    is_unordered = not reduction.selects and longest > 1
     return is_unordered and (reproducible or torch.are_deterministic_algorithms_enabled())
 
 
@@ -131,7 +140,8 @@ def scatter(
     arg_dtype: torch.dtype | None,
     longest: int,
 ) -> tuple[Tensor, Tensor | None]:
-    (batches, length, width), shape = src.shape, (src.shape[0], size, src.shape[2])
+    *batch, length, width = src.shape
+    batches, shape = math.prod(batch), (*batch, size, width)
     if longest <= 1 and not reduction.selects:
         out = src.new_zeros(shape)
         _move(index, dense(src), out, gathers=False)
@@ -142,7 +152,7 @@ def scatter(
         launch(
             _scatter, values.numel() if size else 0, index, values, out, arg, batches, length, size, width,
             *_strides(index), int(reduction.name == "max"), int(reduction.skips_nan),
-            per_thread=_PER_THREAD, PASS=code.value,
+            per_thread=_PER_THREAD, num_warps=4, PASS=code.value,
         )  # fmt: skip
 
     if reduction.selects:
@@ -150,11 +160,13 @@ def scatter(
         arg = torch.full_like(keys, length)
         scatter_pass(BEST_KEY, keys, arg)
         scatter_pass(FIRST_ITEM, keys, arg)
-        return gather(arg, src), None if arg_dtype is None else arg.to(arg_dtype)
+        return gather(arg if batch else arg[None], src), None if arg_dtype is None else arg.to(arg_dtype)
     # As on the CPU, a float32 sum that may be long runs in float64.
     is_long = longest > 1024 and src.is_floating_point()
     out = src.new_zeros(shape, dtype=torch.float64 if is_long else accumulator(values.dtype))
     scatter_pass(ADD, out, out)
     if reduction.name == "mean":
-        out /= reference.count(index, size).clamp(min=1)
+        out /= reference.count(index if index.dim() > 1 else index[None, :, None], size).clamp(min=1)[
+            slice(None) if batch else 0
+        ]
     return out.to(src.dtype), None

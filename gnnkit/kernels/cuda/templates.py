@@ -1,13 +1,14 @@
 """The Triton source of a `Program`.
 
-A lane of the kernel is one head of one task, with its columns on a second axis. It walks the task's
-edges in order, once, and no lane reads another's total. The text is made of this file's strings
-and of numbers, never of anything that a user wrote.
+A lane of the kernel is one tile of the columns of one head of a task, with those columns on a second axis. It
+walks the task's edges in order, once. The text is made of this file's strings and of numbers, never of
+anything that a user wrote.
 """
 
+import itertools
 import math
 
-from gnnkit.compiler import Program
+from gnnkit.compiler import SELECTIONS, Program
 
 _OPERATIONS = {
     "add": "{} + {}",
@@ -24,49 +25,48 @@ _OPERATIONS = {
     **{name: f"tl.{name}({{}})" for name in ("abs", "floor", "exp", "log", "erf")},
 }
 
+_TILE = 128  # columns, unless a sum needs them all in one lane
+_UNROLL = 4
+
 _HEAD = """
-def program({arrays}, {integers}, LANES: tl.constexpr):
+def {name}({arrays}, {integers}, LANES: tl.constexpr):
     lane = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)[:, None]
-    task = lane // {heads}
-    head = lane - task * {heads}
-    exists = task < tasks
-    first = tl.load(firsts + task, mask=exists, other=0)
-    length = tl.load(lasts + task, mask=exists, other=0) - first
-    length = tl.where(length > {longest}, 0, length).to(tl.int32)
-    near = follow(nodes, task, exists, has_nodes).to(tl.int64)
-    step, longest = 0, tl.max(length)"""
+    tile, head, unit = lane % {tiles}, lane // {tiles} % {heads}, lane // ({tiles} * {heads})
+    batch = {batch}
+    unit -= batch * ({units})
+    ptr, owners = ptr + batch * apart * (nodes + 1), owners + batch * apart * (slots // 2)
+    node, degree, first, length, is_row, is_block = {claim}(ptr, owners, unit, lane < batches * ({units}) * {tiles} * {heads}, nodes, slots)
+    members, works = tl.maximum(degree, 1).to(REAL), length > 0
+    near, slot, step, longest = batch * nodes + node, batch * slots + unit, 0, tl.max(length)"""
 
-_POSITION = """
-    live{u} = step + {u} < length
-    far{u} = tl.load(fars + first + (step + {u}), mask=live{u}, other=0).to(tl.int64)
-    edge{u} = follow(ids, first + (step + {u}), live{u}, has_ids).to(tl.int64)"""
-
-# By reduction: the state of a task, how an edge changes it, and the results.
-_SUM = (
-    "total{k} = tl.zeros({shape}, REAL)",
-    "total{k} += tl.where(live{u}, {value}, 0)",
-    ["total{k}"],
-)
+# By reduction: the state of a task, and how an edge changes it.
+_SUM = "total{k} = tl.zeros({shape}, REAL)", "total{k} += tl.where(live{u}, {value}, 0)"
+_PRODUCT = "total{k} = tl.full({shape}, 1, REAL)", "total{k} *= tl.where(live{u}, {value}, 1)"
+# Only comparisons, since tl.maximum leaves NaN to the back end. They are false for NaN.
 _SELECT = (
-    "best, winner = tl.zeros({shape}, REAL), tl.full({shape}, -1, fars.dtype.element_ty)",
-    """wins = live{u} & ((winner < 0) | (~({value} {holds} best) & (best == best)))
-    best, winner = tl.where(wins, {value}, best), tl.where(wins, edge{u}.to(winner.dtype), winner)""",
-    ["best", "winner"],
+    "best, winner = tl.zeros({shape}, REAL), (tl.zeros({shape}, tl.int64) + {nobody}).to(fars.dtype.element_ty)",
+    """wins = live{u} & ((step + {u} + length * 0 == 0) | (~({value} {holds} best) & ({tested} == {tested})))
+    best, winner = tl.where(wins, {value}, best), tl.where(wins, {label}.to(winner.dtype), winner)""",
 )
 _SOFTMAX = (
-    """total, norm = tl.zeros({shape}, REAL), tl.zeros((LANES, 1), REAL)
+    """norm = tl.zeros({shape}, REAL)
     peak = norm - float("inf")""",
-    """higher = tl.where(live{u} & ({score} > peak), {score}, peak)
+    """higher = tl.where(live{u} & ({value} > peak), {value}, peak)
     shift = tl.where(higher == -float("inf"), 0, higher)
-    ratio, weight = tl.exp(peak - shift), tl.where(live{u}, tl.exp({score} - shift), 0)
-    total = total * ratio + tl.where(live{u}, weight * {value}, 0)
+    ratio, weight = tl.exp(peak - shift), tl.where(live{u}, tl.exp({value} - shift) * {mass}, 0)
     peak, norm = higher, norm * ratio + weight""",
-    ["divide(total, tl.where(norm == 0, 1, norm))", "peak", "norm"],
 )
+_WEIGHTED = _SUM[0], "total1 = total1 * ratio + tl.where(live{u}, weight * {value}, 0)"
 
 
 def padded(width: int) -> int:
     return 1 << (width - 1).bit_length()
+
+
+def tile_of(program: Program) -> int:
+    """The most columns in a lane."""
+    widest = padded(max(step.width for step in program.code))
+    return widest if any(step.op == "sum" for step in program.code) else min(widest, _TILE)
 
 
 def _literal(value: float) -> str:
@@ -74,10 +74,10 @@ def _literal(value: float) -> str:
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
-        self.program, self.code = program, program.code
+    def __init__(self, program: Program, permuted: bool) -> None:
+        self.program, self.code, self.tile = program, program.code, tile_of(program)
         self.lines: list[str] = []
-        self.depth = 1
+        self.depth, self.permuted = 1, permuted
         self.varies: list[bool] = []  # from edge to edge; the rest is computed before the loop
         for op, args, _, data in self.code:
             is_read = op == "won" or (op == "input" and program.inputs[int(data)].role in ("far", "edge"))
@@ -89,30 +89,45 @@ class _Writer:
     def name(self, index: int, u: int) -> str:
         return f"v{index}_{u}" if self.varies[index] else f"v{index}"
 
+    def columns(self, width: int) -> int:
+        return min(padded(width), self.tile)
+
     def place(self, array: str, row: str, width: int, live: str, shared: bool = False) -> tuple[str, str]:
         """The pointers to a row of ``array [rows, heads, width]``, and their mask."""
         start = f"({row} + head * 0)" if shared else f"({row} * {self.program.heads} + head)"
-        mask = live if width == padded(width) else f"{live} & (columns{width} < {width})"
-        return f"{array} + {start} * {width} + columns{width}", mask
+        fills = width == 1 or width == -(-max(step.width for step in self.code) // self.tile) * self.tile
+        return (
+            f"{array} + {start} * {width} + columns{width}",
+            live if fills else f"{live} & (columns{width} < {width})",
+        )
+
+    def store(self, array: str, row: str, width: int, value: str, live: str) -> None:
+        pointers, mask = self.place(array, row, width, live)
+        self.write(f"store({pointers}, {value}, {mask})")
 
     def assign(self, index: int, u: int) -> None:
         op, args, width, data = self.code[index]
         names = [self.name(arg, u) for arg in args]
         if op in ("input", "won"):
             role, _, _, shared, part, parts = self.program.inputs[int(data)]
-            row, live = {"near": ("near", "exists"), "all": ("0", "exists")}.get(
+            row, live = {"near": ("near", "works"), "all": ("batch", "works")}.get(
                 role, (f"{role}{u}", f"live{u}")
             )
             row = f"({row} * {parts} + {part})" if parts > 1 else row
             value = "load({}, {})".format(*self.place(f"input{int(data)}", row, width, live, shared))
-            value = f"({value} == edge{u}).to(REAL)" if op == "won" else f"{value}.to(REAL)"
+            if op == "won":
+                value = f"({value} == id{u}).to(REAL)"
+            elif not (self.program.label == "input" and data):
+                value += ".to(REAL)"
         elif op == "number":
             value = f"tl.zeros((1, 1), tl.int64) + number{int(data)}"
             value = f"({value}).to(tl.float64, bitcast=True).to(REAL)"
         elif op == "constant":
             value = f"tl.full((1, 1), {_literal(data)}, REAL)"
+        elif op == "share":
+            value = "divide(members * 0 + 1, members)"
         elif op == "spread":
-            value = f"tl.broadcast_to({names[0]}, (LANES, {padded(width)}))"
+            value = f"tl.broadcast_to({names[0]}, (LANES, {self.columns(width)}))"
         elif op == "sum":
             columns = self.code[args[0]].width
             value = f"tl.sum(tl.where(columns{columns} < {columns}, {names[0]}, 0), 1, keep_dims=True)"
@@ -120,38 +135,65 @@ class _Writer:
             value = _OPERATIONS[op].format(*names)
         self.write(f"{self.name(index, u)} = {value}")
 
-    def reductions(self, part: int, u: int = 0) -> list[str]:
+    def reduce(self, part: int, u: int = 0) -> None:
         """One part of the reduction's template, filled in for each value that is reduced."""
-        how, reduced = self.program.reduction, self.program.reduced
-        template = {"sum": _SUM, "softmax": _SOFTMAX}.get(how, _SELECT)[part]
-        return [
-            text.format(
-                k=k, u=u, value=self.name(index, u), score=self.name(reduced[0], u),
-                shape=f"(LANES, {padded(self.code[index].width)})", holds="<=" if how == "max" else ">=",
-            )
-            for k, index in enumerate(reduced[how == "softmax" :])
-            for text in ([template] if isinstance(template, str) else template)
-        ]  # fmt: skip
+        how, label = self.program.reduction, self.program.label
+        for k, index in enumerate(self.program.reduced):
+            usual = {"softmax": _WEIGHTED if k else _SOFTMAX, "mul": _PRODUCT}.get(how, _SUM)
+            text = (_SELECT if how in SELECTIONS else usual)[part].format(
+                k=k, u=u, value=self.name(index, u), shape=f"(LANES, {self.columns(self.code[index].width)})",
+                holds="<=" if how.endswith("max") else ">=", tested=self.name(index, u) if "nan" in how else "best",
+                label={"far": f"fars{u}", "input": f"v1_{u}"}.get(label, f"id{u}"),
+                nobody="sources" if label == "far" else "edges", mass=f"v1_{u}" if self.program.merges else 1,
+            )  # fmt: skip
+            self.write(text)
 
     def loop(self, unroll: int) -> None:
         varying = [index for index, varies in enumerate(self.varies) if varies]
         self.write("while step < longest:")
         self.depth += 1
+        for u in range(unroll):
+            at, edges = f"first + (step + {u})", "slots" if self.program.merges else "edges"
+            fetch = f"tl.load({{}} + {at}, mask=live{u}, other=0)".format
+            self.write(f"live{u} = step + {u} < length")
+            self.write(f"id{u} = {fetch('ids') if self.permuted else at}")
+            self.write(f"edge{u} = batch * {edges} + id{u}.to(tl.int64)")
+            if self.program.reads_far:
+                self.write(f"fars{u} = {fetch('fars')}")
+                self.write(f"far{u} = batch * sources + fars{u}.to(tl.int64)")
         # Every load is issued before any result is used, so that their latencies overlap.
-        for u in range(unroll):
-            self.write(_POSITION.format(u=u))
-        for u in range(unroll):
-            for index in (i for i in varying if not self.code[i].args):
-                self.assign(index, u)
+        for u, index in itertools.product(range(unroll), (i for i in varying if not self.code[i].args)):
+            self.assign(index, u)
         for u in range(unroll):
             for index in (i for i in varying if self.code[i].args):
                 self.assign(index, u)
-            self.write("\n".join(self.reductions(1, u)))
+            self.reduce(1, u)
             for slot, (index, _) in enumerate(self.program.stored):
-                pointers, mask = self.place(f"stored{slot}", f"edge{u}", self.code[index].width, f"live{u}")
-                self.write(f"store({pointers}, {self.name(index, u)}, {mask})")
+                self.store(
+                    f"stored{slot}", f"edge{u}", self.code[index].width, self.name(index, u), f"live{u}"
+                )
         self.write(f"step += {unroll}")
         self.depth -= 1
+
+    def finish(self, partials: int) -> None:
+        how = self.program.reduction
+        results = (
+            ["best", "winner"]
+            if how in SELECTIONS
+            else [f"total{k}" for k in range(len(self.program.reduced))]
+        )
+        if how == "softmax":
+            results = ["peak", "norm", *["divide(total1, tl.where(norm == 0, 1, norm))"] * 2]
+        for slot, (result, width) in enumerate(zip(results, self.program.row_widths, strict=False)):
+            self.store(
+                f"row{slot}",
+                "near",
+                width,
+                f"divide({result}, members)" if how == "mean" else result,
+                "is_row",
+            )
+            if slot < partials:
+                self.store(f"partial{slot}", "slot", width, result, "is_block")
 
 
 def _edges_in_flight(program: Program) -> int:
@@ -160,25 +202,41 @@ def _edges_in_flight(program: Program) -> int:
     calls = sum(step.op in ("exp", "expm1", "log", "erf") for step in program.code)
     length = len(program.code) + 9 * calls + 20 * (program.reduction == "softmax")
     length *= 2 if program.real == "float64" else 1
-    return 1 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 4
+    return max(1, _UNROLL // (4 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 1))
 
 
-def source(program: Program, numbers: int, longest: int) -> str:
-    """A function of the arrays of `Tasks` and `Buffers`, then the numbers' bits, then three counts."""
-    counts = {"input": len(program.inputs), "row": len(program.row_widths()), "stored": len(program.stored)}
-    arrays = ["firsts", "lasts", "nodes", "fars", "ids"]
-    arrays += [f"{kind}{slot}" for kind, count in counts.items() for slot in range(count)]
-    integers = [*(f"number{slot}" for slot in range(numbers)), "tasks", "has_nodes", "has_ids"]
-    signature = {"arrays": ", ".join(arrays), "integers": ", ".join(f"{name}: tl.int64" for name in integers)}
-    writer = _Writer(program)
-    for width in sorted({step.width for step in program.code} - {0} | {1}):
-        writer.write(f"columns{width} = tl.arange(0, {padded(width)})[None, :]")
+def source(program: Program, batched: bool, permuted: bool) -> str:
+    """A function of the arguments that `Launcher` gives."""
+    writer, partials = _Writer(program, permuted), 0 if program.merges else len(program.partials(""))
+    counts = {
+        "row": len(program.row_dtypes),
+        "stored": len(program.stored),
+        "input": len(program.inputs),
+        "partial": partials,
+    }
+    arrays = [
+        "ptr, owners, fars, ids",
+        *(f"{kind}{slot}" for kind, count in counts.items() for slot in range(count)),
+    ]
+    integers = [
+        *(f"number{slot}" for slot in range(program.numbers)),
+        *"batches nodes edges sources slots apart".split(),
+    ]
+    widths = {step.width for step in program.code} - {0} | {1}
+    tiles = -(-max(widths) // writer.tile)
+    for width in sorted(widths):
+        start = f"tile * {writer.tile} + " if tiles > 1 and width > 1 else ""
+        writer.write(f"columns{width} = {start}tl.arange(0, {writer.columns(width)})[None, :]")
     for index in (i for i, varies in enumerate(writer.varies) if not varies):
         writer.assign(index, 0)
-    writer.write("\n".join(writer.reductions(0)))
+    writer.reduce(0)
     writer.loop(_edges_in_flight(program))
-    for slot, (result, width) in enumerate(zip(writer.reductions(2), program.row_widths(), strict=True)):
-        pointers, mask = writer.place(f"row{slot}", "task", width, "exists")
-        writer.write(f"store({pointers}, {result}, {mask})")
-    head = _HEAD.format(heads=program.heads, longest=longest, **signature)
+    writer.finish(partials)
+    name, claim, units = (
+        ("merge", "claim_hub", "slots // 2") if program.merges else ("program", "claim", "slots + nodes")
+    )
+    head = _HEAD.format(
+        name=name, claim=claim, units=units, tiles=tiles, heads=program.heads, batch=f"unit // ({units})" if batched else 0,
+        arrays=", ".join(arrays), integers=", ".join(f"{name}: tl.int64" for name in integers),
+    )  # fmt: skip
     return "\n".join([head.strip(), *writer.lines, ""]).replace("REAL", f"tl.{program.real}")

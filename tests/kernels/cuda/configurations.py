@@ -18,34 +18,26 @@ import gnnkit as gk
 from gnnkit import fn
 from gnnkit.kernels import cuda
 from gnnkit.kernels.cuda import launch
-from gnnkit.kernels.spec import REDUCTIONS, Csr
+from gnnkit.kernels.spec import REDUCTIONS
 
 # Each side of every threshold at which a launcher decides something.
 WIDTHS = (1, 7, 16, 33, 64, 100)
+GENERATED = ("program", "merge")
 
 
 def launch_everything(dtype, index_dtype, width, nodes=3, edges=2000):
-    """Call each launcher in each of its modes. No kernel runs, so values do not matter."""
+    """Call each hand-written launcher in each of its modes. No kernel runs, so values do not matter."""
     ends = torch.zeros(2, edges, dtype=index_dtype)
-    ptr = torch.zeros(1, nodes + 1, dtype=index_dtype)
-    items, x = torch.zeros(1, edges, width, dtype=dtype), torch.zeros(nodes, 2, width, dtype=dtype)
-    csr, weight, index = Csr(ptr, ends[1]), torch.zeros(edges, 2, dtype=dtype), ends[1].view(1, -1, 1)
+    items, x = torch.zeros(1, edges, width, dtype=dtype), torch.zeros(1, nodes, width, dtype=dtype)
+    index = ends[1].view(1, -1, 1)
     for name, reduction in REDUCTIONS.items():
-        if name == "mean" and not dtype.is_floating_point:
-            continue
-        cuda.segment(csr, items, reduction, None)
-        if name != "mul":
-            cuda.spmm(csr, ends[0], x, None, "mul", reduction, None)
-            cuda.spmm(csr, ends[0], x, weight, "mul", reduction, None)
-            for longest in (1, 2, 2000):
-                cuda.scatter(index, nodes, items, reduction, None, longest)
-    cuda.gather(index, x[None, :, 0])
-    cuda.gather(index.expand(1, edges, width), x[None, :, 0])
-    if dtype.is_floating_point:
-        cuda.spmm_matching(csr, ends[0], x, torch.zeros(x.shape, dtype=torch.int64))
-        cuda.softmax_backward(csr, items, items)
-        for mode in ("softmax", "log_softmax", "logsumexp"):
-            cuda.softmax(csr, items, mode, 0.0)
+        for longest in (1, 2, 2000) if name != "mul" and (name != "mean" or dtype.is_floating_point) else ():
+            cuda.scatter(index, nodes, items, reduction, None, longest)
+    cuda.gather(index, x)
+    cuda.gather(index.expand(1, edges, width), x)
+    cuda.summarise(index, edges)
+    cuda.sort(index, nodes)
+    cuda.index_to_ptr(index, nodes)
 
 
 def record(call):
@@ -61,7 +53,7 @@ def record(call):
             _, signature, constexprs, attrs = function._pack_args(backend, {}, bound, specialisation, options)
             pointers = [kind + (aligned or "") for kind, aligned in specialisation if kind.startswith("*")]
             name = " ".join([function.fn.__name__, *pointers, *(f"{k}={v}" for k, v in constants.items())])
-            if function.fn.__name__ == "program":
+            if function.fn.__name__ in GENERATED:
                 name += f" {len(found)}"
             source = ASTSource(function, signature, constexprs, attrs)
             source.options = {**launch.OPTIONS, **{k: v for k, v in constants.items() if k.islower()}}
@@ -81,7 +73,9 @@ def every_configuration():
 
 def launch_messages(dtype, heads, width, nodes=3, edges=200):
     """Each template of the generated kernels, with every operation that they have."""
-    graph = gk.Graph(torch.randint(nodes, (2, edges)), nodes)
+    with mock.patch.dict(os.environ, GNNKIT_BACKEND="reference"):
+        graph = gk.Graph(torch.randint(nodes, (2, edges)), nodes)
+        graph._end.neighbours(), graph._end.other.neighbours()
     x, e, att = (torch.zeros(n, heads, width, dtype=dtype, requires_grad=True) for n in (nodes, edges, 1))
     mask = torch.zeros(edges, 1, 1, dtype=torch.bool)
 
@@ -91,6 +85,8 @@ def launch_messages(dtype, heads, width, nodes=3, edges=200):
     outs = [
         gk.propagate(graph, lambda s, d, e: (s - d).tanh() * s * e, src=x, dst=x, edge=e),
         gk.propagate(graph, everything, src=x, dst=x, edge=mask, reduce="max"),
+        gk.propagate(graph, fn.src_mul_edge, src=x, edge=e[:, :, 0], reduce="mean"),
+        gk.edge_softmax(graph, e),
         gk.edgewise(graph, fn.src_dot_dst, src=x, dst=x),
         gk.attend(graph, lambda s, d, e: (F.leaky_relu(s + d) * att).sum(-1), x, src=x, dst=x, dropout=0.5),
     ]
@@ -102,10 +98,9 @@ def generated(*cases):
     with (
         mock.patch("gnnkit.kernels.choice._demanded", lambda *_: cuda),
         mock.patch.dict(os.environ, GNNKIT_BACKEND="triton"),
-        mock.patch("gnnkit.runtime.walk._find_hubs", lambda *_: None),
-    ):  # merging reads unwritten memory
+    ):
         found = record(lambda: [launch_messages(*case) for case in cases])
-    return {name: source for name, source in found.items() if name.startswith("program")}
+    return {name: source for name, source in found.items() if name.startswith(GENERATED)}
 
 
 def build(source, capability):

@@ -7,8 +7,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import gnnkit as gk
-from gnnkit import fn, kernels, layers, ops
+from gnnkit import fn, layers, ops
 from gnnkit.cli import _checks
+from gnnkit.kernels import choice as kernels
 from gnnkit.kernels.spec import REDUCTIONS
 from tests.support import assert_matches, by_group, edges, grouping, values
 
@@ -19,7 +20,7 @@ def cuda(backend, monkeypatch):
         pytest.skip("run by `make test-triton`")
     from gnnkit.kernels import cuda
 
-    monkeypatch.setattr(cuda.launch, "LANES", 32 * cuda.launch.WARPS)
+    monkeypatch.setattr(cuda.launch, "WARP", 32)
     return cuda
 
 
@@ -33,7 +34,7 @@ def launched(cuda, monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["mean", "max", "softmax"])
-def test_a_hub_is_combined_over_several_levels(launched, how):
+def test_a_hub_of_longer_blocks_is_merged(launched, how):
     sizes = torch.tensor([3, 128 * 256 + 129, 0, 128 * 256, 200])
     index = torch.arange(5).repeat_interleave(sizes)
     src = values(len(index)).clamp(max=2)  # ties in many blocks
@@ -42,12 +43,12 @@ def test_a_hub_is_combined_over_several_levels(launched, how):
         out, arg = out
         assert_matches(arg, by_group(src, index, 5, "argmax"))
     assert_matches(out, by_group(src, index, 5, how))
-    assert launched.count("_combine_blocks") == 2
+    assert launched.count("merge") == 1
 
 
-@pytest.mark.parametrize("start", [0, 1, 127, 128])
+@pytest.mark.parametrize("start", [0, 1, 63, 64])
 def test_blocks_at_every_alignment(cuda, start):
-    ptr = start + torch.tensor([0, 129, 128, 255, 0, 256, 257, 1]).cumsum(0)
+    ptr = start + torch.tensor([0, 65, 64, 127, 0, 128, 129, 1, 65, 65]).cumsum(0)
     src = torch.arange(int(ptr[-1]) + 130).double()
     assert ops.segment_sum_csr(src, ptr).tolist() == [
         sum(range(a, b)) for a, b in itertools.pairwise(ptr.tolist())
@@ -66,7 +67,7 @@ def test_a_step_on_a_graph_uses_no_atomics(launched, message, how):
     graph = gk.Graph(*edges("ragged", "shuffled"))
     x, weight = values(10, 4).requires_grad_(), values(54).requires_grad_()
     gk.propagate(graph, message, src=x, dst=x, edge=weight, reduce=how).square().sum().backward()
-    assert {"_reduce_rows", "program"} & set(launched)
+    assert "program" in launched
     assert "_scatter" not in launched
 
 
@@ -82,13 +83,13 @@ def test_the_gradient_of_max_counts_a_repeated_edge_once(cuda):
 def test_deterministic_mode_sorts_instead_of_adding_atomically(launched, shape):
     src, index = values(54, 3), torch.randint(5, shape)
     expected = ops.scatter_mean(src, index, 0)
-    assert launched == ["_scatter"]
+    assert launched == ["_summarise", "_scatter"]
     torch.use_deterministic_algorithms(True)
     try:
         assert_matches(ops.scatter_mean(src, index, 0), expected.cpu())
     finally:
         torch.use_deterministic_algorithms(False)
-    assert (launched[1], launched.count("_scatter")) == ("_reduce_rows", 1)
+    assert (launched.count("program"), launched.count("_scatter")) == (1, 1)
 
 
 @pytest.mark.parametrize("name", ["sum", "nanmax"])
@@ -171,7 +172,7 @@ def assert_falls_back():
     with gk.explain() as plan:
         results = [gk.propagate(graph, fn.copy_src, src=x).tolist() for _ in range(2)]
     assert results == [[0, 1]] * 2
-    assert [step.backend for step in plan.steps] == ["reference"] * 2
+    assert {step.backend for step in plan.steps} == {"reference"}
 
 
 def broken(*args):
@@ -181,7 +182,7 @@ def broken(*args):
 @pytest.mark.usefixtures("automatic")
 def test_a_kernel_that_fails_to_build_warns_once_and_falls_back(cuda, monkeypatch):
     monkeypatch.setattr(cuda.launch, "run", broken)
-    with pytest.warns(RuntimeWarning, match="_reduce_rows failed.*ptxas failed") as caught:
+    with pytest.warns(RuntimeWarning, match="failed.*ptxas failed") as caught:
         assert_falls_back()
     assert len(caught) == 1
 

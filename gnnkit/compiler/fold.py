@@ -1,0 +1,209 @@
+"""Fuse a message inside the graph that torch.compile or torch.export is tracing.
+
+There the message runs on gathered tensors, and a plan that only reduces takes its result. This pass then gives
+that plan the operators behind the result too. What it takes over is dead code, unless the caller kept it.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from .expression import Unfusable
+from .lower import Goal, plan_for
+from .record import MANY_EDGES, Misaligned, Recorder
+from .tape import Source, linearise
+
+_NUMBERS = (torch.Size, torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+_SHAPING = ("view", "reshape", "expand", "unflatten", "broadcast_to")
+
+
+def _example(node: fx.Node) -> Any:
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _name(node: fx.Node) -> str:
+    return (node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")).partition(
+        "."
+    )[0]
+
+
+def _is_in_place(node: fx.Node) -> bool:
+    return _name(node).endswith("_") or (
+        isinstance(_example(node), Tensor) and _example(node) is _example(node.all_input_nodes[0])
+    )
+
+
+def _may_edit(node: fx.Node) -> bool:
+    """Whether a call may change a tensor or a mode. Dynamo's examples have been through the same edits."""
+    value, inputs = _example(node), [_example(arg) for arg in node.all_input_nodes]
+    if hasattr(node.target, "_schema"):
+        return node.target._schema.is_mutable or value is None
+    is_edited = any(isinstance(t, Tensor) and not t.is_inference() and t._version for t in inputs)
+    return (
+        value is None
+        or is_edited
+        or _name(node).endswith("_")
+        or any(value is t and t.is_inference() for t in inputs if isinstance(t, Tensor))
+    )
+
+
+class _Folder:
+    def __init__(self, run: fx.Node) -> None:
+        from torch.fx.experimental import symbolic_shapes
+
+        self.shapes, self.run, self.known = symbolic_shapes, run, {}  # type: ignore[var-annotated]
+        self.taken: list[fx.Node] = []
+        rows = _example(run.args[4][0])  # type: ignore[index,arg-type]
+        self.edges = rows.shape[0]
+        self.recorder = Recorder(
+            int(self.edges) if self.shapes.has_static_value(self.edges) else MANY_EDGES, rows.device
+        )
+
+    def size(self, value: Any, may_be_edges: bool) -> int:
+        if self.shapes.has_static_value(value):
+            return int(value)
+        if may_be_edges and self.shapes.statically_known_true(value == self.edges):
+            return MANY_EDGES
+        raise Unfusable("a size that is not fixed")
+
+    def operand(self, role: str, node: fx.Node) -> Any:
+        value = _example(node)
+        shape = [
+            self.size(n, role == "all" and not axis) for axis, n in enumerate(value.shape[role != "all" :])
+        ]
+        return self.recorder.operand(Source(role, node, role != "edge"), shape, value.dtype)
+
+    def argument(self, node: fx.Node, is_shape: bool) -> Any:
+        value = _example(node)
+        if node in self.known:
+            return self.known[node]
+        if (
+            isinstance(value, Tensor)
+            and value.device == self.recorder.device
+            and value.layout is torch.strided
+        ):
+            return self.operand("all", node)
+        if isinstance(value, torch.Size):
+            return [self.size(n, is_shape) for n in value]
+        if isinstance(value, (int, torch.SymInt)):
+            return self.size(value, is_shape)
+        if isinstance(value, (float, torch.SymFloat)) and not self.shapes.free_unbacked_symbols(value):
+            return float(value)
+        raise Unfusable("an argument that is not fixed")
+
+    def gathered(self, node: fx.Node) -> Any:
+        """For a gather by either end of the plan's graph: its result."""
+        (key, kind, _, job, tensors, _), (own_key, own_kind, *_) = node.args, self.run.args  # type: Any
+        if job != "gather sum" or key is not own_key or kind.split()[::2] != own_kind.split()[::2]:
+            raise Unfusable("another job")
+        return [self.operand("dst" if kind == own_kind else "src", tensors[0])]
+
+    def recorded(self, node: fx.Node) -> Any:
+        if node.target is self.run.target:
+            return self.gathered(node)
+        if node.target is torch.ops.aten.alias.default and node.args[0] not in self.known:  # marks edge data
+            self.size(_example(node).shape[0], True)
+            return self.operand("edge", node) if self.has_edges(_example(node)) else None
+        if node.op == "call_module" or not any(arg in self.known for arg in node.all_input_nodes):
+            return None
+        args, kwargs = fx.map_arg(
+            (node.args, node.kwargs), lambda arg: self.argument(arg, _name(node) in _SHAPING)
+        )
+        made = (
+            getattr(args[0], _name(node))(*args[1:], **kwargs)
+            if node.op == "call_method"
+            else node.target(*args, **kwargs)
+        )  # type: ignore[operator]
+        value = _example(node)
+        return made if isinstance(value, (tuple, list)) or made.dtype == value.dtype else None
+
+    def has_edges(self, value: Any) -> bool:
+        return (
+            isinstance(value, Tensor)
+            and value.dim() > 0
+            and self.shapes.statically_known_true(value.shape[0] == self.edges)
+        )
+
+    def visit(self, node: fx.Node) -> None:
+        value, made = _example(node), None
+        if node.op in ("placeholder", "get_attr") or (
+            node.target is getattr and not isinstance(value, Tensor)
+        ):
+            return
+        if isinstance(value, _NUMBERS):
+            self.taken += [node] * bool(node.all_input_nodes and _name(node) != "item")
+            return
+        try:
+            made = self.recorded(node)
+        except Misaligned:
+            raise
+        except Exception:  # whatever torch could trace and this cannot, the graph goes on computing
+            pass
+        if made is not None:
+            self.taken.append(node)
+        elif _may_edit(node):
+            self.known.clear()
+        # A flat result may be as long as the edges are many by chance, unless it comes from flat edge data.
+        ranks = {
+            _example(arg).dim() for arg in node.all_input_nodes if isinstance(self.known.get(arg), Tensor)
+        }
+        if made is None and self.has_edges(value) and (value.dim() > 1 or ranks == {1}):
+            with contextlib.suppress(Unfusable):
+                made = self.operand("edge", node)
+        if made is not None:
+            self.known[node] = made
+
+    def emit(self, func: Any, tensor: fx.Node, *args: Any) -> fx.Node:
+        with self.run.graph.inserting_before(self.run):
+            node = self.run.graph.call_function(func, (tensor, *args))
+        node.meta = {
+            **self.run.meta,
+            "example_value" if "example_value" in self.run.meta else "val": func(_example(tensor), *args),
+        }
+        return node
+
+
+def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
+    """Erase those of `nodes` that nothing uses once the graph has its output. torch.export would run them all."""
+    earlier, create = graph.__dict__.get("create_node"), graph.create_node
+
+    def create_node(op: str, *args: Any, **kwargs: Any) -> fx.Node:
+        if op != "output":
+            return create(op, *args, **kwargs)
+        graph.__dict__.pop("create_node")
+        graph.__dict__.update({"create_node": earlier} if earlier else {})
+        output = create(op, *args, **kwargs)
+        for node in reversed(nodes):
+            edited = [node]  # an edit in place has users through the names that its tensor had before
+            while edited[-1] in nodes and not edited[-1]._erased and _is_in_place(edited[-1]):
+                edited.append(edited[-1].all_input_nodes[0])
+            if not node._erased and not any(user > node for name in edited for user in name.users):
+                graph.erase_node(node)
+        return output
+
+    graph.create_node = create_node
+
+
+def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
+    """Rewrite the last call of the operator among `nodes`, if that is the job `name`. They hold its message."""
+    run = next((node for node in reversed(nodes) if node.target is torch.ops.gnnkit.run.default), None)
+    if run is None or not str(run.args[3]).startswith(name):
+        return
+    folder = _Folder(run)
+    for node in nodes[: nodes.index(run)]:
+        folder.visit(node)
+    *description, _, tensors, _ = run.args  # type: Any
+    with contextlib.suppress(Unfusable):
+        roots = [
+            folder.known[node] if node in folder.known else folder.operand("edge", node) for node in tensors
+        ]
+        tape = linearise(
+            [root.node for root in (roots * 2 if len(roots) < 1 + (goal.how == "softmax") else roots)]
+        )
+        plan, slots = plan_for(tape.steps, tape.roots, goal)
+        operands = [tape.sources[slot].read(folder.emit) for slot in slots]
+        run.args = (*description, f"{name} {plan.text}", operands, tape.numbers)
+    _prune_when_whole(run.graph, folder.taken)

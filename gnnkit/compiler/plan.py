@@ -1,0 +1,155 @@
+"""`Plan`: a message and what becomes of it, as plain data. Its derivative is another plan."""
+
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from .derive import gradients
+from .expression import Expr, apply, node, ordered, spread, total, where
+from .program import SELECTIONS, Instruction
+
+
+class Port(NamedTuple):
+    """An operand or a result. A result for nodes is reduced over their edges, and one for "all" over all."""
+
+    role: str  # it has a row for each "src" or "dst" node or for each "edge", or one row for "all"
+    dtype: str
+    shape: tuple[int, ...]  # of a row
+    shared: bool = False  # an operand stands for every head, and a result is the sum over the heads
+    exposed: bool = False  # the caller may edit this operand before the backward pass
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """Equal plans are one object: make them with `assemble` or `intern`.
+
+    The code is that of a `Program`, with the operations of `formulas` as well. Only sums and means may have
+    several `values`; the results of the other reductions are as in a `Program`, and are for "dst" nodes.
+    """
+
+    real: str
+    heads: int
+    operands: tuple[Port, ...]
+    code: tuple[Instruction, ...]
+    reduction: str
+    values: tuple[int, ...]
+    results: tuple[Port, ...]
+    label: str = ""  # a selection's second result names the winning "edge", or its "src"
+
+    @functools.cached_property
+    def text(self) -> str:
+        return json.dumps(
+            [getattr(self, field.name) for field in dataclasses.fields(self)], separators=(",", ":")
+        )
+
+    def width(self, port: Port) -> int:
+        return math.prod(port.shape) // (1 if port.shared else self.heads)
+
+    def leaf(self, key: Hashable, port: Port, op: str = "input") -> Expr:
+        return node(op, (), self.width(port), (key, port))
+
+    def expressions(self) -> tuple[list[Expr], dict[int, Expr]]:
+        """The values, and the operands by slot."""
+        made: list[Expr] = []
+        for op, args, width, data in self.code:
+            if op in ("input", "won"):
+                made.append(self.leaf(int(data), self.operands[int(data)], op))
+            else:
+                made.append(node(op, tuple(made[arg] for arg in args), width, data))
+        return [made[i] for i in self.values], {n.data[0]: n for n in made if n.op == "input"}
+
+    @functools.cached_property
+    def differentiable(self) -> set[int]:
+        """The operands that do not reach the results through comparisons and `detach` alone."""
+        values, leaves = self.expressions()
+        return {leaf.data[0] for leaf in gradients([(value, value) for value in values], leaves.values())}
+
+
+intern = functools.lru_cache(maxsize=2048)(Plan)
+
+
+def flatten(roots: Sequence[Expr]) -> tuple[tuple[Instruction, ...], tuple[int, ...], list[Expr]]:
+    """The code that computes `roots`, their places in it, and the leaves that it reads, by slot."""
+    nodes = ordered(roots)
+    place = {n: i for i, n in enumerate(nodes)}
+    slots = {n: slot for slot, n in enumerate(n for n in nodes if n.op in ("input", "won"))}
+    code = [Instruction(n.op, tuple(place[a] for a in n.args), n.width, slots.get(n, n.data)) for n in nodes]
+    return tuple(code), tuple(place[root] for root in roots), list(slots)
+
+
+def assemble(
+    real: str, heads: int, reduction: str, values: Sequence[Expr], results: Sequence[Port], label: str = ""
+) -> tuple[Plan, list[Hashable]]:
+    """A plan, and the key of the leaf behind each of its operands."""
+    code, places, leaves = flatten(values)
+    operands = tuple(leaf.data[1] for leaf in leaves)
+    return intern(real, heads, operands, code, reduction, places, tuple(results), label), [
+        leaf.data[0] for leaf in leaves
+    ]
+
+
+class Derivative(NamedTuple):
+    plan: Plan
+    # For each of its operands: a slot of the original's operands, or else of the seeds that follow them.
+    reads: tuple[int, ...]
+    gives: tuple[int, ...]  # for each of its results: whose gradient it is
+
+
+def _seeds(plan: Plan, values: Sequence[Expr], given: Sequence[bool]) -> list[tuple[Expr, Expr]]:
+    """The gradient of each value on one edge."""
+    first, results = len(plan.operands), plan.results
+    grads = [plan.leaf(first + slot, port) for slot, port in enumerate(results)]
+    if plan.reduction in SELECTIONS:
+        return [(values[0], where(plan.leaf(first + 1, results[1], "won"), grads[0], 0))]
+    if plan.reduction == "softmax":
+        (score, value), (peak, scale, grad) = values, grads[:3]
+        gap, mean = score - peak, plan.leaf(first + 3, results[1])
+        weight = apply("exp", where(gap > 0, 0, gap)) * scale
+        return [(score, weight * (total(grad * value) - mean)), (value, grad * weight)]
+    if plan.reduction == "mean":
+        grads = [grad * node("share", (), 1) for grad in grads]
+    return [(value, grad) for value, grad, is_given in zip(values, grads, given, strict=True) if is_given]
+
+
+@functools.lru_cache(maxsize=2048)
+def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...]) -> Derivative:
+    """The plan for the gradients of the operands that have `needs`, from those of the results that are `given`.
+
+    Its seeds are the results' gradients. A selection's second seed is the winning edge. A softmax has four:
+    the greatest score, 1 over the sum, the gradient of the mean, and the mean slope along the weights.
+    """
+    values, leaves = plan.expressions()
+    found = gradients(_seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]])
+    results = [leaf.data[1]._replace(exposed=False) for leaf in found]
+    made, keys = assemble(
+        plan.real, plan.heads, "sum", [spread(g, leaf.width) for leaf, g in found.items()], results
+    )
+    return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def softmax_seeds(plan: Plan) -> Plan:
+    """From a softmax's greatest score, sum, gradient and mean, to the other three seeds. Each node is an "edge"."""
+    ports = [port._replace(role="edge") for port in plan.results]
+    peak, norm, grad, mean = (plan.leaf(slot, port) for slot, port in enumerate(ports))
+    # A node whose scores are all -inf has no weights.
+    values = [where(peak > -math.inf, peak, 0), where(norm.eq(0), 0, 1 / norm), total(grad * mean)]
+    return assemble(plan.real, plan.heads, "sum", values, [ports[0]] * 3)[0]
+
+
+def copying(source: str, reduction: str, dtype: str, width: int, has_winners: bool) -> Plan:
+    """The plan that reduces rows of "edge" data as they are, or its transpose, which spreads those of "dst"."""
+    edge, node_row = Port("edge", dtype, (width,)), Port("dst", dtype, (width,))
+    real, value = (
+        "float64" if dtype == "float64" else "float32",
+        node("input", (), width, (0, edge._replace(role=source))),
+    )
+    if source == "dst":
+        return assemble(
+            real, 1, "sum", [value * node("share", (), 1) if reduction == "mean" else value], [edge]
+        )[0]
+    results = [node_row, *[node_row._replace(dtype="int64")] * has_winners]
+    return assemble(real, 1, reduction, [value], results, "edge" * has_winners)[0]

@@ -1,0 +1,344 @@
+"""Record a message, by calling it on tensors that have shapes but no values.
+
+They see operators below autograd, where every spelling of one (method, function, module or symbol) has become
+the same ATen operator.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import FLOATS, KERNEL_DTYPES, InputError, decompose, no_torch_function, without_storage
+
+from .expression import Unfusable
+from .rules import COMPARISONS, LOGIC, POWERS, RULES
+from .tape import MOST_STEPS, Fixed, Node, Source
+
+MANY_EDGES = 2**36 + 31  # stands for a number of edges that is not fixed
+_aten = torch.ops.aten
+# Their numbers end up in the result, where a later comparison has to find them.
+_FILLS = ("masked_fill", "full_like", "clamp", "clamp_min", "clamp_max", "hardtanh")
+_RESHAPES = ("view", "_unsafe_view", "_reshape_alias", "unsqueeze", "squeeze", "alias", "expand", "detach")
+_FRIENDLY = {
+    **dict.fromkeys(["addmm", "mm", "bmm", "mv"], "a matrix product, as in Linear"),
+    **dict.fromkeys(["_local_scalar_dense", "equal"], "Python control flow on values"),
+    **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "dropout or another random draw"),
+    **{name: f"{name} over all edges" for name in ("sum", "mean")},
+}
+
+
+class Misaligned(InputError):
+    """A broadcast that is a mistake whether or not the message is fused."""
+
+
+class StandIn(Tensor):
+    """Stands for ``[E, ...]``, or if it is not `per_edge`, for a tensor that the message captures."""
+
+    recorder: "Recorder"
+    node: Node
+    per_edge = True
+    is_aliased = False  # editing it in place would change another tensor
+
+    __torch_function__ = no_torch_function  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        first = (
+            args[0]
+            if args and isinstance(args[0], StandIn)
+            else next(t for t in flat(args, kwargs or {}) if isinstance(t, StandIn))
+        )
+        return first.recorder.dispatch(func, args, kwargs or {})
+
+
+def flat(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """An operator's arguments, with its lists spelled out."""
+    return [
+        item
+        for arg in (*args, *kwargs.values())
+        for item in (arg if isinstance(arg, (list, tuple)) else [arg])
+    ]
+
+
+def _kind(value: Any) -> Any:
+    """All that the dtype of a result can depend on."""
+    if isinstance(value, Tensor):
+        return value.dtype, min(value.dim(), 1)
+    return next((kind for kind in (bool, int, float, complex) if isinstance(value, kind)), None) or Fixed(
+        value
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_dtype(
+    func: Any, kinds: tuple[Any, ...], keywords: tuple[str, ...], default: torch.dtype
+) -> torch.dtype:
+    """Torch's own promotion, and its errors, from a call on tensors of one element.
+
+    They depend on the `default` dtype, so it is part of the key.
+    """
+
+    def example(kind: Any) -> Any:
+        if isinstance(kind, type):
+            return kind(1)
+        return (
+            kind.value if isinstance(kind, Fixed) else torch.ones([1] * kind[1], dtype=kind[0], device="cpu")
+        )
+
+    values, positional = [*map(example, kinds)], len(kinds) - len(keywords)
+    result = func(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
+    return (result[0] if isinstance(result, tuple) else result).dtype
+
+
+def _rounded(number: float, dtype: torch.dtype) -> float:
+    return torch.scalar_tensor(number, dtype=torch.float64, device="cpu").to(dtype).item()
+
+
+def _probe(x: Tensor) -> Tensor:
+    """A tensor with the layout of `x`, to find that of a view."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+
+class Recorder:
+    """Raises `Unfusable` at an operator that no kernel has."""
+
+    kind: Any = StandIn
+
+    def __init__(self, edges: int, device: torch.device) -> None:
+        self.edges, self.device = edges, device
+
+    def stand_in(self, node: Node, like: Tensor | None = None) -> Any:
+        """It is contiguous, unless it has the layout of `like`."""
+        layout = ((self.edges, *node.shape), None) if like is None else (like.shape, like.stride())
+        made = without_storage(self.kind, *layout, node.dtype, self.device)
+        made.recorder, made.node = self, node
+        return made
+
+    def operand(
+        self, source: Source, shape: Sequence[int], dtype: torch.dtype, like: Tensor | None = None
+    ) -> Any:
+        """A stand-in whose rows have this shape."""
+        node = Node("input", (), shape, dtype, source)
+        made = self.stand_in(node, torch.empty(shape, device="meta") if source.role == "all" else like)
+        # Node operands are gathered into a copy, but edge data is the caller's own tensor.
+        made.per_edge, made.is_aliased = source.role != "all", source.role == "edge"
+        return made
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, StandIn) and value.recorder is self and value.per_edge
+
+    def node_of(self, x: Any) -> Node:
+        return x.node
+
+    def captured(self, tensor: Any, role: str) -> Source:
+        """The source of a tensor that is not one of these stand-ins for edges."""
+        return tensor.node.source._replace(role=role)
+
+    def dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name, x = func.overloadpacket.__name__, args[0] if args else None
+        if func.namespace != "aten" or "out" in kwargs:
+            raise Unfusable(func.name().replace("aten::", ""))
+        # Inference mode hands over composite operators whole.
+        if (
+            torch.is_inference_mode_enabled()
+            and (result := decompose(func, args, kwargs)) is not NotImplemented
+        ):
+            return result
+        if self.owns(x) and name in _RESHAPES:
+            return self._reshape(name, func, args, kwargs)
+        if name == "log_sigmoid_forward":  # torch's own backward pass reads its second result
+            node = self._elementwise(func, name, args, kwargs)
+            buffer = Node("log_sigmoid_buffer", node.args, node.shape, node.dtype)
+            return self._made(node, func, args, kwargs), self._made(buffer, func, args, kwargs)
+        if name in RULES:
+            return self._made(self._elementwise(func, name, args, kwargs), func, args, kwargs)
+        if torch.Tag.pointwise in func.tags:
+            self.check_alignment(name, args)
+        if not self.owns(x):
+            raise Unfusable(_FRIENDLY.get(name, name))
+        if name.endswith("_") and name[:-1] in RULES:
+            return self._in_place(func, name[:-1], args, kwargs)
+        if name in ("select", "slice"):
+            return self._part(func, *args)
+        if name in ("split", "split_with_sizes", "unbind"):
+            return self._parts(func, name, *args)
+        if (name in ("sum", "mean") and len(args) > 1) or (
+            name == "linalg_vector_norm" and args[1:2] == (2,) and len(args) > 2
+        ):
+            node = (
+                self._reduce(name, x, *args[1:], **kwargs)
+                if name in ("sum", "mean")
+                else self._reduce("norm", x, *args[2:], **kwargs)
+            )
+            return self._made(node, func, args, kwargs)
+        if name == "_to_copy":
+            return self._made(self._cast(x, **kwargs), func, args, kwargs)
+        raise Unfusable(_FRIENDLY.get(name, name))
+
+    def _made(
+        self, node: Node, func: Any, args: Sequence[Any], kwargs: dict[str, Any], like: Any = None
+    ) -> Any:
+        """The stand-in for the result of a call."""
+        return self.stand_in(node, like)
+
+    def _argument(self, value: Any, rank: int = 0) -> Any:
+        if not isinstance(value, Tensor):
+            return float(value) if isinstance(value, (int, float)) else Fixed(value)
+        if value.dtype not in KERNEL_DTYPES or value.layout is not torch.strided or 0 in value.shape[1:]:
+            raise Unfusable(
+                f"a tensor of {value.dtype} with shape {list(value.shape)} and layout {value.layout}"
+            )
+        if self.owns(value):
+            if (node := self.node_of(value)).depth > MOST_STEPS // 2:
+                raise Unfusable(f"its length, which is over {MOST_STEPS // 2} steps in a row")
+            return node
+        if value.dim() > rank or (value.dim() == rank and len(value) not in (1, self.edges)):
+            raise Unfusable(f"a captured tensor of shape {list(value.shape)}")
+        if value.device != self.device and (value.dim() or not value.is_cpu):
+            raise Unfusable(f"a tensor on {value.device}")
+        is_edge = value.dim() == rank and len(value) != 1
+        return Node(
+            "input",
+            (),
+            value.shape[is_edge:],
+            value.dtype,
+            self.captured(value, "edge" if is_edge else "all"),
+        )
+
+    def check_alignment(self, name: str, values: Sequence[Any]) -> None:
+        tensors = sorted(filter(self.owns, values), key=Tensor.dim)
+        if tensors and tensors[0].dim() != tensors[-1].dim():
+            raise Misaligned(
+                f"the message calls {name} on tensors of shape {list(tensors[-1].shape)} and "
+                f"{list(tensors[0].shape)}, which lines the edge axis of the second up with a feature "
+                "axis. Give both the same number of axes, as with .unsqueeze(-1)"
+            )
+
+    def _elementwise(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Node:
+        dtype, device = kwargs.get("dtype"), kwargs.get("device")
+        kwargs = {} if name == "clone" or name.endswith("_like") else kwargs
+        values, keywords = [*args, *kwargs.values()], tuple(kwargs)
+        self.check_alignment(name, values)
+        widest = next(filter(self.owns, values), None)
+        if widest is None or kwargs.get("rounding_mode"):
+            raise Unfusable(name + " with a rounding_mode" * (widest is not None))
+        kinds, shape, default = tuple(map(_kind, values)), list(widest.shape), torch.get_default_dtype()
+        dtype = dtype or _result_dtype(func, kinds, keywords, default)
+        if (
+            not (dtype in FLOATS or (dtype is torch.bool and name in LOGIC))
+            or complex in kinds
+            or device not in (None, self.device)
+        ):
+            raise Unfusable(f"{name} with a result of {dtype}")
+        if name in COMPARISONS:
+            values[1] = self._comparable(name, _result_dtype(torch.mul, kinds, (), default), *values)
+        elif name in _FILLS:
+            if name == "masked_fill" and isinstance(values[2], Tensor) and values[2].dtype != dtype:
+                raise Unfusable(f"masked_fill of {dtype} with {values[2].dtype}")
+            values = [_rounded(v, dtype) if isinstance(v, (int, float)) else v for v in values]
+        arguments = [self._argument(value, len(shape)) for value in values]
+        if name == "pow" and type(arguments[1]) is float and arguments[1] in POWERS:
+            arguments[1] = Fixed(arguments[1])
+        for tensor in (value for value in values if isinstance(value, Tensor)):
+            for axis in range(-tensor.dim(), 0):
+                if tensor.shape[axis] != 1:
+                    if shape[axis] not in (1, tensor.shape[axis]) or not (
+                        tensor.shape[axis] or axis == -len(shape)
+                    ):
+                        raise Unfusable("shapes that do not broadcast")
+                    shape[axis] = tensor.shape[axis]
+        return Node(name, arguments, shape[1:], dtype, None, keywords)
+
+    def _comparable(self, name: str, common: torch.dtype, a: Tensor, b: Any) -> Any:
+        """`b`, such that comparing in a kernel's floats agrees with comparing in the `common` dtype."""
+        if common not in FLOATS:
+            is_inexact = common.itemsize > 2 and (isinstance(b, Tensor) or abs(b) >= 2**24)
+            limits = torch.iinfo(torch.uint8 if common is torch.bool else common)
+            if is_inexact or not (isinstance(b, Tensor) or limits.min <= b <= limits.max):
+                raise Unfusable(f"{name} between integers that a float may not hold, or that wrap")
+        elif not isinstance(b, Tensor):
+            return _rounded(b, common)
+        elif common.itemsize < max(a.dtype.itemsize, b.dtype.itemsize):
+            raise Unfusable(f"{name} between {a.dtype} and {b.dtype}")
+        return b
+
+    def _in_place(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        target = args[0]
+        self.check_alignment(name, args)
+        if target.is_aliased or not target.is_contiguous():
+            raise Unfusable(f"{name}_ on a tensor that shares its memory")
+        node = self._elementwise(func, name, args, kwargs)
+        if node.shape != target.shape[1:]:
+            raise Unfusable("shapes that do not broadcast")
+        return self._rebound(target, node, func, args, kwargs)
+
+    def _rebound(
+        self, target: Any, node: Node, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        target.node = node
+        return target
+
+    def _view(self, node: Node, like: Tensor, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        made = self._made(node, func, args, kwargs, like)
+        made.is_aliased = args[0].is_aliased = True
+        return made
+
+    def _reshape(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        x = args[0]
+        like = func(_probe(x), *args[1:], **kwargs)
+        if (
+            like.shape[:1] != x.shape[:1]
+            or like.dtype != x.dtype
+            or 0 in like.shape[1:]
+            or (name == "expand" and like.dim() != x.dim())
+        ):
+            raise Unfusable(f"{name} across the edge axis")
+        old, features, op = (
+            self._argument(x),
+            like.shape[1:],
+            {"expand": "clone", "detach": "detach"}.get(name, "view"),
+        )
+        source = old.source and op == "view" and old.source.then(_aten.reshape.default, (-1, *features))
+        return self._view(Node(op, [old], features, x.dtype, source or None), like, func, args, kwargs)
+
+    def _part(self, func: Any, x: Any, axis: int = 0, *options: Any) -> Any:
+        """Some of an operand's features are a new operand, taken before the gather."""
+        like, args = func(_probe(x), axis, *options), (x, axis, *options)
+        if like.shape == x.shape:
+            return self._reshape("slice", func, args, {})
+        source = self._argument(x).source
+        if source is None or axis % x.dim() == 0 or 0 in like.shape[1:]:
+            raise Unfusable("a part " + ("of a computed value" if axis % x.dim() else "across the edge axis"))
+        node = Node("input", (), like.shape[1:], x.dtype, source.then(func, axis, *options))
+        return self._view(node, like, func, args, {})
+
+    def _parts(self, func: Any, name: str, x: Any, *options: Any) -> list[Any]:
+        axis, parts = (*options, 0, 0)[name != "unbind"], func(_probe(x), *options)
+        if name == "unbind":
+            return [self._part(_aten.select.int, x, axis, i) for i in range(len(parts))]
+        ends = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+        return [self._part(_aten.slice.Tensor, x, axis, *pair) for pair in itertools.pairwise(ends)]
+
+    def _reduce(self, name: str, x: Any, dim: Any, keepdim: bool = False, dtype: Any = None) -> Node:
+        axes = sorted(axis + x.dim() * (axis < 0) for axis in dim or [0])
+        kept = x.dim() - len(axes)
+        if kept < 1 or axes != list(range(kept, x.dim())):
+            raise Unfusable(f"{name} over an axis that is not the last feature axis")
+        if x.dtype not in FLOATS:
+            raise Unfusable(f"{name} of {x.dtype}")
+        dtype = self._cast(x, dtype).dtype
+        return Node(name, [self._argument(x)], (*x.shape[1:kept], *[1] * (len(axes) * keepdim)), dtype)
+
+    def _cast(self, x: Any, dtype: Any = None, device: Any = None, **options: Any) -> Node:
+        dtype = dtype or x.dtype
+        # A kernel does not round between steps, so a cast must not either.
+        is_exact = dtype in FLOATS[2:] or x.dtype in (dtype, torch.bool)
+        if not is_exact or dtype not in FLOATS or torch.promote_types(x.dtype, dtype) != dtype:
+            raise Unfusable(f"a cast from {x.dtype} to {dtype}")
+        if device not in (None, self.device):
+            raise Unfusable(f"a move to {device}")
+        return Node("clone", [self._argument(x)], x.shape[1:], dtype)

@@ -1,0 +1,261 @@
+"""The one path of `propagate`, `edgewise` and `attend`: from messages and operands to a plan, and its run."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import (
+    InputError,
+    constant_when_compiled,
+    has_tangents,
+    is_exporting_onnx,
+    is_opaque,
+    is_traced,
+    isolated,
+    never_compiled,
+    traced_nodes,
+    transforms_active,
+)  # fmt: skip
+from gnnkit.compiler import Goal, Misaligned, Node, Unfusable, fold, linearise, plan_for
+from gnnkit.graph import Graph
+from gnnkit.runtime import annotate, call_operator, gather, planned, reduce
+from gnnkit.structure import End
+
+from . import fn
+from ._deferred import Call, leave
+from ._operands import over_rows
+from ._parts import with_boundary
+from ._pure import private, record_once, signature
+from ._results import check_reducible, evaluate
+
+_REDUCTIONS = ("sum", "mean", "max", "min")
+# What `explain` calls a kernel. Some built-in messages are known by the names of sparse algebra.
+_NAMES = {"edgewise": "edgewise", "softmax": "attend", **{how: f"propagate_{how}" for how in _REDUCTIONS}}
+_USUAL: dict[Any, str] = {
+    (fn.src_dot_dst, "edgewise"): "sddmm",
+    **{
+        (message, how): f"spmm_{how}"
+        for message in (fn.copy_src, fn.src_mul_edge, fn.src_add_edge)
+        for how in _REDUCTIONS
+    },
+}
+
+
+def run(
+    graph: Graph, how: str, messages: Sequence[Any], operands: Sequence[Any], dropout: float = 0.0
+) -> Any:
+    """`how` is a reduction, "edgewise" or "softmax". The operands, which are checked, are src, dst and edge, and
+    for a softmax with one message, its values."""
+    if graph._parent is not None and graph._parent.exchanges:
+        return with_boundary(run, graph, how, messages, operands, dropout)
+    end, traced = graph._end, is_traced()
+    tensors, described, is_pure = signature(messages, operands, traced)
+    if is_pure and (result := _recall(end, how, described, tensors, dropout, traced)) is not None:
+        return result
+    goal = Goal(*_goal(end, how, True, traced, dropout))
+    if (
+        traced
+        or has_tangents()
+        or not end.checked
+        or any(map(is_opaque, tensors))
+        or any(map(_reads_memory, messages))
+    ):
+        return _call_on_gathered(end, goal, messages, operands, dropout)
+    return _call_deferred(end, goal, messages, operands, dropout)
+
+
+def _reads_memory(message: Any) -> bool:
+    """Of torch's functions, this one alone reads a tensor without asking its class."""
+    return "to_dlpack" in getattr(getattr(message, "__code__", None), "co_names", ())
+
+
+def _goal(end: End, how: str, wants_grad: bool, traced: bool, dropout: float) -> tuple[Any, ...]:
+    """The fields of a `Goal`."""
+    pairs, winners = end.edges.pairs, "int64" if traced else ""
+    if wants_grad and not traced and torch.is_grad_enabled():
+        winners = "int32" if end.checked and pairs.dtype is torch.int32 else "int64"
+    return how, winners, pairs.is_cpu, True if dropout else False  # noqa: SIM210 (a traced bool stays symbolic)
+
+
+def _mask(end: End, shape: Sequence[int], dtype: torch.dtype, dropout: float) -> Tensor:
+    """What dropout would draw for the weights, so that a seed gives one result, fused or not."""
+    return torch.nn.functional.dropout(
+        torch.ones(end.length, *shape, dtype=dtype, device=end.edges.pairs.device), dropout
+    )
+
+
+def _recall(end: End, how: str, described: Any, tensors: list[Tensor], dropout: float, traced: bool) -> Any:
+    """The result of pure messages, which need not be called again; or None."""
+    wants_grad = False
+    for tensor in tensors:
+        wants_grad = wants_grad or tensor.requires_grad
+    is_text = traced and torch.compiler.is_dynamo_compiling()
+    find = _recipe_as_text if is_text else _recipe
+    found = find(_goal(end, how, wants_grad, traced, dropout), described, torch.get_default_dtype())
+    if found is None:
+        return None
+    job, slots, numbers, mask, is_tuple = found
+    if mask is not None:
+        tensors = [*tensors, _mask(end, *mask, dropout)]
+    inputs = [tensors[slot] for slot in slots]
+    results = call_operator(job, end, inputs, numbers) if is_text else job(end, *inputs, numbers=numbers)
+    return tuple(results) if is_tuple else results[2 if how == "softmax" else 0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
+    """`record_once`, with a job in place of the plan. Calling the messages for real raises whatever is wrong."""
+    try:
+        plan, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
+    except Exception:
+        return None
+    return planned(plan, _USUAL.get((described[0][0], goal[0])) or _NAMES[goal[0]]), *rest
+
+
+@constant_when_compiled
+def _recipe_as_text(*key: Any) -> Any:
+    found = _recipe(*key)
+    return found and (found[0].text, *found[1:])
+
+
+def _each(change: Callable[[str, Tensor], Tensor]) -> Callable[[Any, str], Any]:
+    def rows(operand: Any, role: str) -> Any:
+        if isinstance(operand, (tuple, list)):
+            return tuple([None if part is None else change(role, part) for part in operand])
+        return None if operand is None else change(role, operand)
+
+    return rows
+
+
+@never_compiled
+def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
+    with Call(end, goal.how == "edgewise") as call:
+        roots, goal = evaluate(
+            goal,
+            messages,
+            operands,
+            _each(call.rows),
+            lambda s: _mask(end, s.shape[1:], s.dtype, dropout),
+            end.length,
+        )
+    together = goal.how == "softmax" or (goal.how not in ("max", "min") and _fuses(call, roots, goal))
+    parts = [_nodes(call, group, goal) for group in ([roots] if together else [[root] for root in roots])]
+    del roots  # what is still alive now, the message has kept
+    call.close()
+    results = [result for part in parts for result in _finish(end, part, goal)]
+    if call.reasons:
+        annotate(_NAMES[goal.how], f"of {call.reasons[0]}")
+    return tuple(results) if goal.is_tuple else results[0]
+
+
+def _fuses(call: Call, roots: Sequence[Tensor], goal: Goal) -> bool:
+    """Whether several results can come from one kernel."""
+    try:
+        if len(roots) > 1:
+            tape = linearise([call.root(root) for root in roots])
+            plan_for(tape.steps, tape.roots, goal)
+    except Unfusable:
+        return False
+    return True
+
+
+def _nodes(call: Call, roots: Sequence[Tensor], goal: Goal) -> list[Node]:
+    """What a plan is to compute: the nodes of `roots`, or else edge data that holds their values."""
+    nodes = [call.root(root) for root in roots]
+    try:
+        tape = linearise(nodes)
+        plan_for(tape.steps, tape.roots, goal)
+    except Unfusable as obstacle:
+        call.blame(str(obstacle))
+        return [call.root(leave(root) if call.owns(root) else root) for root in roots]
+    return nodes
+
+
+def _finish(end: End, nodes: Sequence[Node], goal: Goal) -> Sequence[Tensor]:
+    tape = linearise(nodes)
+    if all(node.op == "input" and node.source.role == "edge" for node in nodes):
+        return _reduce_stored(end, goal, [node.source.read() for node in nodes], False)
+    plan, slots = plan_for(tape.steps, tape.roots, goal)
+    inputs = [tape.sources[slot].read() for slot in slots]
+    results = planned(plan, _NAMES[goal.how])(end, *inputs, numbers=tape.numbers)
+    return results[2:3] if goal.how == "softmax" else results[: len(nodes)]
+
+
+@private
+def _first(src: None, dst: None, edge: Any) -> Tensor:
+    return edge[0]
+
+
+@private
+def _last(src: None, dst: None, edge: Any) -> Tensor:
+    return edge[-1]
+
+
+def _reduce_stored(end: End, goal: Goal, rows: Sequence[Tensor], by_plan: bool) -> list[Tensor]:
+    """The results of messages that are stored for every edge."""
+    if goal.how == "softmax" or by_plan:
+        tensors, described, _ = signature((_first, _last)[: len(rows)], (None, None, rows), is_traced())
+        out = _recall(end, goal.how, described, tensors, 0.0, is_traced())
+        if out is not None:
+            return [out if goal.dtype is None else out.to(goal.dtype)]
+    if goal.how == "softmax":  # of values with no features
+        return [over_rows(reduce, end, rows[1], "sum")]
+    if goal.how == "edgewise":
+        return list(rows)
+    for message in rows:
+        check_reducible(message, goal.how)
+    return [over_rows(reduce, end, message, goal.how) for message in rows]
+
+
+def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
+    """For when torch must see every operator. If it is building a graph, `fold` then fuses them there."""
+    folds = torch.compiler.is_compiling() and not (transforms_active() or is_exporting_onnx())
+    start = _mark() if folds else None
+
+    def gathered(role: str, tensor: Tensor) -> Tensor:
+        if folds:
+            signature((), [tensor], True)  # fixes the sizes of its features
+        if role == "edge":
+            return torch.ops.aten.alias.default(tensor) if folds else tensor
+        return over_rows(gather, end if role == "dst" else end.other, tensor)
+
+    roots, goal = evaluate(
+        goal,
+        messages,
+        operands,
+        _each(gathered),
+        lambda s: _mask(end, s.shape[1:], s.dtype, dropout),
+        end.length,
+    )
+    results = []
+    for group in [roots] if goal.how == "softmax" else [[root] for root in roots]:
+        by_plan = folds and group[-1].is_floating_point()
+        results += _reduce_stored(end, goal, group, by_plan)
+        if by_plan and (problem := _fold(start, goal.how, goal.winners, goal.by_source)):
+            raise InputError(problem)
+    annotate(_NAMES[goal.how], "torch is transforming the call, or it needs plain tensors")
+    return tuple(results) if goal.is_tuple else results[0]
+
+
+@constant_when_compiled
+def _mark() -> Any:
+    nodes = traced_nodes()
+    return (id(nodes[0].graph), len(nodes)) if nodes else None
+
+
+@constant_when_compiled
+def _fold(start: Any, how: str, winners: str, by_source: bool) -> str:
+    """Gives the mistake in the message, if it has one. After a graph break there is nothing to fold."""
+    nodes = traced_nodes()
+    try:
+        if nodes and start and start[0] == id(nodes[0].graph):
+            isolated(
+                lambda: fold(nodes[start[1] :], _NAMES[how], Goal(how, winners, by_source)),
+                keeps_autocast=True,
+            )
+    except Misaligned as error:
+        return str(error)
+    return ""

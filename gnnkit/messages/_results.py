@@ -1,0 +1,98 @@
+"""Call messages on rows, whatever kind of tensor those are, and check what they give."""
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.compiler import Goal
+from gnnkit.ops import check_floating
+
+from . import fn
+
+_READS = {
+    fn.copy_src: ("src",),
+    fn.copy_dst: ("dst",),
+    fn.copy_edge: ("edge",),
+    fn.src_mul_edge: ("src", "edge"),
+    fn.src_add_edge: ("src", "edge"),
+    fn.src_add_dst: ("src", "dst"),
+    fn.src_dot_dst: ("src", "dst"),
+}
+
+
+def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
+    given, roles = (
+        {"src": src, "dst": dst, "edge": edge},
+        _READS.get(message, ()) if isinstance(message, FunctionType) else (),
+    )
+    for role in roles:
+        if not isinstance(given[role], Tensor):
+            raise InputTypeError(
+                f"fn.{message.__name__} needs {role} to be a tensor, but it is {describe(given[role])}"
+            )
+    for role in roles[1:]:
+        other = given[role]
+        fits = message is not fn.src_dot_dst or src.dim() == other.dim() > 1
+        if not fits or any(
+            m != n and m != 1 and n != 1 for m, n in zip(src.shape[1:], other.shape[1:], strict=False)
+        ):
+            raise InputError(
+                f"fn.{message.__name__} cannot combine src of shape {list(src.shape)} with {role} of shape "
+                f"{list(other.shape)}; their feature axes must match, from the left, or be 1"
+            )
+
+
+def _call(message: Any, operands: Sequence[Any], rows: Callable[[Any, str], Any], edges: int) -> Any:
+    if not callable(message):
+        raise InputTypeError(f"message is {describe(message)}; expected a function of (src, dst, edge)")
+    _check_builtin(message, *operands[:3])
+    result = message(rows(operands[0], "src"), rows(operands[1], "dst"), rows(operands[2], "edge"))
+    for part in result if isinstance(result, tuple) and result else [result]:
+        if not isinstance(part, Tensor) or part.dim() == 0 or part.shape[0] != edges:
+            raise InputError(
+                f"a message must return a tensor with one row for each of the {edges} edges, or a tuple of "
+                f"them, but its result is {describe(part)}"
+            )
+    return result
+
+
+def evaluate(
+    goal: Goal, messages: Sequence[Any], operands: Sequence[Any], rows: Callable[[Any, str], Any],
+    draw: Callable[[Tensor], Tensor], edges: int,
+) -> tuple[list[Tensor], Goal]:  # fmt: skip
+    """What is to be reduced, and the goal with what that tells of it.
+
+    `rows` makes an operand's rows in a role, and `draw` the dropout mask for some scores.
+    """
+    if goal.how != "softmax":
+        result = _call(messages[0], operands, rows, edges)
+        return (list(result), goal._replace(is_tuple=True)) if isinstance(result, tuple) else ([result], goal)
+    values = _call(messages[1], operands, rows, edges) if len(messages) > 1 else rows(operands[3], "src")
+    scores = _call(messages[0], operands, rows, edges)
+    for name, result in (("value", values), ("the score", scores)):
+        if isinstance(result, tuple):
+            raise InputTypeError(f"{name} is a tuple; attend takes one tensor")
+        check_floating(name, result)
+    if scores.dim() > 2:
+        raise InputError(f"the score has shape {list(scores.shape)}; expected [E] or [E, H]")
+    if scores.dim() == 2 and (values.dim() < 2 or scores.shape[1] not in (1, values.shape[1])):
+        raise InputError(
+            f"the score has shape {list(scores.shape)} and the value {list(values.shape)}; "
+            "they must have the same number of heads on axis 1"
+        )
+    weighted = fn.src_mul_edge(values, None, draw(scores)) if goal.drops else values
+    return [scores, weighted], goal._replace(dtype=values.dtype)
+
+
+def check_reducible(messages: Tensor, how: str) -> None:
+    if messages.is_floating_point():
+        return
+    allowed = ("sum", "mean") if messages.is_complex() else ("sum", "max", "min")
+    if messages.dtype is torch.bool or how not in allowed:
+        raise InputTypeError(
+            f"cannot take the {how} of {messages.dtype} messages; convert them with .float()"
+        )

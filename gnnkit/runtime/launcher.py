@@ -1,0 +1,81 @@
+"""Run a plan's passes on a back end. All that does not depend on the tensors is worked out once."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.compiler import Plan, schedule
+from gnnkit.structure import End
+
+from .job import Numbers, Tensors
+from .steps import active_plans, note
+
+
+class Launcher:
+    """`name` is what `explain` calls the passes, or "" for ones that it leaves out."""
+
+    def __init__(self, plan: Plan, name: str, is_fused: bool = True) -> None:
+        self.plan, self.name, self.is_fused, self.passes = plan, name, is_fused, schedule(plan)
+        self.rank = sum(len(port.shape) + (port.role != "all") for port in plan.operands[:1])
+        self.has_shares = any("share" in work.reads for work in self.passes)
+        # Each tensor's place in a list that starts with the operands, and grows with every pass.
+        keys: list[Hashable] = [*range(len(plan.operands)), *["share"] * self.has_shares]
+        self.places = {
+            key: at
+            for at, key in enumerate([*keys, *(key for work in self.passes for key, _ in work.writes)])
+        }
+        self.results = [self.places["result", slot] for slot in range(len(plan.results))]
+        self.unsummed = [
+            pair
+            for pair in zip(self.results, plan.results, strict=True)
+            if pair[1].shared or pair[1].role == "all"
+        ]
+        # Most plans are one pass that reads the operands and writes the results, both in their order.
+        places = [self.places[key] for key in self.passes[0].reads] + self.results
+        self.is_in_order = (
+            len(self.passes) == 1 and places == [*range(len(self.places))] and not self.unsummed
+        )
+        self._kernels = functools.cache(self._prepare)
+
+    def _prepare(self, backend: Any) -> list[Any]:
+        return [
+            (
+                backend.Launcher(work.program, [port.shape for _, port in work.writes]).bind, work.end == "dst",
+                work.program.reads_far, None if self.is_in_order else [self.places[key] for key in work.reads],
+                [slot for slot, operand in enumerate(work.program.inputs) if operand.parts > 1],
+            )
+            for work in self.passes
+        ]  # fmt: skip
+
+    def __call__(self, backend: Any, groups: Any, tensors: Tensors, numbers: Numbers = ()) -> list[Tensor]:
+        batch = tensors[0].shape[:1] if tensors and tensors[0].ndim > self.rank else ()
+        known = [*map(backend.dense, tensors)]
+        if self.has_shares:
+            known.append(_shares(groups, getattr(torch, self.plan.real), batch))
+        for bind, is_own, reads_far, reads, packed in self._kernels(backend):
+            end = groups if is_own else groups.other
+            inputs, (sizes, ptr, far, perm) = (
+                known if reads is None else [known[at] for at in reads],
+                end.walk(reads_far),
+            )
+            if packed:
+                table = torch.stack([inputs[slot].view(-1, self.plan.heads) for slot in packed], 1)
+                inputs = [table if slot in packed else tensor for slot, tensor in enumerate(inputs)]
+            outputs = bind(sizes, batch)(ptr, far, perm, inputs, numbers)
+            known += outputs
+            if active_plans() and self.name:
+                note(self.name, end, backend, True, self.is_fused)
+        for at, port in self.unsummed:
+            total = (
+                known[at].sum([-3] * (port.role == "all") + [-2] * port.shared).to(getattr(torch, port.dtype))
+            )
+            known[at] = total.resize_(total.shape[: len(batch) + (port.role != "all")] + port.shape)
+        return outputs if self.is_in_order else [known[at] for at in self.results]
+
+
+def _shares(end: End, dtype: torch.dtype, batch: tuple[int, ...]) -> Tensor:
+    shares = end.edges.cached(("shares", end.side, dtype), lambda: 1 / end.csr().ptr[0].diff().to(dtype))
+    return shares.repeat(*batch, 1) if batch else shares

@@ -1,0 +1,185 @@
+"""`Planned`: the job that runs a plan. Its backward pass is the job of the plan's derivative."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import KERNEL_DTYPES, InputError, is_traced, saved_tensor_hooks
+from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds
+from gnnkit.kernels import backend_for, reference
+from gnnkit.structure import End, Groups, of_partial
+
+from .dense import copy
+from .job import Gradients, Job, Numbers, Tensors
+from .launcher import Launcher
+from .reductions import reduce
+from .steps import annotate
+from .unfused import evaluate
+
+_NAMES = (
+    "attend",
+    "edgewise",
+    "sddmm",
+    *(f"{kind}_{how}" for kind in ("propagate", "spmm") for how in ("sum", "mean", "max", "min")),
+)
+
+
+class Planned(Job):
+    has_jvp = False
+
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.plan, self.name, self.launch = (
+            plan,
+            name,
+            Launcher(
+                plan,
+                name,
+                any(step.op != "input" for step in plan.code)
+                or any(port.role != "edge" for port in plan.operands),
+            ),
+        )
+        self.text, self.rank = f"{name} {plan.text}", self.launch.rank
+        self.constants = (0,) if plan.reduction == "softmax" else (1,) * bool(plan.label)
+        self.is_message, self.reads = name in _NAMES, functools.cache(self._reads)
+        self.obstacle, self.derivative = functools.cache(self._obstacle), functools.cache(self._derivative)
+
+    def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
+        backend = backend_for(groups.edges.pairs if type(groups) is End else tensors[0])
+        if obstacle := self.obstacle(backend):
+            return self._unfused(groups, tensors, numbers, obstacle)
+        return self.launch(backend, groups, tensors, numbers)
+
+    def _obstacle(self, backend: Any) -> str:
+        ports, code = (*self.plan.operands, *self.plan.results), self.plan.code
+        if backend is reference or not {getattr(torch, port.dtype) for port in ports} <= {
+            torch.bool,
+            *backend.DTYPES,
+        }:
+            return "there is no kernel for this back end or dtype"
+        if any(step.op == "sum" and code[step.args[0]].width > backend.MOST_COLUMNS for step in code):
+            return f"it sums more than {backend.MOST_COLUMNS} columns"
+        return ""
+
+    def native(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
+        return self._unfused(groups, tensors, numbers, "forward mode and nested transforms see each operator")
+
+    def _unfused(self, groups: Any, tensors: Tensors, numbers: Numbers, reason: str) -> Tensors:
+        results = evaluate(self.plan, groups, tensors, numbers, self._batch(tensors))
+        annotate(self.name, reason, is_step=True)
+        return results
+
+    def _batch(self, tensors: Tensors) -> tuple[int, ...]:
+        return tuple(tensors[0].shape[:1]) if tensors and tensors[0].dim() > self.rank else ()
+
+    def _shapes(self, end: End, tensors: Tensors, ports: Any) -> list[tuple[int, ...]]:
+        rows = {"src": [end.other.size], "dst": [end.size], "edge": [end.length], "all": []}
+        return [(*self._batch(tensors), *rows[port.role], *port.shape) for port in ports]
+
+    def fake(self, end: End, tensors: Tensors) -> Tensors:
+        pairs = zip(self._shapes(end, tensors, self.plan.results), self.plan.results, strict=True)
+        return [end.edges.root.new_empty(shape, dtype=getattr(torch, port.dtype)) for shape, port in pairs]
+
+    def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
+        ports = self.plan.operands
+        if not isinstance(groups, End) or any(
+            step.op == "number" and step.data >= len(numbers) for step in self.plan.code
+        ):
+            return False
+        dtypes_agree = [KERNEL_DTYPES.get(t.dtype) for t in tensors] == [port.dtype for port in ports]
+        return dtypes_agree and [t.shape for t in tensors] == self._shapes(groups, tensors, ports)
+
+    def _reads(self, needs: tuple[bool, ...]) -> list[int]:
+        """The operands that the backward pass reads."""
+        if self.plan.reduction in SELECTIONS and self.plan.label != "edge":
+            return []
+        reads = derivative(self.plan, needs, (True,) * len(self.plan.results)).reads
+        return sorted({slot for slot in reads if slot < len(needs)})
+
+    def guard(self, tensors: Tensors) -> Tensors:
+        if not self.is_message:
+            return tensors
+        tensors = [t if slot in self.plan.differentiable else t.detach() for slot, t in enumerate(tensors)]
+        for slot in self.reads(tuple([t.requires_grad for t in tensors])):
+            # Hooks skip torch's check for edits, and an inference tensor cannot be saved at all.
+            port, tensor = self.plan.operands[slot], tensors[slot]
+            if port.exposed or (port.role == "edge" and saved_tensor_hooks()) or tensor.is_inference():
+                tensors[slot] = copy(tensor)
+        return tensors
+
+    def save(self, needs: tuple[bool, ...], tensors: Tensors, results: Tensors) -> Tensors:
+        kept = (
+            (*results[:2], results[-1])
+            if self.plan.reduction == "softmax"
+            else results[1:]
+            if self.plan.label
+            else ()
+        )
+        return *[tensors[slot] for slot in self.reads(needs)], *kept
+
+    def backward(self, groups: Any, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
+        plan = self.plan
+        if plan.label == "src":
+            return [self._to_winners(groups, saved[0], grads[0])]
+        if plan.reduction == "softmax":
+            grads = self._softmax_seeds(groups, saved[-3:], grads)
+        elif plan.label:
+            grads = grads[0], saved[-1]
+        job, reads, gives, missing = self.derivative(needs, tuple([grad is not None for grad in grads]))
+        known, found = (*saved[: len(self.reads(needs))], *grads), [None] * len(needs)
+        for slot, gradient in zip(
+            gives, job(groups, *[known[at] for at in reads], numbers=numbers) if gives else (), strict=True
+        ):
+            found[slot] = gradient
+        for slot in missing:  # as in torch, where ReLU's second derivative is 0 rather than missing
+            port, grad = next(pair for pair in zip(plan.results, grads, strict=True) if pair[1] is not None)
+            batch = grad.shape[: grad.dim() - len(port.shape) - (port.role != "all")]
+            (shape,) = self._shapes(groups, [], plan.operands[slot : slot + 1])
+            found[slot] = grad.new_zeros(*batch, *shape, dtype=getattr(torch, plan.operands[slot].dtype))
+        return found
+
+    def _derivative(self, needs: tuple[bool, ...], given: tuple[bool, ...]) -> tuple[Any, ...]:
+        """Its job, its operands' places among what is saved and the seeds, and the gradients that it gives and lacks."""
+        (made, reads, gives), slots = derivative(self.plan, needs, given), self.reads(needs)
+        places = [
+            slots.index(slot) if slot < len(needs) else slot - len(needs) + len(slots) for slot in reads
+        ]
+        missing = [
+            slot
+            for slot, is_needed in enumerate(needs)
+            if is_needed and slot not in gives and not self.is_message
+        ]
+        return gives and planned(made, self.name + "_backward" * self.is_message), places, gives, missing
+
+    def _to_winners(self, end: End, winners: Tensor, grad: Tensor) -> Tensor:
+        """Each entry of `grad` goes to the source that won it, which is work for each node and not each edge."""
+        shape, sources = self.plan.results[0].shape, end.other
+        batch = grad.shape[: grad.dim() - 1 - len(shape)]
+        rows = math.prod(batch), end.size, math.prod(shape)
+        most = sources.greatest_degree() if end.checked and not is_traced() else end.size
+        return reduce(of_partial(winners.reshape(rows), sources.size, most), grad.reshape(rows), "sum").view(
+            *batch, sources.size, *self.plan.operands[0].shape
+        )
+
+    def _softmax_seeds(self, end: End, saved: Tensors, grads: Any) -> Tensors:
+        (peak, norm, mean), (_, by_norm, grad, by_mean) = saved, grads
+        if grad is None or by_mean is not None:  # in a higher derivative
+            grad = sum((g for g in (grad, by_mean) if g is not None), torch.zeros_like(mean))
+            grad = grad.to(getattr(torch, self.plan.results[2].dtype))
+        job, tensors = planned(softmax_seeds(self.plan), ""), (peak, norm, grad, mean)
+        is_eager = end.checked and not (is_traced() or torch.is_grad_enabled()) and type(grad) is Tensor
+        peak, scale, slope = job(end.singles(), *tensors) if is_eager else job.native(None, tensors, ())
+        return peak, scale, grad, slope if by_norm is None else slope - by_norm * norm
+
+
+planned = functools.lru_cache(maxsize=2048)(Planned)
+
+
+def read_plan(text: str) -> Planned:
+    """The inverse of `Planned.text`."""
+    name, _, plan = text.partition(" ")
+    if name.removesuffix("_backward") not in _NAMES:
+        raise InputError(f"this program asks gnnkit for an unknown job, {text[:40]!r}; export it again")
+    return planned(parse(plan), name)

@@ -1,0 +1,108 @@
+"""Compute a plan with a tensor for each step, from gathers, torch's own functions and reductions."""
+
+import math
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.compiler import SELECTIONS, Plan, Port
+
+from .indices import count, index_of
+from .job import Numbers, Tensors
+from .reductions import gather, reduce, select
+
+# Any other operation is torch's function of the same name.
+_OPERATIONS: dict[str, Any] = {
+    "where": lambda c, a, b: torch.where(c != 0, a, b),
+    "leaky": lambda x, slope: torch.where(x > 0, x, x * slope),
+    "sum": lambda x: x.sum(3, keepdim=True),
+    "detach": Tensor.detach,
+    **{
+        name: lambda a, b, name=name: getattr(operator, name)(a, b).to(a.dtype) for name in ("lt", "le", "eq")
+    },
+}
+
+
+def evaluate(
+    plan: Plan, end: Any, tensors: Tensors, numbers: Numbers, batch: tuple[int, ...]
+) -> list[Tensor]:
+    """Values are ``[B, E, heads, width]``. A plan that is for edges alone needs no `end`."""
+    real, batches = getattr(torch, plan.real), math.prod(batch)
+    like = tensors[0] if tensors else end.edges.root
+    edges = like.shape[len(batch)] if end is None else end.length
+
+    def read(slot: int, dtype: torch.dtype) -> Tensor:
+        port, tensor = plan.operands[slot], tensors[slot].to(dtype)
+        rows = tensor.reshape(
+            batches, 1 if port.role == "all" else tensor.shape[len(batch)], math.prod(port.shape)
+        )
+        if port.role in ("src", "dst"):
+            rows = gather(end if port.role == "dst" else end.other, rows)
+        return rows.reshape(*rows.shape[:2], 1 if port.shared else plan.heads, plan.width(port))
+
+    made: list[Tensor] = []
+    for op, args, width, data in plan.code:
+        if op == "input":
+            value = read(int(data), real)
+        elif op == "won":
+            value = (
+                read(int(data), torch.int64) == torch.arange(edges, device=like.device).view(-1, 1, 1)
+            ).to(real)
+        elif op == "share":
+            value = gather(end, 1 / count(end).to(real)).unsqueeze(3)
+        elif op in ("number", "constant"):
+            number = numbers[int(data)] if op == "number" else data
+            is_huge = abs(number) > torch.finfo(real).max
+            value = torch.full(
+                (), math.copysign(math.inf, number) if is_huge else number, dtype=real, device=like.device
+            )
+        elif op == "spread":
+            value = made[args[0]].expand(batches, edges, plan.heads, width)
+        elif op == "power":
+            value = made[args[0]] ** data
+        else:
+            value = (_OPERATIONS.get(op) or getattr(torch, op))(*(made[arg] for arg in args))
+        made.append(value)
+    values = [made[i].expand(batches, edges, plan.heads, plan.code[i].width) for i in plan.values]
+
+    def finished(result: Tensor, port: Port) -> Tensor:
+        result = result.reshape(*result.shape[:2], plan.heads, plan.width(port))
+        result = result.sum(2) if port.shared else result
+        shape = (*batch, *port.shape) if port.role == "all" else (*batch, result.shape[1], *port.shape)
+        result = result.sum(1) if port.role == "all" else result
+        return result.reshape(shape).to(
+            getattr(torch, port.dtype), memory_format=torch.contiguous_format, copy=True
+        )
+
+    return [finished(*pair) for pair in zip(_reduced(plan, end, values), plan.results, strict=True)]
+
+
+def _flat(value: Tensor) -> Tensor:
+    return value.reshape(*value.shape[:2], value.shape[2] * value.shape[3])
+
+
+def _reduced(plan: Plan, end: Any, values: list[Tensor]) -> list[Tensor]:
+    if plan.reduction == "softmax":
+        score, value = _flat(values[0]), values[1]
+        peak = reduce(end, score.detach(), "max")
+        weights = (score - gather(end, peak.masked_fill(peak == -math.inf, 0))).exp()
+        norm = reduce(end, weights, "sum")
+        total = reduce(end, _flat(weights.unsqueeze(3) * value), "sum").view(*norm.shape, value.shape[3])
+        return [peak, norm, *[total / norm.masked_fill(norm == 0, 1).unsqueeze(3)] * (len(plan.results) - 2)]
+    if plan.reduction in SELECTIONS:
+        best, winners = select(end, _flat(values[0]), plan.reduction)
+        if plan.label == "src":
+            sources = index_of(end.other).flatten()
+            winners = torch.cat([sources, sources.new_full((1,), end.other.size)])[winners]
+        return [best, winners][: len(plan.results)]
+    results = []
+    for value, port in zip(map(_flat, values), plan.results, strict=True):
+        if port.role != "edge":
+            results.append(reduce(end.other if port.role == "src" else end, value, plan.reduction))
+        else:  # an edge that is padding is in no group
+            results.append(
+                value if end is None or end.covers else torch.where(index_of(end) < end.size, value, 0)
+            )
+    return results
