@@ -5,25 +5,19 @@ import statistics
 import torch
 
 from gnnkit import ops
-from gnnkit.kernels import cpu
-from gnnkit.kernels.spec import REDUCTIONS, Csr
-from gnnkit.runtime.direct import by_index, gate
+from gnnkit.runtime import reduce
+from gnnkit.structure import of_ptr
 
 from .harness import assert_agree, seconds
 
 
 def main():
     src, ptr, positions = torch.randn(8, 4), torch.arange(9), torch.arange(8)
+    groups = of_ptr(ptr, 8, ptr)
     parts = {
         "`segment_csr`": lambda: ops.segment_csr(src, ptr),
-        "Of that: checking torch's modes and the two tensors": lambda: (
-            gate.takes(src),
-            by_index._takes_index(ptr),
-        ),
-        "Of that: copying and checking the pointers": lambda: cpu.summarise(ptr.clone(), 9),
-        "Of that: the output, and finding and starting the kernel": lambda: cpu.segment(
-            Csr(ptr, None), src, REDUCTIONS["sum"], None
-        ),
+        "Of that: copying and checking the pointers": lambda: of_ptr(ptr, 8, ptr),
+        "Of that: the output, and finding and starting the kernel": lambda: reduce(groups, src, "sum"),
         "`embedding_bag`": lambda: torch.nn.functional.embedding_bag(
             positions, src, ptr, mode="sum", include_last_offset=True
         ),

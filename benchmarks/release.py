@@ -96,9 +96,7 @@ def main():
     if options.out:
         table.to_csv(options.out, index=False)
     mean = statistics.geometric_mean
-    print(
-        f"{len(table)} cells. A ratio is {options.commit}'s time over this one's, and each is a geometric mean.\n"
-    )
+    print(f"{len(table)} cells. Each figure is a geometric mean of {options.commit}'s time over ours.\n")
     print(table.pivot_table("ratio", "case", "workload", mean, margins=True, sort=False).round(2).to_string())
 
 

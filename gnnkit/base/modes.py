@@ -21,7 +21,7 @@ T = TypeVar("T")
 _Key, _has_storage = torch._C.DispatchKey, torch._C._has_storage
 _AUTOGRAD = _Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor, _Key.ADInplaceOrView
 # From a shape, strides and a dtype, at half the cost of torch.empty.
-empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 any_autocast = torch._C._is_any_autocast_enabled
 below_autograd = torch._C._AutoDispatchBelowAutograd
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
@@ -114,9 +114,7 @@ def has_hooks(module: Any) -> bool:
     ):
         return True
     hooks = [hook for table in _GLOBAL_HOOKS if table for hook in tuple(table.values())]
-    return bool(hooks) and any(
-        not str(getattr(hook, "__module__", "")).startswith("gnnkit.") for hook in hooks
-    )
+    return bool(hooks) and not all(str(getattr(h, "__module__", "")).startswith("gnnkit.") for h in hooks)
 
 
 def is_jit_tracing() -> bool:
@@ -132,7 +130,7 @@ def refuse_jit_trace() -> None:
 
 
 def constant_when_compiled(function: T) -> T:
-    """torch.compiler.assume_constant_result, without importing Dynamo: it calls this, and does not trace it."""
+    """torch.compiler.assume_constant_result, without importing Dynamo, which will call it untraced."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

@@ -58,7 +58,7 @@ def plan_for(steps: tuple[Step, ...], roots: tuple[int, ...], goal: Goal) -> tup
         is_neighbour = values[0].op == "input" and values[0].data[1].role == "src"
         label = goal.winners and ("src" if goal.by_source and is_neighbour else "edge")
         results += [results[0]._replace(dtype=goal.winners)] * bool(label)
-    return assemble(real, heads, "sum" if how == "edgewise" else how, values, results, label)  # type: ignore[return-value]
+    return assemble(real, heads, "sum" if how == "edgewise" else how, values, results, label)
 
 
 def _broadcast(given: Sequence[int], shape: Sequence[int]) -> tuple[int, bool]:
@@ -118,12 +118,8 @@ def _value(index: int, step: Step, args: list[Expr], width: int, shared: bool) -
     if step.op == "number":
         return node("number", (), 0, args[0])
     if step.op == "input":
-        return node(
-            "input",
-            (),
-            width,
-            (index, Port(str(args[0]), KERNEL_DTYPES[step.dtype], step.shape, shared, bool(args[1]))),
-        )
+        port = Port(str(args[0]), KERNEL_DTYPES[step.dtype], step.shape, shared, bool(args[1]))
+        return node("input", (), width, (index, port))
     if step.op == "view":
         return args[0]
     if step.op in _REDUCTIONS:

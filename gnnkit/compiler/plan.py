@@ -5,7 +5,7 @@ import functools
 import json
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .derive import gradients
 from .expression import Expr, apply, node, ordered, spread, total, where
@@ -41,9 +41,8 @@ class Plan:
 
     @functools.cached_property
     def text(self) -> str:
-        return json.dumps(
-            [getattr(self, field.name) for field in dataclasses.fields(self)], separators=(",", ":")
-        )
+        fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return json.dumps(fields, separators=(",", ":"))
 
     def width(self, port: Port) -> int:
         return math.prod(port.shape) // (1 if port.shared else self.heads)
@@ -82,13 +81,11 @@ def flatten(roots: Sequence[Expr]) -> tuple[tuple[Instruction, ...], tuple[int, 
 
 def assemble(
     real: str, heads: int, reduction: str, values: Sequence[Expr], results: Sequence[Port], label: str = ""
-) -> tuple[Plan, list[Hashable]]:
+) -> tuple[Plan, list[Any]]:
     """A plan, and the key of the leaf behind each of its operands."""
     code, places, leaves = flatten(values)
-    operands = tuple(leaf.data[1] for leaf in leaves)
-    return intern(real, heads, operands, code, reduction, places, tuple(results), label), [
-        leaf.data[0] for leaf in leaves
-    ]
+    keys, operands = [leaf.data[0] for leaf in leaves], tuple(leaf.data[1] for leaf in leaves)
+    return intern(real, heads, operands, code, reduction, places, tuple(results), label), keys
 
 
 class Derivative(NamedTuple):
@@ -116,7 +113,7 @@ def _seeds(plan: Plan, values: Sequence[Expr], given: Sequence[bool]) -> list[tu
 
 @functools.lru_cache(maxsize=2048)
 def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...]) -> Derivative:
-    """The plan for the gradients of the operands that have `needs`, from those of the results that are `given`.
+    """The plan from the gradients of the `given` results to those of the operands that have `needs`.
 
     Its seeds are the results' gradients. A selection's second seed is the winning edge. A softmax has four:
     the greatest score, 1 over the sum, the gradient of the mean, and the mean slope along the weights.
@@ -124,15 +121,14 @@ def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...]) -> 
     values, leaves = plan.expressions()
     found = gradients(_seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]])
     results = [leaf.data[1]._replace(exposed=False) for leaf in found]
-    made, keys = assemble(
-        plan.real, plan.heads, "sum", [spread(g, leaf.width) for leaf, g in found.items()], results
-    )
-    return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))  # type: ignore[arg-type]
+    values = [spread(gradient, leaf.width) for leaf, gradient in found.items()]
+    made, keys = assemble(plan.real, plan.heads, "sum", values, results)
+    return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))
 
 
 @functools.lru_cache(maxsize=256)
 def softmax_seeds(plan: Plan) -> Plan:
-    """From a softmax's greatest score, sum, gradient and mean, to the other three seeds. Each node is an "edge"."""
+    """From a softmax's peak, sum, gradient and mean to its other three seeds. Each node is an "edge"."""
     ports = [port._replace(role="edge") for port in plan.results]
     peak, norm, grad, mean = (plan.leaf(slot, port) for slot, port in enumerate(ports))
     # A node whose scores are all -inf has no weights.
@@ -141,15 +137,12 @@ def softmax_seeds(plan: Plan) -> Plan:
 
 
 def copying(source: str, reduction: str, dtype: str, width: int, has_winners: bool) -> Plan:
-    """The plan that reduces rows of "edge" data as they are, or its transpose, which spreads those of "dst"."""
+    """The plan that reduces "edge" rows as they are, or its transpose, which spreads "dst" rows."""
     edge, node_row = Port("edge", dtype, (width,)), Port("dst", dtype, (width,))
-    real, value = (
-        "float64" if dtype == "float64" else "float32",
-        node("input", (), width, (0, edge._replace(role=source))),
-    )
+    real = "float64" if dtype == "float64" else "float32"
+    value = node("input", (), width, (0, edge._replace(role=source)))
     if source == "dst":
-        return assemble(
-            real, 1, "sum", [value * node("share", (), 1) if reduction == "mean" else value], [edge]
-        )[0]
+        value = value * node("share", (), 1) if reduction == "mean" else value
+        return assemble(real, 1, "sum", [value], [edge])[0]
     results = [node_row, *[node_row._replace(dtype="int64")] * has_winners]
     return assemble(real, 1, reduction, [value], results, "edge" * has_winners)[0]

@@ -73,6 +73,10 @@ class Program:
         return widths * (2 if self.label else 1)
 
     @cached_property
+    def dtypes(self) -> tuple[str, ...]:
+        return *self.row_dtypes, *(dtype for _, dtype in self.stored)
+
+    @cached_property
     def numbers(self) -> int:
         return max((int(step.data) + 1 for step in self.code if step.op == "number"), default=0)
 
@@ -89,9 +93,8 @@ class Program:
     def partials(self, index: str) -> list[Input]:
         """The results for one block of a hub, given the dtype of the layout."""
         widths = self.row_widths[:3] if self.reduction == "softmax" else self.row_widths
-        return [
-            Input("edge", index if self.label and k else self.real, width) for k, width in enumerate(widths)
-        ]
+        dtypes = (self.real, index) if self.label else [self.real] * len(widths)
+        return [Input("edge", dtype, width) for dtype, width in zip(dtypes, widths, strict=True)]
 
     def merger(self, index: str) -> "Program":
         """The program that takes the results for a hub's blocks as edge data, and reduces them in order.
@@ -102,7 +105,5 @@ class Program:
         code = tuple(Instruction("input", (), operand.width, slot) for slot, operand in enumerate(inputs))
         reduced = tuple(k * (2 if self.reduction == "softmax" else 1) for k in range(len(self.reduced)))
         real = self.real if self.reduction in SELECTIONS else "float64"
-        label = self.label and "input"
-        return Program(
-            real, self.heads, inputs, code, self.reduction, reduced, self.row_dtypes, (), label, True
-        )
+        how, label = self.reduction, self.label and "input"
+        return Program(real, self.heads, inputs, code, how, reduced, self.row_dtypes, (), label, merges=True)

@@ -47,30 +47,22 @@ class StandIn(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        first = (
-            args[0]
-            if args and isinstance(args[0], StandIn)
-            else next(t for t in flat(args, kwargs or {}) if isinstance(t, StandIn))
-        )
+        given = args[:1] if args and isinstance(args[0], StandIn) else flat(args, kwargs or {})
+        first = next(value for value in given if isinstance(value, StandIn))
         return first.recorder.dispatch(func, args, kwargs or {})
 
 
 def flat(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """An operator's arguments, with its lists spelled out."""
-    return [
-        item
-        for arg in (*args, *kwargs.values())
-        for item in (arg if isinstance(arg, (list, tuple)) else [arg])
-    ]
+    values = (*args, *kwargs.values())
+    return [item for value in values for item in (value if isinstance(value, (list, tuple)) else [value])]
 
 
 def _kind(value: Any) -> Any:
     """All that the dtype of a result can depend on."""
     if isinstance(value, Tensor):
         return value.dtype, min(value.dim(), 1)
-    return next((kind for kind in (bool, int, float, complex) if isinstance(value, kind)), None) or Fixed(
-        value
-    )
+    return next((kind for kind in (bool, int, float, complex) if isinstance(value, kind)), Fixed(value))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -85,9 +77,9 @@ def _result_dtype(
     def example(kind: Any) -> Any:
         if isinstance(kind, type):
             return kind(1)
-        return (
-            kind.value if isinstance(kind, Fixed) else torch.ones([1] * kind[1], dtype=kind[0], device="cpu")
-        )
+        if isinstance(kind, Fixed):
+            return kind.value
+        return torch.ones([1] * kind[1], dtype=kind[0], device="cpu")
 
     values, positional = [*map(example, kinds)], len(kinds) - len(keywords)
     result = func(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
@@ -113,8 +105,8 @@ class Recorder:
 
     def stand_in(self, node: Node, like: Tensor | None = None) -> Any:
         """It is contiguous, unless it has the layout of `like`."""
-        layout = ((self.edges, *node.shape), None) if like is None else (like.shape, like.stride())
-        made = without_storage(self.kind, *layout, node.dtype, self.device)
+        shape, strides = ((self.edges, *node.shape), None) if like is None else (like.shape, like.stride())
+        made = without_storage(self.kind, shape, strides, node.dtype, self.device)
         made.recorder, made.node = self, node
         return made
 
@@ -143,11 +135,9 @@ class Recorder:
         if func.namespace != "aten" or "out" in kwargs:
             raise Unfusable(func.name().replace("aten::", ""))
         # Inference mode hands over composite operators whole.
-        if (
-            torch.is_inference_mode_enabled()
-            and (result := decompose(func, args, kwargs)) is not NotImplemented
-        ):
-            return result
+        whole = decompose(func, args, kwargs) if torch.is_inference_mode_enabled() else NotImplemented
+        if whole is not NotImplemented:
+            return whole
         if self.owns(x) and name in _RESHAPES:
             return self._reshape(name, func, args, kwargs)
         if name == "log_sigmoid_forward":  # torch's own backward pass reads its second result
@@ -166,15 +156,10 @@ class Recorder:
             return self._part(func, *args)
         if name in ("split", "split_with_sizes", "unbind"):
             return self._parts(func, name, *args)
-        if (name in ("sum", "mean") and len(args) > 1) or (
-            name == "linalg_vector_norm" and args[1:2] == (2,) and len(args) > 2
-        ):
-            node = (
-                self._reduce(name, x, *args[1:], **kwargs)
-                if name in ("sum", "mean")
-                else self._reduce("norm", x, *args[2:], **kwargs)
-            )
-            return self._made(node, func, args, kwargs)
+        if name in ("sum", "mean") and len(args) > 1:
+            return self._made(self._reduce(name, *args, **kwargs), func, args, kwargs)
+        if name == "linalg_vector_norm" and args[1:2] == (2,) and len(args) > 2:
+            return self._made(self._reduce("norm", x, *args[2:], **kwargs), func, args, kwargs)
         if name == "_to_copy":
             return self._made(self._cast(x, **kwargs), func, args, kwargs)
         raise Unfusable(_FRIENDLY.get(name, name))
@@ -189,9 +174,7 @@ class Recorder:
         if not isinstance(value, Tensor):
             return float(value) if isinstance(value, (int, float)) else Fixed(value)
         if value.dtype not in KERNEL_DTYPES or value.layout is not torch.strided or 0 in value.shape[1:]:
-            raise Unfusable(
-                f"a tensor of {value.dtype} with shape {list(value.shape)} and layout {value.layout}"
-            )
+            raise Unfusable(f"a tensor of {value.dtype}, shape {list(value.shape)} and layout {value.layout}")
         if self.owns(value):
             if (node := self.node_of(value)).depth > MOST_STEPS // 2:
                 raise Unfusable(f"its length, which is over {MOST_STEPS // 2} steps in a row")
@@ -201,13 +184,8 @@ class Recorder:
         if value.device != self.device and (value.dim() or not value.is_cpu):
             raise Unfusable(f"a tensor on {value.device}")
         is_edge = value.dim() == rank and len(value) != 1
-        return Node(
-            "input",
-            (),
-            value.shape[is_edge:],
-            value.dtype,
-            self.captured(value, "edge" if is_edge else "all"),
-        )
+        source = self.captured(value, "edge" if is_edge else "all")
+        return Node("input", (), value.shape[is_edge:], value.dtype, source)
 
     def check_alignment(self, name: str, values: Sequence[Any]) -> None:
         tensors = sorted(filter(self.owns, values), key=Tensor.dim)
@@ -228,11 +206,8 @@ class Recorder:
             raise Unfusable(name + " with a rounding_mode" * (widest is not None))
         kinds, shape, default = tuple(map(_kind, values)), list(widest.shape), torch.get_default_dtype()
         dtype = dtype or _result_dtype(func, kinds, keywords, default)
-        if (
-            not (dtype in FLOATS or (dtype is torch.bool and name in LOGIC))
-            or complex in kinds
-            or device not in (None, self.device)
-        ):
+        is_known = dtype in FLOATS or (dtype is torch.bool and name in LOGIC)
+        if not is_known or complex in kinds or device not in (None, self.device):
             raise Unfusable(f"{name} with a result of {dtype}")
         if name in COMPARISONS:
             values[1] = self._comparable(name, _result_dtype(torch.mul, kinds, (), default), *values)
@@ -244,13 +219,11 @@ class Recorder:
         if name == "pow" and type(arguments[1]) is float and arguments[1] in POWERS:
             arguments[1] = Fixed(arguments[1])
         for tensor in (value for value in values if isinstance(value, Tensor)):
-            for axis in range(-tensor.dim(), 0):
-                if tensor.shape[axis] != 1:
-                    if shape[axis] not in (1, tensor.shape[axis]) or not (
-                        tensor.shape[axis] or axis == -len(shape)
-                    ):
+            for axis, size in enumerate(tensor.shape, len(shape) - tensor.dim()):
+                if size != 1:
+                    if shape[axis] not in (1, size) or (axis and not size):
                         raise Unfusable("shapes that do not broadcast")
-                    shape[axis] = tensor.shape[axis]
+                    shape[axis] = size
         return Node(name, arguments, shape[1:], dtype, None, keywords)
 
     def _comparable(self, name: str, common: torch.dtype, a: Tensor, b: Any) -> Any:
@@ -290,18 +263,10 @@ class Recorder:
     def _reshape(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         x = args[0]
         like = func(_probe(x), *args[1:], **kwargs)
-        if (
-            like.shape[:1] != x.shape[:1]
-            or like.dtype != x.dtype
-            or 0 in like.shape[1:]
-            or (name == "expand" and like.dim() != x.dim())
-        ):
+        features, keeps_axes = like.shape[1:], name != "expand" or like.dim() == x.dim()
+        if like.shape[:1] != x.shape[:1] or like.dtype != x.dtype or 0 in features or not keeps_axes:
             raise Unfusable(f"{name} across the edge axis")
-        old, features, op = (
-            self._argument(x),
-            like.shape[1:],
-            {"expand": "clone", "detach": "detach"}.get(name, "view"),
-        )
+        old, op = self._argument(x), {"expand": "clone", "detach": "detach"}.get(name, "view")
         source = old.source and op == "view" and old.source.then(_aten.reshape.default, (-1, *features))
         return self._view(Node(op, [old], features, x.dtype, source or None), like, func, args, kwargs)
 

@@ -23,7 +23,7 @@ class Fixed(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where an operand comes from: a tensor, or whatever stands for one, and the calls that take a part of it."""
+    """Where an operand comes from: a tensor, or what stands for one, and the calls that take part of it."""
 
     role: str  # "src", "dst", "edge" or "all"
     base: Any
@@ -70,8 +70,8 @@ class Tape(NamedTuple):
     numbers: list[float]
 
 
-def linearise(roots: Sequence[Node], source_of: Callable[[Node], Source | None] = lambda _: None) -> Tape:
-    """The steps that compute `roots`. `source_of` may make any node an operand."""
+def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _: None) -> Tape:
+    """The steps that compute `roots`. `source_of` may give any node a `Source`, and so make it an operand."""
     steps: list[Step] = []
     sources: dict[int, Source] = {}
     numbers: list[float] = []
@@ -89,9 +89,8 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Source | None] 
         key = node if source is None or source.calls else (source.role, id(source.base))
         if key not in places:
             if source is None:
-                step = Step(
-                    node.op, tuple([place(arg) for arg in node.args]), node.keywords, node.shape, node.dtype
-                )
+                args = tuple([place(arg) for arg in node.args])
+                step = Step(node.op, args, node.keywords, node.shape, node.dtype)
             else:
                 step = Step("input", (Fixed(source.role), Fixed(source.exposed)), (), node.shape, node.dtype)
                 sources[len(steps)] = source
@@ -102,7 +101,8 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Source | None] 
     try:
         found = tuple([place(root) for root in roots])
     finally:
-        place = None  # type: ignore[assignment]  # it refers to itself, which would keep the tensors until the next collection
+        # It refers to itself, which would keep the tensors until the next collection.
+        place = None  # type: ignore[assignment]
     if len(steps) > MOST_STEPS:
         raise Unfusable(f"its length, which is over {MOST_STEPS} steps")
     return Tape(tuple(steps), found, sources, numbers)

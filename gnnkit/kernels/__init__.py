@@ -13,8 +13,8 @@ no use for the rest:
 ``must_sort(reduction, longest, reproducible)``
     Whether ``scatter`` cannot reduce floats so, or not reproducibly when that is wanted.
 
-Their tensors may lack the batch axis, and their index may be flat. The CPU's alone has ``count(index, size)``, samples neighbours and
-searches among points.
+Their tensors may lack the batch axis, and their index may be flat. The CPU's alone has
+``count(index, size)``, samples neighbours and searches among points.
 """
 
 from . import reference

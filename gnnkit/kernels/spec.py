@@ -34,22 +34,16 @@ class Csr(NamedTuple):
     def walk(self, length: int, far: Tensor | None = None, sources: int = 0) -> "Walk":
         ptr, perm, covers = self
         rows = ptr.shape[-1]
-        return (
-            (ptr.dtype, rows - 1, length, sources, perm is not None, ptr.numel() > rows, covers),
-            ptr,
-            far,
-            perm,
-        )
+        sizes = ptr.dtype, rows - 1, length, sources, perm is not None, ptr.numel() > rows, covers
+        return sizes, ptr, far, perm
 
 
 # The dtype of a layout; its numbers of groups, items and far ends; and whether it has a permutation, has
 # pointers for each batch, and covers every item.
 Sizes = tuple[torch.dtype, int, int, int, bool, bool, bool]
-# A layout as a generated kernel takes it: its sizes, its pointers, and any far end and item for each position.
+# A layout as a generated kernel takes it: its sizes, its pointers, and any far ends and items by position.
 Walk = tuple[Sizes, Tensor, Tensor | None, Tensor | None]
-
-
-# What one pass over an index that is not empty finds: its least and greatest values, and whether it is sorted.
+# The least and greatest values of an index that is not empty, and whether it is sorted.
 Summary = tuple[int, int, bool]
 
 

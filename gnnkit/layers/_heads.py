@@ -17,10 +17,10 @@ from ._loops import looped_data, loops_last, reduce_incoming, with_self_loops
 
 
 def _joined(heads: Tensor) -> Tensor:
-    """A result that nothing else holds, with its heads side by side. Not being a view, it is cheap to add to."""
-    return (
-        heads.flatten(1) if is_traced() else reshape_untracked(heads, (len(heads), heads.shape[1:].numel()))
-    )
+    """A fresh result with its heads side by side. Not being a view, it is cheap to add to."""
+    if is_traced():
+        return heads.flatten(1)
+    return reshape_untracked(heads, (len(heads), heads.shape[1:].numel()))
 
 
 class MultiHead(Convolution):

@@ -54,9 +54,8 @@ def attend(
     """
     check_probability("dropout", dropout)
     if callable(value):
-        return run(
-            bind(graph, src, dst, edge, num_nodes), "softmax", (score, value), (src, dst, edge), dropout
-        )
+        graph = bind(graph, src, dst, edge, num_nodes)
+        return run(graph, "softmax", (score, value), (src, dst, edge), dropout)
     check_tensor("value", value)
     graph = bind(graph, value if src is None else src, dst, edge, num_nodes)
     check_sources("value", value, graph)

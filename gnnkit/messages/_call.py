@@ -1,7 +1,7 @@
 """The one path of `propagate`, `edgewise` and `attend`: from messages and operands to a plan, and its run."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,37 +18,35 @@ from gnnkit.base import (
     never_compiled,
     traced_nodes,
     transforms_active,
-)  # fmt: skip
+)
 from gnnkit.compiler import Goal, Misaligned, Node, Unfusable, fold, linearise, plan_for
 from gnnkit.graph import Graph
 from gnnkit.runtime import annotate, call_operator, gather, planned, reduce
 from gnnkit.structure import End
 
 from . import fn
-from ._deferred import Call, leave
+from ._deferred import leave
 from ._operands import over_rows
 from ._parts import with_boundary
 from ._pure import private, record_once, signature
+from ._recording import Call
 from ._results import check_reducible, evaluate
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
 # What `explain` calls a kernel. Some built-in messages are known by the names of sparse algebra.
 _NAMES = {"edgewise": "edgewise", "softmax": "attend", **{how: f"propagate_{how}" for how in _REDUCTIONS}}
-_USUAL: dict[Any, str] = {
-    (fn.src_dot_dst, "edgewise"): "sddmm",
-    **{
-        (message, how): f"spmm_{how}"
-        for message in (fn.copy_src, fn.src_mul_edge, fn.src_add_edge)
-        for how in _REDUCTIONS
-    },
-}
+_PRODUCTS = fn.copy_src, fn.src_mul_edge, fn.src_add_edge
+_USUAL = {(message, how): f"spmm_{how}" for message in _PRODUCTS for how in _REDUCTIONS}
+_USUAL[fn.src_dot_dst, "edgewise"] = "sddmm"
 
 
 def run(
     graph: Graph, how: str, messages: Sequence[Any], operands: Sequence[Any], dropout: float = 0.0
 ) -> Any:
-    """`how` is a reduction, "edgewise" or "softmax". The operands, which are checked, are src, dst and edge, and
-    for a softmax with one message, its values."""
+    """`how` is a reduction, "edgewise" or "softmax".
+
+    The operands, which are checked, are src, dst and edge, and for a softmax with one message, its values.
+    """
     if graph._parent is not None and graph._parent.exchanges:
         return with_boundary(run, graph, how, messages, operands, dropout)
     end, traced = graph._end, is_traced()
@@ -56,13 +54,8 @@ def run(
     if is_pure and (result := _recall(end, how, described, tensors, dropout, traced)) is not None:
         return result
     goal = Goal(*_goal(end, how, True, traced, dropout))
-    if (
-        traced
-        or has_tangents()
-        or not end.checked
-        or any(map(is_opaque, tensors))
-        or any(map(_reads_memory, messages))
-    ):
+    is_watched = traced or has_tangents() or not end.checked
+    if is_watched or any(map(is_opaque, tensors)) or any(map(_reads_memory, messages)):
         return _call_on_gathered(end, goal, messages, operands, dropout)
     return _call_deferred(end, goal, messages, operands, dropout)
 
@@ -80,11 +73,10 @@ def _goal(end: End, how: str, wants_grad: bool, traced: bool, dropout: float) ->
     return how, winners, pairs.is_cpu, True if dropout else False  # noqa: SIM210 (a traced bool stays symbolic)
 
 
-def _mask(end: End, shape: Sequence[int], dtype: torch.dtype, dropout: float) -> Tensor:
+def _mask(end: End, dropout: float, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """What dropout would draw for the weights, so that a seed gives one result, fused or not."""
-    return torch.nn.functional.dropout(
-        torch.ones(end.length, *shape, dtype=dtype, device=end.edges.pairs.device), dropout
-    )
+    ones = torch.ones(end.length, *shape, dtype=dtype, device=end.edges.pairs.device)
+    return torch.nn.functional.dropout(ones, dropout)
 
 
 def _recall(end: End, how: str, described: Any, tensors: list[Tensor], dropout: float, traced: bool) -> Any:
@@ -99,7 +91,7 @@ def _recall(end: End, how: str, described: Any, tensors: list[Tensor], dropout: 
         return None
     job, slots, numbers, mask, is_tuple = found
     if mask is not None:
-        tensors = [*tensors, _mask(end, *mask, dropout)]
+        tensors = [*tensors, _mask(end, dropout, *mask)]
     inputs = [tensors[slot] for slot in slots]
     results = call_operator(job, end, inputs, numbers) if is_text else job(end, *inputs, numbers=numbers)
     return tuple(results) if is_tuple else results[2 if how == "softmax" else 0]
@@ -107,7 +99,7 @@ def _recall(end: End, how: str, described: Any, tensors: list[Tensor], dropout: 
 
 @functools.lru_cache(maxsize=1024)
 def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
-    """`record_once`, with a job in place of the plan. Calling the messages for real raises whatever is wrong."""
+    """`record_once`, with a job in place of the plan. If that fails, a real call raises what is wrong."""
     try:
         plan, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
     except Exception:
@@ -121,27 +113,25 @@ def _recipe_as_text(*key: Any) -> Any:
     return found and (found[0].text, *found[1:])
 
 
-def _each(change: Callable[[str, Tensor], Tensor]) -> Callable[[Any, str], Any]:
-    def rows(operand: Any, role: str) -> Any:
-        if isinstance(operand, (tuple, list)):
-            return tuple([None if part is None else change(role, part) for part in operand])
-        return None if operand is None else change(role, operand)
+def _evaluate(end: End, goal: Goal, messages: Any, operands: Any, dropout: float, rows: Any) -> Any:
+    """`evaluate`, where `rows` takes a role and one tensor."""
 
-    return rows
+    def each(operand: Any, role: str) -> Any:
+        if isinstance(operand, (tuple, list)):
+            return tuple([None if part is None else rows(role, part) for part in operand])
+        return None if operand is None else rows(role, operand)
+
+    def draw(scores: Tensor) -> Tensor:
+        return _mask(end, dropout, scores.shape[1:], scores.dtype)
+
+    return evaluate(goal, messages, operands, each, draw, end.length)
 
 
 @never_compiled
 def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
     with Call(end, goal.how == "edgewise") as call:
-        roots, goal = evaluate(
-            goal,
-            messages,
-            operands,
-            _each(call.rows),
-            lambda s: _mask(end, s.shape[1:], s.dtype, dropout),
-            end.length,
-        )
-    together = goal.how == "softmax" or (goal.how not in ("max", "min") and _fuses(call, roots, goal))
+        roots, goal = _evaluate(end, goal, messages, operands, dropout, call.rows)
+    together = goal.how == "softmax" or (len(roots) > 1 and not _obstacle([*map(call.root, roots)], goal))
     parts = [_nodes(call, group, goal) for group in ([roots] if together else [[root] for root in roots])]
     del roots  # what is still alive now, the message has kept
     call.close()
@@ -151,25 +141,21 @@ def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: 
     return tuple(results) if goal.is_tuple else results[0]
 
 
-def _fuses(call: Call, roots: Sequence[Tensor], goal: Goal) -> bool:
-    """Whether several results can come from one kernel."""
+def _obstacle(nodes: Sequence[Node], goal: Goal) -> str:
+    """Why one plan cannot compute `nodes`, if it cannot."""
     try:
-        if len(roots) > 1:
-            tape = linearise([call.root(root) for root in roots])
-            plan_for(tape.steps, tape.roots, goal)
-    except Unfusable:
-        return False
-    return True
+        tape = linearise(nodes)
+        plan_for(tape.steps, tape.roots, goal)
+    except Unfusable as obstacle:
+        return str(obstacle)
+    return ""
 
 
 def _nodes(call: Call, roots: Sequence[Tensor], goal: Goal) -> list[Node]:
     """What a plan is to compute: the nodes of `roots`, or else edge data that holds their values."""
     nodes = [call.root(root) for root in roots]
-    try:
-        tape = linearise(nodes)
-        plan_for(tape.steps, tape.roots, goal)
-    except Unfusable as obstacle:
-        call.blame(str(obstacle))
+    if reason := _obstacle(nodes, goal):
+        call.blame(reason)
         return [call.root(leave(root) if call.owns(root) else root) for root in roots]
     return nodes
 
@@ -222,14 +208,7 @@ def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropou
             return torch.ops.aten.alias.default(tensor) if folds else tensor
         return over_rows(gather, end if role == "dst" else end.other, tensor)
 
-    roots, goal = evaluate(
-        goal,
-        messages,
-        operands,
-        _each(gathered),
-        lambda s: _mask(end, s.shape[1:], s.dtype, dropout),
-        end.length,
-    )
+    roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
     results = []
     for group in [roots] if goal.how == "softmax" else [[root] for root in roots]:
         by_plan = folds and group[-1].is_floating_point()
@@ -250,12 +229,11 @@ def _mark() -> Any:
 def _fold(start: Any, how: str, winners: str, by_source: bool) -> str:
     """Gives the mistake in the message, if it has one. After a graph break there is nothing to fold."""
     nodes = traced_nodes()
+    if not (nodes and start and start[0] == id(nodes[0].graph)):
+        return ""
+    goal = Goal(how, winners, by_source)
     try:
-        if nodes and start and start[0] == id(nodes[0].graph):
-            isolated(
-                lambda: fold(nodes[start[1] :], _NAMES[how], Goal(how, winners, by_source)),
-                keeps_autocast=True,
-            )
+        isolated(lambda: fold(nodes[start[1] :], _NAMES[how], goal), keeps_autocast=True)
     except Misaligned as error:
         return str(error)
     return ""

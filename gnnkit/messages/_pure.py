@@ -1,7 +1,7 @@
 """Messages that are recorded only once.
 
-A user's message may read anything, so it is recorded at every call, which on a small graph costs more than its
-kernel. The built-in messages and the layers' own read only their arguments, so their plan follows from shapes.
+A user's message may read anything, so it is recorded at every call, which on a small graph costs more than
+its kernel. The built-in messages and the layers' own read only their arguments, so shapes decide their plan.
 """
 
 import functools
@@ -63,15 +63,10 @@ def _describe_message(message: Any, tensors: list[Tensor], is_traced: bool) -> A
         return (message, False) if message in _PURE else None
     if isinstance(message, MethodType):
         return (message.__func__, True) if message.__func__ in _PURE else None
-    if (
-        isinstance(message, functools.partial)
-        and not message.args
-        and (inner := _describe_message(message.func, tensors, is_traced))
-    ):
-        return *inner, *[
-            (name, _describe(given, tensors, is_traced, 0)) for name, given in message.keywords.items()
-        ]
-    return None
+    if not isinstance(message, functools.partial) or message.args:
+        return None
+    inner, keywords = _describe_message(message.func, tensors, is_traced), message.keywords.items()
+    return inner and (*inner, *[(name, _describe(given, tensors, is_traced, 0)) for name, given in keywords])
 
 
 def signature(
@@ -89,7 +84,7 @@ def signature(
 
 
 def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
-    """From a signature: a plan, which tensors it reads, its numbers, any dropout mask, and whether it gives a tuple."""
+    """From a signature: a plan, the tensors it reads, its numbers, any dropout mask, and if it is a tuple."""
     *parts, split, count = described
     recorder, is_exposed, masks = Recorder(MANY_EDGES, torch.device("cpu")), _PURE[parts[0][0]], []
     slots = list(range(count + 1))  # one object for each, as the sources of a tape are told apart by identity
@@ -105,21 +100,15 @@ def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
         masks.append((tuple(scores.shape[1:]), scores.dtype))
         return recorder.operand(Source("edge", slots[count]), *masks[0])
 
-    functions = [
-        functools.partial(
-            function, *[None] * is_method, **{name: build(given, "all") for name, given in keywords}
-        )
-        for function, is_method, *keywords in parts[:split]
-    ]
+    def bound(function: Any, is_method: bool, *keywords: Any) -> Any:
+        given = {name: build(part, "all") for name, part in keywords}
+        return functools.partial(function, *[None] * is_method, **given)
+
+    functions = [bound(*part) for part in parts[:split]]
     roots, goal = evaluate(goal, functions, parts[split:], build, draw, MANY_EDGES)
     tape = linearise([root.node for root in roots])
     plan, steps = plan_for(tape.steps, tape.roots, goal)
     if any(tape.sources[step].calls for step in steps):
         raise Unfusable("a part of an operand")
-    return (
-        plan,
-        tuple(tape.sources[step].base for step in steps),
-        tuple(tape.numbers),
-        masks[0] if masks else None,
-        goal.is_tuple,
-    )
+    reads = tuple(tape.sources[step].base for step in steps)
+    return plan, reads, tuple(tape.numbers), masks[0] if masks else None, goal.is_tuple

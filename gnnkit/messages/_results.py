@@ -25,10 +25,8 @@ _READS = {
 
 
 def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
-    given, roles = (
-        {"src": src, "dst": dst, "edge": edge},
-        _READS.get(message, ()) if isinstance(message, FunctionType) else (),
-    )
+    given = {"src": src, "dst": dst, "edge": edge}
+    roles = _READS.get(message, ()) if isinstance(message, FunctionType) else ()
     for role in roles:
         if not isinstance(given[role], Tensor):
             raise InputTypeError(
@@ -37,9 +35,8 @@ def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
     for role in roles[1:]:
         other = given[role]
         fits = message is not fn.src_dot_dst or src.dim() == other.dim() > 1
-        if not fits or any(
-            m != n and m != 1 and n != 1 for m, n in zip(src.shape[1:], other.shape[1:], strict=False)
-        ):
+        sizes = zip(src.shape[1:], other.shape[1:], strict=False)
+        if not fits or any(m != n and m != 1 and n != 1 for m, n in sizes):
             raise InputError(
                 f"fn.{message.__name__} cannot combine src of shape {list(src.shape)} with {role} of shape "
                 f"{list(other.shape)}; their feature axes must match, from the left, or be 1"

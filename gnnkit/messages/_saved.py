@@ -20,17 +20,14 @@ class _Box:
 class Saved:
     """Autograd holds boxes instead of tensors. A box that is gone when the call ends is never computed.
 
-    The caller's own hooks, as of checkpointing, then get the same real tensors each time that the call is made.
+    The caller's own hooks, as of checkpointing, then get the same real tensors each time the call is made.
     """
 
-    def __init__(self, value: Callable[[Node], Tensor], node_of: Callable[[Tensor], Node | None]) -> None:
+    def __init__(self, value: Callable[[Node], Tensor], node_of: Callable[[Any], Node | None]) -> None:
         self._value, self._node_of, self._outer = value, node_of, saved_tensor_hooks()
         self._boxes: list[weakref.ref[_Box]] = []
-        self._hooks = (
-            torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
-            if torch.is_grad_enabled()
-            else None
-        )
+        hooks = torch.autograd.graph.saved_tensors_hooks
+        self._hooks = hooks(self._pack, self._unpack) if torch.is_grad_enabled() else None
 
     def __enter__(self) -> None:
         if self._hooks:

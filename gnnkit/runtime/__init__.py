@@ -1,7 +1,7 @@
-"""Internal: the jobs that `ops`, `messages` and `layers` are written with, and the one operator that runs them.
+"""Internal: the jobs that `ops`, `messages` and `layers` are written with, and the operator that runs them.
 
-A job takes a `Groups`, which says what is reduced together, and dense tensors. It picks the route and the back
-end, and states its derivatives once, in terms of other jobs.
+A job takes a `Groups`, which says what is reduced together, and dense tensors. It picks the route and the
+back end, and states its derivatives once, in terms of other jobs.
 """
 
 from .dense import copy, product

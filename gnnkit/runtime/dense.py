@@ -57,7 +57,7 @@ def copy(x: Tensor) -> Tensor:
 
 
 def product(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor | None:
-    """``start + x @ weight.T``, where `start` is a bias or has the result's shape; or None if torch does as well."""
+    """``start + x @ weight.T``, or None if torch does as well. `start` is a bias or like the result."""
     if is_traced() or x.dim() != 2 or not x.is_cpu:
         return None
     (rows, columns), shape = x.shape, weight.shape
@@ -66,6 +66,5 @@ def product(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor | None:
     given = [x, weight] if start is None else [x, weight, start]
     if torch.is_autocast_enabled("cpu") or not all(t.dtype is torch.float32 and _is_ours(t) for t in given):
         return None
-    return (
-        _linear(x, weight, start) if start is None or start.shape in (shape[:1], (rows, shape[0])) else None
-    )
+    fits = start is None or start.shape in (shape[:1], (rows, shape[0]))
+    return _linear(x, weight, start) if fits else None

@@ -32,9 +32,8 @@ class _Read(Job):
         return [self.read(groups)]
 
     def fake(self, groups: Groups, tensors: Tensors) -> Tensors:
-        return [
-            groups.describe()[0].new_empty(index_shape(groups, getattr(groups, self.rows)), dtype=torch.int64)
-        ]
+        shape = index_shape(groups, getattr(groups, self.rows))
+        return [groups.describe()[0].new_empty(shape, dtype=torch.int64)]
 
     def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
         return self.text != "origin" or isinstance(groups, End)

@@ -20,7 +20,7 @@ from gnnkit.base import (
     is_traced,
     nests_forward_mode,
     refuse_jit_trace,
-)  # fmt: skip
+)
 from gnnkit.kernels import BuildError, recover
 from gnnkit.structure import Groups, unchecked
 
@@ -50,11 +50,11 @@ class Job:
         raise NotImplementedError
 
     def fits(self, groups: Any, tensors: Tensors, numbers: Numbers) -> bool:
-        """Whether the kernels can trust these arguments. Callers check; a saved program can be fed anything."""
+        """Whether kernels can trust these arguments. Callers check, but a saved program takes anything."""
         raise NotImplementedError
 
     def guard(self, tensors: Tensors) -> Tensors:
-        """The tensors, with copies of those that the caller might edit before the backward pass reads them."""
+        """The tensors, with copies of any that the caller might edit before the backward pass reads them."""
         return tensors
 
     def save(self, needs: tuple[bool, ...], tensors: Tensors, results: Tensors) -> Tensors:
@@ -107,24 +107,21 @@ class Job:
     def vmap(
         self, size: int, dims: Any, key: Tensor, kind: str, sizes: Any, tensors: Tensors, numbers: Numbers
     ) -> Tensors:
-        """The results, with vmap's axis first. `dims` has that axis of the key and of each tensor, or None."""
+        """The results, with vmap's axis first. `dims` has that axis, or None, for the key and each tensor."""
         keys, *tensors = (
             t.expand(size, *t.shape) if dim is None else t.movedim(dim, 0)
             for t, dim in zip((key, *tensors), dims, strict=True)
         )
         on_graph = kind.startswith("edges")
         if dims[0] is not None and (on_graph or not tensors):  # one sample at a time
-            runs = [
-                self(unchecked(keys[i], kind, sizes), *(t[i] for t in tensors), numbers=numbers)
-                for i in range(size)
-            ]
+            samples = zip(keys, *tensors, strict=True)
+            runs = [self(unchecked(one, kind, sizes), *rest, numbers=numbers) for one, *rest in samples]
             return [torch.stack(results) for results in zip(*runs, strict=True)]
         inner = tensors[0].shape[1 : tensors[0].dim() - self.rank]
         if not on_graph and (dims[0] is not None or key.shape[0] != 1):
             key = keys.expand(size, *inner or [1], *keys.shape[2:]).flatten(0, 1)
-        results = self(
-            unchecked(key, kind, sizes), *(t.flatten(0, len(inner)) for t in tensors), numbers=numbers
-        )
+        flat = [tensor.flatten(0, len(inner)) for tensor in tensors]
+        results = self(unchecked(key, kind, sizes), *flat, numbers=numbers)
         return [result.unflatten(0, (size, *inner)) for result in results]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.compiler import Plan, schedule
+from gnnkit.compiler import Plan, Program, schedule
 from gnnkit.structure import End
 
 from .job import Numbers, Tensors
@@ -23,32 +23,21 @@ class Launcher:
         self.has_shares = any("share" in work.reads for work in self.passes)
         # Each tensor's place in a list that starts with the operands, and grows with every pass.
         keys: list[Hashable] = [*range(len(plan.operands)), *["share"] * self.has_shares]
-        self.places = {
-            key: at
-            for at, key in enumerate([*keys, *(key for work in self.passes for key, _ in work.writes)])
-        }
+        keys += [key for work in self.passes for key, _ in work.writes]
+        self.places = {key: at for at, key in enumerate(keys)}
         self.results = [self.places["result", slot] for slot in range(len(plan.results))]
-        self.unsummed = [
-            pair
-            for pair in zip(self.results, plan.results, strict=True)
-            if pair[1].shared or pair[1].role == "all"
-        ]
+        ports = zip(self.results, plan.results, strict=True)
+        self.unsummed = [(at, port) for at, port in ports if port.shared or port.role == "all"]
         # Most plans are one pass that reads the operands and writes the results, both in their order.
         places = [self.places[key] for key in self.passes[0].reads] + self.results
-        self.is_in_order = (
-            len(self.passes) == 1 and places == [*range(len(self.places))] and not self.unsummed
-        )
-        self._kernels = functools.cache(self._prepare)
+        self.is_in_order = len(self.passes) == 1 and places == [*range(len(keys))] and not self.unsummed
+        self._kernels = functools.cache(lambda backend: [self._prepare(backend, *p) for p in self.passes])
 
-    def _prepare(self, backend: Any) -> list[Any]:
-        return [
-            (
-                backend.Launcher(work.program, [port.shape for _, port in work.writes]).bind, work.end == "dst",
-                work.program.reads_far, None if self.is_in_order else [self.places[key] for key in work.reads],
-                [slot for slot, operand in enumerate(work.program.inputs) if operand.parts > 1],
-            )
-            for work in self.passes
-        ]  # fmt: skip
+    def _prepare(self, backend: Any, end: str, program: Program, reads: Any, writes: Any) -> tuple[Any, ...]:
+        bind = backend.Launcher(program, [port.shape for _, port in writes]).bind
+        places = None if self.is_in_order else [self.places[key] for key in reads]
+        packed = [slot for slot, operand in enumerate(program.inputs) if operand.parts > 1]
+        return bind, end == "dst", program.reads_far, places, packed
 
     def __call__(self, backend: Any, groups: Any, tensors: Tensors, numbers: Numbers = ()) -> list[Tensor]:
         batch = tensors[0].shape[:1] if tensors and tensors[0].ndim > self.rank else ()
@@ -57,10 +46,8 @@ class Launcher:
             known.append(_shares(groups, getattr(torch, self.plan.real), batch))
         for bind, is_own, reads_far, reads, packed in self._kernels(backend):
             end = groups if is_own else groups.other
-            inputs, (sizes, ptr, far, perm) = (
-                known if reads is None else [known[at] for at in reads],
-                end.walk(reads_far),
-            )
+            sizes, ptr, far, perm = end.walk(reads_far)
+            inputs = known if reads is None else [known[at] for at in reads]
             if packed:
                 table = torch.stack([inputs[slot].view(-1, self.plan.heads) for slot in packed], 1)
                 inputs = [table if slot in packed else tensor for slot, tensor in enumerate(inputs)]
@@ -69,9 +56,8 @@ class Launcher:
             if active_plans() and self.name:
                 note(self.name, end, backend, True, self.is_fused)
         for at, port in self.unsummed:
-            total = (
-                known[at].sum([-3] * (port.role == "all") + [-2] * port.shared).to(getattr(torch, port.dtype))
-            )
+            axes = [-3] * (port.role == "all") + [-2] * port.shared
+            total = known[at].sum(axes).to(getattr(torch, port.dtype))
             known[at] = total.resize_(total.shape[: len(batch) + (port.role != "all")] + port.shape)
         return outputs if self.is_in_order else [known[at] for at in self.results]
 

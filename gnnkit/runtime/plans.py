@@ -19,28 +19,17 @@ from .reductions import reduce
 from .steps import annotate
 from .unfused import evaluate
 
-_NAMES = (
-    "attend",
-    "edgewise",
-    "sddmm",
-    *(f"{kind}_{how}" for kind in ("propagate", "spmm") for how in ("sum", "mean", "max", "min")),
-)
+_NAMES = {f"{kind}_{how}" for kind in ("propagate", "spmm") for how in ("sum", "mean", "max", "min")}
+_NAMES |= {"attend", "edgewise", "sddmm"}
 
 
 class Planned(Job):
     has_jvp = False
 
     def __init__(self, plan: Plan, name: str) -> None:
-        self.plan, self.name, self.launch = (
-            plan,
-            name,
-            Launcher(
-                plan,
-                name,
-                any(step.op != "input" for step in plan.code)
-                or any(port.role != "edge" for port in plan.operands),
-            ),
-        )
+        computes = any(step.op != "input" for step in plan.code)
+        is_fused = computes or any(port.role != "edge" for port in plan.operands)
+        self.plan, self.name, self.launch = plan, name, Launcher(plan, name, is_fused)
         self.text, self.rank = f"{name} {plan.text}", self.launch.rank
         self.constants = (0,) if plan.reduction == "softmax" else (1,) * bool(plan.label)
         self.is_message, self.reads = name in _NAMES, functools.cache(self._reads)
@@ -53,11 +42,9 @@ class Planned(Job):
         return self.launch(backend, groups, tensors, numbers)
 
     def _obstacle(self, backend: Any) -> str:
-        ports, code = (*self.plan.operands, *self.plan.results), self.plan.code
-        if backend is reference or not {getattr(torch, port.dtype) for port in ports} <= {
-            torch.bool,
-            *backend.DTYPES,
-        }:
+        dtypes = {getattr(torch, port.dtype) for port in (*self.plan.operands, *self.plan.results)}
+        code = self.plan.code
+        if backend is reference or not dtypes <= {torch.bool, *backend.DTYPES}:
             return "there is no kernel for this back end or dtype"
         if any(step.op == "sum" and code[step.args[0]].width > backend.MOST_COLUMNS for step in code):
             return f"it sums more than {backend.MOST_COLUMNS} columns"
@@ -83,10 +70,8 @@ class Planned(Job):
         return [end.edges.root.new_empty(shape, dtype=getattr(torch, port.dtype)) for shape, port in pairs]
 
     def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
-        ports = self.plan.operands
-        if not isinstance(groups, End) or any(
-            step.op == "number" and step.data >= len(numbers) for step in self.plan.code
-        ):
+        ports, slots = self.plan.operands, [step.data for step in self.plan.code if step.op == "number"]
+        if not isinstance(groups, End) or max(slots, default=-1) >= len(numbers):
             return False
         dtypes_agree = [KERNEL_DTYPES.get(t.dtype) for t in tensors] == [port.dtype for port in ports]
         return dtypes_agree and [t.shape for t in tensors] == self._shapes(groups, tensors, ports)
@@ -110,13 +95,9 @@ class Planned(Job):
         return tensors
 
     def save(self, needs: tuple[bool, ...], tensors: Tensors, results: Tensors) -> Tensors:
-        kept = (
-            (*results[:2], results[-1])
-            if self.plan.reduction == "softmax"
-            else results[1:]
-            if self.plan.label
-            else ()
-        )
+        kept = results[1:] if self.plan.label else ()
+        if self.plan.reduction == "softmax":
+            kept = *results[:2], results[-1]
         return *[tensors[slot] for slot in self.reads(needs)], *kept
 
     def backward(self, groups: Any, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
@@ -129,9 +110,8 @@ class Planned(Job):
             grads = grads[0], saved[-1]
         job, reads, gives, missing = self.derivative(needs, tuple([grad is not None for grad in grads]))
         known, found = (*saved[: len(self.reads(needs))], *grads), [None] * len(needs)
-        for slot, gradient in zip(
-            gives, job(groups, *[known[at] for at in reads], numbers=numbers) if gives else (), strict=True
-        ):
+        gradients = job(groups, *[known[at] for at in reads], numbers=numbers) if gives else ()
+        for slot, gradient in zip(gives, gradients, strict=True):
             found[slot] = gradient
         for slot in missing:  # as in torch, where ReLU's second derivative is 0 rather than missing
             port, grad = next(pair for pair in zip(plan.results, grads, strict=True) if pair[1] is not None)
@@ -141,27 +121,20 @@ class Planned(Job):
         return found
 
     def _derivative(self, needs: tuple[bool, ...], given: tuple[bool, ...]) -> tuple[Any, ...]:
-        """Its job, its operands' places among what is saved and the seeds, and the gradients that it gives and lacks."""
+        """Its job, where its operands are among the saved and the seeds, and what it gives and lacks."""
         (made, reads, gives), slots = derivative(self.plan, needs, given), self.reads(needs)
-        places = [
-            slots.index(slot) if slot < len(needs) else slot - len(needs) + len(slots) for slot in reads
-        ]
-        missing = [
-            slot
-            for slot, is_needed in enumerate(needs)
-            if is_needed and slot not in gives and not self.is_message
-        ]
+        places = [slots.index(at) if at < len(needs) else at - len(needs) + len(slots) for at in reads]
+        missing = [] if self.is_message else [i for i, need in enumerate(needs) if need and i not in gives]
         return gives and planned(made, self.name + "_backward" * self.is_message), places, gives, missing
 
     def _to_winners(self, end: End, winners: Tensor, grad: Tensor) -> Tensor:
-        """Each entry of `grad` goes to the source that won it, which is work for each node and not each edge."""
+        """Each entry of `grad` goes to the source that won it: work for each node, and not for each edge."""
         shape, sources = self.plan.results[0].shape, end.other
         batch = grad.shape[: grad.dim() - 1 - len(shape)]
         rows = math.prod(batch), end.size, math.prod(shape)
         most = sources.greatest_degree() if end.checked and not is_traced() else end.size
-        return reduce(of_partial(winners.reshape(rows), sources.size, most), grad.reshape(rows), "sum").view(
-            *batch, sources.size, *self.plan.operands[0].shape
-        )
+        total = reduce(of_partial(winners.reshape(rows), sources.size, most), grad.reshape(rows), "sum")
+        return total.view(*batch, sources.size, *self.plan.operands[0].shape)
 
     def _softmax_seeds(self, end: End, saved: Tensors, grads: Any) -> Tensors:
         (peak, norm, mean), (_, by_norm, grad, by_mean) = saved, grads

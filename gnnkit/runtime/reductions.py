@@ -51,16 +51,11 @@ class OnRows(Job):
         return [out, *(torch.empty_like(out, dtype=torch.int64) for _ in self.constants)]
 
     def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
-        if (
-            len(tensors) != self.inputs
-            or len({(t.shape, t.dtype) for t in tensors}) != 1
-            or tensors[0].dim() not in (2, 3)
-        ):
+        kinds = {(t.shape, t.dtype) for t in tensors}
+        if len(tensors) != self.inputs or len(kinds) != 1 or tensors[0].dim() not in (2, 3):
             return False
-        (batches, rows, columns), shape = (
-            index_shape(groups, getattr(groups, self.takes)),
-            (1, *tensors[0].shape)[-3:],
-        )
+        batches, rows, columns = index_shape(groups, getattr(groups, self.takes))
+        shape = (1, *tensors[0].shape)[-3:]
         return batches in (1, shape[0]) and rows == shape[1] and columns in (1, shape[2])
 
 
@@ -101,30 +96,24 @@ class _Reduce(OnRows):
                 return _launcher("edge", self.name, src.dtype, width, has_arg)(backend, groups, tensors)
             if backend.must_sort(reduction, groups.longest(), groups.reproducible):
                 flat, values = flattened(groups, src)
-                (out,) = _launcher("edge", self.name, src.dtype, values.shape[-1], False)(
-                    backend, flat, [values]
-                )
-                return [out.resize_(*src.shape[:-2], groups.size, width)]
+                launch = _launcher("edge", self.name, src.dtype, values.shape[-1], False)
+                return [launch(backend, flat, [values])[0].resize_(*src.shape[:-2], groups.size, width)]
         if backend is reference or (self.name == "mul" and backend.must_sort(reduction, 0, False)):
             backend, results = reference, self.native(groups, tensors, numbers)
         else:
-            results = backend.scatter(
-                groups.ids(), groups.size, src, reduction, self.arg_dtype, groups.longest()
-            )
+            index, longest = groups.ids(), groups.longest()
+            results = backend.scatter(index, groups.size, src, reduction, self.arg_dtype, longest)
         if active_plans():
             note("scatter_" + reduction.name, groups, backend, False)
         return results[: 1 + has_arg]
 
-    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:
         index = index_of(groups)
         if self.name != "mul" or is_exporting_onnx() or not may_differentiate(src):
-            return reference.scatter(index, groups.size, src, self.reduction, self.arg_dtype)[
-                : 1 + len(self.constants)
-            ]
+            results = reference.scatter(index, groups.size, src, self.reduction, self.arg_dtype)
+            return results[: 1 + len(self.constants)]
         # torch's own scattered product has a forward-mode derivative of 0, and raises no error.
-        first = reference.scatter(index, groups.size, torch.zeros_like(src), REDUCTIONS["max"], torch.int64)[
-            1
-        ]
+        _, first = reference.scatter(index, groups.size, torch.zeros_like(src), REDUCTIONS["max"], torch.long)
         products = reference.gather(first, src * JOBS["cofactors", "mul"].formula(groups, src)[0])
         return [products.masked_fill(first == groups.length, 1)]
 
@@ -161,7 +150,7 @@ class _Gather(OnRows):
             return _launcher("dst", self.name, src.dtype, src.shape[-1], False)(backend, groups, tensors)
         return [backend.gather(groups.ids(), _per_member(groups, src) if self.name == "mean" else src)]
 
-    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:
         return [reference.gather(index_of(groups), _per_member(groups, src) if self.name == "mean" else src)]
 
     def backward(self, groups: Groups, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
@@ -184,7 +173,7 @@ class _Cofactors(OnRows):
                 return [(gather(groups, products) / values).to(tensors[0].dtype).contiguous()]
         return super().forward(groups, tensors, numbers)
 
-    def formula(self, groups: Groups, src: Tensor) -> Tensors:  # type: ignore[override]
+    def formula(self, groups: Groups, src: Tensor) -> Tensors:
         index, order = index_of(groups).sort(dim=1, stable=True)
         order = order.expand(src.shape)
         values = widened(src).gather(1, order)

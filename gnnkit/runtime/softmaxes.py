@@ -20,10 +20,7 @@ class _Softmax(OnRows):
 
     def __init__(self, name: str) -> None:
         super().__init__("softmax", name)
-        self.gives, self.inputs = (
-            "size" if name == "logsumexp" else "length",
-            1 + (name == "softmax_backward"),
-        )
+        self.gives, self.inputs = "size" if name == "logsumexp" else "length", 1 + name.endswith("backward")
 
     def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
         return super().fits(groups, tensors, numbers) and tensors[0].is_floating_point() and len(numbers) == 1
@@ -37,16 +34,13 @@ class _Softmax(OnRows):
         else:
             flat, values = flattened(groups, src)
             out = backend.softmax(flat.csr(), values, self.name, numbers[0])
-            results = [
-                out
-                if flat is groups
-                else out.resize_(*src.shape[:-2], getattr(groups, self.gives), src.shape[-1])
-            ]
+            rows = getattr(groups, self.gives)
+            results = [out if flat is groups else out.resize_(*src.shape[:-2], rows, src.shape[-1])]
         if active_plans():
             note("scatter_" + self.name, groups, backend, backend is not reference)
         return results
 
-    def formula(self, groups: Groups, src: Tensor, *rest: Any) -> Tensors:  # type: ignore[override]
+    def formula(self, groups: Groups, src: Tensor, *rest: Any) -> Tensors:
         if self.inputs == 2:
             return [_derivative(groups, src, rest[0])]
         return [reference.scatter_softmax(index_of(groups), groups.size, src, self.name, rest[0])]
@@ -70,9 +64,9 @@ class _Softmax(OnRows):
             return _derivative(groups, saved[0], tangent)
         weights = softmax(groups, saved[0])
         mean = reduce(groups, weights * tangent, "sum")
-        return (
-            mean if self.name == "logsumexp" else _unmasked(groups, weights, tangent) - gather(groups, mean)
-        )
+        if self.name == "logsumexp":
+            return mean
+        return _unmasked(groups, weights, tangent) - gather(groups, mean)
 
 
 def _group_total(groups: Groups, values: Tensor) -> Tensor:

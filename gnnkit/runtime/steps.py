@@ -67,26 +67,14 @@ def _record(step: Step) -> None:
 
 def note(op: str, groups: Groups, backend: Any, on_csr: bool, fused: bool = False) -> None:
     """Tell of a kernel that has run."""
-    if on_csr:
-        route, reason = groups.route()
-    else:
-        route, reason = (
-            "scatter",
-            "plain torch operators" if backend is reference else "walked in the given order",
-        )
-    _record(
-        Step(
-            op,
-            route,
-            backend.NAME,
-            fused,
-            reason + "; not fused: it is given a row for each item" * (not fused),
-        )
-    )
+    order = "plain torch operators" if backend is reference else "walked in the given order"
+    route, reason = groups.route() if on_csr else ("scatter", order)
+    reason += "" if fused else "; not fused: it is given a row for each item"
+    _record(Step(op, route, backend.NAME, fused, reason))
 
 
 def annotate(op: str, reason: str, is_step: bool = False) -> None:
-    """Say why all or part of a message was not fused: as a step of its own, or on the one that has just run."""
+    """Say why all or part of a message was not fused: in a step of its own, or on the last one."""
     if torch.compiler.is_compiling() or not op:
         return
     text = f"not fused because {reason}"
@@ -95,6 +83,5 @@ def annotate(op: str, reason: str, is_step: bool = False) -> None:
         return
     for plan in _plans.get():
         if plan.steps and text not in (last := plan.steps[-1]).note:
-            plan.steps[-1] = dataclasses.replace(
-                last, note=f"{last.note.partition('; not')[0]}; in part {text}"
-            )
+            route = last.note.partition("; not")[0]
+            plan.steps[-1] = dataclasses.replace(last, note=f"{route}; in part {text}")

@@ -19,9 +19,7 @@ _OPERATIONS: dict[str, Any] = {
     "leaky": lambda x, slope: torch.where(x > 0, x, x * slope),
     "sum": lambda x: x.sum(3, keepdim=True),
     "detach": Tensor.detach,
-    **{
-        name: lambda a, b, name=name: getattr(operator, name)(a, b).to(a.dtype) for name in ("lt", "le", "eq")
-    },
+    **{op: lambda a, b, op=op: getattr(operator, op)(a, b).to(a.dtype) for op in ("lt", "le", "eq")},
 }
 
 
@@ -35,9 +33,8 @@ def evaluate(
 
     def read(slot: int, dtype: torch.dtype) -> Tensor:
         port, tensor = plan.operands[slot], tensors[slot].to(dtype)
-        rows = tensor.reshape(
-            batches, 1 if port.role == "all" else tensor.shape[len(batch)], math.prod(port.shape)
-        )
+        length = 1 if port.role == "all" else tensor.shape[len(batch)]
+        rows = tensor.reshape(batches, length, math.prod(port.shape))
         if port.role in ("src", "dst"):
             rows = gather(end if port.role == "dst" else end.other, rows)
         return rows.reshape(*rows.shape[:2], 1 if port.shared else plan.heads, plan.width(port))
@@ -47,17 +44,14 @@ def evaluate(
         if op == "input":
             value = read(int(data), real)
         elif op == "won":
-            value = (
-                read(int(data), torch.int64) == torch.arange(edges, device=like.device).view(-1, 1, 1)
-            ).to(real)
+            ids = torch.arange(edges, device=like.device).view(-1, 1, 1)
+            value = (read(int(data), torch.int64) == ids).to(real)
         elif op == "share":
             value = gather(end, 1 / count(end).to(real)).unsqueeze(3)
         elif op in ("number", "constant"):
             number = numbers[int(data)] if op == "number" else data
-            is_huge = abs(number) > torch.finfo(real).max
-            value = torch.full(
-                (), math.copysign(math.inf, number) if is_huge else number, dtype=real, device=like.device
-            )
+            number = math.copysign(math.inf, number) if abs(number) > torch.finfo(real).max else number
+            value = torch.full((), number, dtype=real, device=like.device)
         elif op == "spread":
             value = made[args[0]].expand(batches, edges, plan.heads, width)
         elif op == "power":
@@ -72,9 +66,8 @@ def evaluate(
         result = result.sum(2) if port.shared else result
         shape = (*batch, *port.shape) if port.role == "all" else (*batch, result.shape[1], *port.shape)
         result = result.sum(1) if port.role == "all" else result
-        return result.reshape(shape).to(
-            getattr(torch, port.dtype), memory_format=torch.contiguous_format, copy=True
-        )
+        dtype = getattr(torch, port.dtype)
+        return result.reshape(shape).to(dtype, memory_format=torch.contiguous_format, copy=True)
 
     return [finished(*pair) for pair in zip(_reduced(plan, end, values), plan.results, strict=True)]
 
@@ -101,8 +94,8 @@ def _reduced(plan: Plan, end: Any, values: list[Tensor]) -> list[Tensor]:
     for value, port in zip(map(_flat, values), plan.results, strict=True):
         if port.role != "edge":
             results.append(reduce(end.other if port.role == "src" else end, value, plan.reduction))
+        elif end is None or end.covers:
+            results.append(value)
         else:  # an edge that is padding is in no group
-            results.append(
-                value if end is None or end.covers else torch.where(index_of(end) < end.size, value, 0)
-            )
+            results.append(torch.where(index_of(end) < end.size, value, 0))
     return results

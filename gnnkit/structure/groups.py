@@ -123,13 +123,8 @@ class UnreadGroups(IndexGroups):
     """A flat index for a gather, which is read only if it must be: the CPU's kernel checks it as it goes."""
 
     def __init__(self, index: Tensor, size: int, limit: str) -> None:
-        self._index, self.length, self.size, self.checked, self._limit = (
-            index,
-            index.numel(),
-            size,
-            True,
-            limit,
-        )
+        self._index, self.length, self.size = index, index.numel(), size
+        self.checked, self._limit = True, limit
         self._version = None if index.is_inference() else index._version
 
     @functools.cached_property
@@ -180,13 +175,8 @@ class PtrGroups(Groups):
         return Csr(self._ptr, None, self.covers)
 
     def walk(self, reads_far: bool) -> Walk:
-        ptr = self._ptr
-        return (
-            (ptr.dtype, self.size, self.length, 0, False, ptr.numel() > self.size + 1, self.covers),
-            ptr,
-            None,
-            None,
-        )
+        ptr, is_apart = self._ptr, self._ptr.numel() > self.size + 1
+        return (ptr.dtype, self.size, self.length, 0, False, is_apart, self.covers), ptr, None, None
 
     def route(self) -> tuple[str, str]:
         return "csr", "pointers are given"

@@ -43,7 +43,7 @@ class Kernel:
     shift: Any  # what a softmax subtracts from the task's scores
 
     def __init__(self, program: Program, variant: Variant, lanes: int, group: int, longest: int) -> None:
-        self.program, self.real, self.variant, self.index = program, program.real, variant, variant.index
+        self.program, self.real, self.variant, self.index = program, program.real, variant, variant.layout
         self.lanes, self.longest = lanes, longest
         self.heads = Piece(0, group, I64(0), 1)  # the register of values that have width 1
         kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64.as_pointer()])
@@ -108,16 +108,9 @@ class Kernel:
     @contextlib.contextmanager
     def each_task(self) -> Iterator[None]:
         """The body of the function, which runs for each task and each group of heads."""
-        builder, group, tasks = (
-            self.builder,
-            self.heads.lanes,
-            self._hubs if self.program.merges else self._blocks,
-        )
-        with (
-            self._batches() as (ptr, *span),
-            tasks(ptr, *span),
-            self.loop(I64(0), I64(self.program.heads // group)) as n,
-        ):
+        builder, group = self.builder, self.heads.lanes
+        tasks, groups = self._hubs if self.program.merges else self._blocks, I64(self.program.heads // group)
+        with self._batches() as (ptr, *span), tasks(ptr, *span), self.loop(I64(0), groups) as n:
             self.first_head = builder.mul(n, I64(group))
             yield
         if self.variant.streams:
@@ -132,19 +125,16 @@ class Kernel:
             self.batch = I64(0)
             yield self.ptr, begin, end
             return
-        keys = (
-            self.nodes
-            if self.program.merges
-            else builder.add(self.edges, builder.mul(self.nodes, I64(ROW_COST)))
-        )
+        keys = self.nodes if self.program.merges else self._key(self.edges, self.nodes)
         stop = builder.add(builder.udiv(builder.sub(end, I64(1)), keys), I64(1))
         with self.loop(builder.udiv(begin, keys), stop) as self.batch:
             origin = builder.mul(self.batch, keys)
-            low, high = (
-                builder.sub(begin, self.least(origin, begin)),
-                self.least(builder.sub(end, origin), keys),
-            )
+            low = builder.sub(begin, self.least(origin, begin))
+            high = self.least(builder.sub(end, origin), keys)
             yield builder.gep(self.ptr, [builder.mul(self.batch, self.stride)]), low, high
+
+    def _key(self, position: Any, node: Any) -> Any:
+        return self.builder.add(position, self.builder.mul(node, I64(ROW_COST)))
 
     def _enter(self, ptr: Any, node: Any) -> tuple[Any, Any, Any]:
         """Turn to a node. Gives where its edges start and stop, and its first slot if it is a hub."""
@@ -171,11 +161,10 @@ class Kernel:
         node, first = map(self.variable, self._locate(ptr, low))
 
         def is_mine() -> Any:
-            return self.is_less(
-                builder.add(builder.load(first), builder.mul(builder.load(node), I64(ROW_COST))), high
-            )
+            key = self._key(builder.load(first), builder.load(node))
+            return builder.and_(self.is_less(key, high), self.is_less(builder.load(node), self.nodes))
 
-        with self.repeat(lambda: builder.and_(is_mine(), self.is_less(builder.load(node), self.nodes))):
+        with self.repeat(is_mine):
             start, stop, slot = self._enter(ptr, builder.load(node))
             self.first = builder.load(first)
             self.last = self.least(builder.add(self.first, longest), stop)
@@ -191,7 +180,7 @@ class Kernel:
         builder, longest = self.builder, I64(self.longest)
 
         def gap(node: Any) -> Any:
-            return builder.sub(key, builder.add(self.integer(ptr, node), builder.mul(node, I64(ROW_COST))))
+            return builder.sub(key, self._key(self.integer(ptr, node), node))
 
         low, high = self.variable(I64(0)), self.variable(self.nodes)
         with self.repeat(lambda: self.is_less(builder.load(low), builder.load(high))):
@@ -267,9 +256,8 @@ class Edge:
         if kernel.program.label == "input":
             return self._load(len(kernel.inputs) - 1, piece)
         name = self.far if kernel.program.label == "far" else self.id
-        return registers.splat(
-            self.builder, registers.convert(self.builder, name, "int64", kernel.index), piece.lanes
-        )
+        name = registers.convert(self.builder, name, "int64", kernel.index)
+        return registers.splat(self.builder, name, piece.lanes)
 
     def value(self, index: int, piece: Piece) -> Any:
         waiting = [(index, piece)]
@@ -294,15 +282,10 @@ class Edge:
 
     def _load(self, slot: int, piece: Piece) -> Any:
         _, dtype, _, shared, *_ = self.kernel.program.inputs[slot]
-        lanes = piece.columns if shared else piece.lanes
-        value = registers.load(
-            self.builder, self.input_address(slot, piece), storage_of(dtype), lanes, is_fixed=True
-        )
-        return (
-            registers.shuffle(self.builder, value, [i % lanes for i in range(piece.lanes)])
-            if shared
-            else value
-        )
+        lanes, address = piece.columns if shared else piece.lanes, self.input_address(slot, piece)
+        value = registers.load(self.builder, address, storage_of(dtype), lanes, is_fixed=True)
+        order = [lane % lanes for lane in range(piece.lanes)]
+        return registers.shuffle(self.builder, value, order) if shared else value
 
     def _compute(self, index: int, piece: Piece, args: list[Any]) -> Any:
         kernel, builder, real = self.kernel, self.builder, self.kernel.real
@@ -314,10 +297,8 @@ class Edge:
             loaded = accumulator(storage_of(kernel.program.inputs[int(data)].dtype))
             return registers.convert(builder, self._load(int(data), piece), loaded, real)
         if op == "won":
-            winners = self._load(int(data), piece)
-            winners = registers.convert(
-                builder, winners, kernel.program.inputs[int(data)].dtype, kernel.index
-            )
+            dtype = kernel.program.inputs[int(data)].dtype
+            winners = registers.convert(builder, self._load(int(data), piece), dtype, kernel.index)
             return builder.select(builder.icmp_signed("==", winners, self.label(piece)), one, zero)
         if op == "share":
             return builder.fdiv(one, kernel.members(piece))

@@ -29,11 +29,8 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
          column_stride, count, narrow, wider) = unpack(args)  # fmt: skip
         width = exact_width if exact_width else any_width
         for batch in range(begin // length, (end - 1) // length + 1):
-            index, src = (
-                v.advance(all_index, batch * batch_stride),
-                v.advance(all_src, batch * size * width),
-            )
-            out = v.advance(all_out, batch * length * width)
+            index = v.advance(all_index, batch * batch_stride)
+            src, out = v.advance(all_src, batch * size * width), v.advance(all_out, batch * length * width)
             for item in range(max(begin - batch * length, 0), min(end - batch * length, length)):
                 for t in range(1 if single else count):
                     span = span_at(0, t, narrow, wider)
@@ -54,10 +51,10 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
 def index_layout(
     shape: Any, steps: Any, dtype: str, width: int, registers: int
 ) -> tuple[Tile, tuple[int, ...]]:
-    """For an index ``[E]`` or ``[B, E, F]``: the tile, then its three strides and the cut of a row into spans."""
-    (batches, _, columns), (batch_step, item_step, column_step) = (
-        (shape, steps) if len(shape) > 1 else ((1, 0, 1), (0, *steps, 0))
-    )
+    """For an index ``[E]`` or ``[B, E, F]``: the tile, then three strides and the cut of a row into spans."""
+    if len(shape) == 1:
+        shape, steps = (1, *shape, 1), (0, *steps, 0)
+    (batches, _, columns), (batch_step, item_step, column_step) = shape, steps
     strides = batch_step if batches > 1 else 0, item_step
     if columns > 1:
         return SCALAR, (*strides, column_step, width, 1, 0)
@@ -75,11 +72,8 @@ def _bind(index: torch.dtype, shape: Any, steps: Any, dtype: torch.dtype, rows: 
     (tile, layout), tiling = index_layout(shape, steps, bits, width, 8), plan(bits, width)
     by_rows = tile is not SCALAR
     prefetches = by_rows and math.prod(rows) * dtype.itemsize > CACHED_BYTES // (16 if tile.parts > 1 else 4)
-    streams = (
-        by_rows
-        and items * width * dtype.itemsize >= 4 * STREAMED_BYTES
-        and fills_lines(tiling, dtype.itemsize)
-    )
+    is_large = items * width * dtype.itemsize >= 4 * STREAMED_BYTES
+    streams = by_rows and is_large and fills_lines(tiling, dtype.itemsize)
     loop = _gather(bits, NAMES[index], tile, by_rows and tiling.spans == 1, prefetches, streams)
     return make, loop, items, width, (length, size, width, *layout)
 
@@ -89,11 +83,7 @@ def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> T
     index, src = readable(index), dense(src)
     make, loop, items, width, sizes = _bind(index.dtype, index.shape, index.stride(), src.dtype, src.shape)
     out = make()
-    if (
-        not items
-        or launch_balanced(
-            loop, items, width // 2, 0, index.data_ptr(), src.data_ptr(), out.data_ptr(), *sizes
-        )[0]
-    ):
+    arrays = index.data_ptr(), src.data_ptr(), out.data_ptr()
+    if not items or launch_balanced(loop, items, width // 2, 0, *arrays, *sizes)[0]:
         verify()
     return out

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,29 +38,16 @@ class Launcher:
     def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
         self.program, self.shapes, self.bind = program, shapes, functools.lru_cache(maxsize=64)(self._bind)
         # A kernel of several loops walks its edges in each, so they must stay in the second-level cache.
-        self.longest = (
-            BLOCK // 4
-            if program.reduction == "softmax"
-            or len(program.code) > 8
-            or any(step.op == "sum" for step in program.code)
-            else BLOCK
-        )
-        self.cost = (
-            program.heads * sum(operand.width for operand in program.inputs) // 2 + len(program.code) // 4
-        )
+        is_staged = program.reduction == "softmax" or any(step.op == "sum" for step in program.code)
+        self.longest = BLOCK // 4 if is_staged or len(program.code) > 8 else BLOCK
+        read = program.heads * sum(operand.width for operand in program.inputs)
+        self.cost = read // 2 + len(program.code) // 4
         self.widest = program.heads * max(step.width for step in program.code)
-        self.dtypes = [
-            getattr(torch, name) for name in (*program.row_dtypes, *(name for _, name in program.stored))
-        ]
+        self.dtypes = [getattr(torch, name) for name in program.dtypes]
         self.partials = [8 * program.heads * partial.width for partial in program.partials("")]
-        self.row_bytes = {
-            role: sum(
-                getattr(torch, i.dtype).itemsize * i.width * program.heads
-                for i in program.inputs
-                if i.role == role
-            )
-            for role in ("far", "edge")
-        }
+        self.row_bytes: Counter[str] = Counter()
+        for role, dtype, width, *_ in program.inputs:
+            self.row_bytes[role] += getattr(torch, dtype).itemsize * width * program.heads
         self.loop, self.merger = functools.cache(self._loop), functools.cache(self._merger)
 
     def _loop(self, *variant: Any) -> int:
@@ -79,20 +67,13 @@ class Launcher:
     def _bind(self, sizes: Sizes, batch: tuple[int, ...]) -> Callable[..., list[Tensor]]:
         """A function that launches it. All that follows from sizes alone is done."""
         (index, nodes, edges, sources, permuted, apart, covers), program = sizes, self.program
-        batches, reduced, permuted = (
-            math.prod(batch),
-            len(program.row_dtypes),
-            permuted and program.reads_edges,
-        )
-        shapes = [
-            (*batch, nodes if slot < reduced else edges, *shape) for slot, shape in enumerate(self.shapes)
-        ]
+        batches, reduced = math.prod(batch), len(program.row_dtypes)
+        permuted = permuted and program.reads_edges
+        shapes = [(*batch, nodes if i < reduced else edges, *shape) for i, shape in enumerate(self.shapes)]
         makers = [*map(maker, self.dtypes, shapes)]
         if not covers:
             makers[reduced:] = [lambda make=make: make().zero_() for make in makers[reduced:]]
-        written = max(
-            math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self.dtypes, strict=True)
-        )
+        written = max(math.prod(s) * dtype.itemsize for s, dtype in zip(shapes, self.dtypes, strict=True))
         read = batches * (sources * self.row_bytes["far"] + edges * self.row_bytes["edge"])
         fetch = self._fetch(read + written * bool(permuted and program.stored), not (sources or permuted))
         loop = self.loop(NAMES[index], batches > 1, permuted, written >= STREAMED_BYTES, fetch)
@@ -101,25 +82,13 @@ class Launcher:
         work, spare = batches * (edges + ROW_COST * nodes), offsets.pop()
         counts = 0, nodes, edges, sources, slots, apart * (nodes + 1), *offsets
 
-        def run(
-            ptr: Tensor, far: Any, perm: Any, inputs: Sequence[Tensor], numbers: Sequence[float]
-        ) -> list[Tensor]:
+        def run(ptr: Tensor, far: Any, perm: Any, inputs: Sequence[Tensor], numbers: Any) -> list[Tensor]:
             outputs, (_owner, start) = [*map(_call, makers)], scratch(spare)
             layout = _address(ptr), _address(far) if sources else 0, _address(perm) if permuted else 0
-            if launch_balanced(
-                loop, work, self.cost, *counts, start, *layout, *map(_address, outputs), *map(_address, inputs), *map(bits_of, numbers)
-            )[0]:  # fmt: skip
-                merger, rows = self.merger(NAMES[index], batches > 1), map(_address, outputs[:reduced])
-                launch(
-                    merger,
-                    batches * nodes,
-                    0,
-                    *counts[:6],
-                    start,
-                    *layout,
-                    *rows,
-                    *map(start.__add__, offsets),
-                )
+            arrays = *map(_address, outputs), *map(_address, inputs), *map(bits_of, numbers)
+            if launch_balanced(loop, work, self.cost, *counts, start, *layout, *arrays)[0]:  # it met a hub
+                merger, partials = self.merger(NAMES[index], batches > 1), [start + at for at in offsets]
+                launch(merger, batches * nodes, 0, *counts[:6], start, *layout, *arrays[:reduced], *partials)
             return outputs
 
         return run

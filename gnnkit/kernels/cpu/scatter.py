@@ -46,11 +46,8 @@ def _scatter(
             low, high = max(begin - batch * count, 0), min(end - batch * count, count)
             if single:
                 low, high = 0, 1
-            index, src = (
-                v.advance(all_index, batch * batch_stride),
-                v.advance(all_src, batch * length * width),
-            )
-            out = v.advance(all_out, batch * size * width)
+            index = v.advance(all_index, batch * batch_stride)
+            src, out = v.advance(all_src, batch * length * width), v.advance(all_out, batch * size * width)
             for item in range(min(length, items - batch * length)):
                 for t in range(low, high):
                     group = index[item * item_stride + t * column_stride]
@@ -137,9 +134,8 @@ def scatter(
     pieces = 1 if is_whole else _pieces(length, size)
     shape, piece = (*batch, size, width) if pieces == 1 else (pieces, size, width), -(-length // pieces)
     index, src = readable(index), dense(src)
-    tile, (batch_stride, item_stride, column_stride, count, *cut) = index_layout(
-        index.shape, index.stride(), total, width, 4
-    )
+    tile, layout = index_layout(index.shape, index.stride(), total, width, 4)
+    batch_stride, item_stride, column_stride, count, *cut = layout
     totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))
     extra = None
     if has_arg:

@@ -28,21 +28,13 @@ class Sink:
     def finish(self, pieces: Sequence[Piece]) -> None:
         pass
 
-    def write(
-        self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str, streams: bool
-    ) -> None:
-        kernel = self.kernel
-        # Writing past the cache pays only for whole lines.
-        run = self.width * (kernel.heads.lanes if piece.heads > 1 else 1)
-        streams = (
-            streams
-            and kernel.variant.streams
-            and run * size_of(dtype) % 64 == 0
-            and piece.lanes == kernel.lanes
-        )
-        registers.store(
-            self.builder, kernel.address(array, row, self.width, piece), value, source, dtype, streams
-        )
+    def write(self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str) -> None:
+        kernel, run = self.kernel, self.width * (self.kernel.heads.lanes if piece.heads > 1 else 1)
+        # Writing past the cache pays only for whole lines, and not for those that are read again soon.
+        is_whole = run * size_of(dtype) % 64 == 0 and piece.lanes == kernel.lanes
+        streams = kernel.variant.streams and is_whole and all(array is not p for p in kernel.partials)
+        address = kernel.address(array, row, self.width, piece)
+        registers.store(self.builder, address, value, source, dtype, streams)
 
 
 class Stored(Sink):
@@ -55,7 +47,7 @@ class Stored(Sink):
 
     def take(self, edge: Edge, piece: Piece) -> None:
         value = edge.value(self.index, piece)
-        self.write(self.array, edge.rows["edge"], piece, value, self.kernel.real, self.dtype, True)
+        self.write(self.array, edge.rows["edge"], piece, value, self.kernel.real, self.dtype)
 
 
 class Kept(Sink):
@@ -117,9 +109,8 @@ class RowTotal(Sink):
         self.slots, self.scale, self.initial = slots, scale, float(kernel.program.reduction == "mul")
 
     def start(self, pieces: Sequence[Piece]) -> None:
-        self.totals = {
-            piece: self.kernel.variable(self.kernel.filled(piece, self.initial)) for piece in pieces
-        }
+        kernel = self.kernel
+        self.totals = {piece: kernel.variable(kernel.filled(piece, self.initial)) for piece in pieces}
 
     def take(self, edge: Edge, piece: Piece) -> None:
         self.builder.store(self.fold(self.builder.load(self.totals[piece]), edge, piece), self.totals[piece])
@@ -145,18 +136,10 @@ class RowTotal(Sink):
         with builder.if_else(kernel.is_hub, likely=False) as (as_block, as_node):
             with as_block:
                 builder.store(I64(1), kernel.function.args[2])
-                for piece, slot, value, dtype in (
-                    result for result in results if result[1] < len(kernel.partials)
-                ):
-                    self.write(
-                        kernel.partials[slot],
-                        kernel.row(kernel.slot, kernel.slots),
-                        piece,
-                        value,
-                        dtype,
-                        dtype,
-                        False,
-                    )
+                row = kernel.row(kernel.slot, kernel.slots)
+                for piece, slot, value, dtype in results:
+                    if slot < len(kernel.partials):
+                        self.write(kernel.partials[slot], row, piece, value, dtype, dtype)
             with as_node:
                 self._write_node(results)
 
@@ -165,7 +148,7 @@ class RowTotal(Sink):
         for piece, slot, value, dtype in results:
             value = self.builder.fdiv(value, kernel.members(piece)) if program.reduction == "mean" else value
             row = kernel.row(kernel.node, kernel.nodes)
-            self.write(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot], True)
+            self.write(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot])
 
 
 class RowPeak(RowTotal):
@@ -181,7 +164,7 @@ class RowPeak(RowTotal):
 
 
 class RowSelect(RowTotal):
-    """The greatest or least value and its label. The first edge wins a tie, and the first NaN, unless skipped."""
+    """The greatest or least value and its label. The first edge wins a tie, as does a NaN not skipped."""
 
     def __init__(self, kernel: Kernel, index: int) -> None:
         super().__init__(kernel, index, [0])
@@ -198,9 +181,7 @@ class RowSelect(RowTotal):
         if self.has_label:
             nobody = kernel.sources if kernel.program.label == "far" else kernel.edges
             nobody = registers.convert(builder, nobody, "int64", kernel.index)
-            self.winners = {
-                piece: kernel.variable(registers.splat(builder, nobody, piece.lanes)) for piece in pieces
-            }
+            self.winners = {p: kernel.variable(registers.splat(builder, nobody, p.lanes)) for p in pieces}
             with builder.if_then(builder.not_(self.is_empty), likely=True):
                 first = Edge(kernel, kernel.first)
                 for piece in pieces:
@@ -209,14 +190,11 @@ class RowSelect(RowTotal):
     def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
         builder, value = self.builder, edge.value(self.index, piece)
         tested = value if self.skips_nan else total
-        wins = builder.and_(
-            builder.fcmp_unordered(self.symbol, value, total), builder.fcmp_ordered("==", tested, tested)
-        )
+        beats = builder.fcmp_unordered(self.symbol, value, total)
+        wins = builder.and_(beats, builder.fcmp_ordered("==", tested, tested))
         if self.has_label:
-            builder.store(
-                builder.select(wins, edge.label(piece), builder.load(self.winners[piece])),
-                self.winners[piece],
-            )
+            winner = self.winners[piece]
+            builder.store(builder.select(wins, edge.label(piece), builder.load(winner)), winner)
         if self.skips_nan:
             return builder.select(wins, value, total)
         # The next value then waits for one max instruction, and not for `wins`.

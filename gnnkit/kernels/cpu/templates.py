@@ -28,10 +28,8 @@ def _group_size(program: Program, lanes: int, longest: int) -> int:
     widest = max(step.width for step in program.code)
     kept = 2 + sum(step.op in ("sum", "spread") for step in program.code)
     most = min(lanes, _STACK_BYTES // (kept * longest * size_of(program.real)))
-    fitting = (n for n in range(most, 1, -1) if program.heads % n == 0)
-    return next(
-        (n for n in fitting if widest < _TILE * lanes and len(_pieces(n, widest, lanes, widest)) <= _TILE), 1
-    )
+    sizes = (n for n in range(most, 1, -1) if program.heads % n == 0 and widest < _TILE * lanes)
+    return next((n for n in sizes if len(_pieces(n, widest, lanes, widest)) <= _TILE), 1)
 
 
 def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int, int, int, int, int]]:
@@ -116,14 +114,12 @@ class _Template:
             for sink in sinks:
                 sink.start(pieces)
             # Narrow rows take less time each, so they look further ahead, but never past the last edge.
-            reach = kernel.least(
-                I64(min(32, max(12, 64 // len(pieces)))), self.builder.sub(kernel.edges, kernel.last)
-            )
+            distance = I64(min(32, max(12, 64 // len(pieces))))
+            reach = kernel.least(distance, self.builder.sub(kernel.edges, kernel.last))
             with kernel.loop(kernel.first, kernel.last) as position:
                 if kernel.variant.fetch:
-                    self.prefetch(
-                        Edge(kernel, self.builder.add(position, reach)), sorted(slots), sinks, pieces
-                    )
+                    ahead = Edge(kernel, self.builder.add(position, reach))
+                    self.prefetch(ahead, sorted(slots), sinks, pieces)
                 edge = Edge(kernel, position)
                 for piece in pieces:
                     for sink in sinks:
@@ -156,11 +152,8 @@ class _Template:
     def softmax(self) -> None:
         kernel, builder, program = self.kernel, self.builder, self.kernel.program
         score, weight, term = program.reduced[0], len(self.code) - 3, len(self.code) - 1
-        zero, peak, norm = (
-            kernel.filled(kernel.heads, 0),
-            RowPeak(kernel, score),
-            RowTotal(kernel, weight, [1]),
-        )
+        peak, norm = RowPeak(kernel, score), RowTotal(kernel, weight, [1])
+        zero = kernel.filled(kernel.heads, 0)
         self.stage([peak] if program.merges else [peak, Kept(kernel, score)])  # the stack holds one block
         is_masked = builder.fcmp_ordered("==", peak.total, kernel.filled(kernel.heads, -math.inf))
         kernel.shift = builder.select(is_masked, zero, peak.total)
@@ -194,6 +187,8 @@ def write_kernel(program: Program, variant: Variant, register: int, longest: int
     with kernel.each_task():
         if program.reduction in SELECTIONS:
             template.stage([RowSelect(kernel, program.reduced[0])])
+        elif program.reduction == "softmax":
+            template.softmax()
         else:
-            template.softmax() if program.reduction == "softmax" else template.totals()
+            template.totals()
     return kernel.function

@@ -30,7 +30,7 @@ class Tiling(NamedTuple):
 class Variant(NamedTuple):
     """What a generated kernel is specialised on, besides its program."""
 
-    index: str  # the dtype of the layout
+    layout: str  # its dtype
     batched: bool
     permuted: bool = False
     streams: bool = False  # it writes past the cache

@@ -37,12 +37,8 @@ class Launcher:
     """Runs one program. No count of nodes or edges chooses another kernel."""
 
     def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
-        self.program, self.kernel = (
-            program,
-            functools.cache(lambda *variant: _kernel(source(program, *variant))),
-        )
-        names = *program.row_dtypes, *(name for _, name in program.stored)
-        self.outputs = [(getattr(torch, name), shape) for name, shape in zip(names, shapes, strict=False)]
+        self.program, self.kernel = program, functools.cache(lambda *how: _kernel(source(program, *how)))
+        self.outputs = [(getattr(torch, n), shape) for n, shape in zip(program.dtypes, shapes, strict=False)]
         self.merger = functools.cache(lambda index: Launcher(program.merger(KERNEL_DTYPES[index]), ()))
         widest, columns = max(step.width for step in program.code), tile_of(program)
         self.lanes = program.heads * -(-widest // columns)
@@ -65,34 +61,21 @@ class Launcher:
         (index, nodes, edges, sources, permuted, apart, covers), program = sizes, self.program
         batches, reduced = math.prod(batch), len(program.row_dtypes)
         windows = edges // rows.BLOCK.value + 1 if edges > rows.BLOCK.value else 0
-        outputs = [
-            (ptr.new_empty if covers or slot < reduced else ptr.new_zeros)(
-                *batch, nodes if slot < reduced else edges, *shape, dtype=dtype
-            )
-            for slot, (dtype, shape) in enumerate(self.outputs)
-        ]
-        merger = self.merger(index) if reduced else None
-        partials = [
-            ptr.new_empty(
-                batches * 2 * windows * program.heads * part.width, dtype=getattr(torch, part.dtype)
-            )
-            for part in (merger.program.inputs if merger else ())
-        ]
-        layout = (
-            ptr,
-            owners_of(ptr, windows) if windows else ptr,
-            ptr if far is None else far,
-            ptr if perm is None else perm,
-        )
+        outputs = [ptr.new_empty(*batch, nodes, *row, dtype=dtype) for dtype, row in self.outputs[:reduced]]
+        new = ptr.new_empty if covers else ptr.new_zeros
+        outputs += [new(*batch, edges, *row, dtype=dtype) for dtype, row in self.outputs[reduced:]]
+        merger, slots = self.merger(index) if reduced else None, batches * 2 * windows * program.heads
+        parts = merger.program.inputs if merger else ()
+        partials = [ptr.new_empty(slots * part.width, dtype=getattr(torch, part.dtype)) for part in parts]
+        owners = owners_of(ptr, windows) if windows else ptr
+        layout = ptr, owners, ptr if far is None else far, ptr if perm is None else perm
         counts = batches, nodes, edges, sources, 2 * windows, int(apart)
         inputs = [t.view(torch.uint8) if t.dtype is torch.bool else t for t in inputs]
-        launch(
-            self.kernel(batches > 1, permuted and program.reads_edges), batches * (2 * windows + nodes) * self.lanes,
-            *layout, *outputs, *inputs, *partials, *map(bits_of, numbers[: program.numbers]), *counts, **self.options,
-        )  # fmt: skip
+        args = *layout, *outputs, *inputs, *partials, *map(bits_of, numbers[: program.numbers]), *counts
+        function = self.kernel(batches > 1, permuted and program.reads_edges)
+        launch(function, batches * (2 * windows + nodes) * self.lanes, *args, **self.options)
         if merger:
-            launch(
-                merger.kernel(batches > 1, False), batches * windows * merger.lanes,
-                *layout, *outputs[:reduced], *partials, *counts, **merger.options,
-            )  # fmt: skip
+            args = *layout, *outputs[:reduced], *partials, *counts
+            function = merger.kernel(batches > 1, False)
+            launch(function, batches * windows * merger.lanes, *args, **merger.options)
         return outputs

@@ -1,4 +1,4 @@
-"""Kernels on indices alone. Each replaces several of torch's, whose launches would cost more than their work."""
+"""Kernels on indices alone. Each replaces several of torch's, whose launches cost more than their work."""
 
 import torch
 import triton.language as tl
@@ -27,9 +27,8 @@ def _summarise(
 
 def summarise(index: Tensor, run: int) -> Summary:
     found = index.new_full((3,), -(2**63), dtype=torch.int64)
-    launch(
-        _summarise, index.numel(), index.contiguous(), found, index.numel(), run, per_thread=16, num_warps=4
-    )
+    length = index.numel()
+    launch(_summarise, length, index.contiguous(), found, length, run, per_thread=16, num_warps=4)
     low, high, falls = found.tolist()
     return ~low, high, not falls
 
@@ -53,18 +52,8 @@ def _count_below(
 
 def _counted(ordered: Tensor, batches: int, dtype: torch.dtype, count: int, first: int, step: int) -> Tensor:
     """For each of the `batches` rows, how many values are below `first`, ``first + step``, and so on."""
-    out = ordered.new_empty((batches, count), dtype=dtype)
-    launch(
-        _count_below,
-        batches * count,
-        ordered.contiguous(),
-        out,
-        batches,
-        ordered.numel() // batches,
-        count,
-        first,
-        step,
-    )
+    out, length = ordered.new_empty((batches, count), dtype=dtype), ordered.numel() // batches
+    launch(_count_below, batches * count, ordered.contiguous(), out, batches, length, count, first, step)
     return out
 
 
@@ -81,7 +70,7 @@ def sort(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 
 def owners_of(ptr: Tensor, windows: int) -> Tensor:
-    """For each window, one more than the row at its last position. It is kept on `ptr`, which never changes."""
+    """For each window, one more than the row at its last position. It is kept on `ptr`, which is fixed."""
     owners = ptr.__dict__.get("owners")
     if owners is None or owners.shape[1] != windows:
         owners = _counted(ptr, ptr.numel() // ptr.shape[-1], ptr.dtype, windows, BLOCK.value, BLOCK.value)

@@ -17,7 +17,7 @@ BLOCK = tl.constexpr(64)
 
 @triton.jit
 def _bounds(ptr: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, ...]:
-    """A row's start and length, and the length of its blocks, which grows so that merging them stays short."""
+    """A row's start and length, and the length of its blocks, which grows to keep their merge short."""
     start = tl.load(ptr + row, mask=live, other=0)
     degree = tl.load(ptr + row + 1, mask=live, other=0) - start
     return start, degree, tl.maximum((tl.sqrt(degree.to(tl.float32)) * 0.5).to(degree.dtype), BLOCK)
@@ -27,7 +27,7 @@ def _bounds(ptr: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor,
 def claim(
     ptr: tl.tensor, owners: tl.tensor, unit: tl.tensor, live: tl.tensor, rows: tl.tensor, slots: tl.tensor
 ) -> tuple[tl.tensor, ...]:
-    """For a slot or a row: the row, its length, the run of positions to walk, and which kind of result is due.
+    """For a slot or a row: the row, its length, the positions to walk, and which kind of result is due.
 
     Slots come first, so that the longest work starts first.
     """
@@ -36,10 +36,8 @@ def claim(
     live = live & (row >= 0) & (row < rows)
     start, degree, block = _bounds(ptr, row, live)
     skipped = tl.where(is_slot, unit - start // BLOCK * 2, 0) * block
-    is_block, is_row = (
-        live & is_slot & (degree > BLOCK) & (skipped < degree),
-        live & ~is_slot & (degree <= BLOCK),
-    )
+    is_block = live & is_slot & (degree > BLOCK) & (skipped < degree)
+    is_row = live & ~is_slot & (degree <= BLOCK)
     length = tl.where(is_block | is_row, tl.minimum(degree - skipped, block), 0).to(tl.int32)
     return row, degree, (start + skipped).to(start.dtype), length, is_row, is_block
 
@@ -53,11 +51,5 @@ def claim_hub(
     row = tl.load(owners + window, mask=live, other=0).to(tl.int64) - 1
     start, degree, block = _bounds(ptr, row, live & (row >= 0) & (row < rows))
     is_hub = (degree > BLOCK) & (start // BLOCK == window)
-    return (
-        row,
-        degree,
-        2 * window,
-        tl.where(is_hub, (degree - 1) // block + 1, 0).to(tl.int32),
-        is_hub,
-        is_hub,
-    )
+    blocks = tl.where(is_hub, (degree - 1) // block + 1, 0).to(tl.int32)
+    return row, degree, 2 * window, blocks, is_hub, is_hub

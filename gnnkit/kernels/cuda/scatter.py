@@ -166,7 +166,6 @@ def scatter(
     out = src.new_zeros(shape, dtype=torch.float64 if is_long else accumulator(values.dtype))
     scatter_pass(ADD, out, out)
     if reduction.name == "mean":
-        out /= reference.count(index if index.dim() > 1 else index[None, :, None], size).clamp(min=1)[
-            slice(None) if batch else 0
-        ]
+        counts = reference.count(index if index.dim() > 1 else index[None, :, None], size).clamp(min=1)
+        out /= counts if batch else counts[0]
     return out.to(src.dtype), None

@@ -28,11 +28,8 @@ _PROGRAMS: dict[str, tuple[int, int, list[tuple[str, tuple[int, ...]]], str]] = 
 
 @functools.lru_cache(maxsize=1024)
 def _launcher(name: str, dtype: torch.dtype, width: int) -> Launcher:
-    (edges, rows, steps, reduction), given, real = (
-        _PROGRAMS[name],
-        KERNEL_DTYPES[dtype],
-        KERNEL_DTYPES[accumulator(dtype)],
-    )
+    edges, rows, steps, reduction = _PROGRAMS[name]
+    given, real = KERNEL_DTYPES[dtype], KERNEL_DTYPES[accumulator(dtype)]
     inputs = (Input("edge", given, width),) * edges + (Input("near", real, width),) * rows
     code = [Instruction("input", (), width, slot) for slot in range(len(inputs))]
     code += [Instruction(op, args, width) for op, args in steps]

@@ -29,13 +29,14 @@ _TILE = 128  # columns, unless a sum needs them all in one lane
 _UNROLL = 4
 
 _HEAD = """
-def {name}({arrays}, {integers}, LANES: tl.constexpr):
+def {name}({parameters}, LANES: tl.constexpr):
     lane = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)[:, None]
     tile, head, unit = lane % {tiles}, lane // {tiles} % {heads}, lane // ({tiles} * {heads})
     batch = {batch}
     unit -= batch * ({units})
     ptr, owners = ptr + batch * apart * (nodes + 1), owners + batch * apart * (slots // 2)
-    node, degree, first, length, is_row, is_block = {claim}(ptr, owners, unit, lane < batches * ({units}) * {tiles} * {heads}, nodes, slots)
+    exists = lane < batches * ({units}) * {tiles} * {heads}
+    node, degree, first, length, is_row, is_block = {claim}(ptr, owners, unit, exists, nodes, slots)
     members, works = tl.maximum(degree, 1).to(REAL), length > 0
     near, slot, step, longest = batch * nodes + node, batch * slots + unit, 0, tl.max(length)"""
 
@@ -44,7 +45,8 @@ _SUM = "total{k} = tl.zeros({shape}, REAL)", "total{k} += tl.where(live{u}, {val
 _PRODUCT = "total{k} = tl.full({shape}, 1, REAL)", "total{k} *= tl.where(live{u}, {value}, 1)"
 # Only comparisons, since tl.maximum leaves NaN to the back end. They are false for NaN.
 _SELECT = (
-    "best, winner = tl.zeros({shape}, REAL), (tl.zeros({shape}, tl.int64) + {nobody}).to(fars.dtype.element_ty)",
+    """best = tl.zeros({shape}, REAL)
+    winner = (tl.zeros({shape}, tl.int64) + {nobody}).to(fars.dtype.element_ty)""",
     """wins = live{u} & ((step + {u} + length * 0 == 0) | (~({value} {holds} best) & ({tested} == {tested})))
     best, winner = tl.where(wins, {value}, best), tl.where(wins, {label}.to(winner.dtype), winner)""",
 )
@@ -96,10 +98,8 @@ class _Writer:
         """The pointers to a row of ``array [rows, heads, width]``, and their mask."""
         start = f"({row} + head * 0)" if shared else f"({row} * {self.program.heads} + head)"
         fills = width == 1 or width == -(-max(step.width for step in self.code) // self.tile) * self.tile
-        return (
-            f"{array} + {start} * {width} + columns{width}",
-            live if fills else f"{live} & (columns{width} < {width})",
-        )
+        mask = live if fills else f"{live} & (columns{width} < {width})"
+        return f"{array} + {start} * {width} + columns{width}", mask
 
     def store(self, array: str, row: str, width: int, value: str, live: str) -> None:
         pointers, mask = self.place(array, row, width, live)
@@ -110,9 +110,8 @@ class _Writer:
         names = [self.name(arg, u) for arg in args]
         if op in ("input", "won"):
             role, _, _, shared, part, parts = self.program.inputs[int(data)]
-            row, live = {"near": ("near", "works"), "all": ("batch", "works")}.get(
-                role, (f"{role}{u}", f"live{u}")
-            )
+            fixed = {"near": "near", "all": "batch"}.get(role)
+            row, live = (fixed, "works") if fixed else (f"{role}{u}", f"live{u}")
             row = f"({row} * {parts} + {part})" if parts > 1 else row
             value = "load({}, {})".format(*self.place(f"input{int(data)}", row, width, live, shared))
             if op == "won":
@@ -138,15 +137,18 @@ class _Writer:
     def reduce(self, part: int, u: int = 0) -> None:
         """One part of the reduction's template, filled in for each value that is reduced."""
         how, label = self.program.reduction, self.program.label
+        fields = {
+            "holds": "<=" if how.endswith("max") else ">=",
+            "label": {"far": f"fars{u}", "input": f"v1_{u}"}.get(label, f"id{u}"),
+            "nobody": "sources" if label == "far" else "edges",
+            "mass": f"v1_{u}" if self.program.merges else 1,
+        }
         for k, index in enumerate(self.program.reduced):
             usual = {"softmax": _WEIGHTED if k else _SOFTMAX, "mul": _PRODUCT}.get(how, _SUM)
-            text = (_SELECT if how in SELECTIONS else usual)[part].format(
-                k=k, u=u, value=self.name(index, u), shape=f"(LANES, {self.columns(self.code[index].width)})",
-                holds="<=" if how.endswith("max") else ">=", tested=self.name(index, u) if "nan" in how else "best",
-                label={"far": f"fars{u}", "input": f"v1_{u}"}.get(label, f"id{u}"),
-                nobody="sources" if label == "far" else "edges", mass=f"v1_{u}" if self.program.merges else 1,
-            )  # fmt: skip
-            self.write(text)
+            text, value = (_SELECT if how in SELECTIONS else usual)[part], self.name(index, u)
+            fields["tested"] = value if "nan" in how else "best"
+            shape = f"(LANES, {self.columns(self.code[index].width)})"
+            self.write(text.format(k=k, u=u, value=value, shape=shape, **fields))
 
     def loop(self, unroll: int) -> None:
         varying = [index for index, varies in enumerate(self.varies) if varies]
@@ -169,29 +171,20 @@ class _Writer:
                 self.assign(index, u)
             self.reduce(1, u)
             for slot, (index, _) in enumerate(self.program.stored):
-                self.store(
-                    f"stored{slot}", f"edge{u}", self.code[index].width, self.name(index, u), f"live{u}"
-                )
+                width = self.code[index].width
+                self.store(f"stored{slot}", f"edge{u}", width, self.name(index, u), f"live{u}")
         self.write(f"step += {unroll}")
         self.depth -= 1
 
     def finish(self, partials: int) -> None:
-        how = self.program.reduction
-        results = (
-            ["best", "winner"]
-            if how in SELECTIONS
-            else [f"total{k}" for k in range(len(self.program.reduced))]
-        )
-        if how == "softmax":
+        how, results = self.program.reduction, [f"total{k}" for k in range(len(self.program.reduced))]
+        if how in SELECTIONS:
+            results = ["best", "winner"]
+        elif how == "softmax":
             results = ["peak", "norm", *["divide(total1, tl.where(norm == 0, 1, norm))"] * 2]
         for slot, (result, width) in enumerate(zip(results, self.program.row_widths, strict=False)):
-            self.store(
-                f"row{slot}",
-                "near",
-                width,
-                f"divide({result}, members)" if how == "mean" else result,
-                "is_row",
-            )
+            final = f"divide({result}, members)" if how == "mean" else result
+            self.store(f"row{slot}", "near", width, final, "is_row")
             if slot < partials:
                 self.store(f"partial{slot}", "slot", width, result, "is_block")
 
@@ -208,20 +201,11 @@ def _edges_in_flight(program: Program) -> int:
 def source(program: Program, batched: bool, permuted: bool) -> str:
     """A function of the arguments that `Launcher` gives."""
     writer, partials = _Writer(program, permuted), 0 if program.merges else len(program.partials(""))
-    counts = {
-        "row": len(program.row_dtypes),
-        "stored": len(program.stored),
-        "input": len(program.inputs),
-        "partial": partials,
-    }
-    arrays = [
-        "ptr, owners, fars, ids",
-        *(f"{kind}{slot}" for kind, count in counts.items() for slot in range(count)),
-    ]
-    integers = [
-        *(f"number{slot}" for slot in range(program.numbers)),
-        *"batches nodes edges sources slots apart".split(),
-    ]
+    counts = {"row": len(program.row_dtypes), "stored": len(program.stored), "input": len(program.inputs)}
+    arrays = [f"{kind}{i}" for kind, count in {**counts, "partial": partials}.items() for i in range(count)]
+    integers = [f"number{slot}" for slot in range(program.numbers)]
+    integers += "batches nodes edges sources slots apart".split()
+    parameters = ", ".join(["ptr, owners, fars, ids", *arrays, *(f"{name}: tl.int64" for name in integers)])
     widths = {step.width for step in program.code} - {0} | {1}
     tiles = -(-max(widths) // writer.tile)
     for width in sorted(widths):
@@ -232,11 +216,8 @@ def source(program: Program, batched: bool, permuted: bool) -> str:
     writer.reduce(0)
     writer.loop(_edges_in_flight(program))
     writer.finish(partials)
-    name, claim, units = (
-        ("merge", "claim_hub", "slots // 2") if program.merges else ("program", "claim", "slots + nodes")
-    )
-    head = _HEAD.format(
-        name=name, claim=claim, units=units, tiles=tiles, heads=program.heads, batch=f"unit // ({units})" if batched else 0,
-        arrays=", ".join(arrays), integers=", ".join(f"{name}: tl.int64" for name in integers),
-    )  # fmt: skip
+    name, claim = ("merge", "claim_hub") if program.merges else ("program", "claim")
+    units = "slots // 2" if program.merges else "slots + nodes"
+    shares = {"units": units, "batch": f"unit // ({units})" if batched else 0, "tiles": tiles}
+    head = _HEAD.format(name=name, parameters=parameters, claim=claim, heads=program.heads, **shares)
     return "\n".join([head.strip(), *writer.lines, ""]).replace("REAL", f"tl.{program.real}")

@@ -48,9 +48,8 @@ def _check_code(plan: Plan) -> None:
         widths = {plan.code[arg].width for arg in args}
         if op in ("input", "won"):
             _require(_is_below(data, len(plan.operands)), "an operand's slot")
-            _require(
-                op == "input" or plan.operands[int(data)].dtype in ("int32", "int64"), "the winners' dtype"
-            )
+            dtype = plan.operands[int(data)].dtype
+            _require(op == "input" or dtype in ("int32", "int64"), "the winners' dtype")
             fits = width == plan.width(plan.operands[int(data)])
         elif op == "spread":
             fits = widths <= {0, 1} and width > 0
@@ -69,19 +68,14 @@ def _check_results(plan: Plan) -> None:
     widths, dtypes = [plan.code[value].width for value in plan.values], [port.dtype for port in plan.results]
     is_for_nodes = all(port.role == "dst" and not port.shared for port in plan.results)
     _require(plan.reduction == "sum" or is_for_nodes, "a result's role")
-    _require(
-        plan.label in (("", "edge", "src") if plan.reduction in SELECTIONS else ("",)), "the winners' label"
-    )
+    labels = ("", "edge", "src") if [port.role for port in plan.operands] == ["src"] else ("", "edge")
+    _require(plan.label in (labels if plan.reduction in SELECTIONS else ("",)), "the winners' label")
     if plan.reduction == "softmax":
-        _require(
-            len(widths) == 2 and widths[0] == 1 and {*dtypes[:2], *dtypes[3:]} == {plan.real}, "a softmax"
-        )
+        _require(len(widths) == 2 and widths[0] == 1, "a softmax")
+        _require({*dtypes[:2], *dtypes[3:]} == {plan.real}, "a softmax's dtype")
         widths = [1, 1, *[widths[1]] * (1 + (len(dtypes) > 3))]
     elif plan.reduction in SELECTIONS:
         _require(len(widths) == 1 and (not plan.label or dtypes.pop() in ("int32", "int64")), "a selection")
-        _require(
-            plan.label != "src" or [port.role for port in plan.operands] == ["src"], "the winners' label"
-        )
         widths *= 1 + bool(plan.label)
     else:
         _require(plan.reduction in ("sum", "mean"), "the reduction")
@@ -100,7 +94,6 @@ def parse(text: str) -> Plan:
         _check_code(plan := Plan(*fields))
         _check_results(plan)
     except (ValueError, TypeError, IndexError, RecursionError) as error:
-        raise InputError(
-            f"this program holds a gnnkit plan that is not valid ({error}); export it again"
-        ) from None
+        problem = f"this program holds a gnnkit plan that is not valid ({error}); export it again"
+        raise InputError(problem) from None
     return intern(*fields)

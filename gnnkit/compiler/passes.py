@@ -34,6 +34,7 @@ Output = tuple[Hashable, Port, Expr]
 @functools.lru_cache(maxsize=2048)
 def schedule(plan: Plan) -> list[Pass]:
     values, _ = plan.expressions()
+    ports: list[tuple[Hashable, Port]]
     ports = [(("result", slot), _unsummed(plan, port)) for slot, port in enumerate(plan.results)]
     if plan.reduction != "sum":
         return [_pass(plan, "dst", values, ports, [])]
@@ -53,7 +54,8 @@ def _passes(plan: Plan, outputs: list[Output], first: str, second: str) -> list[
     def of(*roles: str) -> list[Output]:
         return [output for output in outputs if output[1].role in roles]
 
-    later, summed = [value for *_, value in of(second)], set()
+    later = [value for *_, value in of(second)]
+    summed: set[Expr] = set()
     for n in ordered(later):
         if n.op == "sum" or summed.intersection(n.args):
             summed.add(n)

@@ -1,7 +1,7 @@
 """Fuse a message inside the graph that torch.compile or torch.export is tracing.
 
-There the message runs on gathered tensors, and a plan that only reduces takes its result. This pass then gives
-that plan the operators behind the result too. What it takes over is dead code, unless the caller kept it.
+There the message runs on gathered tensors, and a plan that only reduces takes its result. This pass then
+gives that plan the operators behind the result too. What it takes over is dead, unless the caller kept it.
 """
 
 import contextlib
@@ -25,15 +25,13 @@ def _example(node: fx.Node) -> Any:
 
 
 def _name(node: fx.Node) -> str:
-    return (node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")).partition(
-        "."
-    )[0]
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return name.partition(".")[0]
 
 
 def _is_in_place(node: fx.Node) -> bool:
-    return _name(node).endswith("_") or (
-        isinstance(_example(node), Tensor) and _example(node) is _example(node.all_input_nodes[0])
-    )
+    is_same = isinstance(_example(node), Tensor) and _example(node) is _example(node.all_input_nodes[0])
+    return is_same or _name(node).endswith("_")
 
 
 def _may_edit(node: fx.Node) -> bool:
@@ -41,26 +39,20 @@ def _may_edit(node: fx.Node) -> bool:
     value, inputs = _example(node), [_example(arg) for arg in node.all_input_nodes]
     if hasattr(node.target, "_schema"):
         return node.target._schema.is_mutable or value is None
-    is_edited = any(isinstance(t, Tensor) and not t.is_inference() and t._version for t in inputs)
-    return (
-        value is None
-        or is_edited
-        or _name(node).endswith("_")
-        or any(value is t and t.is_inference() for t in inputs if isinstance(t, Tensor))
-    )
+    is_edited = any(value is t if t.is_inference() else t._version for t in inputs if isinstance(t, Tensor))
+    return value is None or is_edited or _name(node).endswith("_")
 
 
 class _Folder:
-    def __init__(self, run: fx.Node) -> None:
+    def __init__(self, run: Any) -> None:
         from torch.fx.experimental import symbolic_shapes
 
-        self.shapes, self.run, self.known = symbolic_shapes, run, {}  # type: ignore[var-annotated]
+        self.shapes, self.run, rows = symbolic_shapes, run, _example(run.args[4][0])
+        self.known: dict[Any, Any] = {}
         self.taken: list[fx.Node] = []
-        rows = _example(run.args[4][0])  # type: ignore[index,arg-type]
-        self.edges = rows.shape[0]
-        self.recorder = Recorder(
-            int(self.edges) if self.shapes.has_static_value(self.edges) else MANY_EDGES, rows.device
-        )
+        self.edges, self.device = rows.shape[0], rows.device
+        count = int(self.edges) if self.shapes.has_static_value(self.edges) else MANY_EDGES
+        self.recorder = Recorder(count, rows.device)
 
     def size(self, value: Any, may_be_edges: bool) -> int:
         if self.shapes.has_static_value(value):
@@ -70,21 +62,16 @@ class _Folder:
         raise Unfusable("a size that is not fixed")
 
     def operand(self, role: str, node: fx.Node) -> Any:
-        value = _example(node)
-        shape = [
-            self.size(n, role == "all" and not axis) for axis, n in enumerate(value.shape[role != "all" :])
-        ]
+        value, is_captured = _example(node), role == "all"
+        sizes = value.shape if is_captured else value.shape[1:]
+        shape = [self.size(n, is_captured and not axis) for axis, n in enumerate(sizes)]
         return self.recorder.operand(Source(role, node, role != "edge"), shape, value.dtype)
 
     def argument(self, node: fx.Node, is_shape: bool) -> Any:
         value = _example(node)
         if node in self.known:
             return self.known[node]
-        if (
-            isinstance(value, Tensor)
-            and value.device == self.recorder.device
-            and value.layout is torch.strided
-        ):
+        if isinstance(value, Tensor) and (value.device, value.layout) == (self.device, torch.strided):
             return self.operand("all", node)
         if isinstance(value, torch.Size):
             return [self.size(n, is_shape) for n in value]
@@ -94,14 +81,14 @@ class _Folder:
             return float(value)
         raise Unfusable("an argument that is not fixed")
 
-    def gathered(self, node: fx.Node) -> Any:
+    def gathered(self, node: Any) -> Any:
         """For a gather by either end of the plan's graph: its result."""
-        (key, kind, _, job, tensors, _), (own_key, own_kind, *_) = node.args, self.run.args  # type: Any
+        (key, kind, _, job, tensors, _), (own_key, own_kind, *_) = node.args, self.run.args
         if job != "gather sum" or key is not own_key or kind.split()[::2] != own_kind.split()[::2]:
             raise Unfusable("another job")
         return [self.operand("dst" if kind == own_kind else "src", tensors[0])]
 
-    def recorded(self, node: fx.Node) -> Any:
+    def recorded(self, node: Any) -> Any:
         if node.target is self.run.target:
             return self.gathered(node)
         if node.target is torch.ops.aten.alias.default and node.args[0] not in self.known:  # marks edge data
@@ -109,29 +96,20 @@ class _Folder:
             return self.operand("edge", node) if self.has_edges(_example(node)) else None
         if node.op == "call_module" or not any(arg in self.known for arg in node.all_input_nodes):
             return None
-        args, kwargs = fx.map_arg(
-            (node.args, node.kwargs), lambda arg: self.argument(arg, _name(node) in _SHAPING)
-        )
-        made = (
-            getattr(args[0], _name(node))(*args[1:], **kwargs)
-            if node.op == "call_method"
-            else node.target(*args, **kwargs)
-        )  # type: ignore[operator]
-        value = _example(node)
+        is_shape, value = _name(node) in _SHAPING, _example(node)
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda arg: self.argument(arg, is_shape))
+        function = getattr(Tensor, node.target) if node.op == "call_method" else node.target
+        made = function(*args, **kwargs)
         return made if isinstance(value, (tuple, list)) or made.dtype == value.dtype else None
 
     def has_edges(self, value: Any) -> bool:
-        return (
-            isinstance(value, Tensor)
-            and value.dim() > 0
-            and self.shapes.statically_known_true(value.shape[0] == self.edges)
-        )
+        has_rows = isinstance(value, Tensor) and value.dim() > 0
+        return has_rows and self.shapes.statically_known_true(value.shape[0] == self.edges)
 
     def visit(self, node: fx.Node) -> None:
         value, made = _example(node), None
-        if node.op in ("placeholder", "get_attr") or (
-            node.target is getattr and not isinstance(value, Tensor)
-        ):
+        is_attribute = node.target is getattr and not isinstance(value, Tensor)
+        if is_attribute or node.op in ("placeholder", "get_attr"):
             return
         if isinstance(value, _NUMBERS):
             self.taken += [node] * bool(node.all_input_nodes and _name(node) != "item")
@@ -147,9 +125,8 @@ class _Folder:
         elif _may_edit(node):
             self.known.clear()
         # A flat result may be as long as the edges are many by chance, unless it comes from flat edge data.
-        ranks = {
-            _example(arg).dim() for arg in node.all_input_nodes if isinstance(self.known.get(arg), Tensor)
-        }
+        known = [arg for arg in node.all_input_nodes if isinstance(self.known.get(arg), Tensor)]
+        ranks = {_example(arg).dim() for arg in known}
         if made is None and self.has_edges(value) and (value.dim() > 1 or ranks == {1}):
             with contextlib.suppress(Unfusable):
                 made = self.operand("edge", node)
@@ -159,15 +136,13 @@ class _Folder:
     def emit(self, func: Any, tensor: fx.Node, *args: Any) -> fx.Node:
         with self.run.graph.inserting_before(self.run):
             node = self.run.graph.call_function(func, (tensor, *args))
-        node.meta = {
-            **self.run.meta,
-            "example_value" if "example_value" in self.run.meta else "val": func(_example(tensor), *args),
-        }
+        key = "example_value" if "example_value" in self.run.meta else "val"
+        node.meta = {**self.run.meta, key: func(_example(tensor), *args)}
         return node
 
 
 def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
-    """Erase those of `nodes` that nothing uses once the graph has its output. torch.export would run them all."""
+    """Erase those of `nodes` that nothing uses once the graph has its output. torch.export would run them."""
     earlier, create = graph.__dict__.get("create_node"), graph.create_node
 
     def create_node(op: str, *args: Any, **kwargs: Any) -> fx.Node:
@@ -188,21 +163,19 @@ def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
 
 
 def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
-    """Rewrite the last call of the operator among `nodes`, if that is the job `name`. They hold its message."""
-    run = next((node for node in reversed(nodes) if node.target is torch.ops.gnnkit.run.default), None)
+    """Rewrite the operator's last call among `nodes`, if that is the job `name`. They hold its message."""
+    run: Any = next((node for node in reversed(nodes) if node.target is torch.ops.gnnkit.run.default), None)
     if run is None or not str(run.args[3]).startswith(name):
         return
     folder = _Folder(run)
     for node in nodes[: nodes.index(run)]:
         folder.visit(node)
-    *description, _, tensors, _ = run.args  # type: Any
+    *description, _, tensors, _ = run.args
     with contextlib.suppress(Unfusable):
-        roots = [
-            folder.known[node] if node in folder.known else folder.operand("edge", node) for node in tensors
-        ]
-        tape = linearise(
-            [root.node for root in (roots * 2 if len(roots) < 1 + (goal.how == "softmax") else roots)]
-        )
+        roots = [folder.known[n] if n in folder.known else folder.operand("edge", n) for n in tensors]
+        if goal.how == "softmax" and len(roots) == 1:  # the scores are the values too
+            roots *= 2
+        tape = linearise([root.node for root in roots])
         plan, slots = plan_for(tape.steps, tape.roots, goal)
         operands = [tape.sources[slot].read(folder.emit) for slot in slots]
         run.args = (*description, f"{name} {plan.text}", operands, tape.numbers)
