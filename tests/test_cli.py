@@ -230,12 +230,12 @@ def test_doctor_checks_every_family():
 
 def test_doctor_fails_on_a_wrong_kernel():
     program = (
-        "from gnnkit import cli; from gnnkit.kernels import cpu; real = cpu.spmm; "
-        + "cpu.spmm = lambda *a: (-real(*a)[0], real(*a)[1]); cli.main()"
+        "from gnnkit import cli; from gnnkit.kernels import cpu; real = cpu.gather; "
+        + "cpu.gather = lambda *args: -real(*args); cli.main()"
     )
     result = run_python("-c", program, "doctor", "--json")
     failed = {check["family"] for check in json.loads(result.stdout)["checks"] if check["problem"]}
-    assert (result.returncode, "spmm sum" in failed, "gather" in failed) == (1, True, False)
+    assert (result.returncode, "gather" in failed, "spmm sum" in failed) == (1, True, False)
 
 
 @pytest.mark.usefixtures("public_data")

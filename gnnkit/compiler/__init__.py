@@ -6,6 +6,7 @@ from .passes import schedule
 from .plan import Plan, Port, copying, derivative, softmax_seeds
 from .program import SELECTIONS, Input, Instruction, Program
 from .record import MANY_EDGES, Misaligned, Recorder, StandIn, flat
+from .softmaxes import normalising
 from .tape import Node, Source, linearise
 from .text import parse
 from .traced import fold

@@ -6,11 +6,13 @@ head. Comparisons give 1 or 0, so all values have the one type `real`.
 =======================================  =========================================================
 ``input``                                The operand in slot `data`
 ``won``                                  Whether the operand in slot `data` is this edge's id
+``result``                               The node's finished result in slot `data`
 ``share``                                1 over the number of the node's edges
 ``number``, ``constant``                 The run-time number in slot `data`; the value `data`
 ``spread``, ``sum``                      One value to `width` copies of it; `width` values to one
 ``add sub mul div lt le eq``             Two arguments
 ``neg abs floor sqrt exp expm1 log erf`` One argument
+``weight``                               ``exp(a - b)`` for ``a <= b``, and 1 if they are equal
 ``where``                                The second argument if the first is not 0, else the third
 =======================================  =========================================================
 
@@ -52,13 +54,16 @@ class Program:
     A softmax reduces a score and perhaps a value. Its results are the greatest score, the sum of
     ``exp(score - greatest)``, and the weighted mean, once for each further dtype. A node with no edges has a
     greatest score of -inf, a product of 1, and 0 for all else.
+
+    A logsumexp reduces scores of any width. Its results are the greatest and the sum of the weights; or if it
+    has only one, the greatest plus the logarithm of that sum and the first number.
     """
 
     real: str
     heads: int
     inputs: tuple[Input, ...]
     code: tuple[Instruction, ...]
-    reduction: str  # "sum", "mean", "mul", "softmax" or one of SELECTIONS
+    reduction: str  # "sum", "mean", "mul", "softmax", "logsumexp" or one of SELECTIONS
     reduced: tuple[int, ...]
     row_dtypes: tuple[str, ...]  # of the results for each node
     stored: tuple[tuple[int, str], ...] = ()  # each with its dtype
@@ -70,7 +75,7 @@ class Program:
         widths = [self.code[i].width for i in self.reduced]
         if self.reduction == "softmax":
             return [widths[0], widths[0], *widths[1:] * (len(self.row_dtypes) - 2)]
-        return widths * (2 if self.label else 1)
+        return widths * (2 if self.label or self.reduction == "logsumexp" else 1)
 
     @cached_property
     def dtypes(self) -> tuple[str, ...]:
@@ -78,7 +83,13 @@ class Program:
 
     @cached_property
     def numbers(self) -> int:
-        return max((int(step.data) + 1 for step in self.code if step.op == "number"), default=0)
+        slots = [int(step.data) for step in self.code if step.op == "number"]
+        return max(slots, default=0 if self.reduction == "logsumexp" else -1) + 1
+
+    @cached_property
+    def reads_results(self) -> bool:
+        """Whether its stored values wait for its reduction, which then serves only them."""
+        return any(step.op == "result" for step in self.code)
 
     @cached_property
     def reads_far(self) -> bool:
@@ -107,3 +118,13 @@ class Program:
         real = self.real if self.reduction in SELECTIONS else "float64"
         how, label = self.reduction, self.label and "input"
         return Program(real, self.heads, inputs, code, how, reduced, self.row_dtypes, (), label, merges=True)
+
+    def halves(self) -> tuple["Program", "Program"]:
+        """For one that reads its results: one program that finds them, and one that is given them."""
+        inputs = *self.inputs, *(Input("near", self.real, width) for width in self.row_widths)
+        code = [
+            step._replace(op="input", data=len(self.inputs) + step.data) if step.op == "result" else step
+            for step in self.code
+        ]
+        first = dataclasses.replace(self, code=self.code[: max(self.reduced) + 1], stored=())
+        return first, Program(self.real, self.heads, inputs, tuple(code), "sum", (), (), self.stored)

@@ -32,7 +32,7 @@ from ._pure import private, record_once, signature
 from ._recording import Call
 from ._results import check_reducible, evaluate
 
-_REDUCTIONS = ("sum", "mean", "max", "min")
+_REDUCTIONS, _LINEAR = ("sum", "mean", "max", "min"), ("sum", "mean", "edgewise")
 # What `explain` calls a kernel. Some built-in messages are known by the names of sparse algebra.
 _NAMES = {"edgewise": "edgewise", "softmax": "attend", **{how: f"propagate_{how}" for how in _REDUCTIONS}}
 _PRODUCTS = fn.copy_src, fn.src_mul_edge, fn.src_add_edge
@@ -68,7 +68,7 @@ def _reads_memory(message: Any) -> bool:
 def _goal(end: End, how: str, wants_grad: bool, traced: bool, dropout: float) -> tuple[Any, ...]:
     """The fields of a `Goal`."""
     pairs, winners = end.edges.pairs, "int64" if traced else ""
-    if wants_grad and not traced and torch.is_grad_enabled():
+    if wants_grad and not traced and how not in _LINEAR and torch.is_grad_enabled():
         winners = "int32" if end.checked and pairs.dtype is torch.int32 else "int64"
     return how, winners, pairs.is_cpu, True if dropout else False  # noqa: SIM210 (a traced bool stays symbolic)
 

@@ -1,11 +1,14 @@
 """Softmax, log-softmax and logsumexp over groups. Tensors are ``[B, rows, F]`` or ``[rows, F]``."""
 
+import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnkit.base import is_final_backward, widened
+from gnnkit.base import KERNEL_DTYPES, is_final_backward, widened
+from gnnkit.compiler import normalising
 from gnnkit.kernels import backend_for, reference
 from gnnkit.structure import Groups, flattened
 
@@ -13,6 +16,12 @@ from .indices import index_of
 from .job import Gradients, Numbers, Tensors
 from .reductions import OnRows, gather, like, reduce
 from .steps import active_plans, note
+
+
+@functools.lru_cache(maxsize=1024)
+def _launcher(backend: Any, mode: str, dtype: torch.dtype, width: int) -> Any:
+    program = normalising(mode, KERNEL_DTYPES[dtype], width)
+    return backend.Launcher(program, [(width,)] * len(program.dtypes))
 
 
 class _Softmax(OnRows):
@@ -29,16 +38,23 @@ class _Softmax(OnRows):
         src, backend = tensors[0], backend_for(tensors[0])
         if backend is reference or not src.numel() or (self.inputs == 2 and not groups.sortable):
             results = super().forward(groups, tensors, numbers)
-        elif self.inputs == 2:
-            results = [backend.softmax_backward(groups.csr(), *tensors)]
+        elif groups.sortable:
+            results = [self._launch(backend, groups, tensors, numbers)]
         else:
             flat, values = flattened(groups, src)
-            out = backend.softmax(flat.csr(), values, self.name, numbers[0])
-            rows = getattr(groups, self.gives)
-            results = [out if flat is groups else out.resize_(*src.shape[:-2], rows, src.shape[-1])]
+            out = self._launch(backend, flat, [values], numbers)
+            results = [out.resize_(*src.shape[:-2], getattr(groups, self.gives), src.shape[-1])]
         if active_plans():
             note("scatter_" + self.name, groups, backend, backend is not reference)
         return results
+
+    def _launch(self, backend: Any, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensor:
+        src, (sizes, *layout) = tensors[0], groups.walk(False)
+        run = _launcher(backend, self.name, src.dtype, src.shape[-1]).bind(sizes, src.shape[:-2])
+        out = run(*layout, [*map(backend.dense, tensors)], numbers)[-1]
+        if self.name == "log_softmax" and not groups.covers:
+            out.masked_fill_(like(groups.index(), out) == groups.size, -math.inf)
+        return out
 
     def formula(self, groups: Groups, src: Tensor, *rest: Any) -> Tensors:
         if self.inputs == 2:

@@ -109,7 +109,8 @@ class IndexGroups(Groups):
 
     def kept(self) -> Groups:
         if self._version is None:  # an edit of an inference tensor leaves no trace
-            self._index, self._version = self._index.clone(), 0
+            self._index = self._index.clone()
+            self._version = self._index._version
         return self
 
     def check_unchanged(self) -> None:

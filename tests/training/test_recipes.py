@@ -6,7 +6,7 @@ import torch
 import gnnkit as gk
 from gnnkit import datasets
 from gnnkit.training._recipes import MODELS, recipe_for
-from gnnkit.training._runs import train
+from gnnkit.training._runs import train_run
 
 CPU = torch.device("cpu")
 
@@ -19,7 +19,7 @@ def short(family, model, data, epochs):
 @pytest.mark.parametrize("model", sorted(set(MODELS) - {"gae", "mlp"}))
 def test_every_model_learns_karate_repeatably(model):
     data = datasets.load("karate")
-    first, second = (train(data, short("built-in", model, data, 40), 0, CPU) for _ in range(2))
+    first, second = (train_run(data, short("built-in", model, data, 40), 0, CPU) for _ in range(2))
     assert first.fitted.history == second.fitted.history
     assert first.test["accuracy"] > 0.8
 
@@ -51,9 +51,9 @@ def test_the_gat_recipe_is_the_published_network():
 @pytest.mark.parametrize("model", ["gcn", "sgc"])
 def test_test_labels_choose_neither_the_epoch_nor_the_weight_decay(model):
     data = gk.transforms.split_nodes(datasets.load("karate"))
-    honest = train(data, short("built-in", model, data, 20), 0, CPU)
+    honest = train_run(data, short("built-in", model, data, 20), 0, CPU)
     data.y = torch.where(data.test_mask, 1 - data.y, data.y)
-    flipped = train(data, short("built-in", model, data, 20), 0, CPU)
+    flipped = train_run(data, short("built-in", model, data, 20), 0, CPU)
     assert (flipped.fitted.history, flipped.weight_decay) == (honest.fitted.history, honest.weight_decay)
     assert flipped.test["accuracy"] == pytest.approx(1 - honest.test["accuracy"])
 
@@ -61,7 +61,7 @@ def test_test_labels_choose_neither_the_epoch_nor_the_weight_decay(model):
 @pytest.mark.usefixtures("public_data")
 def test_gcn_on_cora_runs_on_the_numba_csr_route():
     data = datasets.load("cora")
-    fitted = train(data, short("Planetoid", "gcn", data, 1), 0, CPU).fitted
+    fitted = train_run(data, short("Planetoid", "gcn", data, 1), 0, CPU).fitted
     with gk.explain() as plan:
         gk.training.predict(fitted, data)
     # The sparse features, and two layers.
@@ -72,7 +72,7 @@ def test_gcn_on_cora_runs_on_the_numba_csr_route():
 @pytest.mark.parametrize("model", ["gin", "gcn", "transformer"])
 def test_molecules_train_with_or_without_their_bonds(model):
     molecules = datasets.load("ogbg-molesol")[::6]
-    run = train(molecules, short("OGB", model, molecules, 4), 0, CPU)
+    run = train_run(molecules, short("OGB", model, molecules, 4), 0, CPU)
     assert run.metric == "rmse" and (run.fitted.model.edges is None) == (model == "gcn")
     assert run.fitted.history[-1]["train_loss"] < run.fitted.history[0]["train_loss"]
 

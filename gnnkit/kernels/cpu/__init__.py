@@ -16,7 +16,6 @@ from .memory import empty
 from .products import product, takes_product, transposed_product
 from .sampling import mark, sample_hop
 from .scatter import must_sort, prefers_scatter, scatter
-from .softmax import softmax, softmax_backward
 
 NAME = "numba"
 DTYPES = set(NAMES)

@@ -14,8 +14,7 @@ from gnnkit.compiler import Program
 
 from . import elementary, registers
 from .registers import I64, STORAGE
-from .rows import ROW_COST
-from .tiling import Variant, accumulator
+from .tiling import ROW_COST, Variant, accumulator
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 
@@ -37,14 +36,15 @@ class Piece(NamedTuple):
 class Kernel:
     """A function ``(begin, end, arguments)`` that is being written, and where in it the writing is.
 
-    Its range is of the keys that `rows` describes, or if it merges hubs, of rows.
+    Its range is of keys, or if it merges hubs, of rows. Position p of row r has the key ``p + ROW_COST * r``.
+    Keys grow along the layout, so threads share the work by edges, and each finds its own by binary search.
     """
 
-    shift: Any  # what a softmax subtracts from the task's scores
+    writes_totals = True  # for a node that it finishes, rather than only what it makes of them
 
     def __init__(self, program: Program, variant: Variant, lanes: int, group: int, longest: int) -> None:
         self.program, self.real, self.variant, self.index = program, program.real, variant, variant.layout
-        self.lanes, self.longest = lanes, longest
+        self.lanes, self.longest, self.code = lanes, longest, list(program.code)  # templates add to it
         self.heads = Piece(0, group, I64(0), 1)  # the register of values that have width 1
         kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64.as_pointer()])
         self.function = ir.Function(ir.Module(), kind, "loop")
@@ -63,7 +63,8 @@ class Kernel:
         self.inputs = [self._array(storage_of(operand.dtype)) for operand in program.inputs]
         doubles = [self.builder.bitcast(self._argument(), ir.DoubleType()) for _ in range(program.numbers)]
         self.numbers = [registers.convert(self.builder, d, "float64", self.real) for d in doubles]
-        self.kept: dict[int, Any] = {}  # by instruction: the stack array that has it for the task's edges
+        self.kept: dict[int, Any] = {}  # by instruction: the `Kept` that has it for the task's edges
+        self.results: dict[tuple[int, Piece], Any] = {}  # by slot: the totals of the task so far
 
     def _argument(self) -> Any:
         self._read += 1
@@ -169,7 +170,8 @@ class Kernel:
             self.first = builder.load(first)
             self.last = self.least(builder.add(self.first, longest), stop)
             self.slot = builder.add(slot, builder.udiv(builder.sub(self.first, start), longest))
-            yield
+            with builder.if_then(self.is_hub) if self.variant.hubs_only else contextlib.nullcontext():
+                yield
             builder.store(self.last, first)
             with builder.if_then(builder.icmp_signed("==", self.last, stop), likely=True):
                 builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)  # a branch, to run ahead of
@@ -242,7 +244,7 @@ class Edge:
             "edge": kernel.row(self.id, kernel.slots if kernel.program.merges else kernel.edges),
             "all": kernel.batch,
         }
-        self.slot = self.builder.mul(self.builder.sub(position, kernel.first), I64(kernel.heads.lanes))
+        self.step = self.builder.sub(position, kernel.first)
         self._values: dict[tuple[int, Piece], Any] = {}
 
     def input_address(self, slot: int, piece: Piece) -> Any:
@@ -263,7 +265,7 @@ class Edge:
         waiting = [(index, piece)]
         while waiting:
             key = at, where = waiting[-1]
-            step = self.kernel.program.code[at]
+            step = self.kernel.code[at]
             inner = self.kernel.heads if step.op == "spread" else where
             args = [] if at in self.kernel.kept else [(arg, inner) for arg in step.args]
             if missing := [arg for arg in args if arg not in self._values]:
@@ -275,7 +277,7 @@ class Edge:
 
     def add_to(self, total: Any, index: int, piece: Piece) -> Any:
         """`total` plus a value, with one rounding if that is a product."""
-        step = self.kernel.program.code[index]
+        step = self.kernel.code[index]
         if step.op != "mul" or index in self.kernel.kept:
             return self.builder.fadd(total, self.value(index, piece))
         return registers.lanewise(self.builder, "fmuladd", *(self.value(a, piece) for a in step.args), total)
@@ -289,10 +291,10 @@ class Edge:
 
     def _compute(self, index: int, piece: Piece, args: list[Any]) -> Any:
         kernel, builder, real = self.kernel, self.builder, self.kernel.real
-        op, _, _, data = kernel.program.code[index]
+        op, _, width, data = kernel.code[index]
         zero, one = kernel.filled(piece, 0), kernel.filled(piece, 1)
         if index in kernel.kept:
-            return registers.load(builder, builder.gep(kernel.kept[index], [self.slot]), real, piece.lanes)
+            return registers.load(builder, kernel.kept[index].place(self, piece), real, piece.lanes)
         if op == "input":
             loaded = accumulator(storage_of(kernel.program.inputs[int(data)].dtype))
             return registers.convert(builder, self._load(int(data), piece), loaded, real)
@@ -306,8 +308,11 @@ class Edge:
             return registers.splat(builder, kernel.numbers[int(data)], piece.lanes)
         if op == "constant":
             return kernel.filled(piece, data)
-        if op == "shift":
-            return kernel.shift
+        if op == "result":
+            return kernel.results[int(data), piece if width > 1 else kernel.heads]
+        if op == "weight":
+            gap = builder.select(builder.fcmp_ordered("==", *args), zero, builder.fsub(*args))
+            return elementary.exp_nonpositive(builder, real, gap)
         if op == "spread":
             return kernel.spread(args[0], piece)
         if op == "where":  # LLVM joins this test to the comparison that gave its condition

@@ -17,8 +17,7 @@ from gnnkit.kernels.spec import Sizes, bits_of
 from .compiler import generated
 from .launch import NAMES, launch, launch_balanced
 from .memory import maker, scratch
-from .rows import BLOCK, ROW_COST
-from .tiling import CACHED_BYTES, STREAMED_BYTES, Variant, is_zen, register_bytes
+from .tiling import BLOCK, CACHED_BYTES, ROW_COST, STREAMED_BYTES, Variant, is_zen, register_bytes
 
 MOST_COLUMNS = 2**24
 _NEAR_BYTES = 256 << 10  # operands that stay in the second-level cache need no prefetching
@@ -37,24 +36,29 @@ class Launcher:
 
     def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
         self.program, self.shapes, self.bind = program, shapes, functools.lru_cache(maxsize=64)(self._bind)
-        # A kernel of several loops walks its edges in each, so they must stay in the second-level cache.
-        is_staged = program.reduction == "softmax" or any(step.op == "sum" for step in program.code)
-        self.longest = BLOCK // 4 if is_staged or len(program.code) > 8 else BLOCK
-        read = program.heads * sum(operand.width for operand in program.inputs)
-        self.cost = read // 2 + len(program.code) // 4
         self.widest = program.heads * max(step.width for step in program.code)
+        # A kernel of several loops walks its edges in each, so they must stay in the second-level cache.
+        if program.reduction == "logsumexp" or program.reads_results:
+            is_heavy = self.widest > 16
+        else:
+            is_staged = program.reduction == "softmax" or any(step.op == "sum" for step in program.code)
+            is_heavy = is_staged or len(program.code) > 8
+        self.longest = BLOCK // 4 if is_heavy else BLOCK
+        read = program.heads * sum(operand.width for operand in program.inputs)
+        self.cost = read * (8 if program.reduction == "logsumexp" else 1) // 2 + len(program.code) // 4
         self.dtypes = [getattr(torch, name) for name in program.dtypes]
         self.partials = [8 * program.heads * partial.width for partial in program.partials("")]
         self.row_bytes: Counter[str] = Counter()
         for role, dtype, width, *_ in program.inputs:
             self.row_bytes[role] += getattr(torch, dtype).itemsize * width * program.heads
-        self.loop, self.merger = functools.cache(self._loop), functools.cache(self._merger)
+        self.loop = functools.cache(self._loop)
 
-    def _loop(self, *variant: Any) -> int:
-        return _program(self.program, Variant(*variant), register_bytes(), self.longest)
-
-    def _merger(self, index: str, batched: bool) -> int:
-        return _program(self.program.merger(index), Variant(index, batched), register_bytes(), self.longest)
+    def _loop(self, stage: str, variant: Variant) -> int:
+        """The program's own kernel, or one that merges or finishes its hubs."""
+        program = self.program
+        if stage:
+            program = program.merger(variant.layout) if stage == "merge" else program.halves()[1]
+        return _program(program, variant, register_bytes(), self.longest)
 
     def _fetch(self, size: int, is_in_order: bool) -> int:
         """A Xeon needs every line. A Zen keeps up with narrow rows in order, and fetches a line's partner."""
@@ -76,19 +80,28 @@ class Launcher:
         written = max(math.prod(s) * dtype.itemsize for s, dtype in zip(shapes, self.dtypes, strict=True))
         read = batches * (sources * self.row_bytes["far"] + edges * self.row_bytes["edge"])
         fetch = self._fetch(read + written * bool(permuted and program.stored), not (sources or permuted))
-        loop = self.loop(NAMES[index], batches > 1, permuted, written >= STREAMED_BYTES, fetch)
+        variant = Variant(NAMES[index], batches > 1, permuted, written >= STREAMED_BYTES, fetch)
+        loop, unmade = self.loop("", variant), reduced * program.reads_results  # only hubs need those results
         slots = 2 * (edges // self.longest + 1) if edges > self.longest else 0
         offsets = [*itertools.accumulate((batches * slots * size for size in self.partials), initial=0)]
         work, spare = batches * (edges + ROW_COST * nodes), offsets.pop()
         counts = 0, nodes, edges, sources, slots, apart * (nodes + 1), *offsets
 
+        eager, absent = makers[unmade:], (0,) * unmade
+
         def run(ptr: Tensor, far: Any, perm: Any, inputs: Sequence[Tensor], numbers: Any) -> list[Tensor]:
-            outputs, (_owner, start) = [*map(_call, makers)], scratch(spare)
-            layout = _address(ptr), _address(far) if sources else 0, _address(perm) if permuted else 0
-            arrays = *map(_address, outputs), *map(_address, inputs), *map(bits_of, numbers)
-            if launch_balanced(loop, work, self.cost, *counts, start, *layout, *arrays)[0]:  # it met a hub
-                merger, partials = self.merger(NAMES[index], batches > 1), [start + at for at in offsets]
-                launch(merger, batches * nodes, 0, *counts[:6], start, *layout, *arrays[:reduced], *partials)
+            outputs, (_owner, start) = [*map(_call, eager)], scratch(spare)
+            layout = start, _address(ptr), _address(far) if sources else 0, _address(perm) if permuted else 0
+            arrays, bits = (*map(_address, outputs), *map(_address, inputs)), [*map(bits_of, numbers)]
+            if not launch_balanced(loop, work, self.cost, *counts, *layout, *absent, *arrays, *bits)[0]:
+                return outputs  # it met no hub
+            totals = [*map(_call, makers[:unmade])]
+            rows, partials = [*map(_address, totals or outputs[:reduced])], [start + at for at in offsets]
+            merger = self.loop("merge", Variant(*variant[:2]))
+            launch(merger, batches * nodes, 0, *counts[:6], *layout, *rows, *partials, *bits)
+            if totals:
+                finisher = self.loop("finish", variant._replace(hubs_only=True))
+                launch_balanced(finisher, work, self.cost, *counts[:6], *layout, *arrays, *rows, *bits)
             return outputs
 
         return run

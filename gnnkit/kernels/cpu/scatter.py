@@ -15,8 +15,7 @@ from .compiler import Loop, kernel
 from .gather import index_layout
 from .launch import NAMES, address, dense, launch, readable
 from .memory import empty
-from .rows import BLOCK
-from .tiling import Tile, accumulator, identity
+from .tiling import BLOCK, Tile, accumulator, identity
 
 
 @kernel

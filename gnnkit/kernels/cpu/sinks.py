@@ -1,5 +1,6 @@
 """Where a generated loop over a task's edges puts a value."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ class Sink:
 
     def __init__(self, kernel: Kernel, index: int) -> None:
         self.kernel, self.builder, self.index = kernel, kernel.builder, index
-        self.width = kernel.program.code[index].width
+        self.width = kernel.code[index].width
 
     def start(self, pieces: Sequence[Piece]) -> None:
         pass
@@ -28,11 +29,14 @@ class Sink:
     def finish(self, pieces: Sequence[Piece]) -> None:
         pass
 
-    def write(self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str) -> None:
+    def streams(self, piece: Piece, dtype: str) -> bool:
+        """Writing past the cache pays only for whole lines."""
         kernel, run = self.kernel, self.width * (self.kernel.heads.lanes if piece.heads > 1 else 1)
-        # Writing past the cache pays only for whole lines, and not for those that are read again soon.
-        is_whole = run * size_of(dtype) % 64 == 0 and piece.lanes == kernel.lanes
-        streams = kernel.variant.streams and is_whole and all(array is not p for p in kernel.partials)
+        return kernel.variant.streams and run * size_of(dtype) % 64 == 0 and piece.lanes == kernel.lanes
+
+    def write(self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str) -> None:
+        kernel = self.kernel
+        streams = self.streams(piece, dtype) and all(array is not partial for partial in kernel.partials)
         address = kernel.address(array, row, self.width, piece)
         registers.store(self.builder, address, value, source, dtype, streams)
 
@@ -51,29 +55,32 @@ class Stored(Sink):
 
 
 class Kept(Sink):
-    """On the stack, for the task's later loops. The value has width 1."""
+    """On the stack, for the task's later loops. A value of width 1 takes one register for all its heads."""
 
-    def __init__(self, kernel: Kernel, index: int) -> None:
+    def __init__(self, kernel: Kernel, index: int, lanes: int = 0) -> None:
         super().__init__(kernel, index)
-        self.result = index
-        self.array = kernel.on_stack(STORAGE[kernel.real], kernel.longest * kernel.heads.lanes)
+        self.result, self.offsets, self.stride = index, dict[Piece, int](), kernel.heads.lanes
+        self.array = kernel.on_stack(STORAGE[kernel.real], kernel.longest * (lanes or self.stride))
+
+    def start(self, pieces: Sequence[Piece]) -> None:
+        if self.width > 1:
+            *offsets, self.stride = itertools.accumulate((piece.lanes for piece in pieces), initial=0)
+            self.offsets = dict(zip(pieces, offsets, strict=True))
+
+    def place(self, edge: Edge, piece: Any, head: int = 0) -> Any:
+        row = self.builder.mul(edge.step, I64(self.stride))
+        return self.builder.gep(self.array, [self.builder.add(row, I64(self.offsets.get(piece, head)))])
 
     def take(self, edge: Edge, piece: Piece) -> None:
-        self._put(edge, 0, edge.value(self.index, piece))
-
-    def _put(self, edge: Edge, head: int, value: Any, adds: bool = False) -> None:
-        builder, real = self.builder, self.kernel.real
-        place = builder.gep(self.array, [builder.add(edge.slot, I64(head))])
-        if adds:
-            value = builder.fadd(registers.load(builder, place, real, value.type.count), value)
-        registers.store(builder, place, value, real, real)
+        real = self.kernel.real
+        registers.store(self.builder, self.place(edge, piece), edge.value(self.index, piece), real, real)
 
 
 class HeadSums(Kept):
     """Summed over each head's columns, and then kept."""
 
     def __init__(self, kernel: Kernel, result: int) -> None:
-        super().__init__(kernel, kernel.program.code[result].args[0])
+        super().__init__(kernel, kernel.code[result].args[0])
         self.result, self.tiles = result, 0
 
     def start(self, pieces: Sequence[Piece]) -> None:
@@ -93,12 +100,15 @@ class HeadSums(Kept):
         self.totals[piece.head] = value if total is None else self.builder.fadd(total, value)
 
     def leave(self, edge: Edge) -> None:
-        parts, head = list(self.totals.values()), 0
+        parts, head, real = list(self.totals.values()), 0, self.kernel.real
         full = [part for part in parts if part.type == parts[0].type]
         for alike in filter(None, (full, parts[len(full) :])):
             for sums in registers.run_sums(self.builder, alike, self.run):
-                self._put(edge, head, sums, self.tiles > 1)
-                head += sums.type.count
+                place, lanes = self.place(edge, None, head), sums.type.count
+                if self.tiles > 1:
+                    sums = self.builder.fadd(registers.load(self.builder, place, real, lanes), sums)
+                registers.store(self.builder, place, sums, real, real)
+                head += lanes
 
 
 class RowTotal(Sink):
@@ -122,10 +132,10 @@ class RowTotal(Sink):
 
     def results(self, piece: Piece) -> list[tuple[int, Any, str]]:
         """For each slot, the value and its type."""
-        self.total = self.builder.load(self.totals[piece])
-        scale = self.scale and self.kernel.spread(self.scale, piece)
-        value = self.builder.fmul(self.total, scale) if scale else self.total
-        return [(slot, value, self.kernel.real) for slot in self.slots]
+        kernel, total = self.kernel, self.builder.load(self.totals[piece])
+        kernel.results[self.slots[0], piece if self.width > 1 else kernel.heads] = total
+        value = self.builder.fmul(total, kernel.spread(self.scale, piece)) if self.scale else total
+        return [(slot, value, kernel.real) for slot in self.slots]
 
     def finish(self, pieces: Sequence[Piece]) -> None:
         kernel, builder = self.kernel, self.builder
@@ -145,7 +155,7 @@ class RowTotal(Sink):
 
     def _write_node(self, results: Sequence[tuple[Piece, int, Any, str]]) -> None:
         kernel, program = self.kernel, self.kernel.program
-        for piece, slot, value, dtype in results:
+        for piece, slot, value, dtype in results if kernel.writes_totals else ():
             value = self.builder.fdiv(value, kernel.members(piece)) if program.reduction == "mean" else value
             row = kernel.row(kernel.node, kernel.nodes)
             self.write(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot])

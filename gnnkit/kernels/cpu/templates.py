@@ -6,7 +6,6 @@ their results on the stack. The loops over features then have no long chain of l
 and hold their totals in registers.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -51,7 +50,7 @@ def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int,
 
 class _Template:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.builder, self.code = kernel, kernel.builder, kernel.program.code
+        self.kernel, self.builder, self.code = kernel, kernel.builder, kernel.code
         self.fetched: set[int] = set()
 
     def reached(self, roots: Iterable[int], stop: tuple[str, ...] = ()) -> list[int]:
@@ -86,13 +85,15 @@ class _Template:
         sinks = [*early, *sinks]
         for width in sorted({sink.width for sink in sinks}):
             alike = [sink for sink in sinks if sink.width == width]
-            self.walk(width, alike)
-            kernel.kept.update({sink.result: sink.array for sink in alike if isinstance(sink, Kept)})
+            unfetched = self.unfetched(alike)
+            for pieces in self.tiles(width):
+                self.walk(alike, pieces, unfetched)
+            kernel.kept.update({sink.result: sink for sink in alike if isinstance(sink, Kept)})
 
-    def tiles(self, width: int) -> Iterator[list[Piece]]:
+    def tiles(self, width: int, most: int = _TILE) -> Iterator[list[Piece]]:
         """The pieces of each tile of columns. All but the first and the last share one loop."""
         kernel, builder = self.kernel, self.builder
-        size = _TILE * kernel.lanes
+        size = most * kernel.lanes
 
         def tile(origin: Any, columns: int) -> list[Piece]:
             found = _pieces(kernel.heads.lanes, columns, kernel.lanes, width)
@@ -105,29 +106,31 @@ class _Template:
         if width > size and width % size:
             yield tile(I64(width - width % size), width % size)
 
-    def walk(self, width: int, sinks: Sequence[Sink]) -> None:
-        kernel = self.kernel
+    def unfetched(self, sinks: Sequence[Sink]) -> list[int]:
+        """The operands that these are the first to read."""
         steps = [self.code[i] for i in self.reached(sink.index for sink in sinks)]
         slots = {int(step.data) for step in steps if step.op in ("input", "won")} - self.fetched
         self.fetched |= slots
-        for pieces in self.tiles(width):
-            for sink in sinks:
-                sink.start(pieces)
-            # Narrow rows take less time each, so they look further ahead, but never past the last edge.
-            distance = I64(min(32, max(12, 64 // len(pieces))))
-            reach = kernel.least(distance, self.builder.sub(kernel.edges, kernel.last))
-            with kernel.loop(kernel.first, kernel.last) as position:
-                if kernel.variant.fetch:
-                    ahead = Edge(kernel, self.builder.add(position, reach))
-                    self.prefetch(ahead, sorted(slots), sinks, pieces)
-                edge = Edge(kernel, position)
-                for piece in pieces:
-                    for sink in sinks:
-                        sink.take(edge, piece)
+        return sorted(slots)
+
+    def walk(self, sinks: Sequence[Sink], pieces: Sequence[Piece], unfetched: Sequence[int] = ()) -> None:
+        kernel = self.kernel
+        for sink in sinks:
+            sink.start(pieces)
+        # Narrow rows take less time each, so they look further ahead, but never past the last edge.
+        distance = I64(min(32, max(12, 64 // len(pieces))))
+        reach = kernel.least(distance, self.builder.sub(kernel.edges, kernel.last))
+        with kernel.loop(kernel.first, kernel.last) as position:
+            if kernel.variant.fetch:
+                self.prefetch(Edge(kernel, self.builder.add(position, reach)), unfetched, sinks, pieces)
+            edge = Edge(kernel, position)
+            for piece in pieces:
                 for sink in sinks:
-                    sink.leave(edge)
+                    sink.take(edge, piece)
             for sink in sinks:
-                sink.finish(pieces)
+                sink.leave(edge)
+        for sink in sinks:
+            sink.finish(pieces)
 
     def prefetch(
         self, ahead: Edge, slots: Sequence[int], sinks: Sequence[Sink], pieces: Sequence[Piece]
@@ -141,54 +144,78 @@ class _Template:
                 for piece in pieces[::step] if width > 1 else [kernel.heads]:
                     registers.prefetch(builder, ahead.input_address(slot, piece))
         for sink in sinks:
-            if isinstance(sink, Stored) and variant.permuted and sink.width == 1:
-                registers.prefetch(builder, kernel.address(sink.array, ahead.rows["edge"], 1, kernel.heads))
+            if isinstance(sink, Stored) and variant.permuted:
+                for piece in (piece for piece in pieces if not sink.streams(piece, sink.dtype)):
+                    address = kernel.address(sink.array, ahead.rows["edge"], sink.width, piece)
+                    registers.prefetch(builder, address)
 
     def totals(self) -> None:
         kernel, program = self.kernel, self.kernel.program
         rows = [RowTotal(kernel, index, [slot]) for slot, index in enumerate(program.reduced)]
         self.stage([*rows, *(Stored(kernel, slot) for slot in range(len(program.stored)))])
 
+    def add(self, op: str, *args: int, data: float = 0, width: int | None = None) -> int:
+        """The place of an instruction, which joins the code unless it is there."""
+        step = Instruction(op, args, max(self.code[i].width for i in args) if width is None else width, data)
+        if step not in self.code:
+            self.code.append(step)
+        return self.code.index(step)
+
     def softmax(self) -> None:
-        kernel, builder, program = self.kernel, self.builder, self.kernel.program
-        score, weight, term = program.reduced[0], len(self.code) - 3, len(self.code) - 1
-        peak, norm = RowPeak(kernel, score), RowTotal(kernel, weight, [1])
-        zero = kernel.filled(kernel.heads, 0)
-        self.stage([peak] if program.merges else [peak, Kept(kernel, score)])  # the stack holds one block
-        is_masked = builder.fcmp_ordered("==", peak.total, kernel.filled(kernel.heads, -math.inf))
-        kernel.shift = builder.select(is_masked, zero, peak.total)
-        self.stage([norm] if program.merges else [Kept(kernel, weight), norm])
-        inverse = builder.fdiv(kernel.filled(kernel.heads, 1), norm.total)
-        scale = builder.select(builder.fcmp_ordered("==", norm.total, zero), zero, inverse)
+        kernel, add, program = self.kernel, self.add, self.kernel.program
+        (score, value), zero = program.reduced, add("constant", width=0)
+        peak, norm = add("result", width=1), add("result", data=1, width=1)
+        shift = add("where", add("eq", peak, add("constant", data=-math.inf, width=0)), zero, peak)
+        weight = add("exp_nonpositive", add("sub", score, shift))
+        weight = add("mul", weight, 1) if program.merges else weight
+        for sink in RowPeak(kernel, score), RowTotal(kernel, weight, [1]):
+            self.stage([sink] if program.merges else [Kept(kernel, sink.index), sink])  # one block fits
+        inverse = add("where", norm, add("div", add("constant", data=1, width=0), norm), zero)
+        scale = Edge(kernel, kernel.first).value(inverse, kernel.heads)
+        term = add("mul", value, add("spread", weight, width=self.code[value].width))
         self.stage([RowTotal(kernel, term, range(2, len(program.row_dtypes)), scale)])
 
-
-def _with_weights(program: Program) -> Program:
-    """A softmax's program, followed by its weight and its weighted value."""
-    (score, value), at = program.reduced, len(program.code)
-    code = [
-        Instruction("shift", (), 1),
-        Instruction("sub", (score, at), 1),
-        Instruction("exp_nonpositive", (at + 1,), 1),
-    ]
-    code += [Instruction("mul", (at + 2, 1), 1)] * program.merges
-    weight, width = at + len(code) - 1, program.code[value].width
-    code += [Instruction("spread", (weight,), width), Instruction("mul", (value, weight + 1), width)]
-    return dataclasses.replace(program, code=(*program.code, *code))
+    def normalise(self) -> None:
+        """Reduce a few registers of columns, and use the results while the task's edges are in the cache."""
+        kernel, add, program = self.kernel, self.add, self.kernel.program
+        (score,), width, is_log = program.reduced, program.row_widths[0], len(program.row_dtypes) == 1
+        loops: list[list[Sink]] = [[RowTotal(kernel, score, [0])]]
+        if program.reduction == "logsumexp":
+            peak, norm = add("result", width=width), add("result", data=1, width=width)
+            weight = add("weight", score, peak)
+            total = RowTotal(kernel, add("mul", weight, 1) if program.merges else weight, [1])
+            loops = [[RowPeak(kernel, score)], [total]]
+            if any(weight in step.args for step in program.code):
+                loops[1].append(Kept(kernel, weight, min(4 * kernel.lanes, 1 << (width - 1).bit_length())))
+            logarithm = add("add", peak, add("log", add("add", norm, add("number", width=0))))
+            result = Sink(kernel, add("where", norm, logarithm, norm))
+        kernel.writes_totals, unfetched = program.merges and not is_log, self.unfetched(loops[0])
+        for pieces in self.tiles(width, 4):
+            kernel.kept = {}
+            for sinks in loops:
+                self.walk(sinks, pieces, unfetched if sinks is loops[0] else ())
+            kernel.kept = {sink.index: sink for sink in loops[-1] if isinstance(sink, Kept)}
+            with self.builder.if_then(kernel.is_hub if program.merges else self.builder.not_(kernel.is_hub)):
+                if program.stored:
+                    self.walk([Stored(kernel, slot) for slot in range(len(program.stored))], pieces)
+                for piece in pieces if is_log and not program.stored else ():
+                    edge = Edge(kernel, kernel.first)
+                    value, dtypes = edge.value(result.index, piece), (kernel.real, program.row_dtypes[0])
+                    result.write(kernel.rows[0], edge.rows["near"], piece, value, *dtypes)
 
 
 def write_kernel(program: Program, variant: Variant, register: int, longest: int) -> Any:
     """The LLVM function that runs `program`."""
     lanes = register // size_of(program.real)
-    group = _group_size(program, lanes, longest)
-    program = _with_weights(program) if program.reduction == "softmax" else program
-    kernel = Kernel(program, variant, lanes, group, longest)
+    kernel = Kernel(program, variant, lanes, _group_size(program, lanes, longest), longest)
     template = _Template(kernel)
     with kernel.each_task():
         if program.reduction in SELECTIONS:
             template.stage([RowSelect(kernel, program.reduced[0])])
         elif program.reduction == "softmax":
             template.softmax()
+        elif program.reduction == "logsumexp" or program.reads_results:
+            template.normalise()
         else:
             template.totals()
     return kernel.function

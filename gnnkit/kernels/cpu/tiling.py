@@ -1,7 +1,7 @@
-"""How the columns of a row are cut into groups of SIMD registers.
+"""How rows are cut into blocks of edges, and their columns into groups of SIMD registers.
 
-Kernels are specialised on a `Tile`, not on the width, so a bounded number of them serves every
-width.
+Hand-written kernels are specialised on a `Tile`, not on the width, so a bounded number of them serves
+every width.
 """
 
 import functools
@@ -35,9 +35,16 @@ class Variant(NamedTuple):
     permuted: bool = False
     streams: bool = False  # it writes past the cache
     fetch: int = 0  # the bytes between the prefetches of a row, or 0 for none
+    hubs_only: bool = False
 
 
 SCALAR = Tile(1, 1)
+# Starting and storing a row takes about as long as this many edges.
+ROW_COST = 4
+# A longer row is taken in blocks of this many edges, which any thread may take, and the blocks
+# are then combined in order. So a hub is shared, rounding does not depend on the thread count,
+# and the error of a float32 sum stays that of one block.
+BLOCK = 1024
 # About what a table may take of the last-level cache, and what an output must reach to crowd it.
 CACHED_BYTES, STREAMED_BYTES = 8 << 20, 4 << 20
 

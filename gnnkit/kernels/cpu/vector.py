@@ -23,7 +23,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from . import elementary, registers
+from . import registers
 from .registers import I64, STORAGE
 from .tiling import Tile, accumulator
 
@@ -227,29 +227,6 @@ def in_range(_: Any, value: Any, size: Any) -> Any:
 
 
 @intrinsic
-def following(_: Any, position: Any) -> Any:
-    """``position + 1``, hidden from LLVM so that it does not unroll the loop over a row's edges.
-
-    An unrolled loop and its remainder each end in a mispredicted branch, which costs what ten edges do.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [builder.add(args[0], I64(1))], False)
-
-    return types.int64(types.int64), emit
-
-
-@intrinsic
-def usually(_: Any, condition: Any) -> Any:
-    """Keep a test as a branch, which the processor can run ahead of."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return registers.intrinsic(builder, "llvm.expect.i1", args[0].type, args[0], args[0].type(1))
-
-    return types.boolean(types.boolean), emit
-
-
-@intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
     """Atomically add 1 to ``counter[0]`` and return its old value."""
 
@@ -308,13 +285,6 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any], result: Calla
     return function
 
 
-def _new(arity: int, emit: Callable[..., Any], result: Callable[[str], str] = str) -> Any:
-    def function(*args: Any) -> Any:
-        raise TypeError("vector functions run only inside a kernel")
-
-    return _lanewise(function, arity, emit, result)
-
-
 def _arithmetic(name: str) -> Callable[..., Any]:
     return lambda builder, element, a, b: registers.arithmetic(builder, name, a, b)
 
@@ -334,14 +304,11 @@ _lanewise(operator.or_, 2, lambda builder, _, a, b: builder.or_(a, b))
 _lanewise(operator.invert, 1, lambda builder, _, a: builder.not_(a))
 
 
-def _converter(target: Callable[[str], str]) -> Any:
-    return _new(1, lambda builder, e, a: registers.convert(builder, a, e, target(e)), target)
+def where(mask: Any, a: Any, b: Any) -> Any:
+    raise TypeError("vector functions run only inside a kernel")
 
 
-where = _new(3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
-exp_nonpositive = _new(1, elementary.exp_nonpositive)
-log = _new(1, elementary.log)
-widen = _converter(lambda element: "float64" if element == "float32" else element)
+_lanewise(where, 3, lambda builder, _, mask, a, b: builder.select(mask, a, b))
 
 
 @intrinsic

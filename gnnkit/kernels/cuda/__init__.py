@@ -8,7 +8,6 @@ from .generated import MOST_COLUMNS, Launcher
 from .indices import index_to_ptr, sort, summarise
 from .launch import INTERPRETED, dense
 from .scatter import gather, must_sort, prefers_scatter, scatter
-from .softmax import softmax, softmax_backward
 
 NAME = "triton"
 DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}

@@ -37,6 +37,10 @@ class Launcher:
     """Runs one program. No count of nodes or edges chooses another kernel."""
 
     def __init__(self, program: Program, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.finisher = None
+        if program.reads_results:
+            program, rest = program.halves()
+            self.finisher = Launcher(rest, shapes[len(program.row_dtypes) :])
         self.program, self.kernel = program, functools.cache(lambda *how: _kernel(source(program, *how)))
         self.outputs = [(getattr(torch, n), shape) for n, shape in zip(program.dtypes, shapes, strict=False)]
         self.merger = functools.cache(lambda index: Launcher(program.merger(KERNEL_DTYPES[index]), ()))
@@ -69,13 +73,15 @@ class Launcher:
         partials = [ptr.new_empty(slots * part.width, dtype=getattr(torch, part.dtype)) for part in parts]
         owners = owners_of(ptr, windows) if windows else ptr
         layout = ptr, owners, ptr if far is None else far, ptr if perm is None else perm
-        counts = batches, nodes, edges, sources, 2 * windows, int(apart)
-        inputs = [t.view(torch.uint8) if t.dtype is torch.bool else t for t in inputs]
-        args = *layout, *outputs, *inputs, *partials, *map(bits_of, numbers[: program.numbers]), *counts
+        counts, bits = (batches, nodes, edges, sources, 2 * windows, int(apart)), [*map(bits_of, numbers)]
+        arrays = [t.view(torch.uint8) if t.dtype is torch.bool else t for t in inputs]
+        args = *layout, *outputs, *arrays, *partials, *bits[: program.numbers], *counts
         function = self.kernel(batches > 1, permuted and program.reads_edges)
         launch(function, batches * (2 * windows + nodes) * self.lanes, *args, **self.options)
         if merger:
-            args = *layout, *outputs[:reduced], *partials, *counts
+            args = *layout, *outputs[:reduced], *partials, *bits[: merger.program.numbers], *counts
             function = merger.kernel(batches > 1, False)
             launch(function, batches * windows * merger.lanes, *args, **merger.options)
+        if self.finisher:
+            return self.finisher._run(sizes, batch, ptr, far, perm, [*inputs, *outputs], numbers)
         return outputs

@@ -54,6 +54,11 @@ def square_root(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def weigh(score: tl.tensor, peak: tl.tensor) -> tl.tensor:
+    return tl.exp(tl.where(score == peak, 0, score - peak))
+
+
+@triton.jit
 def expm1(x: tl.tensor) -> tl.tensor:
     """The interpreter has no libdevice. Near 0, where the subtraction would cancel, this sums a series."""
     TERMS: tl.constexpr = 8 if x.dtype == tl.float32 else 15

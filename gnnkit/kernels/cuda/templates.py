@@ -22,8 +22,10 @@ _OPERATIONS = {
     "where": "tl.where({} != 0, {}, {})",
     "sqrt": "square_root({})",
     "expm1": "expm1({})",
+    "weight": "weigh({}, {})",
     **{name: f"tl.{name}({{}})" for name in ("abs", "floor", "exp", "log", "erf")},
 }
+_NUMBER = "(tl.zeros((1, 1), tl.int64) + number{}).to(tl.float64, bitcast=True).to(REAL)"
 
 _TILE = 128  # columns, unless a sum needs them all in one lane
 _UNROLL = 4
@@ -57,6 +59,12 @@ _SOFTMAX = (
     shift = tl.where(higher == -float("inf"), 0, higher)
     ratio, weight = tl.exp(peak - shift), tl.where(live{u}, tl.exp({value} - shift) * {mass}, 0)
     peak, norm = higher, norm * ratio + weight""",
+)
+_LOGSUMEXP = (
+    _SOFTMAX[0],
+    """higher = tl.where(live{u} & ({value} > peak), {value}, peak)
+    norm = norm * weigh(peak, higher) + tl.where(live{u}, weigh({value}, higher) * {mass}, 0)
+    peak = higher""",
 )
 _WEIGHTED = _SUM[0], "total1 = total1 * ratio + tl.where(live{u}, weight * {value}, 0)"
 
@@ -119,8 +127,7 @@ class _Writer:
             elif not (self.program.label == "input" and data):
                 value += ".to(REAL)"
         elif op == "number":
-            value = f"tl.zeros((1, 1), tl.int64) + number{int(data)}"
-            value = f"({value}).to(tl.float64, bitcast=True).to(REAL)"
+            value = _NUMBER.format(int(data))
         elif op == "constant":
             value = f"tl.full((1, 1), {_literal(data)}, REAL)"
         elif op == "share":
@@ -144,8 +151,8 @@ class _Writer:
             "mass": f"v1_{u}" if self.program.merges else 1,
         }
         for k, index in enumerate(self.program.reduced):
-            usual = {"softmax": _WEIGHTED if k else _SOFTMAX, "mul": _PRODUCT}.get(how, _SUM)
-            text, value = (_SELECT if how in SELECTIONS else usual)[part], self.name(index, u)
+            usual = {"softmax": _WEIGHTED if k else _SOFTMAX, "logsumexp": _LOGSUMEXP, "mul": _PRODUCT}
+            text, value = (_SELECT if how in SELECTIONS else usual.get(how, _SUM))[part], self.name(index, u)
             fields["tested"] = value if "nan" in how else "best"
             shape = f"(LANES, {self.columns(self.code[index].width)})"
             self.write(text.format(k=k, u=u, value=value, shape=shape, **fields))
@@ -180,11 +187,14 @@ class _Writer:
         how, results = self.program.reduction, [f"total{k}" for k in range(len(self.program.reduced))]
         if how in SELECTIONS:
             results = ["best", "winner"]
-        elif how == "softmax":
+        elif how in ("softmax", "logsumexp"):
             results = ["peak", "norm", *["divide(total1, tl.where(norm == 0, 1, norm))"] * 2]
+        finals = [f"divide({result}, members)" for result in results] if how == "mean" else results
+        if how == "logsumexp" and len(self.program.row_dtypes) == 1:
+            finals = [f"tl.where(norm == 0, 0, peak + tl.log(norm + {_NUMBER.format(0)}))"]
         for slot, (result, width) in enumerate(zip(results, self.program.row_widths, strict=False)):
-            final = f"divide({result}, members)" if how == "mean" else result
-            self.store(f"row{slot}", "near", width, final, "is_row")
+            if slot < len(finals):
+                self.store(f"row{slot}", "near", width, finals[slot], "is_row")
             if slot < partials:
                 self.store(f"partial{slot}", "slot", width, result, "is_block")
 
@@ -192,8 +202,8 @@ class _Writer:
 def _edges_in_flight(program: Program) -> int:
     """More hide more latency, but each takes registers for its loads and for its functions."""
     loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
-    calls = sum(step.op in ("exp", "expm1", "log", "erf") for step in program.code)
-    length = len(program.code) + 9 * calls + 20 * (program.reduction == "softmax")
+    calls = sum(step.op in ("exp", "expm1", "log", "erf", "weight") for step in program.code)
+    length = len(program.code) + 9 * calls + 20 * (program.reduction in ("softmax", "logsumexp"))
     length *= 2 if program.real == "float64" else 1
     return max(1, _UNROLL // (4 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 1))
 
