@@ -231,7 +231,7 @@ def test_doctor_checks_every_family():
 def test_doctor_fails_on_a_wrong_kernel():
     program = (
         "from gnnkit import cli; from gnnkit.kernels import cpu; real = cpu.gather; "
-        + "cpu.gather = lambda *args: -real(*args); cli.main()"
+        + "cpu.gather = lambda i, x, *a: real(i, -x if x.is_floating_point() else x, *a); cli.main()"
     )
     result = run_python("-c", program, "doctor", "--json")
     failed = {check["family"] for check in json.loads(result.stdout)["checks"] if check["problem"]}
