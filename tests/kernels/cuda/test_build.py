@@ -64,7 +64,8 @@ def test_generated_kernels_build_without_spills_or_atomics(case, capability):
         code, resources = configurations.build(source, capability)
         assert resources["STACK"] == resources["LOCAL"] == 0, name
         assert "atom.global" not in code["ptx"] and "red.global" not in code["ptx"], name
-        wide.append("ld.global.v4" in code["ptx"])
+        if name.startswith("program"):  # merging computes in float64, two columns to a thread
+            wide.append("ld.global.v4" in code["ptx"])
     assert sum(wide) > 0.8 * len(wide) or case[2] % 8  # a few kernels read only a number for each head
 
 
