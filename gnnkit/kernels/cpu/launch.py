@@ -23,8 +23,8 @@ NAMES = {
     for name in ["float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64"]
 }
 
-# Waking a second thread costs about as much as touching this many elements.
-_GRAIN = 1 << 17
+# Waking a second thread costs about as much as touching this many elements, as torch too assumes.
+_GRAIN, _PIECE = 1 << 15, 1 << 18
 _LEAST_PIECES = 8  # below this, dealing costs more than it evens out
 _LIBRARIES = ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")
 _callable = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p))
@@ -102,7 +102,7 @@ def launch_balanced(loop: int, tasks: int, cost: int, *args: int) -> "array[int]
     torch gives each thread one equal range, which waits for the slowest core and for the range
     with the most cache misses.
     """
-    pieces = tasks * (cost + 4) // (2 * _GRAIN)
+    pieces = tasks * (cost + 4) // _PIECE
     if pieces < _LEAST_PIECES or not 1 < (threads := torch.get_num_threads()) < pieces:
         return launch(loop, tasks, cost, *args)
     block, step = array("q", args), -(-tasks // min(pieces, 32 * threads))
