@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -7,19 +8,13 @@ from torch import Tensor
 
 from gnnkit.base import InputError, has_hooks, widened
 from gnnkit.graph import Graph, whole
-from gnnkit.messages import edgewise, fn, propagate
+from gnnkit.messages import propagate
 
 from ._convolution import Convolution, Features
 from ._linear import as_dense, autocast_dtype, compute_dtype, is_plain, is_sparse, project
 from ._networks import check_module
 from ._parameters import reset
 from ._samples import rescaled
-
-# Modules that a message may call: they fuse, and running them again changes nothing.
-_ELEMENTWISE = tuple(
-    getattr(torch.nn, name)
-    for name in ("Identity", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus")
-)
 
 
 class EdgeConv(Convolution):
@@ -57,24 +52,16 @@ class EdgeConv(Convolution):
         is_chain = type(self.nn) is torch.nn.Sequential and len(self.nn) > 0 and not has_hooks(self.nn)
         first, *rest = list(self.nn) if is_chain else [self.nn]  # type: ignore[call-overload]
         if not is_plain(first):
-            messages = self.nn(edgewise(graph, _offsets, src=as_dense(x_src), dst=as_dense(x_dst)))
-            return propagate(graph, fn.copy_edge, edge=messages, reduce=self.aggr)
-
-        def finish(hidden: Tensor) -> Tensor:
-            for step in rest:
-                hidden = step(hidden)
-            return hidden
-
+            ends = {"src": as_dense(x_src), "dst": as_dense(x_dst)}
+            return propagate(
+                graph, lambda s, d, _: self.nn(torch.cat([d, s - d], 1)), **ends, reduce=self.aggr
+            )
         src, dst, dtype = _on_nodes(first, graph, x_src, x_dst)
-        if all(type(step) in _ELEMENTWISE and not has_hooks(step) for step in rest):
-            out = propagate(graph, lambda s, d, _: finish(s + d), src=src, dst=dst, reduce=self.aggr)
-            return out.to(dtype)
-        messages = finish(edgewise(graph, fn.src_add_dst, src=src, dst=dst).to(dtype))
-        return propagate(graph, fn.copy_edge, edge=messages, reduce=self.aggr)
 
+        def message(src: Tensor, dst: Tensor, edge: None) -> Tensor:
+            return functools.reduce(lambda hidden, step: step(hidden), rest, (src + dst).to(dtype))
 
-def _offsets(src: Tensor, dst: Tensor, edge: None) -> Tensor:
-    return torch.cat([dst, src - dst], 1)
+        return propagate(graph, message, src=src, dst=dst, reduce=self.aggr)
 
 
 def _on_nodes(lin: Any, graph: Graph, x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:

@@ -133,10 +133,7 @@ def _messages(pre: Any, graph: Graph, h: Tensor, edge: Tensor | None) -> Terms:
     parts = terms(first, graph, dst=own_rows(graph, h), src=h, edge=edge)
     if not rest:
         return parts
-    hidden = edgewise(graph, total, src=parts.src, dst=parts.dst, edge=parts.edge)
-    for step in rest:
-        hidden = step(hidden)
-    return Terms(None, None, hidden)
+    return Terms(None, None, pre[1:](edgewise(graph, total, src=parts.src, dst=parts.dst, edge=parts.edge)))
 
 
 def _activation(act: Any, options: dict[str, Any] | None) -> nn.Module:

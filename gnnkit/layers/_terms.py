@@ -4,6 +4,8 @@
 first. What is left for the message is a sum, which fuses.
 """
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -30,10 +32,7 @@ class Terms(NamedTuple):
 
 @private
 def total(src: Tensor | None, dst: Tensor | None, edge: Tensor | None) -> Tensor:
-    first, *rest = [term for term in (src, dst, edge) if term is not None]
-    for term in rest:
-        first = first + term
-    return first
+    return functools.reduce(operator.add, [term for term in (src, dst, edge) if term is not None])
 
 
 def terms(
