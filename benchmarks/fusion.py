@@ -27,6 +27,12 @@ class Function(torch.nn.Module):
         self.forward = function
 
 
+def compiled_against_eager(x, graph):
+    conv = layers.GATv2Conv(WIDTH, WIDTH // 4, heads=4)
+    compiled = step(torch.compile(conv, fullgraph=True), x, graph)
+    race("GATv2, `fullgraph=True`", compiled, {"gnnkit, eager": step(conv, x, graph)})
+
+
 def main():
     torch.manual_seed(0)
     edge_index, nodes = skewed()
@@ -50,6 +56,7 @@ def main():
                     step(ours, x, graph)(), dgl.set_up("attention", name, theirs.state_dict(), x, edge_index)
                 )
             compare(f"{name}, 4 heads", ours, theirs, dgl=dgl)
+    compiled_against_eager(x, graph)
     shuffled = skewed(by_destination=False)[0]
     gatv2 = twins("GATv2Conv", WIDTH, WIDTH // 4, heads=4)
     compare(

@@ -28,6 +28,15 @@ def _compile_once():
         yield
 
 
+@pytest.fixture
+def _plain_cpp():
+    """Inductor spends most of a cold start on probing for vector instructions, and on their headers."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        yield
+
+
 def op_problem(name, length, size):
     index = torch.randint(size, (length,))
     index[0] = size - 1
@@ -81,6 +90,7 @@ def ops_inputs(length, size):
     return *op_problem("scatter", length, size), torch.randn(size, 3, requires_grad=True)
 
 
+@pytest.mark.usefixtures("_plain_cpp")
 def test_ops_under_inductor():
     compiled = torch.compile(Ops(), fullgraph=True, dynamic=True)
     for sizes in ((20, 5), (31, 8)):
@@ -115,6 +125,7 @@ def network_inputs(nodes, edges, loops):
     return torch.randn(nodes, 4, requires_grad=True), edge_index, (torch.rand(edges) + 0.5).requires_grad_()
 
 
+@pytest.mark.usefixtures("_plain_cpp")
 @pytest.mark.parametrize(("compiler", "as_graph"), [("aot_eager", True), ("inductor", False)])
 def test_layers_compile_whole_with_dynamic_shapes(compiler, as_graph):
     network = Network()

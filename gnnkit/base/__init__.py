@@ -17,6 +17,7 @@ from .errors import (
 from .files import FilePath, as_path, cache_folder
 from .limits import LARGE, check_room
 from .modes import (
+    Dispatching,
     any_autocast,
     as_subclass,
     assert_on_device,

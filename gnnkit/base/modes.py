@@ -89,6 +89,19 @@ def isolated(function: Callable[[], T], keeps_autocast: bool = False) -> T:
         return pool.submit(call).result()
 
 
+class Dispatching:
+    """A context that hands operators straight to a tensor subclass. Torch would first import DTensor."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return types[0].__torch_dispatch__(func, types, args, kwargs) if types else func(*args, **kwargs)
+
+    def __enter__(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)  # type: ignore[arg-type]
+
+    def __exit__(self, *error: Any) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
 def decompose(func: Any, args: Any, kwargs: Any) -> Any:
     """Call the operators that eager torch makes of `func`, or give NotImplemented if it is not composite."""
     key = _Key.CompositeImplicitAutograd

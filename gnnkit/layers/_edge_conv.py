@@ -52,7 +52,7 @@ class EdgeConv(Convolution):
         is_chain = type(self.nn) is torch.nn.Sequential and len(self.nn) > 0 and not has_hooks(self.nn)
         first, *rest = list(self.nn) if is_chain else [self.nn]  # type: ignore[call-overload]
         if not is_plain(first):
-            ends = {"src": as_dense(x_src), "dst": as_dense(x_dst)}
+            ends: Any = {"src": as_dense(x_src), "dst": as_dense(x_dst)}
             return propagate(
                 graph, lambda s, d, _: self.nn(torch.cat([d, s - d], 1)), **ends, reduce=self.aggr
             )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, check_tensor, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import fn, private, propagate
+from gnnkit.messages import private, propagate
 
 from ._samples import rescaled, whole_degree
 from ._terms import Terms, total
@@ -82,10 +82,9 @@ def _names(argument: str, names: Any, choices: tuple[str, ...]) -> list[str]:
 
 def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: list[str]) -> list[Tensor]:
     """Each named aggregate of ``src + edge``. What two of them need is computed once."""
-    message = fn.copy_src if edge is None else fn.copy_edge if src is None else total
     has_spread = "var" in names or "std" in names
     found = {
-        how: rescaled(graph, propagate(graph, message, src=src, edge=edge, reduce=how), how)
+        how: rescaled(graph, propagate(graph, total, src=src, edge=edge, reduce=how), how)
         for how in _AGGREGATORS[:5]
         if how in names or (how == "mean" and has_spread)
     }

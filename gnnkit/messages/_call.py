@@ -1,6 +1,7 @@
 """The one path of `propagate`, `edgewise` and `attend`: from messages and operands to a plan, and its run."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,9 @@ def run(
     is_watched = traced or has_tangents() or not end.checked
     if is_watched or any(map(is_opaque, tensors)) or any(map(_reads_memory, messages)):
         return _call_on_gathered(end, goal, messages, operands, dropout)
-    return _call_deferred(end, goal, messages, operands, dropout)
+    # Keeping Dynamo out would import it, which takes a second.
+    call = _call_uncompiled if "torch._dynamo" in sys.modules else _call_deferred
+    return call(end, goal, messages, operands, dropout)
 
 
 def _reads_memory(message: Any) -> bool:
@@ -127,7 +130,6 @@ def _evaluate(end: End, goal: Goal, messages: Any, operands: Any, dropout: float
     return evaluate(goal, messages, operands, each, draw, end.length)
 
 
-@never_compiled
 def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
     with Call(end, goal.how == "edgewise") as call:
         roots, goal = _evaluate(end, goal, messages, operands, dropout, call.rows)
@@ -170,14 +172,8 @@ def _finish(end: End, nodes: Sequence[Node], goal: Goal) -> Sequence[Tensor]:
     return results[2:3] if goal.how == "softmax" else results[: len(nodes)]
 
 
-@private
-def _first(src: None, dst: None, edge: Any) -> Tensor:
-    return edge[0]
-
-
-@private
-def _last(src: None, dst: None, edge: Any) -> Tensor:
-    return edge[-1]
+_call_uncompiled = never_compiled(_call_deferred)
+_first, _last = private(lambda src, dst, edge: edge[0]), private(lambda src, dst, edge: edge[-1])
 
 
 def _reduce_stored(end: End, goal: Goal, rows: Sequence[Tensor], by_plan: bool) -> list[Tensor]:

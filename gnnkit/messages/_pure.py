@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gnnkit.base import Dispatching
 from gnnkit.compiler import MANY_EDGES, Goal, Recorder, Source, Unfusable, linearise, plan_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -105,7 +106,8 @@ def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
         return functools.partial(function, *[None] * is_method, **given)
 
     functions = [bound(*part) for part in parts[:split]]
-    roots, goal = evaluate(goal, functions, parts[split:], build, draw, MANY_EDGES)
+    with Dispatching():
+        roots, goal = evaluate(goal, functions, parts[split:], build, draw, MANY_EDGES)
     tape = linearise([root.node for root in roots])
     plan, steps = plan_for(tape.steps, tape.roots, goal)
     if any(tape.sources[step].calls for step in steps):

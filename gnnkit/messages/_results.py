@@ -1,5 +1,6 @@
 """Call messages on rows, whatever kind of tensor those are, and check what they give."""
 
+import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -13,15 +14,8 @@ from gnnkit.ops import check_floating
 
 from . import fn
 
-_READS = {
-    fn.copy_src: ("src",),
-    fn.copy_dst: ("dst",),
-    fn.copy_edge: ("edge",),
-    fn.src_mul_edge: ("src", "edge"),
-    fn.src_add_edge: ("src", "edge"),
-    fn.src_add_dst: ("src", "dst"),
-    fn.src_dot_dst: ("src", "dst"),
-}
+# A built-in message is named after the operands that it reads.
+_READS = {getattr(fn, name): re.findall("src|dst|edge", name) for name in fn.__all__}
 
 
 def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import bare, has_tangents, is_opaque, is_traced
-from gnnkit.kernels import backend_for, cpu_backend
+from gnnkit.base import bare, constant_when_compiled, has_tangents, is_opaque, is_traced, transforms_active
+from gnnkit.kernels import backend_for, cpu_backend, forced
 
 
 def _is_ours(x: Tensor) -> bool:
@@ -25,27 +25,46 @@ class _Copy(torch.autograd.Function):
         return grad
 
 
+def _multiply(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor:
+    cpu = cpu_backend()
+    if cpu.takes_product(*x.shape, len(weight)):
+        return cpu.product(x, weight.T, start)
+    is_long_sum = start is None and cpu.takes_product(*x.shape[::-1], len(weight))
+    return (
+        cpu.transposed_product(x.T, weight.T) if is_long_sum else torch.nn.functional.linear(x, weight, start)
+    )
+
+
+def _keep(ctx: Any, inputs: Any, output: Tensor | None) -> None:
+    (x, weight, start), needs = inputs, ctx.needs_input_grad
+    ctx.is_bias, ctx.is_compiled = start is not None and start.ndim == 1, output is not None
+    ctx.save_for_backward(x if needs[1] else None, weight if needs[0] else None)
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor:
-        needs, ctx.is_bias = ctx.needs_input_grad, start is not None and start.ndim == 1
-        ctx.save_for_backward(x if needs[1] else None, weight if needs[0] else None)
-        return cpu_backend().product(x, weight.T, start)
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _keep(ctx, inputs, None)
+        return _multiply(*inputs)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        (x, weight), needs, cpu = ctx.saved_tensors, ctx.needs_input_grad, cpu_backend()
+        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        multiply: Any = _operator if ctx.is_compiled else torch.nn.functional.linear
         if _is_ours(grad) and not torch.is_grad_enabled():
-            grad, product, transposed_product = grad.contiguous(), cpu.product, cpu.transposed_product
-        else:
-            product, transposed_product = torch.mm, lambda a, b: a.T @ b
+            grad, multiply = grad.contiguous(), _multiply
         return (
-            product(grad, weight) if needs[0] else None,
-            transposed_product(grad, x) if needs[1] else None,
+            multiply(grad, weight.T, None) if needs[0] else None,
+            multiply(grad.T, x.T, None) if needs[1] else None,
             (grad.sum(0) if ctx.is_bias else grad) if needs[2] else None,
         )
 
 
+# Compiled programs call it as an operator. Saved ones do not, since they may run on another processor.
+_operator = torch.library.custom_op("gnnkit::linear", _multiply, mutates_args=())
+_operator.register_fake(lambda x, weight, start: x.new_empty(x.shape[0], weight.shape[0]))
+_operator.register_autograd(_Linear.backward, setup_context=_keep)
+_is_faster = constant_when_compiled(lambda: forced() in (None, "numba") and cpu_backend().beats_torch())
 _copy, _linear = bare(_Copy), bare(_Linear)
 
 
@@ -58,13 +77,16 @@ def copy(x: Tensor) -> Tensor:
 
 def product(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor | None:
     """``start + x @ weight.T``, or None if torch does as well. `start` is a bias or like the result."""
-    if is_traced() or x.dim() != 2 or not x.is_cpu:
+    if x.dim() != 2 or not x.is_cpu or weight.shape[1:] != x.shape[1:]:
         return None
-    (rows, columns), shape = x.shape, weight.shape
-    if shape[1:] != (columns,) or not cpu_backend().takes_product(rows, columns, shape[0]):
+    is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    if not is_compiled and (is_traced() or not cpu_backend().takes_product(*x.shape, weight.shape[0])):
         return None
     given = [x, weight] if start is None else [x, weight, start]
-    if torch.is_autocast_enabled("cpu") or not all(t.dtype is torch.float32 and _is_ours(t) for t in given):
+    fits = start is None or start.shape == weight.shape[:1] or start.shape == (x.shape[0], weight.shape[0])
+    if not fits or torch.is_autocast_enabled("cpu") or not all(t.dtype is torch.float32 for t in given):
         return None
-    fits = start is None or start.shape in (shape[:1], (rows, shape[0]))
-    return _linear(x, weight, start) if fits else None
+    if not is_compiled:
+        return _linear(x, weight, start) if all(map(_is_ours, given)) else None
+    is_plain = all(type(t) in (Tensor, torch.nn.Parameter) for t in given) and not transforms_active()
+    return _operator(x, weight, start) if is_plain and not has_tangents() and _is_faster() else None

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("numba_only")
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["own", "torch"])
 def _take_every_product(request, monkeypatch):
-    monkeypatch.setattr(products, "_beats_torch", lambda: request.param)
+    monkeypatch.setattr(products, "beats_torch", lambda: request.param)
     for name in ("_LEAST_ROWS", "_LEAST_TERMS", "LEAST_POOLED"):
         monkeypatch.setattr(products, name, 1)
 
@@ -59,6 +59,19 @@ def test_the_backward_pass_can_be_differentiated_and_batched():
         return batched, torch.autograd.grad(sum(grad.sum() for grad in first), inputs)
 
     torch.testing.assert_close(results(product), results(plain))
+
+
+@pytest.mark.parametrize("start", [None, (7,), (50, 7)], ids=str)
+def test_a_compiled_program_calls_it_and_a_saved_one_does_not(start, monkeypatch):
+    monkeypatch.setattr("gnnkit.kernels.cpu.beats_torch", lambda: True)
+    torch.compiler.reset()
+    inputs = whole_numbers(50, 5), whole_numbers(7, 5), start and whole_numbers(*start)
+    compiled = torch.compile(product, fullgraph=True, dynamic=True, backend="aot_eager")
+    outs, wanted = [compiled(*inputs), plain(*inputs)], [t for t in inputs if t is not None]
+    results = [(out, torch.autograd.grad(out.square().sum(), wanted)) for out in outs]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    program = torch.export.export(layers.GCNConv(5, 7).lin, inputs[:1], strict=True)
+    assert "gnnkit" not in program.graph_module.code
 
 
 def test_every_other_call_is_left_to_torch():

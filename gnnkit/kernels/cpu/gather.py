@@ -11,7 +11,7 @@ from torch import Tensor
 from .compiler import Loop, kernel
 from .launch import NAMES, dense, launch_balanced, readable
 from .memory import maker
-from .tiling import CACHED_BYTES, SCALAR, STREAMED_BYTES, Tile, fills_lines, lookahead, plan
+from .tiling import CACHED_BYTES, SCALAR, STREAMED_BYTES, Tile, plan
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -21,7 +21,10 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
     from . import vector as v
 
     unpack = v.arguments(int, index_dtype, bits, bits, *[int] * 9)
-    span_at, distance, (write, flush) = v.spans(tile), lookahead(tile), v.writer(streams)
+    span_at, (write, flush) = v.spans(tile), v.writer(streams)
+    distance = min(
+        32, max(12, 64 // tile.parts)
+    )  # narrow rows take less time each, so they look further ahead
     exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -73,7 +76,10 @@ def _bind(index: torch.dtype, shape: Any, steps: Any, dtype: torch.dtype, rows: 
     by_rows = tile is not SCALAR
     prefetches = by_rows and math.prod(rows) * dtype.itemsize > CACHED_BYTES // (16 if tile.parts > 1 else 4)
     is_large = items * width * dtype.itemsize >= 4 * STREAMED_BYTES
-    streams = by_rows and is_large and fills_lines(tiling, dtype.itemsize)
+    fills_lines = not (
+        tiling.wider or tiling.narrow % tiling.tile.lanes or tiling.narrow * dtype.itemsize % 64
+    )
+    streams = by_rows and is_large and fills_lines  # it pays only for whole cache lines
     loop = _gather(bits, NAMES[index], tile, by_rows and tiling.spans == 1, prefetches, streams)
     return make, loop, items, width, (length, size, width, *layout)
 

@@ -67,7 +67,7 @@ def _multiply(tile: Tile, transposes: bool, adds: bool) -> Loop:
 
 
 @functools.cache
-def _beats_torch() -> bool:
+def beats_torch() -> bool:
     return torch.backends.mkl.is_available() and is_zen() and register_bytes() == 64
 
 
@@ -81,7 +81,7 @@ def takes_product(tall: int, short: int, width: int) -> bool:
 
 
 def _is_ours(short: int, width: int) -> bool:
-    return short * width <= _MOST_WEIGHTS and _beats_torch()
+    return short * width <= _MOST_WEIGHTS and beats_torch()
 
 
 def _tiling(width: int) -> Tiling:

@@ -68,11 +68,6 @@ def identity(reduction: Reduction, dtype: str) -> float:
     return -limit if reduction.name == "max" else limit - 1
 
 
-def lookahead(tile: Tile) -> int:
-    """Edges between a prefetch and its use: more for narrow rows, which take less time each."""
-    return min(32, max(12, 64 // tile.parts))
-
-
 @functools.cache
 def is_zen() -> bool:
     """Whether the processor is one of AMD's."""
@@ -89,8 +84,3 @@ def plan(dtype: str, width: int, registers: int = 8) -> Tiling:
     lanes = min(register_bytes() // (8 if dtype.endswith("64") else 4), 1 << (width.bit_length() - 1))
     count = -(-width // (lanes * registers))
     return Tiling(Tile(lanes, -(-width // (count * lanes))), count, *divmod(width, count))
-
-
-def fills_lines(tiling: Tiling, itemsize: int) -> bool:
-    """Whether every span of a row is whole cache lines, without which streaming does not pay."""
-    return not tiling.wider and tiling.narrow % tiling.tile.lanes == 0 and tiling.narrow * itemsize % 64 == 0
