@@ -29,6 +29,7 @@ from .modes import (
     empty_on_cpu,
     has_hooks,
     has_tangents,
+    is_awaited,
     is_batched,
     is_exporting_onnx,
     is_final_backward,

@@ -194,6 +194,14 @@ def saved_tensor_hooks() -> Any:
     return _saved_tensor_hooks(False)
 
 
+def is_awaited(node: Any) -> bool:
+    """Whether the backward pass that is running uses the gradient that goes to a node of autograd's."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # as torch says of a leaf that autograd.grad is asked about
+        return True
+
+
 def has_tangents() -> bool:
     return forward_ad._current_level >= 0
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from .expression import Expr, apply, ordered, power, spread, total, where
+from .expression import Expr, apply, lookup, node, ordered, outer, power, product, spread, total, where
 
 
 def _pow(g: Expr, out: Expr, x: Expr, y: Expr) -> Sequence[Expr]:
@@ -34,6 +34,13 @@ _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
     "log": lambda g, out, x: [g / x],
     "log1p": lambda g, out, x: [g / (1 + x)],
     "erf": lambda g, out, x: [g * (2 / math.sqrt(math.pi) * apply("exp", -(x * x)))],
+    "sin": lambda g, out, x: [g * apply("cos", x)],
+    "cos": lambda g, out, x: [g * -apply("sin", x)],
+    **dict.fromkeys(["bfloat16", "float16"], lambda g, out, x: [g]),
+    "product": lambda g, out, x, m: (product(g, m, not out.data), outer(g, x) if out.data else outer(x, g)),
+    "outer": lambda g, out, a, b: (product(b, g, True), product(a, g, False)),
+    "lookup": lambda g, out, ids, table: (None, node("bin", (ids, g), table.width, out.data)),
+    "bin": lambda g, out, ids, values: (None, lookup(ids, g, values.width, out.data)),
     "tanh": lambda g, out, x: [g * (1 - out * out)],
     "sigmoid": lambda g, out, x: [g * ((1 - out) * out)],
 }
@@ -42,19 +49,19 @@ _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
 def gradients(seeds: Sequence[tuple[Expr, Expr]], wanted: Collection[Expr]) -> dict[Expr, Expr]:
     """The gradient of each of `wanted` that has one, given those of the roots in `seeds`."""
     nodes, varies = ordered(root for root, _ in seeds), set(wanted)
-    for node in nodes:
-        if node.op in _GRADIENTS and varies.intersection(node.args):
-            varies.add(node)
+    for n in nodes:
+        if n.op in _GRADIENTS and varies.intersection(n.args):
+            varies.add(n)
     found: dict[Expr, Expr] = {}
 
-    def add(node: Expr, gradient: Expr | None) -> None:
-        if gradient is not None and node in varies:
-            found[node] = found[node] + gradient if node in found else gradient
+    def add(n: Expr, gradient: Expr | None) -> None:
+        if gradient is not None and n in varies:
+            found[n] = found[n] + gradient if n in found else gradient
 
     for root, seed in seeds:
         add(root, seed)
-    for node in reversed(nodes):
-        if node in found and node.args:
-            for pair in zip(node.args, _GRADIENTS[node.op](found[node], node, *node.args), strict=True):
+    for n in reversed(nodes):
+        if n in found and n.args:
+            for pair in zip(n.args, _GRADIENTS[n.op](found[n], n, *n.args), strict=True):
                 add(*pair)
     return {leaf: found[leaf] for leaf in wanted if leaf in found}

@@ -1,7 +1,14 @@
 """`Expr`: a value for each edge and head, as a graph of the operations in `program`.
 
 It may also use the operations of `formulas`, which have derivatives of their own. The data of an "input" or
-"won" is a key that names its tensor, and a `Port`.
+"won" is a key that names its tensor, and a `Port`. With one head, these take an operand for "all" as a matrix:
+
+=========================  ===================================================================================
+``product(x, matrix)``     ``x @ matrix``, or if its data is 1, ``x @ matrix.T``
+``lookup(id, table)``      That row. Its data is the lowest id allowed, and a negative one counts from the end
+``outer(a, b)``            The gradient of a matrix. It is only ever added up, to a result for "all"
+``bin(id, values)``        The same for a table
+=========================  ===================================================================================
 """
 
 import os
@@ -9,6 +16,8 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
+
+MATRIX_OPS = ("product", "lookup", "outer", "bin")
 
 
 class Unfusable(Exception):
@@ -120,9 +129,25 @@ def where(condition: Value, a: Value, b: Value) -> Expr:
     return apply("where", condition, a, b)
 
 
-def ordered(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
+def product(x: Expr, matrix: Expr, is_transposed: int) -> Expr:
+    if matrix.op == "add":  # of the gradients of results that were one outer product
+        return product(x, matrix.args[0], is_transposed) + product(x, matrix.args[1], is_transposed)
+    return node("product", (x, matrix), matrix.width // x.width, int(is_transposed))
+
+
+def lookup(ids: Expr, table: Expr, width: int, lowest: int) -> Expr:
+    if table.op == "add":
+        return lookup(ids, table.args[0], width, lowest) + lookup(ids, table.args[1], width, lowest)
+    return node("lookup", (ids, table), width, lowest)
+
+
+def outer(a: Expr, b: Expr) -> Expr:
+    return node("outer", (a, b), a.width * b.width)
+
+
+def ordered(roots: Iterable[Any], stop: Callable[[Any], bool] = lambda _: False) -> list[Any]:
     """All that `roots` need, arguments first. It does not look inside a node where `stop` holds."""
-    done: dict[Expr, None] = {}
+    done: dict[Any, None] = {}
     stack = list(roots)[::-1]
     while stack:
         top = stack[-1]

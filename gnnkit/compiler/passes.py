@@ -2,17 +2,19 @@
 
 A pass walks the edges grouped by one end, so it can reduce onto that end's nodes with no atomics. A plan
 with results at both ends takes a pass for each. The first also gives the results for edges and for "all",
-and hands the second those of its per-head numbers that took a sum to find. Features are computed again.
+and hands the second those of its per-head numbers that took a sum to find. Features are computed again,
+unless they take matrix products.
 """
 
 import functools
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .expression import Expr, ordered, rewrite
 from .formulas import expand
 from .plan import Plan, Port, flatten
 from .program import Input, Program
+from .stages import staged
 
 
 class Pass(NamedTuple):
@@ -23,7 +25,7 @@ class Pass(NamedTuple):
     """
 
     end: str  # "src" or "dst"
-    program: Program
+    program: Any  # a `Program`, or `Staged`
     reads: tuple[Hashable, ...]
     writes: tuple[tuple[Hashable, Port], ...]  # first those for nodes, then those for edges
 
@@ -39,6 +41,8 @@ def schedule(plan: Plan) -> list[Pass]:
     if plan.reduction != "sum":
         return [_pass(plan, "dst", values, ports, [])]
     outputs = [(*port, value) for port, value in zip(ports, values, strict=True)]
+    if plan.is_staged:
+        return _staged_passes(plan, outputs)
     orders = [("dst", "src"), ("src", "dst")][: 1 + any(port.role == "src" for port in plan.results)]
     return min((_passes(plan, outputs, *order) for order in orders), key=_traffic)
 
@@ -48,6 +52,27 @@ def _unsummed(plan: Plan, port: Port) -> Port:
     if port.shared or port.role == "all":
         return Port(port.role, plan.real, (plan.heads, plan.width(port)))
     return port
+
+
+def _with_shares(plan: Plan, roots: list[Expr]) -> list[Expr]:
+    shares = plan.leaf("share", Port("dst", plan.real, (), shared=True))
+    return rewrite(roots, lambda n, _: shares if n.op == "share" else None)
+
+
+def _staged_passes(plan: Plan, outputs: list[Output]) -> list[Pass]:
+    """Every product is made once, by the end whose results are wider. The other's are handed over, to be added."""
+    widths = {end: sum(v.width for _, port, v in outputs if port.role == end) for end in ("dst", "src")}
+    first, second = sorted(widths, key=lambda end: -widths[end])
+    later = [output for output in outputs if output[1].role == second]
+    handed = [(("handed", i), Port("edge", plan.real, (v.width,)), v) for i, (*_, v) in enumerate(later)]
+    own = [*(output for output in outputs if output[1].role != second), *handed]
+    values = _with_shares(plan, [value for *_, value in own])
+    program, reads = staged(
+        plan, first, [(port, value) for (_, port, _), value in zip(own, values, strict=True)]
+    )
+    passes = [Pass(first, program, tuple(reads), tuple(output[:2] for output in own))]
+    loads = [plan.leaf(key, port) for key, port, _ in handed]
+    return passes + ([_pass(plan, second, loads, [output[:2] for output in later], [])] if later else [])
 
 
 def _passes(plan: Plan, outputs: list[Output], first: str, second: str) -> list[Pass]:
@@ -81,9 +106,7 @@ def _pass(
     plan: Plan, end: str, reduced: list[Expr], rows: list[tuple[Hashable, Port]], stored: list[Output]
 ) -> Pass:
     roots = expand([*reduced, *(value for *_, value in stored)])
-    if end == "src":
-        shares = plan.leaf("share", Port("dst", plan.real, (), shared=True))
-        roots = rewrite(roots, lambda n, _: shares if n.op == "share" else None)
+    roots = _with_shares(plan, roots) if end == "src" else roots
     code, places, leaves = flatten(roots)
     roles = {end: "near", "edge": "edge", "all": "all"}
     ports = [leaf.data[1] for leaf in leaves]

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .derive import gradients
-from .expression import Expr, apply, node, ordered, spread, total, where
+from .expression import MATRIX_OPS, Expr, apply, node, ordered, spread, total, where
 from .program import SELECTIONS, Instruction
 
 
@@ -26,7 +26,7 @@ class Port(NamedTuple):
 class Plan:
     """Equal plans are one object: make them with `assemble` or `intern`.
 
-    The code is that of a `Program`, with the operations of `formulas` as well. Only sums and means may have
+    The code is that of a `Program`, with the other operations of an `Expr` as well. Only sums and means may have
     several `values`; the results of the other reductions are as in a `Program`, and are for "dst" nodes.
     """
 
@@ -43,6 +43,14 @@ class Plan:
     def text(self) -> str:
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
         return json.dumps(fields, separators=(",", ":"))
+
+    @functools.cached_property
+    def is_edgewise(self) -> bool:
+        return all(port.role == "edge" for port in self.results)
+
+    @functools.cached_property
+    def is_staged(self) -> bool:
+        return any(step.op in MATRIX_OPS for step in self.code)
 
     def width(self, port: Port) -> int:
         return math.prod(port.shape) // (1 if port.shared else self.heads)

@@ -16,6 +16,7 @@ from gnnkit.base import FLOATS, KERNEL_DTYPES, InputError, decompose, no_torch_f
 
 from .expression import Unfusable
 from .rules import COMPARISONS, LOGIC, POWERS, RULES
+from .shaped import SHAPED, arranged
 from .tape import MOST_STEPS, Fixed, Node, Source
 
 MANY_EDGES = 2**36 + 31  # stands for a number of edges that is not fixed
@@ -24,9 +25,9 @@ _aten = torch.ops.aten
 _FILLS = ("masked_fill", "full_like", "clamp", "clamp_min", "clamp_max", "hardtanh")
 _RESHAPES = ("view", "_unsafe_view", "_reshape_alias", "unsqueeze", "squeeze", "alias", "expand", "detach")
 _FRIENDLY = {
-    **dict.fromkeys(["addmm", "mm", "bmm", "mv"], "a matrix product, as in Linear"),
+    "bmm": "a matrix product with a matrix that differs from edge to edge",
     **dict.fromkeys(["_local_scalar_dense", "equal"], "Python control flow on values"),
-    **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "dropout or another random draw"),
+    **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "a random draw"),
     **{name: f"{name} over all edges" for name in ("sum", "mean")},
 }
 
@@ -86,7 +87,7 @@ def _result_dtype(
     return (result[0] if isinstance(result, tuple) else result).dtype
 
 
-def _rounded(number: float, dtype: torch.dtype) -> float:
+def rounded(number: float, dtype: torch.dtype) -> float:
     return torch.scalar_tensor(number, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
@@ -107,7 +108,7 @@ class Recorder:
         """It is contiguous, unless it has the layout of `like`."""
         shape, strides = ((self.edges, *node.shape), None) if like is None else (like.shape, like.stride())
         made = without_storage(self.kind, shape, strides, node.dtype, self.device)
-        made.recorder, made.node = self, node
+        made.recorder, made.node, made.per_edge = self, node, not node.is_folded
         return made
 
     def operand(
@@ -126,8 +127,16 @@ class Recorder:
     def node_of(self, x: Any) -> Node:
         return x.node
 
+    def rows_of(self, x: Any) -> Node | None:
+        """The node of a tensor that has a row for each edge, or several."""
+        if self.owns(x):
+            return self.argument(x)
+        return x.node if isinstance(x, StandIn) and x.recorder is self and x.node.is_folded else None
+
     def captured(self, tensor: Any, role: str) -> Source:
         """The source of a tensor that is not one of these stand-ins for edges."""
+        if tensor.node.is_folded:
+            raise Unfusable("view across the edge axis")
         return tensor.node.source._replace(role=role)
 
     def dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -138,18 +147,28 @@ class Recorder:
         whole = decompose(func, args, kwargs) if torch.is_inference_mode_enabled() else NotImplemented
         if whole is not NotImplemented:
             return whole
-        if self.owns(x) and name in _RESHAPES:
+        if (self.owns(x) and name in _RESHAPES) or (name in _RESHAPES[:3] and self.rows_of(x)):
             return self._reshape(name, func, args, kwargs)
         if name == "log_sigmoid_forward":  # torch's own backward pass reads its second result
             node = self._elementwise(func, name, args, kwargs)
             buffer = Node("log_sigmoid_buffer", node.args, node.shape, node.dtype)
-            return self._made(node, func, args, kwargs), self._made(buffer, func, args, kwargs)
+            return self._several([node, buffer], func, args, kwargs)
+        if name in SHAPED and any(map(self.rows_of, flat(args, kwargs))):
+            nodes = SHAPED[name](self, *args, **kwargs)
+            if isinstance(nodes, list):
+                return self._several(nodes, func, args, kwargs)
+            like = (
+                torch.empty(len(args[name == "addmm"]), *nodes.shape[-1:], device="meta")
+                if nodes.is_folded
+                else None
+            )
+            return self._made(nodes, func, args, kwargs, like)
         if name in RULES:
             return self._made(self._elementwise(func, name, args, kwargs), func, args, kwargs)
         if torch.Tag.pointwise in func.tags:
             self.check_alignment(name, args)
         if not self.owns(x):
-            raise Unfusable(_FRIENDLY.get(name, name))
+            return self._of_captured(name, func, args, kwargs)
         if name.endswith("_") and name[:-1] in RULES:
             return self._in_place(func, name[:-1], args, kwargs)
         if name in ("select", "slice"):
@@ -158,11 +177,32 @@ class Recorder:
             return self._parts(func, name, *args)
         if name in ("sum", "mean") and len(args) > 1:
             return self._made(self._reduce(name, *args, **kwargs), func, args, kwargs)
-        if name == "linalg_vector_norm" and args[1:2] == (2,) and len(args) > 2:
-            return self._made(self._reduce("norm", x, *args[2:], **kwargs), func, args, kwargs)
+        if name == "linalg_vector_norm" and len(args) > 2 and args[1] in (1, 2):
+            return self._made(self._reduce(f"norm{int(args[1])}", x, *args[2:], **kwargs), func, args, kwargs)
+        if name in ("transpose", "permute"):
+            return self._permuted(func, *args)
         if name == "_to_copy":
             return self._made(self._cast(x, **kwargs), func, args, kwargs)
         raise Unfusable(_FRIENDLY.get(name, name))
+
+    def _of_captured(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What Linear and autocast do to weights gives another operand, if those too are stand-ins."""
+        x = args[0] if args else None
+        if (
+            type(x) is not StandIn
+            or x.node.source is None
+            or name not in ("t", "_to_copy")
+            or len(kwargs) > 1
+        ):
+            raise Unfusable(_FRIENDLY.get(name, name))
+        like, source = func(_probe(x), **kwargs), x.node.source
+        source = source.then(func) if name == "t" else source.then(_aten.to.dtype, kwargs["dtype"])
+        return self.operand(source, like.shape, like.dtype)
+
+    def _several(self, nodes: Sequence[Node], func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        for output, node in enumerate(nodes):
+            node.output = output
+        return tuple([self._made(node, func, args, kwargs) for node in nodes])
 
     def _made(
         self, node: Node, func: Any, args: Sequence[Any], kwargs: dict[str, Any], like: Any = None
@@ -170,7 +210,8 @@ class Recorder:
         """The stand-in for the result of a call."""
         return self.stand_in(node, like)
 
-    def _argument(self, value: Any, rank: int = 0) -> Any:
+    def argument(self, value: Any, rank: int = 0) -> Any:
+        """As a node takes it. A captured tensor of so many axes may be edge data."""
         if not isinstance(value, Tensor):
             return float(value) if isinstance(value, (int, float)) else Fixed(value)
         if value.dtype not in KERNEL_DTYPES or value.layout is not torch.strided or 0 in value.shape[1:]:
@@ -214,8 +255,8 @@ class Recorder:
         elif name in _FILLS:
             if name == "masked_fill" and isinstance(values[2], Tensor) and values[2].dtype != dtype:
                 raise Unfusable(f"masked_fill of {dtype} with {values[2].dtype}")
-            values = [_rounded(v, dtype) if isinstance(v, (int, float)) else v for v in values]
-        arguments = [self._argument(value, len(shape)) for value in values]
+            values = [rounded(v, dtype) if isinstance(v, (int, float)) else v for v in values]
+        arguments = [self.argument(value, len(shape)) for value in values]
         if name == "pow" and type(arguments[1]) is float and arguments[1] in POWERS:
             arguments[1] = Fixed(arguments[1])
         for tensor in (value for value in values if isinstance(value, Tensor)):
@@ -234,7 +275,7 @@ class Recorder:
             if is_inexact or not (isinstance(b, Tensor) or limits.min <= b <= limits.max):
                 raise Unfusable(f"{name} between integers that a float may not hold, or that wrap")
         elif not isinstance(b, Tensor):
-            return _rounded(b, common)
+            return rounded(b, common)
         elif common.itemsize < max(a.dtype.itemsize, b.dtype.itemsize):
             raise Unfusable(f"{name} between {a.dtype} and {b.dtype}")
         return b
@@ -263,22 +304,41 @@ class Recorder:
     def _reshape(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         x = args[0]
         like = func(_probe(x), *args[1:], **kwargs)
-        features, keeps_axes = like.shape[1:], name != "expand" or like.dim() == x.dim()
-        if like.shape[:1] != x.shape[:1] or like.dtype != x.dtype or 0 in features or not keeps_axes:
+        old, op = self.rows_of(x), {"expand": "clone", "detach": "detach"}.get(name, "view")
+        # A product takes [E, 3, F] as [3 E, F].
+        folds = self.owns(x) and name in _RESHAPES[:3] and x.dim() > 2 and like.shape[1:] == x.shape[-1:]
+        has_edges = like.shape[:1] == (self.edges,) and (name != "expand" or like.dim() == x.dim())
+        if old is None or not (has_edges or folds) or like.dtype != x.dtype or 0 in like.shape[1:]:
             raise Unfusable(f"{name} across the edge axis")
-        old, op = self._argument(x), {"expand": "clone", "detach": "detach"}.get(name, "view")
+        features = like.shape[1:] if has_edges else old.shape
         source = old.source and op == "view" and old.source.then(_aten.reshape.default, (-1, *features))
-        return self._view(Node(op, [old], features, x.dtype, source or None), like, func, args, kwargs)
+        node = Node(op, [old], features, x.dtype, source or None)
+        node.is_folded = not has_edges
+        return self._view(node, like, func, args, kwargs)
+
+    def _permuted(self, func: Any, x: Any, *axes: Any) -> Any:
+        like, order = func(_probe(x), *axes), [*range(x.dim())]
+        if len(axes) == 2:
+            order[axes[0]], order[axes[1]] = order[axes[1]], order[axes[0]]
+        else:
+            order = [order[axis] for axis in axes[0]]
+        if order[0]:
+            raise Unfusable("a transpose across the edge axis")
+        node = arranged("transpose", (tuple(order),), [self.argument(x)], like.shape[1:])
+        return self._view(node, like, func, (x, *axes), {})
 
     def _part(self, func: Any, x: Any, axis: int = 0, *options: Any) -> Any:
         """Some of an operand's features are a new operand, taken before the gather."""
         like, args = func(_probe(x), axis, *options), (x, axis, *options)
         if like.shape == x.shape:
             return self._reshape("slice", func, args, {})
-        source = self._argument(x).source
-        if source is None or axis % x.dim() == 0 or 0 in like.shape[1:]:
-            raise Unfusable("a part " + ("of a computed value" if axis % x.dim() else "across the edge axis"))
-        node = Node("input", (), like.shape[1:], x.dtype, source.then(func, axis, *options))
+        if axis % x.dim() == 0 or 0 in like.shape[1:]:
+            raise Unfusable("a part across the edge axis")
+        if (old := self.argument(x)).source is None:
+            bounds = options if like.dim() < x.dim() else (*options, None)[:3]
+            node = arranged("part", (axis % x.dim(), *bounds), [old], like.shape[1:])
+        else:
+            node = Node("input", (), like.shape[1:], x.dtype, old.source.then(func, axis, *options))
         return self._view(node, like, func, args, {})
 
     def _parts(self, func: Any, name: str, x: Any, *options: Any) -> list[Any]:
@@ -289,21 +349,26 @@ class Recorder:
         return [self._part(_aten.slice.Tensor, x, axis, *pair) for pair in itertools.pairwise(ends)]
 
     def _reduce(self, name: str, x: Any, dim: Any, keepdim: bool = False, dtype: Any = None) -> Node:
-        axes = sorted(axis + x.dim() * (axis < 0) for axis in dim or [0])
-        kept = x.dim() - len(axes)
-        if kept < 1 or axes != list(range(kept, x.dim())):
-            raise Unfusable(f"{name} over an axis that is not the last feature axis")
+        axes = tuple(sorted(axis + x.dim() * (axis < 0) for axis in dim or [0]))
+        if axes[0] < 1 or axes[-1] >= x.dim() or len({*axes}) < len(axes):
+            raise Unfusable(f"{name.rstrip('12')} over the edge axis")
         if x.dtype not in FLOATS:
-            raise Unfusable(f"{name} of {x.dtype}")
-        dtype = self._cast(x, dtype).dtype
-        return Node(name, [self._argument(x)], (*x.shape[1:kept], *[1] * (len(axes) * keepdim)), dtype)
+            raise Unfusable(f"{name.rstrip('12')} of {x.dtype}")
+        if (cast := self._cast(x, dtype)).op != "clone":
+            raise Unfusable(f"a cast from {x.dtype} to {dtype}")
+        shape = [
+            1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdim or axis not in axes
+        ]
+        name = "norm1" if name == "norm2" and all(x.shape[axis] == 1 for axis in axes) else name
+        return Node(name, [self.argument(x), Fixed(axes)], shape[1:], cast.dtype)
 
     def _cast(self, x: Any, dtype: Any = None, device: Any = None, **options: Any) -> Node:
         dtype = dtype or x.dtype
-        # A kernel does not round between steps, so a cast must not either.
+        # A kernel rounds only where a cast to a half type tells it to.
         is_exact = dtype in FLOATS[2:] or x.dtype in (dtype, torch.bool)
-        if not is_exact or dtype not in FLOATS or torch.promote_types(x.dtype, dtype) != dtype:
+        rounds = not is_exact and dtype in FLOATS[:2] and x.dtype in FLOATS
+        if not (rounds or (is_exact and dtype in FLOATS and torch.promote_types(x.dtype, dtype) == dtype)):
             raise Unfusable(f"a cast from {x.dtype} to {dtype}")
         if device not in (None, self.device):
             raise Unfusable(f"a move to {device}")
-        return Node("clone", [self._argument(x)], x.shape[1:], dtype)
+        return Node(KERNEL_DTYPES[dtype] if rounds else "clone", [self.argument(x)], x.shape[1:], dtype)

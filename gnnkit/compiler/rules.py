@@ -103,7 +103,7 @@ LOGIC: dict[str, Callable[..., Expr]] = {
 _PLAIN = ("mul", "neg", "abs", "floor", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "tanh")
 RULES: dict[str, Callable[..., Any]] = {
     **LOGIC,
-    **{name: partial(apply, name) for name in (*_PLAIN, "sigmoid")},
+    **{name: partial(apply, name) for name in (*_PLAIN, "sigmoid", "sin", "cos", "bfloat16", "float16")},
     "add": lambda a, b, alpha=1: a + _scaled(b, alpha),
     "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
     "rsub": lambda a, b, alpha=1: b - _scaled(a, alpha),
@@ -130,6 +130,16 @@ RULES: dict[str, Callable[..., Any]] = {
     "silu": lambda x: x * apply("sigmoid", x),
     "mish": lambda x: x * apply("tanh", _softplus(x)),
     "gelu": _gelu,
+    "native_dropout_backward": lambda x, mask, scale: x * mask * scale,
     "log_sigmoid_forward": _log_sigmoid,
     "log_sigmoid_buffer": lambda x: apply("exp", -abs(x)),
+}
+
+# Over feature axes: what is added up, and the result from that sum and the number of its terms.
+REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr, int], Expr]]] = {
+    "sum": (lambda x: x, lambda total, _: total),
+    "mean": (lambda x: x, lambda total, count: total / count),
+    "norm1": (abs, lambda total, _: total),
+    # torch takes the slope at 0 to be 0
+    "norm2": (lambda x: x * x, lambda s, _: where(s.eq(0), 0, apply("sqrt", where(s.eq(0), 1, s)))),
 }

@@ -33,6 +33,10 @@ class Source(NamedTuple):
     def then(self, func: Any, *args: Any) -> "Source":
         return self._replace(calls=(*self.calls, (func, args)))
 
+    def of(self, tensors: Sequence[Tensor]) -> Tensor:
+        """`read`, where the base is a place among `tensors`."""
+        return self._replace(base=tensors[self.base]).read()
+
     def read(self, apply: Callable[..., Any] = lambda func, *args: func(*args)) -> Any:
         value = self.base
         for func, args in self.calls:
@@ -44,7 +48,9 @@ class Node:
     """A value on every edge. Its arguments are nodes, `Fixed` values, and floats that the kernel is given."""
 
     call: Call | None = None  # gives it for real, with nodes in place of tensors
+    output = 0  # which of that call's results it is
     value: Tensor | None = None
+    is_folded = False  # its tensor has the edge axis and all feature axes but the last as one, for a product
 
     def __init__(
         self, op: str, args: Sequence[Any], shape: Sequence[int], dtype: torch.dtype, source: Any = None,
@@ -56,7 +62,7 @@ class Node:
 
 
 class Step(NamedTuple):
-    op: str  # a key of RULES, or "input", "number", "view", "sum", "mean" or "norm"
+    op: str  # "input", "number", "view", a key of RULES or REDUCTIONS, or an operation from `shaped`
     args: tuple[Any, ...]  # earlier steps, and `Fixed` values
     keywords: tuple[str, ...]  # the names of the last arguments
     shape: tuple[int, ...]  # without the edge axis
@@ -69,6 +75,9 @@ class Tape(NamedTuple):
     sources: dict[int, Source]  # by step
     numbers: list[float]
 
+    def read(self, step: int) -> Any:
+        return self.sources[step].read()
+
 
 def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _: None) -> Tape:
     """The steps that compute `roots`. `source_of` may give any node a `Source`, and so make it an operand."""
@@ -76,6 +85,7 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _
     sources: dict[int, Source] = {}
     numbers: list[float] = []
     places: dict[Any, int] = {}
+    firsts: dict[int, int] = {}
 
     def place(node: Any) -> Any:
         if type(node) is Fixed:
@@ -92,7 +102,11 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _
                 args = tuple([place(arg) for arg in node.args])
                 step = Step(node.op, args, node.keywords, node.shape, node.dtype)
             else:
-                step = Step("input", (Fixed(source.role), Fixed(source.exposed)), (), node.shape, node.dtype)
+                # The last argument is the first step that has this tensor, for either end.
+                is_whole = source.role in ("src", "dst") and not source.calls
+                first = firsts.setdefault(id(source.base), len(steps)) if is_whole else len(steps)
+                args = Fixed(source.role), Fixed(source.exposed), Fixed(first)
+                step = Step("input", args, (), node.shape, node.dtype)
                 sources[len(steps)] = source
             places[key] = len(steps)
             steps.append(step)

@@ -11,14 +11,15 @@ from typing import Any
 
 from gnnkit.base import FLOAT_NAMES, KERNEL_DTYPES, InputError
 
+from .expression import MATRIX_OPS
 from .plan import Plan, Port, intern
 from .program import SELECTIONS, Instruction
 
 _ARITIES = {
     **dict.fromkeys("input won share number constant".split(), 0),
     **dict.fromkeys("spread sum neg abs floor sqrt exp expm1 log erf".split(), 1),
-    **dict.fromkeys("detach log1p power rsqrt sigmoid sign tanh".split(), 1),
-    **dict.fromkeys("add sub mul div lt le eq leaky pow".split(), 2),
+    **dict.fromkeys("detach log1p power rsqrt sigmoid sign tanh sin cos bfloat16 float16".split(), 1),
+    **dict.fromkeys("add sub mul div lt le eq leaky pow product lookup outer bin".split(), 2),
     "where": 3,
 }
 _MOST_CODE, _MOST_ROW, _MOST_POWER = 1 << 16, 1 << 31, 64
@@ -40,6 +41,30 @@ def _port(heads: int, role: str, dtype: str, shape: list[int], shared: bool, exp
     return Port(role, dtype, tuple(shape), bool(shared), bool(exposed))
 
 
+def _fits_matrix(plan: Plan, op: str, first: int, second: int, width: int, data: Any) -> bool:
+    a, b = plan.code[first], plan.code[second]
+    _require(plan.heads == 1 and plan.reduction == "sum" and a.width and b.width, "a matrix operation")
+    _require(_is_below(data, 2 if op == "product" else 1, 0 if op == "product" else -_MOST_ROW), "a number")
+    if op in ("outer", "bin"):
+        return width == a.width * b.width if op == "outer" else a.width == 1 and width % b.width == 0 < width
+    _require(b.op == "input" and (matrix := plan.operands[int(b.data)]).role == "all", "a matrix")
+    if op == "lookup":
+        return a.width == 1 and matrix.shape[1:] == (width,)
+    return matrix.shape == ((width, a.width) if data else (a.width, width))
+
+
+def _check_totals(plan: Plan) -> None:
+    """Outer products and bins are added only to each other, and only for "all"."""
+    totals: set[int] = set()
+    for index, (op, args, *_) in enumerate(plan.code):
+        is_total = op == "add" and totals.issuperset(args)
+        _require(is_total or totals.isdisjoint(args), "the use of a matrix's gradient")
+        totals |= {index} if is_total or op in ("outer", "bin") else set()
+    ports = [port for port, value in zip(plan.results, plan.values, strict=False) if value in totals]
+    _require(all(port.role == "all" for port in ports), "a result's role")
+    _require(not plan.is_staged or all(step.op != "won" for step in plan.code), "an operation")
+
+
 def _check_code(plan: Plan) -> None:
     _require(len(plan.code) < _MOST_CODE, "its length")
     for index, (op, args, width, data) in enumerate(plan.code):
@@ -51,6 +76,8 @@ def _check_code(plan: Plan) -> None:
             dtype = plan.operands[int(data)].dtype
             _require(op == "input" or dtype in ("int32", "int64"), "the winners' dtype")
             fits = width == plan.width(plan.operands[int(data)])
+        elif op in MATRIX_OPS:
+            fits, data = _fits_matrix(plan, op, *args, width, data), 0
         elif op == "spread":
             fits = widths <= {0, 1} and width > 0
         elif op == "sum":
@@ -93,6 +120,7 @@ def parse(text: str) -> Plan:
         fields = real, heads, operands, code, reduction, tuple(values), results, label
         _check_code(plan := Plan(*fields))
         _check_results(plan)
+        _check_totals(plan)
     except (ValueError, TypeError, IndexError, RecursionError) as error:
         problem = f"this program holds a gnnkit plan that is not valid ({error}); export it again"
         raise InputError(problem) from None

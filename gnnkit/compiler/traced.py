@@ -5,17 +5,22 @@ gives that plan the operators behind the result too. What it takes over is dead,
 """
 
 import contextlib
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from .expression import Unfusable
-from .lower import Goal, plan_for
-from .record import MANY_EDGES, Misaligned, Recorder
-from .tape import Source, linearise
+from .expression import Unfusable, ordered
+from .lower import Goal, recipe_for
+from .plan import Plan
+from .record import MANY_EDGES, Misaligned, Recorder, rounded
+from .tape import Source, Tape, linearise
+from .text import parse
 
+aten = torch.ops.aten
 _NUMBERS = (torch.Size, torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _SHAPING = ("view", "reshape", "expand", "unflatten", "broadcast_to")
 
@@ -91,7 +96,7 @@ class _Folder:
     def recorded(self, node: Any) -> Any:
         if node.target is self.run.target:
             return self.gathered(node)
-        if node.target is torch.ops.aten.alias.default and node.args[0] not in self.known:  # marks edge data
+        if node.target is aten.alias.default and node.args[0] not in self.known:  # marks edge data
             self.size(_example(node).shape[0], True)
             return self.operand("edge", node) if self.has_edges(_example(node)) else None
         if node.op == "call_module" or not any(arg in self.known for arg in node.all_input_nodes):
@@ -133,12 +138,33 @@ class _Folder:
         if made is not None:
             self.known[node] = made
 
-    def emit(self, func: Any, tensor: fx.Node, *args: Any) -> fx.Node:
+    def emit(self, func: Any, *args: Any, **kwargs: Any) -> fx.Node:
         with self.run.graph.inserting_before(self.run):
-            node = self.run.graph.call_function(func, (tensor, *args))
+            node = self.run.graph.call_function(func, args, kwargs)
         key = "example_value" if "example_value" in self.run.meta else "val"
-        node.meta = {**self.run.meta, key: func(_example(tensor), *args)}
+        node.meta = {**self.run.meta, key: func(*fx.map_arg(args, _example), **kwargs)}
         return node
+
+    def apply(self, tape: Tape, name: str, func: Any, *args: Any) -> Any:
+        """One call of a recipe."""
+        run = functools.partial(self.emit, self.run.target, *self.run.args[:3])
+        if type(func) is Plan:
+            return run(f"{'edgewise' if func.is_edgewise else name} {func.text}", list(args), tape.numbers)
+        if func == "source":
+            return tape.sources[args[0]].read(self.emit)
+        if func == "number":
+            return tape.numbers[args[0]]
+        if func == "used":
+            ids = self.emit(
+                aten.view.default, self.emit(operator.getitem, run(f"stand_ins {args[0]}", [], []), 0), [-1]
+            )
+            return self.emit(aten.index_select.default, args[1], 0, ids)
+        if func == "full":
+            dtype = getattr(torch, args[1])
+            return self.emit(
+                aten.new_full.default, self.run.args[0], [], rounded(args[0], dtype), dtype=dtype
+            )
+        return self.emit(func, *args)
 
 
 def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
@@ -162,6 +188,13 @@ def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
     graph.create_node = create_node
 
 
+def _stored(run: Any, goal: Goal) -> list[fx.Node]:
+    """The messages, which are the operands of a plan that only reduces. It reads equal ones once."""
+    plan = parse(run.args[3].partition(" ")[2])
+    leaves = [[n for n in ordered([value]) if n.op == "input"] for value in plan.expressions()[0]]
+    return [run.args[4][found[0].data[0]] for found in leaves[: len(leaves) // (1 + goal.keeps)]]
+
+
 def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
     """Rewrite the operator's last call among `nodes`, if that is the job `name`. They hold its message."""
     run: Any = next((node for node in reversed(nodes) if node.target is torch.ops.gnnkit.run.default), None)
@@ -170,13 +203,13 @@ def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
     folder = _Folder(run)
     for node in nodes[: nodes.index(run)]:
         folder.visit(node)
-    *description, _, tensors, _ = run.args
     with contextlib.suppress(Unfusable):
+        tensors = _stored(run, goal)
         roots = [folder.known[n] if n in folder.known else folder.operand("edge", n) for n in tensors]
-        if goal.how == "softmax" and len(roots) == 1:  # the scores are the values too
-            roots *= 2
         tape = linearise([root.node for root in roots])
-        plan, slots = plan_for(tape.steps, tape.roots, goal)
-        operands = [tape.sources[slot].read(folder.emit) for slot in slots]
-        run.args = (*description, f"{name} {plan.text}", operands, tape.numbers)
+        results = recipe_for(tape.steps, tape.roots, goal).run(functools.partial(folder.apply, tape, name))
+        for user in list(run.users):
+            if 0 <= (slot := user.args[1] - 2 * (goal.how == "softmax")) < len(results):
+                user.target, user.args = aten.alias.default, (results[slot],)
+        folder.taken += [run, *run.users]
     _prune_when_whole(run.graph, folder.taken)

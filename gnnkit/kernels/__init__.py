@@ -6,6 +6,8 @@ no use for the rest:
 ``Launcher(program, shapes).bind(sizes, batch)(ptr, far, perm, inputs, numbers)``
     Generate and run the kernel of a `Program`, and give its results, whose rows have these shapes. The inputs
     are ``dense``, and no sum is over more than MOST_COLUMNS columns.
+``StagedLauncher(staged, shapes)``
+    The same for a pass that has matrix products, with no batch axis. A result for "all" has one row.
 ``prefers_scatter(length, width)``
     Whether an unsorted index that is used once is better scattered than sorted.
 ``must_sort(reduction, longest, reproducible)``

@@ -20,14 +20,14 @@ from gnnkit.base import (
     traced_nodes,
     transforms_active,
 )
-from gnnkit.compiler import Goal, Misaligned, Node, Unfusable, fold, linearise, plan_for
+from gnnkit.compiler import Goal, Misaligned, Node, Unfusable, fold, linearise, recipe_for
 from gnnkit.graph import Graph
-from gnnkit.runtime import annotate, call_operator, gather, planned, reduce
+from gnnkit.runtime import annotate, call_operator, follow, gather, planned, reduce
 from gnnkit.structure import End
 
 from . import fn
 from ._deferred import leave
-from ._operands import over_rows
+from ._operands import over_rows, sparser_ends
 from ._parts import with_boundary
 from ._pure import private, record_once, signature
 from ._recording import Call
@@ -42,19 +42,20 @@ _USUAL[fn.src_dot_dst, "edgewise"] = "sddmm"
 
 
 def run(
-    graph: Graph, how: str, messages: Sequence[Any], operands: Sequence[Any], dropout: float = 0.0
+    graph: Graph, how: str, messages: Any, operands: Sequence[Any], dropout: float = 0.0, keeps: bool = False
 ) -> Any:
     """`how` is a reduction, "edgewise" or "softmax".
 
     The operands, which are checked, are src, dst and edge, and for a softmax with one message, its values.
+    If it `keeps` the messages of a sum or a mean, it gives the result and those.
     """
     if graph._parent is not None and graph._parent.exchanges:
-        return with_boundary(run, graph, how, messages, operands, dropout)
+        return with_boundary(run, graph, how, messages, operands, dropout, keeps)
     end, traced = graph._end, is_traced()
     tensors, described, is_pure = signature(messages, operands, traced)
-    if is_pure and (result := _recall(end, how, described, tensors, dropout, traced)) is not None:
+    if is_pure and (result := _recall(end, how, described, tensors, dropout, keeps, traced)) is not None:
         return result
-    goal = Goal(*_goal(end, how, True, traced, dropout))
+    goal = Goal(*_goal(end, how, True, traced, dropout, keeps))
     is_watched = traced or has_tangents() or not end.checked
     if is_watched or any(map(is_opaque, tensors)) or any(map(_reads_memory, messages)):
         return _call_on_gathered(end, goal, messages, operands, dropout)
@@ -68,12 +69,13 @@ def _reads_memory(message: Any) -> bool:
     return "to_dlpack" in getattr(getattr(message, "__code__", None), "co_names", ())
 
 
-def _goal(end: End, how: str, wants_grad: bool, traced: bool, dropout: float) -> tuple[Any, ...]:
+def _goal(end: End, how: str, wants_grad: bool, traced: bool, dropout: float, keeps: bool) -> tuple[Any, ...]:
     """The fields of a `Goal`."""
     pairs, winners = end.edges.pairs, "int64" if traced else ""
     if wants_grad and not traced and how not in _LINEAR and torch.is_grad_enabled():
         winners = "int32" if end.checked and pairs.dtype is torch.int32 else "int64"
-    return how, winners, pairs.is_cpu, True if dropout else False  # noqa: SIM210 (a traced bool stays symbolic)
+    drops = True if dropout else False  # noqa: SIM210 (a traced bool stays symbolic)
+    return how, winners, pairs.is_cpu, drops, ("src", "dst") if traced else sparser_ends(end), keeps
 
 
 def _mask(end: End, dropout: float, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -82,38 +84,57 @@ def _mask(end: End, dropout: float, shape: Sequence[int], dtype: torch.dtype) ->
     return torch.nn.functional.dropout(ones, dropout)
 
 
-def _recall(end: End, how: str, described: Any, tensors: list[Tensor], dropout: float, traced: bool) -> Any:
+def _recall(
+    end: End, how: str, described: Any, tensors: list[Tensor], dropout: float, keeps: bool, traced: bool
+) -> Any:
     """The result of pure messages, which need not be called again; or None."""
     wants_grad = False
     for tensor in tensors:
         wants_grad = wants_grad or tensor.requires_grad
     is_text = traced and torch.compiler.is_dynamo_compiling()
     find = _recipe_as_text if is_text else _recipe
-    found = find(_goal(end, how, wants_grad, traced, dropout), described, torch.get_default_dtype())
+    found = find(_goal(end, how, wants_grad, traced, dropout, keeps), described, torch.get_default_dtype())
     if found is None:
         return None
     job, slots, numbers, mask, is_tuple = found
     if mask is not None:
         tensors = [*tensors, _mask(end, dropout, *mask)]
+    if slots is None:
+        recipe, name, sources = job
+        results = follow(recipe, end, name, lambda at: sources[at].of(tensors), numbers)
+        return _packed(results, is_tuple, keeps)
     inputs = [tensors[slot] for slot in slots]
     results = call_operator(job, end, inputs, numbers) if is_text else job(end, *inputs, numbers=numbers)
-    return tuple(results) if is_tuple else results[2 if how == "softmax" else 0]
+    return _packed(results, is_tuple, keeps) if is_tuple or keeps else results[2 if how == "softmax" else 0]
+
+
+def _packed(results: Sequence[Tensor], is_tuple: bool, keeps: bool) -> Any:
+    if keeps:
+        half = len(results) // 2
+        return _packed(results[:half], is_tuple, False), _packed(results[half:], is_tuple, False)
+    return tuple(results) if is_tuple else results[0]
 
 
 @functools.lru_cache(maxsize=1024)
 def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
-    """`record_once`, with a job in place of the plan. If that fails, a real call raises what is wrong."""
+    """`record_once`, with a job and its operands if one does it all. If it fails, a real call raises the error."""
     try:
-        plan, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
+        recipe, tape, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
     except Exception:
         return None
-    return planned(plan, _USUAL.get((described[0][0], goal[0])) or _NAMES[goal[0]]), *rest
+    name, (plan, steps) = (
+        _USUAL.get((described[0][0], goal[0])) or _NAMES[goal[0]],
+        recipe.only_plan() or (None, ()),
+    )
+    if plan is None or any(tape.sources[step].calls for step in steps):
+        return (recipe, name, tape.sources), None, tuple(tape.numbers), *rest
+    return planned(plan, name), tuple(tape.sources[step].base for step in steps), tuple(tape.numbers), *rest
 
 
 @constant_when_compiled
 def _recipe_as_text(*key: Any) -> Any:
     found = _recipe(*key)
-    return found and (found[0].text, *found[1:])
+    return None if found is None or found[1] is None else (found[0].text, *found[1:])
 
 
 def _evaluate(end: End, goal: Goal, messages: Any, operands: Any, dropout: float, rows: Any) -> Any:
@@ -137,17 +158,24 @@ def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: 
     parts = [_nodes(call, group, goal) for group in ([roots] if together else [[root] for root in roots])]
     del roots  # what is still alive now, the message has kept
     call.close()
-    results = [result for part in parts for result in _finish(end, part, goal)]
+    results = _in_order([_finish(end, part, goal) for part in parts], goal)
     if call.reasons:
         annotate(_NAMES[goal.how], f"of {call.reasons[0]}")
-    return tuple(results) if goal.is_tuple else results[0]
+    return _packed(results, goal.is_tuple, goal.keeps)
+
+
+def _in_order(groups: Sequence[Sequence[Tensor]], goal: Goal) -> list[Tensor]:
+    """The results of several plans, and then the messages that they keep."""
+    if goal.keeps and len(groups) > 1:
+        return [group[at] for at in range(2) for group in groups]
+    return [result for group in groups for result in group]
 
 
 def _obstacle(nodes: Sequence[Node], goal: Goal) -> str:
     """Why one plan cannot compute `nodes`, if it cannot."""
     try:
         tape = linearise(nodes)
-        plan_for(tape.steps, tape.roots, goal)
+        recipe_for(tape.steps, tape.roots, goal)
     except Unfusable as obstacle:
         return str(obstacle)
     return ""
@@ -166,30 +194,35 @@ def _finish(end: End, nodes: Sequence[Node], goal: Goal) -> Sequence[Tensor]:
     tape = linearise(nodes)
     if all(node.op == "input" and node.source.role == "edge" for node in nodes):
         return _reduce_stored(end, goal, [node.source.read() for node in nodes], False)
-    plan, slots = plan_for(tape.steps, tape.roots, goal)
-    inputs = [tape.sources[slot].read() for slot in slots]
-    results = planned(plan, _NAMES[goal.how])(end, *inputs, numbers=tape.numbers)
-    return results[2:3] if goal.how == "softmax" else results[: len(nodes)]
+    return follow(recipe_for(tape.steps, tape.roots, goal), end, _NAMES[goal.how], tape.read, tape.numbers)
 
 
 _call_uncompiled = never_compiled(_call_deferred)
 _first, _last = private(lambda src, dst, edge: edge[0]), private(lambda src, dst, edge: edge[-1])
 
 
+@private
+def _all(src: None, dst: None, edge: Any) -> Any:
+    return edge
+
+
 def _reduce_stored(end: End, goal: Goal, rows: Sequence[Tensor], by_plan: bool) -> list[Tensor]:
     """The results of messages that are stored for every edge."""
     if goal.how == "softmax" or by_plan:
-        tensors, described, _ = signature((_first, _last)[: len(rows)], (None, None, rows), is_traced())
-        out = _recall(end, goal.how, described, tensors, 0.0, is_traced())
+        messages = (_first, _last) if goal.how == "softmax" else (_all,)
+        tensors, described, _ = signature(messages, (None, None, rows), is_traced())
+        out = _recall(end, goal.how, described, tensors, 0.0, goal.keeps, is_traced())
         if out is not None:
-            return [out if goal.dtype is None else out.to(goal.dtype)]
+            if goal.how == "softmax":
+                return [out.to(goal.dtype)]
+            return [*out[0], *out[1]] if goal.keeps else list(out)
     if goal.how == "softmax":  # of values with no features
         return [over_rows(reduce, end, rows[1], "sum")]
     if goal.how == "edgewise":
         return list(rows)
     for message in rows:
         check_reducible(message, goal.how)
-    return [over_rows(reduce, end, message, goal.how) for message in rows]
+    return [over_rows(reduce, end, message, goal.how) for message in rows] + list(rows) * goal.keeps
 
 
 def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
@@ -205,14 +238,16 @@ def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropou
         return over_rows(gather, end if role == "dst" else end.other, tensor)
 
     roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
-    results = []
-    for group in [roots] if goal.how == "softmax" else [[root] for root in roots]:
+    is_float, groups = all(root.is_floating_point() for root in roots), []
+    together = goal.how == "softmax" or (is_float and goal.how in _LINEAR)
+    for group in [roots] if together else [[root] for root in roots]:
         by_plan = folds and group[-1].is_floating_point()
-        results += _reduce_stored(end, goal, group, by_plan)
-        if by_plan and (problem := _fold(start, goal.how, goal.winners, goal.by_source)):
+        groups.append(_reduce_stored(end, goal, group, by_plan))
+        if by_plan and (problem := _fold(start, goal.how, goal.winners, goal.by_source, goal.keeps)):
             raise InputError(problem)
+    results = _in_order(groups, goal)
     annotate(_NAMES[goal.how], "torch is transforming the call, or it needs plain tensors")
-    return tuple(results) if goal.is_tuple else results[0]
+    return _packed(results, goal.is_tuple, goal.keeps)
 
 
 @constant_when_compiled
@@ -222,12 +257,12 @@ def _mark() -> Any:
 
 
 @constant_when_compiled
-def _fold(start: Any, how: str, winners: str, by_source: bool) -> str:
+def _fold(start: Any, how: str, winners: str, by_source: bool, keeps: bool) -> str:
     """Gives the mistake in the message, if it has one. After a graph break there is nothing to fold."""
     nodes = traced_nodes()
     if not (nodes and start and start[0] == id(nodes[0].graph)):
         return ""
-    goal = Goal(how, winners, by_source)
+    goal = Goal(how, winners, by_source, keeps=keeps)
     try:
         isolated(lambda: fold(nodes[start[1] :], _NAMES[how], goal), keeps_autocast=True)
     except Misaligned as error:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, check_device, check_tensor
 from gnnkit.graph import Graph, NodeCount, as_graph
-from gnnkit.structure import Groups
+from gnnkit.structure import End, Groups
 
 Operand = Tensor | tuple[Tensor | None, ...] | None
 Message = Callable[[Any, Any, Any], Any]
@@ -28,6 +28,12 @@ def over_rows(function: Any, groups: Groups, tensor: Tensor, *options: Any) -> T
     features = tensor.shape[1:]
     out = function(groups, tensor.reshape(tensor.shape[0], math.prod(features)), *options)
     return out.reshape(out.shape[0], *features)
+
+
+def sparser_ends(end: End) -> tuple[str, ...]:
+    """The ends that have fewer nodes than there are edges."""
+    sizes, edges = end.edges.sizes, end.length
+    return ("src",) * (sizes[1 - end.side] < edges) + ("dst",) * (sizes[end.side] < edges)
 
 
 def _tensors(name: str, operand: Any) -> list[tuple[str, Tensor]]:

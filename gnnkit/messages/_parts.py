@@ -49,7 +49,7 @@ class Ranks(Parent):
 
 @never_compiled
 def with_boundary(
-    run: Callable[..., Any], graph: Graph, how: str, messages: Any, operands: Any, dropout: float
+    run: Callable[..., Any], graph: Graph, how: str, messages: Any, operands: Any, *rest: Any
 ) -> Any:
     """Run messages on a part, with the other ranks' rows added to the sources."""
     parent: Any = graph._parent
@@ -63,4 +63,4 @@ def with_boundary(
         return done.get(id(operand), operand)
 
     src, dst, edge, *values = operands
-    return run(wrap(graph._end, True), how, messages, (extended(src), dst, edge, *extended(values)), dropout)
+    return run(wrap(graph._end, True), how, messages, (extended(src), dst, edge, *extended(values)), *rest)

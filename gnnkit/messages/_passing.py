@@ -13,6 +13,10 @@ from ._operands import Message, Operand, bind
 REDUCTIONS = ("sum", "add", "mean", "max", "min")
 
 
+def _stored(src: None, dst: None, edge: Any) -> Any:
+    return edge
+
+
 def propagate(
     graph: Graph | Tensor,
     message: Message,
@@ -22,6 +26,7 @@ def propagate(
     edge: Operand = None,
     reduce: str = "sum",
     num_nodes: NodeCount | None = None,
+    return_messages: bool = False,
 ) -> Any:
     """Compute a message on every edge and reduce each node's incoming ones: ``[num_dst, ...]``.
 
@@ -38,10 +43,18 @@ def propagate(
         reduce: "sum", "mean", "max" or "min".
         num_nodes: For a plain tensor, the node count or ``(sources, destinations)``. By default
             it comes from `src` and `dst`.
+        return_messages: Give ``(result, messages)``, as a layer that also updates its edges needs.
+            A sum or a mean makes both in one pass.
     """
     check_choice("reduce", reduce, REDUCTIONS)
     graph = bind(graph, src, dst, edge, num_nodes)
-    return run(graph, "sum" if reduce == "add" else reduce, (message,), (src, dst, edge))
+    how = "sum" if reduce == "add" else reduce
+    if not return_messages:
+        return run(graph, how, (message,), (src, dst, edge))
+    if how in ("max", "min"):
+        messages = run(graph, "edgewise", (message,), (src, dst, edge))
+        return run(graph, how, (_stored,), (None, None, messages)), messages
+    return run(graph, how, (message,), (src, dst, edge), 0.0, True)
 
 
 def edgewise(

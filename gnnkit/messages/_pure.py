@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import Dispatching
-from gnnkit.compiler import MANY_EDGES, Goal, Recorder, Source, Unfusable, linearise, plan_for
+from gnnkit.compiler import MANY_EDGES, Goal, Recorder, Source, linearise, recipe_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Whether the caller may edit the operands afterwards. Not a mark on the function, which functools.wraps
@@ -85,7 +85,7 @@ def signature(
 
 
 def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
-    """From a signature: a plan, the tensors it reads, its numbers, any dropout mask, and if it is a tuple."""
+    """From a signature: a recipe, its tape, any dropout mask, and whether it gives a tuple."""
     *parts, split, count = described
     recorder, is_exposed, masks = Recorder(MANY_EDGES, torch.device("cpu")), _PURE[parts[0][0]], []
     slots = list(range(count + 1))  # one object for each, as the sources of a tape are told apart by identity
@@ -109,8 +109,4 @@ def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
     with Dispatching():
         roots, goal = evaluate(goal, functions, parts[split:], build, draw, MANY_EDGES)
     tape = linearise([root.node for root in roots])
-    plan, steps = plan_for(tape.steps, tape.roots, goal)
-    if any(tape.sources[step].calls for step in steps):
-        raise Unfusable("a part of an operand")
-    reads = tuple(tape.sources[step].base for step in steps)
-    return plan, reads, tuple(tape.numbers), masks[0] if masks else None, goal.is_tuple
+    return recipe_for(tape.steps, tape.roots, goal), tape, masks[0] if masks else None, goal.is_tuple

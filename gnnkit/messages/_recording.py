@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import (
+    FLOATS,
     InputError,
     as_subclass,
     is_opaque,
@@ -22,16 +23,18 @@ from gnnkit.base import (
     version_of,
     with_autograd,
 )
-from gnnkit.compiler import Goal, Node, Recorder, Source, Unfusable, flat, linearise, plan_for
-from gnnkit.runtime import annotate, copy, gather, planned
+from gnnkit.compiler import Goal, Node, Recorder, Source, Unfusable, flat, linearise, recipe_for
+from gnnkit.runtime import annotate, copy, follow, gather
 from gnnkit.structure import End
 
 from ._deferred import Deferred, enter, leave, state_of
-from ._operands import over_rows
+from ._operands import over_rows, sparser_ends
 from ._saved import Saved
 
 _MOST_COPIED = 1 << 16  # elements of captured edge data
-_CONSTANT = ("detach", "zeros_like", "ones_like", "full_like", "log_sigmoid_buffer")
+_CONSTANT = ("detach", "zeros_like", "ones_like", "full_like", "log_sigmoid_buffer", "statistic", "empty")
+_COSTLY = ("product", "lookup", "normalise", "statistic")
+_aten = torch.ops.aten
 
 
 class Call(Recorder):
@@ -91,10 +94,52 @@ class Call(Recorder):
             is_same_mode = torch.is_grad_enabled() == self.grad_mode or func is torch.ops.aten.detach.default
             if not (self.is_open and is_same_mode):
                 raise Unfusable("another grad mode, as inside an autograd.Function or cosine_similarity")
+            if (
+                func in _DRAWS
+                and self.owns(args[0])
+                and (drawn := _DRAWS[func](self, *args, **kwargs)) is not None
+            ):
+                return drawn
             return super().dispatch(func, args, kwargs)
         except Unfusable as obstacle:
             self.blame(str(obstacle))
         return self._run(func, args, kwargs)
+
+    def _blank(self, x: Deferred, **options: Any) -> Deferred | None:
+        """Dropout on the CPU starts from `empty_like`, which needs no values."""
+        if not x.is_contiguous() or x.dtype not in FLOATS or options.get("dtype") or options.get("device"):
+            return None
+        made = self.stand_in(Node("empty", (), x.shape[1:], x.dtype))
+        made.node.call = _aten.empty.memory_format, (x.shape,), {"dtype": x.dtype, "device": x.device}
+        made.state = False, 0, False
+        return made
+
+    def _fill(self, x: Deferred, chance: float = 0.5, **options: Any) -> Deferred | None:
+        """The same draws as into `x`, in a byte each."""
+        if x.node.op != "empty" or x.node.value is not None or x.is_aliased:
+            return None
+        mask = torch.empty(x.shape, dtype=torch.bool, device=x.device).bernoulli_(chance, **options)
+        rows = Node("input", (), x.shape[1:], torch.bool, Source("edge", mask))
+        x.node, x.state = Node("clone", [rows], x.shape[1:], x.dtype), (False, version_of(x) + 1, False)
+        x.node.call = _aten._to_copy.default, (rows,), {"dtype": x.dtype}
+        return x
+
+    def _drop(self, x: Deferred, chance: float, is_training: bool | None) -> Any:
+        """Dropout on a GPU, whose draws depend only on the layout."""
+        if is_training is False or chance == 1 or not x.is_contiguous():
+            return None
+        mask = torch.native_dropout(torch.empty(x.shape, dtype=x.dtype, device=x.device), chance, True)[1]
+        return super().dispatch(_aten.native_dropout_backward.default, (x, mask, 1 / (1 - chance)), {}), mask
+
+    def rows_of(self, x: Any) -> Node | None:
+        is_stale = (
+            self._is_mine(x)
+            and x.node.is_folded
+            and (x.state is None or (self.grad_mode and x.state != state_of(x)))
+        )
+        if self._is_mine(x) and not is_stale:
+            x.is_read = True
+        return None if is_stale else super().rows_of(x)
 
     def node_of(self, x: Deferred) -> Node:
         if x.state is None or (self.grad_mode and x.state != state_of(x)):
@@ -128,9 +173,11 @@ class Call(Recorder):
     ) -> None:
         """Keep the call that gives a node for real, and foresee what autograd makes of its result."""
         inputs = iter([arg for arg in node.args if type(arg) is Node] or [args[0].node])
-        given = *args, *kwargs.values()
-        values = [next(inputs) if isinstance(value, Tensor) else value for value in given]
-        node.call = func, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
+        given = flat(args, kwargs)
+        node.call = (
+            func,
+            *_mapped(lambda value: next(inputs) if isinstance(value, Tensor) else value, args, kwargs),
+        )
         wants_grad = self.grad_mode and node.dtype.is_floating_point and node.op not in _CONSTANT
         wants_grad = wants_grad and any(isinstance(t, Tensor) and t.requires_grad for t in given)
         made.node, made.state = node, (wants_grad, version, False)
@@ -171,16 +218,23 @@ class Call(Recorder):
             return over_rows(gather, self._side(role), rows) if role in ("src", "dst") else rows
         func, args, kwargs = node.call
         is_view = func.is_view or node.op == "view"
-        if not is_view and node.dtype.is_floating_point and any(map(_is_pending, node.args)):
+        is_whole = node.op in _COSTLY and self.grad_mode
+        if not (is_view or is_whole) and node.dtype.is_floating_point and any(map(_is_pending, node.args)):
             with contextlib.suppress(Unfusable):
-                tape = linearise([node], lambda n: n.call and n.value is not None and Source("edge", n.value))
-                plan, slots = plan_for(tape.steps, tape.roots, Goal("edgewise"))
-                inputs = [tape.sources[slot].read() for slot in slots]
-                return planned(plan, "edgewise")(self.end, *inputs, numbers=tape.numbers)[0]
+                tape = linearise([node], self._stored)
+                recipe = recipe_for(tape.steps, tape.roots, Goal("edgewise", ends=sparser_ends(self.end)))
+                (result,) = follow(recipe, self.end, "edgewise", tape.read, tape.numbers)
+                return result.flatten(0, -2) if node.is_folded else result
         args, kwargs = _mapped(lambda arg: self.value(arg) if type(arg) is Node else arg, args, kwargs)
         result = func(args[0].clone() if func._schema.is_mutable else args[0], *args[1:], **kwargs)
-        result = result[node.op == "log_sigmoid_buffer"] if isinstance(result, tuple) else result
+        result = result[node.output] if isinstance(result, tuple) else result
         return result if is_view else result.contiguous()
+
+    def _stored(self, node: Node) -> Source | None:
+        """Torch's own backward pass will want the values around a product, so each is then made once, by torch."""
+        if node.call is None or (node.value is None and not (node.op in _COSTLY and self.grad_mode)):
+            return None
+        return Source("edge", self.value(node).reshape(self.edges, *node.shape))
 
     def flush(self) -> None:
         """Compute all that may be needed, before something edits its memory or watches a gradient."""
@@ -285,9 +339,21 @@ class Call(Recorder):
                 # The gradient of all that was made from it must pass through it, where a hook may yet see it.
                 self.blame("a tensor that the message keeps")
                 node.op, node.source = "input", Source("edge", leave(x))
+                node.source = (
+                    node.source.then(_aten.reshape.default, (-1, *node.shape))
+                    if node.is_folded
+                    else node.source
+                )
         self.check_unedited()
         self.saved.close()
         self.is_open, self._read = False, []
+
+
+_DRAWS: dict[Any, Callable[..., Any]] = {
+    _aten.empty_like.default: Call._blank,
+    _aten.bernoulli_.float: Call._fill,
+    _aten.native_dropout.default: Call._drop,
+}
 
 
 def _plain(x: Tensor) -> Tensor:

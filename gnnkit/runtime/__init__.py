@@ -9,6 +9,7 @@ from .indices import count, index_of, item_index, origin
 from .job import call_operator
 from .operator import LIBRARY
 from .plans import planned
+from .recipes import follow
 from .reductions import gather, reduce, select
 from .softmaxes import softmax
 from .steps import annotate, explain

@@ -1,5 +1,7 @@
 """Jobs that read the structure alone."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -32,11 +34,11 @@ class _Read(Job):
         return [self.read(groups)]
 
     def fake(self, groups: Groups, tensors: Tensors) -> Tensors:
-        shape = index_shape(groups, getattr(groups, self.rows))
+        shape = index_shape(groups, operator.attrgetter(self.rows)(groups))
         return [groups.describe()[0].new_empty(shape, dtype=torch.int64)]
 
     def fits(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> bool:
-        return self.text != "origin" or isinstance(groups, End)
+        return not tensors and (self.text in ("item_index", "count") or isinstance(groups, End))
 
 
 def _new(index: Tensor) -> Tensor:
@@ -54,10 +56,25 @@ def _count(groups: Groups) -> Tensor:
     return reference.count(index, groups.size)
 
 
+def _has_edges(which: str, end: End) -> Tensor:
+    ends = {"src": [end.other], "dst": [end], "both": [end, end.other]}[which]
+    return functools.reduce(torch.add, map(_count, ends)) > 0
+
+
+def _stand_ins(which: str, end: End) -> Tensor:
+    is_used = _has_edges(which, end)
+    ids = torch.arange(is_used.shape[1], device=is_used.device).view(1, -1, 1)
+    return torch.where(is_used, ids, torch.nn.functional.pad((ids * is_used).flatten(), (0, 1)).max())
+
+
 JOBS: dict[str, Job] = {
     "item_index": _Read("item_index", "length", lambda groups: _new(groups.index())),
     "origin": _Read("origin", "length", lambda end: _new(end.origin()[None, :, None])),
     "count": _Read("count", "size", _count),
+    **{
+        which: _Read(f"stand_ins {which}", rows, functools.partial(_stand_ins, which))
+        for which, rows in {"src": "other.size", "dst": "size", "both": "size"}.items()
+    },
 }
 
 
@@ -74,6 +91,18 @@ def count(groups: Groups) -> Tensor:
 def origin(end: End) -> Tensor:
     """`End.origin`, ``[E]``."""
     return JOBS["origin"](end)[0].flatten()
+
+
+def stand_ins(end: End, which: str) -> Tensor | None:
+    """For each "src" or "dst" node, or of "both": itself, or if it has no edges, one that has. None if all have."""
+    if is_traced() or not end.checked:
+        return JOBS[which](end)[0].flatten()
+
+    def build() -> list[Tensor | None]:
+        is_whole = end.edges.pairs.is_cpu and _has_edges(which, end).all()
+        return [None if is_whole else _stand_ins(which, end).flatten()]
+
+    return end.edges.cached(("stand-ins", end.side, which), build)[0]
 
 
 def index_of(groups: Groups) -> Tensor:

@@ -15,6 +15,7 @@ from gnnkit.base import (
     below_autograd,
     can_transform_function,
     has_tangents,
+    is_awaited,
     is_exporting_onnx,
     is_opaque,
     is_traced,
@@ -36,6 +37,7 @@ class Job:
     rank = 2  # the axes of the first tensor, without a batch axis
     constants: tuple[int, ...] = ()  # the results that have no derivative
     has_jvp = True
+    prunes = False  # its gradients are so costly that `backward` is also told which of them this pass uses
 
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
         """Run the kernels on checked groups and real tensors."""
@@ -146,10 +148,10 @@ def _jvp(ctx: Any, groups: Groups, saved: Tensors, tangent: Tensor) -> Any:
     return ctx.job.jvp(groups, saved, tangent.to(dtype), ctx.numbers), *[None] * (count - 1)
 
 
-def _backward(ctx: Any, groups: Groups, saved: Tensors, grads: Gradients) -> Gradients:
+def _backward(ctx: Any, groups: Groups, saved: Tensors, grads: Gradients, *wanted: Any) -> Gradients:
     if len(grads) > 1 and all(grad is None for grad in grads):
         return [None] * len(ctx.needs)
-    return ctx.job.backward(groups, ctx.needs, saved, grads, ctx.numbers)
+    return ctx.job.backward(groups, ctx.needs, saved, grads, ctx.numbers, *wanted)
 
 
 class _Eager(torch.autograd.Function):
@@ -163,7 +165,8 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         ctx.groups.check_unchanged()
-        return None, None, None, *_backward(ctx, ctx.groups, ctx.saved_tensors, grads)
+        wanted = [tuple([is_awaited(node) for node, _ in ctx.next_functions])] if ctx.job.prunes else []
+        return None, None, None, *_backward(ctx, ctx.groups, ctx.saved_tensors, grads, *wanted)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:

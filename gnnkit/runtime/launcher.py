@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.compiler import Plan, Program, schedule
+from gnnkit.compiler import Plan, Staged, schedule
 from gnnkit.structure import End
 
 from .job import Numbers, Tensors
@@ -33,10 +33,13 @@ class Launcher:
         self.is_in_order = len(self.passes) == 1 and places == [*range(len(keys))] and not self.unsummed
         self._kernels = functools.cache(lambda backend: [self._prepare(backend, *p) for p in self.passes])
 
-    def _prepare(self, backend: Any, end: str, program: Program, reads: Any, writes: Any) -> tuple[Any, ...]:
-        bind = backend.Launcher(program, [port.shape for _, port in writes]).bind
+    def _prepare(self, backend: Any, end: str, program: Any, reads: Any, writes: Any) -> tuple[Any, ...]:
+        is_staged, shapes = type(program) is Staged, [port.shape for _, port in writes]
+        bind = (backend.StagedLauncher if is_staged else backend.Launcher)(program, shapes).bind
         places = None if self.is_in_order else [self.places[key] for key in reads]
-        packed = [slot for slot, operand in enumerate(program.inputs) if operand.parts > 1]
+        packed = (
+            [] if is_staged else [slot for slot, operand in enumerate(program.inputs) if operand.parts > 1]
+        )
         return bind, end == "dst", program.reads_far, places, packed
 
     def __call__(self, backend: Any, groups: Any, tensors: Tensors, numbers: Numbers = ()) -> list[Tensor]:

@@ -7,10 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import KERNEL_DTYPES, InputError, is_traced, saved_tensor_hooks
+from gnnkit.base import (
+    KERNEL_DTYPES,
+    InputError,
+    InputIndexError,
+    assert_on_device,
+    is_traced,
+    may_synchronise,
+    saved_tensor_hooks,
+)
 from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds
 from gnnkit.kernels import backend_for, reference
-from gnnkit.structure import End, Groups, of_partial
+from gnnkit.structure import End, Groups, first_offender, of_partial
 
 from .dense import copy
 from .job import Gradients, Job, Numbers, Tensors
@@ -31,15 +39,31 @@ class Planned(Job):
         is_fused = computes or any(port.role != "edge" for port in plan.operands)
         self.plan, self.name, self.launch = plan, name, Launcher(plan, name, is_fused)
         self.text, self.rank = f"{name} {plan.text}", self.launch.rank
+        self.prunes = plan.is_staged
         self.constants = (0,) if plan.reduction == "softmax" else (1,) * bool(plan.label)
         self.is_message, self.reads = name in _NAMES, functools.cache(self._reads)
         self.obstacle, self.derivative = functools.cache(self._obstacle), functools.cache(self._derivative)
 
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
         backend = backend_for(groups.edges.pairs if type(groups) is End else tensors[0])
+        if self.prunes:
+            self._check_ids(tensors)
         if obstacle := self.obstacle(backend):
             return self._unfused(groups, tensors, numbers, obstacle)
+        if self.prunes and self._batch(tensors):
+            return self._unfused(groups, tensors, numbers, "vmap batches a matrix product")
         return self.launch(backend, groups, tensors, numbers)
+
+    def _check_ids(self, tensors: Tensors) -> None:
+        code = self.plan.code
+        for _, (ids, table), _, lowest in (step for step in code if step.op == "lookup" and self.is_message):
+            index, rows = tensors[int(code[ids].data)], self.plan.operands[int(code[table].data)].shape[0]
+            is_outside = (index < lowest) | (index >= rows)
+            if not may_synchronise(index):
+                assert_on_device(~is_outside.any(), "an index in a message is out of range")
+            elif is_outside.any():
+                found = first_offender("index", index.flatten(), is_outside.flatten())
+                raise InputIndexError(f"in a message, {found}, which is out of range for {rows} rows")
 
     def _obstacle(self, backend: Any) -> str:
         dtypes = {getattr(torch, port.dtype) for port in (*self.plan.operands, *self.plan.results)}
@@ -100,7 +124,9 @@ class Planned(Job):
             kept = *results[:2], results[-1]
         return *[tensors[slot] for slot in self.reads(needs)], *kept
 
-    def backward(self, groups: Any, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
+    def backward(
+        self, groups: Any, needs: Any, saved: Tensors, grads: Any, numbers: Numbers, wanted: Any = None
+    ) -> Gradients:
         plan = self.plan
         if plan.label == "src":
             return [self._to_winners(groups, saved[0], grads[0])]
@@ -108,7 +134,8 @@ class Planned(Job):
             grads = self._softmax_seeds(groups, saved[-3:], grads)
         elif plan.label:
             grads = grads[0], saved[-1]
-        job, reads, gives, missing = self.derivative(needs, tuple([grad is not None for grad in grads]))
+        given = tuple([grad is not None for grad in grads])
+        job, reads, gives, missing = self.derivative(needs, wanted or needs, given)
         known, found = (*saved[: len(self.reads(needs))], *grads), [None] * len(needs)
         gradients = job(groups, *[known[at] for at in reads], numbers=numbers) if gives else ()
         for slot, gradient in zip(gives, gradients, strict=True):
@@ -120,11 +147,11 @@ class Planned(Job):
             found[slot] = grad.new_zeros(*batch, *shape, dtype=getattr(torch, plan.operands[slot].dtype))
         return found
 
-    def _derivative(self, needs: tuple[bool, ...], given: tuple[bool, ...]) -> tuple[Any, ...]:
+    def _derivative(self, needs: tuple[bool, ...], wanted: Any, given: tuple[bool, ...]) -> tuple[Any, ...]:
         """Its job, where its operands are among the saved and the seeds, and what it gives and lacks."""
-        (made, reads, gives), slots = derivative(self.plan, needs, given), self.reads(needs)
+        (made, reads, gives), slots = derivative(self.plan, wanted, given), self.reads(needs)
         places = [slots.index(at) if at < len(needs) else at - len(needs) + len(slots) for at in reads]
-        missing = [] if self.is_message else [i for i, need in enumerate(needs) if need and i not in gives]
+        missing = [] if self.is_message else [i for i, need in enumerate(wanted) if need and i not in gives]
         return gives and planned(made, self.name + "_backward" * self.is_message), places, gives, missing
 
     def _to_winners(self, end: End, winners: Tensor, grad: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.compiler import SELECTIONS, Plan, Port
+from gnnkit.compiler import MATRIX_OPS, SELECTIONS, Plan, Port
 
 from .indices import count, index_of
 from .job import Numbers, Tensors
@@ -19,6 +19,8 @@ _OPERATIONS: dict[str, Any] = {
     "leaky": lambda x, slope: torch.where(x > 0, x, x * slope),
     "sum": lambda x: x.sum(3, keepdim=True),
     "detach": Tensor.detach,
+    "bfloat16": lambda x: x + (x.bfloat16() - x).nan_to_num(0, math.inf, -math.inf).detach(),
+    "float16": lambda x: x + (x.half() - x).nan_to_num(0, math.inf, -math.inf).detach(),
     **{op: lambda a, b, op=op: getattr(operator, op)(a, b).to(a.dtype) for op in ("lt", "le", "eq")},
 }
 
@@ -40,6 +42,7 @@ def evaluate(
         return rows.reshape(*rows.shape[:2], 1 if port.shared else plan.heads, plan.width(port))
 
     made: list[Tensor] = []
+    totals: set[int] = set()  # the values that are already added up over the edges
     for op, args, width, data in plan.code:
         if op == "input":
             value = read(int(data), real)
@@ -54,12 +57,19 @@ def evaluate(
             value = torch.full((), number, dtype=real, device=like.device)
         elif op == "spread":
             value = made[args[0]].expand(batches, edges, plan.heads, width)
+        elif op in MATRIX_OPS:
+            a, b = (made[arg] for arg in args)
+            value = _with_matrix(op, a.expand(batches, edges, 1, -1)[:, :, 0], b, width, data, end)
         elif op == "power":
             value = made[args[0]] ** data
         else:
             value = (_OPERATIONS.get(op) or getattr(torch, op))(*(made[arg] for arg in args))
         made.append(value)
-    values = [made[i].expand(batches, edges, plan.heads, plan.code[i].width) for i in plan.values]
+        if op in ("outer", "bin") or (op == "add" and args[0] in totals):
+            totals.add(len(made) - 1)
+    shapes = [(batches, 1 if i in totals else edges, plan.heads, plan.code[i].width) for i in plan.values]
+    values = [made[i].expand(shape) for i, shape in zip(plan.values, shapes, strict=True)]
+    is_total = [i in totals for i in plan.values]
 
     def finished(result: Tensor, port: Port) -> Tensor:
         result = result.reshape(*result.shape[:2], plan.heads, plan.width(port))
@@ -69,14 +79,32 @@ def evaluate(
         dtype = getattr(torch, port.dtype)
         return result.reshape(shape).to(dtype, memory_format=torch.contiguous_format, copy=True)
 
-    return [finished(*pair) for pair in zip(_reduced(plan, end, values), plan.results, strict=True)]
+    return [finished(*pair) for pair in zip(_reduced(plan, end, values, is_total), plan.results, strict=True)]
+
+
+def _with_matrix(op: str, a: Tensor, b: Tensor, width: int, data: float, end: Any) -> Tensor:
+    """`a` is ``[B, E, width]``."""
+    batches, edges, depth = a.shape
+    if op == "product":
+        matrix = b.reshape(batches, width, depth).mT if data else b.reshape(batches, depth, width)
+        return (a @ matrix).unsqueeze(2)
+    if op == "lookup":
+        table = b.reshape(batches, -1, width)
+        return table.gather(1, (a.long() % table.shape[1]).expand(-1, -1, width)).unsqueeze(2)
+    b = b.expand(batches, edges, 1, -1)[:, :, 0]
+    if not end.covers:
+        a, b = (torch.where(index_of(end) < end.size, x, 0) for x in (a, b))
+    if op == "outer":
+        return (a.mT @ b).reshape(batches, 1, 1, width)
+    table = b.new_zeros(batches, width // b.shape[2], b.shape[2])
+    return table.scatter_add(1, (a.long() % table.shape[1]).expand_as(b), b).reshape(batches, 1, 1, width)
 
 
 def _flat(value: Tensor) -> Tensor:
     return value.reshape(*value.shape[:2], value.shape[2] * value.shape[3])
 
 
-def _reduced(plan: Plan, end: Any, values: list[Tensor]) -> list[Tensor]:
+def _reduced(plan: Plan, end: Any, values: list[Tensor], is_total: list[bool]) -> list[Tensor]:
     if plan.reduction == "softmax":
         score, value = _flat(values[0]), values[1]
         peak = reduce(end, score.detach(), "max")
@@ -91,8 +119,10 @@ def _reduced(plan: Plan, end: Any, values: list[Tensor]) -> list[Tensor]:
             winners = torch.cat([sources, sources.new_full((1,), end.other.size)])[winners]
         return [best, winners][: len(plan.results)]
     results = []
-    for value, port in zip(map(_flat, values), plan.results, strict=True):
-        if port.role != "edge":
+    for value, port, is_done in zip(map(_flat, values), plan.results, is_total, strict=True):
+        if is_done:
+            results.append(value)
+        elif port.role != "edge":
             results.append(reduce(end.other if port.role == "src" else end, value, plan.reduction))
         elif end is None or end.covers:
             results.append(value)

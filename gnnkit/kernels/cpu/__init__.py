@@ -16,6 +16,7 @@ from .memory import empty
 from .products import beats_torch, product, takes_product, transposed_product
 from .sampling import mark, sample_hop
 from .scatter import must_sort, prefers_scatter, scatter
+from .stages import StagedLauncher
 
 NAME = "numba"
 DTYPES = set(NAMES)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from .registers import compare, constant, lanewise, size_of, typed_like
+from .registers import compare, constant, convert, lanewise, size_of, typed_like
 
 
 class _Format(NamedTuple):
@@ -21,11 +21,33 @@ class _Format(NamedTuple):
     ln2: tuple[float, float]  # split so that an exponent times the first part is exact
     erf_limit: float  # from here on, erf rounds to 1
     erf_terms: int
+    wave_terms: int
+    half_pi: tuple[float, ...]  # split so that each part but the last, times a count of turns, is exact
 
 
 _FORMATS = {
-    "float32": _Format(23, 127, 8, 5, (0.693359375, -2.1219444005469057e-4), 4.0, 11),
-    "float64": _Format(52, 1023, 14, 11, (0.6931471803691238, 1.9082149292705877e-10), 6.0, 30),
+    "float32": _Format(
+        23,
+        127,
+        8,
+        5,
+        (0.693359375, -2.1219444005469057e-4),
+        4.0,
+        11,
+        11,
+        (1.5703125, 0.0004837512969970703, 7.549533620476723e-08, 2.563344151594519e-12),
+    ),
+    "float64": _Format(
+        52,
+        1023,
+        14,
+        11,
+        (0.6931471803691238, 1.9082149292705877e-10),
+        6.0,
+        30,
+        18,
+        (1.5707963267959713, -1.074634655497831e-12, 6.36831716351095e-25),
+    ),
 }
 
 
@@ -120,6 +142,39 @@ def log(builder: Any, element: str, x: Any) -> Any:
     )
     result = builder.select(compare(builder, "<", x, constant(x, math.inf)), result, x)
     return _replace(builder, _replace(builder, result, x, "==", 0, -math.inf), x, "<", 0, math.nan)
+
+
+def _wave(name: str, builder: Any, element: str, x: Any) -> Any:
+    """With x = n pi / 2 + r, it is the sine or the cosine of r, or minus that. Far from 0 it asks the C library."""
+    form, shift = _FORMATS[element], 8 * size_of(element) - 2
+    magic = 1.5 * 2**form.mantissa + (name == "cos")
+    shifted = _times_plus(builder, x, 2 / math.pi, magic)
+    n, r, turns = builder.fsub(shifted, constant(x, magic)), x, _bits(builder, element, shifted)
+    for part in form.half_pi:
+        r = _times_plus(builder, n, -part, r)
+    square = builder.fmul(r, r)
+    series = [(-1) ** (power // 2) / math.factorial(power) for power in range(form.wave_terms)]
+    cosine = _polynomial(builder, square, series[::2])
+    sine = builder.fmul(r, _polynomial(builder, square, series[1::2]))
+    is_odd = builder.trunc(turns, typed_like(x, ir.IntType(1)))
+    sign = builder.shl(builder.and_(turns, constant(turns, 2)), constant(turns, shift))
+    near = builder.bitcast(
+        builder.xor(_bits(builder, element, builder.select(is_odd, cosine, sine)), sign), x.type
+    )
+    is_far = compare(builder, ">", lanewise(builder, "fabs", x), constant(x, 8192))
+    lanes, before = ir.IntType(x.type.count), builder.block
+    with builder.if_then(builder.icmp_unsigned("!=", builder.bitcast(is_far, lanes), lanes(0)), likely=False):
+        far = convert(
+            builder, lanewise(builder, name, convert(builder, x, element, "float64")), "float64", element
+        )
+        mixed, rare = builder.select(is_far, far, near), builder.block
+    result = builder.phi(x.type)
+    result.add_incoming(near, before)
+    result.add_incoming(mixed, rare)
+    return result
+
+
+sin, cos = functools.partial(_wave, "sin"), functools.partial(_wave, "cos")
 
 
 @functools.cache

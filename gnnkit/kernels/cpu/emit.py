@@ -5,116 +5,70 @@ again has the bits that it had going forward.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from llvmlite import ir
 
 from gnnkit.compiler import Program
 
 from . import elementary, registers
+from .function import Function, Piece
 from .registers import I64, STORAGE
 from .tiling import ROW_COST, Variant, accumulator
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 
 
-class Piece(NamedTuple):
-    """What one register holds: some columns of one head, or all of several heads."""
-
-    head: int  # counted from the first of the group
-    heads: int
-    column: Any  # an IR value
-    columns: int
-    repeats: int = 0  # so many of its first columns are also in the piece before it
-
-    @property
-    def lanes(self) -> int:
-        return self.heads * self.columns
-
-
-class Kernel:
-    """A function ``(begin, end, arguments)`` that is being written, and where in it the writing is.
+class Kernel(Function):
+    """The function of a program.
 
     Its range is of keys, or if it merges hubs, of rows. Position p of row r has the key ``p + ROW_COST * r``.
     Keys grow along the layout, so threads share the work by edges, and each finds its own by binary search.
+    As a stage, it takes a range of positions, and in place of pointers the node at each position.
     """
 
     writes_totals = True  # for a node that it finishes, rather than only what it makes of them
 
     def __init__(self, program: Program, variant: Variant, lanes: int, group: int, longest: int) -> None:
+        super().__init__(lanes, variant.tiles is not None)
         self.program, self.real, self.variant, self.index = program, program.real, variant, variant.layout
-        self.lanes, self.longest, self.code = lanes, longest, list(program.code)  # templates add to it
+        self.longest, self.code = longest, list(program.code)  # templates add to it
         self.heads = Piece(0, group, I64(0), 1)  # the register of values that have width 1
-        kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64.as_pointer()])
-        self.function = ir.Function(ir.Module(), kind, "loop")
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self._read = 1  # the first word is set if there is a hub
-        self.nodes, self.edges, self.sources, self.slots, self.stride = (self._argument() for _ in range(5))
+        self.argument()  # the first word is set if there is a hub
+        self.nodes, self.edges, self.sources, self.slots, self.stride = (self.argument() for _ in range(5))
         partials = [] if program.merges else program.partials(self.index)
-        offsets, scratch = [self._argument() for _ in partials], self._argument()
+        offsets, scratch = [self.argument() for _ in partials], self.argument()
         self.partials = [
             self.builder.inttoptr(self.builder.add(scratch, offset), STORAGE[partial.dtype].as_pointer())
             for partial, offset in zip(partials, offsets, strict=True)
         ]
-        self.ptr, self.fars, self.ids = (self._array(self.index) for _ in range(3))
-        self.rows = [self._array(dtype) for dtype in program.row_dtypes]
-        self.stored = [self._array(dtype) for _, dtype in program.stored]
-        self.inputs = [self._array(storage_of(operand.dtype)) for operand in program.inputs]
-        doubles = [self.builder.bitcast(self._argument(), ir.DoubleType()) for _ in range(program.numbers)]
+        self.ptr, self.fars, self.ids = (self.array(self.index) for _ in range(3))
+        self.rows = [self.array(dtype) for dtype in program.row_dtypes]
+        tiles = variant.tiles or [False] * (len(program.stored) + len(program.inputs))
+        self.stores_tile, self.reads_tile = tiles[: len(program.stored)], tiles[len(program.stored) :]
+        self.stored = [*map(self.array, (dtype for _, dtype in program.stored), self.stores_tile)]
+        self.inputs = [
+            *map(self.array, (storage_of(given.dtype) for given in program.inputs), self.reads_tile)
+        ]
+        doubles = [self.builder.bitcast(self.argument(), ir.DoubleType()) for _ in range(program.numbers)]
         self.numbers = [registers.convert(self.builder, d, "float64", self.real) for d in doubles]
         self.kept: dict[int, Any] = {}  # by instruction: the `Kept` that has it for the task's edges
         self.results: dict[tuple[int, Piece], Any] = {}  # by slot: the totals of the task so far
-
-    def _argument(self) -> Any:
-        self._read += 1
-        return self.builder.load(self.builder.gep(self.function.args[2], [I64(self._read - 1)]))
-
-    def _array(self, dtype: str) -> Any:
-        return self.builder.inttoptr(self._argument(), STORAGE[dtype].as_pointer())
-
-    def on_stack(self, kind: ir.Type, length: int | None = None) -> Any:
-        with self.builder.goto_entry_block():
-            return self.builder.alloca(kind, length)
-
-    def variable(self, initial: Any) -> Any:
-        place = self.on_stack(initial.type)
-        self.builder.store(initial, place)
-        return place
-
-    @contextlib.contextmanager
-    def repeat(self, test: Callable[[], Any]) -> Iterator[None]:
-        head, body, after = (self.function.append_basic_block() for _ in range(3))
-        self.builder.branch(head)
-        self.builder.position_at_end(head)
-        self.builder.cbranch(test(), body, after)
-        self.builder.position_at_end(body)
-        yield
-        self.builder.branch(head)
-        self.builder.position_at_end(after)
-
-    @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any) -> Iterator[Any]:
-        builder, counter = self.builder, self.variable(start)
-        with self.repeat(lambda: self.is_less(builder.load(counter), stop)):
-            yield (value := builder.load(counter))
-            builder.store(builder.add(value, I64(1)), counter)
-
-    def is_less(self, a: Any, b: Any) -> Any:
-        return self.builder.icmp_signed("<", a, b)
-
-    def least(self, a: Any, b: Any) -> Any:
-        return self.builder.select(self.is_less(a, b), a, b)
 
     @contextlib.contextmanager
     def each_task(self) -> Iterator[None]:
         """The body of the function, which runs for each task and each group of heads."""
         builder, group = self.builder, self.heads.lanes
         tasks, groups = self._hubs if self.program.merges else self._blocks, I64(self.program.heads // group)
-        with self._batches() as (ptr, *span), tasks(ptr, *span), self.loop(I64(0), groups) as n:
-            self.first_head = builder.mul(n, I64(group))
+        if self.variant.tiles is not None:
+            (self.first, self.last, *_), self.batch, self.first_head = self.function.args, I64(0), I64(0)
             yield
-        if self.variant.streams:
+        else:
+            with self._batches() as (ptr, *span), tasks(ptr, *span), self.loop(I64(0), groups) as n:
+                self.first_head = builder.mul(n, I64(group))
+                yield
+        if self.variant.streams and not all(self.stores_tile or [False]):
             builder.fence("seq_cst")
         builder.ret_void()
 
@@ -238,17 +192,20 @@ class Edge:
         self.kernel, self.builder = kernel, kernel.builder
         self.id = kernel.integer(kernel.ids, position) if kernel.variant.permuted else position
         self.far = kernel.integer(kernel.fars, position) if kernel.program.reads_far else I64(0)
+        near = kernel.node if kernel.variant.tiles is None else kernel.integer(kernel.ptr, position)
+        self.step = self.builder.sub(position, kernel.first)
         self.rows = {
-            "near": kernel.row(kernel.node, kernel.nodes),
+            "tile": self.step,
+            "near": kernel.row(near, kernel.nodes),
             "far": kernel.row(self.far, kernel.sources),
             "edge": kernel.row(self.id, kernel.slots if kernel.program.merges else kernel.edges),
             "all": kernel.batch,
         }
-        self.step = self.builder.sub(position, kernel.first)
         self._values: dict[tuple[int, Piece], Any] = {}
 
     def input_address(self, slot: int, piece: Piece) -> Any:
         role, _, width, shared, part, parts = self.kernel.program.inputs[slot]
+        role = "tile" if self.kernel.reads_tile[slot] else role
         row = self.builder.add(self.builder.mul(self.rows[role], I64(parts)), I64(part))
         return self.kernel.address(self.kernel.inputs[slot], row, width, piece, shared)
 
@@ -321,6 +278,8 @@ class Edge:
             return builder.select(builder.fcmp_ordered(_COMPARISONS[op], *args), one, zero)
         if op in ("add", "sub", "mul", "div", "neg"):
             return getattr(builder, "f" + op)(*args)
+        if op in ("bfloat16", "float16"):
+            return registers.convert(builder, registers.convert(builder, args[0], real, op), op, real)
         if op in ("abs", "floor", "sqrt"):
             return registers.lanewise(builder, "fabs" if op == "abs" else op, *args)
         return getattr(elementary, op)(builder, real, *args)

@@ -25,7 +25,7 @@ _address, _call = Tensor.data_ptr, operator.methodcaller("__call__")
 
 
 @generated
-def _program(program: Program, variant: Variant, register: int, longest: int) -> Any:
+def program_kernel(program: Program, variant: Variant, register: int, longest: int) -> Any:
     from .templates import write_kernel
 
     return write_kernel(program, variant, register, longest)
@@ -58,7 +58,7 @@ class Launcher:
         program = self.program
         if stage:
             program = program.merger(variant.layout) if stage == "merge" else program.halves()[1]
-        return _program(program, variant, register_bytes(), self.longest)
+        return program_kernel(program, variant, register_bytes(), self.longest)
 
     def _fetch(self, size: int, is_in_order: bool) -> int:
         """A Xeon needs every line. A Zen keeps up with narrow rows in order, and fetches a line's partner."""

@@ -44,6 +44,10 @@ def work_alone() -> None:
     _thread.is_alone = True
 
 
+def thread_count() -> int:
+    return 1 if _thread.is_alone else torch.get_num_threads()
+
+
 def _serial_for(begin: int, end: int, grain: int, loop: int, block: int) -> None:
     _callable(loop)(begin, end, block)
 
@@ -90,7 +94,7 @@ def _deal() -> Loop:
         _, inner, block, tasks, step = unpack(args)
         first = v.take_ticket(args) * step
         while first < tasks:
-            v.call(inner, first, min(first + step, tasks), block)
+            v.call(inner, (first, min(first + step, tasks), block))
             first = v.take_ticket(args) * step
 
     return loop

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import registers
-from .emit import Edge, Kernel, Piece
+from .emit import Edge, Kernel
+from .function import Piece
 from .registers import I64, STORAGE, size_of
 
 
@@ -42,16 +43,19 @@ class Sink:
 
 
 class Stored(Sink):
-    """In the edge's row of an output."""
+    """In the edge's row of an output or a tile."""
 
     def __init__(self, kernel: Kernel, slot: int) -> None:
         index, self.dtype = kernel.program.stored[slot]
         super().__init__(kernel, index)
-        self.array = kernel.stored[slot]
+        self.array, self.role = kernel.stored[slot], "tile" if kernel.stores_tile[slot] else "edge"
+
+    def streams(self, piece: Piece, dtype: str) -> bool:
+        return self.role == "edge" and super().streams(piece, dtype)
 
     def take(self, edge: Edge, piece: Piece) -> None:
         value = edge.value(self.index, piece)
-        self.write(self.array, edge.rows["edge"], piece, value, self.kernel.real, self.dtype)
+        self.write(self.array, edge.rows[self.role], piece, value, self.kernel.real, self.dtype)
 
 
 class Kept(Sink):
@@ -81,12 +85,12 @@ class HeadSums(Kept):
 
     def __init__(self, kernel: Kernel, result: int) -> None:
         super().__init__(kernel, kernel.code[result].args[0])
-        self.result, self.tiles = result, 0
+        self.result, self.spans = result, 0
 
     def start(self, pieces: Sequence[Piece]) -> None:
         self.totals: dict[int, Any] = {}
         self.run = 1 << (pieces[0].columns - 1).bit_length()
-        self.tiles += 1
+        self.spans += 1
 
     def take(self, edge: Edge, piece: Piece) -> None:
         total, lanes = self.totals.get(piece.head), self.run * piece.heads
@@ -105,7 +109,7 @@ class HeadSums(Kept):
         for alike in filter(None, (full, parts[len(full) :])):
             for sums in registers.run_sums(self.builder, alike, self.run):
                 place, lanes = self.place(edge, None, head), sums.type.count
-                if self.tiles > 1:
+                if self.spans > 1:
                     sums = self.builder.fadd(registers.load(self.builder, place, real, lanes), sums)
                 registers.store(self.builder, place, sums, real, real)
                 head += lanes

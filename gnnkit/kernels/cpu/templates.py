@@ -7,18 +7,19 @@ and hold their totals in registers.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gnnkit.compiler import SELECTIONS, Instruction, Program
 
 from . import registers
-from .emit import Edge, Kernel, Piece, storage_of
+from .emit import Edge, Kernel, storage_of
+from .function import Piece, pieces_of
 from .registers import I64, size_of
 from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowTotal, Sink, Stored
 from .tiling import Variant
 
-_TILE = 16  # the registers of one value that a loop covers
+_SPAN = 16  # the registers of one value that a loop covers
 _STACK_BYTES = 128 << 10
 
 
@@ -27,25 +28,8 @@ def _group_size(program: Program, lanes: int, longest: int) -> int:
     widest = max(step.width for step in program.code)
     kept = 2 + sum(step.op in ("sum", "spread") for step in program.code)
     most = min(lanes, _STACK_BYTES // (kept * longest * size_of(program.real)))
-    sizes = (n for n in range(most, 1, -1) if program.heads % n == 0 and widest < _TILE * lanes)
-    return next((n for n in sizes if len(_pieces(n, widest, lanes, widest)) <= _TILE), 1)
-
-
-def _pieces(heads: int, columns: int, lanes: int, width: int) -> list[tuple[int, int, int, int, int]]:
-    """How registers cover so many columns of heads of `width`, as the fields of each `Piece`.
-
-    There are no masked loads, which AVX2 lacks for 16-bit types and NEON lacks altogether. A last register
-    that is not full slides back to end on the last column, and computes some columns twice.
-    """
-    if width <= lanes and width & (width - 1) == 0:
-        step = lanes // width
-        return [(head, min(step, heads - head), 0, width, 0) for head in range(0, heads, step)]
-    lanes = min(lanes, 1 << (width.bit_length() - 1))
-    cuts = [(column, lanes, 0) for column in range(0, columns - lanes + 1, lanes)]
-    if rest := columns % lanes:
-        last = 1 << (rest - 1).bit_length()
-        cuts.append((columns - last, last, last - rest))
-    return [(head, 1, *cut) for head in range(heads) for cut in cuts]
+    sizes = (n for n in range(most, 1, -1) if program.heads % n == 0 and widest < _SPAN * lanes)
+    return next((n for n in sizes if len(pieces_of(n, widest, lanes, widest)) <= _SPAN), 1)
 
 
 class _Template:
@@ -86,30 +70,17 @@ class _Template:
         for width in sorted({sink.width for sink in sinks}):
             alike = [sink for sink in sinks if sink.width == width]
             unfetched = self.unfetched(alike)
-            for pieces in self.tiles(width):
+            for pieces in kernel.spans(
+                width, _SPAN if kernel.variant.tiles is None else 4, kernel.heads.lanes
+            ):
                 self.walk(alike, pieces, unfetched)
             kernel.kept.update({sink.result: sink for sink in alike if isinstance(sink, Kept)})
-
-    def tiles(self, width: int, most: int = _TILE) -> Iterator[list[Piece]]:
-        """The pieces of each tile of columns. All but the first and the last share one loop."""
-        kernel, builder = self.kernel, self.builder
-        size = most * kernel.lanes
-
-        def tile(origin: Any, columns: int) -> list[Piece]:
-            found = _pieces(kernel.heads.lanes, columns, kernel.lanes, width)
-            return [Piece(h, heads, builder.add(origin, I64(c)), *rest) for h, heads, c, *rest in found]
-
-        yield tile(I64(0), min(width, size))
-        if width >= 2 * size:
-            with kernel.loop(I64(1), I64(width // size)) as number:
-                yield tile(builder.mul(number, I64(size)), size)
-        if width > size and width % size:
-            yield tile(I64(width - width % size), width % size)
 
     def unfetched(self, sinks: Sequence[Sink]) -> list[int]:
         """The operands that these are the first to read."""
         steps = [self.code[i] for i in self.reached(sink.index for sink in sinks)]
         slots = {int(step.data) for step in steps if step.op in ("input", "won")} - self.fetched
+        slots = {slot for slot in slots if not self.kernel.reads_tile[slot]}
         self.fetched |= slots
         return sorted(slots)
 
@@ -144,7 +115,7 @@ class _Template:
                 for piece in pieces[::step] if width > 1 else [kernel.heads]:
                     registers.prefetch(builder, ahead.input_address(slot, piece))
         for sink in sinks:
-            if isinstance(sink, Stored) and variant.permuted:
+            if isinstance(sink, Stored) and sink.role == "edge" and variant.permuted:
                 for piece in (piece for piece in pieces if not sink.streams(piece, sink.dtype)):
                     address = kernel.address(sink.array, ahead.rows["edge"], sink.width, piece)
                     registers.prefetch(builder, address)
@@ -190,7 +161,7 @@ class _Template:
             logarithm = add("add", peak, add("log", add("add", norm, add("number", width=0))))
             result = Sink(kernel, add("where", norm, logarithm, norm))
         kernel.writes_totals, unfetched = program.merges and not is_log, self.unfetched(loops[0])
-        for pieces in self.tiles(width, 4):
+        for pieces in kernel.spans(width, 4):
             kernel.kept = {}
             for sinks in loops:
                 self.walk(sinks, pieces, unfetched if sinks is loops[0] else ())

@@ -36,6 +36,7 @@ class Variant(NamedTuple):
     streams: bool = False  # it writes past the cache
     fetch: int = 0  # the bytes between the prefetches of a row, or 0 for none
     hubs_only: bool = False
+    tiles: tuple[bool, ...] | None = None  # for a stage: which of its stored values, then inputs, are tiles
 
 
 SCALAR = Tile(1, 1)

@@ -237,14 +237,14 @@ def take_ticket(_: Any, counter: Any) -> Any:
 
 
 @intrinsic
-def call(_: Any, loop: Any, begin: Any, end: Any, block: Any) -> Any:
-    """Run the compiled kernel at the address `loop`."""
+def call(_: Any, loop: Any, words: Any) -> Any:
+    """Run the compiled kernel at the address `loop`, on a tuple of integers."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+        kind = ir.FunctionType(ir.VoidType(), [I64] * len(words))
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), cgutils.unpack_tuple(builder, args[1]))
 
-    return types.none(*[types.int64] * 4), emit
+    return types.none(types.int64, types.UniTuple(types.int64, len(words))), emit
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from .generated import MOST_COLUMNS, Launcher
 from .indices import index_to_ptr, sort, summarise
 from .launch import INTERPRETED, dense
 from .scatter import gather, must_sort, prefers_scatter, scatter
+from .stages import StagedLauncher
 
 NAME = "triton"
 DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}

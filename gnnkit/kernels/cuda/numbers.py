@@ -23,12 +23,21 @@ def load(pointer: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _bfloat16_bits(value: tl.tensor) -> tl.tensor:
+    """Rounded to nearest even, where the interpreter would cut it short."""
+    bits = value.to(tl.float32).to(tl.uint32, bitcast=True)
+    return tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+
+
+@triton.jit
+def as_bfloat16(value: tl.tensor) -> tl.tensor:
+    return (_bfloat16_bits(value).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def store(pointer: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
-    """A masked store that rounds to nearest even, where the interpreter would cut bfloat16 short."""
     if pointer.dtype.element_ty == tl.bfloat16:
-        bits = value.to(tl.float32).to(tl.uint32, bitcast=True)
-        rounded = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
-        tl.store(pointer, rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True), mask=mask)
+        tl.store(pointer, _bfloat16_bits(value).to(tl.uint16).to(tl.bfloat16, bitcast=True), mask=mask)
     else:
         tl.store(pointer, value.to(pointer.dtype.element_ty), mask=mask)
 

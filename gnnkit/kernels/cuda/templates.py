@@ -23,7 +23,9 @@ _OPERATIONS = {
     "sqrt": "square_root({})",
     "expm1": "expm1({})",
     "weight": "weigh({}, {})",
-    **{name: f"tl.{name}({{}})" for name in ("abs", "floor", "exp", "log", "erf")},
+    **{name: f"tl.{name}({{}})" for name in ("abs", "floor", "exp", "log", "erf", "sin", "cos")},
+    "bfloat16": "as_bfloat16({}).to(REAL)",
+    "float16": "{}.to(tl.float32).to(tl.float16).to(REAL)",
 }
 _NUMBER = "(tl.zeros((1, 1), tl.int64) + number{}).to(tl.float64, bitcast=True).to(REAL)"
 
@@ -202,7 +204,7 @@ class _Writer:
 def _edges_in_flight(program: Program) -> int:
     """More hide more latency, but each takes registers for its loads and for its functions."""
     loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
-    calls = sum(step.op in ("exp", "expm1", "log", "erf", "weight") for step in program.code)
+    calls = sum(step.op in ("exp", "expm1", "log", "erf", "sin", "cos", "weight") for step in program.code)
     length = len(program.code) + 9 * calls + 20 * (program.reduction in ("softmax", "logsumexp"))
     length *= 2 if program.real == "float64" else 1
     return max(1, _UNROLL // (4 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 1))

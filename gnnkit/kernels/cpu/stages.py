@@ -1,0 +1,183 @@
+"""Run the stages of a pass that has matrix products.
+
+The edges are cut into *shares*, which threads take as they become free, and each share into tiles. A tile goes
+through all the stages while it is in the cache. Every share has its own sums for the results for "all", which are
+then added in order. Shares depend on the number of edges alone, so the thread count cannot change a bit.
+"""
+
+import collections
+import functools
+import itertools
+import math
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.compiler import Stage, Staged
+from gnnkit.kernels.spec import REDUCTIONS, Sizes, bits_of
+
+from .compiler import Loop, generated, kernel
+from .generated import program_kernel
+from .indices import ptr_to_index
+from .launch import NAMES, address, launch, thread_count
+from .memory import empty
+from .scatter import scatter
+from .tiling import STREAMED_BYTES, Variant, register_bytes
+
+TILE = 48  # edges: a whole number of blocks of a product
+_MOST_SHARES, _LEAST_TILES = 64, 4
+
+
+@generated
+def _stage(op: str, real: str, register: int, *constants: Any) -> Any:
+    from .matrices import write_stage
+
+    return write_stage(op, real, register, *constants)
+
+
+@kernel
+def _walk_tiles() -> Loop:
+    from . import vector as v
+
+    unpack = v.arguments(int, "int64", *[int] * 7)
+
+    def loop(thread: int, _: int, args: Any) -> None:
+        _, calls, stages, words, count, length, tile, tiles, size = unpack(args)
+        share = v.take_ticket(args)
+        while share * length < count:
+            first, stop = share * length, min(share * length + length, count)
+            while first < stop:
+                last = min(first + tile, stop)
+                for n in range(stages):
+                    v.call(
+                        calls[2 * n],
+                        (first, last, words + 8 * calls[2 * n + 1], tiles + thread * size, share),
+                    )
+                first = last
+            share = v.take_ticket(args)
+
+    return loop
+
+
+def _lay_out(staged: Staged, itemsize: int) -> tuple[dict[int, int], int]:
+    """Each tile's offset in a thread's memory, and the size of that. A tile takes the place of an expired one."""
+    offsets, size, free = dict[int, int](), 0, collections.defaultdict[int, list[int]](list)
+    for stage, expired in zip(staged.stages, staged.expiries(), strict=True):
+        for at in (at for at in stage.writes if staged.arrays[at].role == "tile"):
+            width = staged.arrays[at].width
+            offsets[at] = free[width].pop() if free[width] else size
+            # The further line keeps the same columns of two tiles out of one set of the cache.
+            size += (TILE * width * itemsize + 64) * (offsets[at] == size)
+        for at in expired:
+            free[staged.arrays[at].width].append(offsets[at])
+    return offsets, size
+
+
+class StagedLauncher:
+    def __init__(self, staged: Staged, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.staged, self.shapes, self.bind = staged, shapes, functools.lru_cache(maxsize=64)(self._bind)
+        self.real = getattr(torch, staged.real)
+        self.offsets, self.size = _lay_out(staged, self.real.itemsize)
+        self.results = dict(enumerate(staged.arrays[staged.operands :][: staged.results], staged.operands))
+        totals = {at: result.width for at, result in self.results.items() if result.role == "all"}
+        *starts, self.total = itertools.accumulate((-(-n // 16) * 16 for n in totals.values()), initial=0)
+        self.starts = dict(zip(totals, starts, strict=True))
+        self.matrices = {
+            (s.reads[1], s.op == "product" and s.data) for s in staged.stages if s.op in ("product", "lookup")
+        }
+        self.functions = functools.cache(
+            lambda *variant: [self._function(s, *variant) for s in staged.stages]
+        )
+
+    def _function(self, stage: Stage, index: str, permuted: bool, is_large: bool) -> int:
+        (op, reads, writes, program), arrays = stage, self.staged.arrays
+        first, last, written = (
+            arrays[at].width for at in (*(reads or writes)[:1], *(reads or writes)[-1:], writes[0])
+        )
+        if op == "loop":
+            tiles = tuple(at in self.offsets for at in (*writes, *reads))
+            variant = Variant(
+                index, False, permuted and program.reads_edges, is_large, 64 * is_large, tiles=tiles
+            )
+            return program_kernel(program, variant, register_bytes(), TILE)
+        constants = {
+            "product": (first, written),
+            "outer": (first, last),
+            "lookup": (last // written, written),
+            "bin": (written // last, last),
+            "collect": (first, index),
+        }
+        return _stage(op, self.staged.real, register_bytes(), *constants[op])
+
+    def _bind(self, sizes: Sizes, batch: tuple[int, ...]) -> Callable[..., list[Tensor]]:
+        index, _, edges, _, permuted, *_ = sizes
+        widest = max(
+            (array.width for array in self.staged.arrays if array.role in ("far", "edge")), default=0
+        )
+        functions = self.functions(NAMES[index], permuted, 4 * edges * widest >= STREAMED_BYTES)
+        return functools.partial(
+            self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (_MOST_SHARES * TILE))), sizes
+        )
+
+    def _run(
+        self, functions: Sequence[int], length: int, sizes: Sizes, ptr: Tensor, far: Any, perm: Any,
+        inputs: Sequence[Tensor], numbers: Sequence[float],
+    ) -> list[Tensor]:  # fmt: skip
+        (_, nodes, edges, sources, _, _, covers), real = sizes, self.real
+        count = edges if covers else int(ptr.flatten()[-1])
+        shares, nears = -(-count // length), _nears(ptr, edges)
+        totals = empty(real, shares, self.total).zero_()
+        places = {**dict(enumerate(map(Tensor.data_ptr, inputs))), **self.offsets}
+        outputs, carried = {}, {}
+        for (at, (role, dtype, width, *_)), shape in zip(self.results.items(), self.shapes, strict=True):
+            if role == "edge":
+                outputs[at] = empty(getattr(torch, dtype), edges, *shape)
+                outputs[at] = outputs[at] if covers else outputs[at].zero_()
+            elif role == "near":
+                outputs[at], carried[at] = (empty(real, rows, *shape).zero_() for rows in (nodes, shares))
+            places[at] = (
+                outputs[at].data_ptr()
+                if at in outputs
+                else totals.data_ptr() + self.starts[at] * real.itemsize
+            )
+        matrices = {
+            (at, turned): (inputs[at].T if turned else inputs[at]).to(real).contiguous()
+            for at, turned in self.matrices
+        }
+
+        layout = 0, nodes, edges, sources, 0, 0, 0, nears.data_ptr(), address(far), address(perm)
+        calls, words, bits = array("q"), array("q"), [*map(bits_of, numbers)]
+        for function, (op, reads, writes, data) in zip(functions, self.staged.stages, strict=True):
+            calls.extend((function, len(words)))
+            read, (out, *others) = [places[at] for at in reads], [places[at] for at in writes]
+            if op == "loop":
+                words.extend((*layout, out, *others, *read, *bits))
+            elif op == "collect":
+                words.extend((*read, out, carried[writes[0]].data_ptr(), nears.data_ptr(), length))
+            elif op in ("outer", "bin"):
+                words.extend((*read, out, self.total))
+            else:
+                words.extend((read[0], matrices[reads[1], op == "product" and data].data_ptr(), out))
+        threads = min(shares, thread_count())
+        tiles = empty(torch.uint8, threads * self.size).zero_()
+        table = calls.buffer_info()[0], len(functions), words.buffer_info()[0]
+        launch(_walk_tiles(), threads, 1 << 30, 0, *table, count, length, TILE, tiles.data_ptr(), self.size)
+
+        for at, rows in carried.items():
+            outputs[at].index_add_(0, nears[:count:length], rows)
+            outputs[at] = outputs[at].to(getattr(torch, self.results[at].dtype))
+        if self.starts:
+            total = scatter(nears.new_zeros(shares), 1, totals, REDUCTIONS["sum"], None, shares)[0]
+            for at, start in self.starts.items():
+                outputs[at] = total[None, :, start : start + self.results[at].width]
+        return [outputs[at] for at in self.results]
+
+
+def _nears(ptr: Tensor, edges: int) -> Tensor:
+    """The node at each position. It is kept on `ptr`, which is fixed."""
+    if "nears" not in ptr.__dict__:
+        ptr.__dict__["nears"] = ptr_to_index(ptr.view(1, -1), edges).view(-1).to(ptr.dtype)
+    return ptr.__dict__["nears"]

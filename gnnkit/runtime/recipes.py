@@ -1,0 +1,55 @@
+"""Follow a `Recipe` on real tensors."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import any_autocast, is_traced
+from gnnkit.compiler import Plan, Recipe, rounded
+from gnnkit.structure import End
+
+from .dense import copy, product
+from .indices import stand_ins
+from .job import Numbers
+from .plans import planned
+
+_aten = torch.ops.aten
+
+
+def _used(end: End, which: str, rows: Tensor, is_exposed: bool) -> Tensor:
+    if not (torch.is_grad_enabled() or is_traced()):
+        return rows
+    if (ids := stand_ins(end, which)) is not None:
+        return rows.index_select(0, ids)
+    return copy(rows) if is_exposed or rows.is_inference() else rows
+
+
+def follow(
+    recipe: Recipe, end: End, name: str, source: Callable[[int], Tensor], numbers: Numbers
+) -> list[Tensor]:
+    """`name` is what `explain` calls its kernels, and `source` gives the tensor for a step of the tape."""
+    device = end.edges.pairs.device
+
+    def apply(func: Any, *args: Any) -> Any:
+        if type(func) is Plan:
+            return planned(func, "edgewise" if func.is_edgewise else name)(end, *args, numbers=numbers)
+        if func == "source":
+            return source(*args)
+        if func == "number":
+            return numbers[args[0]]
+        if func == "used":
+            return _used(end, *args)
+        if func == "full":
+            dtype = getattr(torch, args[1])
+            return torch.full((), rounded(args[0], dtype), dtype=dtype, device=device)
+        if func is _aten.mm.default or func is _aten.addmm.default:
+            *start, x, matrix = args
+            if (result := product(x, matrix.T, *start or [None])) is not None:
+                return result
+        return func(*args)
+
+    with torch.autocast(device.type, enabled=False) if any_autocast() else contextlib.nullcontext():
+        return recipe.run(apply)
