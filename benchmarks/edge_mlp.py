@@ -25,7 +25,9 @@ KEEPS_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 class EGNN(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.edge = nn.Sequential(nn.Linear(2 * width + 1, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+        self.edge = nn.Sequential(
+            nn.Linear(2 * width + 1, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
         self.move = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1))
         self.terms = 2 * width**2, 2 * width**2
 
@@ -159,10 +161,16 @@ def table(options, on_forces):
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in (name for name in options.blocks if not (on_forces and name == "MeshGraphNet")):
         for width in options.widths:
-            case, names = (name, options.nodes, options.edges, width, on_forces), ["gnnkit", "torch", "compiled"]
+            case, names = (
+                (name, options.nodes, options.edges, width, on_forces),
+                ["gnnkit", "torch", "compiled"],
+            )
             runs = [in_process(["time", *case, names, options.rounds], env) for env in (None, KEEPS_PAGES)]
             ratios = [[run[peer] / run["gnnkit"] for run in runs] for peer in names[1:]]
-            cells = [f"{1e3 * runs[0]['gnnkit']:.0f}", "" if on_forces else f"{runs[0]['gnnkit'] / runs[0]['floor']:.2f}"]
+            cells = [
+                f"{1e3 * runs[0]['gnnkit']:.0f}",
+                "" if on_forces else f"{runs[0]['gnnkit'] / runs[0]['floor']:.2f}",
+            ]
             cells += [f"{usual:.1f} ({keeping:.1f})" for usual, keeping in ratios]
             cells += [f"{in_process(['memory', *case, who]):.0f}" for who in names[:2]]
             print(f"| {name} | {width} | {' | '.join(cells)} |", flush=True)

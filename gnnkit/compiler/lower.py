@@ -23,12 +23,15 @@ from .recipe import Call, Recipe, Script, aten
 from .tape import Fixed, Step
 
 _MOST_CODE = 1200
+_MOST_WEIGHTS = 1 << 20  # each share of the edges has its own gradient of them
 
 
 class Goal(NamedTuple):
     """What is to become of a message."""
 
-    how: str  # "sum", "mean", "max", "min", "edgewise" or "softmax", whose roots are a score and a value
+    # "sum", "mean", "max", "min" or "var", or several with "+" between; "edgewise"; or "softmax", whose roots
+    # are a score and a value
+    how: str
     winners: str = ""  # the dtype that names an edge, if there may be a backward pass
     by_source: bool = False  # a neighbour's max or min may name the winning source instead
     drops: bool = False  # a softmax has dropout
@@ -37,6 +40,11 @@ class Goal(NamedTuple):
     is_tuple: bool = False
     dtype: torch.dtype | None = None  # of a softmax's result
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether one pass can give any number of results."""
+        return self.how in ("sum", "mean", "edgewise")
+
 
 @functools.lru_cache(maxsize=1024)
 def recipe_for(steps: tuple[Step, ...], roots: tuple[int, ...], goal: Goal) -> Recipe:
@@ -44,8 +52,8 @@ def recipe_for(steps: tuple[Step, ...], roots: tuple[int, ...], goal: Goal) -> R
         steps[root].dtype not in FLOATS or 0 in steps[root].shape for root in roots
     ):
         raise Unfusable("a result that is not floating point, or has no features")
-    if goal.how in ("max", "min") and len(roots) > 1:
-        raise Unfusable("a max or min of several results")
+    if not goal.is_linear and goal.how != "softmax" and len(roots) > 1:
+        raise Unfusable(f"a {goal.how} of several results")
     lowering = _Lowering(steps, goal)
     ways = [lowering.by_heads, lowering.in_pieces][: 1 if goal.how == "softmax" else 2]
     first, *others = ways[::-1] if any(map(needs_pieces, itertools.repeat(steps), steps)) else ways
@@ -75,10 +83,10 @@ class _Lowering:
         goal, real = self.goal, self.real
         heads, values = by_heads(self.steps, roots, goal.how == "softmax", self.operands)
         ports = [self.port("dst", root) for root in roots]
-        if goal.how in ("max", "min"):
-            return [self.selected(heads, values[0], ports[0])]
-        if goal.how != "softmax":
+        if goal.is_linear:
             return self.totals(heads, values, ports, values, [port._replace(role="edge") for port in ports])
+        if goal.how != "softmax":
+            return [self.reduced(how, heads, values[0], ports[0]) for how in goal.how.split("+")]
         # The backward pass reads a copy that is not rounded, and that the caller cannot edit.
         per_head, mean = Port("dst", real, (heads,)), ports[1]
         out = mean._replace(dtype=KERNEL_DTYPES[goal.dtype or self.steps[roots[1]].dtype])
@@ -107,39 +115,49 @@ class _Lowering:
         values = self.mover.hoist([value for row in rows for value in row])
         if len(ordered(values)) > _MOST_CODE:
             raise Unfusable(f"its length, which is over {_MOST_CODE} instructions")
+        if any(n.op == "product" and n.args[1].width > _MOST_WEIGHTS for n in ordered(values)):
+            raise Unfusable(f"a product on the edges with a matrix of over {_MOST_WEIGHTS} elements")
         return _like(rows, values)
 
     def in_pieces(self, roots: Sequence[int]) -> list[Call]:
-        script, how, rows = self.script, self.goal.how, self.pieces(roots)
+        script, goal, rows = self.script, self.goal, self.pieces(roots)
         values = [value for row in rows for value in row]
         edges = [self.port("edge", root, v) for root, row in zip(roots, rows, strict=True) for v in row]
         nodes = [port._replace(role="dst") for port in edges]
-        if how in ("max", "min"):
+        if not goal.is_linear:
             if _multiplies(values):
                 stored = script.plan(1, "sum", values, edges)
                 values = [script.leaf(*pair, *pair[1].shape) for pair in zip(stored, edges, strict=True)]
-            results = [self.selected(1, *pair) for pair in zip(values, nodes, strict=True)]
-        elif how == "edgewise" or self.goal.keeps:
+            pairs = list(zip(values, nodes, strict=True))
+            results = [self.reduced(how, 1, *pair) for how in goal.how.split("+") for pair in pairs]
+        elif goal.how == "edgewise" or goal.keeps:
             results = self.totals(1, values, nodes, values, edges)
         else:
             results = self.sunk(values, nodes)
-        rows, shapes = rows * (1 + self.goal.keeps), [self.steps[root].shape for root in roots] * 2
-        return [joined(script, *pair) for pair in zip(_like(rows, results), shapes, strict=False)]
+        copies = len(results) // len(values)
+        shapes = [self.steps[root].shape for root in roots] * copies
+        return [joined(script, *pair) for pair in zip(_like(rows * copies, results), shapes, strict=True)]
 
     def sunk(self, values: list[Expr], ports: Sequence[Port]) -> list[Call]:
         """Sums or means, with their last products on the nodes."""
-        script, terms, results = self.script, self.mover.sink(values), []
-        wanted: dict[tuple[Expr, Port], None] = {}
-        for row, port in zip(terms, ports, strict=True):
-            is_last = row[-1][1] is None
-            row[:] = [((v, port if is_last else Port("dst", self.real, (v.width,))), m) for v, m in row]
-            wanted.update(dict.fromkeys(key for key, _ in row))
-        sums = dict(zip(wanted, self.totals(1, *zip(*wanted, strict=True), (), ()), strict=True))
-        for ((key, matrix), *rest), port in zip(terms, ports, strict=True):
-            result = sums[key] if matrix is None else script(aten.mm.default, sums[key], matrix)
-            for key, other in rest:
-                result = script(aten.addmm.default, result, sums[key], other)
-            results.append(script.cast(result, port.dtype) if matrix or rest else result)
+        script, rows, results = self.script, self.mover.sink(values), []
+        keys = [
+            [(value, Port("dst", self.real, (value.width,)) if row[-1][1] else port) for value, _ in row]
+            for row, port in zip(rows, ports, strict=True)
+        ]
+        wanted = [*dict.fromkeys(itertools.chain(*keys))]
+        found = self.totals(1, [value for value, _ in wanted], [port for _, port in wanted], (), ())
+        for row, own, port in zip(rows, keys, ports, strict=True):
+            result: Any = None
+            for (_, matrix), key in zip(row, own, strict=True):
+                total = found[wanted.index(key)]
+                if matrix is None:  # only the first has none
+                    result = total
+                elif result is None:
+                    result = script(aten.mm.default, total, matrix)
+                else:
+                    result = script(aten.addmm.default, result, total, matrix)
+            results.append(script.cast(result, port.dtype) if row[-1][1] else result)
         return results
 
     def totals(
@@ -154,11 +172,18 @@ class _Lowering:
             how, reduced = "sum", [value * node("share", (), 1) for value in reduced]
         return self.script.plan(heads, how, [*reduced, *kept], [*nodes, *edges])
 
-    def selected(self, heads: int, value: Expr, port: Port) -> Call:
+    def reduced(self, how: str, heads: int, value: Expr, port: Port) -> Call:
+        """One value, in a pass of its own."""
         goal, is_neighbour = self.goal, value.op == "input" and value.data[1].role == "src"
-        label = goal.winners and ("src" if goal.by_source and is_neighbour else "edge")
-        ports = [port, *[port._replace(dtype=goal.winners)] * bool(label)]
-        return self.script.plan(heads, goal.how, [value], ports, label)[0]
+        if how == "var":  # about the mean: mean(m^2) - mean(m)^2 would cancel to nothing far from 0
+            exact = port._replace(dtype=self.real, exposed="mean" in goal.how)
+            gap = value - self.script.leaf(self.reduced("mean", heads, value, exact), exact, value.width)
+            how, value = "mean", gap * gap
+        label = goal.winners * (how in ("max", "min")) and (
+            "src" if goal.by_source and is_neighbour else "edge"
+        )
+        ports = [port._replace(exposed=False), *[port._replace(dtype=goal.winners)] * bool(label)]
+        return self.script.plan(heads, how, [value], ports, label)[0]
 
 
 def _multiplies(values: Sequence[Expr]) -> bool:

@@ -155,11 +155,11 @@ class Pieces:
         if op in REDUCTIONS:
             row = _reduced(op, *given)
         elif op == "product":
-            row = self._product(shape, *given[:-1], args[-1])
+            row = self._product(shape, given[0], given[1], args[2])
         elif op == "lookup":
             row = self._lookup(shape, args[0], *given[1:])
         elif op == "arrange":
-            row = _arranged(*given[:2], given[2:])
+            row = _arranged(given[0], given[1], given[2:])
         elif op == "cross":
             row = _crossed(shape, *given)
         elif op == "normalise":

@@ -16,7 +16,7 @@ from gnnkit.base import FLOATS
 from .expression import Unfusable
 from .tape import Fixed, Node
 
-_MOST_WEIGHTS, _MOST_TABLE = 1 << 20, 1 << 16  # each share of the edges has its own gradient of these
+_MOST_TABLE = 1 << 16  # each share of the edges has its own gradient of a table
 
 
 def _require(condition: Any, reason: str) -> None:
@@ -24,9 +24,9 @@ def _require(condition: Any, reason: str) -> None:
         raise Unfusable(reason)
 
 
-def _captured(recorder: Any, tensor: Tensor, dtype: torch.dtype, most: int, name: str) -> Node:
+def _captured(recorder: Any, tensor: Tensor, dtype: torch.dtype, name: str) -> Node:
     _require(not recorder.owns(tensor), f"{name} that differs from edge to edge")
-    _require(0 < tensor.numel() <= most, f"{name} of over {most} elements")
+    _require(tensor.numel(), f"{name} that is empty")
     _require(
         tensor.dtype is dtype in FLOATS and tensor.device == recorder.device, f"{name} of {tensor.dtype}"
     )
@@ -49,7 +49,7 @@ def _product(recorder: Any, bias: Any, x: Any, matrix: Tensor, beta: float = 1, 
         is_aligned = (bias.dim() == 2 and not rows.is_folded) or (bias.dim() < 2 and not recorder.owns(bias))
         _require(fits and is_aligned, "a matrix product with a bias of another shape")
     start = Fixed(None) if bias is None else recorder.argument(bias, 2)
-    weights = _captured(recorder, matrix, x.dtype, _MOST_WEIGHTS, "a matrix product with a matrix")
+    weights = _captured(recorder, matrix, x.dtype, "a matrix product with a matrix")
     made = Node("product", [start, rows, weights], (*rows.shape[:-1], *columns), x.dtype)
     made.is_folded = rows.is_folded
     return made
@@ -61,7 +61,8 @@ def _lookup(recorder: Any, table: Tensor, index: Any, lowest: int = 0, padding: 
     )
     ids = recorder.argument(index)
     _require(ids.source and ids.source.role == "edge" and table.dim(), "an index that is not edge data")
-    rows = _captured(recorder, table, table.dtype, _MOST_TABLE, "a table")
+    _require(table.numel() <= _MOST_TABLE, f"a table of over {_MOST_TABLE} elements")
+    rows = _captured(recorder, table, table.dtype, "a table")
     return Node(
         "lookup", [rows, ids, Fixed(lowest), Fixed(padding)], (*ids.shape, *table.shape[1:]), table.dtype
     )
@@ -123,23 +124,27 @@ def _cross(recorder: Any, a: Tensor, b: Tensor, dim: int = -1) -> Node:
     return Node("cross", [*rows, Fixed(axis - a.dim())], [*map(max, sizes)], a.dtype)
 
 
-def _normalise(is_centred: bool, recorder: Any, x: Any, shape: Sequence[int], *rest: Any) -> list[Node]:
+def _normalise(
+    recorder: Any, x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: Any, is_centred: bool = True
+) -> list[Node]:
     """The result, and the statistics that torch's own backward pass would read."""
-    weight, bias, eps = rest if is_centred else (*rest, None)[:1] + (None, (*rest, None, None)[1])
     is_own = recorder.owns(x) and 0 < len(shape) < x.dim() and x.dtype in FLOATS
     _require(is_own and x.shape[-len(shape) :] == tuple(shape), "a norm across the edges")
     given = [t for t in (weight, bias) if t is not None]
     dtypes = {t.dtype for t in given}
     _require(dtypes <= {x.dtype} and all(t.shape == tuple(shape) for t in given), "a norm with other weights")
     weights = [
-        Fixed(None) if t is None else _captured(recorder, t, t.dtype, _MOST_WEIGHTS, "a norm")
-        for t in (weight, bias)
+        Fixed(None) if t is None else _captured(recorder, t, t.dtype, "a norm") for t in (weight, bias)
     ]
     eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     args = [recorder.argument(x), Fixed(len(shape)), *weights, float(eps), Fixed(is_centred)]
     kept = *x.shape[1 : -len(shape)], *[1] * len(shape)
     statistics = [Node("statistic", args, kept, x.dtype) for _ in range(1 + is_centred)]
     return [Node("normalise", args, x.shape[1:], x.dtype), *statistics]
+
+
+def _rms_norm(recorder: Any, x: Any, shape: Sequence[int], weight: Any = None, eps: Any = None) -> list[Node]:
+    return _normalise(recorder, x, shape, weight, None, eps, is_centred=False)
 
 
 SHAPED: dict[str, Callable[..., Any]] = {
@@ -152,6 +157,6 @@ SHAPED: dict[str, Callable[..., Any]] = {
     "stack": functools.partial(_joined, "stack"),
     "flip": _flip,
     "linalg_cross": _cross,
-    "native_layer_norm": functools.partial(_normalise, True),
-    "_fused_rms_norm": functools.partial(_normalise, False),
+    "native_layer_norm": _normalise,
+    "_fused_rms_norm": _rms_norm,
 }

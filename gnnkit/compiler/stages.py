@@ -40,7 +40,7 @@ class Staged(NamedTuple):
     operands: int
     results: int
     stages: tuple[Stage, ...]
-    reads_far = True
+    reads_far: bool = True
 
     def expiries(self) -> list[list[int]]:
         """For each stage, the tiles that no later one reads."""

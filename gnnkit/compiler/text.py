@@ -77,7 +77,7 @@ def _check_code(plan: Plan) -> None:
             _require(op == "input" or dtype in ("int32", "int64"), "the winners' dtype")
             fits = width == plan.width(plan.operands[int(data)])
         elif op in MATRIX_OPS:
-            fits, data = _fits_matrix(plan, op, *args, width, data), 0
+            fits, data = _fits_matrix(plan, op, args[0], args[1], width, data), 0
         elif op == "spread":
             fits = widths <= {0, 1} and width > 0
         elif op == "sum":

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import Graph
-from gnnkit.messages import private
 
 from ._arguments import positive
 from ._convolution import Convolution
@@ -55,10 +54,12 @@ class CFConv(Convolution):
         reset(self)
         zeros_(self.lin2.bias)
 
-    @private
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
-        filters, envelope = edge
-        return src * filters * envelope
+        length, filters = edge[0], self.nn(edge[1])
+        if filters.shape[1:] != src.shape[1:]:
+            raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}], as num_filters")
+        envelope = (1 + (widened(length) * (math.pi / self.cutoff)).clamp(max=math.pi).cos()) / 2
+        return src * filters * envelope.to(src.dtype).unsqueeze(1)
 
     def forward(
         self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor
@@ -69,8 +70,5 @@ class CFConv(Convolution):
         lengths = edge_weights(self, graph, edge_weight)
         if lengths is None:
             raise InputError("edge_weight is None, but CFConv needs the length of each edge")
-        h, filters = self.lin1(x), self.nn(per_edge("edge_attr", graph, edge_attr))
-        if filters.shape[1:] != h.shape[1:]:
-            raise InputError(f"nn returned {describe(filters)}; expected [E, {h.shape[1]}], as num_filters")
-        envelope = (1 + (widened(lengths) * (math.pi / self.cutoff)).clamp(max=math.pi).cos()) / 2
-        return self.lin2(self._propagate(graph, src=h, edge=(filters, envelope.to(h.dtype).unsqueeze(1))))
+        edge = lengths, per_edge("edge_attr", graph, edge_attr)
+        return self.lin2(self._propagate(graph, src=self.lin1(x), edge=edge))

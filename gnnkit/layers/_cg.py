@@ -1,18 +1,14 @@
-from typing import Any
-
 from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.messages import private
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
-from ._edge_data import edge_features
-from ._linear import as_dense, infer, joint_linear
+from ._edge_data import edge_features, joined
+from ._linear import both_dense, infer, joint_linear
 from ._networks import keep_trainable
 from ._parameters import reset
-from ._terms import terms, total
 
 
 class CGConv(Convolution):
@@ -53,10 +49,9 @@ class CGConv(Convolution):
     def reset_parameters(self) -> None:
         reset(self)
 
-    @private
-    def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
-        gate, core = [total(src[part], dst[part], edge[part]) for part in range(2)]
-        return gate.sigmoid() * nn.functional.softplus(core)
+    def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+        z = joined(dst, src, edge)
+        return self.lin_f(z).sigmoid() * nn.functional.softplus(self.lin_s(z))
 
     def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
         graph, x_src, x_dst = self._bind_both(x, edge_index)
@@ -68,7 +63,6 @@ class CGConv(Convolution):
             raise InputError(
                 f"the layer takes {self.lin_f.out_features} features, but got shape {list(x_dst.shape)}"
             )
-        gate = terms(self.lin_f, graph, dst=x_dst, src=x_src, edge=edge)
-        core = terms(self.lin_s, graph, dst=x_dst, src=x_src, edge=edge)
-        out = self._propagate(graph, *zip(gate, core, strict=True))
-        return (as_dense(x_dst) + (out if self.bn is None else self.bn(out))).to(core.dtype)
+        x_src, x_dst = both_dense(x_src, x_dst)
+        out = self._propagate(graph, x_src, x_dst, edge)
+        return (x_dst + (out if self.bn is None else self.bn(out))).to(out.dtype)

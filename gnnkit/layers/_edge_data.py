@@ -1,7 +1,10 @@
-"""Checks of the per-edge arguments of the layers."""
+"""The per-edge arguments of the layers: their checks, and their use where they are optional."""
 
+import functools
+import operator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from gnnkit.base import (
@@ -55,6 +58,17 @@ def edge_features(
     if features.dim() > 2 or not features.is_floating_point() or not fits:
         raise InputError(f"edge_attr is {describe(edge_attr)}; expected floating point {expected}")
     return features
+
+
+def joined(*parts: Tensor | None) -> Tensor:
+    """Those that are given, side by side."""
+    given = [part for part in parts if part is not None]
+    return torch.cat(given, 1) if len(given) > 1 else given[0]
+
+
+def total(*terms: Tensor | None) -> Tensor:
+    """The sum of those that are given."""
+    return functools.reduce(operator.add, [term for term in terms if term is not None])
 
 
 def edge_types(graph: Graph, edge_type: Tensor | None) -> Tensor:

@@ -10,10 +10,10 @@ from gnnkit.messages import private
 
 from ._arguments import Width, both_widths
 from ._convolution import Features, Size
+from ._edge_data import total
 from ._heads import GraphAttention
 from ._linear import compute_dtype, dense_product, infer, is_plain
 from ._parameters import glorot_, reset, zeros_
-from ._terms import total
 
 
 class GATConv(GraphAttention):

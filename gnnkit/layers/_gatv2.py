@@ -10,9 +10,9 @@ from gnnkit.messages import private
 
 from ._arguments import Width, both_widths
 from ._convolution import Features
+from ._edge_data import total
 from ._heads import GraphAttention
 from ._parameters import glorot_, reset, zeros_
-from ._terms import total
 
 
 class GATv2Conv(GraphAttention):

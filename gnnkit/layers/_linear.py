@@ -39,6 +39,12 @@ def as_dense(x: Tensor) -> Tensor:
     return x.to_dense() if is_sparse(x) else x
 
 
+def both_dense(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
+    """Still one tensor if they were, so that a message shares its work on them."""
+    dense = as_dense(x_src)
+    return dense, dense if x_dst is x_src else as_dense(x_dst)
+
+
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """The dtype that autocast would turn `x` into, if it would."""
     if (x.is_cpu or x.is_cuda) and not any_autocast():  # naming a device is slow

@@ -1,20 +1,19 @@
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, describe, has_hooks
+from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
-from gnnkit.messages import edgewise
 
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
-from ._edge_data import edge_features
-from ._linear import as_dense, infer, joint_linear, linear
+from ._edge_data import edge_features, joined
+from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear
 from ._parameters import reset
 from ._scalers import ScaledAggregates
-from ._terms import Terms, joined, terms, total
 
 
 class PNAConv(Convolution):
@@ -32,7 +31,7 @@ class PNAConv(Convolution):
         deg: How many training nodes have each in-degree; see `get_degree_histogram`.
         edge_dim: The width of the edge features, if there are any, or -1 to infer it.
         towers: The number of towers.
-        pre_layers: The number of linear maps in ``pre``. With one, no message is stored.
+        pre_layers: The number of linear maps in ``pre``.
         post_layers: The number of linear maps in ``post``.
         divide_input: Give each tower its own slice of `x`, instead of all of it.
         act: The activation between those maps: a module, the name of one in `torch.nn`, or None.
@@ -97,10 +96,14 @@ class PNAConv(Convolution):
         if self.edge_encoder is not None and edge is not None:
             infer(self.edge_encoder, edge.shape[1], width)
             edge = self.edge_encoder(edge)
+        dtype = autocast_dtype(x) or x.dtype
         inputs, outs = x.split(width, 1) if self.divide_input else [x] * self.towers, []
         for h, pre, post in zip(inputs, self.pre_nns, self.post_nns, strict=True):
-            aggregates = self.aggr_module(graph, _messages(pre, graph, h, edge))
-            outs.append(post(torch.cat([own_rows(graph, h).to(aggregates[0].dtype), *aggregates], 1)))
+            for depth, step in enumerate(pre.children()):
+                infer(step, width if depth else width * (2 if edge is None else 3), width)
+            own = own_rows(graph, h)
+            aggregates = self.aggr_module(graph, functools.partial(_message, pre), h, own, edge)
+            outs.append(post(torch.cat([part.to(dtype) for part in (own, *aggregates)], 1)))
         return self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
 
     def _share(self, name: str, width: int) -> int:
@@ -123,17 +126,8 @@ class PNAConv(Convolution):
         return counts
 
 
-def _messages(pre: Any, graph: Graph, h: Tensor, edge: Tensor | None) -> Terms:
-    first, *rest = pre
-    infer(first, h.shape[1] * (2 if edge is None else 3), h.shape[1])
-    for step in rest:
-        infer(step, h.shape[1], h.shape[1])
-    if has_hooks(pre):
-        return Terms(None, None, pre(edgewise(graph, joined, src=h, dst=own_rows(graph, h), edge=edge)))
-    parts = terms(first, graph, dst=own_rows(graph, h), src=h, edge=edge)
-    if not rest:
-        return parts
-    return Terms(None, None, pre[1:](edgewise(graph, total, src=parts.src, dst=parts.dst, edge=parts.edge)))
+def _message(pre: Any, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+    return widened(pre(joined(dst, src, edge)))
 
 
 def _activation(act: Any, options: dict[str, Any] | None) -> nn.Module:

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +7,10 @@ from gnnkit.graph import Graph
 
 from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Convolution, Features
-from ._edge_data import edge_features
-from ._linear import joint_linear, linear, plus_map
+from ._edge_data import edge_features, joined
+from ._linear import both_dense, joint_linear, linear, plus_map
 from ._networks import check_module
 from ._parameters import reset, zeros_
-from ._terms import terms, total
 
 
 class ResGatedGraphConv(Convolution):
@@ -59,17 +57,14 @@ class ResGatedGraphConv(Convolution):
         reset(self)
         zeros_(self.bias)
 
-    def message(self, src: Any, dst: Any, edge: Any) -> Tensor:
-        key, query, value = [total(src[part], dst[part], edge[part]) for part in range(3)]
-        return self.act(key + query) * value
+    def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+        own, other = joined(dst, edge), joined(src, edge)
+        return self.act(self.lin_key(own) + self.lin_query(other)) * self.lin_value(other)
 
     def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         edge = edge_features(self, graph, edge_attr, self.edge_dim)
-        key = terms(self.lin_key, graph, dst=x_dst, edge=edge)
-        query = terms(self.lin_query, graph, src=x_src, edge=edge)
-        value = terms(self.lin_value, graph, src=x_src, edge=edge)
-        out = self._propagate(graph, *zip(key, query, value, strict=True)).to(value.dtype)
+        out = self._propagate(graph, *both_dense(x_src, x_dst), edge)
         if self.lin_skip is not None:
             out = plus_map(out, self.lin_skip, x_dst)
         return out if self.bias is None else out + self.bias.to(out.dtype)

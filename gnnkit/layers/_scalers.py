@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, check_choice, check_tensor, describe, widened
+from gnnkit.base import InputError, check_choice, check_tensor, describe
 from gnnkit.graph import Graph
-from gnnkit.messages import private, propagate
+from gnnkit.messages import Message, propagate
 
 from ._samples import rescaled, whole_degree
-from ._terms import Terms, total
 
 _AGGREGATORS = ("sum", "add", "mean", "min", "max", "var", "std")
 _SCALERS = ("identity", "amplification", "attenuation", "linear", "inverse_linear")
@@ -50,19 +49,14 @@ class ScaledAggregates(nn.Module):
         for name, value in self._initial.items():
             nn.init.constant_(getattr(self, name), value)
 
-    def forward(self, graph: Graph, messages: Terms) -> list[Tensor]:
+    def forward(self, graph: Graph, message: Message, src: Tensor, dst: Tensor, edge: Any) -> list[Tensor]:
         """A ``[N, aggregators * F]`` tensor for each scaler."""
-        src, dst, edge = (None if term is None else widened(term) for term in messages)
-        degree = whole_degree(graph).unsqueeze(1)
-        found = _aggregates(graph, src, edge, self.aggregators)
-        degree = degree.to(found[0].dtype)
-        if dst is not None:  # the same for all of a node's edges, so it only shifts the aggregates
-            counts = {"sum": degree, "add": degree, "var": None, "std": None}
-            shifts = [counts.get(name, degree.clamp(max=1)) for name in self.aggregators]
-            found = [h if n is None else torch.addcmul(h, n, dst) for h, n in zip(found, shifts, strict=True)]
-        out = torch.cat(found, 1)
-        scaled = [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]
-        return [part.to(messages.dtype) for part in scaled]
+        hows = ["var" if name == "std" else name for name in self.aggregators]
+        found = propagate(graph, message, src=src, dst=dst, edge=edge, reduce=hows)
+        pairs = zip(self.aggregators, found, strict=True)
+        out = torch.cat([_root(h) if name == "std" else rescaled(graph, h, name) for name, h in pairs], 1)
+        degree = whole_degree(graph).unsqueeze(1).to(out.dtype)
+        return [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]
 
     def _scale(self, name: str, degree: Tensor) -> Tensor:
         if name == "amplification":
@@ -80,24 +74,6 @@ def _names(argument: str, names: Any, choices: tuple[str, ...]) -> list[str]:
     return list(names)
 
 
-def _aggregates(graph: Graph, src: Tensor | None, edge: Tensor | None, names: list[str]) -> list[Tensor]:
-    """Each named aggregate of ``src + edge``. What two of them need is computed once."""
-    has_spread = "var" in names or "std" in names
-    found = {
-        how: rescaled(graph, propagate(graph, total, src=src, edge=edge, reduce=how), how)
-        for how in _AGGREGATORS[:5]
-        if how in names or (how == "mean" and has_spread)
-    }
-    if has_spread:
-        # A second pass about the mean: mean(m^2) - mean(m)^2 would cancel to nothing far from 0.
-        found["var"] = propagate(graph, _squared_gap, src=src, dst=found["mean"], edge=edge, reduce="mean")
-    if "std" in names:
-        is_flat = found["var"] <= _LEAST_VARIANCE
-        found["std"] = found["var"].masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)
-    return [found[name] for name in names]
-
-
-@private
-def _squared_gap(src: Tensor | None, mean: Tensor, edge: Tensor | None) -> Tensor:
-    gap = total(src, None, edge) - mean
-    return gap * gap
+def _root(variance: Tensor) -> Tensor:
+    is_flat = variance <= _LEAST_VARIANCE
+    return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)

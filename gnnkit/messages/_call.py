@@ -34,7 +34,8 @@ from ._recording import Call
 from ._results import check_reducible, evaluate
 
 _REDUCTIONS, _LINEAR = ("sum", "mean", "max", "min"), ("sum", "mean", "edgewise")
-# What `explain` calls a kernel. Some built-in messages are known by the names of sparse algebra.
+# What `explain` calls a kernel, unless the goal takes several.
+# Some built-in messages are known by the names of sparse algebra.
 _NAMES = {"edgewise": "edgewise", "softmax": "attend", **{how: f"propagate_{how}" for how in _REDUCTIONS}}
 _PRODUCTS = fn.copy_src, fn.src_mul_edge, fn.src_add_edge
 _USUAL = {(message, how): f"spmm_{how}" for message in _PRODUCTS for how in _REDUCTIONS}
@@ -44,7 +45,7 @@ _USUAL[fn.src_dot_dst, "edgewise"] = "sddmm"
 def run(
     graph: Graph, how: str, messages: Any, operands: Sequence[Any], dropout: float = 0.0, keeps: bool = False
 ) -> Any:
-    """`how` is a reduction, "edgewise" or "softmax".
+    """`how` is that of a `Goal`.
 
     The operands, which are checked, are src, dst and edge, and for a softmax with one message, its values.
     If it `keeps` the messages of a sum or a mean, it gives the result and those.
@@ -101,8 +102,9 @@ def _recall(
         tensors = [*tensors, _mask(end, dropout, *mask)]
     if slots is None:
         recipe, name, sources = job
-        results = follow(recipe, end, name, lambda at: sources[at].of(tensors), numbers)
-        return _packed(results, is_tuple, keeps)
+        return _packed(
+            follow(recipe, end, name, lambda at: sources[at].of(tensors), numbers), is_tuple, keeps
+        )
     inputs = [tensors[slot] for slot in slots]
     results = call_operator(job, end, inputs, numbers) if is_text else job(end, *inputs, numbers=numbers)
     return _packed(results, is_tuple, keeps) if is_tuple or keeps else results[2 if how == "softmax" else 0]
@@ -123,10 +125,10 @@ def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
     except Exception:
         return None
     name, (plan, steps) = (
-        _USUAL.get((described[0][0], goal[0])) or _NAMES[goal[0]],
+        _USUAL.get((described[0][0], goal[0])) or _NAMES.get(goal[0], ""),
         recipe.only_plan() or (None, ()),
     )
-    if plan is None or any(tape.sources[step].calls for step in steps):
+    if plan is None or not name or any(tape.sources[step].calls for step in steps):
         return (recipe, name, tape.sources), None, tuple(tape.numbers), *rest
     return planned(plan, name), tuple(tape.sources[step].base for step in steps), tuple(tape.numbers), *rest
 
@@ -160,7 +162,7 @@ def _call_deferred(end: End, goal: Goal, messages: Any, operands: Any, dropout: 
     call.close()
     results = _in_order([_finish(end, part, goal) for part in parts], goal)
     if call.reasons:
-        annotate(_NAMES[goal.how], f"of {call.reasons[0]}")
+        annotate("message", f"of {call.reasons[0]}")
     return _packed(results, goal.is_tuple, goal.keeps)
 
 
@@ -192,9 +194,11 @@ def _nodes(call: Call, roots: Sequence[Tensor], goal: Goal) -> list[Node]:
 
 def _finish(end: End, nodes: Sequence[Node], goal: Goal) -> Sequence[Tensor]:
     tape = linearise(nodes)
-    if all(node.op == "input" and node.source.role == "edge" for node in nodes):
+    if goal.how in _NAMES and all(node.op == "input" and node.source.role == "edge" for node in nodes):
         return _reduce_stored(end, goal, [node.source.read() for node in nodes], False)
-    return follow(recipe_for(tape.steps, tape.roots, goal), end, _NAMES[goal.how], tape.read, tape.numbers)
+    return follow(
+        recipe_for(tape.steps, tape.roots, goal), end, _NAMES.get(goal.how, ""), tape.read, tape.numbers
+    )
 
 
 _call_uncompiled = never_compiled(_call_deferred)
@@ -238,15 +242,21 @@ def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropou
         return over_rows(gather, end if role == "dst" else end.other, tensor)
 
     roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
-    is_float, groups = all(root.is_floating_point() for root in roots), []
-    together = goal.how == "softmax" or (is_float and goal.how in _LINEAR)
-    for group in [roots] if together else [[root] for root in roots]:
+
+    def finished(how: str, group: Sequence[Tensor]) -> list[Tensor]:
+        if how == "var":
+            gap = group[0] - gathered("dst", finished("mean", group)[0])
+            return finished("mean", [gap * gap])
         by_plan = folds and group[-1].is_floating_point()
-        groups.append(_reduce_stored(end, goal, group, by_plan))
-        if by_plan and (problem := _fold(start, goal.how, goal.winners, goal.by_source, goal.keeps)):
+        results = _reduce_stored(end, goal._replace(how=how), group, by_plan)
+        if by_plan and (problem := _fold(start, how, goal.winners, goal.by_source, goal.keeps)):
             raise InputError(problem)
-    results = _in_order(groups, goal)
-    annotate(_NAMES[goal.how], "torch is transforming the call, or it needs plain tensors")
+        return results
+
+    together = goal.how == "softmax" or (goal.is_linear and all(root.is_floating_point() for root in roots))
+    groups = [roots] if together else [[root] for root in roots]
+    results = _in_order([finished(how, group) for how in goal.how.split("+") for group in groups], goal)
+    annotate("message", "torch is transforming the call, or it needs plain tensors")
     return _packed(results, goal.is_tuple, goal.keeps)
 
 

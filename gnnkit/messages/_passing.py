@@ -1,5 +1,6 @@
 """`propagate` and `edgewise`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -11,6 +12,12 @@ from ._call import run
 from ._operands import Message, Operand, bind
 
 REDUCTIONS = ("sum", "add", "mean", "max", "min")
+_CHOICES = (*REDUCTIONS, "var")
+
+
+def _name(reduce: Any) -> str:
+    check_choice("reduce", reduce, _CHOICES)
+    return "sum" if reduce == "add" else reduce
 
 
 def _stored(src: None, dst: None, edge: Any) -> Any:
@@ -24,7 +31,7 @@ def propagate(
     src: Operand = None,
     dst: Operand = None,
     edge: Operand = None,
-    reduce: str = "sum",
+    reduce: str | Sequence[str] = "sum",
     num_nodes: NodeCount | None = None,
     return_messages: bool = False,
 ) -> Any:
@@ -40,21 +47,29 @@ def propagate(
         src: A tensor or tuple of tensors with one row a source node.
         dst: The same for destination nodes.
         edge: The same for edges, in the caller's order.
-        reduce: "sum", "mean", "max" or "min".
+        reduce: "sum", "mean", "max", "min" or "var", the mean squared distance from the mean. A list
+            of those gives a tuple, from one call of the message.
         num_nodes: For a plain tensor, the node count or ``(sources, destinations)``. By default
             it comes from `src` and `dst`.
         return_messages: Give ``(result, messages)``, as a layer that also updates its edges needs.
             A sum or a mean makes both in one pass.
     """
-    check_choice("reduce", reduce, REDUCTIONS)
+    if isinstance(reduce, (list, tuple)) and len(reduce) == 1:
+        options: Any = {"src": src, "dst": dst, "edge": edge, "return_messages": return_messages}
+        out = propagate(graph, message, reduce=reduce[0], num_nodes=num_nodes, **options)
+        return ((out[0],), out[1]) if return_messages else (out,)
+    how = (
+        "+".join([_name(name) for name in reduce])
+        if reduce and isinstance(reduce, (list, tuple))
+        else _name(reduce)
+    )
     graph = bind(graph, src, dst, edge, num_nodes)
-    how = "sum" if reduce == "add" else reduce
     if not return_messages:
         return run(graph, how, (message,), (src, dst, edge))
-    if how in ("max", "min"):
-        messages = run(graph, "edgewise", (message,), (src, dst, edge))
-        return run(graph, how, (_stored,), (None, None, messages)), messages
-    return run(graph, how, (message,), (src, dst, edge), 0.0, True)
+    if how in ("sum", "mean"):
+        return run(graph, how, (message,), (src, dst, edge), 0.0, True)
+    messages = run(graph, "edgewise", (message,), (src, dst, edge))
+    return run(graph, how, (_stored,), (None, None, messages)), messages
 
 
 def edgewise(

@@ -61,6 +61,13 @@ def evaluate(
     """
     if goal.how != "softmax":
         result = _call(messages[0], operands, rows, edges)
+        if "+" in goal.how or goal.how == "var":
+            if isinstance(result, tuple) or not result.is_floating_point() or 0 in result.shape[1:]:
+                raise InputTypeError(
+                    f"the message returns {describe(result)}; for var or for several reductions, it must "
+                    "return one floating-point tensor with features"
+                )
+            return [result], goal._replace(is_tuple="+" in goal.how)
         return (list(result), goal._replace(is_tuple=True)) if isinstance(result, tuple) else ([result], goal)
     values = _call(messages[1], operands, rows, edges) if len(messages) > 1 else rows(operands[3], "src")
     scores = _call(messages[0], operands, rows, edges)

@@ -30,12 +30,13 @@ def _used(end: End, which: str, rows: Tensor, is_exposed: bool) -> Tensor:
 def follow(
     recipe: Recipe, end: End, name: str, source: Callable[[int], Tensor], numbers: Numbers
 ) -> list[Tensor]:
-    """`name` is what `explain` calls its kernels, and `source` gives the tensor for a step of the tape."""
+    """`explain` calls its kernels `name`, or by their reductions. `source` gives the tensor for a step of the tape."""
     device = end.edges.pairs.device
 
     def apply(func: Any, *args: Any) -> Any:
         if type(func) is Plan:
-            return planned(func, "edgewise" if func.is_edgewise else name)(end, *args, numbers=numbers)
+            told = "edgewise" if func.is_edgewise else name or f"propagate_{func.reduction}"
+            return planned(func, told)(end, *args, numbers=numbers)
         if func == "source":
             return source(*args)
         if func == "number":

@@ -462,7 +462,7 @@ def test_a_pair_of_features_is_refused_on_one_node_set(case):
 ONES, TYPES = torch.ones(3, 4), tensor([0, 1])
 
 
-class OwnMessage(layers.EdgeConv):
+class OwnMessage(layers.PNAConv):
     def message(self, src, dst, edge):
         return src
 
@@ -489,7 +489,7 @@ class OwnMessage(layers.EdgeConv):
         (lambda: layers.CGConv((1, 4))((ONES, X), PAIR), "takes 4 features"),
         (lambda: layers.CGConv(4, -2), "dim is -2"),
         (lambda: layers.EdgeConv(mlp(8, 4))((ONES, X), PAIR), r"widths are \(4, 1\)"),
-        (lambda: OwnMessage(mlp(8, 4))(ONES, PAIR), "message would never be called"),
+        (lambda: OwnMessage(*PNA)(ONES, PAIR), "message would never be called"),
         (lambda: layers.NNConv(4, 4, mlp(4, 8))(ONES, PAIR, ONES[:2]), r"must return \[E, 16\]"),
         (lambda: layers.NNConv(4, 4, mlp(4, 16))(ONES, PAIR), "edge_attr must be a torch.Tensor"),
         (lambda: layers.PNAConv(4, 4, ["median"], ["linear"], DEGREES), r"aggregators\[0\] is 'median'"),

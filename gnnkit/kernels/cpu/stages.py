@@ -8,7 +8,6 @@ then added in order. Shares depend on the number of edges alone, so the thread c
 import collections
 import functools
 import itertools
-import math
 from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -132,7 +131,7 @@ class StagedLauncher:
         totals = empty(real, shares, self.total).zero_()
         places = {**dict(enumerate(map(Tensor.data_ptr, inputs))), **self.offsets}
         outputs, carried = {}, {}
-        for (at, (role, dtype, width, *_)), shape in zip(self.results.items(), self.shapes, strict=True):
+        for (at, (role, dtype, *_)), shape in zip(self.results.items(), self.shapes, strict=True):
             if role == "edge":
                 outputs[at] = empty(getattr(torch, dtype), edges, *shape)
                 outputs[at] = outputs[at] if covers else outputs[at].zero_()
