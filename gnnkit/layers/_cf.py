@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import Graph
+from gnnkit.messages import reading
 
 from ._arguments import positive
 from ._convolution import Convolution
@@ -54,6 +55,7 @@ class CFConv(Convolution):
         reset(self)
         zeros_(self.lin2.bias)
 
+    @reading("nn", "cutoff")
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         length, filters = edge[0], self.nn(edge[1])
         if filters.shape[1:] != src.shape[1:]:

@@ -2,6 +2,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages import reading
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
@@ -49,6 +50,7 @@ class CGConv(Convolution):
     def reset_parameters(self) -> None:
         reset(self)
 
+    @reading("lin_f", "lin_s")
     def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
         z = joined(dst, src, edge)
         return self.lin_f(z).sigmoid() * nn.functional.softplus(self.lin_s(z))

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
+from gnnkit.messages import reading
 
 from ._convolution import Convolution, Features
 from ._linear import both_dense, compute_dtype, is_plain
@@ -34,6 +35,7 @@ class EdgeConv(Convolution):
     def reset_parameters(self) -> None:
         reset(self)
 
+    @reading("nn")
     def message(self, src: Tensor, dst: Tensor, edge: None) -> Tensor:
         return self.nn(torch.cat([dst, src - dst], 1))
 

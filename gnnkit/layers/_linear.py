@@ -17,7 +17,7 @@ from gnnkit.base import (
     never_compiled,
 )
 from gnnkit.graph import as_graph
-from gnnkit.messages import fn, propagate
+from gnnkit.messages import fn, propagate, pure
 from gnnkit.runtime import product
 
 from ._arguments import whole
@@ -156,6 +156,7 @@ class Linear(nn.Linear):
         if self.in_features != -1:
             compute_dtype(x, self.weight)
 
+    @pure
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:
         return project(x, self.weight, self.bias if with_bias else None)
 

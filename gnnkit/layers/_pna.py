@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
+from gnnkit.messages import pure
 
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
@@ -102,7 +103,7 @@ class PNAConv(Convolution):
             for depth, step in enumerate(pre.children()):
                 infer(step, width if depth else width * (2 if edge is None else 3), width)
             own = own_rows(graph, h)
-            aggregates = self.aggr_module(graph, functools.partial(_message, pre), h, own, edge)
+            aggregates = self.aggr_module(graph, functools.partial(_message, pre=pre), h, own, edge)
             outs.append(post(torch.cat([part.to(dtype) for part in (own, *aggregates)], 1)))
         return self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
 
@@ -126,7 +127,8 @@ class PNAConv(Convolution):
         return counts
 
 
-def _message(pre: Any, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
+@pure
+def _message(src: Tensor, dst: Tensor, edge: Tensor | None, pre: Any) -> Tensor:
     return widened(pre(joined(dst, src, edge)))
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
+from gnnkit.messages import reading
 
 from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Convolution, Features
@@ -57,6 +58,7 @@ class ResGatedGraphConv(Convolution):
         reset(self)
         zeros_(self.bias)
 
+    @reading("act", "lin_key", "lin_query", "lin_value")
     def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
         own, other = joined(dst, edge), joined(src, edge)
         return self.act(self.lin_key(own) + self.lin_query(other)) * self.lin_value(other)

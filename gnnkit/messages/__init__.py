@@ -5,7 +5,7 @@ from ._attention import attend, edge_softmax
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._parts import Ranks
 from ._passing import REDUCTIONS, edgewise, propagate
-from ._pure import private, pure
+from ._pure import private, pure, reading
 from ._spread import graph_means, graphs_of, held, sharing, statistics_for
 
 __all__ = ["attend", "edge_softmax", "edgewise", "fn", "propagate"]

@@ -6,28 +6,41 @@ its kernel. The built-in messages and the layers' own read only their arguments,
 
 import functools
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from gnnkit.base import Dispatching
+from gnnkit.base import Dispatching, any_autocast, is_traced
 from gnnkit.compiler import MANY_EDGES, Goal, Recorder, Source, linearise, recipe_for
+
+from ._modules import build_module, describe_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Whether the caller may edit the operands afterwards. Not a mark on the function, which functools.wraps
 # would copy to a user's wrapper.
 _PURE: dict[Any, bool] = {}
+_READS: dict[Any, tuple[str, ...]] = {}
 
 
 def pure(function: F) -> F:
     """Promise that a message reads only its operands and its keywords, which a `partial` gives it.
 
-    A method must not read ``self``.
+    A method must not read ``self``, except for a module's ``forward``, which may read its own state.
     """
     _PURE[function] = True
     return function
+
+
+def reading(*names: str) -> Callable[[F], F]:
+    """`pure`, for a method that also reads these attributes: numbers, tensors and modules."""
+
+    def mark(function: F) -> F:
+        _READS[function] = names
+        return pure(function)
+
+    return mark
 
 
 def private(function: F) -> F:
@@ -43,7 +56,7 @@ def _fixed(number: Any) -> Any:
     return guard_scalar(number)
 
 
-def _describe(value: Any, tensors: list[Tensor], is_traced: bool, first_axis: int = 1) -> Any:
+def _describe(value: Any, tensors: list[Tensor], traced: bool, first_axis: int = 1) -> Any:
     if isinstance(value, Tensor):
         shape, slot = value.shape[first_axis:], 0
         for tensor in tensors:  # one tensor in two places is read once
@@ -52,36 +65,55 @@ def _describe(value: Any, tensors: list[Tensor], is_traced: bool, first_axis: in
             slot += 1
         else:
             tensors.append(value)
-        return slot, tuple([_fixed(size) for size in shape]) if is_traced else shape, value.dtype
+        return slot, tuple([_fixed(size) for size in shape]) if traced else shape, value.dtype
     if isinstance(value, (tuple, list)):
-        return "tuple", *[_describe(part, tensors, is_traced) for part in value]
-    return None if value is None else ("number", _fixed(value) if is_traced else value)
+        return "tuple", *[_describe(part, tensors, traced) for part in value]
+    return None if value is None else ("number", _fixed(value) if traced else value)
 
 
-def _describe_message(message: Any, tensors: list[Tensor], is_traced: bool) -> Any:
-    """A pure function, whether it is a method, and its keywords; or None."""
+def _describe_state(named: Any, tensors: list[Tensor]) -> Any:
+    """Torch's tracers and autocast have to see a module's calls, and torch refuses tensors on two devices."""
+    if is_traced() or any_autocast():
+        return None
+
+    def tensor(value: Tensor) -> Any:
+        is_usual = value.device == tensors[0].device and value.layout is torch.strided
+        return _describe(value, tensors, False, 0) if is_usual else None
+
+    found = tuple([(name, describe_state(value, tensor, _PURE)) for name, value in named])
+    return found if all(part for _, part in found) else None
+
+
+def _describe_message(message: Any, tensors: list[Tensor], traced: bool) -> Any:
+    """A pure function, the attributes that it reads if it is a method, and its keywords; or None."""
     if isinstance(message, FunctionType):
-        return (message, False) if message in _PURE else None
+        return (message, None) if message in _PURE else None
     if isinstance(message, MethodType):
-        return (message.__func__, True) if message.__func__ in _PURE else None
+        function = message.__func__
+        if function not in _READS:
+            return (function, ()) if function in _PURE else None
+        state = _describe_state([(name, getattr(message.__self__, name)) for name in _READS[function]], tensors)
+        return state and (function, state)
     if not isinstance(message, functools.partial) or message.args:
         return None
-    inner, keywords = _describe_message(message.func, tensors, is_traced), message.keywords.items()
-    return inner and (*inner, *[(name, _describe(given, tensors, is_traced, 0)) for name, given in keywords])
+    inner, keywords = _describe_message(message.func, tensors, traced), message.keywords.items()
+    if any(isinstance(given, torch.nn.Module) for _, given in keywords):
+        state = inner and _describe_state(keywords, tensors)
+        return state and (*inner, *state)
+    return inner and (*inner, *[(name, _describe(given, tensors, traced, 0)) for name, given in keywords])
 
 
 def signature(
-    messages: Sequence[Any], operands: Sequence[Any], is_traced: bool
+    messages: Sequence[Any], operands: Sequence[Any], traced: bool
 ) -> tuple[list[Tensor], Any, bool]:
     """The tensors of a call, all that recording it can learn, and whether its messages are pure."""
     tensors: list[Tensor] = []
-    described = []
-    for message in messages:
-        described.append(_describe_message(message, tensors, is_traced))
-    is_pure = None not in described
+    described, functions = [], []
     for operand in operands:
-        described.append(None if operand is None else _describe(operand, tensors, is_traced))
-    return tensors, (*described, len(messages), len(tensors)), is_pure
+        described.append(None if operand is None else _describe(operand, tensors, traced))
+    for message in messages:
+        functions.append(_describe_message(message, tensors, traced))
+    return tensors, (*functions, *described, len(messages), len(tensors)), None not in functions
 
 
 def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
@@ -95,15 +127,21 @@ def record_once(evaluate: Any, goal: Goal, described: Any) -> tuple[Any, ...]:
             return part and part[1]
         if part[0] == "tuple":
             return tuple(build(item, role) for item in part[1:])
-        return recorder.operand(Source(role, slots[part[0]], is_exposed and role != "edge"), *part[1:])
+        if part[0] == "module":
+            return build_module(part[1], part[2], part[3], part[4], functools.partial(build, role="all"))
+        source = Source(role, slots[part[0]], is_exposed and role in ("src", "dst"))
+        return recorder.operand(source, *part[1:])
 
     def draw(scores: Tensor) -> Tensor:
         masks.append((tuple(scores.shape[1:]), scores.dtype))
         return recorder.operand(Source("edge", slots[count]), *masks[0])
 
-    def bound(function: Any, is_method: bool, *keywords: Any) -> Any:
+    def bound(function: Any, attributes: Any, *keywords: Any) -> Any:
         given = {name: build(part, "all") for name, part in keywords}
-        return functools.partial(function, *[None] * is_method, **given)
+        if attributes is None:
+            return functools.partial(function, **given)
+        own = SimpleNamespace(**{name: build(part, "all") for name, part in attributes})
+        return functools.partial(function, own, **given)
 
     functions = [bound(*part) for part in parts[:split]]
     with Dispatching():
