@@ -3,7 +3,7 @@
 from .expression import MATRIX_OPS, Unfusable
 from .lower import Goal, recipe_for
 from .passes import schedule
-from .plan import Plan, Port, copying, derivative, softmax_seeds
+from .plan import Plan, Port, copying, derivative, softmax_seeds, storing
 from .program import SELECTIONS, Input, Instruction, Program
 from .recipe import Recipe
 from .record import MANY_EDGES, Misaligned, Recorder, StandIn, flat, rounded

@@ -41,6 +41,7 @@ _GRADIENTS: dict[str, Callable[..., Sequence[Expr | None]]] = {
     "outer": lambda g, out, a, b: (product(b, g, True), product(a, g, False)),
     "lookup": lambda g, out, ids, table: (None, node("bin", (ids, g), table.width, out.data)),
     "bin": lambda g, out, ids, values: (None, lookup(ids, g, values.width, out.data)),
+    "softplus": lambda g, out, x: [g * apply("sigmoid", x)],
     "tanh": lambda g, out, x: [g * (1 - out * out)],
     "sigmoid": lambda g, out, x: [g * ((1 - out) * out)],
 }

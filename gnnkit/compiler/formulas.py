@@ -42,7 +42,8 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "log1p": _log1p,
     "pow": _pow,
     "rsqrt": lambda x: 1 / apply("sqrt", x),
-    "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "sigmoid": lambda x: where(x < 0, apply("decay", x), 1) / (1 + apply("decay", x)),
+    "softplus": lambda x: where(x < 0, 0, x) + apply("log1p_unit", apply("decay", x)),
     "sign": lambda x: (x > 0) - (x < 0),
     "tanh": _tanh,
 }

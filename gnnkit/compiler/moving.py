@@ -143,6 +143,8 @@ class Mover:
             return call(
                 aten.where.self, call(aten.gt.Scalar, args[0], 0), args[0], call(aten.mul.Tensor, *args)
             )
+        if op == "softplus":  # beyond 40 it rounds to x, even in float64
+            return call(aten.softplus.default, args[0], 1, 40)
         if op == "spread":
             return call(aten.expand.default, args[0], (*[-1] * (self.end_of(x) != "all"), x.width))
         if op in _ROUNDINGS:

@@ -8,8 +8,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .derive import gradients
-from .expression import MATRIX_OPS, Expr, apply, node, ordered, spread, total, where
+from .expression import MATRIX_OPS, Expr, apply, node, ordered, rewrite, spread, total, where
 from .program import SELECTIONS, Instruction
+
+_LEAST_STORED = 32  # a product of fewer terms is made again sooner than it is read
 
 
 class Port(NamedTuple):
@@ -119,19 +121,35 @@ def _seeds(plan: Plan, values: Sequence[Expr], given: Sequence[bool]) -> list[tu
     return [(value, grad) for value, grad, is_given in zip(values, grads, given, strict=True) if is_given]
 
 
+def _gradients(plan: Plan, needs: Sequence[bool], given: Sequence[bool]) -> tuple[list[Expr], dict[Expr, Expr]]:
+    values, leaves = plan.expressions()
+    return values, gradients(_seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]])
+
+
 @functools.lru_cache(maxsize=2048)
-def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...]) -> Derivative:
+def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...], stored: int = 0) -> Derivative:
     """The plan from the gradients of the `given` results to those of the operands that have `needs`.
 
-    Its seeds are the results' gradients. A selection's second seed is the winning edge. A softmax has four:
-    the greatest score, 1 over the sum, the gradient of the mean, and the mean slope along the weights.
+    Its seeds are the results' gradients, and then the last results themselves, if so many are `stored`. A
+    selection's second seed is the winning edge. A softmax has four: the greatest score, 1 over the sum, the
+    gradient of the mean, and the mean slope along the weights.
     """
-    values, leaves = plan.expressions()
-    found = gradients(_seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]])
+    (values, found), count = _gradients(plan, needs, given), len(plan.results)
+    first = len(plan.operands) + stored
+    known = {values[at]: plan.leaf(first + at, plan.results[at]) for at in range(count - stored, count)}
+    values = rewrite([spread(gradient, leaf.width) for leaf, gradient in found.items()], lambda n, _: known.get(n))
     results = [leaf.data[1]._replace(exposed=False) for leaf in found]
-    values = [spread(gradient, leaf.width) for leaf, gradient in found.items()]
     made, keys = assemble(plan.real, plan.heads, "sum", values, results)
     return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))
+
+
+def storing(plan: Plan, needs: Sequence[bool]) -> Plan:
+    """With further results for the edges: the products that its derivative would make again."""
+    values, found = _gradients(plan, needs, [True] * len(plan.results))
+    own = {n for n in ordered(values) if n.op == "product" and n.args[0].width >= _LEAST_STORED}
+    again = [n for n in ordered(found.values()) if n in own]
+    ports = [Port("edge", plan.real, (n.width,)) for n in again]
+    return assemble(plan.real, plan.heads, "sum", [*values, *again], [*plan.results, *ports])[0]
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,6 +13,8 @@ head. Comparisons give 1 or 0, so all values have the one type `real`.
 ``add sub mul div lt le eq``             Two arguments
 ``neg abs floor sqrt exp expm1 log erf`` One argument
 ``weight``                               ``exp(a - b)`` for ``a <= b``, and 1 if they are equal
+``decay``                                ``exp(-abs(x))``
+``log1p_unit``                           ``log(1 + x)`` for ``0 <= x <= 1``
 ``sin cos``                              One argument
 ``bfloat16 float16``                     One argument, rounded to that type
 ``where``                                The second argument if the first is not 0, else the third

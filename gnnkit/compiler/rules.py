@@ -54,17 +54,13 @@ def _elu(x: Expr, alpha: Value = 1, scale: Value = 1, input_scale: Value = 1) ->
 
 def _softplus(x: Expr, beta: Value = 1, threshold: Value = 20) -> Expr:
     z = _scaled(x, beta)
-    return where(z > threshold, x, apply("log1p", apply("exp", where(z > threshold, 0, z))) / beta)
+    return where(z > threshold, x, apply("softplus", z) / beta)
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:
     if approximate == "tanh":
         return 0.5 * x * (1 + apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + apply("erf", x * math.sqrt(0.5)))
-
-
-def _log_sigmoid(x: Expr) -> Expr:
-    return where(x < 0, x, 0) - apply("log1p", apply("exp", where(x < 0, x, -x)))
 
 
 # The exponents that are part of a kernel. Any other is one of its arguments.
@@ -131,7 +127,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "mish": lambda x: x * apply("tanh", _softplus(x)),
     "gelu": _gelu,
     "native_dropout_backward": lambda x, mask, scale: x * mask * scale,
-    "log_sigmoid_forward": _log_sigmoid,
+    "log_sigmoid_forward": lambda x: -apply("softplus", -x),
     "log_sigmoid_buffer": lambda x: apply("exp", -abs(x)),
 }
 

@@ -12,11 +12,12 @@ from gnnkit.base import (
     InputError,
     InputIndexError,
     assert_on_device,
+    is_opaque,
     is_traced,
     may_synchronise,
     saved_tensor_hooks,
 )
-from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds
+from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds, storing
 from gnnkit.kernels import backend_for, reference
 from gnnkit.structure import End, Groups, first_offender, of_partial
 
@@ -27,43 +28,29 @@ from .reductions import reduce
 from .steps import annotate
 from .unfused import evaluate
 
+MOST_STORED = 24 << 20  # bytes of products for one call: about what stays in the last-level cache
 _NAMES = {f"{kind}_{how}" for kind in ("propagate", "spmm") for how in ("sum", "mean", "max", "min")}
 _NAMES |= {"attend", "edgewise", "sddmm"}
 
 
 class Planned(Job):
     has_jvp = False
+    stored = 0  # so many of its last results are only for its derivative
 
     def __init__(self, plan: Plan, name: str) -> None:
         computes = any(step.op != "input" for step in plan.code)
         is_fused = computes or any(port.role != "edge" for port in plan.operands)
         self.plan, self.name, self.launch = plan, name, Launcher(plan, name, is_fused)
         self.text, self.rank = f"{name} {plan.text}", self.launch.rank
-        self.prunes = plan.is_staged
         self.constants = (0,) if plan.reduction == "softmax" else (1,) * bool(plan.label)
         self.is_message, self.reads = name in _NAMES, functools.cache(self._reads)
         self.obstacle, self.derivative = functools.cache(self._obstacle), functools.cache(self._derivative)
 
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
         backend = backend_for(groups.edges.pairs if type(groups) is End else tensors[0])
-        if self.prunes:
-            self._check_ids(tensors)
         if obstacle := self.obstacle(backend):
             return self._unfused(groups, tensors, numbers, obstacle)
-        if self.prunes and self._batch(tensors):
-            return self._unfused(groups, tensors, numbers, "vmap batches a matrix product")
         return self.launch(backend, groups, tensors, numbers)
-
-    def _check_ids(self, tensors: Tensors) -> None:
-        code = self.plan.code
-        for _, (ids, table), _, lowest in (step for step in code if step.op == "lookup" and self.is_message):
-            index, rows = tensors[int(code[ids].data)], self.plan.operands[int(code[table].data)].shape[0]
-            is_outside = (index < lowest) | (index >= rows)
-            if not may_synchronise(index):
-                assert_on_device(~is_outside.any(), "an index in a message is out of range")
-            elif is_outside.any():
-                found = first_offender("index", index.flatten(), is_outside.flatten())
-                raise InputIndexError(f"in a message, {found}, which is out of range for {rows} rows")
 
     def _obstacle(self, backend: Any) -> str:
         dtypes = {getattr(torch, port.dtype) for port in (*self.plan.operands, *self.plan.results)}
@@ -104,7 +91,7 @@ class Planned(Job):
         """The operands that the backward pass reads."""
         if self.plan.reduction in SELECTIONS and self.plan.label != "edge":
             return []
-        reads = derivative(self.plan, needs, (True,) * len(self.plan.results)).reads
+        reads = derivative(self.plan, needs, (True,) * len(self.plan.results), self.stored).reads
         return sorted({slot for slot in reads if slot < len(needs)})
 
     def guard(self, tensors: Tensors) -> Tensors:
@@ -119,7 +106,7 @@ class Planned(Job):
         return tensors
 
     def save(self, needs: tuple[bool, ...], tensors: Tensors, results: Tensors) -> Tensors:
-        kept = results[1:] if self.plan.label else ()
+        kept = results[1:] if self.plan.label else results[len(results) - self.stored :]
         if self.plan.reduction == "softmax":
             kept = *results[:2], results[-1]
         return *[tensors[slot] for slot in self.reads(needs)], *kept
@@ -134,9 +121,9 @@ class Planned(Job):
             grads = self._softmax_seeds(groups, saved[-3:], grads)
         elif plan.label:
             grads = grads[0], saved[-1]
-        given = tuple([grad is not None for grad in grads])
+        given, count = tuple([grad is not None for grad in grads]), len(self.reads(needs))
         job, reads, gives, missing = self.derivative(needs, wanted or needs, given)
-        known, found = (*saved[: len(self.reads(needs))], *grads), [None] * len(needs)
+        known, found = (*saved[:count], *grads, *saved[count:]), [None] * len(needs)
         gradients = job(groups, *[known[at] for at in reads], numbers=numbers) if gives else ()
         for slot, gradient in zip(gives, gradients, strict=True):
             found[slot] = gradient
@@ -149,7 +136,7 @@ class Planned(Job):
 
     def _derivative(self, needs: tuple[bool, ...], wanted: Any, given: tuple[bool, ...]) -> tuple[Any, ...]:
         """Its job, where its operands are among the saved and the seeds, and what it gives and lacks."""
-        (made, reads, gives), slots = derivative(self.plan, wanted, given), self.reads(needs)
+        (made, reads, gives), slots = derivative(self.plan, wanted, given, self.stored), self.reads(needs)
         places = [slots.index(at) if at < len(needs) else at - len(needs) + len(slots) for at in reads]
         missing = [] if self.is_message else [i for i, need in enumerate(wanted) if need and i not in gives]
         return gives and planned(made, self.name + "_backward" * self.is_message), places, gives, missing
@@ -174,7 +161,50 @@ class Planned(Job):
         return peak, scale, grad, slope if by_norm is None else slope - by_norm * norm
 
 
-planned = functools.lru_cache(maxsize=2048)(Planned)
+class _Multiplying(Planned):
+    """A plan with matrix products. On few edges it stores them, and on many its derivative makes them again."""
+
+    prunes = True
+
+    def __init__(self, plan: Plan, name: str, stored: int = 0) -> None:
+        super().__init__(plan, name)
+        self.stored, self.storing = stored, functools.cache(self._storing)
+
+    def _storing(self, needs: tuple[bool, ...]) -> tuple[Planned, int]:
+        """That job, and the bytes that it stores for an edge."""
+        plan = storing(self.plan, needs)
+        ports = plan.results[len(self.plan.results) :]
+        size = sum(map(plan.width, ports)) * getattr(torch, plan.real).itemsize
+        return _Multiplying(plan, self.name, len(ports)) if ports else self, size
+
+    def __call__(self, groups: Groups, *tensors: Tensor, numbers: Numbers = ()) -> Tensors:
+        job: Job = self
+        if not is_traced() and groups.checked and torch.is_grad_enabled() and not any(map(is_opaque, tensors)):
+            other, size = self.storing(tuple([tensor.requires_grad for tensor in tensors]))
+            job = other if size * groups.length <= MOST_STORED else self
+        return Job.__call__(job, groups, *tensors, numbers=numbers)[: len(self.plan.results)]
+
+    def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
+        code = self.plan.code
+        for _, (ids, table), _, lowest in (step for step in code if step.op == "lookup" and self.is_message):
+            _check_ids(tensors[int(code[ids].data)], lowest, self.plan.operands[int(code[table].data)].shape[0])
+        if self._batch(tensors):
+            return self._unfused(groups, tensors, numbers, "vmap batches a matrix product")
+        return super().forward(groups, tensors, numbers)
+
+
+def _check_ids(index: Tensor, lowest: float, rows: int) -> None:
+    is_outside = (index < lowest) | (index >= rows)
+    if not may_synchronise(index):
+        assert_on_device(~is_outside.any(), "an index in a message is out of range")
+    elif is_outside.any():
+        found = first_offender("index", index.flatten(), is_outside.flatten())
+        raise InputIndexError(f"in a message, {found}, which is out of range for {rows} rows")
+
+
+@functools.lru_cache(maxsize=2048)
+def planned(plan: Plan, name: str) -> Planned:
+    return (_Multiplying if plan.is_staged else Planned)(plan, name)
 
 
 def read_plan(text: str) -> Planned:

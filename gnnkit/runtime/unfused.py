@@ -18,6 +18,7 @@ _OPERATIONS: dict[str, Any] = {
     "where": lambda c, a, b: torch.where(c != 0, a, b),
     "leaky": lambda x, slope: torch.where(x > 0, x, x * slope),
     "sum": lambda x: x.sum(3, keepdim=True),
+    "softplus": lambda x: -torch.nn.functional.logsigmoid(-x),
     "detach": Tensor.detach,
     "bfloat16": lambda x: x + (x.bfloat16() - x).nan_to_num(0, math.inf, -math.inf).detach(),
     "float16": lambda x: x + (x.half() - x).nan_to_num(0, math.inf, -math.inf).detach(),

@@ -104,6 +104,10 @@ def exp_nonpositive(builder: Any, element: str, x: Any) -> Any:
     return _replace(builder, result, x, "<", (1.5 - bias) * math.log(2), 0.0)
 
 
+def decay(builder: Any, element: str, x: Any) -> Any:
+    return exp_nonpositive(builder, element, builder.fneg(lanewise(builder, "fabs", x)))
+
+
 def exp(builder: Any, element: str, x: Any) -> Any:
     mantissa, bias = _FORMATS[element][:2]
     x = _clamp(builder, x, -(bias + mantissa + 1) * math.log(2), (bias + 2) * math.log(2))
@@ -142,6 +146,12 @@ def log(builder: Any, element: str, x: Any) -> Any:
     )
     result = builder.select(compare(builder, "<", x, constant(x, math.inf)), result, x)
     return _replace(builder, _replace(builder, result, x, "==", 0, -math.inf), x, "<", 0, math.nan)
+
+
+def log1p_unit(builder: Any, element: str, x: Any) -> Any:
+    """Twice the inverse hyperbolic tangent of a number that is at most a third."""
+    s, terms = builder.fdiv(x, builder.fadd(x, constant(x, 2))), _FORMATS[element].mantissa // 3
+    return builder.fmul(s, _polynomial(builder, builder.fmul(s, s), [2 / (2 * k + 1) for k in range(terms)]))
 
 
 def _wave(name: str, builder: Any, element: str, x: Any) -> Any:

@@ -64,17 +64,32 @@ class _Stage(Function):
                     )
         return [[*map(builder.load, places)] for places in totals]
 
-    def product(self, depth: int, width: int) -> None:
-        """It may go on to the end of a block of rows, for which a tile has room."""
+    def product(self, depth: int, width: int, *fetched: tuple[int, str]) -> None:
+        """It may go on to the end of a block of rows, for which a tile has room.
+
+        Meanwhile it fetches the next tile's rows of some operands, given their bytes and the dtype of any ids.
+        """
         x, matrix, out = self.array(self.real, True), self.array(self.real), self.array(self.real, True)
-        for pieces, rows in self.panels(width):
+        last = self.argument()
+        operands = [(self.array("uint8"), size, self.array(index or "int64"), index) for size, index in fetched]
+        for number, (pieces, rows) in enumerate(self.panels(width)):
             with self.loop(I64(0), self.count, rows) as first:
+                for operand in () if number else operands:
+                    self.fetch(self.builder.add(self.last, first), rows, last, *operand)
                 found = self.block(
                     self.at(x, first, depth), (depth, 1), matrix, width, I64(depth), rows, pieces
                 )
                 for row, values in enumerate(found):
                     for pair in zip(pieces, values, strict=True):
                         self.store(self.at(out, first, width, I64(row * width)), *pair)
+
+    def fetch(self, first: Any, rows: int, last: Any, array: Any, size: int, ids: Any, index: str) -> None:
+        builder = self.builder
+        with self.loop(first, self.least(builder.add(first, I64(rows)), last)) as row:
+            if index:
+                row = registers.convert(builder, builder.load(self.at(ids, row, 1)), index, "int64")
+            for offset in range(0, size, 64):
+                registers.prefetch(builder, self.at(array, row, size, I64(offset)), 2)
 
     def outer(self, height: int, width: int) -> None:
         a, b, total = self.array(self.real, True), self.array(self.real, True), self.own_total()

@@ -111,9 +111,9 @@ def lanewise(builder: Any, name: str, *args: Any) -> Any:
     return intrinsic(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *args)
 
 
-def prefetch(builder: Any, address: Any) -> None:
+def prefetch(builder: Any, address: Any, level: int = 1) -> None:
     byte = builder.bitcast(address, ir.IntType(8).as_pointer())
-    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
+    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(4 - level), I32(1))
 
 
 def arithmetic(builder: Any, name: str, a: Any, b: Any) -> Any:

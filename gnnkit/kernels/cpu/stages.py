@@ -27,7 +27,8 @@ from .scatter import scatter
 from .tiling import STREAMED_BYTES, Variant, register_bytes
 
 TILE = 48  # edges: a whole number of blocks of a product
-_MOST_SHARES, _LEAST_TILES = 64, 4
+_MOST_SHARES, _FEW_SHARES, _LEAST_TILES = 64, 16, 4
+_MOST_TOTALS, _MOST_FETCHED = 1 << 23, 1024  # elements
 
 
 @generated
@@ -75,35 +76,39 @@ def _lay_out(staged: Staged, itemsize: int) -> tuple[dict[int, int], int]:
     return offsets, size
 
 
+def _fetches(staged: Staged) -> dict[Stage, list[int]]:
+    """The wide operands that each product fetches ahead, so that memory works while it computes."""
+    products = [stage for stage in staged.stages if stage.op == "product"]
+    operands = enumerate(staged.arrays[: staged.operands])
+    wide = [at for at, array in operands if array.role in ("far", "edge") and 16 <= array.width <= _MOST_FETCHED]
+    return {stage: wide[n :: len(products)] for n, stage in enumerate(products)}
+
+
 class StagedLauncher:
     def __init__(self, staged: Staged, shapes: Sequence[tuple[int, ...]]) -> None:
         self.staged, self.shapes, self.bind = staged, shapes, functools.lru_cache(maxsize=64)(self._bind)
-        self.real = getattr(torch, staged.real)
+        self.real, self.fetches = getattr(torch, staged.real), _fetches(staged)
         self.offsets, self.size = _lay_out(staged, self.real.itemsize)
         self.results = dict(enumerate(staged.arrays[staged.operands :][: staged.results], staged.operands))
         totals = {at: result.width for at, result in self.results.items() if result.role == "all"}
         *starts, self.total = itertools.accumulate((-(-n // 16) * 16 for n in totals.values()), initial=0)
         self.starts = dict(zip(totals, starts, strict=True))
-        self.matrices = {
-            (s.reads[1], s.op == "product" and s.data) for s in staged.stages if s.op in ("product", "lookup")
-        }
-        self.functions = functools.cache(
-            lambda *variant: [self._function(s, *variant) for s in staged.stages]
-        )
+        self.matrices = {_matrix(stage) for stage in staged.stages if stage.op in ("product", "lookup")}
+        self.functions = functools.cache(lambda *kind: [self._function(s, *kind) for s in staged.stages])
 
     def _function(self, stage: Stage, index: str, permuted: bool, is_large: bool) -> int:
         (op, reads, writes, program), arrays = stage, self.staged.arrays
-        first, last, written = (
-            arrays[at].width for at in (*(reads or writes)[:1], *(reads or writes)[-1:], writes[0])
-        )
         if op == "loop":
-            tiles = tuple(at in self.offsets for at in (*writes, *reads))
-            variant = Variant(
-                index, False, permuted and program.reads_edges, is_large, 64 * is_large, tiles=tiles
-            )
+            tiles, permuted = tuple(at in self.offsets for at in (*writes, *reads)), permuted and program.reads_edges
+            variant = Variant(index, False, permuted, is_large, 64 * is_large, tiles=tiles)
             return program_kernel(program, variant, register_bytes(), TILE)
+        first, last, written = (arrays[at].width for at in (reads[0], reads[-1], writes[0]))
+        fetched = [
+            (getattr(torch, dtype).itemsize * width, index * (permuted or role == "far"))
+            for role, dtype, width, *_ in (arrays[at] for at in self.fetches.get(stage, ()) if is_large)
+        ]
         constants = {
-            "product": (first, written),
+            "product": (first, written, *fetched),
             "outer": (first, last),
             "lookup": (last // written, written),
             "bin": (written // last, last),
@@ -113,23 +118,22 @@ class StagedLauncher:
 
     def _bind(self, sizes: Sizes, batch: tuple[int, ...]) -> Callable[..., list[Tensor]]:
         index, _, edges, _, permuted, *_ = sizes
-        widest = max(
-            (array.width for array in self.staged.arrays if array.role in ("far", "edge")), default=0
-        )
+        widest = max((a.width for a in self.staged.arrays if a.role in ("far", "edge")), default=0)
         functions = self.functions(NAMES[index], permuted, 4 * edges * widest >= STREAMED_BYTES)
-        return functools.partial(
-            self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (_MOST_SHARES * TILE))), sizes
-        )
+        # A share's totals cost as much as a few of its tiles, and all shares' must fit in memory.
+        shares = min(_MOST_SHARES, max(_FEW_SHARES, _MOST_TOTALS // max(self.total, 1)))
+        return functools.partial(self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (shares * TILE))), sizes)
 
     def _run(
         self, functions: Sequence[int], length: int, sizes: Sizes, ptr: Tensor, far: Any, perm: Any,
         inputs: Sequence[Tensor], numbers: Sequence[float],
     ) -> list[Tensor]:  # fmt: skip
-        (_, nodes, edges, sources, _, _, covers), real = sizes, self.real
+        (_, nodes, edges, sources, _, _, covers), real, arrays = sizes, self.real, self.staged.arrays
         count = edges if covers else int(ptr.flatten()[-1])
         shares, nears = -(-count // length), _nears(ptr, edges)
         totals = empty(real, shares, self.total).zero_()
         places = {**dict(enumerate(map(Tensor.data_ptr, inputs))), **self.offsets}
+        places |= {at: totals.data_ptr() + start * real.itemsize for at, start in self.starts.items()}
         outputs, carried = {}, {}
         for (at, (role, dtype, *_)), shape in zip(self.results.items(), self.shapes, strict=True):
             if role == "edge":
@@ -137,29 +141,28 @@ class StagedLauncher:
                 outputs[at] = outputs[at] if covers else outputs[at].zero_()
             elif role == "near":
                 outputs[at], carried[at] = (empty(real, rows, *shape).zero_() for rows in (nodes, shares))
-            places[at] = (
-                outputs[at].data_ptr()
-                if at in outputs
-                else totals.data_ptr() + self.starts[at] * real.itemsize
-            )
+        places |= {at: output.data_ptr() for at, output in outputs.items()}
         matrices = {
             (at, turned): (inputs[at].T if turned else inputs[at]).to(real).contiguous()
             for at, turned in self.matrices
         }
 
-        layout = 0, nodes, edges, sources, 0, 0, 0, nears.data_ptr(), address(far), address(perm)
+        ids = {"far": address(far), "edge": address(perm)}
+        layout = 0, nodes, edges, sources, 0, 0, 0, nears.data_ptr(), ids["far"], ids["edge"]
         calls, words, bits = array("q"), array("q"), [*map(bits_of, numbers)]
-        for function, (op, reads, writes, data) in zip(functions, self.staged.stages, strict=True):
+        for function, stage in zip(functions, self.staged.stages, strict=True):
             calls.extend((function, len(words)))
-            read, (out, *others) = [places[at] for at in reads], [places[at] for at in writes]
-            if op == "loop":
+            read, (out, *others) = [places[at] for at in stage.reads], [places[at] for at in stage.writes]
+            if stage.op == "loop":
                 words.extend((*layout, out, *others, *read, *bits))
-            elif op == "collect":
-                words.extend((*read, out, carried[writes[0]].data_ptr(), nears.data_ptr(), length))
-            elif op in ("outer", "bin"):
+            elif stage.op == "collect":
+                words.extend((*read, out, carried[stage.writes[0]].data_ptr(), nears.data_ptr(), length))
+            elif stage.op in ("outer", "bin"):
                 words.extend((*read, out, self.total))
             else:
-                words.extend((read[0], matrices[reads[1], op == "product" and data].data_ptr(), out))
+                words.extend((read[0], matrices[_matrix(stage)].data_ptr(), out, count))
+                for at in self.fetches.get(stage, ()):
+                    words.extend((places[at], ids[arrays[at].role]))
         threads = min(shares, thread_count())
         tiles = empty(torch.uint8, threads * self.size).zero_()
         table = calls.buffer_info()[0], len(functions), words.buffer_info()[0]
@@ -173,6 +176,11 @@ class StagedLauncher:
             for at, start in self.starts.items():
                 outputs[at] = total[None, :, start : start + self.results[at].width]
         return [outputs[at] for at in self.results]
+
+
+def _matrix(stage: Stage) -> tuple[int, bool]:
+    """Its array, and whether that is transposed."""
+    return stage.reads[1], stage.op == "product" and bool(stage.data)
 
 
 def _nears(ptr: Tensor, edges: int) -> Tensor:

@@ -6,6 +6,7 @@ their results on the stack. The loops over features then have no long chain of l
 and hold their totals in registers.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -21,6 +22,8 @@ from .tiling import Variant
 
 _SPAN = 16  # the registers of one value that a loop covers
 _STACK_BYTES = 128 << 10
+# These are long chains. Taken for a few registers in turn, they overlap within the processor's window.
+_SLOW, _ABREAST = ("exp", "expm1", "decay", "log", "log1p_unit", "erf", "div"), 4
 
 
 def _group_size(program: Program, lanes: int, longest: int) -> int:
@@ -91,12 +94,16 @@ class _Template:
         # Narrow rows take less time each, so they look further ahead, but never past the last edge.
         distance = I64(min(32, max(12, 64 // len(pieces))))
         reach = kernel.least(distance, self.builder.sub(kernel.edges, kernel.last))
+        steps = self.reached((sink.index for sink in sinks), ("spread",))
+        slow = [index for index in steps if self.code[index].op in _SLOW]
         with kernel.loop(kernel.first, kernel.last) as position:
             if kernel.variant.fetch:
                 self.prefetch(Edge(kernel, self.builder.add(position, reach)), unfetched, sinks, pieces)
             edge = Edge(kernel, position)
-            for piece in pieces:
-                for sink in sinks:
+            for start in range(0, len(pieces), _ABREAST):
+                for index, piece in itertools.product(slow, pieces[start : start + _ABREAST]):
+                    edge.value(index, piece)
+                for piece, sink in itertools.product(pieces[start : start + _ABREAST], sinks):
                     sink.take(edge, piece)
             for sink in sinks:
                 sink.leave(edge)

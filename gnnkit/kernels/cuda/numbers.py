@@ -75,3 +75,10 @@ def expm1(x: tl.tensor) -> tl.tensor:
     for k in tl.static_range(TERMS, 1, -1):
         series = 1 + series * x * tl.full((1, 1), 1 / k, x.dtype)
     return tl.where(tl.abs(x) < 0.5, x * series, tl.exp(x) - 1)
+
+
+@triton.jit
+def log1p_unit(x: tl.tensor) -> tl.tensor:
+    """The last term is what rounding 1 + x loses."""
+    rounded = 1 + x
+    return tl.log(rounded) + divide(x - (rounded - 1), rounded)

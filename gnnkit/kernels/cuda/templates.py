@@ -22,11 +22,14 @@ _OPERATIONS = {
     "where": "tl.where({} != 0, {}, {})",
     "sqrt": "square_root({})",
     "expm1": "expm1({})",
+    "decay": "tl.exp(tl.abs({}) * -1)",
+    "log1p_unit": "log1p_unit({})",
     "weight": "weigh({}, {})",
     **{name: f"tl.{name}({{}})" for name in ("abs", "floor", "exp", "log", "erf", "sin", "cos")},
     "bfloat16": "as_bfloat16({}).to(REAL)",
     "float16": "{}.to(tl.float32).to(tl.float16).to(REAL)",
 }
+_CALLS = ("exp", "expm1", "decay", "log", "log1p_unit", "erf", "sin", "cos", "weight")
 _NUMBER = "(tl.zeros((1, 1), tl.int64) + number{}).to(tl.float64, bitcast=True).to(REAL)"
 
 _TILE = 128  # columns, unless a sum needs them all in one lane
@@ -204,7 +207,7 @@ class _Writer:
 def _edges_in_flight(program: Program) -> int:
     """More hide more latency, but each takes registers for its loads and for its functions."""
     loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
-    calls = sum(step.op in ("exp", "expm1", "log", "erf", "sin", "cos", "weight") for step in program.code)
+    calls = sum(step.op in _CALLS for step in program.code)
     length = len(program.code) + 9 * calls + 20 * (program.reduction in ("softmax", "logsumexp"))
     length *= 2 if program.real == "float64" else 1
     return max(1, _UNROLL // (4 if length > 80 or loads > 4 else 2 if length > 40 or loads > 1 else 1))
