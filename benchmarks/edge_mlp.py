@@ -1,7 +1,7 @@
 """Messages with an MLP on every edge, against plain torch, torch.compile and the time of the products alone.
 
-``python -m benchmarks.edge_mlp`` takes options; as a suite it runs with the defaults. Each measurement of memory, and
-each run under an allocator that keeps its pages, is a process of its own.
+``python -m benchmarks.edge_mlp`` takes options; as a suite it runs with the defaults. Each measurement of
+memory, and each run under an allocator that keeps its pages, is a process of its own.
 """
 
 import argparse
@@ -41,8 +41,8 @@ class MeshGraphNet(nn.Module):
     def __init__(self, width):
         super().__init__()
         self.edge = nn.Sequential(
-            nn.Linear(3 * width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width),
-            nn.LayerNorm(width),
+            nn.Linear(3 * width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(),
+            nn.Linear(width, width), nn.LayerNorm(width),
         )  # fmt: skip
         self.terms = 3 * width**2, 2 * width**2
 
@@ -66,7 +66,7 @@ BLOCKS = {block.__name__: block for block in (EGNN, MeshGraphNet, SchNet)}
 
 
 class Problem:
-    """`terms` of a block are its multiplications for each edge and each node, once the first map is on the nodes."""
+    """A block's `terms` are its multiplications for an edge and a node, with the first map on the nodes."""
 
     def __init__(self, name, nodes, edges, width):
         torch.manual_seed(0)

@@ -1,7 +1,8 @@
 """`Expr`: a value for each edge and head, as a graph of the operations in `program`.
 
 It may also use the operations of `formulas`, which have derivatives of their own. The data of an "input" or
-"won" is a key that names its tensor, and a `Port`. With one head, these take an operand for "all" as a matrix:
+"won" is a key that names its tensor, and a `Port`. With one head, these take an operand for "all" as a
+matrix:
 
 =========================  ===================================================================================
 ``product(x, matrix)``     ``x @ matrix``, or if its data is 1, ``x @ matrix.T``

@@ -1,7 +1,7 @@
 """From a tape to its recipe.
 
-Most messages are one plan over heads and columns. Those that rearrange features or multiply them by a matrix are
-taken in pieces, and what can be is moved to the nodes.
+Most messages are one plan over heads and columns. Those that rearrange features or multiply them by a matrix
+are taken in pieces, and what can be is moved to the nodes.
 """
 
 import contextlib

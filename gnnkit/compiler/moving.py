@@ -1,7 +1,7 @@
 """Move matrix products from the edges to the nodes, where there are fewer rows and torch can run them.
 
-A product of one end's features is made before the kernel, with all else that depends on that end alone. A last
-product is made after the sum.
+A product of one end's features is made before the kernel, with all else that depends on that end alone. A
+last product is made after the sum.
 """
 
 import collections
@@ -159,7 +159,7 @@ class Mover:
         return call(func, *args, *options)
 
     def sink(self, roots: list[Expr]) -> list[list[tuple[Expr, Call | None]]]:
-        """For each root, values to add up over the edges, and any matrix that each sum is then multiplied by."""
+        """For each root, values to add up over the edges, and any matrix to multiply each sum by."""
         uses = collections.Counter([*roots, *(arg for n in ordered(roots) for arg in n.args)])
 
         def terms(x: Expr, scale: Expr | None) -> list[tuple[Expr, Expr | None]]:

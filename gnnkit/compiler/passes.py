@@ -60,7 +60,7 @@ def _with_shares(plan: Plan, roots: list[Expr]) -> list[Expr]:
 
 
 def _staged_passes(plan: Plan, outputs: list[Output]) -> list[Pass]:
-    """Every product is made once, by the end whose results are wider. The other's are handed over, to be added."""
+    """The end with the wider results makes every product, and hands the other its values to add up."""
     widths = {end: sum(v.width for _, port, v in outputs if port.role == end) for end in ("dst", "src")}
     first, second = sorted(widths, key=lambda end: -widths[end])
     later = [output for output in outputs if output[1].role == second]

@@ -1,8 +1,8 @@
 """From a tape to expressions, for messages that join, split or multiply features by a matrix.
 
-The features of a value are taken as one flat row, which is cut into pieces that are each one expression. A part
-of a value is computed from parts of its arguments, and so in the end from parts of operands, which torch takes
-before the kernel runs. Joining and splitting then cost a kernel nothing.
+The features of a value are taken as one flat row, which is cut into pieces that are each one expression. A
+part of a value is computed from parts of its arguments, and so in the end from parts of operands, which torch
+takes before the kernel runs. Joining and splitting then cost a kernel nothing.
 """
 
 import bisect

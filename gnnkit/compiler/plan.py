@@ -28,8 +28,8 @@ class Port(NamedTuple):
 class Plan:
     """Equal plans are one object: make them with `assemble` or `intern`.
 
-    The code is that of a `Program`, with the other operations of an `Expr` as well. Only sums and means may have
-    several `values`; the results of the other reductions are as in a `Program`, and are for "dst" nodes.
+    The code is that of a `Program`, with the other operations of an `Expr` as well. Only sums and means may
+    have several `values`; the results of the other reductions are as in a `Program`, and are for "dst" nodes.
     """
 
     real: str
@@ -121,9 +121,13 @@ def _seeds(plan: Plan, values: Sequence[Expr], given: Sequence[bool]) -> list[tu
     return [(value, grad) for value, grad, is_given in zip(values, grads, given, strict=True) if is_given]
 
 
-def _gradients(plan: Plan, needs: Sequence[bool], given: Sequence[bool]) -> tuple[list[Expr], dict[Expr, Expr]]:
+def _gradients(
+    plan: Plan, needs: Sequence[bool], given: Sequence[bool]
+) -> tuple[list[Expr], dict[Expr, Expr]]:
     values, leaves = plan.expressions()
-    return values, gradients(_seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]])
+    return values, gradients(
+        _seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]]
+    )
 
 
 @functools.lru_cache(maxsize=2048)
@@ -137,7 +141,9 @@ def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...], sto
     (values, found), count = _gradients(plan, needs, given), len(plan.results)
     first = len(plan.operands) + stored
     known = {values[at]: plan.leaf(first + at, plan.results[at]) for at in range(count - stored, count)}
-    values = rewrite([spread(gradient, leaf.width) for leaf, gradient in found.items()], lambda n, _: known.get(n))
+    values = rewrite(
+        [spread(gradient, leaf.width) for leaf, gradient in found.items()], lambda n, _: known.get(n)
+    )
     results = [leaf.data[1]._replace(exposed=False) for leaf in found]
     made, keys = assemble(plan.real, plan.heads, "sum", values, results)
     return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))

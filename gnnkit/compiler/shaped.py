@@ -1,7 +1,7 @@
 """The nodes of operators that mix the features of an edge: products, lookups, norms and rearrangements.
 
-Each function takes a recorder and the operator's arguments. Whatever torch would refuse is `Unfusable`, so that
-it runs for real and raises torch's own error. The tensors of a node are in the order of the operator's.
+Each function takes a recorder and the operator's arguments. Whatever torch would refuse is `Unfusable`, so
+that it runs for real and raises torch's own error. The tensors of a node are in the order of the operator's.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """Arrange a pass that has matrix products into stages, which take a few edges at a time.
 
-A stage is one product, or one elementwise loop between products. What a later stage needs is kept in a *tile*,
-an array with a row for each of those edges, which stays in the cache.
+A stage is one product, or one elementwise loop between products. What a later stage needs is kept in a
+*tile*, an array with a row for each of those edges, which stays in the cache.
 """
 
 from collections.abc import Hashable, Sequence

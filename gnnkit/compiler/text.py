@@ -18,7 +18,9 @@ from .program import SELECTIONS, Instruction
 _ARITIES = {
     **dict.fromkeys("input won share number constant".split(), 0),
     **dict.fromkeys("spread sum neg abs floor sqrt exp expm1 log erf".split(), 1),
-    **dict.fromkeys("detach log1p power rsqrt sigmoid sign softplus tanh sin cos bfloat16 float16".split(), 1),
+    **dict.fromkeys(
+        "detach log1p power rsqrt sigmoid sign softplus tanh sin cos bfloat16 float16".split(), 1
+    ),
     **dict.fromkeys("add sub mul div lt le eq leaky pow product lookup outer bin".split(), 2),
     "where": 3,
 }

@@ -119,7 +119,7 @@ def _packed(results: Sequence[Tensor], is_tuple: bool, keeps: bool) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
-    """`record_once`, with a job and its operands if one does it all. If it fails, a real call raises the error."""
+    """`record_once`, with a job and its operands if one does it all. Errors are left to a real call."""
     try:
         recipe, tape, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
     except Exception:

@@ -1,4 +1,4 @@
-"""Describe a module whose result depends on its settings and its tensors alone, and build one like it again."""
+"""Describe a module whose result depends on its settings and tensors alone, and build one like it."""
 
 from collections.abc import Callable, Collection
 from types import BuiltinFunctionType
@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from gnnkit.base import has_hooks
 
-_TORCHS = {f"torch.nn.modules.{name}" for name in ("activation", "container", "dropout", "linear", "normalization")}
+_TORCHS = {
+    f"torch.nn.modules.{name}" for name in ("activation", "container", "dropout", "linear", "normalization")
+}
 _SIMPLE = (bool, int, float, str, tuple, type(None))
 _FUNCTIONS = (torch.sigmoid, torch.tanh, torch.relu)
 
@@ -30,12 +32,18 @@ def describe_state(value: Any, tensor: Callable[[Tensor], Any], pure: Collection
         return None
     settings = tuple([item for item in vars(value).items() if item[0][0] != "_"])
     held = {**value._parameters, **value._buffers}, value._modules
-    parts = [tuple([(name, describe_state(part, tensor, pure)) for name, part in table.items()]) for table in held]
-    is_known = all(type(v) in _SIMPLE for _, v in settings) and all(part for _, part in (*parts[0], *parts[1]))
+    parts = [
+        tuple([(name, describe_state(part, tensor, pure)) for name, part in table.items()]) for table in held
+    ]
+    is_known = all(type(v) in _SIMPLE for _, v in settings) and all(
+        part for _, part in (*parts[0], *parts[1])
+    )
     return ("module", kind, settings, *parts) if is_known else None
 
 
-def build_module(kind: Any, settings: Any, tensors: Any, children: Any, build: Callable[[Any], Any]) -> nn.Module:
+def build_module(
+    kind: Any, settings: Any, tensors: Any, children: Any, build: Callable[[Any], Any]
+) -> nn.Module:
     module = object.__new__(kind)
     nn.Module.__init__(module)
     vars(module).update(settings, **{name: build(part) for name, part in tensors})

@@ -92,7 +92,9 @@ def _describe_message(message: Any, tensors: list[Tensor], traced: bool) -> Any:
         function = message.__func__
         if function not in _READS:
             return (function, ()) if function in _PURE else None
-        state = _describe_state([(name, getattr(message.__self__, name)) for name in _READS[function]], tensors)
+        state = _describe_state(
+            [(name, getattr(message.__self__, name)) for name in _READS[function]], tensors
+        )
         return state and (function, state)
     if not isinstance(message, functools.partial) or message.args:
         return None

@@ -231,7 +231,7 @@ class Call(Recorder):
         return result if is_view else result.contiguous()
 
     def _stored(self, node: Node) -> Source | None:
-        """Torch's own backward pass will want the values around a product, so each is then made once, by torch."""
+        """Torch's own backward pass will want the values around a product, so torch makes each, once."""
         if node.call is None or (node.value is None and not (node.op in _COSTLY and self.grad_mode)):
             return None
         return Source("edge", self.value(node).reshape(self.edges, *node.shape))

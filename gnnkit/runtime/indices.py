@@ -94,7 +94,7 @@ def origin(end: End) -> Tensor:
 
 
 def stand_ins(end: End, which: str) -> Tensor | None:
-    """For each "src" or "dst" node, or of "both": itself, or if it has no edges, one that has. None if all have."""
+    """For each node of "src", "dst" or "both": itself, or one with edges if it has none. None if all do."""
     if is_traced() or not end.checked:
         return JOBS[which](end)[0].flatten()
 

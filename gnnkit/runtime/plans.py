@@ -162,7 +162,7 @@ class Planned(Job):
 
 
 class _Multiplying(Planned):
-    """A plan with matrix products. On few edges it stores them, and on many its derivative makes them again."""
+    """A plan with products. On few edges it stores them, and on many its derivative makes them again."""
 
     prunes = True
 
@@ -179,7 +179,12 @@ class _Multiplying(Planned):
 
     def __call__(self, groups: Groups, *tensors: Tensor, numbers: Numbers = ()) -> Tensors:
         job: Job = self
-        if not is_traced() and groups.checked and torch.is_grad_enabled() and not any(map(is_opaque, tensors)):
+        if (
+            not is_traced()
+            and groups.checked
+            and torch.is_grad_enabled()
+            and not any(map(is_opaque, tensors))
+        ):
             other, size = self.storing(tuple([tensor.requires_grad for tensor in tensors]))
             job = other if size * groups.length <= MOST_STORED else self
         return Job.__call__(job, groups, *tensors, numbers=numbers)[: len(self.plan.results)]
@@ -187,7 +192,9 @@ class _Multiplying(Planned):
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
         code = self.plan.code
         for _, (ids, table), _, lowest in (step for step in code if step.op == "lookup" and self.is_message):
-            _check_ids(tensors[int(code[ids].data)], lowest, self.plan.operands[int(code[table].data)].shape[0])
+            _check_ids(
+                tensors[int(code[ids].data)], lowest, self.plan.operands[int(code[table].data)].shape[0]
+            )
         if self._batch(tensors):
             return self._unfused(groups, tensors, numbers, "vmap batches a matrix product")
         return super().forward(groups, tensors, numbers)

@@ -30,7 +30,7 @@ def _used(end: End, which: str, rows: Tensor, is_exposed: bool) -> Tensor:
 def follow(
     recipe: Recipe, end: End, name: str, source: Callable[[int], Tensor], numbers: Numbers
 ) -> list[Tensor]:
-    """`explain` calls its kernels `name`, or by their reductions. `source` gives the tensor for a step of the tape."""
+    """`explain` calls its kernels `name`, or by their reductions. `source` gives a step's tensor."""
     device = end.edges.pairs.device
 
     def apply(func: Any, *args: Any) -> Any:

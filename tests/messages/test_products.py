@@ -1,4 +1,4 @@
-"""Messages with matrix products, joins, norms and lookups: fused, and equal to plain torch in two derivatives."""
+"""Messages with products, joins, norms and lookups: fused, and equal to plain torch in two derivatives."""
 
 import pytest
 import torch

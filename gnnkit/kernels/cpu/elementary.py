@@ -155,7 +155,7 @@ def log1p_unit(builder: Any, element: str, x: Any) -> Any:
 
 
 def _wave(name: str, builder: Any, element: str, x: Any) -> Any:
-    """With x = n pi / 2 + r, it is the sine or the cosine of r, or minus that. Far from 0 it asks the C library."""
+    """With x = n pi / 2 + r, plus or minus the sine or cosine of r. Far from 0 it asks the C library."""
     form, shift = _FORMATS[element], 8 * size_of(element) - 2
     magic = 1.5 * 2**form.mantissa + (name == "cos")
     shifted = _times_plus(builder, x, 2 / math.pi, magic)

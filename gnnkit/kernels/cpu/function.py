@@ -43,7 +43,8 @@ def pieces_of(heads: int, columns: int, lanes: int, width: int) -> list[tuple[in
 class Function:
     """A function ``(begin, end, arguments)`` that is being written, and where in it the writing is.
 
-    A stage also takes the address of its thread's tiles, and the number of the share of the edges that it is in.
+    A stage also takes the address of its thread's tiles, and the number of the share of the edges that it is
+    in.
     """
 
     def __init__(self, lanes: int, is_stage: bool) -> None:
@@ -93,7 +94,7 @@ class Function:
         return self.builder.select(self.is_less(a, b), a, b)
 
     def spans(self, width: int, most: int, heads: int = 1) -> Iterator[list[Piece]]:
-        """The pieces of each span of at most so many registers. All but the first and the last share a loop."""
+        """The pieces of each span of at most so many registers. The middle spans share a loop."""
         size = most * self.lanes
 
         def span(origin: Any, columns: int) -> list[Piece]:

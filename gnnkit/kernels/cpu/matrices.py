@@ -43,7 +43,7 @@ class _Stage(Function):
         return self.builder.gep(totals, [self.builder.mul(self.share, self.argument())])
 
     def panels(self, width: int) -> Iterator[tuple[list[Piece], int]]:
-        """Columns and a number of rows whose totals fill the registers, beside a row of `b` and a number of `a`."""
+        """Columns and rows whose totals fill the registers, beside a row of `b` and a number of `a`."""
         for pieces in self.spans(width, 4 if self.is_wide else 2):
             yield pieces, 12 if len(pieces) <= 1 + self.is_wide else 6
 
@@ -67,11 +67,14 @@ class _Stage(Function):
     def product(self, depth: int, width: int, *fetched: tuple[int, str]) -> None:
         """It may go on to the end of a block of rows, for which a tile has room.
 
-        Meanwhile it fetches the next tile's rows of some operands, given their bytes and the dtype of any ids.
+        Meanwhile it fetches the next tile's rows of some operands, given their bytes and the dtype of any
+        ids.
         """
         x, matrix, out = self.array(self.real, True), self.array(self.real), self.array(self.real, True)
         last = self.argument()
-        operands = [(self.array("uint8"), size, self.array(index or "int64"), index) for size, index in fetched]
+        operands = [
+            (self.array("uint8"), size, self.array(index or "int64"), index) for size, index in fetched
+        ]
         for number, (pieces, rows) in enumerate(self.panels(width)):
             with self.loop(I64(0), self.count, rows) as first:
                 for operand in () if number else operands:
@@ -140,7 +143,7 @@ class _Stage(Function):
                 self.add(found, piece, self.load(self.at(values, row, width), piece))
 
     def collect(self, width: int, index: str) -> None:
-        """A share's first node may have edges in the share before, so its sum goes to a row of the share's."""
+        """A share's first node may have edges in the share before, so its sum has a row of its own."""
         builder, values, out, carried = (
             self.builder,
             self.array(self.real, True),

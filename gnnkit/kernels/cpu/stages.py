@@ -1,8 +1,9 @@
 """Run the stages of a pass that has matrix products.
 
-The edges are cut into *shares*, which threads take as they become free, and each share into tiles. A tile goes
-through all the stages while it is in the cache. Every share has its own sums for the results for "all", which are
-then added in order. Shares depend on the number of edges alone, so the thread count cannot change a bit.
+The edges are cut into *shares*, which threads take as they become free, and each share into tiles. A tile
+goes through all the stages while it is in the cache. Every share has its own sums for the results for "all",
+which are then added in order. Shares depend on the number of edges alone, so the thread count cannot change a
+bit.
 """
 
 import collections
@@ -63,7 +64,7 @@ def _walk_tiles() -> Loop:
 
 
 def _lay_out(staged: Staged, itemsize: int) -> tuple[dict[int, int], int]:
-    """Each tile's offset in a thread's memory, and the size of that. A tile takes the place of an expired one."""
+    """Each tile's offset in a thread's memory, and the size of that. Expired tiles are used again."""
     offsets, size, free = dict[int, int](), 0, collections.defaultdict[int, list[int]](list)
     for stage, expired in zip(staged.stages, staged.expiries(), strict=True):
         for at in (at for at in stage.writes if staged.arrays[at].role == "tile"):
@@ -80,7 +81,9 @@ def _fetches(staged: Staged) -> dict[Stage, list[int]]:
     """The wide operands that each product fetches ahead, so that memory works while it computes."""
     products = [stage for stage in staged.stages if stage.op == "product"]
     operands = enumerate(staged.arrays[: staged.operands])
-    wide = [at for at, array in operands if array.role in ("far", "edge") and 16 <= array.width <= _MOST_FETCHED]
+    wide = [
+        at for at, array in operands if array.role in ("far", "edge") and 16 <= array.width <= _MOST_FETCHED
+    ]
     return {stage: wide[n :: len(products)] for n, stage in enumerate(products)}
 
 
@@ -99,7 +102,10 @@ class StagedLauncher:
     def _function(self, stage: Stage, index: str, permuted: bool, is_large: bool) -> int:
         (op, reads, writes, program), arrays = stage, self.staged.arrays
         if op == "loop":
-            tiles, permuted = tuple(at in self.offsets for at in (*writes, *reads)), permuted and program.reads_edges
+            tiles, permuted = (
+                tuple(at in self.offsets for at in (*writes, *reads)),
+                permuted and program.reads_edges,
+            )
             variant = Variant(index, False, permuted, is_large, 64 * is_large, tiles=tiles)
             return program_kernel(program, variant, register_bytes(), TILE)
         first, last, written = (arrays[at].width for at in (reads[0], reads[-1], writes[0]))
@@ -122,7 +128,9 @@ class StagedLauncher:
         functions = self.functions(NAMES[index], permuted, 4 * edges * widest >= STREAMED_BYTES)
         # A share's totals cost as much as a few of its tiles, and all shares' must fit in memory.
         shares = min(_MOST_SHARES, max(_FEW_SHARES, _MOST_TOTALS // max(self.total, 1)))
-        return functools.partial(self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (shares * TILE))), sizes)
+        return functools.partial(
+            self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (shares * TILE))), sizes
+        )
 
     def _run(
         self, functions: Sequence[int], length: int, sizes: Sizes, ptr: Tensor, far: Any, perm: Any,

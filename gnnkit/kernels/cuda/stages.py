@@ -1,7 +1,8 @@
 """Run the stages of a pass that has matrix products: generated kernels between torch's own products.
 
-A tile is a *chunk* of the edges, large enough to fill the card. It has a layout of its own, in which the nodes
-outside it have no edges. Products take the dtype of their matrices, so that half types use the tensor cores.
+A tile is a *chunk* of the edges, large enough to fill the card. It has a layout of its own, in which the
+nodes outside it have no edges. Products take the dtype of their matrices, so that half types use the tensor
+cores.
 """
 
 import functools
