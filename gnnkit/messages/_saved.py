@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import saved_tensor_hooks, version_of
+from gnnkit.base import saved_tensor_hooks, tracking_edits, version_of
 from gnnkit.compiler import Node
 
 
@@ -47,7 +47,8 @@ class Saved:
         return box
 
     def _fill(self, box: _Box, tensor: Any) -> None:
-        box.node, box.held, box.version = None, tensor.detach(), version_of(tensor)
+        with tracking_edits():
+            box.node, box.held, box.version = None, tensor.detach(), version_of(tensor)
 
     def _unpack(self, box: _Box) -> Tensor:
         if box.version is None:

@@ -71,9 +71,11 @@ FUSED = {
     "max": lambda m, s, d, e: s.view(s.size(0), 2, 2) * d[:, :2].unsqueeze(-1),
     "edgewise": lambda m, s, d, e: (s.chunk(2, 1)[0] * e[:, 2:]).sum(-1),
     "attend": lambda m, s, d, e: ((s + e).tanh() * d).sum(-1),
+    "mean": lambda m, s, d, e: m.lin(F.layer_norm(m.lin(torch.cat([s[:, 1:], e[:, :1]], 1) * d), [4])).sin(),
 }
 PARTLY = {
-    "linear": lambda m, s, d, e: m.lin(s - d).relu_() * d / s.size(0),
+    "linear": lambda m, s, d, e: m.lin(s - d).atan().relu_() * d / s.size(0),
+    "moved": lambda m, s, d, e: m.lin(m.lin(s).tanh() * m.lin(d + m.scale)),
     "function": lambda m, s, d, e: Reversed.apply(s) * d,
     "edits": edits_later,
     "no_grad": without_gradient,
@@ -103,10 +105,11 @@ def test_a_traced_message_is_right_on_another_graph(name, tool):
 
 
 @pytest.mark.parametrize("tool", ["compile", "export", "strict"])
-@pytest.mark.parametrize("name", ["gatv2", "message"])
+@pytest.mark.parametrize("name", ["gatv2", "message", "mlp"])
 def test_nothing_is_stored_for_each_edge(name, tool):
     message = Model("sum", lambda m, s, d, e: (s * m.scale - d).tanh() * s, WIDTH)
-    model = layers.GATv2Conv(WIDTH, WIDTH // 4, 4) if name == "gatv2" else message
+    mlp = Model("sum", lambda m, s, d, e: m.lin(m.lin(s).relu() * d.detach()).tanh(), WIDTH)
+    model = {"gatv2": layers.GATv2Conv(WIDTH, WIDTH // 4, 4), "message": message, "mlp": mlp}[name]
     inputs = torch.randn(NODES, WIDTH, requires_grad=True), torch.randint(NODES, (2, EDGES))
     program = traced(model, inputs, tool)
     program(*inputs).sum().backward()
@@ -143,7 +146,7 @@ def recorded(how):
     return calls[-1]
 
 
-@pytest.mark.parametrize("how", ["sum", "max", "attend"])
+@pytest.mark.parametrize("how", ["sum", "max", "attend", "mean"])
 def test_opcheck_and_a_damaged_plan(how):
     *groups, job, tensors, numbers = recorded(how)
     run, draw = torch.ops.gnnkit.run.default, random.Random(0)

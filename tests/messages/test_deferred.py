@@ -120,14 +120,14 @@ def own_gelu(x: torch.Tensor) -> torch.Tensor:
 own_gelu.register_autograd(lambda ctx, grad: grad * 3)
 WEIGHT = torch.randn(4, 4)
 OBSTACLES = {
-    "a matrix product": lambda s, d, e: F.linear(s - d, WEIGHT).relu(),
-    "cat": lambda s, d, e: torch.cat([s, d], -1),
+    "differs from edge to edge": lambda s, d, e: (s[:, None] @ (d[:, None] * WEIGHT)).relu(),
+    "across the edges": lambda s, d, e: s @ (s.T @ d).tanh(),
+    "across the edge axis|cat": lambda s, d, e: torch.cat([s[3:], d[:3]]),
     "control flow|over all edges": lambda s, d, e: s if s.sum() > 0 else -s,
     "reads a tensor's values": lambda s, d, e: s * s.tolist()[0][0],
     "reads a tensor's values|numpy": through_numpy,
-    "axis that is not the last": lambda s, d, e: s - s.mean(0),
-    "dropout": lambda s, d, e: F.dropout(s, 0.5),
-    "cos": lambda s, d, e: s.cos() * torch.rand(s.shape),
+    "mean over the edge axis": lambda s, d, e: s - s.mean(0),
+    "atan": lambda s, d, e: s.atan() * torch.rand(s.shape),
     "mine::gelu|grad mode": lambda s, d, e: own_gelu(s) * d,
     "autograd.Function": lambda s, d, e: Reversed.apply(s) * d,
     "autograd state|detached": lambda s, d, e: ReversedDetached.apply(s) * d,
@@ -135,25 +135,24 @@ OBSTACLES = {
     "cosine_similarity": lambda s, d, e: F.cosine_similarity(s, d, dim=-1),
     "autograd state": straight_through,
     "a hook": hooked,
-    "a matrix product|late": hooked_late,
-    "a matrix product|forces": forces,
+    "a hook|late": hooked_late,
+    "over all edges|forces": forces,
     "autograd state|detach_": lambda s, d, e: s * (d * 2).detach_() + torch.detach_(s * d),
     "grad mode": without_gradient,
     "cumsum": swallowing,
     "shares its memory": through_a_view,
-    "sin|assigned": assigned,
+    "copy_|assigned": assigned,
     "unsqueeze_": lambda s, d, e: s * d.sum(-1).unsqueeze_(-1),
     "add.out": lambda s, d, e: s * torch.add(s.detach(), 1, out=torch.empty(len(s), 4)),
-    "matrix product|checkpoint": lambda s, d, e: checkpoint(
-        lambda a: F.linear(a.tanh(), WEIGHT).sin(), s * d, use_reentrant=False
+    "atan|checkpoint": lambda s, d, e: checkpoint(
+        lambda a: F.linear(a.tanh(), WEIGHT).atan(), s * d, use_reentrant=False
     ),
-    "a cast": lambda s, d, e: s.half().float(),
+    "a cast": lambda s, d, e: s.double().float(),
     "torch.int64": lambda s, d, e: s * ((s > 0) + (d > 0) * 2),
     "torch.bool": lambda s, d, e: s * ((s > 0) + (d > 0)),
     "rounding_mode": lambda s, d, e: s * torch.div(d, 2, rounding_mode="floor"),
-    "of a computed value": lambda s, d, e: (s + d)[:, :2],
+    "repeat": lambda s, d, e: torch.stack([s.repeat(1, 8), d.repeat(1, 8)], -1) * s[:, :1, None],
     "across the edge axis": lambda s, d, e: s.view(-1).view(-1, 4),
-    "more than one way": lambda s, d, e: s.view(-1, 2, 2).sum(-1).sum(-1),
     "a row for each item": lambda s, d, e: torch.ones(len(s), 2),
     "its length": lambda s, d, e: sum(s / n for n in range(1, 120)),
 }
@@ -173,8 +172,8 @@ def test_what_cannot_fuse_gives_the_same_result_and_says_why(graph, reason):
 @pytest.mark.parametrize("how", ["edgewise", "attend"])
 def test_edgewise_and_attend_say_why_too(graph, how):
     x = torch.randn(10, 4, requires_grad=True)
-    _, step = run(graph, lambda s, d, e: (s * d).cos().sum(-1), x, how, value=x)
-    assert "not fused because of cos" in step.note
+    _, step = run(graph, lambda s, d, e: (s * d).atan().sum(-1), x, how, value=x)
+    assert "not fused because of atan" in step.note
 
 
 @pytest.mark.parametrize(
@@ -316,7 +315,7 @@ def test_wide_edge_data_is_not_copied_so_editing_it_is_an_error(graph):
 
 def test_a_saved_value_that_is_edited_is_an_error_as_in_torch(graph):
     x = torch.randn(10, 4, requires_grad=True)
-    out = gk.propagate(graph, lambda s, d, e: s.cos().exp().sin_().cos(), src=x)
+    out = gk.propagate(graph, lambda s, d, e: s.cos().exp().atan_().atan(), src=x)
     with pytest.raises(RuntimeError, match="inplace operation"):
         out.sum().backward()
 

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import gnnkit as gk
+from gnnkit.runtime import planned
 from tests.messages.oracle import eager, ours
 from tests.messages.test_routes import EDGES, WIDTH, largest_allocation
 from tests.support import edges
@@ -109,6 +110,27 @@ def compare(backend, graph, how, message, operands, inputs, order=2, tolerance=1
     assert backend == "reference" or {step.backend for step in plan.steps} == {backend}, plan
 
 
+@pytest.fixture(params=["stored", "made again"])
+def either_way(request, monkeypatch):
+    """Products that are stored for the backward pass, as on small graphs, and ones that are not."""
+    monkeypatch.setattr("gnnkit.compiler.plan._LEAST_STORED", 1)
+    monkeypatch.setattr("gnnkit.runtime.plans.MOST_STORED", 1 << 30 if request.param == "stored" else 0)
+    planned.cache_clear()
+    yield request.param
+    planned.cache_clear()
+
+
+@pytest.mark.parametrize("name", ["egnn", "filter"])
+def test_products_are_stored_or_made_again(backend, either_way, name):
+    graph, saved = gk.Graph(*edges("ragged", "shuffled")), []
+    message, operands, inputs = problem(name, graph)
+    compare(backend, graph, "sum", message, operands, inputs)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.shape) or t, lambda t: t):
+        ours(graph, "sum", message, **operands)
+    rows = saved.count((graph.num_edges, W)) - (name == "filter")  # which reads such edge data
+    assert rows == (2 if either_way == "stored" else 0)
+
+
 @pytest.mark.parametrize("name", MESSAGES)
 def test_values_and_two_derivatives(backend, name):
     number = list(MESSAGES).index(name)
@@ -123,8 +145,10 @@ def test_every_reduction_on_hubs(backend, name, how):
     compare(backend, graph, how, *problem(name, graph), order=1, tolerance=1e-7)
 
 
-@pytest.mark.parametrize("width", [5, 16, 50, 67, 150])
-def test_widths_in_float32(backend, width):
+@pytest.mark.parametrize(("width", "register"), [(5, 64), (16, 64), (50, 32), (67, 64), (150, 64), (72, 32)])
+def test_widths_in_float32(backend, width, register, monkeypatch):
+    """With the blocks for AVX-512, and those for AVX2 and NEON, whatever this processor is."""
+    monkeypatch.setattr("gnnkit.kernels.cpu.stages.register_bytes", lambda: register)
     graph = gk.Graph(torch.randint(20, (2, 500)), 20)
     message, operands, inputs = problem("residual norm", graph, torch.float32, width)
     grad = torch.randn(20, width)
@@ -145,6 +169,7 @@ def test_fewer_edges_than_nodes(backend, name, counts):
     )
 
 
+@pytest.mark.usefixtures("either_way")
 def test_gradgradcheck():
     graph, (a, b) = gk.Graph(torch.randint(4, (2, 9)), 4), torch.randn(2, 5, 5).double()
 
@@ -287,3 +312,53 @@ def test_a_forward_pass_allocates_nothing_as_large_as_edges_by_features():
 
     mlp[0].requires_grad_(False)
     assert largest_allocation(call) < EDGES * WIDTH * 4 / 2
+
+
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_rows_are_fetched_ahead_and_chunks_are_joined(backend, order, monkeypatch):
+    """What only large graphs take, on the CPU and on a GPU."""
+    monkeypatch.setattr("gnnkit.kernels.cpu.stages.STREAMED_BYTES", 1)
+    if backend == "triton":
+        monkeypatch.setattr("gnnkit.kernels.cuda.stages.CHUNK", 1500)
+    pairs = torch.randint(9, (2, 300))
+    graph = gk.Graph(pairs[:, pairs[1].argsort()] if order == "sorted" else pairs, 10)
+    compare(backend, graph, "mean", *problem("residual norm", graph, width=16), order=1)
+
+
+@pytest.mark.parametrize("name", ["mlp", "one end", "l1", "vector product"])
+def test_several_reductions_call_the_message_once(backend, name):
+    graph, calls, hows = gk.Graph(*edges("ragged", "shuffled")), [], ["var", "max", "mean", "add", "min"]
+    message, operands, inputs = problem(name, graph)
+    found = gk.propagate(graph, lambda *rows: calls.append(0) or message(*rows), **operands, reduce=hows)
+    rows = eager(graph, "edgewise", message, **operands)
+    plain = [eager(graph, how, gk.fn.copy_edge, edge=rows) for how in ("max", "mean", "sum", "min")]
+    gaps = rows - plain[1][graph.edge_index[1]]
+    expected = eager(graph, "mean", gk.fn.copy_edge, edge=gaps.square()), *plain
+    assert len(calls) == 1 and type(found) is tuple
+    torch.testing.assert_close(*(derivatives(torch.stack(outs), inputs, 1) for outs in (found, expected)))
+
+
+def test_one_reduction_in_a_list_and_lists_that_are_wrong():
+    graph, x = gk.Graph([[0, 1], [1, 1]], 2), torch.tensor([[1.0], [5]])
+    assert gk.propagate(graph, gk.fn.copy_src, src=x, reduce="var").tolist() == [[0], [4]]
+    (sums,), messages = gk.propagate(graph, gk.fn.copy_src, src=x, reduce=["sum"], return_messages=True)
+    assert (sums.tolist(), messages.tolist()) == ([[0], [6]], [[1], [5]])
+    for reduce, rows, text in [
+        ([], x, "reduce is"),
+        (["sum", "std"], x, "'std'"),
+        ("var", x.long(), "float"),
+    ]:
+        with pytest.raises(gk.InputError, match=text):
+            gk.propagate(graph, gk.fn.copy_src, src=rows, reduce=reduce)
+
+
+def test_a_cast_to_a_half_type_rounds_and_a_sum_may_widen(backend):
+    graph, x = gk.Graph(*edges("ragged", "shuffled")), torch.randn(10, 8)
+
+    def message(s, d, e):
+        return (s * d).half().float() + s.bfloat16().sum(-1, True, dtype=torch.float32)
+
+    with gk.explain() as plan:
+        found = ours(graph, "edgewise", message, src=x, dst=x)
+    torch.testing.assert_close(found, eager(graph, "edgewise", message, src=x, dst=x), rtol=1e-6, atol=1e-6)
+    assert len(plan.steps) == 1

@@ -32,6 +32,8 @@ LAYERS = {
     "transformer": lambda: layers.TransformerConv(4, 2, heads=2, edge_dim=4),
     "gine": lambda: layers.GINEConv(torch.nn.Identity()),
     "cg": lambda: layers.CGConv(4, 4),
+    "gated": lambda: layers.ResGatedGraphConv(4, 4, edge_dim=4),
+    "pna": lambda: layers.PNAConv(4, 4, ["max", "std"], ["identity"], torch.ones(3), 4, pre_layers=2),
 }
 
 
@@ -62,6 +64,38 @@ def test_changed_settings_are_seen(kind):
             torch.manual_seed(1)
             results.append(conv(x.to(conv.bias.dtype), edge_index, return_attention_weights=wants_weights))
         torch.testing.assert_close(results[0], results[1][0])
+
+
+def test_every_change_to_a_layers_modules_is_seen():
+    nn, (x, edge_index, _) = torch.nn, problem()
+    mlp = nn.Sequential(nn.Linear(8, 6), nn.LeakyReLU(), nn.Dropout(0.5), nn.Linear(6, 6)).eval()
+    conv, (src, dst) = layers.EdgeConv(mlp, "sum"), edge_index
+
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return factor * super().forward(x)
+
+    changes = [
+        lambda: None,
+        lambda: setattr(mlp[1], "negative_slope", 3.0),
+        mlp.train,
+        mlp.eval,
+        lambda: mlp[0].weight.data.mul_(2),
+        lambda: setattr(mlp[3], "bias", None),
+        lambda: mlp.append(nn.LayerNorm(6)),
+        lambda: setattr(mlp[4], "forward", lambda x: x * factor),
+        lambda: None,
+        lambda: mlp.__setitem__(4, Doubled(6, 6)),
+        lambda: None,
+        lambda: mlp.__setitem__(4, nn.utils.parametrizations.weight_norm(nn.Linear(6, 6))),
+    ]
+    for factor, change in enumerate(changes):  # noqa: B007
+        change()
+        torch.manual_seed(0)
+        found = conv(x, edge_index)
+        torch.manual_seed(0)
+        rows = mlp(torch.cat([x[dst], x[src] - x[dst]], 1))
+        torch.testing.assert_close(found, torch.zeros(9, 6).index_add(0, dst, rows), atol=1e-4, rtol=1e-4)
 
 
 def test_one_tensor_in_two_places_and_then_two():

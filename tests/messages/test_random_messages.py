@@ -24,12 +24,18 @@ FUSABLE = [
     lambda a, b, w: (a.view(-1, 2, 3) * b.reshape(-1, 2, 3).sum(-1, True).sigmoid()).flatten(1),
     lambda a, b, w: (a * 0.5).add_(b).relu_(),
     lambda a, b, w: a.detach() * F.softplus(b),
-]
-UNFUSABLE = [
     lambda a, b, w: a.sin() + b,
     lambda a, b, w: F.linear(a, w, w[1]),
+    lambda a, b, w: (torch.cat([a, b], 1) @ torch.cat([w, w.T]) * 0.3).tanh(),
     lambda a, b, w: torch.cat([a[:, 2:], b[:, :2]], 1),
-    lambda a, b, w: F.dropout(a, 0.3) + b * torch.rand_like(b),
+    lambda a, b, w: F.layer_norm(a + b, [WIDTH], w[0], w[1], 0.1),
+    lambda a, b, w: F.dropout(a, 0.3) + b,
+    lambda a, b, w: torch.cross(a.reshape(-1, 3, 2), b.reshape(-1, 3, 2).tanh(), dim=1).flatten(1),
+    lambda a, b, w: (torch.stack([a, b], 1) @ w).tanh().sum(1),
+]
+UNFUSABLE = [
+    lambda a, b, w: a.atan() + b,
+    lambda a, b, w: a + b * torch.rand_like(b),
     lambda a, b, w: F.batch_norm(a, None, None, w[0], training=True, eps=0.1),
     lambda a, b, w: Reversed.apply(a) * b,
     lambda a, b, w: (a + b).flip(0).softmax(1),

@@ -43,13 +43,13 @@ def test_the_plan_lists_each_kernel_and_says_what_was_not_fused():
     with gk.explain() as outer:
         with gk.explain() as inner:
             CALLS["attention"](graph, x)
-        gk.propagate(graph, lambda s, d, e: s.cos(), src=x)
+        gk.propagate(graph, lambda s, d, e: s.atan(), src=x)
         gk.ops.scatter_sum(x, torch.arange(10).flip(0), 0)
     CALLS["sum"](graph, x)
     assert [step.op for step in inner.steps] == ["attend"]
     assert [step.fused for step in outer.steps] == [True, False, False, False]
     assert all("not fused" in step.note for step in outer.steps[1:])
-    assert "not fused because of cos" in str(outer)
+    assert "not fused because of atan" in str(outer)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -100,7 +100,7 @@ def test_layers_allocate_nothing_as_large_as_edges_by_features(name):
 
 def test_the_measurement_sees_a_stored_message():
     assert (
-        largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s.cos(), src=x)) >= EDGES * WIDTH * 4
+        largest_allocation(lambda g, x: gk.propagate(g, lambda s, d, e: s.atan(), src=x)) >= EDGES * WIDTH * 4
     )
 
 

@@ -105,7 +105,12 @@ def exp_nonpositive(builder: Any, element: str, x: Any) -> Any:
 
 
 def decay(builder: Any, element: str, x: Any) -> Any:
-    return exp_nonpositive(builder, element, builder.fneg(lanewise(builder, "fabs", x)))
+    """e**-|x|. The power of two is too large and the series too small, so that the result may be subnormal."""
+    (mantissa, bias), x = _FORMATS[element][:2], builder.fneg(lanewise(builder, "fabs", x))
+    lowest, extra = -(bias + mantissa + 1) * math.log(2), mantissa + 3
+    r, biased = _reduce(builder, element, _replace(builder, x, x, "<", lowest, lowest), bias + extra)
+    series = _polynomial(builder, r, [term * 2.0**-extra for term in _taylor(element)])
+    return builder.fmul(series, _power_of_two(builder, element, biased, x))
 
 
 def exp(builder: Any, element: str, x: Any) -> Any:
