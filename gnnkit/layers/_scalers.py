@@ -53,7 +53,7 @@ class ScaledAggregates(nn.Module):
         """A ``[N, aggregators * F]`` tensor for each scaler."""
         hows = ["var" if name == "std" else name for name in self.aggregators]
         found = propagate(graph, message, src=src, dst=dst, edge=edge, reduce=hows)
-        pairs = list(zip(self.aggregators, found, strict=True))
+        pairs = zip(self.aggregators, found, strict=True)
         out = torch.cat([_root(h) if name == "std" else rescaled(graph, h, name) for name, h in pairs], 1)
         degree = whole_degree(graph).unsqueeze(1).to(out.dtype)
         return [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]

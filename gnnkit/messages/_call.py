@@ -107,7 +107,9 @@ def _recall(
         )
     inputs = [tensors[slot] for slot in slots]
     results = call_operator(job, end, inputs, numbers) if is_text else job(end, *inputs, numbers=numbers)
-    return _packed(results, is_tuple, keeps) if is_tuple or keeps else results[2 if how == "softmax" else 0]
+    if is_tuple or keeps:
+        return _packed(results if how in _LINEAR else results[:1], is_tuple, keeps)  # without the winners
+    return results[2 if how == "softmax" else 0]
 
 
 def _packed(results: Sequence[Tensor], is_tuple: bool, keeps: bool) -> Any:

@@ -133,6 +133,23 @@ def test_a_tensor_that_the_message_keeps_is_still_computed(tool):
     torch.testing.assert_close(traced(Keeps(), inputs, tool)(*inputs), Keeps()(*inputs))
 
 
+def test_several_results_and_several_reductions_stay_fused():
+    lin, (x, edge_index, _) = nn.Linear(4, 4), problem(9, 30)
+
+    def function(x):
+        ends = {"src": x, "dst": x}
+        several = gk.propagate(edge_index, lambda s, d, e: lin(s) * d, **ends, reduce=["max", "var"])
+        pair = gk.propagate(edge_index, lambda s, d, e: (s * d, s + d), **ends, reduce="min")
+        return *several, *pair, *gk.propagate(edge_index, lambda s, d, e: lin(s * d), **ends, return_messages=True)
+
+    torch.compiler.reset()
+    with gk.explain() as plan:
+        found = torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+    assert all(step.fused for step in plan.steps), plan
+    results = [(outs, torch.autograd.grad(torch.cat(outs).sin().sum(), x)) for outs in (found, function(x))]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 def recorded(how):
     """The operator's arguments for a message."""
     calls, model = [], Model(how, FUSED[how])

@@ -121,7 +121,7 @@ own_gelu.register_autograd(lambda ctx, grad: grad * 3)
 WEIGHT = torch.randn(4, 4)
 OBSTACLES = {
     "differs from edge to edge": lambda s, d, e: (s[:, None] @ (d[:, None] * WEIGHT)).relu(),
-    "across the edges": lambda s, d, e: s @ (s.T @ d).tanh(),
+    "a transpose across": lambda s, d, e: s @ (s.T @ d).tanh(),
     "across the edge axis|cat": lambda s, d, e: torch.cat([s[3:], d[:3]]),
     "control flow|over all edges": lambda s, d, e: s if s.sum() > 0 else -s,
     "reads a tensor's values": lambda s, d, e: s * s.tolist()[0][0],

@@ -105,7 +105,7 @@ def exp_nonpositive(builder: Any, element: str, x: Any) -> Any:
 
 
 def decay(builder: Any, element: str, x: Any) -> Any:
-    """e**-|x|. The power of two is too large and the series too small, so that the result may be subnormal."""
+    """e**-|x|. The power of two is scaled up and the series down, so that the result may be subnormal."""
     (mantissa, bias), x = _FORMATS[element][:2], builder.fneg(lanewise(builder, "fabs", x))
     lowest, extra = -(bias + mantissa + 1) * math.log(2), mantissa + 3
     r, biased = _reduce(builder, element, _replace(builder, x, x, "<", lowest, lowest), bias + extra)
