@@ -37,7 +37,7 @@ installs: .venv/.build
 	touch $@
 
 .venv/.test: .venv/.core
-	$(INSTALL) --editable ".[test,lint,metis,onnx,notebooks]"
+	$(INSTALL) setuptools wheel --editable ".[test,lint,metis,onnx,notebooks]"
 	touch $@
 
 .venv/.build: .venv/.core
@@ -48,9 +48,13 @@ installs: .venv/.build
 	$(INSTALL) triton
 	touch $@
 
-# torch-scatter compiles against the installed torch, which takes a C++ compiler and some minutes.
-# It takes fewer without debugging symbols.
-.venv/.peers: .venv/.test
-	$(INSTALL) setuptools wheel
-	CPPFLAGS=-g0 $(INSTALL) --no-build-isolation torch-geometric torch-scatter
+# torch-scatter compiles against the installed torch, which takes a C++ compiler and some minutes on one core.
+# It takes fewer without debugging symbols. Building it changes nothing that is installed, so tests may run meanwhile.
+.venv/.wheels: .venv/.test
+	CPPFLAGS=-g0 $(BIN)/python -m pip wheel --quiet --constraint constraints.txt --no-deps --no-build-isolation \
+		--wheel-dir .venv/wheels torch-scatter
+	touch $@
+
+.venv/.peers: .venv/.wheels
+	$(INSTALL) torch-geometric .venv/wheels/*.whl
 	touch $@

@@ -10,6 +10,7 @@ SUITES = (
     "ops",
     "layers",
     "fusion",
+    "edge_mlp",
     "scaling",
     "memory",
     "cora",

@@ -5,7 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import bare, constant_when_compiled, has_tangents, is_opaque, is_traced, transforms_active
+from gnnkit.base import (
+    bare,
+    constant_when_compiled,
+    has_tangents,
+    is_awaited,
+    is_opaque,
+    is_traced,
+    transforms_active,
+)
 from gnnkit.kernels import backend_for, cpu_backend, forced
 
 
@@ -25,18 +33,21 @@ class _Copy(torch.autograd.Function):
         return grad
 
 
-def _multiply(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor:
-    cpu = cpu_backend()
-    if cpu.takes_product(*x.shape, len(weight)):
+def _multiply(x: Tensor, weight: Tensor, start: Tensor | None, repeats: bool) -> Tensor:
+    cpu, (rows, terms), width = cpu_backend(), x.shape, len(weight)
+    if start is None and x.stride(0) == 1 and cpu.takes_long_sum(terms, rows, width, repeats):
+        return cpu.transposed_product(x.T, weight.T)
+    if cpu.takes_product(rows, terms, width):
         return cpu.product(x, weight.T, start)
-    is_long_sum = start is None and cpu.takes_product(*x.shape[::-1], len(weight))
-    return (
-        cpu.transposed_product(x.T, weight.T) if is_long_sum else torch.nn.functional.linear(x, weight, start)
-    )
+    return _torchs(x, weight, start, repeats)
+
+
+def _torchs(x: Tensor, weight: Tensor, start: Tensor | None, repeats: bool) -> Tensor:
+    return torch.nn.functional.linear(x, weight, start)
 
 
 def _keep(ctx: Any, inputs: Any, output: Tensor | None) -> None:
-    (x, weight, start), needs = inputs, ctx.needs_input_grad
+    (x, weight, start, ctx.repeats), needs = inputs, ctx.needs_input_grad
     ctx.is_bias, ctx.is_compiled = start is not None and start.ndim == 1, output is not None
     ctx.save_for_backward(x if needs[1] else None, weight if needs[0] else None)
 
@@ -50,19 +61,21 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
-        multiply: Any = _operator if ctx.is_compiled else torch.nn.functional.linear
-        if _is_ours(grad) and not torch.is_grad_enabled():
-            grad, multiply = grad.contiguous(), _multiply
+        multiply: Any = _operator if ctx.is_compiled else _torchs
+        if _is_ours(grad) and not ctx.is_compiled:
+            grad, multiply = grad.contiguous(), _linear if torch.is_grad_enabled() else _multiply
+            needs = [*(is_awaited(node) for node, _ in ctx.next_functions), False]  # forces need no weight's
         return (
-            multiply(grad, weight.T, None) if needs[0] else None,
-            multiply(grad.T, x.T, None) if needs[1] else None,
+            multiply(grad, weight.T, None, ctx.repeats) if needs[0] else None,
+            multiply(grad.T, x.T, None, ctx.repeats) if needs[1] else None,
             (grad.sum(0) if ctx.is_bias else grad) if needs[2] else None,
+            None,
         )
 
 
 # Compiled programs call it as an operator. Saved ones do not, since they may run on another processor.
 _operator = torch.library.custom_op("gnnkit::linear", _multiply, mutates_args=())
-_operator.register_fake(lambda x, weight, start: x.new_empty(x.shape[0], weight.shape[0]))
+_operator.register_fake(lambda x, weight, start, repeats: x.new_empty(x.shape[0], weight.shape[0]))
 _operator.register_autograd(_Linear.backward, setup_context=_keep)
 _is_faster = constant_when_compiled(lambda: forced() in (None, "numba") and cpu_backend().beats_torch())
 _copy, _linear = bare(_Copy), bare(_Linear)
@@ -75,18 +88,25 @@ def copy(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
-def product(x: Tensor, weight: Tensor, start: Tensor | None) -> Tensor | None:
-    """``start + x @ weight.T``, or None if torch does as well. `start` is a bias or like the result."""
+def product(x: Tensor, weight: Tensor, start: Tensor | None, repeats: bool = False) -> Tensor | None:
+    """``start + x @ weight.T``, or None if torch does as well. `start` is a bias or like the result.
+
+    If it `repeats`, the weight's gradient must not depend on the thread count, as MKL's may.
+    """
     if x.dim() != 2 or not x.is_cpu or weight.shape[1:] != x.shape[1:]:
         return None
     is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
-    if not is_compiled and (is_traced() or not cpu_backend().takes_product(*x.shape, weight.shape[0])):
-        return None
+    if not is_compiled:
+        if is_traced():
+            return None
+        cpu, sizes = cpu_backend(), (*x.shape, weight.shape[0])
+        if not (cpu.takes_product(*sizes) or (repeats and cpu.takes_long_sum(*sizes, True))):
+            return None
     given = [x, weight] if start is None else [x, weight, start]
     fits = start is None or start.shape == weight.shape[:1] or start.shape == (x.shape[0], weight.shape[0])
     if not fits or torch.is_autocast_enabled("cpu") or not all(t.dtype is torch.float32 for t in given):
         return None
     if not is_compiled:
-        return _linear(x, weight, start) if all(map(_is_ours, given)) else None
+        return _linear(x, weight, start, repeats) if all(map(_is_ours, given)) else None
     is_plain = all(type(t) in (Tensor, torch.nn.Parameter) for t in given) and not transforms_active()
-    return _operator(x, weight, start) if is_plain and not has_tangents() and _is_faster() else None
+    return _operator(x, weight, start, repeats) if is_plain and not has_tangents() and _is_faster() else None

@@ -60,9 +60,16 @@ class Launcher:
                 note(self.name, end, backend, True, self.is_fused)
         for at, port in self.unsummed:
             axes = [-3] * (port.role == "all") + [-2] * port.shared
-            total = known[at].sum(axes).to(getattr(torch, port.dtype))
+            total = _total(known[at], axes).to(getattr(torch, port.dtype))
             known[at] = total.resize_(total.shape[: len(batch) + (port.role != "all")] + port.shape)
         return outputs if self.is_in_order else [known[at] for at in self.results]
+
+
+def _total(terms: Tensor, axes: list[int]) -> Tensor:
+    """Torch cuts a lone sum by its thread count, which would change the rounding. It leaves a pair whole."""
+    if terms.numel() > 1 << 14 and terms.shape[-1] == 1:
+        return terms.expand(*terms.shape[:-1], 2).sum(axes)[..., :1].clone()
+    return terms.sum(axes)
 
 
 def _shares(end: End, dtype: torch.dtype, batch: tuple[int, ...]) -> Tensor:

@@ -48,7 +48,7 @@ def follow(
             return torch.full((), rounded(args[0], dtype), dtype=dtype, device=device)
         if func is _aten.mm.default or func is _aten.addmm.default:
             *start, x, matrix = args
-            if (result := product(x, matrix.T, *start or [None])) is not None:
+            if (result := product(x, matrix.T, start[0] if start else None, repeats=True)) is not None:
                 return result
         return func(*args)
 

@@ -140,7 +140,11 @@ def test_several_results_and_several_reductions_stay_fused():
         ends = {"src": x, "dst": x}
         several = gk.propagate(edge_index, lambda s, d, e: lin(s) * d, **ends, reduce=["max", "var"])
         pair = gk.propagate(edge_index, lambda s, d, e: (s * d, s + d), **ends, reduce="min")
-        return *several, *pair, *gk.propagate(edge_index, lambda s, d, e: lin(s * d), **ends, return_messages=True)
+        return (
+            *several,
+            *pair,
+            *gk.propagate(edge_index, lambda s, d, e: lin(s * d), **ends, return_messages=True),
+        )
 
     torch.compiler.reset()
     with gk.explain() as plan:

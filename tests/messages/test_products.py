@@ -65,6 +65,7 @@ MESSAGES = {
     ),
     "transposed": lambda m, s, d, e: (s.v * d.v).transpose(1, 2) * s.pos[:, None],
     "constant part": lambda m, s, d, e: m.two(torch.cat([torch.ones_like(s.h), d.h], 1)) * e.h,
+    "one number": lambda m, s, d, e: (s.h * m.vector[0]).tanh(),
     "embedding": lambda m, s, d, e: (m.table(e.kind) + s.h).tanh(),
     "table": lambda m, s, d, e: m.a.weight[e.back] * m.b(m.b.weight.index_select(0, e.kind) * s.h),
     "dropout": lambda m, s, d, e: m.b(F.dropout(m.a(s.h * e.h).tanh(), 0.3)) * d.h,
@@ -289,9 +290,9 @@ def test_autocast_stays_fused(backend, name):
         assert (a - b).norm() <= 0.03 * a.norm()
 
 
-@pytest.mark.parametrize("name", ["egnn", "residual norm", "table", "l1"])
+@pytest.mark.parametrize("name", ["egnn", "residual norm", "table", "one number"])
 def test_the_thread_count_changes_no_bit(name):
-    graph, before, results = gk.Graph(torch.randint(3000, (2, 20_000)), 3000), torch.get_num_threads(), []
+    graph, before, results = gk.Graph(torch.randint(40_000, (2, 50_000)), 40_000), torch.get_num_threads(), []
     message, operands, inputs = problem(name, graph, torch.float32, 50)
     try:
         for threads in (1, 2, 3):

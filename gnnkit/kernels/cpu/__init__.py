@@ -13,7 +13,7 @@ from .generated import MOST_COLUMNS, Launcher
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES, dense, work_alone
 from .memory import empty
-from .products import beats_torch, product, takes_product, transposed_product
+from .products import beats_torch, product, takes_long_sum, takes_product, transposed_product
 from .sampling import mark, sample_hop
 from .scatter import must_sort, prefers_scatter, scatter
 from .stages import StagedLauncher

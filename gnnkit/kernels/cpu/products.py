@@ -80,6 +80,12 @@ def takes_product(tall: int, short: int, width: int) -> bool:
     return 4 * tall * max(short, width) >= LEAST_POOLED
 
 
+def takes_long_sum(tall: int, short: int, width: int, repeats: bool) -> bool:
+    """Whether `transposed_product` is to give ``[short, width]``: for speed, or so that it `repeats`."""
+    fits = min(short, width) >= 2 and short * width <= _MOST_WEIGHTS and tall >= _LEAST_ROWS
+    return fits and (repeats or (beats_torch() and takes_product(tall, short, width)))
+
+
 def _is_ours(short: int, width: int) -> bool:
     return short * width <= _MOST_WEIGHTS and beats_torch()
 
@@ -106,8 +112,6 @@ def product(a: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:
 def transposed_product(a: Tensor, b: Tensor) -> Tensor:
     """``a.T @ b`` for two tall matrices. The thread count plays no part, so it cannot change the rounding."""
     (tall, short), width = a.shape, b.shape[1]
-    if not _is_ours(short, width):
-        return a.T @ b
     piece = _BLOCK * max(-(-tall // (_BLOCK * _MOST_PIECES)), 2)
     a, b, pieces, tiling = dense(a), dense(b), -(-tall // piece), _tiling(width)
     parts = empty(torch.float32, pieces, short, width)
