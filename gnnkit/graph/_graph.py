@@ -136,6 +136,9 @@ class Graph:
     @property
     def edge_index(self) -> Tensor:
         """A new int64 ``[2, E]`` tensor. Editing it does not change the graph."""
+        edges = self._end.edges
+        if not is_traced() and edges.checked and self._end.side == 1:
+            return edges.pairs.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
         return torch.cat([item_index(self._end.other), item_index(self._end)]).squeeze(2)
 
     def in_degree(self) -> Tensor:

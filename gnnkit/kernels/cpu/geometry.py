@@ -2,72 +2,70 @@
 
 from typing import Any
 
-import numpy
-
+from .arrays import arithmetic, fixed_width, pointer_to, run
 from .compiler import Loop, kernel
-from .launch import launch_balanced
+from .images import list_images, resolve_images
 
-
-def run(define: Any, constants: tuple[Any, ...], tasks: int, cost: int, *args: Any) -> None:
-    """Launch a kernel of this file on arrays, integers, and None for an array that it will not read."""
-    held = [_packed(a) if isinstance(a, numpy.ndarray) else a for a in args]
-    words = [a.ctypes.data if isinstance(a, numpy.ndarray) else int(a or 0) for a in held]
-    launch_balanced(define(*constants), tasks, int(cost), *words)
-
-
-def _packed(array: numpy.ndarray) -> numpy.ndarray:
-    """Outputs pass as they are. An input may be strided, or int32, the default of NumPy 1 on Windows."""
-    return numpy.ascontiguousarray(array, numpy.float64 if array.dtype.kind == "f" else numpy.int64)
-
-
-def fixed_width(width: int) -> int:
-    """The number of coordinates if a kernel should be specialised on it, and otherwise 0."""
-    return width if width == 3 else 0
-
-
-def _tools() -> tuple[Any, Any, Any]:
-    """Casts of an address to float64 and int64 pointers, and a square: ``** 2`` would link to Python."""
-    from numba import types
-    from numba.extending import intrinsic
-
-    def cast(pointer: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(pointer))
-
-        return intrinsic(lambda _, address: (pointer(types.int64), emit))
-
-    def square(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(args[0], args[0])
-
-    squared = intrinsic(lambda _, value: (types.float64(types.float64), square))
-    return cast(types.CPointer(types.float64)), cast(types.CPointer(types.int64)), squared
+__all__ = [
+    "choose", "copy_runs", "farthest", "fixed_width", "list_images", "resolve_images", "run", "write_edges"
+]  # fmt: skip
 
 
 @kernel
 def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_floors: bool) -> Loop:
-    """Measure each destination's candidates, and keep those in reach, or the nearest that there is room for.
+    """Measure each destination's candidates, and keep those in reach, or the `k` nearest of them.
 
     This is the only place where a distance decides an edge, so every route gives the same graph.
+    A range of tasks writes its results end to end, so most of the room that it has is never touched.
     """
-    reals, ints, squared = _tools()
+    reals, ints, (squared, below) = pointer_to("float64"), pointer_to("int64"), arithmetic()
 
     def loop(begin: int, end: int, args: Any) -> None:
         src, dst, width = reals(args[0]), reals(args[1]), fixed if fixed else args[2]
-        src_shifts, dst_shifts, cells = reals(args[3]), reals(args[4]), reals(args[5])
-        owners, skipped, limits = ints(args[6]), ints(args[7]), reals(args[8])
-        rows, lows, highs, listed = ints(args[9]), ints(args[10]), ints(args[11]), ints(args[12])
-        floors, starts, counts = reals(args[13]), ints(args[14]), ints(args[15])
-        kept, squares = ints(args[16]), reals(args[17])
+        ptr, graphs, firsts, lasts = ints(args[3]), args[4], ints(args[5]), ints(args[6])
+        reaches, own, skips, k, rows = reals(args[7]), ints(args[8]), args[9], args[10], ints(args[11])
+        lows, highs, listed, floors = ints(args[12]), ints(args[13]), ints(args[14]), reals(args[15])
+        free = ints(args[16])[begin] if args[16] else begin * args[17]
+        starts, counts, kept, squares = ints(args[18]), ints(args[19]), ints(args[20]), reals(args[21])
+        graph = 0
+        while graphs > 1:  # find the first row's graph by halving
+            graph += graphs >> 1 if ptr[graph + (graphs >> 1)] <= rows[begin] else 0
+            graphs -= graphs >> 1
         for task in range(begin, end):
-            row, low, high = rows[task], lows[task], highs[task]
-            graph, itself, first, stop = owners[row], skipped[row], starts[task], starts[task + 1]
-            limit, here, free = limits[graph], row * width, first
+            row = rows[task]
+            while ptr[graph + 1] <= row:
+                graph += 1
+            low, high = (lows[task], highs[task]) if args[12] else (firsts[graph], lasts[graph])
+            reach, itself, here, first = reaches[graph], own[row] if skips else -1, row * width, free
+            # The greatest square that is in reach. A reach too small to square still takes in duplicates.
+            limit = below(reach * reach) if reach * reach else 0.0 if reach else -1.0
+            if is_periodic and not is_listed:  # most images are far off, as their rounded positions show
+                rough, listed, near = squared(reach * (1 + 1e-9) + reals(args[26])[graph]), kept, first
+                for source in range(low, high):
+                    square = 0.0
+                    for axis in range(width):
+                        square += squared(src[source * width + axis] - dst[here + axis])
+                    kept[near] = source
+                    near += square <= rough
+                low, high = first, near
+            stop = first + min(k, high - low)
             for place in range(low, high):
                 if has_floors and floors[task * (high - low) + place - low] > limit:
                     continue
-                source = listed[place] if is_listed else place
+                source = listed[place] if is_listed or is_periodic else place
                 there, square, done = source * width, 0.0, 0
-                if not fixed and not is_periodic:  # four sums, so that no addition waits for the last
+                if is_periodic:  # in this order, an edge and its reverse round alike
+                    points, origins = reals(args[22]), ints(args[23])
+                    shifts, cells, image = reals(args[24]), reals(args[25]), own[row]
+                    for axis in range(width):
+                        offset = 0.0
+                        for vector in range(width):
+                            shift = shifts[there + vector] - shifts[image * width + vector]
+                            offset += shift * cells[(graph * width + vector) * width + axis]
+                        gap = points[origins[source] * width + axis] - points[origins[image] * width + axis]
+                        square += squared(gap + offset)
+                    done = width
+                elif not fixed:  # four sums, so that no addition waits for the last
                     a = b = c = d = 0.0
                     while done + 4 <= width:
                         a += squared(src[there + done] - dst[here + done])
@@ -77,14 +75,7 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                         done += 4
                     square = (a + b) + (c + d)
                 for axis in range(done, width):
-                    gap = src[there + axis] - dst[here + axis]
-                    if is_periodic:  # in this order, an edge and its reverse round alike
-                        offset = 0.0
-                        for vector in range(width):
-                            shift = src_shifts[there + vector] - dst_shifts[here + vector]
-                            offset += shift * cells[(graph * width + vector) * width + axis]
-                        gap += offset
-                    square += gap * gap
+                    square += squared(src[there + axis] - dst[here + axis])
                 if not is_ranked:  # there is room for every candidate, so no branch is needed
                     kept[free] = source
                     free += (square <= limit) & (source != itself)
@@ -104,14 +95,35 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                 kept[at], squares[at] = source, square
                 if free == stop:
                     limit = squares[stop - 1]
-            counts[task] = free - first
+            starts[task], counts[task] = first, free - first
+
+    return loop
+
+
+@kernel
+def write_edges(dtype: str) -> Loop:
+    """Fill an edge list from each destination's run of sources, on one thread.
+
+    The last two arguments become the number of self-loops, and of sources below the one before.
+    """
+    ints, ids = pointer_to("int64"), pointer_to(dtype)
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        values, starts, counts, pairs, length = ints(args[0]), ints(args[1]), ints(args[2]), ids(args[3]), args[4]
+        edge = loops = falls = last = 0
+        for row in range(begin, end):
+            for place in range(starts[row], starts[row] + counts[row]):
+                source = values[place]
+                pairs[edge], pairs[length + edge] = source, row
+                edge, loops, falls, last = edge + 1, loops + (source == row), falls + (source < last), source
+        args[5], args[6] = loops, falls
 
     return loop
 
 
 @kernel
 def copy_runs() -> Loop:
-    ints = _tools()[1]
+    ints = pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
         values, starts, counts = ints(args[0]), ints(args[1]), ints(args[2])
@@ -131,7 +143,7 @@ def farthest(fixed: int) -> Loop:
     A pick changes no block whose box is further from it than the block's farthest point is from
     earlier picks. Rounding is monotonic, so skipping those blocks is exact.
     """
-    reals, ints, squared = _tools()
+    reals, ints, squared = pointer_to("float64"), pointer_to("int64"), arithmetic()[0]
 
     def loop(begin: int, end: int, args: Any) -> None:
         points, ids, width = reals(args[0]), ints(args[1]), fixed if fixed else args[2]

@@ -58,7 +58,7 @@ def _sample(x: Any, batch: Any, ratio: Any, random_start: Any, seed: Any) -> Ten
         points, starts, width = points.take(ids, 0), block_ptr[:-1], points.shape[1]
         loops = cpu_backend().geometry
         loops.run(
-            loops.farthest, (loops.fixed_width(width),),
+            loops.farthest(loops.fixed_width(width)),
             len(sizes), width * sizes.mean() * counts.mean(),
             points, ids, width, block_ptr.searchsorted(ptr), block_ptr,
             numpy.minimum.reduceat(points, starts), numpy.maximum.reduceat(points, starts),

@@ -24,6 +24,7 @@ from gnnkit.base import (
 
 # Sums of squares of such numbers stay finite.
 _LARGEST = 1e150
+_NATIVE = (torch.float32, torch.float64, torch.int64, torch.int32)
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -40,27 +41,29 @@ def eager(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def _on_host(name: str, value: Tensor, dtype: torch.dtype) -> numpy.ndarray:
+def _on_host(name: str, value: Tensor, dtype: type) -> numpy.ndarray:
     refuse_jit_trace()
     if value.is_meta or transforms_active() or torch.compiler.is_exporting():
         raise InputError(
             f"the values of {name} cannot be read on the meta device, under torch.func or in an export. "
             "Search beforehand, and pass the result in"
         )
-    # Two steps, since some devices have no float64.
-    return numpy.ascontiguousarray(value.detach().cpu().to(dtype).numpy(force=True))
+    if value.dtype not in _NATIVE:  # two steps, since some devices have no float64
+        value = value.detach().cpu().to(torch.float64)
+    return numpy.ascontiguousarray(value.numpy(force=True), dtype)
 
 
 def reals(name: str, value: Any) -> numpy.ndarray:
     check_tensor(name, value)
     if value.is_complex():
         raise InputTypeError(f"{name} has dtype {value.dtype}; pass torch.view_as_real({name}).flatten(1)")
-    return _on_host(name, value, torch.float64)
+    return _on_host(name, value, numpy.float64)
 
 
 def finite(name: str, value: Any) -> numpy.ndarray:
     array = reals(name, value)
-    if not -_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST:
+    # These find a NaN too, and start several times sooner than min and max.
+    if array.size and not -_LARGEST <= array.item(array.argmin()) <= array.item(array.argmax()) <= _LARGEST:
         where = numpy.argwhere(~(abs(array) <= _LARGEST))[0].tolist()
         raise InputError(
             f"{name}{where or ''} is {array[tuple(where)]}; every value must be finite and within "
@@ -84,10 +87,10 @@ def owners(name: str, batch: Any, count: int) -> numpy.ndarray:
     """The graph of each of `count` points."""
     if batch is None:
         return numpy.zeros(count, dtype=numpy.int64)
-    ids = _on_host(name, check_integers(name, batch), torch.int64)
+    ids = _on_host(name, check_integers(name, batch), numpy.int64)
     if ids.shape != (count,):
         raise InputError(f"{name} has shape {list(ids.shape)}; expected [{count}], the graph of each point")
-    if (falls := numpy.flatnonzero(ids[1:] < ids[:-1])).size:
+    if (falls := (ids[1:] < ids[:-1]).nonzero()[0]).size:
         at = falls[0] + 1
         raise InputError(
             f"{name} is not sorted: {name}[{at}] is {ids[at]}, after {ids[at - 1]}. "
@@ -100,16 +103,17 @@ def owners(name: str, batch: Any, count: int) -> numpy.ndarray:
 
 def runs(ids: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     """The distinct values of sorted `ids`, and pointers to their runs. Empty graphs thus cost nothing."""
-    is_edge = numpy.ones(len(ids) + 1, dtype=bool)
+    is_edge = numpy.empty(len(ids) + 1, dtype=bool)
+    is_edge[0] = is_edge[-1] = True
     is_edge[1:-1] = ids[1:] != ids[:-1]
-    ptr = numpy.flatnonzero(is_edge)
+    ptr = is_edge.nonzero()[0]
     return ids[ptr[:-1]], ptr
 
 
 def radius(r: Any) -> float:
     if isinstance(r, Tensor) and r.numel() == 1:
         r = r.item()
-    if isinstance(r, bool) or not isinstance(r, numbers.Real):
+    if isinstance(r, bool) or not isinstance(r, (float, numbers.Real)):
         raise InputTypeError(f"r is {describe(r)}; expected one distance")
     if not float(r) >= 0:
         raise InputError(f"r is {r}; expected a distance of at least 0")

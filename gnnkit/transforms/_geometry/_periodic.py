@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from gnnkit.base import InputError
 from gnnkit.graph import offsets
+from gnnkit.kernels import cpu_backend
 
 from ._problem import Found, Images, Search, check_size, merged, pieces
 from ._search import neighbours
@@ -44,8 +45,8 @@ class Crystals:
         self.homes = -numpy.floor(along)  # the shift that brings each point into the cell
         self.along = along + self.homes
 
-    def search(self, r: float, k: int | None, loop: bool) -> tuple[ndarray, ndarray, ndarray]:
-        """The number of edges into each point, and the source and the shifts of each edge."""
+    def search(self, r: float, k: int | None, loop: bool) -> tuple[Found, ndarray]:
+        """The neighbours of every point, end to end, and the shifts of each edge."""
         is_periodic = self.repeats.any(1)
         reach = numpy.full(len(self.cells), r)
         if k is not None:
@@ -59,18 +60,23 @@ class Crystals:
             ptr, again = offsets(sizes), []
             for piece in pieces(self._count_images(graphs, reach)):
                 some = rows[ptr[piece.start] : ptr[piece.stop]]
-                counts, source, shift = self._within(graphs[piece], sizes[piece], some, reach, k, loop)
-                is_done = (reach[self.owners[some]] >= r) | (counts == k)
+                found, shift = self._within(graphs[piece], sizes[piece], some, reach, k, loop)
+                is_done = (reach[self.owners[some]] >= r) | (found.counts == k)
+                counts, source = found.counts[is_done], found.sources
+                if len(counts) == len(self.x):
+                    return found, shift
                 if not is_done.all():
-                    source, shift = (part[is_done.repeat(counts)] for part in (source, shift))
-                parts.append(Found(some[is_done], counts[is_done], numpy.arange(edges, edges + len(source))))
+                    source, shift = (part[is_done.repeat(found.counts)] for part in (source, shift))
+                numbers = numpy.arange(edges, edges + len(source))
+                parts.append(Found(some[is_done], counts, offsets(counts)[:-1], numbers))
                 check_size(edges := edges + len(source))
                 sources.append(source)
                 shifts.append(shift)
                 again.append(some[~is_done])
             rows, reach = numpy.concatenate(again), numpy.minimum(1.5 * reach, r)
-        _, counts, order = merged(parts, len(self.x))
-        return counts, numpy.concatenate(sources).take(order), numpy.concatenate(shifts).take(order, 0)
+        found = merged(parts, len(self.x))
+        order = found.sources
+        return found._replace(sources=numpy.concatenate(sources).take(order)), numpy.concatenate(shifts).take(order, 0)
 
     def _likely_reach(self, k: int) -> ndarray:
         """A little more than the radius that holds k neighbours at the cell's mean density."""
@@ -98,30 +104,30 @@ class Crystals:
             )
         return counts.astype(numpy.int64)
 
+    def _images(self, graphs: ndarray, reach: ndarray) -> tuple[Images, ndarray, ndarray, ndarray]:
+        """The images that `graphs` need, their positions, each graph's bounds, and each point's own image."""
+        loops, width = cpu_backend().geometry, self.x.shape[1]
+        loop, cells, sizes = loops.list_images(loops.fixed_width(width)), self.cells[graphs], self.sizes[graphs]
+        pads, counts = self._pads(graphs, reach) * self.repeats[graphs], numpy.empty(len(graphs), "i8")
+        given = self.x, self.along, self.homes, width, self.ptr[graphs], sizes, cells, pads, counts
+        loops.run(loop, len(graphs), 4 * width * sizes.sum() // len(graphs), *given, *[None] * 6)
+        bounds = offsets(counts)
+        placed, shifts = numpy.empty((2, bounds[-1], width))
+        origins, own, slacks = numpy.empty(bounds[-1], "i8"), numpy.empty(len(self.x), "i8"), numpy.empty(len(graphs))
+        loops.run(loop, len(graphs), 8 * placed.size // len(graphs), *given, bounds, placed, shifts, origins, own, slacks)
+        return Images(self.x, origins, shifts, cells, slacks), placed, bounds, own
+
     def _within(
         self, graphs: ndarray, sizes: ndarray, rows: ndarray, reach: ndarray, k: int | None, loop: bool
-    ) -> tuple[ndarray, ndarray, ndarray]:
+    ) -> tuple[Found, ndarray]:
         """Search for `rows`, of which each of `graphs` has `sizes`."""
-        ptr = offsets(self.sizes[graphs])
-        points = numpy.arange(ptr[-1]) + (self.ptr[graphs] - ptr[:-1]).repeat(self.sizes[graphs])
-        pads = self._pads(graphs, reach).repeat(self.sizes[graphs], 0)
-        repeats, along = self.repeats[self.owners[points]], self.along[points]
-        lows = numpy.ceil(-pads - along).astype(numpy.int64) * repeats
-        spans = numpy.floor(1 + pads - along).astype(numpy.int64) * repeats - lows + 1
-        # A point's images fill a box of shifts, listed in lexicographic order, which thus breaks ties.
-        totals = spans.prod(1)
-        starts, own = offsets(totals), numpy.zeros_like(points)
-        rank = numpy.arange(starts[-1]) - starts[:-1].repeat(totals)
-        shifts = (lows + self.homes[points]).repeat(totals, 0)
-        for axis in reversed(range(self.x.shape[1])):
-            rank, step = numpy.divmod(rank, spans[:, axis].repeat(totals))
-            shifts[:, axis] += step
-            own -= lows[:, axis] * spans[:, axis + 1 :].prod(1)
-        own = (starts[:-1] + own)[points.searchsorted(rows)]
-        images = Images(shifts, self.homes[rows], self.cells[graphs])
-        src, bounds = self.x[points].repeat(totals, 0), starts[ptr]
-        ranges = offsets(sizes), bounds[:-1], bounds[1:]
-        _, counts, found = neighbours(Search(src, self.x[rows], *ranges, reach[graphs], own, loop, k, images))
-        moves = shifts.astype(numpy.int64).take(found, 0)
-        moves -= images.dst_shifts.astype(numpy.int64).repeat(counts, 0)
-        return counts, points.repeat(totals).take(found), moves
+        images, placed, bounds, own = self._images(graphs, reach)
+        own, ranges = own[rows], (offsets(sizes), bounds[:-1], bounds[1:])
+        found = neighbours(Search(placed, placed.take(own, 0), *ranges, reach[graphs], own, loop, k, images))
+        loops, width, places = cpu_backend().geometry, self.x.shape[1], offsets(found.counts)
+        sources, shifts = numpy.empty(places[-1], "i8"), numpy.empty((places[-1], width), "i8")
+        loops.run(
+            loops.resolve_images(loops.fixed_width(width)), len(rows), 2 * shifts.size // len(rows),
+            found.sources, found.starts, places, own, images.origins, images.shifts, width, sources, shifts,
+        )  # fmt: skip
+        return Found(rows, found.counts, places[:-1], sources), shifts

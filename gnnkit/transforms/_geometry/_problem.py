@@ -1,8 +1,7 @@
 """`Search`: what to look for, and the one way to turn candidates into neighbours."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 from numpy import ndarray
@@ -17,23 +16,28 @@ MOST_EDGES = 2**31
 
 
 class Found(NamedTuple):
-    """Some destinations, how many neighbours each has, and those neighbours in a row."""
+    """Some destinations, how many neighbours each has, and where those start in `sources`."""
 
     rows: ndarray
     counts: ndarray
+    starts: ndarray
     sources: ndarray
 
 
 class Images(NamedTuple):
-    """Each point of a periodic search stands at its position plus its shifts times its graph's cell."""
+    """Source s of a periodic search stands at ``points[origins[s]] + shifts[s] @ cells[graph]``.
 
-    src_shifts: ndarray
-    dst_shifts: ndarray
+    The search's own positions are those sums, rounded by less than ``slacks[graph]``.
+    """
+
+    points: ndarray
+    origins: ndarray
+    shifts: ndarray
     cells: ndarray
+    slacks: ndarray
 
 
-@dataclass
-class Search:
+class Search(NamedTuple):
     """Destinations ``ptr[g]:ptr[g + 1]`` look among sources ``first[g]:last[g]``, closer than ``reach[g]``.
 
     Each keeps the `k` nearest, or all if that is None. Unless the two sets are unrelated, ``own[row]``
@@ -51,53 +55,56 @@ class Search:
     k: int | None
     images: Images | None = None
 
-    def __post_init__(self) -> None:
-        self.width = self.src.shape[1]
-        self.owners = numpy.arange(len(self.first)).repeat(numpy.diff(self.ptr))
-        self.skipped = numpy.full(len(self.dst), -1) if self.own is None or self.loop else self.own
-        # The greatest square that is in reach. A reach too small to square still takes in duplicates.
-        with numpy.errstate(over="ignore", under="ignore"):
-            self.limits = numpy.where(self.reach > 0, numpy.nextafter(self.reach**2, 0), -1.0)
-
-    def room(self, candidates: ndarray) -> ndarray:
-        return candidates if self.k is None else numpy.minimum(candidates, self.k)
+    def room(self, candidates: Any) -> Any:
+        """What `choose` needs for so many. It sifts images in that room before it ranks them."""
+        return candidates if self.k is None or self.images else numpy.minimum(candidates, self.k)
 
     def choose(
         self,
         rows: ndarray,
-        lows: ndarray,
-        highs: ndarray,
+        sizes: ndarray | int,
+        lows: ndarray | None = None,
         listed: ndarray | None = None,
         floors: ndarray | None = None,
     ) -> Found:
-        """The neighbours of ``rows[t]`` among sources ``lows[t]:highs[t]``, or that part of `listed`.
+        """The neighbours of ``rows[t]`` among ``sizes[t]`` candidates: ``listed[lows[t]:]``, or its graph's.
 
-        Without `k` they keep the candidates' order. ``floors[t]`` has a lower bound on the squared
+        With `listed` the rows are of one graph. Without it they ascend, and `sizes` may be one bound for all.
+        Without `k` the neighbours keep the candidates' order. ``floors[t]`` has a lower bound on the squared
         distance of each candidate, which spares measuring most.
         """
-        starts, counts = offsets(self.room(highs - lows)), numpy.empty(len(rows), dtype=numpy.int64)
-        kept = numpy.empty(starts[-1], dtype=numpy.int64)
-        squares = None if self.k is None else numpy.empty(len(kept))
-        options = (part is not None for part in (self.images, self.k, listed, floors))
-        loops = cpu_backend().geometry
+        src, dst, ptr, first, last, reach, own, loop, k, images = self
+        tasks, width, room = len(rows), src.shape[1], self.room(sizes)
+        if isinstance(sizes, int):
+            places, stride, length, mean = None, room, tasks * room, sizes
+        else:
+            places, stride = offsets(room), 0
+            length, mean = places[-1], sizes.sum() // max(tasks, 1)
+        starts, counts, kept = numpy.empty(tasks, "i8"), numpy.empty(tasks, "i8"), numpy.empty(length, "i8")
+        loops, options = cpu_backend().geometry, (k is not None, listed is not None, floors is not None)
         loops.run(
-            loops.choose, (loops.fixed_width(self.width), *options),
-            len(rows), 4 * self.width * (highs - lows).sum() // max(len(rows), 1),
-            self.src, self.dst, self.width, *(self.images or [None] * 3), self.owners, self.skipped,
-            self.limits, rows, lows, highs, listed, floors, starts, counts, kept, squares,
+            loops.choose(loops.fixed_width(width), images is not None, *options), tasks, 4 * width * mean,
+            src, dst, width, ptr, len(first), first, last, reach, own, own is not None and not loop, k, rows,
+            lows, None if lows is None else lows + sizes, listed, floors, places, stride,
+            starts, counts, kept, None if k is None else numpy.empty(length), *(images or ()),
         )  # fmt: skip
-        places = offsets(counts)
-        if places[-1] == len(kept):
-            return Found(rows, counts, kept)
-        sources = numpy.empty(places[-1], dtype=numpy.int64)
-        _copy_runs(kept, starts, counts, sources, places)
-        return Found(rows, counts, sources)
+        return Found(rows, counts, starts, kept)
 
 
-def _copy_runs(values: ndarray, starts: ndarray, counts: ndarray, out: ndarray, places: ndarray) -> None:
-    cost = len(values) // max(len(counts), 1)
-    loops = cpu_backend().geometry
-    loops.run(loops.copy_runs, (), len(counts), cost, values, starts, counts, out, places)
+def _copy_runs(part: Found, out: ndarray, places: ndarray) -> None:
+    loops, tasks = cpu_backend().geometry, len(part.rows)
+    cost = part.counts.sum() // max(tasks, 1)
+    loops.run(loops.copy_runs(), tasks, cost, part.sources, part.starts, part.counts, out, places)
+
+
+def _packed(part: Found) -> Found:
+    """`part`, without the room that it did not need."""
+    places = offsets(part.counts)
+    if places[-1] == len(part.sources):
+        return part
+    sources = numpy.empty(places[-1], dtype=numpy.int64)
+    _copy_runs(part, sources, places)
+    return Found(part.rows, part.counts, places[:-1], sources)
 
 
 def pieces(sizes: ndarray) -> Iterator[slice]:
@@ -120,7 +127,7 @@ def check_size(edges: float) -> None:
 def merged(parts: Iterable[Found], size: int) -> Found:
     """The neighbours of all `size` destinations, in order. No row may be in two parts."""
     held, counts, total = [], numpy.zeros(size, dtype=numpy.int64), 0
-    for part in parts:
+    for part in map(_packed, parts):
         check_size(total := total + len(part.sources))
         counts[part.rows] = part.counts
         held.append(part)
@@ -129,5 +136,5 @@ def merged(parts: Iterable[Found], size: int) -> Found:
     places, sources = offsets(counts), numpy.empty(total, dtype=numpy.int64)
     while held:
         part = held.pop()
-        _copy_runs(part.sources, offsets(part.counts), part.counts, sources, places[part.rows])
-    return Found(numpy.arange(size), counts, sources)
+        _copy_runs(part, sources, places[part.rows])
+    return Found(numpy.arange(size), counts, places[:-1], sources)

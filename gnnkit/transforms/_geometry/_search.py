@@ -9,7 +9,7 @@ from ._problem import BUDGET, Found, Search, check_size, merged, pieces
 from ._tree import by_tree
 
 # Up to this many coordinates in a graph, measuring every source costs less than a walk of SciPy's tree.
-# Without images to shift it is twice as many, and twice that again for a tree's costlier nearest search.
+# For a plain radius it is twice as many, and twice that again for a tree's costlier nearest search.
 _SCANNED = 1536
 # With fewer destinations than this, no preparation pays for itself.
 _FEW = 16
@@ -17,24 +17,35 @@ _FEW = 16
 
 def neighbours(search: Search) -> Found:
     """Those of every destination, in order."""
-    return merged(() if search.k == 0 else _parts(search), len(search.dst))
+    sources, size = search.last - search.first, len(search.dst)
+    if search.k == 0 or not size:
+        return merged((), size)
+    largest, width = sources.item(sources.argmax()), search.src.shape[1]
+    most = _SCANNED * (1 if search.images else 2 if search.k is None else 4)
+    # A batch of molecules takes less time to search than to sort into routes and pieces.
+    if largest * width <= most and largest * size <= BUDGET and min(largest, search.k or 0) ** 2 <= 8 * _SCANNED:
+        return search.choose(numpy.arange(size), largest)
+    return merged(_parts(search, sources, most), size)
 
 
-def _parts(search: Search) -> Iterator[Found]:
-    sources, destinations = search.last - search.first, numpy.diff(search.ptr)
-    check_size((search.room(sources) * destinations)[numpy.isinf(search.reach)].sum())
-    work = sources * search.width
+def _parts(search: Search, sources: numpy.ndarray, most: int) -> Iterator[Found]:
+    destinations, width = numpy.diff(search.ptr), search.src.shape[1]
+    edges = destinations * (sources if search.k is None else numpy.minimum(sources, search.k))
+    check_size(edges[numpy.isinf(search.reach)].sum())
+    work = sources * width
     # The kernel ranks by insertion, which is quadratic in k unless a tree hands it candidates in order.
     needs_order = numpy.minimum(sources, search.k or 0) ** 2 > 8 * numpy.maximum(work, _SCANNED)
-    most = _SCANNED * (1 if search.images else 2 if search.k is None else 4)
-    is_scanned = ((work <= most) | (destinations < _FEW)) & ~needs_order
-    rows = numpy.flatnonzero(is_scanned[search.owners])
-    lows, highs = search.first[search.owners[rows]], search.last[search.owners[rows]]
-    for piece in pieces(search.room(highs - lows)):
-        yield search.choose(rows[piece], lows[piece], highs[piece])
+    is_cheap = (work <= most) | (destinations < _FEW)
+    if search.images:  # a tree pays for every image. With very many, it says early if the edges cannot fit
+        is_cheap |= (destinations * width <= most) & (destinations * sources <= 16 * BUDGET)
+    is_scanned = is_cheap & ~needs_order
+    rows = numpy.flatnonzero(is_scanned.repeat(destinations))
+    sizes = sources[is_scanned].repeat(destinations[is_scanned])
+    for piece in pieces(search.room(sizes)):
+        yield search.choose(rows[piece], sizes[piece])
     for graph in numpy.flatnonzero(~is_scanned).tolist():
         # A tree prunes little until it has split every axis a few times.
-        prunes = search.width <= 6 or int(sources[graph]) >> search.width >= 64
+        prunes = width <= 6 or int(sources[graph]) >> width >= 64
         yield from (by_tree if prunes or needs_order[graph] or search.images else _by_product)(search, graph)
 
 
@@ -42,7 +53,7 @@ def _by_product(search: Search, graph: int) -> Iterator[Found]:
     """``|a|² + |b|² - 2 a·b`` is fast but cancels, so it serves only as a lower bound on ``|a - b|²``."""
     low, high, stop = search.first[graph], search.last[graph], search.ptr[graph + 1]
     centre = search.src[low:high].mean(0)
-    shrink = 1 - 8 * (search.width + 8) * numpy.finfo(float).eps
+    shrink = 1 - 8 * (search.src.shape[1] + 8) * numpy.finfo(float).eps
 
     def extended(points: numpy.ndarray, is_source: bool) -> torch.Tensor:
         points = points - centre
@@ -54,4 +65,4 @@ def _by_product(search: Search, graph: int) -> Iterator[Found]:
     for start in range(search.ptr[graph], stop, step):
         rows = numpy.arange(start, min(start + step, stop))
         floors = (extended(search.dst[rows], False) @ src.T).contiguous().numpy()
-        yield search.choose(rows, numpy.full_like(rows, low), numpy.full_like(rows, high), floors=floors)
+        yield search.choose(rows, int(high - low), floors=floors)

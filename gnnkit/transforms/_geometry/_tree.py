@@ -31,34 +31,31 @@ def by_tree(search: Search, graph: int) -> Iterator[Found]:
     sources, rows = numpy.arange(search.first[graph], search.last[graph]), slice(*search.ptr[graph:][:2])
     if search.k is not None:
         sources = _without_surplus_copies(search, sources, search.k + 1)
-    src, dst, slack = search.src[sources], search.dst[rows], 1e-150
-    if search.images:
-        src_shifts, dst_shifts, cells = search.images
-        slack += 1e-13 * (abs(src).max() + abs(src_shifts[sources]).max() * abs(cells[graph]).max())
-        src = src + numpy.einsum("nv,vd->nd", src_shifts[sources], cells[graph])
-        dst = dst + numpy.einsum("nv,vd->nd", dst_shifts[rows], cells[graph])
+    src, dst = search.src[sources], search.dst[rows]
+    slack = search.images.slacks[graph] if search.images else 1e-150
     tree = _tree(src)
     reach = _widened(float(search.reach[graph]), slack)
     # Finding each pair once is several times less work, but only one thread can do it.
     if search.k is None and search.own is not None and len(src) * torch.get_num_threads() <= 4 * len(dst):
         ptr, found = _all_pairs(tree, search.own[rows] - sources[0], reach)
         found += sources[0]
-        for piece in pieces(numpy.diff(ptr)):
-            yield search.choose(rows.start + numpy.r_[piece], ptr[:-1][piece], ptr[1:][piece], found)
+        for piece in pieces(sizes := numpy.diff(ptr)):
+            yield search.choose(rows.start + numpy.r_[piece], sizes[piece], ptr[piece], found)
         return
     # Destinations that follow one another in a tree's order find their sources in the cache.
     order = (tree if numpy.array_equal(src, dst) else _tree(dst)).indices
     dst = dst[order]
     walk = _all_within(tree, dst, reach) if search.k is None else _nearest(tree, dst, reach, search.k, slack)
     for part, lows, highs, found in walk:
-        yield search.choose(rows.start + order[part], lows, highs, sources.take(found, mode="clip"))
+        yield search.choose(rows.start + order[part], highs - lows, lows, sources.take(found, mode="clip"))
 
 
 def _without_surplus_copies(search: Search, sources: ndarray, most: int) -> ndarray:
     """Only the first `most` copies of a point can be chosen, and a tree is quadratic in the rest."""
-    points = search.src[sources]
-    if search.images:
-        points = numpy.hstack([points, search.images.src_shifts[sources]])
+    if images := search.images:
+        points = numpy.hstack([images.points[images.origins[sources]], images.shifts[sources]])
+    else:
+        points = search.src[sources]
     keys = numpy.sort(numpy.einsum("nd,d->n", points, numpy.cos(numpy.arange(points.shape[1]))))
     if not (keys[most:] == keys[:-most]).any():
         return sources

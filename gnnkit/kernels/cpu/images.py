@@ -1,0 +1,76 @@
+"""The loops that surround periodic cells with images, and turn images back into points and shifts."""
+
+from typing import Any
+
+from .arrays import pointer_to
+from .compiler import Loop, kernel
+
+
+@kernel
+def list_images(fixed: int) -> Loop:
+    """Count each graph's images, and list them too if there is an array for their positions.
+
+    A point's images fill a box of shifts, listed in lexicographic order, which thus breaks ties.
+    """
+    reals, ints = pointer_to("float64"), pointer_to("int64")
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        x, along, homes, width = reals(args[0]), reals(args[1]), reals(args[2]), fixed if fixed else args[3]
+        firsts, sizes, cells, pads = ints(args[4]), ints(args[5]), reals(args[6]), reals(args[7])
+        counts, starts, placed, shifts = ints(args[8]), ints(args[9]), reals(args[10]), reals(args[11])
+        origins, own, slacks = ints(args[12]), ints(args[13]), reals(args[14])
+        for graph in range(begin, end):
+            free, extent = starts[graph] if args[10] else 0, 0.0
+            for point in range(firsts[graph], firsts[graph] + sizes[graph]):
+                here, total, itself = point * width, 1, 0
+                for vector in range(width):
+                    pad, at = pads[graph * width + vector], along[here + vector]
+                    before, after = (int(pad + at), int(1 + pad - at)) if pad else (0, 0)
+                    total, itself = total * (before + after + 1), itself * (before + after + 1) + before
+                    if args[10]:
+                        shifts[free * width + vector] = homes[here + vector] - before
+                free += total
+                if not args[10]:
+                    continue
+                own[point] = free - total + itself
+                for image in range(free - total, free):
+                    origins[image], there, carry = point, image * width, 1.0
+                    for axis in range(width):
+                        position, size = x[here + axis], abs(x[here + axis])
+                        for vector in range(width):
+                            move = shifts[there + vector] * cells[(graph * width + vector) * width + axis]
+                            position, size = position + move, size + abs(move)
+                        placed[there + axis], extent = position, max(extent, size)
+                    if image + 1 == free:
+                        break
+                    for vector in range(width - 1, -1, -1):
+                        pad, shift = pads[graph * width + vector], shifts[there + vector] + carry
+                        is_past = shift - homes[here + vector] > (1 + pad - along[here + vector] if pad else 0)
+                        first = shifts[(free - total) * width + vector]
+                        shifts[there + width + vector], carry = (first, 1.0) if is_past else (shift, 0.0)
+            if args[10]:
+                slacks[graph] = 1e-150 + 1e-13 * extent
+            else:
+                counts[graph] = free
+
+    return loop
+
+
+@kernel
+def resolve_images(fixed: int) -> Loop:
+    """For each image that was found: its point, and its shifts from the destination's own image."""
+    reals, ints = pointer_to("float64"), pointer_to("int64")
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        found, starts, places, own = ints(args[0]), ints(args[1]), ints(args[2]), ints(args[3])
+        origins, shifts, width = ints(args[4]), reals(args[5]), fixed if fixed else args[6]
+        sources, moves = ints(args[7]), ints(args[8])
+        for row in range(begin, end):
+            ahead, here = starts[row] - places[row], own[row] * width
+            for edge in range(places[row], places[row + 1]):
+                image = found[edge + ahead]
+                sources[edge] = origins[image]
+                for vector in range(width):
+                    moves[edge * width + vector] = int(shifts[image * width + vector] - shifts[here + vector])
+
+    return loop
