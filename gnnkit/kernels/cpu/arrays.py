@@ -8,7 +8,10 @@ from numpy import ndarray
 
 from .launch import launch, launch_balanced
 
-_first_byte = c_char.from_buffer
+
+def address_of(array: Any) -> int:
+    """Of a writable, contiguous array that is not empty. ``ctypes.data`` is several times slower."""
+    return addressof(c_char.from_buffer(array))
 
 
 def run(loop: int, tasks: int, cost: int | None, *args: Any) -> Any:
@@ -22,13 +25,15 @@ def run(loop: int, tasks: int, cost: int | None, *args: Any) -> Any:
             words.append(value or 0)
             continue
         if value.itemsize == 8:
-            try:  # several times faster than `ctypes.data`, which a small search would notice
-                words.append(addressof(_first_byte(value)))
+            try:
+                words.append(address_of(value))
                 continue
             except (TypeError, ValueError):
                 pass
         # An input may be strided, read-only, empty, or int32, the default of NumPy 1 on Windows.
-        copies.append(numpy.ascontiguousarray(value, numpy.float64 if value.dtype.kind == "f" else numpy.int64))
+        copies.append(
+            numpy.ascontiguousarray(value, numpy.float64 if value.dtype.kind == "f" else numpy.int64)
+        )
         words.append(copies[-1].ctypes.data)
     if cost is None:
         return launch(loop, tasks, None, *words)

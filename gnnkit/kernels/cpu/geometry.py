@@ -2,13 +2,44 @@
 
 from typing import Any
 
-from .arrays import arithmetic, fixed_width, pointer_to, run
+from .arrays import address_of, arithmetic, fixed_width, pointer_to, run
 from .compiler import Loop, kernel
 from .images import list_images, resolve_images
+from .launch import launch
 
 __all__ = [
-    "choose", "copy_runs", "farthest", "fixed_width", "list_images", "resolve_images", "run", "write_edges"
+    "address_of", "choose", "copy_runs", "farthest", "fixed_width", "launch", "list_images", "read_batch",
+    "resolve_images", "run", "write_edges",
 ]  # fmt: skip
+
+
+@kernel
+def read_batch(dtype: str) -> Loop:
+    """Lay points and their graphs out for `choose`. ``reaches[0]`` is given, and copied for every graph.
+
+    The last two arguments become the number of graphs and the size of the largest. They stay 0 if the
+    graphs are out of order or a coordinate is beyond `bound`.
+    """
+    reals, ints, values = pointer_to("float64"), pointer_to("int64"), pointer_to(dtype)
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        x, batch, width, bound = values(args[0]), ints(args[1]), args[2], reals(args[3])[0]
+        reaches, points, rows, ptr = reals(args[4]), reals(args[5]), ints(args[6]), ints(args[7])
+        faults = graphs = largest = ptr[0] = 0
+        for place in range(end * width):
+            points[place] = x[place]
+            faults += not abs(x[place]) <= bound
+        for row in range(end):
+            rows[row] = row
+            if row + 1 == end or (args[1] != 0 and batch[row + 1] != batch[row]):
+                faults += args[1] != 0 and (batch[row] < 0 or (row + 1 < end and batch[row + 1] < batch[row]))
+                reaches[graphs], largest = reaches[0], max(largest, row + 1 - ptr[graphs])
+                graphs += 1
+                ptr[graphs] = row + 1
+        if not faults:
+            args[8], args[9] = graphs, largest
+
+    return loop
 
 
 @kernel
@@ -39,12 +70,21 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
             reach, itself, here, first = reaches[graph], own[row] if skips else -1, row * width, free
             # The greatest square that is in reach. A reach too small to square still takes in duplicates.
             limit = below(reach * reach) if reach * reach else 0.0 if reach else -1.0
+            # Read once: for all that the compiler knows, each result might overwrite them.
+            x, y, z = (dst[here], dst[here + 1], dst[here + 2]) if fixed else (0.0, 0.0, 0.0)
             if is_periodic and not is_listed:  # most images are far off, as their rounded positions show
                 rough, listed, near = squared(reach * (1 + 1e-9) + reals(args[26])[graph]), kept, first
                 for source in range(low, high):
-                    square = 0.0
-                    for axis in range(width):
-                        square += squared(src[source * width + axis] - dst[here + axis])
+                    there, square = source * width, 0.0
+                    if fixed:
+                        square = (
+                            squared(src[there] - x)
+                            + squared(src[there + 1] - y)
+                            + squared(src[there + 2] - z)
+                        )
+                    else:
+                        for axis in range(width):
+                            square += squared(src[there + axis] - dst[here + axis])
                     kept[near] = source
                     near += square <= rough
                 low, high = first, near
@@ -64,8 +104,11 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                             offset += shift * cells[(graph * width + vector) * width + axis]
                         gap = points[origins[source] * width + axis] - points[origins[image] * width + axis]
                         square += squared(gap + offset)
-                    done = width
-                elif not fixed:  # four sums, so that no addition waits for the last
+                elif fixed:
+                    square = (
+                        squared(src[there] - x) + squared(src[there + 1] - y) + squared(src[there + 2] - z)
+                    )
+                else:  # four sums, so that no addition waits for the last
                     a = b = c = d = 0.0
                     while done + 4 <= width:
                         a += squared(src[there + done] - dst[here + done])
@@ -74,8 +117,8 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                         d += squared(src[there + done + 3] - dst[here + done + 3])
                         done += 4
                     square = (a + b) + (c + d)
-                for axis in range(done, width):
-                    square += squared(src[there + axis] - dst[here + axis])
+                    for axis in range(done, width):
+                        square += squared(src[there + axis] - dst[here + axis])
                 if not is_ranked:  # there is room for every candidate, so no branch is needed
                     kept[free] = source
                     free += (square <= limit) & (source != itself)
@@ -105,17 +148,33 @@ def write_edges(dtype: str) -> Loop:
     """Fill an edge list from each destination's run of sources, on one thread.
 
     The last two arguments become the number of self-loops, and of sources below the one before.
+    Without a list to fill, `length` becomes the number of edges.
     """
     ints, ids = pointer_to("int64"), pointer_to(dtype)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        values, starts, counts, pairs, length = ints(args[0]), ints(args[1]), ints(args[2]), ids(args[3]), args[4]
-        edge = loops = falls = last = 0
+        values, starts, counts, pairs, length = (
+            ints(args[0]),
+            ints(args[1]),
+            ints(args[2]),
+            ids(args[3]),
+            args[4],
+        )
+        edge = loops = falls = 0
+        if not args[3]:
+            for row in range(begin, end):
+                edge += counts[row]
+            args[4] = edge
+            return
         for row in range(begin, end):
-            for place in range(starts[row], starts[row] + counts[row]):
-                source = values[place]
-                pairs[edge], pairs[length + edge] = source, row
-                edge, loops, falls, last = edge + 1, loops + (source == row), falls + (source < last), source
+            start, count = starts[row], counts[row]
+            for step in range(count):
+                pairs[edge + step], pairs[length + edge + step] = values[start + step], row
+            edge += count
+        for edge in range(length):  # apart from the short runs, so that these are vectorised
+            loops += pairs[edge] == pairs[length + edge]
+        for edge in range(1, length):
+            falls += pairs[edge] < pairs[edge - 1]
         args[5], args[6] = loops, falls
 
     return loop

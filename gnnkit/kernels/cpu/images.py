@@ -45,7 +45,9 @@ def list_images(fixed: int) -> Loop:
                         break
                     for vector in range(width - 1, -1, -1):
                         pad, shift = pads[graph * width + vector], shifts[there + vector] + carry
-                        is_past = shift - homes[here + vector] > (1 + pad - along[here + vector] if pad else 0)
+                        is_past = shift - homes[here + vector] > (
+                            1 + pad - along[here + vector] if pad else 0
+                        )
                         first = shifts[(free - total) * width + vector]
                         shifts[there + width + vector], carry = (first, 1.0) if is_past else (shift, 0.0)
             if args[10]:

@@ -23,7 +23,7 @@ from gnnkit.base import (
 )
 
 # Sums of squares of such numbers stay finite.
-_LARGEST = 1e150
+LARGEST = 1e150
 _NATIVE = (torch.float32, torch.float64, torch.int64, torch.int32)
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,11 +63,11 @@ def reals(name: str, value: Any) -> numpy.ndarray:
 def finite(name: str, value: Any) -> numpy.ndarray:
     array = reals(name, value)
     # These find a NaN too, and start several times sooner than min and max.
-    if array.size and not -_LARGEST <= array.item(array.argmin()) <= array.item(array.argmax()) <= _LARGEST:
-        where = numpy.argwhere(~(abs(array) <= _LARGEST))[0].tolist()
+    if array.size and not -LARGEST <= array.item(array.argmin()) <= array.item(array.argmax()) <= LARGEST:
+        where = numpy.argwhere(~(abs(array) <= LARGEST))[0].tolist()
         raise InputError(
             f"{name}{where or ''} is {array[tuple(where)]}; every value must be finite and within "
-            f"±{_LARGEST:g}. Remove or replace it"
+            f"±{LARGEST:g}. Remove or replace it"
         )
     return array
 

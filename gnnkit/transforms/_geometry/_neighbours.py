@@ -1,6 +1,5 @@
 """Nearest-neighbour and radius graphs, in open space and in periodic cells."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +9,14 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, check_count, check_device
-from gnnkit.graph import Graph, wrap
-from gnnkit.kernels import cpu_backend, index_dtype
-from gnnkit.structure import Edges, End, adopt
+from gnnkit.graph import Graph
 
+from ._edge_list import graph_of
 from ._inputs import eager, flag, lattices, owners, positions, radius, runs
 from ._periodic import Crystals
-from ._problem import Found, Search
+from ._problem import Search
 from ._search import neighbours
+from ._small import small_graph
 
 OneOrTwo = Tensor | tuple[Tensor, Tensor]
 Periodicity = bool | Sequence[bool] | Tensor
@@ -108,6 +107,8 @@ def _count(name: str, value: Any) -> int | None:
 @eager
 def _open(x: Any, batch: Any, r: Any, k: Any, loop: Any, cosine: Any, k_name: str) -> Graph:
     r, k, loop, cosine = radius(r), _count(k_name, k), flag("loop", loop), flag("cosine", cosine)
+    if not cosine and (graph := small_graph(x, batch, r, k, loop)) is not None:
+        return graph
     read = _directions if cosine else positions
     is_pair = isinstance(x, tuple) and len(x) == 2
     if is_pair:
@@ -125,13 +126,13 @@ def _open(x: Any, batch: Any, r: Any, k: Any, loop: Any, cosine: Any, k_name: st
         src = dst = read("x", x)
         src_ids = dst_ids = owners("batch", batch, len(src))
     graphs, ptr = runs(dst_ids)
-    reach = numpy.array([r]).repeat(len(graphs))
+    reach = numpy.full(len(graphs), r)
     if is_pair:
         first, last = src_ids.searchsorted(graphs), src_ids.searchsorted(graphs, side="right")
         found = neighbours(Search(src, dst, ptr, first, last, reach, None, loop, k))
-        return _graph(found, (len(src), len(dst)), x[0].device)
+        return graph_of(found, (len(src), len(dst)), x[0].device)
     found = neighbours(Search(src, dst, ptr, ptr[:-1], ptr[1:], reach, numpy.arange(len(dst)), loop, k))
-    return _graph(found, len(src), x.device)
+    return graph_of(found, len(src), x.device)
 
 
 @eager
@@ -142,7 +143,7 @@ def _periodic(
     graphs, ptr = runs(owners("batch", batch, len(points)))
     crystals = Crystals(points, ptr, *lattices(cell, pbc, points.shape[1], batch, graphs), graphs)
     found, shifts = crystals.search(r, k, loop)
-    return _graph(found, len(points), x.device), torch.from_numpy(shifts).to(x.device)
+    return graph_of(found, len(points), x.device), torch.from_numpy(shifts).to(x.device)
 
 
 def _directions(name: str, x: Any) -> numpy.ndarray:
@@ -153,16 +154,3 @@ def _directions(name: str, x: Any) -> numpy.ndarray:
         raise InputError(f"{name}[{largest.argmin()}] is zero, so it has no angle for cosine=True; remove it")
     points = points / largest  # so that tiny rows can be squared
     return points / numpy.linalg.norm(points, axis=1, keepdims=True)
-
-
-def _graph(found: Found, size: Any, device: torch.device) -> Graph:
-    """The kernel that writes the edges also learns what `Graph` would, so they need no check and no copy."""
-    is_pair, loops, length = isinstance(size, tuple), cpu_backend().geometry, int(numpy.add.reduce(found.counts))
-    sizes = size if is_pair else (size, size)
-    dtype = "int32" if index_dtype(length + max(sizes)) is torch.int32 else "int64"
-    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext():
-        pairs = torch.from_numpy(numpy.empty((2, length), dtype))
-    given = found.sources, found.starts, found.counts, pairs.data_ptr(), length
-    num_loops, falls = loops.run(loops.write_edges(dtype), sizes[1], None, *given, 0, 0)[-2:]
-    graph = wrap(End(adopt(Edges(pairs, sizes, True, (not falls, True), num_loops)), 1), is_pair)
-    return graph if device == pairs.device else graph.to(device)

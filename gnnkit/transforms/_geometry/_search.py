@@ -15,24 +15,31 @@ _SCANNED = 1536
 _FEW = 16
 
 
+def _most_scanned(k: int | None, has_images: bool) -> int:
+    return _SCANNED * (1 if has_images else 2 if k is None else 4)
+
+
+def is_one_scan(size: int, largest: int, width: int, k: int | None, has_images: bool) -> bool:
+    """Whether `size` destinations, with at most `largest` sources each, need no other route and no pieces."""
+    is_small = largest * width <= _most_scanned(k, has_images) and largest * size <= BUDGET
+    return is_small and (k is None or min(largest, k) ** 2 <= 8 * _SCANNED)
+
+
 def neighbours(search: Search) -> Found:
     """Those of every destination, in order."""
-    sources, size = search.last - search.first, len(search.dst)
+    sources, (size, width) = search.last - search.first, search.dst.shape
     if search.k == 0 or not size:
         return merged((), size)
-    largest, width = sources.item(sources.argmax()), search.src.shape[1]
-    most = _SCANNED * (1 if search.images else 2 if search.k is None else 4)
-    # A batch of molecules takes less time to search than to sort into routes and pieces.
-    if largest * width <= most and largest * size <= BUDGET and min(largest, search.k or 0) ** 2 <= 8 * _SCANNED:
+    if is_one_scan(size, largest := int(sources.max()), width, search.k, bool(search.images)):
         return search.choose(numpy.arange(size), largest)
-    return merged(_parts(search, sources, most), size)
+    return merged(_parts(search, sources), size)
 
 
-def _parts(search: Search, sources: numpy.ndarray, most: int) -> Iterator[Found]:
+def _parts(search: Search, sources: numpy.ndarray) -> Iterator[Found]:
     destinations, width = numpy.diff(search.ptr), search.src.shape[1]
     edges = destinations * (sources if search.k is None else numpy.minimum(sources, search.k))
     check_size(edges[numpy.isinf(search.reach)].sum())
-    work = sources * width
+    work, most = sources * width, _most_scanned(search.k, bool(search.images))
     # The kernel ranks by insertion, which is quadratic in k unless a tree hands it candidates in order.
     needs_order = numpy.minimum(sources, search.k or 0) ** 2 > 8 * numpy.maximum(work, _SCANNED)
     is_cheap = (work <= most) | (destinations < _FEW)
