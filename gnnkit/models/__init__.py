@@ -2,14 +2,17 @@
 
 from ._base import Model, unwrapped
 from ._diffusion import GCNII, SGC
+from ._egnn import EGNN
 from ._graph_level import GraphPredictor
 from ._layered import EDGE_DATA, Layered, State
+from ._mesh import MeshGraphNet
 from ._mlp import MLP
 from ._relational import RGCN
 from ._saving import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
 from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
 
 __all__ = [
+    "EGNN",
     "GAT",
     "GCN",
     "GCNII",
@@ -21,4 +24,5 @@ __all__ = [
     "GraphPredictor",
     "GraphSAGE",
     "GraphTransformer",
+    "MeshGraphNet",
 ]

@@ -72,6 +72,7 @@ def own_module():
 
 
 MODELS = {
+    "EGNN": lambda: models.EGNN(3, 4, 2, 2),
     "GAT": lambda: models.GAT(3, 4, 2, 2, heads=2, v2=True),
     "GCN": lambda: models.GCN(3, 4, 2, 2, norm="batch_norm", jk="cat"),
     "GCNII": lambda: models.GCNII(3, 4, 2, 2, alpha=0.2),
@@ -80,6 +81,7 @@ MODELS = {
     "GraphPredictor": lambda: models.GraphPredictor(models.GIN(3, 4, 1), 2, "mean", node_categories=[2, 3]),
     "GraphSAGE": lambda: models.GraphSAGE(3, 4, 2, 2, aggr="max", norm="graph_norm"),
     "GraphTransformer": lambda: models.GraphTransformer(3, 4, 1, 2, norm="layer_norm", residual_blocks=True),
+    "MeshGraphNet": lambda: models.MeshGraphNet(3, 4, 1, 2, edge_dim=2, mlp_hidden_layers=1),
     "MLP": lambda: models.MLP([3, 4, 2], act="leaky_relu", act_kwargs={"negative_slope": 0.25}),
     "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
@@ -90,7 +92,9 @@ def output(model, dtype=torch.float32):
     name = type(model).__name__
     if name == "GraphPredictor":
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
-    if name == "GINE":
+    if name == "EGNN":
+        return torch.cat(model(X.to(dtype), X.to(dtype).flip(0) / 4, RING), 1)
+    if name in ("GINE", "MeshGraphNet"):
         return model(X.to(dtype), RING, edge_attr=torch.arange(10, dtype=dtype).view(5, 2) / 8)
     if name == "RGCN":
         return model(X.to(dtype), RING, torch.arange(5, dtype=dtype) - 1, edge_type=torch.arange(5) % 2)
