@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-NOTEBOOKS = sorted(EXAMPLES.glob("*.ipynb"))
+NOTEBOOKS = sorted(EXAMPLES.glob("*.ipynb"), key=lambda path: int(path.stem.split("-")[0]))
 PUBLIC_SETS = {
     "2-node-classification": "Cora",
     "4-attention": "Cora",

@@ -4,6 +4,7 @@ import numpy
 import pytest
 import torch
 
+from gnnkit import Graph
 from gnnkit.base.errors import InputError
 from gnnkit.transforms import edge_vectors, knn_graph, radius_graph
 from gnnkit.transforms._geometry import _problem, _search, _tree
@@ -94,6 +95,17 @@ def test_large_and_small_graphs_share_a_batch(width, r):
     x = torch.rand(len(batch), width)
     assert listed(knn_graph(x, 12, batch)) == brute(x, batch, k=12)
     assert listed(radius_graph(x, r, batch)) == brute(x, batch, r)
+
+
+@pytest.mark.parametrize("loop", [False, True])
+@pytest.mark.parametrize("x", [torch.arange(5.0)[:, None], 9 * torch.eye(3), torch.arange(4)])
+def test_a_result_knows_what_a_checked_graph_would(x, loop):
+    for points in (x, (x, x.flip(0))):
+        with torch.inference_mode():
+            graph = radius_graph(points, 1.5, loop=loop)
+        ours, checked = graph._end.edges, Graph(graph.edge_index, graph._size())._end.edges
+        assert (ours.is_sorted, ours.num_loops) == (checked.is_sorted, checked.num_loops)
+        assert ours.pairs.dtype is checked.pairs.dtype and not ours.pairs.is_inference()
 
 
 def test_a_radius_graph_is_complete_and_a_cap_keeps_the_nearest():
