@@ -11,7 +11,12 @@ from torch import Tensor
 from gnnkit.base import InputError, check_count, check_device
 from gnnkit.graph import Graph
 
+from ._edge_list import graph_of
 from ._inputs import eager, flag, lattices, owners, positions, radius, runs
+from ._periodic import Crystals
+from ._problem import Search
+from ._search import neighbours
+from ._small import small_graph
 
 OneOrTwo = Tensor | tuple[Tensor, Tensor]
 Periodicity = bool | Sequence[bool] | Tensor
@@ -101,10 +106,9 @@ def _count(name: str, value: Any) -> int | None:
 
 @eager
 def _open(x: Any, batch: Any, r: Any, k: Any, loop: Any, cosine: Any, k_name: str) -> Graph:
-    from ._problem import Search
-    from ._search import neighbours
-
     r, k, loop, cosine = radius(r), _count(k_name, k), flag("loop", loop), flag("cosine", cosine)
+    if not cosine and (graph := small_graph(x, batch, r, k, loop)) is not None:
+        return graph
     read = _directions if cosine else positions
     is_pair = isinstance(x, tuple) and len(x) == 2
     if is_pair:
@@ -122,25 +126,24 @@ def _open(x: Any, batch: Any, r: Any, k: Any, loop: Any, cosine: Any, k_name: st
         src = dst = read("x", x)
         src_ids = dst_ids = owners("batch", batch, len(src))
     graphs, ptr = runs(dst_ids)
-    first, last = src_ids.searchsorted(graphs), src_ids.searchsorted(graphs, side="right")
-    own, reach = None if is_pair else numpy.arange(len(dst)), numpy.full(len(graphs), r)
-    _, counts, sources = neighbours(Search(src, dst, ptr, first, last, reach, own, loop, k))
+    reach = numpy.full(len(graphs), r)
     if is_pair:
-        return _graph(counts, sources, (len(src), len(dst)), x[0].device)
-    return _graph(counts, sources, len(src), x.device)
+        first, last = src_ids.searchsorted(graphs), src_ids.searchsorted(graphs, side="right")
+        found = neighbours(Search(src, dst, ptr, first, last, reach, None, loop, k))
+        return graph_of(found, (len(src), len(dst)), x[0].device)
+    found = neighbours(Search(src, dst, ptr, ptr[:-1], ptr[1:], reach, numpy.arange(len(dst)), loop, k))
+    return graph_of(found, len(src), x.device)
 
 
 @eager
 def _periodic(
     x: Any, batch: Any, r: Any, k: Any, loop: Any, cell: Any, pbc: Any, k_name: str
 ) -> tuple[Graph, Tensor]:
-    from ._periodic import Crystals
-
     r, k, loop, points = radius(r), _count(k_name, k), flag("loop", loop), positions("x", x)
     graphs, ptr = runs(owners("batch", batch, len(points)))
     crystals = Crystals(points, ptr, *lattices(cell, pbc, points.shape[1], batch, graphs), graphs)
-    counts, sources, shifts = crystals.search(r, k, loop)
-    return _graph(counts, sources, len(points), x.device), torch.from_numpy(shifts).to(x.device)
+    found, shifts = crystals.search(r, k, loop)
+    return graph_of(found, len(points), x.device), torch.from_numpy(shifts).to(x.device)
 
 
 def _directions(name: str, x: Any) -> numpy.ndarray:
@@ -151,9 +154,3 @@ def _directions(name: str, x: Any) -> numpy.ndarray:
         raise InputError(f"{name}[{largest.argmin()}] is zero, so it has no angle for cosine=True; remove it")
     points = points / largest  # so that tiny rows can be squared
     return points / numpy.linalg.norm(points, axis=1, keepdims=True)
-
-
-def _graph(counts: numpy.ndarray, sources: numpy.ndarray, size: Any, device: torch.device) -> Graph:
-    dtype = numpy.int32 if numpy.max(size) < 2**31 else numpy.int64
-    pairs = numpy.stack([sources, numpy.arange(len(counts), dtype=dtype).repeat(counts)], dtype=dtype)
-    return Graph(torch.from_numpy(pairs), size).to(device)
