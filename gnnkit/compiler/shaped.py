@@ -131,15 +131,19 @@ def _normalise(
     is_own = recorder.owns(x) and 0 < len(shape) < x.dim() and x.dtype in FLOATS
     _require(is_own and x.shape[-len(shape) :] == tuple(shape), "a norm across the edges")
     given = [t for t in (weight, bias) if t is not None]
-    dtypes = {t.dtype for t in given}
-    _require(dtypes <= {x.dtype} and all(t.shape == tuple(shape) for t in given), "a norm with other weights")
+    is_mixed = x.is_cpu and x.dtype.itemsize == 2 and given and all(t.dtype is torch.float32 for t in given)
+    dtype = (
+        torch.float32 if is_mixed or (x.is_cuda and x.dtype.itemsize == 2) else x.dtype
+    )  # of the statistics
+    fits = all(t.shape == tuple(shape) and (is_mixed or t.dtype is x.dtype) for t in given)
+    _require(fits, "a norm with other weights")
     weights = [
         Fixed(None) if t is None else _captured(recorder, t, t.dtype, "a norm") for t in (weight, bias)
     ]
     eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     args = [recorder.argument(x), Fixed(len(shape)), *weights, float(eps), Fixed(is_centred)]
     kept = *x.shape[1 : -len(shape)], *[1] * len(shape)
-    statistics = [Node("statistic", args, kept, x.dtype) for _ in range(1 + is_centred)]
+    statistics = [Node("statistic", args, kept, dtype) for _ in range(1 + is_centred)]
     return [Node("normalise", args, x.shape[1:], x.dtype), *statistics]
 
 

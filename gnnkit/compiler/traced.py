@@ -104,6 +104,8 @@ class _Folder:
         is_shape, value = _name(node) in _SHAPING, _example(node)
         args, kwargs = fx.map_arg((node.args, node.kwargs), lambda arg: self.argument(arg, is_shape))
         function = getattr(Tensor, node.target) if node.op == "call_method" else node.target
+        if function is torch.ops.gnnkit.linear.default:
+            function, args = torch.nn.functional.linear, args[:3]
         made = function(*args, **kwargs)
         return made if isinstance(value, (tuple, list)) or made.dtype == value.dtype else None
 

@@ -10,7 +10,7 @@ from ._convolution import Features, Size, own_rows
 from ._dense_batch import to_dense_batch
 from ._dropout import Dropout, dropout
 from ._edge_conv import EdgeConv
-from ._edge_data import check_ids, edge_types, edge_weights
+from ._edge_data import check_ids, edge_features, edge_types, edge_weights
 from ._gat import GATConv
 from ._gatv2 import GATv2Conv
 from ._gcn import GCNConv

@@ -2,11 +2,10 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, check_tensor, describe
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.layers import linear
 from gnnkit.messages import check_rows
@@ -46,19 +45,3 @@ def graph_for(model: nn.Module, x: Tensor, edge_index: Graph | Tensor) -> Graph:
         raise InputError(f"{name} takes several hops, but a block holds one; use sample.subgraph()")
     check_rows("x", x, graph.num_dst, "nodes", graph)
     return graph
-
-
-def edge_input(model: nn.Module, graph: Graph, edge_attr: Any, width: int | None) -> Tensor | None:
-    """``edge_attr`` as ``[E, width]``. A `width` of None allows none, and -1 allows any."""
-    name = type(model).__name__
-    if width is None:
-        if edge_attr is not None:
-            raise InputError(f"this {name} does not use edge features; build it with edge_dim=...")
-        return None
-    check_tensor("edge_attr", edge_attr)
-    check_rows("edge_attr", edge_attr, graph.num_edges, "edges", graph)
-    rows = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
-    if rows.dim() != 2 or not rows.is_floating_point() or (width != -1 and rows.shape[1] != width):
-        expected = "F" if width == -1 else width
-        raise InputError(f"edge_attr is {describe(edge_attr)}; expected floating point [E, {expected}]")
-    return rows

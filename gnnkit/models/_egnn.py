@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_tensor
 from gnnkit.graph import Graph
-from gnnkit.layers import linear, positive, reset
+from gnnkit.layers import edge_features, linear, positive, reset
 from gnnkit.messages import check_rows, propagate, reading
 
 from ._activations import Activation, Options
 from ._base import Model
-from ._edge_networks import activation_module, edge_input, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, perceptron
 
 Node = tuple[Tensor, Tensor]  # features and position
 
@@ -101,7 +101,7 @@ class EGNN(Model):
             raise InputError(f"pos has shape {list(pos.shape)}; expected [N, D] with D at least 1")
         graph = graph_for(self, x, edge_index)
         check_rows("pos", pos, graph.num_dst, "nodes", graph)
-        edge = edge_input(self, graph, edge_attr, self.edge_dim)
+        edge = edge_features(self, graph, edge_attr, self.edge_dim)
         h, degree = self.lin_in(x), graph.in_degree().clamp(min=1).unsqueeze(1)
         for conv in self.convs:
             h, pos = conv(h, pos, graph, edge, degree)

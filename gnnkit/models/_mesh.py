@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
-from gnnkit.layers import inferable, positive
+from gnnkit.layers import edge_features, inferable, positive
 from gnnkit.messages import propagate, reading
 
 from ._activations import Activation, Options
 from ._base import Model
-from ._edge_networks import activation_module, edge_input, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, perceptron
 
 
 class MeshLayer(nn.Module):
@@ -78,7 +78,10 @@ class MeshGraphNet(Model):
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor) -> Tensor:
         """Map ``x [N, in_channels]`` and ``edge_attr [E, edge_dim]`` to ``[N, out_channels]``."""
         graph = graph_for(self, x := self._input(x), edge_index)
-        h, edge = self.node_encoder(x), self.edge_encoder(edge_input(self, graph, edge_attr, self.edge_dim))
+        h, edge = (
+            self.node_encoder(x),
+            self.edge_encoder(edge_features(self, graph, edge_attr, self.edge_dim)),
+        )
         for depth, conv in enumerate(self.convs, 1):
             h, edge = conv(h, graph, edge, keeps_edges=depth < len(self.convs))
         return self.decoder(h)

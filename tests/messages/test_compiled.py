@@ -133,8 +133,9 @@ def test_a_tensor_that_the_message_keeps_is_still_computed(tool):
     torch.testing.assert_close(traced(Keeps(), inputs, tool)(*inputs), Keeps()(*inputs))
 
 
-def test_several_results_and_several_reductions_stay_fused():
-    lin, (x, edge_index, _) = nn.Linear(4, 4), problem(9, 30)
+def test_several_results_and_several_reductions_stay_fused(monkeypatch):
+    monkeypatch.setattr("gnnkit.kernels.cpu.beats_torch", lambda: True)  # the layers' map is then an operator
+    lin, (x, edge_index, _) = layers.linear(4, 4), problem(9, 30)
 
     def function(x):
         ends = {"src": x, "dst": x}
@@ -149,7 +150,10 @@ def test_several_results_and_several_reductions_stay_fused():
     torch.compiler.reset()
     with gk.explain() as plan:
         found = torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+    with gk.explain() as backward:
+        torch.autograd.grad(torch.cat(found[:2]).sum(), x, retain_graph=True)
     assert all(step.fused for step in plan.steps), plan
+    assert all(step.fused for step in backward.steps), backward
     results = [(outs, torch.autograd.grad(torch.cat(outs).sin().sum(), x)) for outs in (found, function(x))]
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 

@@ -42,6 +42,7 @@ def egnn(m, s, d, e):
 MESSAGES = {
     "mlp": lambda m, s, d, e: m.a(m.three(torch.cat([d.h, s.h, e.h], -1)).tanh()),
     "residual norm": lambda m, s, d, e: e.h + m.norm(m.a(m.three(torch.cat([d.h, s.h, e.h], -1)).relu())),
+    "norm": lambda m, s, d, e: m.norm(m.two(torch.cat([s.h, e.h], -1)).tanh()) * d.h,
     "egnn": egnn,
     "filter": lambda m, s, d, e: s.h * m.b(F.softplus(m.a(e.h))) * (e.h[:, :1].cos() + 1),
     "scaled product": lambda m, s, d, e: m.a((s.h * d.h).sin()) * e.h[:, :1] + e.h,
@@ -275,7 +276,7 @@ def test_torchs_own_errors_are_raised(message):
     assert str(found.value) == str(expected.value)
 
 
-@pytest.mark.parametrize("name", ["mlp", "egnn", "filter", "vector product"])
+@pytest.mark.parametrize("name", ["norm", "egnn", "filter", "vector product"])
 def test_autocast_stays_fused(backend, name):
     graph = gk.Graph(torch.randint(20, (2, 200)), 20)
     message, operands, inputs = problem(name, graph, torch.float32, 16)

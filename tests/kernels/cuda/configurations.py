@@ -82,10 +82,15 @@ def launch_messages(dtype, heads, width, nodes=3, edges=200):
     def everything(s, d, e):
         return torch.where(e, F.gelu(s) / d.sqrt(), s.abs() ** 1.5 - d.sigmoid().log())
 
+    def with_products(s, d, e):
+        hidden = (s.sin() * d).flatten(1) @ torch.zeros(heads * width, 8, dtype=dtype)
+        return F.softplus(hidden).bfloat16() * hidden.half().cos()
+
     outs = [
         gk.propagate(graph, lambda s, d, e: (s - d).tanh() * s * e, src=x, dst=x, edge=e),
         gk.propagate(graph, everything, src=x, dst=x, edge=mask, reduce="max"),
         gk.propagate(graph, fn.src_mul_edge, src=x, edge=e[:, :, 0], reduce="mean"),
+        gk.propagate(graph, with_products, src=x, dst=x),
         gk.edge_softmax(graph, e),
         gk.edgewise(graph, fn.src_dot_dst, src=x, dst=x),
         gk.attend(graph, lambda s, d, e: (F.leaky_relu(s + d) * att).sum(-1), x, src=x, dst=x, dropout=0.5),

@@ -62,7 +62,9 @@ def test_generated_kernels_build_without_spills_or_atomics(case, capability):
     assert len(sources) >= 10
     for name, source in sources.items():
         code, resources = configurations.build(source, capability)
-        assert resources["STACK"] == resources["LOCAL"] == 0, name
+        # CUDA's sine and cosine reduce a huge angle in an array on the stack.
+        has_waves = "tl.sin(" in source.fn.src or "tl.cos(" in source.fn.src
+        assert resources["STACK"] <= 48 * has_waves and resources["LOCAL"] == 0, name
         assert "atom.global" not in code["ptx"] and "red.global" not in code["ptx"], name
         if name.startswith("program"):  # merging computes in float64, two columns to a thread
             wide.append("ld.global.v4" in code["ptx"])
