@@ -1,12 +1,15 @@
 """Ready networks. Those that PyG has share its arguments and state_dict keys."""
 
+from ._atomistic import Atomistic, is_periodic
 from ._base import Model, unwrapped
 from ._diffusion import GCNII, SGC
 from ._graph_level import GraphPredictor
 from ._layered import EDGE_DATA, Layered, State
 from ._mlp import MLP
+from ._painn import PaiNN
 from ._relational import RGCN
 from ._saving import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
+from ._schnet import SchNet
 from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
 
 __all__ = [
@@ -21,4 +24,6 @@ __all__ = [
     "GraphPredictor",
     "GraphSAGE",
     "GraphTransformer",
+    "PaiNN",
+    "SchNet",
 ]
