@@ -17,6 +17,7 @@ SUITES = (
     "sampling",
     "store",
     "geometry",
+    "ethanol",
     "tables",
     "startup",
 )

@@ -34,15 +34,14 @@ def is_periodic(cell: Tensor | None, pbc: Any) -> bool:
 class Atomistic(Model):
     """A model of atomic numbers ``z [N]`` and positions ``pos [N, 3]``, which finds its own edges."""
 
-    embedding: nn.Embedding
-    out_channels = 1
-
     def __init__(self, cutoff: float, max_num_neighbors: int | None) -> None:
         super().__init__()
         if not isinstance(cutoff, numbers.Real) or not 0 < float(cutoff) < math.inf:
             raise InputError(f"cutoff is {cutoff!r}; it must be a positive length")
-        self.cutoff = float(cutoff)
-        self.max_num_neighbors = (
+        self.embedding: nn.Embedding
+        self.out_channels = 1
+        self.cutoff: float = float(cutoff)
+        self.max_num_neighbors: int | None = (
             None if max_num_neighbors is None else positive("max_num_neighbors", max_num_neighbors)
         )
 
@@ -70,7 +69,9 @@ class Atomistic(Model):
             graph = transforms.radius_graph(pos, self.cutoff, batch, max_num_neighbors=cap)
             vectors = transforms.edge_vectors(graph, pos)
         elif cell is None:
-            raise InputError("pbc says that the structure repeats, but cell is None; pass its lattice vectors")
+            raise InputError(
+                "pbc says that the structure repeats, but cell is None; pass its lattice vectors"
+            )
         else:
             graph, shifts = transforms.periodic_radius_graph(
                 pos, self.cutoff, cell, batch, max_num_neighbors=cap, pbc=True if pbc is None else pbc

@@ -19,7 +19,9 @@ _EPSILON = 1e-8  # a norm has no derivative at 0, where a lone or symmetrically 
 
 
 def _mlp(in_channels: int, hidden_channels: int, out_channels: int) -> nn.Sequential:
-    return nn.Sequential(linear(in_channels, hidden_channels), nn.SiLU(), linear(hidden_channels, out_channels))
+    return nn.Sequential(
+        linear(in_channels, hidden_channels), nn.SiLU(), linear(hidden_channels, out_channels)
+    )
 
 
 @pure
@@ -57,8 +59,8 @@ class Block(nn.Module):
 class PaiNN(Atomistic):
     """The network of Schütt, Unke and Gastegger (2021), which gives each structure's energy: ``[graphs, 1]``.
 
-    With ``a, b, c = mlp(s[j]) * W(sin(n pi d / cutoff) / d) * (1 + cos(pi d / cutoff)) / 2`` for a neighbour j
-    at distance ``d`` in the direction ``r``, an atom's scalars gain ``a`` and its vectors ``b v[j] + c r``.
+    With ``a, b, c = mlp(s[j]) * W(sin(n pi d / cutoff) / d) * (1 + cos(pi d / cutoff)) / 2`` for neighbour
+    j at distance ``d`` in direction ``r``, an atom's scalars gain ``a`` and its vectors ``b v[j] + c r``.
 
     Args:
         hidden_channels: How many scalars, and how many vectors, each atom has.
@@ -67,8 +69,6 @@ class PaiNN(Atomistic):
         cutoff: Atoms that are closer than this exchange messages.
         max_num_neighbors: Keep only so many of each atom's nearest. Forces then jump when two trade places.
     """
-
-    orders: Tensor
 
     def __init__(
         self,

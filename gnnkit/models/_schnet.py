@@ -86,9 +86,6 @@ class SchNet(Atomistic):
         atomref: ``[100]`` or ``[100, 1]``: the first values of a learned term for each atomic number.
     """
 
-    atomic_mass: Tensor
-    initial_atomref: Tensor
-
     def __init__(
         self,
         hidden_channels: int = 128,
@@ -134,7 +131,7 @@ class SchNet(Atomistic):
         self.embedding.reset_parameters()
         reset_linear(self)
         if self.atomref is not None:
-            self.atomref.weight.detach().copy_(self.initial_atomref)
+            self.atomref.weight.detach().copy_(self.get_buffer("initial_atomref"))
 
     def forward(
         self,
@@ -179,7 +176,7 @@ class SchNet(Atomistic):
         self, charges: Tensor, z: Tensor, pos: Tensor, batch: Tensor | None, size: int | None
     ) -> Tensor:
         total = functools.partial(layers.global_add_pool, batch=batch, size=size)
-        mass = self.atomic_mass[z].unsqueeze(1).to(pos.dtype)
+        mass = self.get_buffer("atomic_mass")[z].unsqueeze(1).to(pos.dtype)
         moment, whole = total(mass * pos), total(mass)
         centre = moment / whole if batch is None else moment[batch.long()] / whole[batch.long()]
         return total(charges * (pos - centre).to(charges.dtype)).norm(dim=1, keepdim=True)
@@ -189,7 +186,9 @@ def _masses() -> Tensor:
     try:
         from ase.data import atomic_masses
     except ImportError as error:
-        raise ImportError('dipole=True needs the masses in ASE; install it with pip install ".[ase]"') from error
+        raise ImportError(
+            'dipole=True needs the masses in ASE; install it with pip install ".[ase]"'
+        ) from error
     return torch.tensor(atomic_masses.tolist(), dtype=torch.float64)
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The sign that makes a score one to minimise.
 _SIGNS = {
     **dict.fromkeys(("val_loss", "val_mae", "val_mse", "val_rmse"), 1),
+    **dict.fromkeys(("val_force_mae", "val_force_rmse", "val_energy_mae", "val_energy_rmse"), 1),
     **dict.fromkeys(
         ("val_accuracy", "val_balanced_accuracy", "val_auc", "val_ap", "val_macro_f1", "val_r2"), -1
     ),

@@ -14,6 +14,7 @@ from gnnkit.transforms import LinkSplit
 from ._objectives import TASKS, task_of
 
 SPLITS = ("train", "val", "test")
+FORCE_FIELDS = ("forces", "force")  # the second is that of PyG's MD17
 Labelled = Data | GraphStore
 Dataset = Labelled | LinkSplit | Sequence[Data]
 
@@ -106,9 +107,17 @@ def labels_of(data: Labelled) -> Tensor:
     return y.long() if y.dtype is torch.bool else y
 
 
+def has_force_labels(data: Labelled | LinkSplit) -> bool:
+    if not isinstance(data, Data) or "pos" not in data.nodes or "y" in data.nodes or "y" in data.globals:
+        return False
+    return "energy" in data.globals or any(name in data.nodes for name in FORCE_FIELDS)
+
+
 def choose_task(data: Labelled | LinkSplit, task: str | None) -> str:
     if task is not None:
         check_choice("task", task, TASKS)
+    if task == "forces" or (task is None and has_force_labels(data)):
+        return "forces"
     if isinstance(data, Data) and {"pairs", "labels"} <= data.globals.keys():
         raise InputError(
             "data is one part of a LinkSplit; pass the whole split, and name the part with split="

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.layers import RGCNConv
-from gnnkit.models import Model, unwrapped
+from gnnkit.models import Atomistic, Model, unwrapped
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges
 from ._fitted import Fitted
 
 _PREPARATION = ("normalize_features", "target_scale", "use_weights", "class_weights")
+_FOR_FORCES = ("reference_energies", "energy_weight")
 # Classes are uneven if one has this share of the rows, or so many times the rows of another.
 _LARGE_SHARE, _LARGE_RATIO = 0.7, 5
 
@@ -106,7 +107,17 @@ def class_weights(y: Tensor) -> list[float]:
 
 def remember(fitted: Fitted) -> None:
     """Leave with the bare model how its data is prepared, so that it is not run on other inputs."""
-    vars(unwrapped(fitted.model))["_preparation"] = {name: getattr(fitted, name) for name in _PREPARATION}
+    names = _PREPARATION + (_FOR_FORCES if fitted.task == "forces" else ())
+    vars(unwrapped(fitted.model))["_preparation"] = {name: getattr(fitted, name) for name in names}
+
+
+def gives_forces(model: Any, data: Any) -> bool:
+    """Whether a bare model was last trained on forces, or is one of atoms and the data has no y."""
+    if not isinstance(model, nn.Module):
+        return False
+    if known := getattr(unwrapped(model), "_preparation", None):
+        return "reference_energies" in known
+    return isinstance(unwrapped(model), Atomistic) and "y" not in data.globals
 
 
 def as_fitted(model: nn.Module, task: str, data: Any, forward: Forward | None) -> Fitted:
@@ -117,4 +128,6 @@ def as_fitted(model: nn.Module, task: str, data: Any, forward: Forward | None) -
             "not train it; call it as it was trained, with forward=lambda model, data: model(...)",
             stacklevel=4,
         )
-    return Fitted(model, task, "", **{name: known[name] for name in _PREPARATION if name in known})
+    return Fitted(
+        model, task, "", **{name: known[name] for name in _PREPARATION + _FOR_FORCES if name in known}
+    )

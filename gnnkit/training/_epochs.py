@@ -12,6 +12,7 @@ from gnnkit.base import InputError
 from gnnkit.layers import MessagePassing
 from gnnkit.models import Model, unwrapped
 
+from ._averaging import Average
 from ._checkpoint import CLASS_WEIGHTS
 from ._feeds import Feed
 from ._fitted import Fitted
@@ -21,14 +22,18 @@ from ._scoring import scores
 
 
 class Epochs:
-    def __init__(self, feed: Feed, fitted: Fitted, optimiser: torch.optim.Optimizer) -> None:
+    def __init__(
+        self, feed: Feed, fitted: Fitted, optimiser: torch.optim.Optimizer, averages: bool = False
+    ) -> None:
         self.feed, self.fitted, self.model, self.optimiser = feed, fitted, feed.model, optimiser
         self.validates = feed.has("val")
         self.best_weights: dict[str, Any] = {}
         self.replicas: Replicas | None = None
+        self.averages = averages
         if feed.group.size > 1:
             feed.group.check_same(self.identity())
             self.replicas = Replicas(feed)
+        self.average = Average(self.model) if averages else None
 
     def _rank(self, row: dict[str, float]) -> tuple[float, ...]:
         if not self.validates:
@@ -47,6 +52,8 @@ class Epochs:
                 self.optimiser.zero_grad()
                 tracked.backward()
                 self.optimiser.step()
+                if self.average:
+                    self.average.update()
                 losses.append(loss.detach() * count)
                 rows += count
         return float(torch.stack(losses).sum()) / rows
@@ -61,6 +68,12 @@ class Epochs:
                 f"the training loss is {row['train_loss']} in epoch {row['epoch']}. Look for NaN or huge "
                 "values in the features, or lower the learning rate"
             )
+        with self.average.applied() if self.average else contextlib.nullcontext():
+            self._judge(row)
+
+    def _judge(self, row: dict[str, float]) -> None:
+        """Validate the model's weights, and keep them if they are the best so far."""
+        fitted, group = self.fitted, self.feed.group
         if self.validates:
             row |= {f"val_{name}": value for name, value in scores(self.feed, "val", [fitted.metric]).items()}
         # Other processors may round otherwise, and all must stop at the same epoch.
@@ -81,6 +94,8 @@ class Epochs:
             "optimiser": [type(self.optimiser).__name__, repr(groups)],
             "task or metric": [fitted.task, fitted.metric, fitted.target_scale is None],
             CLASS_WEIGHTS: fitted.class_weights,
+            "energy_weight": fitted.energy_weight,
+            "average_weights": self.averages or None,
         }
 
     def state(self) -> dict[str, Any]:
@@ -90,6 +105,8 @@ class Epochs:
             "optimiser": self.optimiser.state_dict(),
             "history": self.fitted.history,
             "best_epoch": self.fitted.best_epoch,
+            "average": self.average and self.average.state(),
+            "reference_energies": self.fitted.reference_energies,
         }
 
     def load(self, weights: dict[str, Any]) -> None:
@@ -102,6 +119,10 @@ class Epochs:
         self.optimiser.load_state_dict(state["optimiser"])
         self.best_weights = state["best_weights"]
         self.fitted.history, self.fitted.best_epoch = state["history"], state["best_epoch"]
+        # These depend on the weights that the run began with.
+        self.fitted.reference_energies = state.get("reference_energies")
+        if self.average:
+            self.average.restore(state["average"])
 
 
 def _weights(model: nn.Module) -> dict[str, Any]:

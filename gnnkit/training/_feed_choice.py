@@ -18,6 +18,7 @@ from ._data import Labelled, about, labelled_side, level_of
 from ._defaults import as_fitted
 from ._feeds import Feed
 from ._fitted import Fitted
+from ._forces import ForceFeed
 from ._parts import PartFeed, is_part
 from ._sampled import SampledFeed
 
@@ -40,6 +41,8 @@ def group_for(data: Labelled | LinkSplit) -> Group:
 
 
 def training_feed(fitted: Fitted, data: Any, forward: Forward | None, batch_size: int, group: Group) -> Feed:
+    if fitted.task == "forces":
+        return ForceFeed(fitted, data, forward, batch_size, group)
     fitted.side = labelled_side(data)
     if fitted.fanout:
         return SampledFeed(fitted, data, forward, batch_size, group, fitted.fanout)
@@ -89,6 +92,8 @@ def feed_for(
         )
     fitted, fanout = dataclasses.replace(fitted, task=task, side=side), checked_fanout(data, fanout)
     size = None if batch_size is None else positive("batch_size", batch_size)
+    if task == "forces":  # which keeps what a backward pass needs, so its mini-batches are as in training
+        return ForceFeed(fitted, data, forward, size or 32, Group())
     if is_part(data):
         return PartFeed(fitted, data, forward, 1, join())
     # A model that takes no blocks is exact, whatever it does, only on the whole graph.

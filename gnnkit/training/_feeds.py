@@ -66,7 +66,8 @@ class Feed:
 
     @property
     def objective(self) -> Objective:
-        return objective_for(self.fitted.task, self.fitted.target_scale, self.fitted.class_weights)
+        fitted = self.fitted
+        return objective_for(fitted.task, fitted.target_scale, fitted.class_weights, fitted.energy_weight)
 
     def _held(self, data: Any) -> Any:
         data = self._prepared(data)
@@ -110,13 +111,19 @@ class Feed:
     def labels(self, split: str) -> Tensor:
         if isinstance(self.data, LinkSplit):
             return getattr(self.data, split).labels
-        return labels_of(self.data)[self.rows(split)]
+        return self._labels_at(self.rows(split))
+
+    def _labels_at(self, rows: Any) -> Tensor:
+        return labels_of(self.data)[rows]
+
+    def _labelled(self) -> Tensor:
+        return self.objective.labelled(labels_of(self.data))
 
     def rows(self, split: str) -> Tensor:
         """The labelled rows of a split, or with "all" every labelled row."""
         check_choice("split", split, (*SPLITS, "all"))
         if split not in self._rows:
-            chosen, name = self.objective.labelled(labels_of(self.data)), f"{split}_mask"
+            chosen, name = self._labelled(), f"{split}_mask"
             mask = chosen if split == "all" else labelled_level(self.data).get(name)
             if mask is None:
                 raise InputError(
@@ -262,8 +269,8 @@ class Feed:
             share = self.group.share(len(labels))
             yield self.link_scores(part, pairs)[share], labels[share].to(self.device)
             return
-        rows, y = self.rows(split), labels_of(self.data)
+        rows = self.rows(split)
         if training and self.by_graph:
             rows = rows[drawn.to(rows.device)]
         for out, chosen in self.outputs(rows):
-            yield out, y[chosen].to(self.device)
+            yield out, self._labels_at(chosen).to(self.device)

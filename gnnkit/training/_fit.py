@@ -1,5 +1,6 @@
 """`fit`."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from ._epochs import Epochs, settings_of
 from ._feed_choice import checked_fanout, training_feed
 from ._feeds import Feed
 from ._fitted import Fitted
+from ._forces import ForceFeed
 from ._objectives import objective_for
 from ._progress import Report, progress_bar
 from ._random import seeded
@@ -38,7 +40,7 @@ def fit(
     epochs: int = 200,
     patience: int | None = None,
     metric: str | None = None,
-    lr: float = 0.01,
+    lr: float | None = None,
     weight_decay: float = 0.0,
     optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None = None,
     batch_size: int | None = None,
@@ -47,6 +49,8 @@ def fit(
     standardize_targets: bool = False,
     use_weights: bool | None = None,
     balance_classes: bool | None = None,
+    energy_weight: float | None = None,
+    average_weights: bool | None = None,
     forward: Forward | None = None,
     seed: int | None = None,
     device: torch.device | str | None = None,
@@ -69,14 +73,15 @@ def fit(
             ``blocks`` get a sample's blocks, and any other gets its ``subgraph()``.
         data: A `Data`, `loaders.GraphStore` or `distributed.Part` with ``y``, ``train_mask`` and usually
             ``val_mask`` on its nodes; a `Batch` or list of graphs with those as globals; or a
-            `transforms.LinkSplit`.
-        task: "classification", "multilabel", "regression" or "link". By default integers ``[rows]``
-            are classes, integers ``[rows, T]`` are labels, and floats are values.
+            `transforms.LinkSplit`. For forces, graphs with ``z``, ``pos`` and ``forces`` on their nodes and
+            a global ``energy``, as `datasets.read_atoms` gives; the model returns each one's energy.
+        task: "classification", "multilabel", "regression", "link" or "forces". By default integers
+            ``[rows]`` are classes, integers ``[rows, T]`` are labels, and floats are values.
         epochs: The most passes over the training split.
         patience: Stop once so many epochs have passed without a better validation score.
-        metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC or
-            RMSE, and balanced accuracy if the classes are uneven. The validation loss breaks ties.
-        lr: The learning rate of Adam.
+        metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC, RMSE
+            or force MAE, and balanced accuracy if the classes are uneven. The validation loss breaks ties.
+        lr: The learning rate of Adam: by default 0.01, or 0.002 for forces.
         weight_decay: Its L2 penalty.
         optimizer: A function from the model to an optimiser, to use instead of that Adam.
         batch_size: The size of a mini-batch, over all ranks. By default 32 graphs, or with `fanout` 1,024
@@ -85,11 +90,13 @@ def fit(
             outward; -1 takes all. Validation is sampled too, in the same way each epoch.
         normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
         standardize_targets: Learn regression targets with the training rows' mean and deviation
-            taken out.
+            taken out, or energies in units of the training forces' root mean square.
         use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. By default, if the data has
             that field and the model that parameter.
         balance_classes: Give each class an equal share of the loss. By default, if they are uneven (one has
             70% of the training rows, or five times those of another) and `metric` is not "accuracy".
+        energy_weight: For forces: the weight in the loss of the energy's error per atom. By default 1.
+        average_weights: Validate and keep a moving average of the weights. By default, only for forces.
         forward: A function of ``(model, data)`` that calls the model some other way.
         seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generators as
             they were. The initial weights are those that the model has.
@@ -123,6 +130,7 @@ def fit(
         fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data), fanout=fanout)
         fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
         fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
+        fitted.energy_weight = _energy_weight(energy_weight, task)
         preparation = [bool(normalize_features), bool(use_weights)]
         settings: dict[str, Any] = {"seed": seed, "patience": patience, "batch size": size, "fan-out": fanout}
         # Without a fan-out, the data's digest is taken after it has been prepared.
@@ -145,14 +153,21 @@ def fit(
             is_mixed = not feed.has("val") or len(feed.labels("val").unique()) > 1
             fitted.metric = metric or ("balanced_accuracy" if is_mixed else "loss")
             balance_classes = metric != "accuracy" if balance_classes is None else balance_classes
+        if isinstance(feed, ForceFeed):
+            fitted.metric = feed.metric_for(metric)
         if patience is not None and not feed.has("val"):
             raise InputError(f"patience is {patience}, but there is no validation split")
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
+            if isinstance(feed, ForceFeed):
+                calibrate = functools.partial(feed.calibrated, standardize_targets)
+                fitted.reference_energies, fitted.target_scale = group.from_first(calibrate)
             fitted.constant_score = _rehearse(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
             fitted.seen = None if task == "link" else seen_by(feed, data)
-            run = Epochs(feed, fitted, optimizer(model) if optimizer else _adam(feed, lr, weight_decay))
+            optimiser = optimizer(model) if optimizer else _adam(feed, lr, weight_decay)
+            averages = task == "forces" if average_weights is None else bool(average_weights)
+            run = Epochs(feed, fitted, optimiser, averages)
             if keeper:
                 keeper.identity, keeper.device = {**settings, **run.identity()}, feed.device
             if state := group.from_first(lambda: keeper.read() if keeper and resume else None):
@@ -193,7 +208,19 @@ def _finish(
         run.feed.group.from_first(record)
 
 
-def _adam(feed: Feed, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+def _energy_weight(weight: float | None, task: str) -> float | None:
+    if weight is None:
+        return 1.0 if task == "forces" else None
+    if task != "forces":
+        raise InputError(f"energy_weight is {weight}, but the task is {task}; leave it out")
+    if not 0 <= weight < math.inf:
+        raise InputError(f"energy_weight is {weight}; expected a number of at least 0")
+    return float(weight)
+
+
+def _adam(feed: Feed, lr: float | None, weight_decay: float) -> torch.optim.Optimizer:
+    if lr is None:
+        lr = 0.002 if feed.fitted.task == "forces" else 0.01
     parameters = [p for p in feed.model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
     if not parameters:
         raise InputError("the model has no parameters to train")

@@ -12,7 +12,7 @@ class Fitted:
 
     Attributes:
         model: The model, with the weights of the best epoch, in evaluation mode.
-        task: "classification", "multilabel", "regression" or "link".
+        task: "classification", "multilabel", "regression", "link" or "forces".
         metric: The validation score that chose the epoch.
         best_epoch: That epoch, counted from 1.
         history: For each epoch: "epoch", "train_loss" and, if there is a validation split,
@@ -29,6 +29,8 @@ class Fitted:
         class_weights: The weight of each class in the loss, if they were balanced.
         constant_score: What the best constant answer scores on the validation split.
         seen: Which rows were in each split, for `splits_of`.
+        reference_energies: For forces: the energy that each atom adds to the model's, by atomic number.
+        energy_weight: For forces: the weight of the energies in the loss.
     """
 
     model: nn.Module
@@ -48,6 +50,8 @@ class Fitted:
     class_weights: list[float] | None = None
     constant_score: float | None = None
     seen: dict[str, Any] | None = None
+    reference_energies: dict[int, float] | None = None
+    energy_weight: float | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

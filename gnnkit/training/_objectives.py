@@ -15,7 +15,7 @@ Metric = Callable[[Tensor, Tensor], float]  # of predictions and labels, both on
 
 def merit(metric: str, score: float) -> float:
     """The score, with the sign that makes more of it better."""
-    return -score if metric in ("loss", "rmse", "mae") else score
+    return -score if metric.endswith(("loss", "rmse", "mae")) else score
 
 
 def _ranking(name: str) -> Metric:
@@ -190,12 +190,65 @@ class Regression(Objective):
         }
 
 
-TASKS = ("classification", "multilabel", "regression", "link")
+class Forces(Objective):
+    """There is a row for each atom: its force (3 columns) and its structure's energy.
+
+    `y` has two more columns: the number of atoms in that structure, and the atom's place among them.
+    """
+
+    usual = "force_mae"
+
+    def __init__(self, energy_weight: float | None = None) -> None:
+        self.energy_weight = 1.0 if energy_weight is None else energy_weight
+
+    def labelled(self, y: Tensor) -> Tensor:
+        return super().labelled(y[:, :4])
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        # Not squared, so that a few strained structures do not take over a step.
+        errors = (out - y[:, :4]).masked_fill(y[:, :4].isnan(), 0)
+        return (errors[:, :3].norm(dim=1) + self.energy_weight * errors[:, 3].abs() / y[:, 4]).mean()
+
+    def terms(self, y: Tensor) -> int:
+        return len(y)
+
+    def predictions(self, out: Tensor) -> Tensor:
+        return out
+
+    def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
+        labels = y[:, :3] if metric.startswith("force") else y[_first_atoms(y), 3]
+        return (labels.nanmedian() if metric.endswith("mae") else labels.nanmean()).expand_as(predictions)
+
+    def metrics(self, columns: int) -> dict[str, Metric]:
+        def force(p: Tensor, y: Tensor) -> Tensor:
+            return (p[:, :3] - y[:, :3])[~y[:, :3].isnan()]
+
+        def energy(p: Tensor, y: Tensor) -> Tensor:
+            return (p[:, 3] - y[:, 3])[_first_atoms(y) & ~y[:, 3].isnan()]
+
+        return {
+            "force_mae": lambda p, y: float(force(p, y).abs().mean()),
+            "force_rmse": lambda p, y: float(force(p, y).square().mean().sqrt()),
+            "energy_mae": lambda p, y: float(energy(p, y).abs().mean()),
+            "energy_rmse": lambda p, y: float(energy(p, y).square().mean().sqrt()),
+        }
+
+
+def _first_atoms(y: Tensor) -> Tensor:
+    return y[:, 5] == 0
+
+
+TASKS = ("classification", "multilabel", "regression", "link", "forces")
 
 
 def objective_for(
-    task: str, scale: list[list[float]] | None = None, weights: list[float] | None = None
+    task: str,
+    scale: list[list[float]] | None = None,
+    weights: list[float] | None = None,
+    energy_weight: float | None = None,
 ) -> Objective:
+    if task == "forces":
+        return Forces(energy_weight)
     if task == "regression":
         return Regression(scale)
     return Classification(weights) if task == "classification" else Multilabel()

@@ -13,10 +13,12 @@ from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, checked_pairs
 
 from ._calling import Forward, evaluating
-from ._data import Dataset, Labelled, as_dataset, choose_task, labelled_level
+from ._data import Dataset, Labelled, as_dataset, choose_task, has_force_labels, labelled_level
+from ._defaults import gives_forces
 from ._feed_choice import feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
+from ._forces import ForceFeed
 from ._objectives import TASKS
 
 
@@ -29,12 +31,13 @@ def predict(
     batch_size: int | None = None,
     fanout: Sequence[int] | None = None,
     forward: Forward | None = None,
-) -> Tensor:
+) -> Any:
     """A prediction for every node or graph, with or without a label, or for ``pairs [2, P]`` of nodes.
 
     Classification gives the probabilities ``[rows, classes]``, whose argmax is the class. A
     multilabel task gives a probability for each label, regression the values, and links a
     probability for each pair, by default a split's test pairs. The result is on the CPU.
+    For forces it is a named tuple: ``energy [graphs]`` in float64, and ``forces [N, 3]``.
     On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
     On a bipartite graph, the nodes are those of the side that had the labels, and a pair is a source and a
     destination, each numbered within its side.
@@ -44,11 +47,14 @@ def predict(
     data = given.test if isinstance(given, LinkSplit) else given
     pairs = data.pairs if pairs is None and isinstance(given, LinkSplit) else pairs
     pools = model.level == "graph" if isinstance(model, Fitted) else isinstance(model, GraphPredictor)
+    task = task or (
+        model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
+    )
+    pools = pools or task == "forces"
     data = Batch([data]) if pools and not isinstance(data, Batch) else data  # type: ignore[list-item]
-    task = task or (model.task if isinstance(model, Fitted) else None)
     if task is None and (pairs is not None or isinstance(given, LinkSplit)):
         task = "link"
-    if task is None and "y" not in labelled_level(data):
+    if task is None and "y" not in labelled_level(data) and not has_force_labels(data):
         raise InputError(
             "neither the model nor the data says what to predict; pass task=, or the result of fit"
         )
@@ -59,7 +65,10 @@ def predict(
             f"the task is {task}, but pairs is {describe(pairs)}; links need pairs [2, P], and only they do"
         )
     with group_for(data).guard():
-        predictions = _predictions(feed_for(model, data, task, forward, batch_size, fanout), pairs)
+        feed = feed_for(model, data, task, forward, batch_size, fanout)
+        if isinstance(feed, ForceFeed):
+            return feed.predictions()
+        predictions = _predictions(feed, pairs)
     y: Any = None if task == "link" else labelled_level(data).get("y")
     fits = task in ("regression", "multilabel") and isinstance(y, Tensor) and y.numel() == predictions.numel()
     return predictions.reshape(y.shape) if fits else predictions

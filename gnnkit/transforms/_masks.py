@@ -87,7 +87,8 @@ def split_graphs(
     """A copy of `batch` with new boolean globals ``train_mask``, ``val_mask`` and ``test_mask``.
 
     ``batch[batch.train_mask]`` is then the training set. Labels are ``globals["y"]``, and they,
-    `val`, `test`, `seed` and `stratify` follow the rules of `split_nodes`.
+    `val`, `test`, `seed` and `stratify` follow the rules of `split_nodes`. Structures with energies or
+    forces need no ``y``, and are all split at random.
 
     Args:
         folds: For cross-validation, the number of folds. The test part is then one fold, and `val`
@@ -96,13 +97,18 @@ def split_graphs(
     """
     if not isinstance(batch := converted(batch), Batch):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
-    if "y" not in batch.globals:
+    has_atoms = "pos" in batch.nodes and "y" not in batch.nodes
+    has_energies = has_atoms and (
+        "energy" in batch.globals or not {"forces", "force"}.isdisjoint(batch.nodes)
+    )
+    if "y" not in batch.globals and not has_energies:
         mend = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"
         raise InputError(
             f"split_graphs needs labels in globals['y'], but the fields are {batch.globals}; {mend}"
         )
     rng = numpy.random.default_rng(check_count("seed", seed))
-    labelled, classes = _read_labels("globals['y']", batch.globals["y"], stratify)
+    y = batch.globals["y"] if "y" in batch.globals else torch.zeros(len(batch))
+    labelled, classes = _read_labels("globals['y']", y, stratify)
     if folds is None:
         if fold != 0:
             raise InputError(f"fold is {fold}, but folds is not given; pass the number of folds too")

@@ -81,8 +81,10 @@ MODELS = {
     "GraphSAGE": lambda: models.GraphSAGE(3, 4, 2, 2, aggr="max", norm="graph_norm"),
     "GraphTransformer": lambda: models.GraphTransformer(3, 4, 1, 2, norm="layer_norm", residual_blocks=True),
     "MLP": lambda: models.MLP([3, 4, 2], act="leaky_relu", act_kwargs={"negative_slope": 0.25}),
+    "PaiNN": lambda: models.PaiNN(2, 2, 3, cutoff=4.0),
     "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
+    "SchNet": lambda: models.SchNet(4, 4, 2, 3, 4.0, mean=0.5, std=2.0, atomref=torch.arange(100) / 8),
 }
 
 
@@ -92,6 +94,8 @@ def output(model, dtype=torch.float32):
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
     if name == "GINE":
         return model(X.to(dtype), RING, edge_attr=torch.arange(10, dtype=dtype).view(5, 2) / 8)
+    if name in ("PaiNN", "SchNet"):
+        return model(torch.tensor([1, 6, 8, 1]), X.to(dtype) / 2, torch.tensor([0, 0, 1, 1]))
     if name == "RGCN":
         return model(X.to(dtype), RING, torch.arange(5, dtype=dtype) - 1, edge_type=torch.arange(5) % 2)
     return model(X.to(dtype)) if name in ("MLP", "Sequential") else model(X.to(dtype), RING)

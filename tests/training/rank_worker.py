@@ -13,7 +13,7 @@ from gnnkit import distributed, models, transforms
 from gnnkit.loaders import GraphStore
 from gnnkit.training import _checkpoint, evaluate, fit, predict
 
-from .support import NODES, OnBlocks, Recorder, Whole, network, small_graphs
+from .support import NODES, OnBlocks, Pairs, Recorder, Whole, network, small_graphs, springs
 
 STACKS = {
     "gcn": lambda **options: models.GCN(-1, 4, 2, **options),
@@ -84,6 +84,7 @@ CASES = {
     "sampled regression": (node_model("sage"), lambda _: values(), {**SAMPLED, "standardize_targets": True}),
     "links": (node_model("sage"), links, {**SAMPLED, "batch_size": 3}),
     "graphs with batch norm": (graph_model("sage", norm="batch_norm"), lambda _: small_graphs(), GRAPHS),
+    "forces": (Pairs, lambda _: springs(), GRAPHS),
     "parts with batch norm": (node_model("sage", norm="batch_norm"), part("network"), {}),
     "parts and a user's model": (Whole, part("network"), {"normalize_features": True, "use_weights": True}),
     "parts with regression": (node_model("sage"), part("values"), {"standardize_targets": True}),
