@@ -86,7 +86,7 @@ def main():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ethanol")
     parser.add_argument("what", nargs="?", choices=("train", "race"), default="race")
-    parser.add_argument("--epochs", type=int, default=600)
+    parser.add_argument("--epochs", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

@@ -1,8 +1,10 @@
 """`read_atoms`: molecules and crystals, through ASE."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -14,6 +16,7 @@ from gnnkit.graph import Batch, Data, Graph
 # The names that are taken unasked, and those that may be the label under another name.
 _USUAL = {"energy": r"(ref_?|total_?)?energy", "forces": r"(ref_?)?forces?"}
 _LIKELY = {"energy": r".*energ.*|e|e_?tot.*", "forces": r".*(force|grad).*|f"}
+_KEYWORDS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
 
 
 def read_atoms(
@@ -86,19 +89,39 @@ def _frames(source: Any, format: str | None) -> list[Any]:
 
 
 def _read(source: FilePath, format: str | None) -> list[Any]:
-    import ase.io
+    from ase.io import formats
 
     if not (path := as_path(source, "source")).exists():
         raise FileError(f"{path} does not exist")
     try:
-        frames = ase.io.read(path, ":", format, parallel=False, do_not_split_by_at_sign=True)
+        format = format or formats.filetype(str(path))
+        frames = formats.read(path, ":", format, parallel=False, do_not_split_by_at_sign=True)
     except KeyError as error:
         raise FileError(f"{path} has {error}, which ASE does not know as an element or a field") from error
     except Exception as error:  # each of ASE's parsers fails in its own way
         raise FileError(f"ASE cannot read {path}: {type(error).__name__}: {error}") from error
     if not frames:
         raise FileError(f"{path} holds no structure")
+    if format == "extxyz":
+        with formats.open_with_compression(str(path), "r") as lines:
+            _check_all_was_read(path, lines, frames)
     return frames
+
+
+def _check_all_was_read(path: Path, lines: Iterable[str], frames: list[Any]) -> None:
+    """ASE's reader of XYZ stops at a blank line, and takes a keyword in another case for a remark."""
+    rows = ((number, line) for number, line in enumerate(lines, 1) if not line.lstrip().startswith("VEC"))
+    for number, line in itertools.islice(rows, sum(len(atoms) + 2 for atoms in frames), None):
+        if line.strip():
+            raise FileError(
+                f"{path}, line {number}: ASE reads nothing after a blank line; remove those above"
+            )
+    for number, atoms in enumerate(frames):
+        for name in atoms.info:
+            if (keyword := _KEYWORDS.get(name.lower(), name)) != name:
+                raise FileError(
+                    f"structure {number} of {path} has {name}=, which ASE reads only as {keyword}="
+                )
 
 
 def _check(number: int, atoms: Any) -> None:

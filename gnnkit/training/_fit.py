@@ -1,6 +1,5 @@
 """`fit`."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -155,13 +154,12 @@ def fit(
             balance_classes = metric != "accuracy" if balance_classes is None else balance_classes
         if isinstance(feed, ForceFeed):
             fitted.metric = feed.metric_for(metric)
+            fitted.target_scale = feed.scale() if standardize_targets else None
         if patience is not None and not feed.has("val"):
             raise InputError(f"patience is {patience}, but there is no validation split")
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
-            if isinstance(feed, ForceFeed):
-                calibrate = functools.partial(feed.calibrated, standardize_targets)
-                fitted.reference_energies, fitted.target_scale = group.from_first(calibrate)
+            _calibrate(feed)
             fitted.constant_score = _rehearse(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
             fitted.seen = None if task == "link" else seen_by(feed, data)
@@ -175,7 +173,8 @@ def fit(
             if len(fitted.history) > epochs:
                 raise InputError(f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}")
             _finish(run, epochs, patience, keeper, report)
-    run.load(run.best_weights)
+            run.load(run.best_weights)
+            _calibrate(feed)  # forces say nothing of a constant, so the model's will have drifted
     model.eval()
     remember(fitted)
     return fitted
@@ -206,6 +205,11 @@ def _finish(
     while not is_over():
         run.epoch()
         run.feed.group.from_first(record)
+
+
+def _calibrate(feed: Feed) -> None:
+    if isinstance(feed, ForceFeed):
+        feed.fitted.reference_energies = feed.group.from_first(feed.reference_energies)
 
 
 def _energy_weight(weight: float | None, task: str) -> float | None:

@@ -20,6 +20,7 @@ from ._data import FORCE_FIELDS
 from ._digests import digest_of
 from ._feeds import Feed
 from ._fitted import Fitted
+from ._objectives import first_atoms
 
 
 class EnergyAndForces(NamedTuple):
@@ -150,31 +151,29 @@ class ForceFeed(Feed):
             raise InputError(f"metric is {asked!r}, but the {split} split has no {label}; choose another")
         return asked or ("force_mae" if has["force"] else "energy_mae")
 
-    def calibrated(self, standardize: bool) -> tuple[dict[int, float], list[list[float]] | None]:
-        """From the training split alone: an energy for each element, and the scale of the model's output.
+    def _by_element(self, own: numpy.ndarray | float) -> tuple[dict[int, float], numpy.ndarray]:
+        """Least squares on the training energies less `own`: each element's energy, and the residuals."""
+        y, (elements, counts) = self.labels("train"), _compositions(self.data[self.rows("train")])
+        rest = y[first_atoms(y), 3].numpy() - own
+        known = ~numpy.isnan(rest)
+        # Where compositions cannot tell elements apart, as one molecule's cannot, this is the least solution.
+        energies = numpy.linalg.lstsq(counts[known], rest[known], rcond=1e-10)[0]
+        return dict(zip(elements, energies.tolist(), strict=True)), rest - counts @ energies
 
-        They are fitted to what the model leaves over, so one that already gives whole energies keeps them.
-        """
-        rows, alone = self.rows("train"), copy.copy(self)
-        firsts = (y := self.labels("train"))[:, 5] == 0
-        elements, counts = _compositions(self.data[rows])
-        energy = y[firsts, 3].numpy()
-        known = ~numpy.isnan(energy)
+    def scale(self) -> list[list[float]]:
+        """The unit of the model's output: the size of the training forces, or else of the energies."""
+        values = self.labels("train")[:, :3].numpy() if self._has_forces("train") else self._by_element(0)[1]
+        return [[0.0], [float(numpy.nanmean(values**2)) ** 0.5 or 1.0]]
 
-        def fitted_to(values: numpy.ndarray) -> numpy.ndarray:
-            # Where compositions cannot tell elements apart, as in one molecule's, this is the least solution.
-            return numpy.linalg.lstsq(counts[known], values[known], rcond=1e-10)[0]
-
-        scale = None
-        if standardize:
-            spread = y[:, :3].numpy() if self._has_forces("train") else energy - counts @ fitted_to(energy)
-            scale = [[0.0], [float(numpy.nanmean(spread**2)) ** 0.5 or 1.0]]
-        alone.group, alone.fitted = Group(), dataclasses.replace(self.fitted, target_scale=scale)
+    def reference_energies(self) -> dict[int, float]:
+        """They are fitted to what the model leaves over, so one that gives whole energies keeps them."""
+        alone = copy.copy(self)
+        alone.group, alone.fitted = Group(), dataclasses.replace(self.fitted, reference_energies=None)
         with evaluating(self.model):
-            own = torch.cat([out[:, 3].cpu() for out, _ in alone.outputs(rows)])[firsts].numpy()
-        if not numpy.isfinite(own).all():
-            raise InputError(f"before training, the model gives the energy {own[~numpy.isfinite(own)][0]}")
-        return dict(zip(elements, fitted_to(energy - own).tolist(), strict=True)), scale
+            own = torch.cat([out[:, 3].cpu() for out, _ in alone.outputs(self.rows("train"))])
+        if not own.isfinite().all():
+            raise InputError(f"the model gives the energy {own[~own.isfinite()][0]} for a training structure")
+        return self._by_element(own[first_atoms(self.labels("train"))].numpy())[0]
 
 
 def _compositions(data: Batch) -> tuple[list[int], numpy.ndarray]:

@@ -216,7 +216,7 @@ class Forces(Objective):
         return out
 
     def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
-        labels = y[:, :3] if metric.startswith("force") else y[_first_atoms(y), 3]
+        labels = y[:, :3] if metric.startswith("force") else y[first_atoms(y), 3]
         return (labels.nanmedian() if metric.endswith("mae") else labels.nanmean()).expand_as(predictions)
 
     def metrics(self, columns: int) -> dict[str, Metric]:
@@ -224,7 +224,7 @@ class Forces(Objective):
             return (p[:, :3] - y[:, :3])[~y[:, :3].isnan()]
 
         def energy(p: Tensor, y: Tensor) -> Tensor:
-            return (p[:, 3] - y[:, 3])[_first_atoms(y) & ~y[:, 3].isnan()]
+            return (p[:, 3] - y[:, 3])[first_atoms(y) & ~y[:, 3].isnan()]
 
         return {
             "force_mae": lambda p, y: float(force(p, y).abs().mean()),
@@ -234,7 +234,7 @@ class Forces(Objective):
         }
 
 
-def _first_atoms(y: Tensor) -> Tensor:
+def first_atoms(y: Tensor) -> Tensor:
     return y[:, 5] == 0
 
 

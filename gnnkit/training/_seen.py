@@ -29,13 +29,14 @@ def row_ids(data: Labelled, fitted: Fitted) -> Any:
     return data.node_ids[fitted.side or 0] if is_bipartite(data) else data.node_ids
 
 
-def _shape(data: Labelled, ids: Any) -> str | None:
+def _shape(data: Labelled, ids: Any, with_pos: bool = True) -> str | None:
     """If the ids are only positions: what two graphs must share for one to mean the same in both."""
     if isinstance(data, Part):
         is_positions = numpy.array_equal(ids, data.global_ids.cpu())
         return f"{data.total_nodes} {data.total_edges}" if is_positions else None
     if isinstance(data, Batch):
-        return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x')])}"
+        pos = data.nodes.get("pos") if with_pos else None  # structures of atoms differ in nothing else
+        return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x'), pos])}"
     if not isinstance(ids, range) or ids != range(len(ids)):
         return None
     return f"{len(ids)} {data.num_edges if isinstance(data, GraphStore) else data.graph.num_edges}"
@@ -77,7 +78,8 @@ def splits_of(fitted: Fitted, data: Dataset) -> list[str]:
     if isinstance(given, LinkSplit) or fitted.task == "link":
         raise InputError("splits_of is for nodes and graphs; the parts of a LinkSplit hold their own pairs")
     ids, seen = row_ids(given, fitted), fitted.seen
-    if seen is None or seen["shape"] not in (None, _shape(given, ids)):
+    # Files from the last release have a digest without the positions.
+    if seen is None or seen["shape"] not in (None, _shape(given, ids), _shape(given, ids, with_pos=False)):
         return ["unknown"] * len(ids)
     keys = _keys(given, ids, torch.arange(len(ids), device="cpu"), seen["shape"] is not None)
     names, codes = ["none", *reversed(SPLITS)], torch.zeros(len(ids), dtype=torch.int8, device="cpu")

@@ -101,6 +101,8 @@ def run_case(name, folder, rank=0):
     found = {"gradients": steps, "history": fitted.history, "weights": weights, "best": fitted.best_epoch}
     if isinstance(data, distributed.Part) or not rank:  # otherwise one rank may evaluate by itself
         found |= {"scores": evaluate(fitted, data, "val"), "predictions": predict(fitted, data)}
+        if fitted.task == "forces":  # torch.load takes no named tuple
+            found["predictions"] = tuple(found["predictions"])
     return found
 
 

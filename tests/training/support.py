@@ -33,6 +33,35 @@ def small_graphs():
     return gk.Batch(parts)
 
 
+def springs(offset=-1000.0):
+    """Twenty-three clusters with a spring between any two atoms. Some lack an energy, and some forces."""
+    generator, parts = torch.Generator().manual_seed(0), []
+    for n in range(23):
+        z = torch.tensor([1, 8, 1 + 7 * (n % 2), 1, 8])[: 2 + n % 4]
+        pos = torch.rand(len(z), 3, generator=generator).double().requires_grad_()
+        energy = (torch.pdist(pos) - 0.7).square().sum() + offset * z.sum().double()
+        forces = -torch.autograd.grad(energy, pos)[0] + (torch.nan if n % 7 == 3 else 0)
+        whole = {"train_mask": n < 13, "val_mask": 13 <= n < 20, "test_mask": n >= 20}
+        whole["energy"] = energy.detach() + (torch.nan if n % 7 == 5 else 0)
+        graph = gk.Graph(torch.empty(2, 0, dtype=torch.int64), len(z))
+        parts.append(gk.Data(graph, {"z": z, "pos": pos.detach(), "forces": forces}, None, whole))
+    return gk.Batch(parts)
+
+
+class Pairs(nn.Module):
+    """A polynomial in each pair's distance, which can match `springs` exactly."""
+
+    def __init__(self):
+        super().__init__()
+        self.lin = nn.Linear(2, 1, bias=False)
+
+    def forward(self, pos, batch, batch_size):
+        first, second = (batch[:, None] == batch).triu(1).nonzero().T
+        stretch = (pos[first] - pos[second]).norm(dim=1, keepdim=True) - 0.7
+        energies = self.lin(torch.cat([stretch, stretch.square()], 1))
+        return energies.new_zeros(batch_size, 1).index_add(0, batch[first], energies)
+
+
 class Whole(nn.Module):
     """Written for whole graphs, with lazy widths and parts that are never used."""
 
