@@ -18,6 +18,7 @@ SUITES = (
     "sampling",
     "store",
     "geometry",
+    "ethanol",
     "tables",
     "startup",
 )

@@ -83,8 +83,10 @@ MODELS = {
     "GraphTransformer": lambda: models.GraphTransformer(3, 4, 1, 2, norm="layer_norm", residual_blocks=True),
     "MeshGraphNet": lambda: models.MeshGraphNet(3, 4, 1, 2, edge_dim=2, mlp_hidden_layers=1),
     "MLP": lambda: models.MLP([3, 4, 2], act="leaky_relu", act_kwargs={"negative_slope": 0.25}),
+    "PaiNN": lambda: models.PaiNN(2, 2, 3, cutoff=4.0),
     "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
+    "SchNet": lambda: models.SchNet(4, 4, 2, 3, 4.0, mean=0.5, std=2.0, atomref=torch.arange(100) / 8),
 }
 
 
@@ -96,6 +98,8 @@ def output(model, dtype=torch.float32):
         return torch.cat(model(X.to(dtype), X.to(dtype).flip(0) / 4, RING), 1)
     if name in ("GINE", "MeshGraphNet"):
         return model(X.to(dtype), RING, edge_attr=torch.arange(10, dtype=dtype).view(5, 2) / 8)
+    if name in ("PaiNN", "SchNet"):
+        return model(torch.tensor([1, 6, 8, 1]), X.to(dtype) / 2, torch.tensor([0, 0, 1, 1]))
     if name == "RGCN":
         return model(X.to(dtype), RING, torch.arange(5, dtype=dtype) - 1, edge_type=torch.arange(5) % 2)
     return model(X.to(dtype)) if name in ("MLP", "Sequential") else model(X.to(dtype), RING)
