@@ -157,7 +157,7 @@ class _Lowering:
                     result = script(aten.mm.default, total, matrix)
                 else:
                     result = script(aten.addmm.default, result, total, matrix)
-            results.append(script.cast(result, port.dtype) if row[-1][1] else result)
+            results.append(script.cast(script("reached", result), port.dtype) if row[-1][1] else result)
         return results
 
     def totals(

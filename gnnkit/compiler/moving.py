@@ -27,6 +27,10 @@ def _terms(x: Expr) -> list[Expr]:
     return [term for arg in x.args for term in _terms(arg)] if x.op == "add" else [x]
 
 
+def _may_negate(x: Expr) -> bool:
+    return x.op == "neg" or (x.op in ("mul", "div") and any(not arg.width for arg in x.args))
+
+
 def _factors(x: Expr) -> tuple[Expr, Expr] | None:
     """Features, and one number for each edge that scales them."""
     for features, scale in (x.args, x.args[::-1]) if x.op == "mul" else ():
@@ -59,7 +63,7 @@ class Mover:
             return [_product(found[0], matrix) * found[1]]
         if x.width <= _WIDE:
             return []
-        if x.op == "add" and all(self.end_of(t) and t.op != "neg" for t in _terms(x)):
+        if x.op == "add" and all(self.end_of(t) and not _may_negate(t) for t in _terms(x)):
             return [_product(part, matrix) for part in self._grouped(_terms(x), "dst")]
         # Split, a difference cancels. That loses no more than the product does, if an end is in it whole.
         is_across = x.op == "sub" and {*map(self.end_of, x.args)} == {"src", "dst"}

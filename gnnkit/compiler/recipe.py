@@ -20,6 +20,7 @@ class Call:
     - "source", of a step of the tape; "number", of a slot; "full", of a number and a dtype
     - "used", of "src", "dst" or "both", a tensor for those nodes, and whether the caller may edit it. This
       replaces the rows of nodes with no edges by another's, so that what they hold cannot reach a gradient.
+    - "reached", of a tensor for the "dst" nodes, with 0 for those that have no edges
     """
 
     def __init__(self, func: Any, *values: Any) -> None:
@@ -82,4 +83,14 @@ class Script:
         return [self(operator.getitem, self(plan, *operands), slot) for slot in range(len(ports))]
 
     def finish(self, results: Sequence[Call]) -> Recipe:
-        return Recipe(tuple(ordered(results)), tuple(results))
+        """The caller may edit any result, so no two share their memory."""
+        own: list[Call] = []
+        for at, result in enumerate(results):
+            is_repeat = _owner(result) in map(_owner, results[:at])
+            own.append(Call(aten.clone.default, result) if is_repeat else result)
+        return Recipe(tuple(ordered(own)), tuple(own))
+
+
+def _owner(call: Call) -> Call:
+    is_view = call.func in (aten.unflatten.int, aten.squeeze.dim, aten.to.dtype)
+    return _owner(call.args[0]) if is_view else call

@@ -157,14 +157,14 @@ class Recorder:
             nodes = SHAPED[name](self, *args, **kwargs)
             if isinstance(nodes, list):
                 return self._several(nodes, func, args, kwargs)
-            like = (
-                torch.empty(len(args[name == "addmm"]), *nodes.shape[-1:], device="meta")
-                if nodes.is_folded
-                else None
-            )
-            return self._made(nodes, func, args, kwargs, like)
+            if nodes.is_folded:
+                nodes.like = torch.empty(len(args[-2]), *args[-1].shape[1:], device="meta")
+            return self._made(nodes, func, args, kwargs, nodes.like)
         if name in RULES:
-            return self._made(self._elementwise(func, name, args, kwargs), func, args, kwargs)
+            node = self._elementwise(func, name, args, kwargs)
+            if kwargs.get("memory_format") in (None, torch.preserve_format):
+                node.like = self._order(node, args)
+            return self._made(node, func, args, kwargs, node.like)
         if torch.Tag.pointwise in func.tags:
             self.check_alignment(name, args)
         if not self.owns(x):
@@ -184,6 +184,14 @@ class Recorder:
         if name == "_to_copy":
             return self._made(self._cast(x, **kwargs), func, args, kwargs)
         raise Unfusable(_FRIENDLY.get(name, name))
+
+    def _order(self, node: Node, args: Sequence[Any]) -> Tensor | None:
+        """Torch lays a result out like its first whole argument. Views and random draws depend on that."""
+        for x in args:
+            if self.owns(x) and x.shape[1:] == node.shape:
+                like = None if x.is_contiguous() else torch.empty_like(_probe(x))
+                return None if like is None or like.is_contiguous() else like
+        return None
 
     def _of_captured(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """What Linear and autocast do to weights gives another operand, if those too are stand-ins."""
@@ -298,7 +306,8 @@ class Recorder:
 
     def _view(self, node: Node, like: Tensor, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         made = self._made(node, func, args, kwargs, like)
-        made.is_aliased = args[0].is_aliased = True
+        if func is not _aten._unsafe_view.default:  # torch's sign that nothing else holds the argument
+            made.is_aliased = args[0].is_aliased = True
         return made
 
     def _reshape(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -104,6 +104,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
     "rsub": lambda a, b, alpha=1: b - _scaled(a, alpha),
     "addcmul": lambda x, a, b, value=1: x + _scaled(a, value) * b,
+    "lerp": lambda a, b, weight: where(abs(weight) < 0.5, a + weight * (b - a), b - (b - a) * (1 - weight)),
     "div": lambda a, b, rounding_mode=None: a / b,
     "reciprocal": POWERS[-1],
     "pow": lambda x, y: apply("pow", x, y) if isinstance(y, Expr) else POWERS[y](x),

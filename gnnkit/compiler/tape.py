@@ -50,6 +50,7 @@ class Node:
     call: Call | None = None  # gives it for real, with nodes in place of tensors
     output = 0  # which of that call's results it is
     value: Tensor | None = None
+    like: Tensor | None = None  # has its tensor's layout, if that is no view and not a contiguous row an edge
     is_folded = False  # its tensor has the edge axis and all feature axes but the last as one, for a product
 
     def __init__(

@@ -161,6 +161,11 @@ class _Folder:
                 aten.view.default, self.emit(operator.getitem, run(f"stand_ins {args[0]}", [], []), 0), [-1]
             )
             return self.emit(aten.index_select.default, args[1], 0, ids)
+        if func == "reached":
+            counts = self.emit(
+                aten.view.default, self.emit(operator.getitem, run("count", [], []), 0), [-1, 1]
+            )
+            return self.emit(aten.masked_fill.Scalar, args[0], self.emit(aten.eq.Scalar, counts, 0), 0)
         if func == "full":
             dtype = getattr(torch, args[1])
             return self.emit(

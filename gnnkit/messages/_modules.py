@@ -12,8 +12,13 @@ from gnnkit.base import has_hooks
 _TORCHS = {
     f"torch.nn.modules.{name}" for name in ("activation", "container", "dropout", "linear", "normalization")
 }
-_SIMPLE = (bool, int, float, str, tuple, type(None))
 _FUNCTIONS = (torch.sigmoid, torch.tanh, torch.relu)
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def describe_state(value: Any, tensor: Callable[[Tensor], Any], pure: Collection[Any]) -> Any:
@@ -24,7 +29,7 @@ def describe_state(value: Any, tensor: Callable[[Tensor], Any], pure: Collection
     kind: Any = type(value)
     if kind is Tensor or kind is nn.Parameter:
         return tensor(value)
-    if kind in _SIMPLE[:4] or value is None or (kind is BuiltinFunctionType and value in _FUNCTIONS):
+    if _is_constant(value) or (kind is BuiltinFunctionType and value in _FUNCTIONS):
         return "number", value
     if not isinstance(value, nn.Module) or has_hooks(value):
         return None
@@ -35,9 +40,7 @@ def describe_state(value: Any, tensor: Callable[[Tensor], Any], pure: Collection
     parts = [
         tuple([(name, describe_state(part, tensor, pure)) for name, part in table.items()]) for table in held
     ]
-    is_known = all(type(v) in _SIMPLE for _, v in settings) and all(
-        part for _, part in (*parts[0], *parts[1])
-    )
+    is_known = all(_is_constant(v) for _, v in settings) and all(part for _, part in (*parts[0], *parts[1]))
     return ("module", kind, settings, *parts) if is_known else None
 
 

@@ -224,11 +224,11 @@ class Call(Recorder):
                 tape = linearise([node], self._stored)
                 recipe = recipe_for(tape.steps, tape.roots, Goal("edgewise", ends=sparser_ends(self.end)))
                 (result,) = follow(recipe, self.end, "edgewise", tape.read, tape.numbers)
-                return result.flatten(0, -2) if node.is_folded else result
+                return _laid_out(result, node.like)
         args, kwargs = _mapped(lambda arg: self.value(arg) if type(arg) is Node else arg, args, kwargs)
         result = func(args[0].clone() if func._schema.is_mutable else args[0], *args[1:], **kwargs)
         result = result[node.output] if isinstance(result, tuple) else result
-        return result if is_view else result.contiguous()
+        return result if is_view else _laid_out(result, node.like)
 
     def _stored(self, node: Node) -> Source | None:
         """Torch's own backward pass will want the values around a product, so torch makes each, once."""
@@ -354,6 +354,12 @@ _DRAWS: dict[Any, Callable[..., Any]] = {
     _aten.bernoulli_.float: Call._fill,
     _aten.native_dropout.default: Call._drop,
 }
+
+
+def _laid_out(x: Tensor, like: Tensor | None) -> Tensor:
+    if like is None or like.is_contiguous():
+        return x.contiguous() if like is None else x.contiguous().view(like.shape)
+    return x.new_empty_strided(like.shape, like.stride()).copy_(x)
 
 
 def _plain(x: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import any_autocast, is_traced
+from gnnkit.base import any_autocast
 from gnnkit.compiler import Plan, Recipe, rounded
 from gnnkit.structure import End
 
 from .dense import copy, product
-from .indices import stand_ins
+from .indices import count, stand_ins
 from .job import Numbers
 from .plans import planned
 
@@ -20,11 +20,9 @@ _aten = torch.ops.aten
 
 
 def _used(end: End, which: str, rows: Tensor, is_exposed: bool) -> Tensor:
-    if not (torch.is_grad_enabled() or is_traced()):
-        return rows
     if (ids := stand_ins(end, which)) is not None:
         return rows.index_select(0, ids)
-    return copy(rows) if is_exposed or rows.is_inference() else rows
+    return copy(rows) if torch.is_grad_enabled() and (is_exposed or rows.is_inference()) else rows
 
 
 def follow(
@@ -43,6 +41,8 @@ def follow(
             return numbers[args[0]]
         if func == "used":
             return _used(end, *args)
+        if func == "reached":
+            return args[0] if stand_ins(end, "dst") is None else args[0].masked_fill(count(end)[0] == 0, 0)
         if func == "full":
             dtype = getattr(torch, args[1])
             return torch.full((), rounded(args[0], dtype), dtype=dtype, device=device)

@@ -55,6 +55,8 @@ MESSAGES = {
     "one gradient for two": lambda m, s, d, e: (m.a(e.h) + m.b(e.h)).tanh() * (s.h @ m.a.weight),
     "painn": painn,
     "vector product": lambda m, s, d, e: m.a(s.v * e.h.unsqueeze(1)).tanh() + s.v @ m.b.weight,
+    "heads by a vector": lambda m, s, d, e: ((s.v * d.v) @ m.vector).lerp(s.pos, 0.7),
+    "bias on a part": lambda m, s, d, e: m.a((s.v * d.v)[:, :2]).tanh(),
     "vector sums": lambda m, s, d, e: (s.v * d.v).sum(1) + (s.v - d.v + 0.1).norm(dim=1) + s.v.mean(-2),
     "cross": lambda m, s, d, e: torch.cross(s.v, (s.pos - d.pos)[..., None].expand(-1, 3, W), dim=1),
     "cross of points": lambda m, s, d, e: torch.linalg.cross(s.pos, d.pos.tanh()),
@@ -364,3 +366,57 @@ def test_a_cast_to_a_half_type_rounds_and_a_sum_may_widen(backend):
         found = ours(graph, "edgewise", message, src=x, dst=x)
     torch.testing.assert_close(found, eager(graph, "edgewise", message, src=x, dst=x), rtol=1e-6, atol=1e-6)
     assert len(plan.steps) == 1
+
+
+def test_no_two_results_share_their_memory():
+    graph, x, lin = gk.Graph(torch.randint(4, (2, 20)), 4), torch.randn(4, 6), nn.Linear(6, 6)
+
+    def message(s, d, e):
+        return (m := lin(s * d)), m.clone(), m.view(-1, 2, 3)
+
+    for results in (
+        gk.propagate(graph, message, src=x, dst=x),
+        gk.propagate(graph, gk.fn.copy_src, src=x, reduce=["sum", "add", "sum"]),
+    ):
+        assert len({result.data_ptr() for result in results}) == 3
+
+
+def test_a_node_with_no_edges_gets_0_whatever_the_last_layer_holds():
+    graph, x, lin = gk.Graph(torch.randint(3, (2, 20)), 4), torch.rand(4, 6), nn.Linear(6, 6)
+    lin.bias.data[0] = lin.weight.data[1, 1] = -torch.inf
+    found, expected = (run(graph, "sum", lambda s, d, e: lin(s * d), src=x, dst=x) for run in (ours, eager))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda s, d: torch.cat([d, s - d], 1),
+        lambda s, d: torch.cat([d, torch.add(s, d, alpha=-1)], 1),
+        lambda s, d: torch.cat([d, s + d * -1], 1),
+    ],
+)
+def test_a_difference_does_not_cancel_however_it_is_spelled(join):
+    graph, x, lin = gk.Graph(torch.randint(6, (2, 30)), 7), 1000 + 0.01 * torch.randn(7, 8), nn.Linear(16, 8)
+    x[6] = lin.weight.data[:, :8] = 0  # padding has no edges, and must not move the centre
+    with torch.no_grad():
+        results = [run(graph, "max", lambda s, d, e: lin(join(s, d)), src=x, dst=x) for run in (ours, eager)]
+    torch.testing.assert_close(*results, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda s, d, e: F.dropout((s * d).transpose(1, 2) * 2, 0.3),
+        lambda s, d, e: F.dropout(e * 2, 0.3),
+        lambda s, d, e: (s.transpose(1, 2) * 2).transpose(1, 2).view(len(s), -1).atan(),
+        lambda s, d, e: ((s * d) @ torch.ones(4)).atan(),
+    ],
+)
+def test_a_result_has_the_layout_that_torch_gives_it(message):
+    graph, results = gk.Graph(torch.randint(4, (2, 20)), 4), []
+    x, edge = torch.randn(4, 3, 4, requires_grad=True), torch.randn(8, 20).T.requires_grad_()
+    for run in (ours, eager):
+        torch.manual_seed(1)
+        results.append(derivatives(run(graph, "sum", message, src=x, dst=x, edge=edge), [x, edge], 1))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -78,6 +78,8 @@ def test_every_change_to_a_layers_modules_is_seen():
     changes = [
         lambda: None,
         lambda: setattr(mlp[1], "negative_slope", 3.0),
+        lambda: setattr(mlp, "sizes", ([1, 2], 3)),
+        lambda: delattr(mlp, "sizes"),
         mlp.train,
         mlp.eval,
         lambda: mlp[0].weight.data.mul_(2),
