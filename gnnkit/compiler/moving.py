@@ -137,6 +137,8 @@ class Mover:
         if op == "add" and products:
             product, other = products[-1], x.args[x.args[0] is products[-1]]
             return call(aten.addmm.default, *map(self._on_nodes, (other, *product.args)))
+        if op == "add" and x.args[1].op == "neg":
+            return call(aten.sub.Tensor, self._on_nodes(x.args[0]), self._on_nodes(x.args[1].args[0]))
         args: Any = [*map(self._on_nodes, x.args)]
         if op in _BINARY:
             result = call(_BINARY[op], *args)
