@@ -16,7 +16,6 @@ import torch
 from torch import nn
 
 import gnnkit as gk
-from gnnkit.kernels.cpu.tiling import is_zen
 
 from .harness import assert_agree, seconds
 
@@ -149,18 +148,7 @@ def in_process(task, environment=None):
     return json.loads(subprocess.check_output(command, env={**os.environ, **(environment or {})}))
 
 
-def without_avx512():
-    """MKL leaves it unused on AMD's processors, which makes their floor a lenient one."""
-    from gnnkit.kernels.cpu import compiler, tiling
-
-    features = compiler.host_features().replace("+avx512", "-avx512")
-    compiler.host_features = tiling.host_features = lambda: features
-    compiler.host_name = tiling.host_name = lambda: "znver3"
-
-
 def run_task(kind, name, nodes, edges, width, on_forces, *options):
-    if kind == "avx2":
-        without_avx512()
     problem = Problem(name, nodes, edges, width)
     if kind == "memory":
         return measure_memory(problem, on_forces, *options)
@@ -179,11 +167,8 @@ def table(options, on_forces):
             )
             runs = [in_process(["time", *case, names, options.rounds], env) for env in (None, KEEPS_PAGES)]
             ratios = [[run[peer] / run["gnnkit"] for run in runs] for peer in names[1:]]
-            cells = [f"{1e3 * runs[0]['gnnkit']:.0f}", ""]
-            if not on_forces:
-                narrow = [in_process(["avx2", *case, names[:1], options.rounds])] if is_zen() else []
-                floors = [f"{run['gnnkit'] / run['floor']:.2f}" for run in (runs[0], *narrow)]
-                cells[1] = ", with AVX2 ".join(floors)
+            floor = "" if on_forces else f"{runs[0]['gnnkit'] / runs[0]['floor']:.2f}"
+            cells = [f"{1e3 * runs[0]['gnnkit']:.0f}", floor]
             cells += [f"{usual:.1f} ({keeping:.1f})" for usual, keeping in ratios]
             cells += [f"{in_process(['memory', *case, who]):.0f}" for who in names[:2]]
             print(f"| {name} | {width} | {' | '.join(cells)} |", flush=True)
