@@ -12,6 +12,7 @@ from .runtime import explain
 if _typing.TYPE_CHECKING:
     from . import datasets, distributed, loaders, models, plot, training, transforms
     from ._saving import load, save
+    from .interop import accelerate, acceleration_report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,8 @@ __all__ = [
     "FileError",
     "Graph",
     "InputError",
+    "accelerate",
+    "acceleration_report",
     "attend",
     "datasets",
     "distributed",
@@ -38,12 +41,13 @@ __all__ = [
     "training",
     "transforms",
 ]
+_HOMES = {"load": "._saving", "save": "._saving", "accelerate": ".interop", "acceleration_report": ".interop"}
 
 
 def __getattr__(name: str) -> _typing.Any:
     """The rest is imported on first use."""
-    if name in ("load", "save"):
-        globals()[name] = getattr(_importlib.import_module("._saving", __name__), name)
+    if name in _HOMES:
+        globals()[name] = getattr(_importlib.import_module(_HOMES[name], __name__), name)
         return globals()[name]
     if name in __all__:
         return _importlib.import_module(f".{name}", __name__)

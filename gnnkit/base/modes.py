@@ -31,6 +31,8 @@ transforms_active = torch._C._are_functorch_transforms_active
 # A view that autograd takes for a new tensor.
 reshape_untracked = torch.ops.aten._unsafe_view.default
 no_torch_function = torch._C._disabled_torch_function_impl
+# A context in which no mode or subclass sees torch's functions, and the mode that sees them first.
+unwatched, function_mode = torch._C.DisableTorchFunction, torch.overrides._get_current_function_mode
 
 
 def without_storage(kind: Any, shape: Any, strides: Any, dtype: Any, device: torch.device) -> Any:
@@ -38,6 +40,12 @@ def without_storage(kind: Any, shape: Any, strides: Any, dtype: Any, device: tor
     tensor = Tensor._make_wrapper_subclass(kind, shape, strides=strides, dtype=dtype, device=device)
     torch._C._set_throw_on_mutable_data_ptr(tensor)  # C code would follow a null pointer
     return tensor
+
+
+def reads_missing_memory(error: Any) -> bool:
+    """Whether it is what torch raises when C code asks a tensor `without_storage` for its values."""
+    signs = "Cannot access data pointer", "its data is not allocated yet"
+    return type(error) is RuntimeError and any(sign in str(error) for sign in signs)
 
 
 def as_subclass(kind: Any, tensor: Tensor) -> Any:
@@ -49,6 +57,13 @@ def take_memory(holder: Tensor, tensor: Tensor) -> None:
     """Give an instance of a subclass the memory and the shape of `tensor`. Its history stays."""
     with torch._C._DisableTorchDispatch():
         Tensor.data.__set__(holder, as_subclass(type(holder), tensor))  # type: ignore[attr-defined]
+
+
+def exchange(a: Tensor, b: Tensor) -> None:
+    """Each object becomes the other tensor, with its class and history, for all who hold it."""
+    torch._C._swap_tensor_impl(a, b)
+    a.__class__, b.__class__ = b.__class__, a.__class__
+    a.__dict__, b.__dict__ = b.__dict__, a.__dict__
 
 
 def bare(function: Any) -> Callable[..., Any]:
@@ -146,6 +161,15 @@ def constant_when_compiled(function: T) -> T:
     """torch.compiler.assume_constant_result, without importing Dynamo, which will call it untraced."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+@constant_when_compiled
+def may_break_graph() -> bool:
+    """While torch is compiling: whether it is content to leave some code to run eagerly."""
+    from torch._dynamo import symbolic_convert, utils
+
+    frame = getattr(symbolic_convert.tls, "current_tx", None)
+    return frame is not None and not (frame.one_graph or frame.export or utils._get_error_on_graph_break())
 
 
 def traced_nodes() -> list[Any]:

@@ -9,6 +9,6 @@ from .recipe import Recipe
 from .record import MANY_EDGES, Misaligned, Recorder, StandIn, flat, rounded
 from .softmaxes import normalising
 from .stages import Stage, Staged
-from .tape import Node, Source, linearise
+from .tape import Fixed, Node, Source, Tape, linearise
 from .text import parse
 from .traced import fold

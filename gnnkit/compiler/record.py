@@ -28,6 +28,8 @@ _FRIENDLY = {
     "bmm": "a matrix product with a matrix that differs from edge to edge",
     **dict.fromkeys(["_local_scalar_dense", "equal"], "Python control flow on values"),
     **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "a random draw"),
+    "_softmax": "a softmax over features",
+    "native_batch_norm": "batch norm",
     **{name: f"{name} over all edges" for name in ("sum", "mean")},
 }
 
@@ -318,7 +320,7 @@ class Recorder:
         folds = self.owns(x) and name in _RESHAPES[:3] and x.dim() > 2 and like.shape[1:] == x.shape[-1:]
         has_edges = like.shape[:1] == (self.edges,) and (name != "expand" or like.dim() == x.dim())
         if old is None or not (has_edges or folds) or like.dtype != x.dtype or 0 in like.shape[1:]:
-            raise Unfusable(f"{name} across the edge axis")
+            raise Unfusable(f"{name.removeprefix('_unsafe_')} across the edge axis")
         features = like.shape[1:] if has_edges else old.shape
         source = old.source and op == "view" and old.source.then(_aten.reshape.default, (-1, *features))
         node = Node(op, [old], features, x.dtype, source or None)

@@ -56,6 +56,7 @@ def _product(recorder: Any, bias: Any, x: Any, matrix: Tensor, beta: float = 1, 
 
 
 def _lookup(recorder: Any, table: Tensor, index: Any, lowest: int = 0, padding: int = -1) -> Node:
+    _require(not recorder.owns(table), "indexing across the edge axis")
     _require(
         recorder.owns(index) and index.dtype in (torch.int32, torch.int64), "an index that is no integer"
     )
@@ -112,6 +113,12 @@ def _flip(recorder: Any, x: Any, axes: Sequence[int]) -> Node:
     return arranged("flip", (found,), [recorder.argument(x)], x.shape[1:])
 
 
+def _repeat(recorder: Any, x: Any, counts: Sequence[int]) -> Node:
+    _require(recorder.owns(x) and len(counts) == x.dim() and counts[0] == 1 <= min(counts), "repeat")
+    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    return arranged("tile", (tuple(counts),), [recorder.argument(x)], shape[1:])
+
+
 def _cross(recorder: Any, a: Tensor, b: Tensor, dim: int = -1) -> Node:
     axis = _feature_axis(dim, a.dim())
     _require(a.dim() == b.dim() and a.shape[axis] == b.shape[axis] == 3, "a cross product of other shapes")
@@ -160,6 +167,7 @@ SHAPED: dict[str, Callable[..., Any]] = {
     "cat": functools.partial(_joined, "concatenate"),
     "stack": functools.partial(_joined, "stack"),
     "flip": _flip,
+    "repeat": _repeat,
     "linalg_cross": _cross,
     "native_layer_norm": _normalise,
     "_fused_rms_norm": _rms_norm,

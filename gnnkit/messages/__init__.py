@@ -2,6 +2,9 @@
 
 from . import fn
 from ._attention import attend, edge_softmax
+from ._indexed import Caller
+from ._pairs import count_edges
+from ._watching import call_watched
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._parts import Ranks
 from ._passing import REDUCTIONS, edgewise, propagate

@@ -27,8 +27,7 @@ def _for_real(name: str) -> Any:
 
 def _observing(action: Callable[..., Any]) -> Any:
     def method(self: "Deferred", *args: Any) -> Any:
-        self.recorder.blame("a hook, or Python code that reads a tensor's autograd state")
-        self.recorder.flush()
+        self.recorder.observe()
         return action(self, *args)
 
     return method

@@ -18,6 +18,7 @@ from gnnkit.base import (
     InputError,
     as_subclass,
     is_opaque,
+    reads_missing_memory,
     take_memory,
     tracking_edits,
     version_of,
@@ -35,6 +36,7 @@ _MOST_COPIED = 1 << 16  # elements of captured edge data
 _CONSTANT = ("detach", "zeros_like", "ones_like", "full_like", "log_sigmoid_buffer", "statistic", "empty")
 _COSTLY = ("product", "lookup", "normalise", "statistic")
 _aten = torch.ops.aten
+_FACTORIES = {getattr(_aten, f"new_{name}").default for name in ("empty", "zeros", "ones", "full")}
 
 
 class Call(Recorder):
@@ -68,15 +70,21 @@ class Call(Recorder):
         source = Source(role, tensor, role != "edge" or self.stores or tensor.shape[1:].numel() <= 8)
         self._read.append((tensor, version_of(tensor)))
 
-        def make() -> Deferred:
-            return self.operand(source, tensor.shape[1:], tensor.dtype, tensor if role == "edge" else None)
-
-        wants_grad = self.grad_mode and tensor.requires_grad
-        made: Any = enter(tensor, self._side(role), make) if wants_grad else make()
-        made.state = wants_grad, 0, wants_grad
+        made = self._entered(source, tensor if role == "edge" else None)
         if role == "edge":
             made.node.value = tensor.detach()
             self._edge_data.append((tensor, made))
+        return made
+
+    def _entered(self, source: Source, like: Tensor | None) -> Deferred:
+        tensor = source.base
+
+        def make() -> Deferred:
+            return self.operand(source, tensor.shape[1:], tensor.dtype, like)
+
+        wants_grad = self.grad_mode and tensor.requires_grad
+        made: Any = enter(tensor, self._side(source.role), make) if wants_grad else make()
+        made.state = wants_grad, 0, wants_grad
         return made
 
     def _side(self, role: str) -> Any:
@@ -90,6 +98,8 @@ class Call(Recorder):
     # Recording
 
     def dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func in _FACTORIES:
+            return func(torch.empty(0, dtype=args[0].dtype, device=self.device), *args[1:], **kwargs)
         try:
             is_same_mode = torch.is_grad_enabled() == self.grad_mode or func is torch.ops.aten.detach.default
             if not (self.is_open and is_same_mode):
@@ -176,7 +186,7 @@ class Call(Recorder):
         given = flat(args, kwargs)
         node.call = (
             func,
-            *_mapped(lambda value: next(inputs) if isinstance(value, Tensor) else value, args, kwargs),
+            *mapped(lambda value: next(inputs) if isinstance(value, Tensor) else value, args, kwargs),
         )
         wants_grad = self.grad_mode and node.dtype.is_floating_point and node.op not in _CONSTANT
         wants_grad = wants_grad and any(isinstance(t, Tensor) and t.requires_grad for t in given)
@@ -219,16 +229,16 @@ class Call(Recorder):
         func, args, kwargs = node.call
         is_view = func.is_view or node.op == "view"
         is_whole = node.op in _COSTLY and self.grad_mode
-        if not (is_view or is_whole) and node.dtype.is_floating_point and any(map(_is_pending, node.args)):
+        if not (is_view or is_whole) and node.dtype.is_floating_point and any(map(is_pending, node.args)):
             with contextlib.suppress(Unfusable):
                 tape = linearise([node], self._stored)
                 recipe = recipe_for(tape.steps, tape.roots, Goal("edgewise", ends=sparser_ends(self.end)))
                 (result,) = follow(recipe, self.end, "edgewise", tape.read, tape.numbers)
-                return _laid_out(result, node.like)
-        args, kwargs = _mapped(lambda arg: self.value(arg) if type(arg) is Node else arg, args, kwargs)
+                return laid_out(result, node.like)
+        args, kwargs = mapped(lambda arg: self.value(arg) if type(arg) is Node else arg, args, kwargs)
         result = func(args[0].clone() if func._schema.is_mutable else args[0], *args[1:], **kwargs)
         result = result[node.output] if isinstance(result, tuple) else result
-        return result if is_view else _laid_out(result, node.like)
+        return result if is_view else laid_out(result, node.like)
 
     def _stored(self, node: Node) -> Source | None:
         """Torch's own backward pass will want the values around a product, so torch makes each, once."""
@@ -244,6 +254,10 @@ class Call(Recorder):
             x.state = None
         self._read.clear()
 
+    def observe(self) -> None:
+        self.blame("a hook, or Python code that reads a tensor's autograd state")
+        self.flush()
+
     def _run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run an operator for real."""
         given, schema = flat(args, kwargs), func._schema
@@ -251,7 +265,7 @@ class Call(Recorder):
         written = flat([named.get(a.name) for a in schema.arguments if a.is_write], {})
         if any(t is not None and (not isinstance(t, Deferred) or t.is_aliased or t.is_read) for t in written):
             self.flush()
-        real_args, real_kwargs = _mapped(_computed, args, kwargs)
+        real_args, real_kwargs = mapped(_computed, args, kwargs)
         with tracking_edits():
             result = func(*real_args, **real_kwargs)
         edited = {id(t.node.value): t for t in written if isinstance(t, Deferred)}
@@ -275,7 +289,7 @@ class Call(Recorder):
 
         if is_view and isinstance(args[0], Deferred):
             args[0].is_aliased = True
-        return _mapped(wrapped, [result], {})[0][0]
+        return mapped(wrapped, [result], {})[0][0]
 
     def _has_edges(self, result: Tensor, func: Any, given: Sequence[Any]) -> bool:
         """Whether a result's first axis surely runs over the edges, even if a width equals their number."""
@@ -317,7 +331,7 @@ class Call(Recorder):
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self.saved.__exit__()
         self.is_open = self.is_open and error is None
-        if kind is RuntimeError and "Cannot access data pointer" in str(error):
+        if reads_missing_memory(error):
             raise InputError(
                 "C code in the message reads a tensor's memory without going through torch, and gnnkit has "
                 "not computed it yet. Call tensor.data_ptr() first, which does"
@@ -356,7 +370,7 @@ _DRAWS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _laid_out(x: Tensor, like: Tensor | None) -> Tensor:
+def laid_out(x: Tensor, like: Tensor | None) -> Tensor:
     if like is None or like.is_contiguous():
         return x.contiguous() if like is None else x.contiguous().view(like.shape)
     return x.new_empty_strided(like.shape, like.stride()).copy_(x)
@@ -370,14 +384,14 @@ def _computed(arg: Any) -> Any:
     return arg.recorder.value(arg.node) if isinstance(arg, Deferred) else arg
 
 
-def _is_pending(arg: Any) -> bool:
+def is_pending(arg: Any) -> bool:
     """Whether computing an argument would take a pass over the edges."""
     if type(arg) is not Node or arg.value is not None:
         return False
     return arg.call is not None or (arg.source is not None and arg.source.role in ("src", "dst"))
 
 
-def _mapped(change: Callable[[Any], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+def mapped(change: Callable[[Any], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     def one(arg: Any) -> Any:
         return type(arg)(map(change, arg)) if type(arg) in (list, tuple) else change(arg)
 

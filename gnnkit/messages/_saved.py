@@ -24,19 +24,18 @@ class Saved:
     """
 
     def __init__(self, value: Callable[[Node], Tensor], node_of: Callable[[Any], Node | None]) -> None:
-        self._value, self._node_of, self._outer = value, node_of, saved_tensor_hooks()
+        self._value, self._node_of, self.outer = value, node_of, saved_tensor_hooks()
         self._boxes: list[weakref.ref[_Box]] = []
-        hooks = torch.autograd.graph.saved_tensors_hooks
-        self._hooks = hooks(self._pack, self._unpack) if torch.is_grad_enabled() else None
+        self._is_needed, self._entered = torch.is_grad_enabled(), list[Any]()
 
     def __enter__(self) -> None:
-        if self._hooks:
-            self._hooks.__enter__()
+        if self._is_needed:
+            self._entered.append(torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack))
+            self._entered[-1].__enter__()
 
-    def __exit__(self) -> None:
-        if self._hooks:
-            self._hooks.__exit__()
-            self._hooks = None
+    def __exit__(self, *error: Any) -> None:
+        if self._is_needed:
+            self._entered.pop().__exit__()
 
     def _pack(self, tensor: Tensor) -> _Box:
         box = _Box()
@@ -52,7 +51,7 @@ class Saved:
 
     def _unpack(self, box: _Box) -> Tensor:
         if box.version is None:
-            return self._outer[1](box.held)
+            return self.outer[1](box.held)
         if box.node is not None:
             self._fill(box, self._value(box.node))
         if version_of(box.held) != box.version:
@@ -69,7 +68,7 @@ class Saved:
 
     def close(self) -> None:
         self.compute()
-        for ref in self._boxes if self._outer else ():
+        for ref in self._boxes if self.outer else ():
             if (box := ref()) is not None:
-                box.held, box.version = self._outer[0](box.held), None
+                box.held, box.version = self.outer[0](box.held), None
         self._value = self._node_of = None  # type: ignore[assignment]

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from gnnkit.base import InputError, is_exporting_onnx, is_jit_tracing
+from gnnkit.compiler import StandIn
 from gnnkit.runtime import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,6 +29,8 @@ def scriptable(schema: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def call(*args: Any) -> Any:
+            if isinstance(args[0], StandIn) and has_torch_function_unary(args[0]):  # it may fuse
+                return handle_torch_function(call, args[:1], *args)
             if not is_jit_tracing():
                 return function(*args)
             if is_exporting_onnx():

@@ -13,4 +13,4 @@ from .groups import (
     of_partial,
     of_ptr,
 )
-from .lookup import checked, edges_of, unchecked
+from .lookup import MOST_NODES, checked, edges_like, edges_of, unchecked

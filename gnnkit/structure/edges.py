@@ -56,6 +56,15 @@ class Edges:
                 self._cache[key] = build()
         return self._cache[key]
 
+    def resized(self, sizes: tuple[int, int]) -> "Edges":
+        """The same checked pairs, among at least as many nodes. The last few sizes keep their layouts."""
+        known = self._cache.setdefault("resized", {})
+        found = known.pop(sizes, None) or Edges(self.pairs, sizes, True, self.is_sorted, self.num_loops)
+        for old in list(known)[:-3]:
+            known.pop(old, None)
+        known[sizes] = found
+        return found
+
     def remember(self, side: int, nodes: Tensor, csr: Csr, neighbours: Tensor) -> None:
         """Take what `End` would otherwise build for one side."""
         self._cache.update({("nodes", side): nodes, ("csr", side): csr, ("neighbours", side): neighbours})

@@ -21,6 +21,7 @@ from .groups import (
     check_ptr,
 )
 
+MOST_NODES = 1 << 30  # with as many edges, ids still fit in 32 bits
 # Keyed on the storage, so that views and aliases of a tensor find its entry, which dies with it.
 _seen: "weakref.WeakKeyDictionary[Any, dict[Hashable, Edges]]" = weakref.WeakKeyDictionary()
 
@@ -52,6 +53,28 @@ def _find(edge_index: Tensor, sizes: tuple[int, int], synchronise: bool) -> Edge
         if room < 0:
             views.pop(old_key, None)
     views[key] = edges
+    return edges
+
+
+_tight: "weakref.WeakValueDictionary[int, Edges]" = weakref.WeakValueDictionary()
+
+
+def edges_like(edge_index: Tensor) -> Edges | None:
+    """The `Edges` among as few nodes as ``edge_index [2, E]`` needs, or None if it has ids that are unusable.
+
+    They are found by content for as long as someone holds them, so an edge_index may be rebuilt at each call.
+    """
+    backend = backend_for(edge_index)
+    for ref in _tight.valuerefs():
+        old = ref()
+        is_alike = old is not None and (old.pairs.shape, old.pairs.device) == (edge_index.shape, edge_index.device)
+        if old is not None and is_alike and backend.equal(edge_index, old.pairs):
+            return old
+    (low, high, _), (other_low, other_high, _), _ = backend.summarise_edges(edge_index)
+    if min(low, other_low) < 0 or max(high, other_high) >= MOST_NODES:
+        return None
+    edges = snapshot(edge_index, (high + 1, other_high + 1))
+    _tight[id(edges)] = edges
     return edges
 
 

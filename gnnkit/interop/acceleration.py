@@ -1,0 +1,220 @@
+"""`accelerate`: run PyG's layers, as they are written, on gnnkit's kernels.
+
+A layer gets three attributes that stand for its methods, and call them with their edges watched. The results
+rest on what torch's functions are given, and on nothing that PyG does inside.
+"""
+
+import functools
+import inspect
+import sys
+import threading
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit.base import (
+    InputError,
+    InputTypeError,
+    check_count,
+    describe,
+    has_hooks,
+    has_tangents,
+    is_traced,
+    may_break_graph,
+    never_compiled,
+)
+from gnnkit.messages import Caller, call_watched, count_edges
+
+M = TypeVar("M", bound=nn.Module)
+_METHODS = ("forward", "propagate", "edge_updater")
+_HOOKS = [f"_{step}_forward{kind}_hooks" for step in ("message", "aggregate") for kind in ("", "_pre")]
+# Edges times width, below which recording a layer costs more than fusing it saves.
+_LEAST_SIZE, _LEAST_ON_GPU = 1 << 20, 1 << 25
+
+
+class Visit(Caller):
+    """One call of a layer."""
+
+    size = 0  # the greatest that was too small
+    is_transformed = False
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    @functools.cached_property
+    def reuses(self) -> bool:  # type: ignore[override]
+        from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
+
+        is_usual = getattr(self.layer.aggregate, "__func__", None) is MessagePassing.aggregate
+        return not (is_usual and type(self.layer.aggr_module) in (SumAggregation, MeanAggregation))
+
+    @functools.cached_property
+    def is_hooked(self) -> bool:  # type: ignore[override]
+        inner = (module for module in self.layer.modules() if module is not self.layer)
+        return any(getattr(self.layer, name) for name in _HOOKS) or any(map(has_hooks, inner))
+
+    def holds(self, x: Tensor) -> bool:
+        for value in vars(self.layer).values():
+            items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+            if value is x or any(item is x for item in items):
+                return True
+        return False
+
+
+class _Running(threading.local):
+    visit: Visit | None = None
+
+
+_running = _Running()
+
+
+def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
+    """The edges among some arguments, their count times the widest features, and whether they are on a GPU."""
+    found, edges, width, is_cuda = None, 0, 1, False
+    for value in (*args, *kwargs.values()):
+        for item in value if type(value) is tuple else (value,):
+            if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
+                shape, is_cuda = item.shape, item.is_cuda
+                # The longest axis is that of the nodes or the edges.
+                width = max(width, item.numel() // max(*shape, 1)) if len(shape) > 1 else width
+            elif item is not None and (count := count_edges(item)) is not None and (count > edges):
+                found, edges = item, count
+    return found, edges * width, is_cuda
+
+
+class Accelerated:
+    """Stands for a method of one layer. Pickled models name this class."""
+
+    last: Visit | None = None  # of `forward`
+
+    def __init__(self, layer: nn.Module, name: str, min_size: int | None) -> None:
+        self.layer, self.name, self.min_size = layer, name, min_size
+        self.own = vars(layer).get(name)  # what the layer had in place of its class's method
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self.own or getattr(type(self.layer), self.name).__get__(self.layer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__name__", "__qualname__", "__func__", "__self__", "__code__", "__globals__"):
+            return getattr(self.__wrapped__, name)
+        raise AttributeError(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "last"}
+
+    def least(self, is_cuda: bool) -> int:
+        return (_LEAST_ON_GPU if is_cuda else _LEAST_SIZE) if self.min_size is None else self.min_size
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            if torch.compiler.is_dynamo_compiling() and may_break_graph():
+                edges, size, is_cuda = _measure(args, kwargs)
+                if edges is not None and size >= self.least(is_cuda):
+                    return _call_uncompiled(self, args, kwargs)
+            return self.__wrapped__(*args, **kwargs)
+        # Keeping Dynamo out would import it, which takes a second.
+        return (_call_uncompiled if "torch._dynamo" in sys.modules else _call)(self, args, kwargs)
+
+
+def _call(method: Accelerated, args: Any, kwargs: dict[str, Any]) -> Any:
+    layer, before = method.layer, _running.visit
+    is_first = before is None or before.layer is not layer
+    visit: Any = Visit(layer) if is_first else before
+    if type(vars(layer).get("propagate")) is not Accelerated and method.name == "forward":
+        _install(layer, method.min_size)  # PyG replaces it when an explanation starts or ends
+    _running.visit = visit
+    try:
+        edges, size, is_cuda = _measure(args, kwargs)
+        if edges is None or size < method.least(is_cuda):
+            visit.size = max(visit.size, size)
+        elif is_traced() or has_tangents():
+            visit.is_transformed = True
+        else:
+            return call_watched(edges, visit, lambda: method.__wrapped__(*args, **kwargs))
+        return method.__wrapped__(*args, **kwargs)
+    finally:
+        _running.visit = before
+        if is_first:
+            visit.layer, method.last = None, visit
+
+
+_call_uncompiled = never_compiled(_call)
+
+
+def _replicate(layer: Any) -> Any:
+    """DataParallel's copy of a layer, with methods of its own."""
+    replica = type(layer)._replicate_for_data_parallel(layer)
+    _uninstall(replica)
+    _install(replica, layer.forward.min_size)
+    return replica
+
+
+def _install(layer: nn.Module, min_size: int | None) -> None:
+    for name in _METHODS:
+        if type(vars(layer).get(name)) is not Accelerated:
+            vars(layer)[name] = Accelerated(layer, name, min_size)
+    vars(layer)["_replicate_for_data_parallel"] = functools.partial(_replicate, layer)
+
+
+def _uninstall(layer: nn.Module) -> None:
+    state = vars(layer)
+    state.pop("_replicate_for_data_parallel", None)
+    for name in _METHODS:
+        if type(state.get(name)) is Accelerated and (own := state.pop(name).own) is not None:
+            state[name] = own
+
+
+def layers_of(model: nn.Module) -> list[tuple[str, Any]]:
+    if not isinstance(model, nn.Module):
+        raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module")
+    if "torch_geometric" not in sys.modules:  # then it has none, and PyG may not be installed
+        return []
+    from torch_geometric.nn import MessagePassing
+
+    return [(name, layer) for name, layer in model.named_modules() if isinstance(layer, MessagePassing)]
+
+
+def _check_version(layer: Any) -> None:
+    import torch_geometric
+
+    base = torch_geometric.nn.MessagePassing
+    missing = [name for name in (*_METHODS, "aggregate", "aggr_module", *_HOOKS) if not hasattr(layer, name)]
+    for name in () if missing else _METHODS[1:]:
+        if [*inspect.signature(getattr(base, name)).parameters][1:2] != ["edge_index"]:
+            missing.append(f"{name}(edge_index, ...)")
+    if missing:
+        raise InputError(
+            f"cannot accelerate {type(layer).__name__}: with PyG {torch_geometric.__version__} it has no "
+            f"{missing[0]}. gnnkit is tested with PyG 2.6 to 2.8; install one of those"
+        )
+
+
+def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -> M:
+    """Run every PyG ``MessagePassing`` layer in `model` on fused kernels. It is changed in place and returned.
+
+    The layers run their own code, and keep their classes and parameters. Outputs and gradients are PyG's up
+    to rounding. `acceleration_report` tells what was fused.
+
+    Args:
+        model: Any torch module that is or holds PyG layers.
+        enabled: False undoes it.
+        min_size: A call with fewer edges times features goes straight to PyG. By default that is about a
+            million on the CPU, and 32 million on a GPU.
+    """
+    layers = [layer for _, layer in layers_of(model)]
+    min_size = None if min_size is None else check_count("min_size", min_size)
+    if enabled and not layers:
+        raise InputError(
+            f"{type(model).__name__} holds no PyG MessagePassing layer, so there is nothing to accelerate. "
+            "gnnkit's own layers are fused already, and scripted ones cannot be"
+        )
+    for layer in layers if enabled else ():
+        _check_version(layer)
+    for layer in layers:
+        _uninstall(layer)
+        if enabled:
+            _install(layer, min_size)
+    return model

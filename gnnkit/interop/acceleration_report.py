@@ -1,0 +1,59 @@
+"""What `accelerate` made of each layer's last call."""
+
+import collections
+import dataclasses
+from typing import Any
+
+from torch import nn
+
+from .acceleration import Accelerated, layers_of
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerReport:
+    name: str  # in the model
+    kind: str  # its class
+    status: str  # "fused", "partly fused" or "PyG"
+    fused: tuple[str, ...] = ()  # the reductions that computed their own messages
+    stored: tuple[int, ...] = ()  # the widths of the tensors that were computed for every edge
+    reasons: tuple[str, ...] = ()  # why some or all of it was not fused
+
+    @property
+    def note(self) -> str:
+        kernels = [how + f" x{n}" * (n > 1) for how, n in collections.Counter(self.fused).items()]
+        parts = [", ".join(kernels)] if kernels else []
+        parts += [f"stores {sum(self.stored)} numbers per edge"] if self.stored else []
+        return "; ".join(parts + [f"not fused because of {reason}" for reason in self.reasons])
+
+
+class Report(tuple[LayerReport, ...]):
+    """A `LayerReport` for each PyG layer. It prints as a table."""
+
+    def __repr__(self) -> str:
+        rows = [("layer", "class", "runs", "note")]
+        rows += [(layer.name or "(the model)", layer.kind, layer.status, layer.note) for layer in self]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _report(name: str, layer: Any) -> LayerReport:
+    methods = [method for method in vars(layer).values() if type(method) is Accelerated]
+    visit, kind = next((method.last for method in methods if method.last), None), type(layer).__name__
+    if visit is None:
+        reason = "no call yet, outside compiled code" if methods else "accelerate not being applied to it"
+    elif visit.is_transformed and not visit.edges:
+        reason = "a transform or a tracer, which must see every operator"
+    elif not (visit.edges or visit.reasons):
+        reason = f"a small input: edges times width is {visit.size:,}"
+    else:
+        reasons = tuple(dict.fromkeys(visit.reasons))
+        if not (reasons or visit.fused or visit.stored):
+            reasons = ("code that gathers no node features by these edges, or more nodes than edges",)
+        status = "fused" if not reasons else "partly fused" if visit.fused or visit.stored else "PyG"
+        return LayerReport(name, kind, status, tuple(visit.fused), tuple(visit.stored), reasons)
+    return LayerReport(name, kind, "PyG", reasons=(reason,))
+
+
+def acceleration_report(model: nn.Module) -> Report:
+    """For each PyG layer in `model`: what was fused in its last call, and what was not and why."""
+    return Report(_report(name, layer) for name, layer in layers_of(model))

@@ -1,0 +1,109 @@
+"""Run any code on a graph's edges, and fuse what it gathers and scatters by them.
+
+A mode of this thread sees each of torch's functions while the code runs. Nothing else is changed.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gnnkit.base import InputError, function_mode, reads_missing_memory, unwatched
+from gnnkit.compiler import flat
+
+from ._deferred import Deferred
+from ._indexed import Caller, IndexedCall, is_plain
+from ._indexing import adapted
+from ._pairs import find_edges
+from ._settling import Bypassed
+
+_SYMBOLS = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+# NumPy may write to what it is given.
+_WRITERS = {"__setitem__", "__set__", "numpy", "__array__", *[f"__i{name}__" for name in _SYMBOLS]}
+# They need autograd to know a tensor as it is.
+_OBSERVERS = {
+    torch.autograd.grad, torch.autograd.backward, Tensor.backward, Tensor.requires_grad_, Tensor.detach_,
+    Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
+}  # fmt: skip
+
+
+@functools.lru_cache(maxsize=4096)
+def _edits_first(func: Any) -> bool:
+    name = getattr(func, "__name__", "").partition(".")[0]
+    return name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _foreign_operator(func: Any) -> str:
+    module = getattr(func, "__module__", None) or ""
+    return str(func) if module.startswith("torch._ops.") and module != "torch._ops.aten" else ""
+
+
+class _Watcher(TorchFunctionMode):
+    call: IndexedCall
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call, kwargs = self.call, kwargs or {}
+        written = args[:1] if _edits_first(func) or kwargs.get("inplace") else ()
+        written = (*written, kwargs["out"]) if kwargs.get("out") is not None else written
+        for target in flat(written, {}) if written else ():
+            if is_plain(target := target.plain if isinstance(target, Bypassed) else target):
+                call.before_edit(target)
+        if (result := adapted(call, func, args, kwargs)) is not None:
+            return result
+        given = [x for x in flat(args, kwargs) if type(x) is Deferred and x.recorder is call]
+        if not given:
+            return func(*args, **kwargs)
+        if func in _OBSERVERS:
+            call.observe()
+            return func(*args, **kwargs)
+        if name := _foreign_operator(func):  # its C++ code may read memory without asking
+            call.blame(name)
+            call.settle(given)
+            return func(*args, **kwargs)
+        return call.attempt(func, args, kwargs, given, bool(written))
+
+
+def call_watched(given: Any, caller: Caller, function: Callable[[], Any]) -> Any:
+    """Call a function that works on the `given` edges. All that it returns or keeps is a real tensor."""
+    mode = function_mode()
+    outer = mode.call if isinstance(mode, _Watcher) else None
+    with unwatched():
+        is_same = outer is not None and outer.is_usual()
+        # Any index is checked against the edges when it is used, so an edit since then does no harm.
+        pairs, edges = (None, outer.tight) if is_same and given is outer.given else find_edges(given)
+    if edges is None:
+        caller.reasons.append("edges that are invalid, too many, or on a device with no kernels")
+        return function()
+    caller.edges.append(edges)
+    if is_same and edges is outer.tight:
+        outer.caller, before = caller, outer.caller
+        try:
+            return function()
+        finally:
+            outer.caller = before
+    if outer is not None:
+        outer.settle()
+    with unwatched():
+        call = IndexedCall(given, pairs, edges, caller)
+    watcher = _Watcher() if outer is None else mode
+    watcher.call = call
+    try:
+        with watcher if outer is None else contextlib.nullcontext():
+            result = function()
+        call.close()
+        return result
+    except RuntimeError as error:
+        if not reads_missing_memory(error):
+            raise
+        raise InputError(
+            "C code in an accelerated layer reads a per-edge tensor without going through torch, and gnnkit has "
+            "not computed it yet. Call tensor.data_ptr() first, which does, or leave this layer to PyG with "
+            "accelerate(layer, enabled=False)"
+        ) from error
+    finally:
+        call.is_open, watcher.call = False, outer
