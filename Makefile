@@ -24,6 +24,7 @@ lint: .venv/.test
 
 parity: .venv/.peers
 	$(PYTEST) -m parity
+	PYTHONPATH=.venv/oldest $(PYTEST) tests/acceleration
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
@@ -57,4 +58,5 @@ installs: .venv/.build
 
 .venv/.peers: .venv/.wheels
 	$(INSTALL) torch-geometric .venv/wheels/*.whl
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest torch-geometric==2.6.1
 	touch $@

@@ -11,6 +11,7 @@ SUITES = (
     "layers",
     "fusion",
     "edge_mlp",
+    "accelerate",
     "scaling",
     "memory",
     "cora",

@@ -60,7 +60,11 @@ def _table(w, nodes):
         "GINConv": ((mlp(w, w),), {}, "x ei"),
         "GINEConv": ((mlp(w, w),), {}, "x ei wide"),
         "GMMConv": ((w, w, EDGE_WIDTH, 3), {}, "x ei attr"),
-        "HEATConv": ((w, w // HEADS, 2, RELATIONS, 4, EDGE_WIDTH, 4), {"heads": HEADS}, "x ei kind relation attr"),
+        "HEATConv": (
+            (w, w // HEADS, 2, RELATIONS, 4, EDGE_WIDTH, 4),
+            {"heads": HEADS},
+            "x ei kind relation attr",
+        ),
         "LabelPropagation": ((3, 0.9), {}, "scores ei"),
         "LPAttLayer": ((w // 2, w // 2, w, 1, 0.0), {}, "ei x x wide"),
         "MeshCNNConv": (same, {}, "x faces"),
@@ -115,6 +119,8 @@ def case(name, edge_index, nodes, width, dtype=torch.float32, **options):
 def tensors_in(value):
     """The dense floating-point ones."""
     if isinstance(value, (dict, tuple, list)):
-        return [t for part in (value.values() if isinstance(value, dict) else value) for t in tensors_in(part)]
+        return [
+            t for part in (value.values() if isinstance(value, dict) else value) for t in tensors_in(part)
+        ]
     is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
     return [value] if is_dense and value.is_floating_point() else []

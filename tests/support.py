@@ -1,7 +1,9 @@
 """Slow, obvious oracles, and the awkward inputs that the tables run on."""
 
+import importlib.util
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -145,3 +147,11 @@ def succeeds(*args, **environment):
     result = run_python(*args, **environment)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def with_peers(path):
+    """A page or notebook as a parameter. One whose code imports PyG runs with the parity tests."""
+    if not re.search(r'^( *")?from torch_geometric', path.read_text(encoding="utf-8"), re.MULTILINE):
+        return path
+    skip = pytest.mark.skipif(not importlib.util.find_spec("torch_geometric"), reason="needs PyG")
+    return pytest.param(path, marks=[pytest.mark.parity, skip])

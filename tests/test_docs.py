@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from gnnkit import ops
+from tests.support import with_peers
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,7 +51,7 @@ def offline(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("offline")
-@pytest.mark.parametrize("page", WITH_SAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*map(with_peers, WITH_SAMPLES)], ids=lambda page: page.name)
 def test_samples_run(page, tmp_path):
     # A real file, because TorchScript reads the source of what it compiles.
     script = tmp_path / f"{page.stem}_md.py"

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import with_peers
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NOTEBOOKS = sorted(EXAMPLES.glob("*.ipynb"), key=lambda path: int(path.stem.split("-")[0]))
 PUBLIC_SETS = {
@@ -22,7 +24,7 @@ from unittest import mock
 mock.patch("gnnkit.datasets._sources.download", side_effect=OSError("this test is offline")).start()
 mock.patch("gnnkit.datasets._sources.cache_folder", lambda: Path("empty cache")).start()
 """
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize("path", [*map(with_peers, NOTEBOOKS)], ids=lambda path: path.stem)
 
 
 def test_the_readme_lists_every_notebook():

@@ -70,11 +70,18 @@ class _Running(threading.local):
 _running = _Running()
 
 
+def _items(value: Any) -> Any:
+    if type(value) is tuple:
+        return value
+    is_data = isinstance(value, sys.modules["torch_geometric"].data.Data)
+    return (value.x, value.edge_index, value.edge_attr) if is_data else (value,)
+
+
 def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
-    """The edges among some arguments, their count times the widest features, and whether they are on a GPU."""
+    """The edges among some arguments, their count times the widest features, and if those are on a GPU."""
     found, edges, width, is_cuda = None, 0, 1, False
     for value in (*args, *kwargs.values()):
-        for item in value if type(value) is tuple else (value,):
+        for item in (value,) if type(value) is Tensor else _items(value):
             if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
                 shape, is_cuda = item.shape, item.is_cuda
                 # The longest axis is that of the nodes or the edges.
@@ -193,10 +200,10 @@ def _check_version(layer: Any) -> None:
 
 
 def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -> M:
-    """Run every PyG ``MessagePassing`` layer in `model` on fused kernels. It is changed in place and returned.
+    """Run every PyG ``MessagePassing`` layer in `model` on fused kernels.
 
-    The layers run their own code, and keep their classes and parameters. Outputs and gradients are PyG's up
-    to rounding. `acceleration_report` tells what was fused.
+    The model is changed in place and returned. The layers run their own code, and keep their classes and
+    parameters. Outputs and gradients are PyG's up to rounding. `acceleration_report` tells what was fused.
 
     Args:
         model: Any torch module that is or holds PyG layers.

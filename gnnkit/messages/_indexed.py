@@ -75,7 +75,7 @@ _shared = bare(_Shared)
 
 
 class IndexedCall(SettlingCall):
-    """`given` is the caller's edge_index or sparse matrix, and `pairs` its ``[2, E]``, which equal `edges`."""
+    """`given` is the caller's edge_index or sparse matrix. Its `pairs` ``[2, E]`` equal the `edges`."""
 
     def __init__(self, given: Any, pairs: Tensor, edges: Edges, caller: Caller) -> None:
         super().__init__(End(edges, 1))
@@ -128,7 +128,9 @@ class IndexedCall(SettlingCall):
         return End(self.end.edges, side)
 
     def takes(self, x: Any) -> bool:
-        return (self.owns(x) or is_plain(x)) and x.dtype in FLOATS and x.device == self.device and x.numel() > 0
+        return (
+            (self.owns(x) or is_plain(x)) and x.dtype in FLOATS and x.device == self.device and x.numel() > 0
+        )
 
     def gathered(self, end: End, table: Tensor) -> Deferred:
         """The deferred rows of `table`. They are read from a copy, so the caller may edit it at any time."""
@@ -199,11 +201,13 @@ class IndexedCall(SettlingCall):
         return _fitted(over_rows(reduce, end, x, how), size)
 
     def extreme(self, end: End, x: Any, how: str, start: Tensor, includes_start: bool) -> Tensor:
-        """As ``start.scatter_reduce``: all that tie share the gradient, and `start` counts even if left out."""
+        """As ``start.scatter_reduce``: ties share the gradient, and `start` counts even if left out."""
         src, edge = None, x
         if self.owns(x):
             root = self._root(x, False)
-            is_neighbour = root.call is None and root.source.role == _ROLES[1 - end.side] and root not in self._real
+            is_neighbour = (
+                root.call is None and root.source.role == _ROLES[1 - end.side] and root not in self._real
+            )
             if not (self.grad_mode and x.requires_grad):
                 with torch.no_grad():
                     peak = self._fuse(end, root, how)

@@ -1,7 +1,7 @@
 """The functions that gather and scatter, as an `IndexedCall` runs them when they are given its edges.
 
-Each takes the call and the function's own arguments, and gives None for a case that it leaves to the function.
-That includes all bad input, so the errors are the function's own.
+Each takes the call and the function's own arguments, and gives None for a case that it leaves to the
+function. That includes all bad input, so the errors are the function's own.
 """
 
 import functools
@@ -69,9 +69,13 @@ def _gather(call: IndexedCall, input: Any, dim: Any, index: Any) -> Any:
     return _rows(call, input, 0, call.side_of(index)) if index.shape[1:] == input.shape[1:] else None
 
 
-def _onto(call: IndexedCall, out: Any, dim: Any, index: Any, src: Any, is_flat: bool) -> tuple[End, int] | None:
+def _onto(
+    call: IndexedCall, out: Any, dim: Any, index: Any, src: Any, is_flat: bool
+) -> tuple[End, int] | None:
     """The end and the axis of a scatter, whose index `is_flat` or else has the shape of `src`."""
-    if not (_is_table(call, out) and call.takes(src) and isinstance(index, Tensor) and out.dtype is src.dtype):
+    if not (
+        _is_table(call, out) and call.takes(src) and isinstance(index, Tensor) and out.dtype is src.dtype
+    ):
         return None
     if (axis := _axis(out, dim)) is None or (call.owns(src) and axis):
         return None
@@ -134,7 +138,9 @@ def _scatter(call: IndexedCall, src: Any, index: Any, dim: Any, out: Any, size: 
     return call.total(found[0], src, found[1], "mean" if how == "mean" else "sum")
 
 
-def _scatter_softmax(call: IndexedCall, src: Any, index: Any, dim: Any, out: Any, size: Any, *rest: Any) -> None:
+def _scatter_softmax(
+    call: IndexedCall, src: Any, index: Any, dim: Any, out: Any, size: Any, *rest: Any
+) -> None:
     """Its scores are stored, which is no obstacle."""
     if _end_of(call, src, index, dim, out, size) is not None:
         call.settle([src])
@@ -144,10 +150,23 @@ def _linear(call: IndexedCall, input: Any, weight: Any, bias: Any = None) -> Any
     """An MLP on edge data is deferred from its first layer."""
     if not (_is_table(call, input) and is_plain(weight) and (bias is None or is_plain(bias))):
         return None
-    if input.dim() != 2 or len(input) != call.edges:
-        return product(input, weight, bias) if weight.dim() == 2 and (bias is None or bias.dim() == 1) else None
+    if input.dim() != 2 or len(input) != call.edges or weight.dim() != 2:
+        return (
+            product(input, weight, bias) if weight.dim() == 2 and (bias is None or bias.dim() == 1) else None
+        )
     rows = call.edge_data(input)
     return call.attempt(torch.nn.functional.linear, (rows, weight, bias), {}, [rows], False)
+
+
+def _embedding(
+    call: IndexedCall, input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, **options: Any
+) -> Any:
+    if not (is_plain(input) and _is_table(call, weight)) or max_norm is not None:
+        return None
+    if input.shape[:1] != (call.edges,) or input.device != call.device:
+        return None
+    ids = call.edge_data(input)
+    return call.attempt(torch.nn.functional.embedding, (ids, weight, padding_idx), options, [ids], False)
 
 
 def _sparse_product(call: IndexedCall, matrix: Any, x: Any, reduce: str = "sum") -> Any:
@@ -156,10 +175,19 @@ def _sparse_product(call: IndexedCall, matrix: Any, x: Any, reduce: str = "sum")
     is_csr = matrix.layout is torch.sparse_csr
     if not (_is_table(call, x) and matrix.dim() == x.dim() == 2 and matrix.shape[1] == len(x)):
         return None
-    if matrix.requires_grad or reduce not in ("sum", "mean")[: 1 + is_csr] or torch.is_autocast_enabled(x.device.type):
+    if (
+        matrix.requires_grad
+        or reduce not in ("sum", "mean")[: 1 + is_csr]
+        or torch.is_autocast_enabled(x.device.type)
+    ):
         return None
     weights = matrix.values() if is_csr else matrix._values()
-    if weights.dim() != 1 or weights.dtype is not x.dtype or weights.device != x.device or len(weights) < len(x):
+    if (
+        weights.dim() != 1
+        or weights.dtype is not x.dtype
+        or weights.device != x.device
+        or len(weights) < len(x)
+    ):
         return None
     _, edges = find_edges(matrix)
     if edges is None or edges.sizes[0] > len(x) or edges.sizes[1] > len(matrix):
@@ -190,6 +218,7 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([Tensor.scatter_reduce, torch.scatter_reduce], _bind(_scatter_reduce, False)),
     Tensor.scatter_reduce_: _bind(_scatter_reduce, True),
     torch.nn.functional.linear: _linear,
+    torch.nn.functional.embedding: _embedding,
     torch.sparse.mm: _sparse_product,
     **dict.fromkeys([torch.mm, torch.spmm, torch.matmul, Tensor.matmul, Tensor.mm], _multiply),
 }

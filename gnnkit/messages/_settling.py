@@ -1,12 +1,12 @@
 """A call in which any deferred tensor can become a real one, whose history is fused too.
 
-In `Call`, what precedes an operator that no kernel has is differentiated by torch, one operator at a time. Here
-torch's functions are also seen above autograd, so the function can be stopped and called again on real tensors.
+In `Call`, torch differentiates what precedes an operator that no kernel has, one operator at a time. Here
+torch's functions are also seen above autograd, so one can be stopped, and called again on real tensors.
 """
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,19 @@ from gnnkit.base import (
     unwatched,
     version_of,
 )
-from gnnkit.compiler import Fixed, Goal, Misaligned, Node, Recipe, Source, Tape, Unfusable, flat, linearise, recipe_for
+from gnnkit.compiler import (
+    Fixed,
+    Goal,
+    Misaligned,
+    Node,
+    Recipe,
+    Source,
+    Tape,
+    Unfusable,
+    flat,
+    linearise,
+    recipe_for,
+)
 from gnnkit.runtime import follow, gather
 from gnnkit.structure import End
 
@@ -37,7 +49,7 @@ class _Stopped(Exception):
 
 
 class Bypassed(Tensor):
-    """A tensor that a kernel computed for itself before, so that part of its gradient does not pass through it."""
+    """A kernel has computed this tensor for itself, so part of its gradient does not pass through it."""
 
     plain: Tensor
 
@@ -244,27 +256,33 @@ class SettlingCall(Call):
             self.blame("an in-place edit of per-edge data")
             self.settle() if self.is_usual() else self.flush()
 
-    def _for_real(self, x: Any, action: Callable[[Any], Any], otherwise: Callable[[], Any]) -> Any:
-        if not self.is_usual():
-            self._bypassed.update(self.ancestors(x.node, whole=True))
-            with unwatched():
-                return otherwise()
-        self.blame("Python code that reads or replaces a tensor's memory")
-        self.settle()
-        return action(x)
-
     def observe(self) -> None:
-        if not self.is_usual():
+        if self.is_usual():
+            self.blame("a hook, or Python code that reads a tensor's autograd state")
+            self.settle()
+        else:
             with unwatched():
-                return super().observe()
-        self.blame("a hook, or Python code that reads a tensor's autograd state")
-        self.settle()
+                super().observe()
+
+    def _may_settle(self, x: Deferred) -> bool:
+        """Settle all if torch is as usual. Otherwise `x` is about to be used with its own history."""
+        if is_usual := self.is_usual():
+            self.blame("Python code that reads or replaces a tensor's memory")
+            self.settle()
+        else:
+            self._bypassed.update(self.ancestors(x.node, whole=True))
+        return is_usual
 
     def replace(self, x: Deferred, new: Tensor) -> None:
-        self._for_real(x, lambda real: setattr(real, "data", new), lambda: Call.replace(self, x, new))
+        if self._may_settle(x):
+            x.data = new
+        else:
+            with unwatched():
+                super().replace(x, new)
 
     def expose(self, x: Deferred) -> Tensor:
-        return self._for_real(x, lambda real: real, lambda: Call.expose(self, x))
+        with unwatched():
+            return x if self._may_settle(x) else super().expose(x)
 
     def close(self) -> None:
         self.settle()

@@ -70,28 +70,25 @@ class _Watcher(TorchFunctionMode):
 
 def call_watched(given: Any, caller: Caller, function: Callable[[], Any]) -> Any:
     """Call a function that works on the `given` edges. All that it returns or keeps is a real tensor."""
-    mode = function_mode()
-    outer = mode.call if isinstance(mode, _Watcher) else None
+    watcher = function_mode()
+    outer: Any = watcher.call if isinstance(watcher, _Watcher) else None
+    is_inside = outer is not None and outer.is_usual()
+    # Any index is checked against the edges when it is used, so an edit since then does no harm.
+    if is_inside and given is outer.given:
+        return _as_part_of(outer, caller, function)
     with unwatched():
-        is_same = outer is not None and outer.is_usual()
-        # Any index is checked against the edges when it is used, so an edit since then does no harm.
-        pairs, edges = (None, outer.tight) if is_same and given is outer.given else find_edges(given)
+        pairs, edges = find_edges(given)
     if edges is None:
         caller.reasons.append("edges that are invalid, too many, or on a device with no kernels")
         return function()
-    caller.edges.append(edges)
-    if is_same and edges is outer.tight:
-        outer.caller, before = caller, outer.caller
-        try:
-            return function()
-        finally:
-            outer.caller = before
+    if is_inside and edges is outer.tight:
+        return _as_part_of(outer, caller, function)
     if outer is not None:
         outer.settle()
+    caller.edges.append(edges)
+    watcher = _Watcher() if outer is None else watcher
     with unwatched():
-        call = IndexedCall(given, pairs, edges, caller)
-    watcher = _Watcher() if outer is None else mode
-    watcher.call = call
+        call = watcher.call = IndexedCall(given, pairs, edges, caller)
     try:
         with watcher if outer is None else contextlib.nullcontext():
             result = function()
@@ -101,9 +98,18 @@ def call_watched(given: Any, caller: Caller, function: Callable[[], Any]) -> Any
         if not reads_missing_memory(error):
             raise
         raise InputError(
-            "C code in an accelerated layer reads a per-edge tensor without going through torch, and gnnkit has "
-            "not computed it yet. Call tensor.data_ptr() first, which does, or leave this layer to PyG with "
-            "accelerate(layer, enabled=False)"
+            "C code in an accelerated layer reads a per-edge tensor without going through torch, and gnnkit "
+            "has not computed it yet. Call tensor.data_ptr() first, which does, or leave this layer to PyG "
+            "with accelerate(layer, enabled=False)"
         ) from error
     finally:
         call.is_open, watcher.call = False, outer
+
+
+def _as_part_of(call: IndexedCall, caller: Caller, function: Callable[[], Any]) -> Any:
+    caller.edges.append(call.tight)
+    call.caller, before = caller, call.caller
+    try:
+        return function()
+    finally:
+        call.caller = before

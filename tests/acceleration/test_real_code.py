@@ -118,7 +118,9 @@ NOT_FUSED = {
     "a Function": lambda self, i, j, e, *_: Reversed.apply(i * j) * j,
     "TorchScript": lambda self, i, j, e, *_: scripted(i, j) * j,
     "transposes": lambda self, i, j, e, *_: (j.t() * i.sum(1)).t(),
-    "a checkpoint": lambda self, i, j, e, *_: checkpoint(lambda m: self.lin(m).cumsum(1), i * j, use_reentrant=False),
+    "a checkpoint": lambda self, i, j, e, *_: checkpoint(
+        lambda m: self.lin(m).cumsum(1), i * j, use_reentrant=False
+    ),
     "printing": lambda self, i, j, e, *_: j * len(repr(i[:2, :1].shape) + str(i.tolist()[0][0] > 0)),
     "edits a view": edits_a_view,
     "edits edge data": edits_edge_data,
@@ -145,7 +147,9 @@ def product(self, i, j, e, *_):
 @pytest.mark.parametrize("body", [product, by_source, edits_a_view, NOT_FUSED["batch norm"]])
 def test_without_gradients(mode, body):
     with mode():
-        assert compare(Layer(body), features().detach(), graph(), torch.randn(EDGES, WIDTH))[0].status != "PyG"
+        assert (
+            compare(Layer(body), features().detach(), graph(), torch.randn(EDGES, WIDTH))[0].status != "PyG"
+        )
 
 
 AGGREGATIONS = ["mean", "max", "min", "mul", "std", "softmax", "powermean", "median", ["sum", "max", "var"]]
@@ -221,6 +225,23 @@ def test_an_own_propagate():
     assert compare(Own(), features(), graph(), None)[0].fused == ("sum",)
 
 
+def test_a_layer_that_takes_a_batch_and_embeds_its_bonds():
+    class Bonds(pyg.nn.MessagePassing):
+        def __init__(self):
+            super().__init__()
+            self.tables = nn.ModuleList([nn.Embedding(5, WIDTH, padding_idx=0) for _ in range(2)]).double()
+
+        def forward(self, batch):
+            e = sum(table(batch.edge_attr[:, at]) for at, table in enumerate(self.tables))
+            return self.propagate(batch.edge_index, x=batch.x, e=e)
+
+        def message(self, x_j, e):
+            return F.relu(x_j + e)
+
+    (report,) = compare(Bonds(), pyg.data.Data(features(), graph(), torch.randint(5, (EDGES, 2))))
+    assert (report.status, report.stored) == ("fused", ())
+
+
 def test_an_index_that_is_edited_is_not_taken_for_the_old_one():
     class Turning(Layer):
         def forward(self, x, edge_index, e):
@@ -249,7 +270,9 @@ def test_bipartite(kind, has_targets):
 
 
 @pytest.mark.parametrize("aggr", ["sum", "max"])
-@pytest.mark.parametrize(("node_dim", "shape"), [(-2, (3, NODES, 8)), (0, (NODES, 3, 8)), (1, (2, NODES, 3, 4))])
+@pytest.mark.parametrize(
+    ("node_dim", "shape"), [(-2, (3, NODES, 8)), (0, (NODES, 3, 8)), (1, (2, NODES, 3, 4))]
+)
 def test_node_dim(aggr, node_dim, shape):
     (report,) = compare(Layer(product, aggr=aggr, node_dim=node_dim), features(*shape), graph(), None)
     assert (report.status == "fused") == (node_dim == 0)
@@ -309,7 +332,11 @@ def test_a_gradient_that_a_kernel_bypassed_is_refused():
     x = features()
     loss = layer(x, graph(), None).sum() + kept[0].sum()
     torch.testing.assert_close(kept[0] + 0, x[graph()[0]] * x[graph()[1]])
-    for ask in (lambda: torch.autograd.grad(loss, kept), kept[0].retain_grad, lambda: loss.backward(inputs=kept)):
+    for ask in (
+        lambda: torch.autograd.grad(loss, kept),
+        kept[0].retain_grad,
+        lambda: loss.backward(inputs=kept),
+    ):
         with pytest.raises(gk.InputError, match="keep it there as an attribute"):
             ask()
 

@@ -1,0 +1,82 @@
+"""PyG's layers with `gk.accelerate`, against the same layers as they are and under torch.compile."""
+
+import argparse
+import copy
+import statistics
+import warnings
+
+import torch
+
+import gnnkit as gk
+
+from .harness import assert_agree, seconds
+from .pyg_layers import NAMES, case, tensors_in
+from .workloads import WORKLOADS, in_order, skewed
+
+# PyG stores a 64 x 64 matrix for each edge in these, so they get a tenth of the graph.
+HUGE = ("FastRGCNConv", "NNConv", "RGATConv")
+
+
+def stepper(layer, args):
+    inputs = [t for t in (*tensors_in(args), *layer.parameters()) if t.requires_grad]
+
+    def step(edge_index=None):
+        """Forward and backward, on these edges if they are given."""
+        torch.manual_seed(0)
+        outs = tensors_in(layer(*[edge_index if is_edges(arg, edge_index) else arg for arg in args]))
+        grads = [out.detach() for out in outs]
+        return *grads, *(torch.autograd.grad(outs, inputs, grads, allow_unused=True)[:1] if inputs else ())
+
+    return step
+
+
+def is_edges(arg, like):
+    return like is not None and isinstance(arg, torch.Tensor) and arg.shape == like.shape
+
+
+def ratios(name, edge_index, nodes, peers, rounds, repeats=1, is_fresh=False):
+    """gnnkit's time, and each peer's as a multiple of that. If it `is_fresh`, each step has other edges."""
+    layer, args = case(name, edge_index, nodes, 64)
+    models = {"gnnkit": gk.accelerate(copy.deepcopy(layer)), "PyG": layer}
+    if "compiled" in peers:
+        torch.compiler.reset()
+        models["compiled"] = torch.compile(copy.deepcopy(layer))
+    steps = {who: stepper(model, args) for who, model in models.items()}
+    assert_agree(steps["gnnkit"](), steps["PyG"]())
+    for who in peers[1:]:
+        steps[who]()
+    times = {who: [] for who in steps}
+    for turn in range(rounds):
+        given = edge_index.roll(turn + 1, 1) if is_fresh else None
+        for who, step in steps.items():
+            times[who].append(seconds(lambda step=step, given=given: step(given), repeats))
+    own = times["gnnkit"]
+    found = [statistics.median(t / o for t, o in zip(times[who], own, strict=True)) for who in peers]
+    return statistics.median(own), found
+
+
+def main(arguments=()):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accelerate", description=__doc__)
+    parser.add_argument("--layers", nargs="+", choices=NAMES, default=NAMES, metavar="CLASS")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow")
+    parser.add_argument("--fresh", action="store_true", help="give each step an edge_index that is new")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args(arguments)
+    warnings.simplefilter("ignore")
+    peers = ["PyG"] + ["compiled"] * (not options.no_compile)
+    small, columns = WORKLOADS["small"](), []
+    print(f"\n| Class | gnnkit, ms | {' | '.join(peers)} | Small graphs |\n|---|{'--:|' * (len(peers) + 2)}")
+    for name in options.layers:
+        edge_index, nodes = skewed(2_000, 50_000) if name in HUGE else skewed()
+        time, found = ratios(
+            name, in_order(edge_index, "shuffled"), nodes, peers, options.rounds, 1, options.fresh
+        )
+        found += ratios(name, small[0].long(), small[1], peers[:1], 5 * options.rounds, 1, True)[1]
+        columns.append(found)
+        print(f"| {name} | {1e3 * time:.0f} | {' | '.join(f'{ratio:.2f}' for ratio in found)} |", flush=True)
+    means = [statistics.geometric_mean(column) for column in zip(*columns, strict=True)]
+    print(f"| Geometric mean | | {' | '.join(f'{mean:.2f}' for mean in means)} |")
+
+
+if __name__ == "__main__":
+    main(None)
