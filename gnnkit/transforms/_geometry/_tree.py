@@ -16,6 +16,8 @@ from gnnkit.graph import offsets
 
 from ._problem import BUDGET, Found, Search, check_size, pieces
 
+_FIRST_TRIAL = 64
+
 
 def _tree(points: ndarray) -> Any:
     from scipy.spatial import cKDTree
@@ -67,9 +69,20 @@ def _without_surplus_copies(search: Search, sources: ndarray, most: int) -> ndar
 def _nearest(tree: Any, dst: ndarray, reach: float, k: int, slack: float) -> Iterator[Any]:
     # One more for the destination itself, and another to see whether the last is tied.
     asked, threads = min(k, tree.n) + 2, torch.get_num_threads()
-    for piece in pieces(numpy.full(len(dst), asked)):
-        rows = numpy.arange(piece.start, piece.stop)
-        distances, found = tree.query(dst[piece], asked, distance_upper_bound=reach, workers=threads)
+    # A query costs what it asks for, and a cap is often far above any degree, so ask for less first.
+    left, trial = numpy.arange(len(dst)), _FIRST_TRIAL
+    while reach < numpy.inf and 4 * trial <= asked:
+        is_full = numpy.empty(len(left), dtype=bool)
+        for piece in pieces(numpy.full(len(left), trial)):
+            found = tree.query(dst[left[piece]], trial, distance_upper_bound=reach, workers=threads)[1]
+            counts = (found < tree.n).sum(1)
+            is_full[piece] = counts == trial
+            done = numpy.flatnonzero(counts < trial)
+            yield left[piece][done], done * trial, done * trial + counts[done], found.ravel()
+        left, trial = left[is_full], 4 * trial
+    for piece in pieces(numpy.full(len(left), asked)):
+        rows = left[piece]
+        distances, found = tree.query(dst[rows], asked, distance_upper_bound=reach, workers=threads)
         bounds = _widened(distances[:, -2], slack)
         is_tied = (distances[:, -1] <= bounds) & (found[:, -1] < tree.n)
         lows = numpy.flatnonzero(~is_tied) * asked
