@@ -1,4 +1,4 @@
-"""Build gnnkit and the drop-in, install them as users do, and run them. `make installs` runs this.
+"""Build gnnkit and the drop-ins, install them as users do, and run them. `make installs` runs this.
 
 Everything happens in a temporary folder, on a copy of the working tree, with only git on PATH. pip fetches
 the dependencies that the wheel declares once; each environment is then a hard-linked clone of those.
@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # The folder of each project in the repository, by the package that it installs.
-PROJECTS = {"gnnkit": ".", "torch_scatter": "dropin"}
+PROJECTS = {"gnnkit": ".", "torch_scatter": "dropin", "torch_cluster": "dropin/cluster"}
 SITE = Path(f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages")
 
 USE_DROPIN = """
@@ -28,6 +28,12 @@ out, arg = torch_scatter.scatter_max(src, torch.tensor([0, 0, 2]))
 out.square().sum().backward()
 assert (out.tolist(), arg.tolist(), src.grad.tolist()) == ([2, 0, 4], [1, 3, 2], [0, 4, 8])
 print(torch_scatter.__version__)
+"""
+USE_CLUSTER = """
+import sys, torch, torch_cluster
+assert torch_cluster.__file__.startswith(sys.prefix)
+assert torch_cluster.radius_graph(torch.tensor([0.0, 1, 3]), 2.0).tolist() == [[1, 0], [0, 1]]
+print(torch_cluster.__version__)
 """
 
 
@@ -100,9 +106,15 @@ def check(way, sources, dependencies, environment):
         sys.exit(f"from the {way}, the test accuracy on karate is {accuracy}; expected at least 0.85")
     # Without its dependencies, pip cannot take some other gnnkit from an index. `check` verifies them.
     pip(environment, "install", "--no-deps", sources["torch_scatter"][way])
+    if list((environment / SITE).glob("torch_cluster*")):
+        sys.exit(f"from the {way}, torch_scatter brings a torch_cluster, which would overwrite a real one")
+    pip(environment, "install", "--no-deps", sources["torch_cluster"][way])
+    pip(environment, "install", "--no-index", "torch-scatter==2.1.2", "torch-cluster==1.6.3")
     pip(environment, "check")
     version = run(environment / "bin/python", "-c", USE_DROPIN).strip()
     print(f"{way}: karate's test accuracy is {accuracy:.1%}, and torch_scatter {version} works", flush=True)
+    version = run(environment / "bin/python", "-c", USE_CLUSTER).strip()
+    print(f"{way}: torch_cluster {version} works", flush=True)
 
 
 def main(work):

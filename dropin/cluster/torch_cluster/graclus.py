@@ -1,0 +1,3 @@
+from ._absent import absent
+
+graclus_cluster = absent("graclus_cluster")

@@ -1,0 +1,3 @@
+from ._absent import absent
+
+grid_cluster = absent("grid_cluster")

@@ -1,0 +1,3 @@
+from ._absent import absent
+
+random_walk = absent("random_walk")

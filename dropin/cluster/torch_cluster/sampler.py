@@ -1,0 +1,3 @@
+from ._absent import absent
+
+neighbor_sampler = absent("neighbor_sampler")
