@@ -1,5 +1,6 @@
 """Message-passing and pooling layers, with PyG's names, arguments and state_dict keys."""
 
+from ._activations import Activation, Options, activation
 from ._appnp import APPNP
 from ._arguments import inferable, positive
 from ._base import MessagePassing
@@ -25,6 +26,7 @@ from ._linear import LazyLinear, add_bias, infer, is_sparse, linear
 from ._networks import keep_trainable
 from ._nn_conv import NNConv
 from ._normalise import Diffusion
+from ._norms import LayerNorm, Norm, normalisation, takes_batch
 from ._parameters import reset
 from ._pna import PNAConv
 from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool

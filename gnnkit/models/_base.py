@@ -7,10 +7,7 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError, InputTypeError, check_probability, describe
 from gnnkit.graph import Graph, as_graph
-from gnnkit.layers import reset
-
-from ._activations import Activation, Options, activation
-from ._norms import Norm, normalisation, takes_batch
+from gnnkit.layers import Activation, Norm, Options, activation, normalisation, reset, takes_batch
 
 
 def one_node_set(model: nn.Module, x: Tensor, graph: Graph | Tensor) -> Graph:

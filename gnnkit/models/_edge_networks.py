@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.layers import linear
+from gnnkit.layers import Activation, Options, activation, linear
 from gnnkit.messages import check_rows
 
-from ._activations import Activation, Options, activation
 from ._base import one_node_set
 
 

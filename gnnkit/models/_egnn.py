@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_tensor
 from gnnkit.graph import Graph
-from gnnkit.layers import edge_features, linear, positive, reset
+from gnnkit.layers import Activation, Options, edge_features, linear, positive, reset
 from gnnkit.messages import check_rows, propagate, reading
 
-from ._activations import Activation, Options
 from ._base import Model
 from ._edge_networks import activation_module, graph_for, perceptron
 

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
-from gnnkit.layers import edge_features, inferable, positive
+from gnnkit.layers import Activation, Options, edge_features, inferable, positive
 from gnnkit.messages import propagate, reading
 
-from ._activations import Activation, Options
 from ._base import Model
 from ._edge_networks import activation_module, graph_for, perceptron
 

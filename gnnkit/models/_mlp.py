@@ -5,12 +5,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_probability
+from gnnkit.layers import Activation, Norm, Options, inferable, linear, normalisation, positive
 from gnnkit.layers import dropout as drop
-from gnnkit.layers import inferable, linear, positive
 
-from ._activations import Activation, Options
 from ._base import Model
-from ._norms import Norm, normalisation
 
 
 class MLP(Model):

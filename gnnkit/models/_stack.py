@@ -6,12 +6,21 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, check_probability
 from gnnkit.graph import Graph
-from gnnkit.layers import Dropout, JumpingKnowledge, inferable, linear, own_rows, positive
+from gnnkit.layers import (
+    Activation,
+    Dropout,
+    JumpingKnowledge,
+    Norm,
+    Options,
+    inferable,
+    linear,
+    normalisation,
+    own_rows,
+    positive,
+)
 
-from ._activations import Activation, Options
 from ._layered import EDGE_DATA, EdgeData, Graphs, Layered, State
 from ._mlp import MLP
-from ._norms import Norm, normalisation
 
 
 class Stack(Layered):

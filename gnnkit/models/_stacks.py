@@ -7,10 +7,9 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError, check_probability, has_hooks
 from gnnkit.graph import Graph
-from gnnkit.layers import Features, Size, is_sparse, own_rows, positive
+from gnnkit.layers import Features, LayerNorm, Size, is_sparse, own_rows, positive
 
 from ._mlp import MLP
-from ._norms import LayerNorm
 from ._stack import Stack
 
 

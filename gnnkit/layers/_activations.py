@@ -1,4 +1,4 @@
-"""Read a model's `act` and `act_kwargs`."""
+"""Read the arguments `act` and `act_kwargs`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,14 +31,16 @@ def spelling(name: str) -> str:
     return name.lower().replace("_", "")
 
 
-def activation(act: Activation, options: Options) -> Callable[[Tensor], Tensor]:
+def activation(act: Activation, options: Options, argument: str = "act") -> Callable[[Tensor], Tensor]:
     if isinstance(act, str):
         for name, kind in _BY_NAME.items():
             if spelling(name) == spelling(act):
                 return kind(**options or {})
-        raise InputError(f"act is {act!r}; expected one of {', '.join(_BY_NAME)}, or a function or module")
+        raise InputError(
+            f"{argument} is {act!r}; expected one of {', '.join(_BY_NAME)}, or a function or module"
+        )
     if options:
         raise InputError(f"act_kwargs is {options}, but act is not a name; leave act_kwargs out")
     if isinstance(act, type) or not (act is None or callable(act)):
-        raise InputTypeError(f"act is {act!r}; expected a name, a function, a module instance or None")
+        raise InputTypeError(f"{argument} is {act!r}; expected a name, a function, a module instance or None")
     return nn.Identity() if act is None else act

@@ -1,4 +1,4 @@
-"""Read a model's `norm` and `norm_kwargs`. The modules have PyG's formulas and state_dict keys."""
+"""Read the arguments `norm` and `norm_kwargs`. The modules have PyG's formulas and state_dict keys."""
 
 import copy
 import inspect
@@ -6,10 +6,11 @@ import inspect
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, widened
-from gnnkit.layers import GraphNorm, keep_trainable
 from gnnkit.messages import graph_means
 
 from ._activations import Options, spelling
+from ._graph_norm import GraphNorm
+from ._networks import keep_trainable
 
 Norm = str | nn.Module | None
 
