@@ -1,19 +1,22 @@
 """`Data`: a graph with named fields on its nodes, on its edges and on the whole."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe, is_traced, transforms_active
 
 from ._graph import Graph, NodeCount, moved
 
 LEVELS = ("nodes", "edges", "globals")
 _SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
 AnyData = TypeVar("AnyData", bound="Data")
+# Not on the objects, whose pickles and copies would then hold the edges twice.
+_edge_indices: "weakref.WeakKeyDictionary[Data, Tensor]" = weakref.WeakKeyDictionary()
 
 
 class Fields(MutableMapping[str, Any]):
@@ -98,6 +101,14 @@ def on_device(value: Any, device: torch.device | str | int, non_blocking: bool =
     return moved(value, device, non_blocking) if isinstance(value, Tensor) else value
 
 
+def _width(x: Any) -> Any:
+    if isinstance(x, tuple):
+        return tuple(map(_width, x))
+    if isinstance(x, list):
+        raise InputTypeError("nodes['x'] is a list, so it has no number of features; make it a tensor")
+    return 0 if x is None else x.shape[-1] if x.dim() > 1 else 1
+
+
 def _interop() -> Any:
     """The conversions build on this package, so they cannot be imported with it."""
     from gnnkit import interop
@@ -152,6 +163,44 @@ class Data:
             globals=Fields("globals", None, globals),
             node_ids=node_ids,
         )
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The graph's edges as int64 ``[2, E]``. Editing the tensor does not change the graph."""
+        return self._field_or("edge_index", self._edge_index)
+
+    def _edge_index(self) -> Tensor:
+        """The same tensor while nobody edits it, since layers find a graph's layouts by its storage."""
+        if self.graph._parent is not None and self.graph._parent.exchanges:
+            raise InputError("a part's edge_index would not reach the other parts; pass part.graph")
+        if is_traced() or transforms_active() or self.graph.device.type == "meta":
+            return self.graph.edge_index
+        with torch.inference_mode(False):
+            fresh = self.graph.edge_index
+        if self not in _edge_indices or not torch.equal(_edge_indices[self], fresh):
+            _edge_indices[self] = fresh
+        return _edge_indices[self]
+
+    @property
+    def num_nodes(self) -> int:
+        """``graph.num_nodes``, which for a `Batch` counts all its graphs' nodes."""
+        return self._field_or("num_nodes", lambda: self.graph.num_nodes)
+
+    @property
+    def num_edges(self) -> int:
+        """``graph.num_edges``."""
+        return self._field_or("num_edges", lambda: self.graph.num_edges)
+
+    @property
+    def num_features(self) -> Any:
+        """The width of ``nodes["x"]``: 1 if it is ``[N]``, 0 if there is none, and a pair if bipartite."""
+        x = self.nodes.get("x", (None, None) if self.graph.is_bipartite else None)
+        return self._field_or("num_features", lambda: _width(x))
+
+    def _field_or(self, name: str, derive: Callable[[], Any]) -> Any:
+        """A field, or a `Batch`'s info, keeps its name even if a property has it too."""
+        is_held = any(name in self.__dict__.get(level, ()) for level in (*LEVELS, "info"))
+        return self.__getattr__(name) if is_held else derive()
 
     @classmethod
     def from_scipy(
@@ -243,10 +292,8 @@ class Data:
         if levels:
             choices = " or ".join(f"data.{level}[{name!r}]" for level in levels)
             raise AttributeError(f"{name!r} is a field at two levels; use {choices}")
-        if name == "edge_index":
-            raise AttributeError("the edges are in data.graph, which layers take as it is")
-        if name in ("num_nodes", "num_edges"):
-            raise AttributeError(f"that count is data.graph.{name}")
+        if isinstance(getattr(Data, name, None), property):
+            raise AttributeError(f"data.{name} follows from the graph and its fields; build a new Data")
         raise AttributeError(
             f"Data has no field {name!r}. Add one at its level, as in data.nodes[{name!r}] = ..."
         )

@@ -91,3 +91,37 @@ def test_printing_stays_on_one_short_line():
     batch = gk.Batch([gk.Data(CYCLE)], whole)
     assert "info={text: 'word" in repr(batch)
     assert all(len(repr(shown)) < 600 and "\n" not in repr(shown) for shown in (data, batch))
+
+
+def test_pygs_shorthands():
+    data = gk.Data(CYCLE, {"x": torch.ones(3, 2)})
+    batch = gk.Batch([data, data])
+    assert (data.num_nodes, data.num_edges, data.num_features) == (3, 3, 2)
+    assert (batch.num_nodes, batch.num_edges, batch.num_features) == (6, 6, 2)
+    assert torch.equal(batch.edge_index, torch.cat([CYCLE.edge_index, CYCLE.edge_index + 3], 1))
+    assert (gk.Data(CYCLE).num_features, gk.Data(CYCLE, {"x": torch.ones(3)}).num_features) == (0, 1)
+    pair = gk.Data(gk.Graph([[0], [2]], (1, 3)), {"x": (torch.ones(1, 5), None)})
+    assert pair.num_features == (5, 0)
+    with pytest.raises(ValueError, match="two node counts"):
+        _ = pair.num_nodes
+    with pytest.raises(AttributeError, match="build a new Data"):
+        data.edge_index = CYCLE.edge_index
+
+
+def test_edge_index_is_one_tensor_until_it_is_edited():
+    data = gk.Data(CYCLE)
+    with torch.inference_mode():
+        first = data.edge_index
+    assert data.edge_index is first and not first.is_inference()
+    first.zero_()
+    assert torch.equal(data.edge_index, CYCLE.edge_index) and CYCLE.edge_index.any()
+    assert data.to("meta").edge_index.shape == (2, 3)
+
+
+def test_a_field_keeps_the_name_of_a_shorthand(tmp_path):
+    data = gk.Data(CYCLE, {"num_features": torch.arange(3)}, {"edge_index": torch.ones(3)}, {"num_nodes": 7})
+    data.num_nodes = 8
+    gk.save(gk.Batch([data, data], {"num_edges": "many"}), tmp_path / "batch")
+    batch = gk.load(tmp_path / "batch")
+    assert (batch.num_nodes.tolist(), batch.num_edges, batch.graph.num_nodes) == ([8, 8], "many", 6)
+    assert batch[1].num_features.tolist() == [0, 1, 2] and batch[1].edge_index.tolist() == [1, 1, 1]
