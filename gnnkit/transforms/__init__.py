@@ -7,6 +7,7 @@ from ._kinds import Pattern, find_pattern, order_in, slope
 from ._links import LinkSplit, split_links
 from ._masks import MASKS, draw_parts, split_graphs, split_nodes
 from ._negatives import count_any, count_free, negative_edges, pattern_of
+from ._positional import add_laplacian_eigenvector_pe, add_random_walk_pe
 from ._rebuild import as_data, distinct, pairs_of, sorted_set, stable_order
 from ._sides import SIDES, checked_pairs, joined, joined_pairs, side_by_side
 from ._structural import features_by_side, structural
@@ -14,6 +15,8 @@ from ._subgraph import k_hop_subgraph, subgraph
 
 __all__ = [
     "LinkSplit",
+    "add_laplacian_eigenvector_pe",
+    "add_random_walk_pe",
     "add_self_loops",
     "coalesce",
     "edge_vectors",
