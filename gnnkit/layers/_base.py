@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice
 from gnnkit.graph import Graph, NodeCount
-from gnnkit.messages import REDUCTIONS, Operand, bind, fn, propagate
+from gnnkit.messages import Operand, bind, fn
+
+from ._aggregation import AGGREGATIONS, Aggr, aggregate, checked_names
 
 _TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
 
@@ -37,19 +39,29 @@ class MessagePassing(nn.Module):
     default is `fn.copy_src`.
 
     Args:
-        aggr: "sum" (or "add"), "mean", "max" or "min".
+        aggr: "sum" (or "add"), "mean", "max", "min", "var" or "std". A list of those gives their results
+            side by side on the last axis.
         flow: "source_to_target", or "target_to_source" to send messages against the edges.
         node_dim: The axis of the nodes, which is always 0.
     """
 
     message: Any = staticmethod(fn.copy_src)
+    aggr: Any
     _misuse = ""
+    # What `aggr` may name, and whether it may be a list.
+    _aggregations: tuple[str, ...] = AGGREGATIONS
+    _takes_several = True
 
-    def __init__(self, aggr: str = "sum", *, flow: str = "source_to_target", node_dim: int = 0) -> None:
+    def __init__(self, aggr: Aggr = "sum", *, flow: str = "source_to_target", node_dim: int = 0) -> None:
         super().__init__()
         if node_dim != 0:
             raise InputError(f"node_dim is {node_dim}; nodes lie on axis 0. Use x.movedim({node_dim}, 0)")
-        check_choice("aggr", aggr, REDUCTIONS)
+        if not isinstance(aggr, (list, tuple)):
+            check_choice("aggr", aggr, self._aggregations)
+        elif self._takes_several:
+            aggr = checked_names("aggr", aggr, self._aggregations)
+        else:
+            raise InputError(f"aggr is {aggr!r}, but {type(self).__name__} takes one; SAGEConv takes several")
         check_choice("flow", flow, ("source_to_target", "target_to_source"))
         self.aggr, self.flow = aggr, flow
 
@@ -89,6 +101,6 @@ class MessagePassing(nn.Module):
         if self.flow == "target_to_source":
             check_reversible(graph)
             graph, num_nodes = bind(graph, dst, src, edge, num_nodes).reverse(), None
-        return propagate(
-            graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr, num_nodes=num_nodes
+        return aggregate(
+            graph, self.message, self.aggr, False, src=src, dst=dst, edge=edge, num_nodes=num_nodes
         )

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_device, describe
 from gnnkit.graph import Graph, as_graph, whole
-from gnnkit.messages import Operand, fn, propagate
+from gnnkit.messages import REDUCTIONS, Operand, fn
 
+from ._aggregation import AGGREGATIONS, Aggr, aggregate, names_in, side_by_side
 from ._base import MessagePassing, check_reversible, translation
 from ._linear import add_bias, as_dense, is_sparse, sum_of_maps
-from ._samples import is_drawn_by_weight, rescaled, rescaled_weights
+from ._samples import is_drawn_by_weight, rescaled_weights
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -30,12 +31,15 @@ class Convolution(MessagePassing):
     """What the built-in layers share: reading ``(x, graph, size)`` in all of their forms."""
 
     _calls_message = True
+    _aggregations: tuple[str, ...] = REDUCTIONS
+    _takes_several = False
+    _input = "x"  # what errors call the node features that are bound
 
     def _bind(self, x: Any, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
         """The graph, pointing the way messages flow, and the source and destination features."""
         if type(graph) is Graph and type(x) is Tensor and size is None and self._is_usual(x, graph):
             return graph, x, x
-        is_pair = isinstance(x, (tuple, list))
+        is_pair, own = isinstance(x, (tuple, list)), self._input
         if self._misuse:
             raise translation(self._misuse)
         if not self._calls_message and self.message is not fn.copy_src:
@@ -43,11 +47,12 @@ class Convolution(MessagePassing):
                 f"{type(self).__name__}.message would never be called; subclass MessagePassing instead"
             )
         if is_pair and len(x) != 2:
-            raise InputError(f"x has {len(x)} parts; expected a tensor or (x_src, x_dst)")
+            raise InputError(f"{own} has {len(x)} parts; expected a tensor or ({own}_src, {own}_dst)")
         if not is_pair and isinstance(graph, Graph) and graph.is_bipartite:
-            raise InputError("the graph is bipartite, so x must be (x_src, x_dst) or (x_src, None)")
+            without = " or (x_src, None)" if own == "x" else ""
+            raise InputError(f"the graph is bipartite, so {own} must be ({own}_src, {own}_dst){without}")
         x_src, x_dst = x if is_pair else (x, x)
-        sides = [("x[0]", x_src), ("x[1]", x_dst)] if is_pair else [("x", x), ("x", x)]
+        sides = [(f"{own}[0]", x_src), (f"{own}[1]", x_dst)] if is_pair else [(own, x), (own, x)]
         if size is not None and (not isinstance(size, (tuple, list)) or len(size) != 2):
             raise InputTypeError(
                 f"size is {describe(size)}; expected (sources, destinations). "
@@ -70,8 +75,8 @@ class Convolution(MessagePassing):
         if isinstance(graph, Graph) and graph._narrows and not is_pair:
             if counts[0] != graph.num_src:
                 raise InputError(
-                    f"x is for {counts[0]} nodes, but the block has {graph.num_src} sources. Blocks go to "
-                    "the layers in order, and the first takes a row for each of sample.input_ids"
+                    f"{own} is for {counts[0]} nodes, but the block has {graph.num_src} sources. Blocks go "
+                    "to the layers in order, and the first takes a row for each of sample.input_ids"
                 )
             counts[1], x_dst = graph.num_dst, own_rows(graph, x_src)
         elif not isinstance(graph, Graph):
@@ -114,14 +119,18 @@ class Convolution(MessagePassing):
         """`_bind` for a layer whose messages read ``[N, F]`` features at both ends of an edge."""
         graph, x_src, x_dst = self._bind(x, graph, None)
         if x_dst is None:
-            raise InputError(f"x[1] is None, but {type(self).__name__} needs the destinations' features")
+            raise InputError(
+                f"{self._input}[1] is None, but {type(self).__name__} needs the destinations' features"
+            )
         self._check_flat(x_src, x_dst)
         return graph, x_src, x_dst
 
     def _check_flat(self, *features: Tensor | None) -> None:
         for x in features:
             if x is not None and x.dim() != 2:
-                raise InputError(f"x has shape {list(x.shape)}; {type(self).__name__} takes [N, F]")
+                raise InputError(
+                    f"{self._input} has shape {list(x.shape)}; {type(self).__name__} takes [N, F]"
+                )
 
     def _as_given(self, graph: Graph) -> Graph:
         """A graph from `_bind`, pointing the caller's way again."""
@@ -131,21 +140,24 @@ class Convolution(MessagePassing):
         self, graph: Graph, src: Operand = None, dst: Operand = None, edge: Operand = None
     ) -> Tensor:
         """Propagate this layer's message over a graph from `_bind`."""
-        out = propagate(graph, self.message, src=src, dst=dst, edge=edge, reduce=self.aggr)
-        return rescaled(graph, out, self.aggr)
+        return aggregate(graph, self.message, self.aggr, True, src=src, dst=dst, edge=edge)
 
-    def _aggregate(self, graph: Graph, x: Tensor, edge: Tensor | None = None) -> Tensor:
+    def _aggregate(
+        self, graph: Graph, x: Tensor, edge: Tensor | None = None, aggr: Aggr | None = None
+    ) -> Tensor:
         """Propagate ``x [..., N, F]`` over a graph from `_bind`. On a sample, weights do any rescaling."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
+        aggr = aggr or self.aggr
         if graph._parent is None and x.ndim == 2:
-            return propagate(graph, message, src=x, edge=edge, reduce=self.aggr)
-        is_plain = message is fn.copy_src and edge is None
-        if is_plain and is_drawn_by_weight(graph, self.aggr) and x.is_floating_point():
-            message, edge = fn.src_mul_edge, rescaled_weights(graph, None, self.aggr, x.dtype)
-        out = propagate(
-            graph, message, src=x if x.dim() == 2 else x.movedim(-2, 0), edge=edge, reduce=self.aggr
+            return aggregate(graph, message, aggr, False, src=x, edge=edge)
+        is_plain = message is fn.copy_src and edge is None and x.is_floating_point()
+        if is_plain and any(is_drawn_by_weight(graph, name) for name in names_in(aggr)):
+            if not isinstance(aggr, str):  # only the sums are weighted
+                return side_by_side([self._aggregate(graph, x, None, name) for name in aggr])
+            message, edge = fn.src_mul_edge, rescaled_weights(graph, None, aggr, x.dtype)
+        out = aggregate(
+            graph, message, aggr, edge is None, src=x if x.dim() == 2 else x.movedim(-2, 0), edge=edge
         )
-        out = rescaled(graph, out, self.aggr) if edge is None else out
         return out if x.dim() == 2 else out.movedim(0, -2)
 
     def _aggregate_and_map(
@@ -158,7 +170,7 @@ class Convolution(MessagePassing):
         weight: Tensor | None = None,
     ) -> Tensor:
         """``lin(aggr(weight * x_src)) + lin_root(x_dst)``, less whatever is None."""
-        lin.check(x_src)
+        lin.check(x_src, 1 if isinstance(self.aggr, str) else len(self.aggr))
         maps_first = is_sparse(x_src) and self._is_linear()
         h = lin(x_src, with_bias=False) if maps_first else as_dense(x_src)
         weight = None if weight is None else rescaled_weights(graph, weight, self.aggr, h.dtype)
@@ -169,6 +181,13 @@ class Convolution(MessagePassing):
 
     def _is_linear(self) -> bool:
         """Whether a linear map gives the same result before aggregation as after it."""
-        return self.aggr not in ("max", "min") and (
+        return self.aggr in ("sum", "add", "mean") and (
             self.message is fn.copy_src or self.message is fn.src_mul_edge
         )
+
+
+class MultiAggregating(Convolution):
+    """A layer whose `aggr` may also be "var" or "std", or a list whose results go side by side."""
+
+    _aggregations: tuple[str, ...] = AGGREGATIONS
+    _takes_several = True

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,13 +7,14 @@ from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import reading
 
-from ._convolution import Convolution, Features
-from ._linear import both_dense, compute_dtype, is_plain
-from ._networks import check_module
+from ._aggregation import Aggr
+from ._convolution import Features, MultiAggregating
+from ._linear import both_dense
+from ._networks import check_first_map, check_module
 from ._parameters import reset
 
 
-class EdgeConv(Convolution):
+class EdgeConv(MultiAggregating):
     """The edge convolution of Wang et al. (2019).
 
     ``out[i] = max(nn([x[i], x[j] - x[i]]) for j -> i)``, on ``[N, F]`` or on a pair of source and
@@ -22,11 +22,11 @@ class EdgeConv(Convolution):
 
     Args:
         nn: A module that takes ``2 F`` features.
-        aggr: "max", "min", "mean" or "sum".
+        aggr: "max", "min", "mean", "sum", "var" or "std", or a list of those to have them side by side.
     """
 
     def __init__(
-        self, nn: Callable[[Tensor], Tensor], aggr: str = "max", *, flow: str = "source_to_target"
+        self, nn: Callable[[Tensor], Tensor], aggr: Aggr = "max", *, flow: str = "source_to_target"
     ) -> None:
         super().__init__(aggr, flow=flow)
         check_module("nn", nn)
@@ -48,12 +48,4 @@ class EdgeConv(Convolution):
         if x_src.shape[1] != x_dst.shape[1]:
             widths = x_src.shape[1], x_dst.shape[1]
             raise InputError(f"EdgeConv subtracts features across an edge, but their widths are {widths}")
-        first: Any = self.nn[0] if type(self.nn) is torch.nn.Sequential and len(self.nn) else self.nn
-        if not is_plain(first):
-            return
-        if first.in_features != 2 * x_src.shape[1]:
-            raise InputError(
-                f"nn takes {first.in_features} features, but x has shape {list(x_src.shape)}; it must take "
-                "twice the width of x"
-            )
-        compute_dtype(x_src, first.weight[:, : x_src.shape[1]])
+        check_first_map("nn", self.nn, x_src, 2 * x_src.shape[1], "twice the width of x")

@@ -151,10 +151,10 @@ class Linear(nn.Linear):
             if self.glorot:
                 nn.init.xavier_uniform_(self.weight)
 
-    def check(self, x: Tensor) -> None:
-        """Raise now if `x` would be refused later."""
+    def check(self, x: Tensor, copies: int = 1) -> None:
+        """Raise now if so many `copies` of `x`, side by side, would be refused later."""
         if self.in_features != -1:
-            compute_dtype(x, self.weight)
+            compute_dtype(x, self.weight if copies == 1 else self.weight[:, : self.in_features // copies])
 
     @pure
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:

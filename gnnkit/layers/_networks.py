@@ -7,15 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnnkit.base import InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe
 
-from ._linear import LazyLinear
+from ._linear import LazyLinear, compute_dtype, is_plain
 
 
 def check_module(name: str, value: Any) -> None:
     if not callable(value):
         raise InputTypeError(f"{name} is {describe(value)}; expected a module or another callable")
     keep_trainable(value)
+
+
+def check_first_map(name: str, network: Any, x: Tensor, width: int, meaning: str) -> None:
+    """If `network` starts with a linear map, check that it takes `width` features of the kind of `x`."""
+    first: Any = network[0] if type(network) is torch.nn.Sequential and len(network) else network
+    if not is_plain(first):
+        return
+    if first.in_features != width:
+        raise InputError(f"{name} takes {first.in_features} features, but it must take {width}: {meaning}")
+    compute_dtype(x, first.weight[:, : x.shape[1]])
 
 
 def keep_trainable(network: Any) -> None:

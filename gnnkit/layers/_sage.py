@@ -3,13 +3,14 @@ from torch import Tensor, nn
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
+from ._aggregation import Aggr, names_in
 from ._arguments import Width, both_widths
-from ._convolution import Convolution, Features, Size
+from ._convolution import Features, MultiAggregating, Size
 from ._linear import linear
 from ._parameters import reset
 
 
-class SAGEConv(Convolution):
+class SAGEConv(MultiAggregating):
     """The GraphSAGE convolution of Hamilton et al. (2017).
 
     ``out[i] = W_l aggr(x[j] for j -> i) + b + W_r x[i]``. Maps ``[N, in_channels]``, or a pair of
@@ -18,7 +19,8 @@ class SAGEConv(Convolution):
     Args:
         in_channels: The input width, a pair of widths, or -1 to infer it.
         out_channels: The output width.
-        aggr: "mean", "sum", "max" or "min".
+        aggr: "mean", "sum", "max", "min", "var" or "std", or a list of those, which ``W_l`` takes
+            side by side.
         normalize: Scale each output row to unit length.
         root_weight: Add the ``W_r x[i]`` term.
         project: Pass the neighbours through a linear map and a ReLU first.
@@ -29,7 +31,7 @@ class SAGEConv(Convolution):
         self,
         in_channels: Width,
         out_channels: int,
-        aggr: str = "mean",
+        aggr: Aggr = "mean",
         normalize: bool = False,
         root_weight: bool = True,
         project: bool = False,
@@ -45,7 +47,7 @@ class SAGEConv(Convolution):
             if src_width == -1:
                 raise InputError("project=True needs in_channels to be given, not -1")
             self.lin = linear(src_width, src_width)
-        self.lin_l = linear(src_width, out_channels, bias)
+        self.lin_l = linear(-1 if src_width == -1 else src_width * len(names_in(aggr)), out_channels, bias)
         if root_weight:
             self.lin_r = linear(dst_width, out_channels, bias=False)
 

@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, check_choice, check_tensor, describe
+from gnnkit.base import InputError, check_tensor, describe
 from gnnkit.graph import Graph
-from gnnkit.messages import Message, propagate
+from gnnkit.messages import Message
 
-from ._samples import rescaled, whole_degree
+from ._aggregation import AGGREGATIONS, aggregate, checked_names
+from ._samples import whole_degree
 
-_AGGREGATORS = ("sum", "add", "mean", "min", "max", "var", "std")
 _SCALERS = ("identity", "amplification", "attenuation", "linear", "inverse_linear")
-_LEAST_VARIANCE = 1e-5  # up to here std is 0, as in PyG: the root's slope grows without bound
 
 
 class ScaledAggregates(nn.Module):
@@ -25,8 +24,8 @@ class ScaledAggregates(nn.Module):
 
     def __init__(self, aggregators: Sequence[str], scalers: Sequence[str], deg: Tensor, learn: bool) -> None:
         super().__init__()
-        self.aggregators = _names("aggregators", aggregators, _AGGREGATORS)
-        self.scalers = _names("scalers", scalers, _SCALERS)
+        self.aggregators = checked_names("aggregators", aggregators, AGGREGATIONS)
+        self.scalers = checked_names("scalers", scalers, _SCALERS)
         check_tensor("deg", deg)
         if deg.dim() != 1 or (deg < 0).any() or not deg[1:].sum() > 0:
             raise InputError(
@@ -51,10 +50,7 @@ class ScaledAggregates(nn.Module):
 
     def forward(self, graph: Graph, message: Message, src: Tensor, dst: Tensor, edge: Any) -> list[Tensor]:
         """A ``[N, aggregators * F]`` tensor for each scaler."""
-        hows = ["var" if name == "std" else name for name in self.aggregators]
-        found = propagate(graph, message, src=src, dst=dst, edge=edge, reduce=hows)
-        pairs = zip(self.aggregators, found, strict=True)
-        out = torch.cat([_root(h) if name == "std" else rescaled(graph, h, name) for name, h in pairs], 1)
+        out = aggregate(graph, message, self.aggregators, True, src=src, dst=dst, edge=edge)
         degree = whole_degree(graph).unsqueeze(1).to(out.dtype)
         return [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]
 
@@ -64,16 +60,3 @@ class ScaledAggregates(nn.Module):
         if name == "attenuation":
             return self.avg_deg_log / degree.clamp(min=1).log1p()
         return degree / self.avg_deg_lin if name == "linear" else self.avg_deg_lin / degree.clamp(min=1)
-
-
-def _names(argument: str, names: Any, choices: tuple[str, ...]) -> list[str]:
-    if not isinstance(names, (list, tuple)) or not names:
-        raise InputError(f"{argument} is {names!r}; expected a list of some of {', '.join(choices)}")
-    for position, name in enumerate(names):
-        check_choice(f"{argument}[{position}]", name, choices)
-    return list(names)
-
-
-def _root(variance: Tensor) -> Tensor:
-    is_flat = variance <= _LEAST_VARIANCE
-    return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)

@@ -137,7 +137,8 @@ def settings_of(value: Any) -> Any:
         return [type(value).__name__, settings_of(args), settings_of(sorted(keywords.items()))]
     if isinstance(value, nn.Module):
         options = [getattr(value, name, None) for name in ("p", "dropout", "aggr", "K", "alpha")]
-        plain = [option for option in options if isinstance(option, (int, float, str))]
+        plain: list[Any] = [option for option in options if isinstance(option, (int, float, str))]
+        plain += value.aggr if isinstance(value, MessagePassing) and isinstance(value.aggr, list) else []
         parts = [] if isinstance(value, MessagePassing) else list(value.children())
         return [type(value).__name__, plain, settings_of(parts)]
     if isinstance(value, (list, tuple, dict)):

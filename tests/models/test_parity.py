@@ -67,6 +67,7 @@ def test_sorted_and_edgeless_graphs(name, kind):
     ("name", "options"),
     [
         ("GCN", {"dropout": 0.5, "add_self_loops": False, "bias": False}),
+        ("GraphSAGE", {"aggr": ["mean", "std"]}),
         ("GraphSAGE", {"dropout": 0.5, "aggr": "sum", "root_weight": False, "jk": "cat"}),
         ("GIN", {"dropout": 0.5, "eps": 0.3, "train_eps": True}),
         ("GAT", {"heads": 2}),
