@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnkit.base import InputError, widened
 from gnnkit.distributed import Group
 from gnnkit.graph import Data
-from gnnkit.layers import GraphNorm, MessagePassing
+from gnnkit.layers import GPSConv, GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
 from gnnkit.models import unwrapped
 from gnnkit.storage import GraphStore
@@ -58,7 +58,9 @@ class SampledFeed(Feed):
             )
         hops, parts = len(self.fitted.fanout), list(self.model.modules())
         if norms := [
-            part for part in parts if isinstance(part, GraphNorm) or getattr(part, "mode", "") == "graph"
+            part
+            for part in parts
+            if isinstance(part, (GraphNorm, GPSConv)) or getattr(part, "mode", "") == "graph"
         ]:
             raise InputError(
                 f"{type(norms[0]).__name__} takes statistics over the whole graph, which no mini-batch "

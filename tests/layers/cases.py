@@ -54,6 +54,9 @@ class Case:
     def call(self, conv, x, graph, *extra, **options):
         if self.name == "GCN2Conv":
             return conv(x, x.to_dense().cos() if torch.is_tensor(x) else x, graph, *extra, **options)
+        if self.name == "PointNetConv":
+            pos = x.to_dense().cos() if torch.is_tensor(x) else tuple(side.cos() for side in x)
+            return conv(x, pos, graph, *extra, **options)
         return conv(x, graph, *extra, **options)
 
 
@@ -72,16 +75,23 @@ gcn2 = Case("GCN2Conv", (4, 0.2, 0.5, 2))
 cheb = Case("ChebConv", (4, 4, 4))
 rgcn = Case("RGCNConv", (4, 4, RELATIONS), {}, ("type",))
 cf = Case("CFConv", (4, 4, 4, mlp(3, 4), 2.0), {}, ("weight", "attr"))
+gen = Case("GENConv", (4, 4), {"norm": "layer"})
+gated_graph = Case("GatedGraphConv", (4, 2))
+point_net = Case("PointNetConv", (mlp(8, 4), nn.Linear(4, 4)))
+lg = Case("LGConv", ())
+SEVERAL = ["mean", "max", "std", "sum"]
+several = Case("SAGEConv", (4, 4), {"aggr": SEVERAL})
 
 PLAIN = [
     gatv2, transformer, gine, graph_conv, gated, cg, edge_conv, nn_conv, pna, sg, appnp, gcn2, cheb, rgcn, cf,
+    gen, gated_graph, point_net, lg,
 ]  # fmt: skip
 WITH_EDGE_DATA = [
-    *(case.but("attr", edge_dim=3) for case in (gatv2, transformer, gine, gated, pna)),
+    *(case.but("attr", edge_dim=3) for case in (gatv2, transformer, gine, gated, pna, gen)),
     cg.but("attr", dim=3),
-    *(case.but("weight") for case in (graph_conv, sg, appnp, gcn2, cheb)),
+    *(case.but("weight") for case in (graph_conv, sg, appnp, gcn2, cheb, gated_graph, lg)),
 ]
 # With enough relations, most pairs of a node and a relation have no edge, which takes another route.
 sparse_rgcn = rgcn.but(args=(4, 4, 20))
-MAIN = [*PLAIN, *WITH_EDGE_DATA, sparse_rgcn]
-ONE_NODE_SET = ("PNAConv", "SGConv", "APPNP", "GCN2Conv", "ChebConv", "CFConv")
+MAIN = [*PLAIN, *WITH_EDGE_DATA, sparse_rgcn, several]
+ONE_NODE_SET = ("PNAConv", "SGConv", "APPNP", "GCN2Conv", "ChebConv", "CFConv", "GatedGraphConv", "LGConv")

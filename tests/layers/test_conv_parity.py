@@ -50,6 +50,19 @@ OPTIONS = [
     cases.gcn2.but(args=(4, 0.2)),
     cases.gcn2.but(shared_weights=False, **NO_LOOPS),
     cases.gcn2.but("weight", normalize=False),
+    cases.gen.but(t=0.3, learn_t=True, msg_norm=True, learn_msg_scale=True, norm="batch"),
+    cases.gen.but(aggr="softmax_sg", t=2.0, norm=None, num_layers=3, expansion=1, bias=True),
+    cases.gen.but("wide", aggr="power", p=2.5, num_layers=1),
+    cases.gen.but(aggr="powermean", learn_p=True, eps=0.1),
+    cases.gen.but(aggr="powermean"),
+    cases.gen.but(args=(4, 3), aggr=["softmax", "add", "std"], norm="instance"),
+    cases.gated_graph.but(args=(6, 3), bias=False),
+    cases.point_net.but(args=(None, None), aggr=["max", "mean"], **NO_LOOPS),
+    cases.lg.but("weight", normalize=False),
+    cases.several.but(project=True, normalize=True, root_weight=False),
+    cases.several.but(aggr="var"),
+    cases.several.but(aggr=["std"]),
+    cases.edge_conv.but(aggr=["max", "mean"]),
     cases.cheb.but(args=(4, 4, 1)),
     *(
         cases.cheb.but(*extra, normalization=kind, bias=False)
@@ -79,6 +92,9 @@ BIPARTITE = [
     cases.gatv2.but(share_weights=True, **NO_LOOPS),
     cases.gine,
     cases.edge_conv,
+    cases.gen.but("attr", args=((4, 2), 3), edge_dim=3, msg_norm=True),
+    cases.point_net.but(**NO_LOOPS),
+    cases.several.but(args=((4, 2), 4)),
 ]
 
 
@@ -113,7 +129,7 @@ def assert_same(ours, theirs, run, inputs):
     for conv in (ours, theirs):
         result = run(conv)
         loss = sum((out * torch.arange(out.numel()).cos().view(out.shape)).sum() for out in leaves(result))
-        wanted = leaves(inputs) + [p for _, p in sorted(conv.named_parameters())]
+        wanted = leaves(inputs) + [p for _, p in sorted(conv.named_parameters()) if p.requires_grad]
         results.append((result, torch.autograd.grad(loss, wanted, materialize_grads=True), conv.state_dict()))
     torch.testing.assert_close(*results, rtol=1e-8, atol=1e-8)
 
@@ -127,6 +143,7 @@ def compare(case, x, edge_index, graph=None, **call):
     extra = case.edge_data(edge_index.shape[1], torch.float64)
     # Without a loop a degree can be 0, where the gradient of PyG's normalisation is NaN.
     is_fixed = case.name == "ChebConv" and case.options.get("normalization", "sym") is not None
+    is_fixed = is_fixed or (case.name == "LGConv" and case.options.get("normalize", True))
     extra = [data.requires_grad_(data.is_floating_point() and not is_fixed) for data in extra]
     ours = case.build()
 
@@ -150,6 +167,7 @@ def test_without_edges(case):
     compare(case, random(nodes, 4), edge_index)
 
 
+@pytest.mark.filterwarnings("ignore:input's size at dim=0")  # of PyG's instance norm
 @pytest.mark.parametrize("case", OPTIONS, ids=str)
 def test_options(case):
     edge_index, (nodes, _) = edges("ragged", "shuffled")
@@ -164,7 +182,7 @@ def test_bipartite(case, order):
     compare(case, x, edge_index, gk.Graph(edge_index, sizes) if order == "sorted" else None)
 
 
-@pytest.mark.parametrize("case", [cases.gine, cases.graph_conv, cases.nn_conv], ids=str)
+@pytest.mark.parametrize("case", [cases.gine, cases.graph_conv, cases.nn_conv, cases.gen], ids=str)
 def test_bipartite_without_destination_features(case):
     edge_index, sizes = edges("bipartite", "shuffled")
     compare(case, (random(sizes[0], 4), None), edge_index, size=sizes)
@@ -178,7 +196,11 @@ def test_returned_attention_weights(case, order):
     compare(case, random(10, 4), edges("ragged", order)[0], return_attention_weights=True)
 
 
-@pytest.mark.parametrize("case", [cases.graph_conv, cases.sg, cases.appnp, cases.cheb.but("weight")], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [cases.graph_conv, cases.sg, cases.appnp, cases.cheb.but("weight"), cases.lg, cases.several],
+    ids=str,
+)
 def test_leading_batch_axes(case):
     compare(case, random(10, 10, 4), edges("ragged")[0])
 
@@ -225,7 +247,10 @@ def test_initial_weights_have_pygs_spread(case):
             for name, parameter in conv.named_parameters():
                 largest[name] = max(largest.get(name, 0.0), parameter.abs().max().item())
         bounds.append(largest)
-    own = [{name: bound for name, bound in found.items() if not name.startswith("nn.")} for found in bounds]
+    own = [
+        {name: bound for name, bound in found.items() if "nn." not in name.replace("rnn.", "")}
+        for found in bounds
+    ]
     torch.testing.assert_close(*own, rtol=0.12, atol=0)
 
 

@@ -105,6 +105,50 @@ def test_degree_histogram():
         layers.PNAConv.get_degree_histogram([PAIR])
 
 
+STAR = tensor([[0, 1], [2, 2]])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"t": 0.0}, 5.5),
+        ({"t": 1e3}, 10),
+        ({"t": math.log(2) / 9}, 7),
+        ({"aggr": "power", "p": 2.0}, math.sqrt(50.5)),
+    ],
+    ids=str,
+)
+def test_gen_lies_between_a_mean_and_a_max(options, expected):
+    conv = filled(layers.GENConv(1, 1, num_layers=1, **options), mlp_0_weight=1)
+    assert_matches(conv(X, STAR)[2], [100 + expected])
+
+
+@pytest.mark.usefixtures("numba_only")
+@pytest.mark.parametrize("aggr", ["softmax", "softmax_sg", "power"])
+def test_gen_is_one_kernel(aggr):
+    case = cases.gen.but("wide", aggr=aggr, learn_t=aggr == "softmax", learn_p=True)
+    with gk.explain() as plan:
+        case.build().double()(*problem(case, dtype=torch.float64))
+    assert [step.fused for step in plan.steps] == [True], plan
+
+
+def test_light_convolution_and_point_net_on_paper():
+    assert_matches(
+        layers.LGConv()(X, tensor([[0, 1, 2, 2], [2, 2, 0, 1]])).flatten(), [100 / 2**0.5] * 2 + [11 / 2**0.5]
+    )
+    assert layers.PointNetConv()(-X, X, STAR).tolist() == [[-1, 0], [-10, 0], [-1, 0]]
+    assert layers.PointNetConv()(None, (X[:2], X), STAR).tolist() == [[0], [0], [-90]]  # no invented loop
+
+
+def test_several_aggregates_lie_side_by_side():
+    conv = layers.MessagePassing(["mean", "max", "std", "var"])
+    for x in (X, X.flatten()):
+        assert_matches(conv.propagate(STAR, src=x), [[0] * 4, [0] * 4, [5.5, 10, 4.5, 20.25]])
+    conv.message = lambda src, dst, edge: (src, 2 * src)
+    with pytest.raises(ValueError, match="tuple"):
+        conv.propagate(STAR, src=X)
+
+
 class TestHetero:
     first, second = ("a", "first", "b"), ("a", "second", "b")
 
@@ -265,7 +309,11 @@ def test_an_in_place_activation_may_follow(case):
 
 
 LAZY = [
-    *(case.but(args=(-1, *case.args[1:])) for case in MAIN if case.args[0] == 4),
+    *(
+        case.but(args=(-1, *case.args[1:]))
+        for case in MAIN
+        if case.args[:1] == (4,) and case.name != "GatedGraphConv"
+    ),
     *(case.but(edge_dim=-1) for case in WITH_EDGE_DATA if "edge_dim" in case.options),
     cases.cg.but("attr", args=(-1,), dim=-1, batch_norm=True),
     cases.pna.but("attr", args=(-1, *PNA[1:]), edge_dim=3, towers=2, divide_input=True, pre_layers=2),
@@ -431,7 +479,7 @@ def test_a_bad_graph_is_named_before_any_kernel_runs(case, x, graph, message):
     assert not plan.steps
 
 
-@pytest.mark.parametrize("case", [case for case in MAIN if case.name != "APPNP"], ids=str)
+@pytest.mark.parametrize("case", [case for case in MAIN if case.name not in ("APPNP", "LGConv")], ids=str)
 def test_features_that_do_not_fit_the_weights(case):
     conv, extra = case.build(), case.edge_data(2)
     with pytest.raises(ValueError, match=r"takes \d+ features|x has 5 features"):
@@ -443,7 +491,7 @@ def test_features_that_do_not_fit_the_weights(case):
 
 @pytest.mark.parametrize("case", [case for case in PLAIN if not case.extra], ids=str)
 def test_unused_edge_features_are_an_error(case):
-    with pytest.raises((ValueError, TypeError), match=r"edge features|takes 3 positional"):
+    with pytest.raises((ValueError, TypeError), match=r"edge features|takes \d positional"):
         case.call(case.build(), values(3, 4), PAIR, values(2, 3))
 
 
@@ -527,6 +575,20 @@ class OwnMessage(layers.PNAConv):
         (lambda: layers.RGCNConv(4, 4, 2)(ONES.long(), PAIR, TYPES), r"expected ids \[N\]"),
         (lambda: layers.RGCNConv(-1, 4, 2)(None, PAIR, TYPES), "number of ids"),
         (lambda: layers.RGCNConv(4, 4, 2, num_blocks=2)(None, PAIR, TYPES), "floating-point features"),
+        (lambda: layers.SAGEConv(4, 4, []), "expected a list of some of"),
+        (lambda: layers.SAGEConv(4, 4, ["max", "lstm"]), r"aggr\[1\] is 'lstm'"),
+        (lambda: layers.GraphConv(4, 4, "std"), "aggr is 'std'"),
+        (lambda: layers.GENConv(4, 4, "softmax_sg", learn_t=True), "needs aggr='softmax'"),
+        (lambda: layers.GENConv(4, 4, "power", p=0), "p is 0"),
+        (lambda: layers.GENConv(4, 4, ["softmax", "max"], t=2), "takes no t"),
+        (lambda: layers.GENConv(4, 4, norm="graph"), "norm is 'graph'"),
+        (lambda: layers.GENConv(4, 4, msg_norm=True)((ONES, None), PAIR), "msg_norm=True needs"),
+        (lambda: layers.GatedGraphConv(4, 0), "num_layers is 0"),
+        (lambda: layers.LGConv()(ONES.long(), PAIR), r"x.float\(\)"),
+        (lambda: layers.PointNetConv("mlp"), "local_nn is of type str"),
+        (lambda: layers.PointNetConv()(ONES, None, PAIR), "pos is None"),
+        (lambda: layers.PointNetConv()(ONES[:2], ONES, PAIR), r"x has shape \[2, 4\]"),
+        (lambda: layers.PointNetConv()(None, (ONES, X), PAIR), r"pos\[1\] has 1"),
         (lambda: layers.CFConv(4, 4, 4, mlp(4, 4), 0), "cutoff is 0"),
         (lambda: layers.CFConv(4, 4, 4, mlp(4, 4), 1)(ONES, PAIR, None, ONES[:2]), "length of each edge"),
         (lambda: layers.CFConv(4, 4, 4, mlp(4, 1), 1)(ONES, PAIR, X[:2], ONES[:2]), "as num_filters"),

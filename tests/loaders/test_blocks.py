@@ -156,9 +156,9 @@ SUMS = [
     *(
         case
         for case in MAIN
-        if case.name in ("GINEConv", "GraphConv", "ResGatedGraphConv", "CGConv", "CFConv")
+        if case.name in ("GINEConv", "GraphConv", "ResGatedGraphConv", "CGConv", "CFConv", "SAGEConv")
     ),
-    *(case.but(aggr="sum") for case in MAIN if case.name in ("EdgeConv", "NNConv", "RGCNConv")),
+    *(case.but(aggr="sum") for case in MAIN if case.name in ("EdgeConv", "NNConv", "RGCNConv", "GENConv")),
     Case("PNAConv", (4, 3, ["sum", "mean"], ["amplification", "linear"], torch.tensor([0, 3, 2, 1]))),
 ]
 
@@ -183,6 +183,16 @@ def test_a_sum_is_not_scaled_up_for_hidden_edges_or_with_weights_made_on_the_sam
     torch.testing.assert_close(conv(sample.x, sample.blocks[0]), conv(data.x, pairs[:, 6:])[:2])
     mean = conv(sample.x, sample.blocks[0], torch.full((2,), 0.5))
     torch.testing.assert_close(mean, conv(data.x, pairs[:, -1:])[:2])
+
+
+def test_several_aggregates_of_a_weighted_sample_are_those_of_each_alone():
+    data = awkward()
+    sample = only(NeighborLoader(data, SEEDS, [2], weights="weight"))
+    names, block = ["max", "sum", "std"], sample.blocks[0]
+    parts = [layers.SAGEConv(4, 4, aggr)._aggregate(block, sample.x) for aggr in (names, *names)]
+    torch.testing.assert_close(parts[0], torch.cat(parts[1:], 1))
+    with pytest.raises(gk.InputError, match="add_self_loops=False"):
+        layers.PointNetConv(aggr="sum")(None, sample.x, block)
 
 
 def test_rescaled_sums_compile():
