@@ -57,11 +57,11 @@ class Selection(nn.Module):
     def _best(self, score: Tensor, graphs: Groups) -> Tensor:
         sizes, order = count(graphs).flatten(), score.argsort(descending=True, stable=True)
         owners, by_graph = index_of(graphs).flatten()[order].sort(stable=True)
-        rank = torch.arange(len(score), device=score.device) - (sizes.cumsum(0) - sizes)[owners]
+        place = torch.arange(len(score), device=score.device) - (sizes.cumsum(0) - sizes)[owners]
         quota = (
             int(self.ratio) if self.ratio >= 1 else (self.ratio * sizes.to(score.dtype)).ceil().long()[owners]
         )
-        return order[by_graph[rank < quota]]
+        return order[by_graph[place < quota]]
 
 
 def _check_ratio(ratio: Any) -> None:

@@ -128,7 +128,9 @@ def statistics_of_one_part_are_refused(part, folder):
         nn.BatchNorm1d(3)(part.attr.float())
     torch.testing.assert_close(nn.BatchNorm1d(4, eps=1e-30).eval()(x), x)
     with part.shared_statistics():
-        for pool in (layers.global_mean_pool, layers.to_dense_batch):
+        with refused(r"pass part\.graph"):
+            _ = part.edge_index
+        for pool in (layers.global_mean_pool, layers.to_dense_batch, layers.DynamicEdgeConv(nn.Tanh(), 2)):
             with refused("would miss the other parts"):
                 pool(x, None)
         with refused("leave batch out"):
