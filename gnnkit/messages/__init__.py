@@ -2,6 +2,7 @@
 
 from . import fn
 from ._attention import attend, edge_softmax
+from ._masking import EdgeMask
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._parts import Ranks
 from ._passing import REDUCTIONS, edgewise, propagate

@@ -27,6 +27,7 @@ from gnnkit.structure import End
 
 from . import fn
 from ._deferred import leave
+from ._masking import scope, weighed
 from ._operands import over_rows, sparser_ends
 from ._parts import with_boundary
 from ._pure import private, record_once, signature
@@ -43,8 +44,9 @@ _USUAL[fn.src_dot_dst, "edgewise"] = "sddmm"
 
 
 def run(
-    graph: Graph, how: str, messages: Any, operands: Sequence[Any], dropout: float = 0.0, keeps: bool = False
-) -> Any:
+    graph: Graph, how: str, messages: Any, operands: Sequence[Any], dropout: float = 0.0, keeps: bool = False,
+    is_weighed: bool = False,
+) -> Any:  # fmt: skip
     """`how` is that of a `Goal`.
 
     The operands, which are checked, are src, dst and edge, and for a softmax with one message, its values.
@@ -52,6 +54,8 @@ def run(
     """
     if graph._parent is not None and graph._parent.exchanges:
         return with_boundary(run, graph, how, messages, operands, dropout, keeps)
+    if scope.mask is not None and not is_weighed and how != "edgewise":
+        return _run_weighed(graph, how, messages, operands, dropout, keeps)
     end, traced = graph._end, is_traced()
     tensors, described, is_pure = signature(messages, operands, traced)
     if is_pure and (result := _recall(end, how, described, tensors, dropout, keeps, traced)) is not None:
@@ -63,6 +67,21 @@ def run(
     # Keeping Dynamo out would import it, which takes a second.
     call = _call_uncompiled if "torch._dynamo" in sys.modules else _call_deferred
     return call(end, goal, messages, operands, dropout)
+
+
+@never_compiled
+def _run_weighed(graph: Graph, how: str, messages: Any, operands: Any, dropout: float, keeps: bool) -> Any:
+    """`run` under an `EdgeMask`. Messages that it keeps are not weighed: a later call may reduce them."""
+    assert scope.mask is not None
+    weights = scope.mask.weights_for(graph, messages[0], operands[2])
+    if weights is None:
+        return run(graph, how, messages, operands, dropout, keeps, True)
+    stored = None
+    if keeps or (how != "softmax" and _reads_memory(messages[0])):
+        stored = run(graph, "edgewise", messages, operands)
+        messages, operands = (_all,), (None, None, stored)
+    out = run(graph, how, *weighed(messages, operands, how, weights), dropout, False, True)
+    return (out, stored) if keeps else out
 
 
 def _reads_memory(message: Any) -> bool:
