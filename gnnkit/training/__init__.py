@@ -6,6 +6,7 @@ from ._digests import digest_of
 from ._evaluate import evaluate
 from ._fit import fit
 from ._fitted import Fitted
+from ._importance import Importance, importance
 from ._infer import infer
 from ._objectives import merit
 from ._parts import is_part
@@ -15,4 +16,4 @@ from ._runs import Run, checkpoints, train_run, without_edges
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
 
-__all__ = ["Fitted", "evaluate", "fit", "infer", "predict", "splits_of"]
+__all__ = ["Fitted", "Importance", "evaluate", "fit", "importance", "infer", "predict", "splits_of"]
