@@ -55,7 +55,7 @@ def test_samples_run(page, tmp_path):
     # A real file, because TorchScript reads the source of what it compiles.
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(samples(page.read_text(encoding="utf-8")), encoding="utf-8")
-    if page.stem == "plots":
+    if page.stem in ("explaining", "plots"):
         pytest.importorskip("matplotlib").use("Agg")
     runpy.run_path(str(script), run_name=script.stem)
 

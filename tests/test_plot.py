@@ -244,3 +244,17 @@ def test_errors_leave_no_empty_figure(call, message):
     with pytest.raises(InputError, match=message):
         call()
     assert not pyplot.get_fignums()
+
+
+def test_importance_draws_a_nodes_field_and_rings_it():
+    data = gk.Data(gk.Graph([[1, 2, 4], [3, 3, 0]], 5), node_ids=list("abcde"))
+    found = gk.training.Importance(torch.tensor([0.9, 0.1, 0]), torch.ones(5, 2), data, 3, 1, "spam", "mask")
+    pos = torch.arange(10.0).view(5, 2)
+    for top, shown in ((None, "bcd"), (1, "bd"), (0, "d")):
+        ax = plot.importance(found, top=top, pos=pos)
+        assert "".join(text.get_text() for text in ax.texts) == shown
+        assert dots(ax).tolist() == [[6, 7]] and ax.get_title() == "Node d: spam"
+    found.node = None
+    assert len(dots(plot.importance(found, [0, 1, 0, 1, 0]))) == 5
+    with pytest.raises(InputError, match="expected the result of"):
+        plot.importance(data)

@@ -1,8 +1,9 @@
-"""Pictures of graphs, learning curves, embeddings and degrees. They need the `plot` extra."""
+"""Pictures of graphs, learning curves, embeddings, degrees and importance. They need the `plot` extra."""
 
 from ._degrees import degrees
 from ._embeddings import embeddings
 from ._graph import graph
 from ._history import history
+from ._importance import importance
 
-__all__ = ["degrees", "embeddings", "graph", "history"]
+__all__ = ["degrees", "embeddings", "graph", "history", "importance"]
