@@ -3,6 +3,7 @@
 from . import fn
 from ._attention import attend, edge_softmax
 from ._indexed import Caller
+from ._masking import EdgeMask
 from ._operands import Message, Operand, bind, check_rows, over_rows
 from ._pairs import count_edges
 from ._parts import Ranks
