@@ -30,6 +30,7 @@ def _log1p(x: Expr) -> Expr:
 
 def _pow(x: Expr, y: Expr) -> Expr:
     size = where(y.eq(0) | abs(x).eq(1), 1, apply("exp", y * apply("log", abs(x))))
+    size = where(y.eq(1), abs(x), size)  # a learned exponent often starts there, beside a clamp
     is_whole = apply("floor", y).eq(y)
     is_odd = is_whole & (apply("floor", y * 0.5) < y * 0.5)
     signed = where(is_odd & ((x < 0) | (1 / x < 0)), -size, size)

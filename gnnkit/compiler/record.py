@@ -102,6 +102,9 @@ class Recorder:
     """Raises `Unfusable` at an operator that no kernel has."""
 
     kind: Any = StandIn
+    multiplies_by_kind = (
+        False  # it wants a lookup of matrices as a node for itself, though no kernel has that
+    )
 
     def __init__(self, edges: int, device: torch.device) -> None:
         self.edges, self.device = edges, device
@@ -190,7 +193,7 @@ class Recorder:
     def _order(self, node: Node, args: Sequence[Any]) -> Tensor | None:
         """Torch lays a result out like its first whole argument. Views and random draws depend on that."""
         for x in args:
-            if self.owns(x) and x.shape[1:] == node.shape:
+            if isinstance(x, Tensor) and x.shape == (self.edges, *node.shape):
                 like = None if x.is_contiguous() else torch.empty_like(_probe(x))
                 return None if like is None or like.is_contiguous() else like
         return None

@@ -5,6 +5,7 @@ that it runs for real and raises torch's own error. The tensors of a node are in
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from gnnkit.base import FLOATS
 from .expression import Unfusable
 from .tape import Fixed, Node
 
+_MOST_REPEATS = 16  # each is a part of the row, with code of its own
 _MOST_TABLE = 1 << 16  # each share of the edges has its own gradient of a table
 
 
@@ -62,11 +64,10 @@ def _lookup(recorder: Any, table: Tensor, index: Any, lowest: int = 0, padding: 
     )
     ids = recorder.argument(index)
     _require(ids.source and ids.source.role == "edge" and table.dim(), "an index that is not edge data")
-    _require(table.numel() <= _MOST_TABLE, f"a table of over {_MOST_TABLE} elements")
+    op = "matrices" if table.dim() == 3 and recorder.multiplies_by_kind else "lookup"
+    _require(op != "lookup" or table.numel() <= _MOST_TABLE, f"a table of over {_MOST_TABLE} elements")
     rows = _captured(recorder, table, table.dtype, "a table")
-    return Node(
-        "lookup", [rows, ids, Fixed(lowest), Fixed(padding)], (*ids.shape, *table.shape[1:]), table.dtype
-    )
+    return Node(op, [rows, ids, Fixed(lowest), Fixed(padding)], (*ids.shape, *table.shape[1:]), table.dtype)
 
 
 def _embedding(recorder: Any, table: Tensor, index: Any, padding: int = -1, *options: bool) -> Node:
@@ -115,6 +116,8 @@ def _flip(recorder: Any, x: Any, axes: Sequence[int]) -> Node:
 
 def _repeat(recorder: Any, x: Any, counts: Sequence[int]) -> Node:
     _require(recorder.owns(x) and len(counts) == x.dim() and counts[0] == 1 <= min(counts), "repeat")
+    last = max(axis for axis, count in enumerate(counts) if count > 1 or not axis)
+    _require(math.prod(counts) * math.prod(x.shape[1:last]) <= _MOST_REPEATS, "repeat")
     shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
     return arranged("tile", (tuple(counts),), [recorder.argument(x)], shape[1:])
 

@@ -6,6 +6,7 @@ rest on what torch's functions are given, and on nothing that PyG does inside.
 
 import functools
 import inspect
+import itertools
 import sys
 import threading
 from typing import Any, TypeVar
@@ -55,12 +56,14 @@ class Visit(Caller):
         inner = (module for module in self.layer.modules() if module is not self.layer)
         return any(getattr(self.layer, name) for name in _HOOKS) or any(map(has_hooks, inner))
 
-    def holds(self, x: Tensor) -> bool:
-        for value in vars(self.layer).values():
-            items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-            if value is x or any(item is x for item in items):
-                return True
-        return False
+    def kept(self) -> set[int]:
+        values = [value for module in self.layer.modules() for value in vars(module).values()]
+        found = {*map(id, values)}
+        for _ in range(3):  # into lists and dicts, of which the latest items will do
+            inner = [v.values() if type(v) is dict else v for v in values if type(v) in (dict, list, tuple)]
+            values = [item for items in inner for item in itertools.islice(reversed(items), 64)]
+            found.update(map(id, values))
+        return found
 
 
 class _Running(threading.local):
@@ -82,8 +85,10 @@ def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
     found, edges, width, is_cuda = None, 0, 1, False
     for value in (*args, *kwargs.values()):
         for item in (value,) if type(value) is Tensor else _items(value):
+            if type(item) is not Tensor and nn.parameter.is_lazy(item):
+                continue
             if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
-                shape, is_cuda = item.shape, item.is_cuda
+                shape, is_cuda = () if item.is_nested else item.shape, item.is_cuda
                 # The longest axis is that of the nodes or the edges.
                 width = max(width, item.numel() // max(*shape, 1)) if len(shape) > 1 else width
             elif item is not None and (count := count_edges(item)) is not None and (count > edges):
@@ -92,13 +97,14 @@ def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
 
 
 class Accelerated:
-    """Stands for a method of one layer. Pickled models name this class."""
+    """Stands for a method of one layer."""
 
     last: Visit | None = None  # of `forward`
 
     def __init__(self, layer: nn.Module, name: str, min_size: int | None) -> None:
         self.layer, self.name, self.min_size = layer, name, min_size
         self.own = vars(layer).get(name)  # what the layer had in place of its class's method
+        self.__module__ = self.__wrapped__.__module__  # PyG knows its generated methods by this
 
     @property
     def __wrapped__(self) -> Any:
@@ -151,24 +157,42 @@ def _call(method: Accelerated, args: Any, kwargs: dict[str, Any]) -> Any:
 _call_uncompiled = never_compiled(_call)
 
 
-def _replicate(layer: Any) -> Any:
+def _replicate(layer: Any, min_size: int | None) -> Any:
     """DataParallel's copy of a layer, with methods of its own."""
     replica = type(layer)._replicate_for_data_parallel(layer)
-    _uninstall(replica)
-    _install(replica, layer.forward.min_size)
+    _uninstall(vars(replica))
+    _install(replica, min_size)
     return replica
+
+
+def _reduce(layer: Any, min_size: int | None, protocol: int) -> Any:
+    """For copy and pickle: the layer as it was, to be filled into one that has methods of its own."""
+    kind: Any = type(layer)
+    make, args, state, *rest = kind.__reduce_ex__(layer, protocol)
+    if isinstance(state, dict):
+        _uninstall(state := dict(state))
+    return restore, (make, args, min_size), state, *rest
+
+
+def restore(make: Any, args: Any, min_size: int | None) -> Any:
+    """Pickled models name this function."""
+    _install(layer := make(*args), min_size)
+    return layer
+
+
+_COPIERS: dict[str, Any] = {"_replicate_for_data_parallel": _replicate, "__reduce_ex__": _reduce}
 
 
 def _install(layer: nn.Module, min_size: int | None) -> None:
     for name in _METHODS:
         if type(vars(layer).get(name)) is not Accelerated:
             vars(layer)[name] = Accelerated(layer, name, min_size)
-    vars(layer)["_replicate_for_data_parallel"] = functools.partial(_replicate, layer)
+    vars(layer).update({name: functools.partial(make, layer, min_size) for name, make in _COPIERS.items()})
 
 
-def _uninstall(layer: nn.Module) -> None:
-    state = vars(layer)
-    state.pop("_replicate_for_data_parallel", None)
+def _uninstall(state: dict[str, Any]) -> None:
+    for name in _COPIERS:
+        state.pop(name, None)
     for name in _METHODS:
         if type(state.get(name)) is Accelerated and (own := state.pop(name).own) is not None:
             state[name] = own
@@ -221,7 +245,7 @@ def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -
     for layer in layers if enabled else ():
         _check_version(layer)
     for layer in layers:
-        _uninstall(layer)
+        _uninstall(vars(layer))
         if enabled:
             _install(layer, min_size)
     return model

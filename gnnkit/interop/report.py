@@ -48,7 +48,7 @@ def _report(name: str, layer: Any) -> LayerReport:
     else:
         reasons = tuple(dict.fromkeys(visit.reasons))
         if not (reasons or visit.fused or visit.stored):
-            reasons = ("code that gathers no node features by these edges, or more nodes than edges",)
+            reasons = ("no gather by a row of the edge index, or more nodes than edges",)
         status = "fused" if not reasons else "partly fused" if visit.fused or visit.stored else "PyG"
         return LayerReport(name, kind, status, tuple(visit.fused), tuple(visit.stored), reasons)
     return LayerReport(name, kind, "PyG", reasons=(reason,))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import FLOATS, bare, is_opaque, version_of
+from gnnkit.base import FLOATS, any_autocast, bare, is_opaque, version_of
 from gnnkit.compiler import Node, Plan, Source, Unfusable
 from gnnkit.graph import wrap
 from gnnkit.kernels import backend_for
@@ -20,7 +20,8 @@ from ._operands import over_rows
 from ._pure import private
 from ._settling import SettlingCall
 
-_NARROW = 16  # so many numbers for an edge are read sooner than they are computed again
+# So many numbers for an edge are read sooner than computed again. In a message that is no wider, fewer.
+_NARROW, _NARROW_STEP = 16, 4
 _ROLES = ("src", "dst")
 
 
@@ -36,8 +37,9 @@ class Caller:
         self.reasons: list[str] = []
         self.edges: list[Edges] = []  # holding them keeps their layouts
 
-    def holds(self, x: Tensor) -> bool:
-        return False
+    def kept(self) -> set[int]:
+        """The ids of the objects that it holds."""
+        return set()
 
 
 def is_plain(x: Any) -> bool:
@@ -77,6 +79,8 @@ _shared = bare(_Shared)
 class IndexedCall(SettlingCall):
     """`given` is the caller's edge_index or sparse matrix. Its `pairs` ``[2, E]`` equal the `edges`."""
 
+    multiplies_by_kind = True
+
     def __init__(self, given: Any, pairs: Tensor, edges: Edges, caller: Caller) -> None:
         super().__init__(End(edges, 1))
         self.given, self.tight, self.caller = given, edges, caller
@@ -104,9 +108,16 @@ class IndexedCall(SettlingCall):
             return None
         if index.shape[axis] != self.edges or index.device != self.device or not index.numel():
             return None
-        if any(at != axis and index.shape[at] > 1 and index.stride(at) for at in range(index.dim())):
-            return None
         ids = index.as_strided((self.edges,), (index.stride(axis),))
+        strides = [index.stride(axis) * (at == axis) for at in range(index.dim())]
+        is_repeated = all(
+            n == 1 or a == b for n, a, b in zip(index.shape, index.stride(), strides, strict=True)
+        )
+        side = self._side_of_row(ids)
+        fits = side is None or is_repeated or torch.equal(index, index.as_strided(index.shape, strides))
+        return side if fits else None
+
+    def _side_of_row(self, ids: Tensor) -> int | None:
         place = ids.data_ptr(), ids.stride(), ids.dtype
         for row, version, side in self._rows:
             if (row.data_ptr(), row.stride(), row.dtype) == place and version_of(row) == version:
@@ -134,15 +145,21 @@ class IndexedCall(SettlingCall):
 
     def gathered(self, end: End, table: Tensor) -> Deferred:
         """The deferred rows of `table`. They are read from a copy, so the caller may edit it at any time."""
-        if self._copies.get(id(table), (None, -1))[1] != version_of(table) or not self.alive():
-            self._copies = self._copies if self.alive() else {}
-            self._copies[id(table)] = table, version_of(table), copy(table)
-        return self._entered(Source(_ROLES[end.side], _fitted(self._copies[id(table)][2], end.size)), None)
+        self._copies = self._copies if self.alive() else {}
+        _, version, own = self._copies.get(id(table), (None, -1, table))
+        if version != version_of(table) or (table.is_inference() and not torch.equal(table, own)):
+            self._copies[id(table)] = table, version_of(table), (own := copy(table))
+        return self._entered(Source(_ROLES[end.side], _fitted(own, end.size)), None)
 
-    def edge_data(self, rows: Tensor) -> Deferred:
-        """For a function whose own backward pass would keep `rows`, and so needs no copy of them."""
+    def has_edges(self, x: Tensor) -> bool:
+        """Whether a real tensor seems to have a row for each edge. Only speed depends on that."""
+        return x.shape[:1] == (self.edges,) and self.edges > max(self.tight.sizes) and x.device == self.device
+
+    def edge_data(self, rows: Tensor, weight: Tensor) -> Deferred:
+        """If torch would keep `rows` itself for the gradient of `weight`, then nobody may edit them."""
+        rows = copy(rows) if rows.is_inference() else rows
         self._read.append((rows, version_of(rows)))
-        return self._entered(Source("edge", rows), rows)
+        return self._entered(Source("edge", rows, any_autocast() or not weight.requires_grad), rows)
 
     def real(self, node: Node) -> Tensor:
         is_new = node not in self._real and (node.source is None or node.source.role in _ROLES)
@@ -165,16 +182,17 @@ class IndexedCall(SettlingCall):
     def _root(self, x: Deferred, is_sum: bool) -> Node:
         """Store first what is alive and may be used again, if that is cheaper, and what the layer keeps."""
         root, caller = self.node_of(x), self.caller
-        needed = self.ancestors(root)
-        widest = math.prod(root.shape) - 1 if is_sum else _NARROW
+        needed, kept = self.ancestors(root), caller.kept()
         for other in self.alive():
             if (node := other.node) not in needed or not other.per_edge or node.op == "detach":
                 continue
             is_computed = node.source is None and other.is_floating_point()
-            is_narrow = math.prod(node.shape) <= min(widest, _NARROW)
+            width = math.prod(node.shape)
+            is_narrow = width <= (_NARROW if not is_sum or width < math.prod(root.shape) else _NARROW_STEP)
+            is_narrow = is_narrow and not (is_sum and node is root)
             may_be_kept = is_computed and (is_narrow or (caller.is_hooked and other.requires_grad))
             is_costly = is_computed and (caller.reuses or not is_sum) and self._multiplies(node)
-            if may_be_kept or is_costly or caller.holds(other):
+            if may_be_kept or is_costly or id(other) in kept:
                 self.real(node)
         return root
 
@@ -223,8 +241,7 @@ class IndexedCall(SettlingCall):
         old = _fitted(start, end.size)
         if includes_start:
             peak = (torch.maximum if how == "max" else torch.minimum)(peak, old)
-        if (empty := end.edges.cached(("empty", end.side), lambda: _empty_nodes(end))).numel():
-            peak.index_copy_(0, empty, old.index_select(0, empty))
+        peak = keeping_unreached(end, peak, old)
         if self.grad_mode and x.requires_grad:
             total, winners = run(wrap(end, True), "sum", (_winning,), (src, peak, edge))
             peak = _shared(total, peak, winners.detach() + (old == peak))
@@ -249,5 +266,7 @@ class IndexedCall(SettlingCall):
         return values[:size].clone(), winners[:size].clone()
 
 
-def _empty_nodes(end: End) -> Tensor:
-    return (count(end).flatten() == 0).nonzero().flatten()
+def keeping_unreached(end: End, result: Tensor, start: Tensor) -> Tensor:
+    """`result`, with the rows of `start` for the nodes that have no edges."""
+    nodes = end.edges.cached(("unreached", end.side), lambda: (count(end).flatten() == 0).nonzero().flatten())
+    return result.index_copy_(0, nodes, start.index_select(0, nodes)) if len(nodes) else result

@@ -16,13 +16,15 @@ from torch import Tensor
 from gnnkit import ops
 from gnnkit.graph import wrap
 from gnnkit.runtime import gather, product, reduce
-from gnnkit.structure import End
+from gnnkit.structure import End, of_index
 
 from . import fn
 from ._call import run
-from ._indexed import IndexedCall, is_plain
+from ._indexed import IndexedCall, is_plain, keeping_unreached
+from ._operands import over_rows
 from ._pairs import find_edges
 
+_LEAST_ROWS = 32  # for each kind of edge, on average
 _LEAST_WIDTH = 2  # torch adds up one real number for each edge as fast
 
 
@@ -51,16 +53,58 @@ def _is_table(call: IndexedCall, table: Any) -> bool:
     return is_plain(table) and call.takes(table)
 
 
-def _index_select(call: IndexedCall, input: Any, dim: Any, index: Any) -> Any:
-    if not (_is_table(call, input) and isinstance(index, Tensor) and index.dim() == 1):
+def _index_select(
+    call: IndexedCall, input: Any, dim: Any, index: Any, select: Any = torch.index_select
+) -> Any:
+    if not (_is_table(call, input) and isinstance(index, Tensor) and index.shape == (call.edges,)):
         return None
-    return _rows(call, input, _axis(input, dim), call.side_of(index))
+    if (side := call.side_of(index)) is not None:
+        return _rows(call, input, _axis(input, dim), side)
+    if input.dim() != 3 or _axis(input, dim) != 0 or len(input) * _LEAST_ROWS > call.edges:
+        return None
+    if not is_plain(index) or index.dtype is not torch.int64 or not call.has_edges(index):
+        return None
+    kinds = call.edge_data(index, input)  # of a table of matrices, for `_by_kind`
+    return call.attempt(select, (input, 0, kinds), {}, [kinds], False)
 
 
 def _getitem(call: IndexedCall, table: Any, key: Any) -> Any:
-    index, *rest = key if type(key) is tuple and key else [key]
-    is_whole = all(part is ... or (type(part) is slice and part == slice(None)) for part in rest)
-    return _index_select(call, table, 0, index) if is_whole and len(rest) < min(table.dim(), 2) else None
+    parts = list(key) if type(key) is tuple and key else [key]
+    index, *rest = parts[1:] if parts[0] is ... and len(parts) == table.dim() + 1 > 1 else parts
+    if not (isinstance(index, Tensor) and index.shape == (call.edges,) and _is_table(call, table)):
+        return None
+    bounds = [bound for part in rest if type(part) is slice for bound in (part.start, part.stop, part.step)]
+    others = [part for part in rest if type(part) is not slice and part is not ...]
+    if not table.dim() or any(item is not None and type(item) is not int for item in (*bounds, *others)):
+        return None
+    table = table[(slice(None), *rest)] if rest else table
+    # The result would be laid out like the table, and views and random draws depend on that.
+    strides = [stride for size, stride in zip(table.shape, table.stride(), strict=True) if size > 1]
+    if strides != sorted(strides, reverse=True):
+        return None
+    return _index_select(call, table, 0, index, lambda rows, _, ids: rows[ids])
+
+
+def _by_kind(call: IndexedCall, input: Any, mat2: Any) -> Any:
+    """A product with each edge's own matrix from a table, as one product for each kind of edge."""
+    if not (call.owns(mat2) and call.takes(input) and (node := call.node_of(mat2)).op == "matrices"):
+        return None
+    fits = input.dim() == 3 and (len(input), input.shape[2]) == mat2.shape[:2] and input.dtype is mat2.dtype
+    if not fits or call.is_real(node):
+        return None
+    call.blame("a product with a matrix for each kind of edge")
+    table, ids = map(call.real, node.args[:2])
+    kinds = torch.arange(len(table), device=call.device)
+    kinds, order = (kinds[ids] if node.args[2].value else kinds.index_select(0, ids)).sort(stable=True)
+    rows = call.real(call.node_of(input)) if call.owns(input) else input
+    parts = _permuted(rows, order).split(kinds.bincount(minlength=len(table)).tolist())
+    result = torch.cat([part @ matrix for part, matrix in zip(parts, table, strict=True)])
+    call.note_fused(node, result)
+    return _permuted(result, order.argsort())
+
+
+def _permuted(rows: Tensor, order: Tensor) -> Tensor:
+    return over_rows(gather, of_index(order, len(rows), order), rows)
 
 
 def _gather(call: IndexedCall, input: Any, dim: Any, index: Any) -> Any:
@@ -97,17 +141,27 @@ def _add(is_flat: bool, in_place: bool, call: IndexedCall, input: Any, dim: Any,
     return input.add_(total) if in_place else input + total
 
 
+def _index_add(in_place: bool, call: IndexedCall, input: Any, dim: Any, index: Any, source: Any) -> Any:
+    return _add(True, in_place, call, input, dim, index, source)
+
+
 def _scatter_reduce(
     in_place: bool, call: IndexedCall, input: Any, dim: Any, index: Any, src: Any, reduce: Any,
     include_self: bool = True,
 ) -> Any:  # fmt: skip
     if reduce == "sum" and include_self:
         return _add(False, in_place, call, input, dim, index, src)
-    if reduce not in ("amax", "amin") or input.requires_grad:
+    if reduce not in ("amax", "amin", *("sum", "mean") * (not include_self)) or input.requires_grad:
         return None
     if (found := _onto(call, input, dim, index, src, False)) is None or found[1]:
         return None
-    result = call.extreme(found[0], src, reduce[1:], input, include_self)
+    end = found[0]
+    if reduce in ("amax", "amin"):
+        result = call.extreme(end, src, reduce[1:], input, include_self)
+    elif end.size == len(input):
+        result = keeping_unreached(end, call.total(end, src, end.size, reduce), input)
+    else:
+        return None
     return input.copy_(result) if in_place else result.clone()
 
 
@@ -150,11 +204,11 @@ def _linear(call: IndexedCall, input: Any, weight: Any, bias: Any = None) -> Any
     """An MLP on edge data is deferred from its first layer."""
     if not (_is_table(call, input) and is_plain(weight) and (bias is None or is_plain(bias))):
         return None
-    if input.dim() != 2 or len(input) != call.edges or weight.dim() != 2:
+    if input.dim() != 2 or not call.has_edges(input) or weight.dim() != 2:
         return (
             product(input, weight, bias) if weight.dim() == 2 and (bias is None or bias.dim() == 1) else None
         )
-    rows = call.edge_data(input)
+    rows = call.edge_data(input, weight)
     return call.attempt(torch.nn.functional.linear, (rows, weight, bias), {}, [rows], False)
 
 
@@ -163,9 +217,9 @@ def _embedding(
 ) -> Any:
     if not (is_plain(input) and _is_table(call, weight)) or max_norm is not None:
         return None
-    if input.shape[:1] != (call.edges,) or input.device != call.device:
+    if not call.has_edges(input):
         return None
-    ids = call.edge_data(input)
+    ids = call.edge_data(input, weight)
     return call.attempt(torch.nn.functional.embedding, (ids, weight, padding_idx), options, [ids], False)
 
 
@@ -199,6 +253,8 @@ def _sparse_product(call: IndexedCall, matrix: Any, x: Any, reduce: str = "sum")
 
 
 def _multiply(call: IndexedCall, a: Any, b: Any) -> Any:
+    if call.owns(b):
+        return _by_kind(call, a, b)
     return _sparse_product(call, a, b) if isinstance(a, Tensor) else None
 
 
@@ -213,12 +269,13 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     Tensor.__getitem__: _getitem,
     **dict.fromkeys([Tensor.scatter_add, torch.scatter_add], _bind(_add, False, False)),
     Tensor.scatter_add_: _bind(_add, False, True),
-    **dict.fromkeys([Tensor.index_add, torch.index_add], _bind(_add, True, False)),
-    Tensor.index_add_: _bind(_add, True, True),
+    **dict.fromkeys([Tensor.index_add, torch.index_add], _bind(_index_add, False)),
+    Tensor.index_add_: _bind(_index_add, True),
     **dict.fromkeys([Tensor.scatter_reduce, torch.scatter_reduce], _bind(_scatter_reduce, False)),
     Tensor.scatter_reduce_: _bind(_scatter_reduce, True),
     torch.nn.functional.linear: _linear,
     torch.nn.functional.embedding: _embedding,
+    **dict.fromkeys([torch.bmm, Tensor.bmm], _by_kind),
     torch.sparse.mm: _sparse_product,
     **dict.fromkeys([torch.mm, torch.spmm, torch.matmul, Tensor.matmul, Tensor.mm], _multiply),
 }

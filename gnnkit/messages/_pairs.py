@@ -16,6 +16,8 @@ def count_edges(given: Any) -> int | None:
     """None if it is nothing that holds edges."""
     if not isinstance(given, Tensor):
         return given.nnz() if type(given).__name__ == "SparseTensor" else None
+    if given.is_nested:
+        return None
     if given.layout in _SPARSE:
         return given._nnz() if given.sparse_dim() == 2 == given.dim() - given.dense_dim() else None
     is_index = given.dtype in (torch.int64, torch.int32) and given.dim() == 2 and given.shape[0] == 2

@@ -41,6 +41,7 @@ from ._deferred import Deferred, leave
 from ._operands import over_rows, sparser_ends
 from ._recording import Call, is_pending, laid_out, mapped
 
+_OWN = ("recorder", "node", "per_edge", "is_aliased", "is_read", "state")  # of a Deferred
 _FLIPPED = {Fixed("src"): Fixed("dst"), Fixed("dst"): Fixed("src")}
 
 
@@ -50,8 +51,6 @@ class _Stopped(Exception):
 
 class Bypassed(Tensor):
     """A kernel has computed this tensor for itself, so part of its gradient does not pass through it."""
-
-    plain: Tensor
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -63,11 +62,12 @@ class Bypassed(Tensor):
         if any(isinstance(tensor, Bypassed) for tensor in asked):
             raise InputError(
                 "the gradient of this per-edge tensor is not known, since an accelerated layer used it in a "
-                "fused kernel. Call retain_grad() on it where it is made, or keep it there as an attribute "
+                "fused kernel. Before it is aggregated, call retain_grad() on it, or keep it as an attribute "
                 "of the layer"
             )
-        args, kwargs = mapped(lambda x: x.plain if isinstance(x, Bypassed) else x, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
+            if func in (Tensor.__reduce_ex__, Tensor.__deepcopy__, Tensor.__repr__):
+                args = args[0].as_subclass(Tensor), *args[1:]
             return func(*args, **kwargs)
 
 
@@ -98,6 +98,10 @@ class SettlingCall(Call):
         if not self.is_usual():
             with self.saved if saved_tensor_hooks() == self.saved.outer else contextlib.nullcontext():
                 return func(*args, **kwargs)
+        if writes and any(x.is_aliased or not x.is_contiguous() for x in given if args and x is args[0]):
+            self.blame("an in-place edit of a tensor that shares its memory")
+            self.settle()  # rather than stop after it has drawn random numbers
+            return func(*args, **kwargs)
         self._may_stop = True
         try:
             with self.saved:
@@ -175,6 +179,9 @@ class SettlingCall(Call):
         if result.requires_grad:
             self._bypassed.update(self.ancestors(node))
 
+    def is_real(self, node: Node) -> bool:
+        return node in self._real
+
     def real(self, node: Node) -> Tensor:
         """The value of a node, which later kernels read instead of computing it."""
         if node not in self._real:
@@ -233,13 +240,10 @@ class SettlingCall(Call):
                 for x, node in zip(found, nodes, strict=True)
             ]
             for x, node, real in zip(found, nodes, reals, strict=True):
-                if real.requires_grad and node in self._bypassed:
-                    plain, real = real, real.as_subclass(Bypassed)
-                    real.plain = plain
-                    exchange(x, real)
-                else:
-                    exchange(x, real)
-                    plain = x
+                is_whole = not (real.requires_grad and node in self._bypassed)
+                plain, real = (x, real) if is_whole else (real, real.as_subclass(Bypassed))
+                vars(real).update({name: value for name, value in vars(x).items() if name not in _OWN})
+                exchange(x, real)
                 self._real[node] = plain
                 self._shown.add(node)
                 self._read.append((plain, version_of(plain)))

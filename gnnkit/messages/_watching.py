@@ -48,10 +48,12 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call, kwargs = self.call, kwargs or {}
-        written = args[:1] if _edits_first(func) or kwargs.get("inplace") else ()
+        written: Any = ()
+        if _edits_first(func) or kwargs.get("inplace"):
+            written = args[:1] or (kwargs.get("input", kwargs.get("tensor")),)
         written = (*written, kwargs["out"]) if kwargs.get("out") is not None else written
         for target in flat(written, {}) if written else ():
-            if is_plain(target := target.plain if isinstance(target, Bypassed) else target):
+            if is_plain(target := target.as_subclass(Tensor) if isinstance(target, Bypassed) else target):
                 call.before_edit(target)
         if (result := adapted(call, func, args, kwargs)) is not None:
             return result

@@ -79,11 +79,12 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(duplicate):
     assert statuses(twin) == ["fused"] * 2
 
 
-def test_a_replica_uses_its_own_weights():
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda layer: layer._replicate_for_data_parallel()])
+def test_a_shallow_copy_uses_its_own_attributes(duplicate):
     layer = gk.accelerate(pyg.nn.GCNConv(WIDTH, 4).double(), min_size=0)
-    replica = layer._replicate_for_data_parallel()
-    replica.bias = layer.bias + 1
-    torch.testing.assert_close(replica(x := features(), graph()), layer(x, graph()) + 1)
+    twin, x = duplicate(layer), features()
+    twin._parameters = {"bias": layer.bias + 1}
+    torch.testing.assert_close(twin(x, graph()), layer(x, graph()) + 1)
 
 
 def test_small_inputs_go_to_pyg_and_the_report_says_so():

@@ -50,6 +50,11 @@ def scripted(a, b):
     return (a * b).cumsum(1)
 
 
+@torch.jit.script
+def double(x):
+    return x.mul_(2)
+
+
 def edits_a_view(self, i, j, e, *_):
     m = i * j
     m[:, :4] = 0
@@ -122,6 +127,14 @@ NOT_FUSED = {
         lambda m: self.lin(m).cumsum(1), i * j, use_reentrant=False
     ),
     "printing": lambda self, i, j, e, *_: j * len(repr(i[:2, :1].shape) + str(i.tolist()[0][0] > 0)),
+    "a matrix for each kind": lambda self, i, j, e, *_: (
+        j[:, None] @ torch.stack([self.lin.weight, self.lin.weight.T])[-(e[:, 0] > 0).long()]
+    )[:, 0],
+    "a table of matrices": lambda self, i, j, e, *_: (
+        self.lin.weight.view(4, 8, WIDTH)[(e[:, 0] > 0).long()] * j[:, None]
+    ).sum(1),
+    "dropout in place": lambda self, i, j, *_: F.dropout1d(j.view(-1, 4, 8), inplace=True).flatten(1),
+    "dropout by columns": lambda self, i, j, e, *_: F.dropout(e.T.contiguous().T * j),
     "edits a view": edits_a_view,
     "edits edge data": edits_edge_data,
     "edits after batch norm": edits_after_batch_norm,
@@ -242,6 +255,88 @@ def test_a_layer_that_takes_a_batch_and_embeds_its_bonds():
     assert (report.status, report.stored) == ("fused", ())
 
 
+class Free(Layer):
+    def forward(self, x, edge_index, e):
+        return self.body(self, x, *edge_index, e)
+
+
+def spread(index):
+    return index[:, None].expand(-1, WIDTH)
+
+
+SPELLINGS = {
+    "keywords": lambda self, x, s, t, e: x.index_add(dim=0, index=t, source=x[s, :] * x[..., t, :]),
+    "slices": lambda self, x, s, t, e: scatter(
+        x[s, 8:] * x[t, 0, None] + x.view(-1, 4, 8)[s, 1, :].sum(1, True), t
+    ),
+    "a repeated index": lambda self, x, s, t, e: x.scatter_add(0, t[:, None].repeat(1, WIDTH), x[s]),
+    "a mean": lambda self, x, s, t, e: x.detach().scatter_reduce(
+        0, spread(t), x[s], "mean", include_self=False
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_of_a_gather_and_a_scatter(name):
+    (report,) = compare(Free(SPELLINGS[name]), features(), graph(), None)
+    assert report.status == "fused" and report.fused
+
+
+def pair_forces(self, x, source, target, e):
+    gap = x[source, :3] - x[target, :3]
+    return torch.autograd.grad(scatter((gap * gap).sum(1, True), target).sum(), gap, create_graph=True)
+
+
+def tagged(self, x, source, target, e):
+    rows = x[source]
+    rows.scale = 3
+    return rows.cumsum(1) * rows.scale
+
+
+LOOKALIKES = {
+    "an index that differs by column": lambda self, x, s, t, e: x[:, :2].scatter_add(
+        0, torch.stack([t, s], 1), x[s, :2]
+    ),
+    "a transposed table": lambda self, x, s, t, e: x.view(-1, 4, 8).mT[s].mT.view(EDGES, WIDTH),
+    "pair forces": pair_forces,
+    "an attribute": tagged,
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_other_code_on_the_edges(name):
+    compare(Free(LOOKALIKES[name]), features(), graph(), None)
+
+
+def test_edits_in_inference_mode():
+    def body(self, x, source, target, e):
+        h, own = x * 1, e * 1
+        first, mapped = h[source], self.lin(own)
+        nn.init.constant_(h, 1.0)
+        second = h[source]
+        double(h), double(own), torch.relu_(input=own)
+        return scatter(first * second * h[source] * mapped, target)
+
+    with torch.inference_mode():
+        compare(Free(body), features().detach(), graph(), features(EDGES, WIDTH).detach())
+
+
+def test_edge_features_may_be_edited_after_an_autocast_call():
+    layer, e = gk.accelerate(pyg.nn.GINEConv(nn.Linear(WIDTH, 4), edge_dim=8), min_size=0), torch.randn(EDGES, 8)
+    x, found = torch.randn(NODES, WIDTH), []
+    for edits in (False, True):
+        with torch.autocast("cpu"):
+            out = layer(x, graph(), e)
+        e.add_(1) if edits else None
+        found.append(torch.autograd.grad(out.sum(), layer.lin.weight))
+    torch.testing.assert_close(*found)
+
+
+def test_a_learned_power_of_one_stays_on_its_bound():
+    layer = pyg.nn.GENConv(WIDTH, WIDTH, aggr="powermean", learn_p=True).double()
+    compare(layer, features(), graph())
+
+
 def test_an_index_that_is_edited_is_not_taken_for_the_old_one():
     class Turning(Layer):
         def forward(self, x, edge_index, e):
@@ -335,9 +430,10 @@ def test_a_gradient_that_a_kernel_bypassed_is_refused():
     for ask in (
         lambda: torch.autograd.grad(loss, kept),
         kept[0].retain_grad,
+        kept[0].contiguous().retain_grad,
         lambda: loss.backward(inputs=kept),
     ):
-        with pytest.raises(gk.InputError, match="keep it there as an attribute"):
+        with pytest.raises(gk.InputError, match="keep it as an attribute"):
             ask()
 
 
