@@ -58,5 +58,6 @@ from .modes import (
     version_of,
     with_autograd,
     without_storage,
+    without_top_mode,
 )
 from .replace import replacing, write_atomically

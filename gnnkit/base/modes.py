@@ -33,6 +33,7 @@ reshape_untracked = torch.ops.aten._unsafe_view.default
 no_torch_function = torch._C._disabled_torch_function_impl
 # A context in which no mode or subclass sees torch's functions, and the mode that sees them first.
 unwatched, function_mode = torch._C.DisableTorchFunction, torch.overrides._get_current_function_mode
+without_top_mode = torch.overrides._pop_mode_temporarily
 
 
 def without_storage(kind: Any, shape: Any, strides: Any, dtype: Any, device: torch.device) -> Any:

@@ -31,13 +31,16 @@ M = TypeVar("M", bound=nn.Module)
 _METHODS = ("forward", "propagate", "edge_updater")
 _HOOKS = [f"_{step}_forward{kind}_hooks" for step in ("message", "aggregate") for kind in ("", "_pre")]
 # Edges times width, below which recording a layer costs more than fusing it saves.
-_LEAST_SIZE, _LEAST_ON_GPU = 1 << 20, 1 << 25
+_LEAST_SIZE, _LEAST_ON_GPU = 1 << 21, 1 << 25
+# Torch is as slow on a narrower row. A wider input to `forward` is probably mapped before it is gathered.
+_LEAST_WIDTH, _MOST_WIDTH = 16, 64
 
 
 class Visit(Caller):
     """One call of a layer."""
 
     size = 0  # the greatest that was too small
+    width = 0  # of what `forward` was given
     is_transformed = False
 
     def __init__(self, layer: Any) -> None:
@@ -80,9 +83,9 @@ def _items(value: Any) -> Any:
     return (value.x, value.edge_index, value.edge_attr) if is_data else (value,)
 
 
-def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
-    """The edges among some arguments, their count times the widest features, and if those are on a GPU."""
-    found, edges, width, is_cuda = None, 0, 1, False
+def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, int, bool]:
+    """The edges among some arguments, their count, the widest features, and whether those are on a GPU."""
+    found, edges, width, is_cuda = None, 0, _LEAST_WIDTH, False
     for value in (*args, *kwargs.values()):
         for item in (value,) if type(value) is Tensor else _items(value):
             if type(item) is not Tensor and nn.parameter.is_lazy(item):
@@ -93,7 +96,7 @@ def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, bool]:
                 width = max(width, item.numel() // max(*shape, 1)) if len(shape) > 1 else width
             elif item is not None and (count := count_edges(item)) is not None and (count > edges):
                 found, edges = item, count
-    return found, edges * width, is_cuda
+    return found, edges, width, is_cuda
 
 
 class Accelerated:
@@ -118,15 +121,22 @@ class Accelerated:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "last"}
 
-    def least(self, is_cuda: bool) -> int:
-        return (_LEAST_ON_GPU if is_cuda else _LEAST_SIZE) if self.min_size is None else self.min_size
+    def sized(self, args: Any, kwargs: dict[str, Any], visit: Visit) -> Any:
+        """The edges of a call, if it is large enough."""
+        edges, count, width, is_cuda = _measure(args, kwargs)
+        if self.name == "forward":
+            width = visit.width = min(width, _MOST_WIDTH)
+        size, least = count * max(width, visit.width), _LEAST_ON_GPU if is_cuda else _LEAST_SIZE
+        if size >= (least if self.min_size is None else self.min_size):
+            return edges
+        visit.size = max(visit.size, size)
+        return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
-            if torch.compiler.is_dynamo_compiling() and may_break_graph():
-                edges, size, is_cuda = _measure(args, kwargs)
-                if edges is not None and size >= self.least(is_cuda):
-                    return _call_uncompiled(self, args, kwargs)
+            may_fuse = torch.compiler.is_dynamo_compiling() and may_break_graph()
+            if may_fuse and self.sized(args, kwargs, Visit(None)) is not None:
+                return _call_uncompiled(self, args, kwargs)
             return self.__wrapped__(*args, **kwargs)
         # Keeping Dynamo out would import it, which takes a second.
         return (_call_uncompiled if "torch._dynamo" in sys.modules else _call)(self, args, kwargs)
@@ -140,14 +150,10 @@ def _call(method: Accelerated, args: Any, kwargs: dict[str, Any]) -> Any:
         _install(layer, method.min_size)  # PyG replaces it when an explanation starts or ends
     _running.visit = visit
     try:
-        edges, size, is_cuda = _measure(args, kwargs)
-        if edges is None or size < method.least(is_cuda):
-            visit.size = max(visit.size, size)
-        elif is_traced() or has_tangents():
-            visit.is_transformed = True
-        else:
-            return call_watched(edges, visit, lambda: method.__wrapped__(*args, **kwargs))
-        return method.__wrapped__(*args, **kwargs)
+        edges = method.sized(args, kwargs, visit)
+        if edges is not None and (is_traced() or has_tangents()):
+            visit.is_transformed, edges = True, None
+        return call_watched(edges, visit, lambda: method.__wrapped__(*args, **kwargs))
     finally:
         _running.visit = before
         if is_first:
@@ -232,7 +238,7 @@ def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -
     Args:
         model: Any torch module that is or holds PyG layers.
         enabled: False undoes it.
-        min_size: A call with fewer edges times features goes straight to PyG. By default that is about a
+        min_size: A call with fewer edges times features goes straight to PyG. By default that is about two
             million on the CPU, and 32 million on a GPU.
     """
     layers = [layer for _, layer in layers_of(model)]

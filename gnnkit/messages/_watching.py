@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gnnkit.base import InputError, function_mode, reads_missing_memory, unwatched
+from gnnkit.base import InputError, function_mode, reads_missing_memory, unwatched, without_top_mode
 from gnnkit.compiler import flat
 
 from ._deferred import Deferred
@@ -21,6 +21,9 @@ from ._indexing import adapted
 from ._pairs import find_edges
 from ._settling import Bypassed
 
+# Most calls are of these, which read no values.
+_QUESTIONS = {Tensor.dim, Tensor.size, Tensor.numel, Tensor.__len__, Tensor.is_floating_point}
+_QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "layout", "is_cuda")}
 _SYMBOLS = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 # NumPy may write to what it is given.
 _WRITERS = {"__setitem__", "__set__", "numpy", "__array__", *[f"__i{name}__" for name in _SYMBOLS]}
@@ -48,6 +51,8 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call, kwargs = self.call, kwargs or {}
+        if func in _QUESTIONS:
+            return func(*args, **kwargs)
         written: Any = ()
         if _edits_first(func) or kwargs.get("inplace"):
             written = args[:1] or (kwargs.get("input", kwargs.get("tensor")),)
@@ -71,9 +76,16 @@ class _Watcher(TorchFunctionMode):
 
 
 def call_watched(given: Any, caller: Caller, function: Callable[[], Any]) -> Any:
-    """Call a function that works on the `given` edges. All that it returns or keeps is a real tensor."""
+    """Call a function that works on the `given` edges. All that it returns or keeps is a real tensor.
+
+    With None for the edges it runs as it is, and an outer call that has nothing deferred does not watch it.
+    """
     watcher = function_mode()
     outer: Any = watcher.call if isinstance(watcher, _Watcher) else None
+    if given is None:
+        is_idle = outer is not None and not outer.alive()
+        with without_top_mode() if is_idle else contextlib.nullcontext():
+            return function()
     is_inside = outer is not None and outer.is_usual()
     # Any index is checked against the edges when it is used, so an edit since then does no harm.
     if is_inside and given is outer.given:

@@ -97,9 +97,9 @@ def test_small_inputs_go_to_pyg_and_the_report_says_so():
 
 
 def test_large_inputs_fuse_by_default_and_sort_once(monkeypatch):
-    model, x, edge_index = gk.accelerate(Net()), features(), graph(edges=40_000)
+    model, x, edge_index = gk.accelerate(Net()), features(), graph(edges=70_000)
     model(x, edge_index).sum().backward()
-    assert statuses(model) == ["fused"] * 2
+    assert [layer.fused for layer in gk.acceleration_report(model)] == [("sum",), ("max", "sum", "sum")]
     monkeypatch.setattr("gnnkit.structure.End._build_csr", None)
     model(x, edge_index.clone()).sum().backward()
 

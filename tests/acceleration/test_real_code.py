@@ -322,7 +322,10 @@ def test_edits_in_inference_mode():
 
 
 def test_edge_features_may_be_edited_after_an_autocast_call():
-    layer, e = gk.accelerate(pyg.nn.GINEConv(nn.Linear(WIDTH, 4), edge_dim=8), min_size=0), torch.randn(EDGES, 8)
+    layer, e = (
+        gk.accelerate(pyg.nn.GINEConv(nn.Linear(WIDTH, 4), edge_dim=8), min_size=0),
+        torch.randn(EDGES, 8),
+    )
     x, found = torch.randn(NODES, WIDTH), []
     for edits in (False, True):
         with torch.autocast("cpu"):
