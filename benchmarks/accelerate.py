@@ -13,8 +13,8 @@ from .harness import assert_agree, seconds
 from .pyg_layers import NAMES, case, tensors_in
 from .workloads import WORKLOADS, in_order, skewed
 
-# PyG stores a 64 x 64 matrix for each edge in these, so they get a tenth of the graph.
-HUGE = ("FastRGCNConv", "NNConv", "RGATConv")
+# PyG stores thousands of numbers for each edge in these, so they get a tenth of the graph.
+HUGE = ("DNAConv", "FastRGCNConv", "NNConv", "RGATConv", "ViS_MP", "ViS_MP_Vertex")
 
 
 def stepper(layer, args):
@@ -34,7 +34,7 @@ def is_edges(arg, like):
     return like is not None and isinstance(arg, torch.Tensor) and arg.shape == like.shape
 
 
-def ratios(name, edge_index, nodes, peers, rounds, repeats=1, is_fresh=False):
+def ratios(name, edge_index, nodes, peers, rounds, is_fresh):
     """gnnkit's time, and each peer's as a multiple of that. If it `is_fresh`, each step has other edges."""
     layer, args = case(name, edge_index, nodes, 64)
     models = {"gnnkit": gk.accelerate(copy.deepcopy(layer)), "PyG": layer}
@@ -49,7 +49,7 @@ def ratios(name, edge_index, nodes, peers, rounds, repeats=1, is_fresh=False):
     for turn in range(rounds):
         given = edge_index.roll(turn + 1, 1) if is_fresh else None
         for who, step in steps.items():
-            times[who].append(seconds(lambda step=step, given=given: step(given), repeats))
+            times[who].append(seconds(lambda step=step, given=given: step(given)))
     own = times["gnnkit"]
     found = [statistics.median(t / o for t, o in zip(times[who], own, strict=True)) for who in peers]
     return statistics.median(own), found
@@ -58,24 +58,27 @@ def ratios(name, edge_index, nodes, peers, rounds, repeats=1, is_fresh=False):
 def main(arguments=()):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accelerate", description=__doc__)
     parser.add_argument("--layers", nargs="+", choices=NAMES, default=NAMES, metavar="CLASS")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow")
+    parser.add_argument("--compile-every", type=int, default=1, metavar="N", help="compiling takes long")
     parser.add_argument("--fresh", action="store_true", help="give each step an edge_index that is new")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore")
-    peers = ["PyG"] + ["compiled"] * (not options.no_compile)
-    small, columns = WORKLOADS["small"](), []
-    print(f"\n| Class | gnnkit, ms | {' | '.join(peers)} | Small graphs |\n|---|{'--:|' * (len(peers) + 2)}")
-    for name in options.layers:
+    small, columns = WORKLOADS["small"](), ([], [], [])
+    print("\n| Class | gnnkit, ms | PyG | PyG, compiled | PyG, small graphs |\n|---|--:|--:|--:|--:|")
+    for at, name in enumerate(options.layers, 1):
         edge_index, nodes = skewed(2_000, 50_000) if name in HUGE else skewed()
-        time, found = ratios(
-            name, in_order(edge_index, "shuffled"), nodes, peers, options.rounds, 1, options.fresh
+        peers, given = (
+            ["PyG", "compiled"][: 1 + (at % options.compile_every == 0)],
+            in_order(edge_index, "shuffled"),
         )
-        found += ratios(name, small[0].long(), small[1], peers[:1], 5 * options.rounds, 1, True)[1]
-        columns.append(found)
-        print(f"| {name} | {1e3 * time:.0f} | {' | '.join(f'{ratio:.2f}' for ratio in found)} |", flush=True)
-    means = [statistics.geometric_mean(column) for column in zip(*columns, strict=True)]
-    print(f"| Geometric mean | | {' | '.join(f'{mean:.2f}' for mean in means)} |")
+        time, found = ratios(name, given, nodes, peers, options.rounds, options.fresh)
+        found = [*found, None][:2] + ratios(name, small[0].long(), small[1], peers[:1], 15, True)[1]
+        for column, ratio in zip(columns, found, strict=True):
+            column.extend([ratio] if ratio else [])
+        cells = [f"{ratio:.2f}" if ratio else "" for ratio in found]
+        print(f"| {name} | {1e3 * time:.0f} | {' | '.join(cells)} |", flush=True)
+    means = [f"{statistics.geometric_mean(column):.2f}" if column else "" for column in columns]
+    print(f"| Geometric mean | | {' | '.join(means)} |")
 
 
 if __name__ == "__main__":
