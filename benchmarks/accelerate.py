@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import functools
 import statistics
 import warnings
 
@@ -17,15 +18,23 @@ from .workloads import WORKLOADS, in_order, skewed
 HUGE = ("DNAConv", "FastRGCNConv", "NNConv", "RGATConv", "ViS_MP", "ViS_MP_Vertex")
 
 
+@functools.lru_cache(maxsize=8)
+def seed(shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
 def stepper(layer, args):
     inputs = [t for t in (*tensors_in(args), *layer.parameters()) if t.requires_grad]
 
     def step(edge_index=None):
         """Forward and backward, on these edges if they are given."""
-        torch.manual_seed(0)
         outs = tensors_in(layer(*[edge_index if is_edges(arg, edge_index) else arg for arg in args]))
-        grads = [out.detach() for out in outs]
-        return *grads, *(torch.autograd.grad(outs, inputs, grads, allow_unused=True)[:1] if inputs else ())
+        grads = (
+            torch.autograd.grad(outs, inputs, [seed(out.shape) for out in outs], allow_unused=True)
+            if inputs
+            else ()
+        )
+        return *[out.detach() for out in outs], *grads[:1]
 
     return step
 
@@ -42,7 +51,7 @@ def ratios(name, edge_index, nodes, peers, rounds, is_fresh):
         torch.compiler.reset()
         models["compiled"] = torch.compile(copy.deepcopy(layer))
     steps = {who: stepper(model, args) for who, model in models.items()}
-    assert_agree(steps["gnnkit"](), steps["PyG"]())
+    assert_agree(*[(torch.manual_seed(0), steps[who]())[1] for who in ("gnnkit", "PyG")])
     for who in peers[1:]:
         steps[who]()
     times = {who: [] for who in steps}

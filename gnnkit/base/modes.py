@@ -24,6 +24,7 @@ _AUTOGRAD = _Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedT
 empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 any_autocast = torch._C._is_any_autocast_enabled
 below_autograd = torch._C._AutoDispatchBelowAutograd
+frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback  # None, unless under torch.compile
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
@@ -33,6 +34,7 @@ reshape_untracked = torch.ops.aten._unsafe_view.default
 no_torch_function = torch._C._disabled_torch_function_impl
 # A context in which no mode or subclass sees torch's functions, and the mode that sees them first.
 unwatched, function_mode = torch._C.DisableTorchFunction, torch.overrides._get_current_function_mode
+function_modes = torch._C._len_torch_function_stack
 without_top_mode = torch.overrides._pop_mode_temporarily
 
 

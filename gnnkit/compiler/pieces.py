@@ -220,11 +220,11 @@ class Pieces:
                 rows = a - origin, b - origin
                 if moved := self.mover.distribute(part, block(rows, columns), parts):
                     terms += moved
+                elif last - first == 1 < b - a:
+                    terms.append(total(part * block(rows, columns, True)))
                 elif b - a <= _NARROW:
                     scalars = [x.piece(at, at + 1) for at in range(a, b)]
                     terms += [v * block((k, k + 1), columns, True) for k, v in enumerate(scalars, rows[0])]
-                elif last - first == 1:
-                    terms.append(total(part * block(rows, columns, True)))
                 else:
                     terms.append(node("product", (part, block(rows, columns)), last - first))
             return self.mover.by_end(terms)

@@ -19,6 +19,8 @@ from gnnkit.base import (
     InputTypeError,
     check_count,
     describe,
+    frame_compiler,
+    function_modes,
     has_hooks,
     has_tangents,
     is_traced,
@@ -32,6 +34,7 @@ _METHODS = ("forward", "propagate", "edge_updater")
 _HOOKS = [f"_{step}_forward{kind}_hooks" for step in ("message", "aggregate") for kind in ("", "_pre")]
 # Edges times width, below which recording a layer costs more than fusing it saves.
 _LEAST_SIZE, _LEAST_ON_GPU = 1 << 21, 1 << 25
+FEW_EDGES = 1 << 13  # too few at any usual width
 # Torch is as slow on a narrower row. A wider input to `forward` is probably mapped before it is gathered.
 _LEAST_WIDTH, _MOST_WIDTH = 16, 64
 
@@ -73,7 +76,7 @@ class _Running(threading.local):
     visit: Visit | None = None
 
 
-_running = _Running()
+_running, TINY = _Running(), Visit(None)
 
 
 def _items(value: Any) -> Any:
@@ -87,7 +90,7 @@ def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, int, bool]:
     """The edges among some arguments, their count, the widest features, and whether those are on a GPU."""
     found, edges, width, is_cuda = None, 0, _LEAST_WIDTH, False
     for value in (*args, *kwargs.values()):
-        for item in (value,) if type(value) is Tensor else _items(value):
+        for item in (value,) if type(value) is Tensor else () if value is None else _items(value):
             if type(item) is not Tensor and nn.parameter.is_lazy(item):
                 continue
             if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
@@ -102,7 +105,7 @@ def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, int, bool]:
 class Accelerated:
     """Stands for a method of one layer."""
 
-    last: Visit | None = None  # of `forward`
+    last: Visit | None = None  # if it was not called by another of the layer's methods
 
     def __init__(self, layer: nn.Module, name: str, min_size: int | None) -> None:
         self.layer, self.name, self.min_size = layer, name, min_size
@@ -138,8 +141,13 @@ class Accelerated:
             if may_fuse and self.sized(args, kwargs, Visit(None)) is not None:
                 return _call_uncompiled(self, args, kwargs)
             return self.__wrapped__(*args, **kwargs)
-        # Keeping Dynamo out would import it, which takes a second.
-        return (_call_uncompiled if "torch._dynamo" in sys.modules else _call)(self, args, kwargs)
+        for arg in args if self.min_size is None else ():  # a tiny graph notices each microsecond
+            if type(arg) is Tensor and arg.dtype is torch.int64 and arg.dim() == 2 and arg.size(0) == 2:
+                if arg.size(1) >= FEW_EDGES or function_modes():
+                    break
+                self.last = TINY
+                return self.__wrapped__(*args, **kwargs)
+        return (_call_uncompiled if frame_compiler() else _call)(self, args, kwargs)
 
 
 def _call(method: Accelerated, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from .acceleration import Accelerated, layers_of
+from .acceleration import FEW_EDGES, TINY, Accelerated, layers_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +38,15 @@ class Report(tuple[LayerReport, ...]):
 
 def _report(name: str, layer: Any) -> LayerReport:
     methods = [method for method in vars(layer).values() if type(method) is Accelerated]
-    visit, kind = next((method.last for method in methods if method.last), None), type(layer).__name__
+    visits, kind = (
+        [m.last for m in sorted(methods, key=lambda m: m.name != "forward") if m.last],
+        type(layer).__name__,
+    )
+    visit = next((visit for visit in visits if visit is not TINY), TINY if visits else None)
     if visit is None:
         reason = "no call yet, outside compiled code" if methods else "accelerate not being applied to it"
+    elif visit is TINY:
+        reason = f"a small input: under {FEW_EDGES:,} edges"
     elif visit.is_transformed and not visit.edges:
         reason = "a transform or a tracer, which must see every operator"
     elif not (visit.edges or visit.reasons):

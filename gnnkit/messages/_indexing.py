@@ -24,6 +24,7 @@ from ._indexed import IndexedCall, is_plain, keeping_unreached
 from ._operands import over_rows
 from ._pairs import find_edges
 
+_WIDE = 8  # a narrower map of edge data is cheap to store, and poor in a kernel's vectors
 _LEAST_ROWS = 32  # for each kind of edge, on average
 _LEAST_WIDTH = 2  # torch adds up one real number for each edge as fast
 
@@ -204,7 +205,7 @@ def _linear(call: IndexedCall, input: Any, weight: Any, bias: Any = None) -> Any
     """An MLP on edge data is deferred from its first layer."""
     if not (_is_table(call, input) and is_plain(weight) and (bias is None or is_plain(bias))):
         return None
-    if input.dim() != 2 or not call.has_edges(input) or weight.dim() != 2:
+    if input.dim() != 2 or not call.has_edges(input) or weight.dim() != 2 or len(weight) < _WIDE:
         return (
             product(input, weight, bias) if weight.dim() == 2 and (bias is None or bias.dim() == 1) else None
         )
@@ -217,7 +218,7 @@ def _embedding(
 ) -> Any:
     if not (is_plain(input) and _is_table(call, weight)) or max_norm is not None:
         return None
-    if not call.has_edges(input):
+    if not call.has_edges(input) or weight.shape[-1] < _WIDE:
         return None
     ids = call.edge_data(input, weight)
     return call.attempt(torch.nn.functional.embedding, (ids, weight, padding_idx), options, [ids], False)
