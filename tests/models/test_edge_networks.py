@@ -158,7 +158,7 @@ BAD = {
     "pos is torch.float32": lambda: egnn()(X, X.float(), GRAPH, E),
     r"expected \[N, D\]": lambda: egnn()(X, X[:, 0], GRAPH, E),
     r"pos has shape \[5, 3\]": lambda: egnn()(X, X[:5], PAIRS, E),
-    "edge_attr must be": lambda: egnn()(X, X, GRAPH),
+    "edge_attr is None, but this EGNN needs edge features": lambda: egnn()(X, X, GRAPH),
     "does not use edge features": lambda: egnn(edge_dim=None)(X, X, GRAPH, E),
     r"floating point \[E, 2\]": lambda: mesh()(X, GRAPH, E[:, 0]),
     "has 8 edges": lambda: mesh()(X, GRAPH, E[:7]),
