@@ -23,6 +23,7 @@ from gnnkit.base import (
     function_modes,
     has_hooks,
     has_tangents,
+    is_jit_tracing,
     is_traced,
     may_break_graph,
     never_compiled,
@@ -136,7 +137,7 @@ class Accelerated:
         return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or is_jit_tracing():
             may_fuse = torch.compiler.is_dynamo_compiling() and may_break_graph()
             if may_fuse and self.sized(args, kwargs, Visit(None)) is not None:
                 return _call_uncompiled(self, args, kwargs)
@@ -194,7 +195,18 @@ def restore(make: Any, args: Any, min_size: int | None) -> Any:
     return layer
 
 
-_COPIERS: dict[str, Any] = {"_replicate_for_data_parallel": _replicate, "__reduce_ex__": _reduce}
+def _refuse_script(layer: Any, min_size: int | None) -> None:
+    raise InputError(
+        f"torch.jit.script cannot take an accelerated {type(layer).__name__}; call "
+        "accelerate(model, enabled=False) first"
+    )
+
+
+_COPIERS: dict[str, Any] = {
+    "_replicate_for_data_parallel": _replicate,
+    "__reduce_ex__": _reduce,
+    "__prepare_scriptable__": _refuse_script,
+}
 
 
 def _install(layer: nn.Module, min_size: int | None) -> None:

@@ -87,7 +87,9 @@ def _describe_state(named: Any, tensors: list[Tensor]) -> Any:
 def _describe_message(message: Any, tensors: list[Tensor], traced: bool) -> Any:
     """A pure function, the attributes that it reads if it is a method, and its keywords; or None."""
     if isinstance(message, FunctionType):
-        return (message, None) if message in _PURE else None
+        # Dynamo fails to find a key that it reads from an object made inside the compiled code.
+        is_pure = any(message is known for known in _PURE) if traced else message in _PURE
+        return (message, None) if is_pure else None
     if isinstance(message, MethodType):
         function = message.__func__
         if function not in _READS:

@@ -185,6 +185,14 @@ def test_export_and_transforms_see_pyg():
     assert "transform" in gk.acceleration_report(layer)[0].note
 
 
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_tracing_sees_pyg_and_scripting_is_refused():
+    layer, args = gk.accelerate(pyg.nn.SimpleConv(), min_size=0), (features().detach(), graph())
+    with pytest.raises(gk.InputError, match="enabled=False"):
+        torch.jit.script(layer)
+    torch.testing.assert_close(torch.jit.trace(layer, args)(*args), layer(*args))
+
+
 def test_distributed_data_parallel(tmp_path):
     model, x = Net(), features()
     expected = torch.autograd.grad(model(x, graph()).square().sum(), list(model.parameters()))

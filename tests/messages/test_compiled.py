@@ -209,3 +209,11 @@ def test_a_graph_break_inside_a_message():
     torch.compiler.reset()
     model, inputs = Model("sum", message), problem(9, 30)
     torch.testing.assert_close(torch.compile(model, backend="aot_eager")(*inputs), model(*inputs))
+
+
+def test_a_layer_may_be_made_inside_compiled_code():
+    def smooth(x, edge_index):
+        return layers.APPNP(2, 0.1)(x, edge_index)
+
+    inputs = torch.randn(5, 4), torch.randint(5, (2, 9))
+    torch.testing.assert_close(torch.compile(smooth, backend="eager")(*inputs), smooth(*inputs))
