@@ -21,6 +21,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "pyg" in item.fixturenames:  # `make test` may run before PyG is installed
+            item.add_marker("parity")
     if config.getoption("backend"):
         config.hook.pytest_deselected(items=[item for item in items if "backend" not in item.fixturenames])
         items[:] = [item for item in items if "backend" in item.fixturenames]

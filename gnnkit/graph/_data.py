@@ -199,6 +199,8 @@ class Data:
 
     def _field_or(self, name: str, derive: Callable[[], Any]) -> Any:
         """A field, or a `Batch`'s info, keeps its name even if a property has it too."""
+        if name in self.__dict__:  # as `fit` sets it, where a model needs the Graph for its edge_index
+            return self.__dict__[name]
         is_held = any(name in self.__dict__.get(level, ()) for level in (*LEVELS, "info"))
         return self.__getattr__(name) if is_held else derive()
 

@@ -103,9 +103,7 @@ def _lookup(name: str, data: Any, is_own: bool) -> Any:
 
 def _with_pyg_names(data: Data, needs_graph: bool) -> Data:
     """`data`, which also answers to what a model written for PyG reads from it."""
-    graph = data.graph
-    names = {"edge_index": _lookup("edge_index", data, needs_graph), "num_edges": graph.num_edges}
-    names |= {} if graph.is_bipartite else {"num_nodes": graph.num_nodes}
+    names = {"edge_index": _lookup("edge_index", data, needs_graph)}
     names |= {} if isinstance(data, Batch) else {"batch": None}
     names |= {} if "weight" in data.edges else {"edge_weight": None, "edge_attr": None}
     fields = {*data.nodes, *data.edges, *data.globals}

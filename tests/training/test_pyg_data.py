@@ -7,6 +7,7 @@ import gnnkit as gk
 from gnnkit import loaders, models, transforms
 from gnnkit.training import evaluate, fit, infer, predict
 
+pytestmark = pytest.mark.parity
 pyg = pytest.importorskip("torch_geometric.data")
 
 
