@@ -7,7 +7,7 @@ torch's functions are also seen above autograd, so one can be stopped, and calle
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -42,11 +42,31 @@ from ._operands import over_rows, sparser_ends
 from ._recording import Call, is_pending, laid_out, mapped
 
 _OWN = ("recorder", "node", "per_edge", "is_aliased", "is_read", "state")  # of a Deferred
+_GRAD_FN = vars(torch._C.TensorBase)["grad_fn"].__get__
 _FLIPPED = {Fixed("src"): Fixed("dst"), Fixed("dst"): Fixed("src")}
 
 
 class _Stopped(Exception):
     """Its argument tells whether the operator writes to a tensor."""
+
+
+def _refuse_gradient(*args: Any) -> NoReturn:
+    raise InputError(
+        "the gradient of this per-edge tensor is not known, since an accelerated layer used it in a fused "
+        "kernel. Before it is aggregated, call retain_grad() on it, or keep it as an attribute of the layer"
+    )
+
+
+class _Unhookable:
+    """The ``grad_fn`` of a `Bypassed`."""
+
+    register_hook = register_prehook = _refuse_gradient
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_node"), name)
 
 
 class Bypassed(Tensor):
@@ -55,20 +75,15 @@ class Bypassed(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in (Tensor.register_hook, Tensor.retain_grad):
-            asked = args[:1]
-        else:
-            asked = flat([args[1] if func is torch.autograd.grad else kwargs.get("inputs")], {})
-        if any(isinstance(tensor, Bypassed) for tensor in asked):
-            raise InputError(
-                "the gradient of this per-edge tensor is not known, since an accelerated layer used it in a "
-                "fused kernel. Before it is aggregated, call retain_grad() on it, or keep it as an attribute "
-                "of the layer"
-            )
+        asked = args[1] if func is torch.autograd.grad else kwargs.get("inputs")
+        asked = args[0] if func in (Tensor.register_hook, Tensor.retain_grad) else asked
+        if any(isinstance(tensor, Bypassed) for tensor in flat([asked], {})):
+            _refuse_gradient()
         with torch._C.DisableTorchFunctionSubclass():
             if func in (Tensor.__reduce_ex__, Tensor.__deepcopy__, Tensor.__repr__):
                 args = args[0].as_subclass(Tensor), *args[1:]
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+        return _Unhookable(result) if func == _GRAD_FN and result is not None else result
 
 
 class SettlingCall(Call):

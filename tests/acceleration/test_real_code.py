@@ -434,6 +434,7 @@ def test_a_gradient_that_a_kernel_bypassed_is_refused():
         lambda: torch.autograd.grad(loss, kept),
         kept[0].retain_grad,
         kept[0].contiguous().retain_grad,
+        lambda: kept[0].grad_fn.register_prehook(print),
         lambda: loss.backward(inputs=kept),
     ):
         with pytest.raises(gk.InputError, match="keep it as an attribute"):
