@@ -1,0 +1,274 @@
+"""`HeteroData`: several kinds of node and edge, each with its own fields."""
+
+import types
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gnnkit.base import InputError, InputTypeError, check_count, describe
+
+from ._data import Fields, listing, on_device
+from ._graph import Graph
+
+EdgeType = tuple[str, str, str]
+AnyHetero = TypeVar("AnyHetero", bound="HeteroData")
+
+
+def is_edge_type(key: Any) -> bool:
+    return isinstance(key, tuple) and [isinstance(part, str) for part in key] == [True] * 3
+
+
+class TypeFields(Fields):
+    """The fields of one type of node or edge, which are also its attributes."""
+
+    def __init__(
+        self, key: str | EdgeType, rows: int, values: Mapping[str, Any] | None, graph: Graph | None = None
+    ) -> None:
+        self._key, self._graph = key, graph
+        super().__init__("nodes" if graph is None else "edges", rows, values)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        try:
+            super().__setitem__(name, value)
+        except InputError as error:
+            raise type(error)(f"for {self._key!r}: {error}") from None
+
+    def _structure(self) -> dict[str, Any]:
+        if (graph := self._graph) is None:
+            return {"num_nodes": lambda: self._rows}
+        return {
+            "num_edges": lambda: self._rows,
+            "graph": lambda: graph,
+            "edge_index": lambda: graph.edge_index,
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self:
+            return self[name]
+        if name in (structure := self._structure()):
+            return structure[name]()
+        raise AttributeError(f"{self._key!r} has no field {name!r}, only {list(self)}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            self.__dict__[name] = value
+        elif name in self._structure() and name not in self:
+            raise AttributeError(f"the {name} of {self._key!r} cannot be replaced; build a new HeteroData")
+        else:
+            self[name] = value
+
+
+class HeteroData:
+    """A heterogeneous graph: several types of node, typed edges between them, and fields on each type.
+
+    ``data["user"].x`` is short for ``data.nodes["user"]["x"]``, and ``data["user", "buys", "item"].time`` for
+    the same in `edges`. ``data.x_dict`` has the field ``x`` of each type that has one, and so on for any
+    name. A field called ``time`` says when each node or edge came to be, and sampling then keeps to it.
+
+    Args:
+        graphs: A `Graph` or an ``edge_index`` for each ``(source type, relation, destination type)``. A
+            `Graph` between two types must be bipartite. Messages flow from source to destination only.
+        nodes: For each node type, tensors or lists with one row a node.
+        edges: For each edge type, tensors or lists with one row an edge, in its graph's edge order.
+        globals: Anything that describes the whole graph.
+        node_ids: For each node type, the label of each node where it came from, by default its position.
+        num_nodes: The count of each node type for which no `Graph`, field or ids give it.
+    """
+
+    graphs: Mapping[EdgeType, Graph]
+    nodes: Mapping[str, TypeFields]
+    edges: Mapping[EdgeType, TypeFields]
+    globals: Fields
+    node_ids: Mapping[str, Sequence[Any]]
+
+    def __init__(
+        self,
+        graphs: Mapping[EdgeType, Graph | Tensor],
+        nodes: Mapping[str, Mapping[str, Any]] | None = None,
+        edges: Mapping[EdgeType, Mapping[str, Any]] | None = None,
+        globals: Mapping[str, Any] | None = None,
+        node_ids: Mapping[str, Sequence[Hashable]] | None = None,
+        *,
+        num_nodes: Mapping[str, int] | None = None,
+    ) -> None:
+        nodes, edges, node_ids = (
+            _by_type("nodes", nodes),
+            _by_type("edges", edges),
+            _by_type("node_ids", node_ids),
+        )
+        graphs, sizes = _by_type("graphs", graphs), _by_type("num_nodes", num_nodes)
+        for name, level in (("nodes", nodes), ("edges", edges)):
+            for key, fields in level.items():
+                if not isinstance(fields, Mapping):
+                    raise InputTypeError(
+                        f"{name}[{key!r}] is {describe(fields)}; expected its fields, as in {{'x': ...}}"
+                    )
+        for key in edges.keys() - graphs.keys():
+            raise InputError(f"edges has fields for {key}, but the graphs are {list(graphs)}")
+        sizes = _sizes(graphs, nodes, node_ids, sizes)
+        built = {key: _graph(key, graph, sizes) for key, graph in graphs.items()}
+        self.__dict__.update(
+            _graphs=built,
+            _nodes={kind: TypeFields(kind, size, nodes.get(kind)) for kind, size in sizes.items()},
+            _edges={key: TypeFields(key, g.num_edges, edges.get(key), g) for key, g in built.items()},
+            _node_ids={kind: node_ids.get(kind, range(size)) for kind, size in sizes.items()},
+            globals=Fields("globals", None, globals),
+        )
+
+    @property
+    def node_types(self) -> list[str]:
+        return list(self.nodes)
+
+    @property
+    def edge_types(self) -> list[EdgeType]:
+        return list(self.graphs)
+
+    def metadata(self) -> tuple[list[str], list[EdgeType]]:
+        """The node types and the edge types, as `models.to_hetero` and `layers.HGTConv` take them."""
+        return self.node_types, self.edge_types
+
+    @property
+    def num_nodes_dict(self) -> dict[str, int]:
+        return {kind: len(ids) for kind, ids in self.node_ids.items()}
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes of all types."""
+        return sum(self.num_nodes_dict.values())
+
+    @property
+    def num_edges(self) -> int:
+        """The number of edges of all types."""
+        return sum(graph.num_edges for graph in self.graphs.values())
+
+    @property
+    def edge_index_dict(self) -> dict[EdgeType, Tensor]:
+        """A new int64 ``[2, E]`` tensor for each edge type. gnnkit's layers are faster on `graphs`."""
+        return {key: graph.edge_index for key, graph in self.graphs.items()}
+
+    def with_reverses(self: AnyHetero) -> AnyHetero:
+        """A copy in which messages also flow against each edge type, with the same edge fields.
+
+        That of ``(a, r, b)`` is ``(b, "rev_" + r, a)``. A type that has its reverse, or is one, gets none.
+        """
+        graphs, edges = dict(self.graphs), dict(self.edges)
+        paired = {key for own in graphs if reverse_of(own) in graphs for key in (own, reverse_of(own))}
+        for key in [key for key in graphs if key not in paired]:
+            graphs[reverse_of(key)], edges[reverse_of(key)] = graphs[key].reverse(), edges[key]
+        return self._with(graphs, self.nodes, edges, self.globals)
+
+    def to(self: AnyHetero, device: torch.device | str | int, non_blocking: bool = False) -> AnyHetero:
+        """A copy with every graph and tensor on `device`. `non_blocking` is as for `Graph.to`."""
+
+        def moved(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: on_device(value, device, non_blocking) for name, value in fields.items()}
+
+        graphs = {key: graph.to(device, non_blocking) for key, graph in self.graphs.items()}
+        nodes, edges = ({key: moved(own) for key, own in level.items()} for level in (self.nodes, self.edges))
+        return self._with(graphs, nodes, edges, moved(self.globals))
+
+    def _with(self: AnyHetero, graphs: Any, nodes: Any, edges: Any, globals: Any) -> AnyHetero:
+        """The same nodes, with other edges or fields, or on another device."""
+        return type(self)(graphs, nodes, edges, globals, self.node_ids)
+
+    def __getitem__(self, key: str | EdgeType) -> TypeFields:
+        """The fields of a node type or an edge type. An edge type may be given by its relation alone."""
+        for level in (self.nodes, self.edges):
+            if isinstance(key, Hashable) and key in level:
+                return level[key]  # type: ignore[index]
+        found = [own for own in self.edges if own[1] == key]
+        if len(found) != 1:
+            choices: list[Any] = found or [*self.nodes, *self.edges]
+            raise KeyError(f"{key!r} is {'ambiguous' if found else 'no type'}; choose one of {choices}")
+        return self.edges[found[0]]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.nodes or key in self.edges
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("graphs", "nodes", "edges", "node_ids"):  # a view cannot be pickled, so it is not kept
+            return types.MappingProxyType(self.__dict__[f"_{name}"])
+        if name in self.__dict__.get("globals", ()):
+            return self.globals[name]
+        if name.endswith("_dict") and not name.startswith("_"):
+            field = name.removesuffix("_dict")
+            levels = [*self.nodes.items(), *self.edges.items()]
+            if found := {key: fields[field] for key, fields in levels if field in fields}:
+                return found
+        raise AttributeError(f"HeteroData has no {name!r}. A type's fields are read as data[type].field")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.globals:
+            raise AttributeError(
+                f"data.{name} cannot be set; use data[type].{name} = ... or data.globals[{name!r}] = ..."
+            )
+        self.globals[name] = value
+
+    def __repr__(self) -> str:
+        lines = [f"{kind!r}: {own.num_nodes} nodes, {listing(own)}" for kind, own in self.nodes.items()]
+        lines += [f"{key}: {own.num_edges} edges, {listing(own)}" for key, own in self.edges.items()]
+        lines += [f"globals: {listing(self.globals)}"] * bool(self.globals)
+        return (
+            "\n  ".join([f"{type(self).__name__}(", *(line.removesuffix(", {}") for line in lines)]) + "\n)"
+        )
+
+
+def reverse_of(key: EdgeType) -> EdgeType:
+    """The name that PyG gives to an edge type's reverse."""
+    return key[2], f"rev_{key[1]}", key[0]
+
+
+def _by_type(name: str, given: Any) -> Mapping[Any, Any]:
+    on_edges = name in ("graphs", "edges")
+    expected = "(source type, relation, destination type)" if on_edges else "the name of a node type"
+    if not isinstance(given, Mapping | None):
+        raise InputTypeError(f"{name} is {describe(given)}; expected a dict by {expected}")
+    for key in given or ():
+        if not (is_edge_type(key) if on_edges else isinstance(key, str)):
+            raise InputError(f"{name} has the key {key!r}; expected {expected}")
+    return given or {}
+
+
+def _sizes(graphs: Any, nodes: Any, node_ids: Any, num_nodes: Any) -> dict[str, int]:
+    """The number of nodes of each type, on which everything that gives one has to agree."""
+
+    def claims() -> Iterator[tuple[str, int, str]]:
+        yield from ((kind, check_count("num_nodes", n), "num_nodes") for kind, n in num_nodes.items())
+        yield from ((kind, len(ids), "node_ids") for kind, ids in node_ids.items())
+        for key, graph in graphs.items():
+            if isinstance(graph, Graph):
+                if key[0] != key[2] and not graph.is_bipartite:
+                    raise InputError(
+                        f"{key} joins two node types, so build its Graph with a pair of node counts"
+                    )
+                yield from ((key[0], graph.num_src, f"{key}"), (key[2], graph.num_dst, f"{key}"))
+        for kind, fields in nodes.items():
+            for name, value in fields.items():
+                if isinstance(value, list) or getattr(value, "shape", None):
+                    yield kind, len(value), f"its field {name!r}"
+
+    found: dict[str, tuple[int, str]] = {}
+    for kind, size, origin in claims():
+        if (first := found.setdefault(kind, (size, origin)))[0] != size:
+            raise InputError(f"{kind!r} has {first[0]} nodes by {first[1]}, but {size} by {origin}")
+    kinds = dict.fromkeys([*nodes, *num_nodes, *node_ids, *(kind for key in graphs for kind in key[::2])])
+    for kind in kinds.keys() - found.keys():
+        raise InputError(f"nothing says how many {kind!r} nodes there are; pass num_nodes={{{kind!r}: ...}}")
+    return {kind: found[kind][0] for kind in kinds}
+
+
+def _graph(key: EdgeType, given: Graph | Tensor, sizes: Mapping[str, int]) -> Graph:
+    if isinstance(given, Graph):
+        if given._narrows or (given._parent is not None and given._parent.exchanges):
+            raise InputError(f"the graph of {key} is a sampled block or a part, but this needs a whole graph")
+        if key[0] != key[2] or not given.is_bipartite:
+            return given
+        given = given.edge_index  # layers take one tensor for the two ends of such edges
+    try:
+        return Graph(given, sizes[key[0]] if key[0] == key[2] else (sizes[key[0]], sizes[key[2]]))
+    except InputError as error:
+        raise type(error)(f"for {key}: {error}") from None
