@@ -151,7 +151,7 @@ def test_features_are_fitted_on_labelled_training_rows():
     for phrase in (
         "imputed 2 missing",
         "unseen category: 'Lima'",
-        "'note', holding free text",
+        "'note', holding names or ids",
         "no label in 1",
     ):
         assert said(data, phrase)
@@ -195,10 +195,11 @@ def test_which_columns_become_features():
     edges = "src,dst\nn0,n1\n"
     data = read(edges, nodes)
     kinds = {feature["column"]: feature["kind"] for feature in data.encoder["features"]}
-    assert kinds == {"team_id": "category", "zip": "category", "price_index": "number", "same": "number"}
+    numbers = {"price_index": "number", "since": "date", "same": "number"}
+    assert kinds == {"team_id": "category", "zip": "category", **numbers}
     assert data.x[:, -1].abs().max() < 1e-6
     assert used(read(edges, nodes, features=["RANK"], categorical="same")) == ["rank", "same"]
-    assert used(read(edges, nodes, ignore=["zip", "same", 3])) == ["price_index"]
+    assert used(read(edges, nodes, ignore=["zip", "same", 3])) == ["price_index", "since"]
 
 
 def test_the_id_column_is_the_one_that_the_edges_use():
@@ -305,7 +306,7 @@ def test_a_malformed_encoder(key):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"encoder": {**VERSION_1, "version": 3}}, "version 3.*upgrade"),
+        ({"encoder": {**VERSION_1, "version": 4}}, "version 4.*upgrade"),
         ({"encoder": "x"}, "encoder= is of type str"),
         ({"encoder": with_feature(column="age", kind="number", mean=0, scale=0)}, "'scale'"),
         ({"encoder": with_feature(column="tall", kind="boolean", fill=0)}, "no column 'tall'"),

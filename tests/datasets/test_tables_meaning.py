@@ -252,7 +252,7 @@ def test_parquet_with_lists_and_structs(ignore):
     pq.write_table(pa.table({"id": ["a", "b", "c"], **nested, "age": [1.5, 2, 3]}), "n.parquet")
     pq.write_table(pa.table({**nested, "source": ["a", "b", "c"], "target": ["b", "c", "a"]}), "e.parquet")
     data = read_graph("e.parquet", "n.parquet", ignore=ignore)
-    assert used(data) == ["age"] and data.graph.num_edges == 6
+    assert used(data) == ["tags"] * (not ignore) + ["age"] and data.graph.num_edges == 6
 
 
 def test_ids_that_the_node_table_lacks_are_added_or_dropped():

@@ -36,6 +36,7 @@ def read_graph(
     decimal: str | Sequence[str | None] | None = None,
     encoding: str | Sequence[str | None] | None = None,
     header: bool | Sequence[bool | None] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
     seed: int = 0,
     encoder: dict[str, Any] | None = None,
 ) -> Data:
@@ -70,6 +71,7 @@ def read_graph(
         decimal: "." or ",".
         encoding: The name of a text encoding.
         header: Whether the first row names the columns.
+        date_order: Whether a date such as 01/02/2024 has the day first ("dmy") or the month ("mdy").
         seed: Seeds the split.
         encoder: An earlier result's ``globals["encoder"]``, to read these tables in the same way.
 

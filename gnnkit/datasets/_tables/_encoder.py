@@ -1,7 +1,8 @@
 """The encoder: what `read_graph` learned from one pair of tables, as plain JSON values.
 
 Saved models hold it, so the meaning of each key in docs/tables.md is frozen, the structural
-features included. Version 2 adds optional keys, and an encoder that needs none of them is version 1.
+features included. Version 2 adds optional keys and version 3 kinds of feature. An encoder has the lowest
+version that can hold it.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from ._edges import EdgeList
 from ._options import CHOICES, LISTS, NODE_COLUMNS, TASKS, Options
 from ._table import Table, show
 
-VERSION = 2
+VERSION = 3
 _NAMES = ("source_column", "destination_column", "weight_column", *NODE_COLUMNS)
 # What each key may hold: a type, a tuple of choices, a list of one type, or a range of numbers.
 _REQUIRED = dict.fromkeys(_NAMES, str | None) | {"directed": bool, "structural": bool, "features": [dict]}
@@ -22,6 +23,10 @@ _OPTIONAL |= {key: CHOICES[key] for key in ("node_side", "unknown_ids")}
 _OPTIONAL |= {"bipartite": bool, "both_ways": ("mean", "sum"), "relations": [str]}
 _FEATURES: dict[str, Any] = {"number": {"mean": slice(-1e39, 1e39), "scale": slice(0, 1e39)}}
 _FEATURES |= {"boolean": {"fill": slice(-1e39, 1e39)}, "category": {"values": [str]}}
+_FIRST_KINDS = tuple(_FEATURES)
+_FEATURES |= {"date": {**_FEATURES["number"], "order": (None, *CHOICES["date_order"])}}
+_FEATURES |= {"list": {"values": [str], "separator": str}, "text": {"values": [str], "idf": [int | float]}}
+_FEATURES |= {"vector": {"means": [int | float], "scales": [int | float]}}
 
 
 def start(edges: EdgeList, nodes: Table | None, options: Options) -> dict[str, Any]:
@@ -40,7 +45,8 @@ def start(edges: EdgeList, nodes: Table | None, options: Options) -> dict[str, A
 
 
 def versioned(encoder: dict[str, Any]) -> dict[str, Any]:
-    return {"version": 1 if _OPTIONAL.keys().isdisjoint(encoder) else VERSION, **encoder}
+    is_third = any(feature["kind"] not in _FIRST_KINDS for feature in encoder["features"])
+    return {"version": 3 if is_third else 1 if _OPTIONAL.keys().isdisjoint(encoder) else 2, **encoder}
 
 
 def _fits(value: Any, kind: Any) -> bool:
@@ -59,6 +65,13 @@ def _require(holder: dict[str, Any], schema: dict[str, Any]) -> None:
             raise InputError(f"encoder= is malformed: {key!r} is {found}; pass globals['encoder'] unchanged")
 
 
+def check_feature(feature: dict[str, Any]) -> None:
+    _require(feature, {"column": str, "kind": tuple(_FEATURES)})
+    _require(feature, _FEATURES[feature["kind"]])
+    if len({len(value) for value in feature.values() if isinstance(value, list)}) > 1:
+        raise InputError(f"encoder= is malformed: the lists for {show(feature['column'])} differ in length")
+
+
 def check(encoder: Any, options: Options) -> None:
     if not isinstance(encoder, dict):
         raise InputError(f"encoder= is of type {type(encoder).__name__}; pass a Data's globals['encoder']")
@@ -66,13 +79,12 @@ def check(encoder: Any, options: Options) -> None:
         raise InputError(f"encoder= has version {version}, but this gnnkit reads up to {VERSION}; upgrade it")
     optional = {key: kind for key, kind in _OPTIONAL.items() if key in encoder}
     optional |= {"relation_column": str} if "relations" in encoder else {}
-    _require(encoder, {"version": (1, VERSION), **_REQUIRED, **optional})
+    _require(encoder, {"version": (1, 2, VERSION), **_REQUIRED, **optional})
     tasks, classes = (None,) if encoder["target"] is None else TASKS, encoder.get("task") == TASKS[0]
     _require(encoder, {"task": tasks, "classes": [str] if classes else (None,)})
     _require(encoder, {"structural": (not encoder["features"],)})
     for feature in encoder["features"]:
-        _require(feature, {"column": str, "kind": tuple(_FEATURES)})
-        _require(feature, _FEATURES[feature["kind"]])
+        check_feature(feature)
     for name in filter(vars(options).get, LISTS):
         raise InputError(f"{name}= cannot be changed with encoder=, which fixes the features; leave it out")
     for name in ("directed", "task", "bipartite", "node_side", "target"):

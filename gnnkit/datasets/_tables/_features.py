@@ -7,16 +7,20 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from . import _split, _values
+from gnnkit.base import InputError
+
+from . import _contents, _dates, _split, _values
+from ._contents import Feature
 from ._names import is_id_name, may_be_ids, words
 from ._options import LISTS, Options
 from ._table import Table, check_size, count, first, listing, show
 
 MAX_GUESSED, MAX_ASKED = 100, 1000  # the one-hot width of a column that is found, and of one asked for
-_UNUSABLE = {"empty": "no values", "date": "dates", "nested": "lists or binary values"}
+_UNUSABLE = {"empty": "no values", "nested": "structs or binary values"}
 _ENCODED = {"number": "standardised numbers", "boolean": "0/1 features", "category": "one-hot categories"}
-
-Feature = dict[str, Any]
+_ENCODED |= {"date": "dates, as ages", "list": "lists, as 0/1 for each item", "vector": "vectors"}
+_ENCODED |= {"text": "text, as TF-IDF of its commonest words"}
+_CONTENTS = {"list": _contents.lists, "text": _contents.texts, "vector": _contents.vectors}
 
 
 def fit(
@@ -35,22 +39,18 @@ def fit(
         if column in ignored or (options.features is not None and column not in asked):
             left_out["as asked", "ignore" if column in ignored else "features"].append(column)
             continue
-        kind = "category" if column in lists["categorical"] else _choose(table, column, column in asked)
+        kind = "category" if column in lists["categorical"] else choose(table, column, column in asked)
         kind = kind if column in asked else useless.get(column, kind)
         if kind not in _ENCODED and column in asked:
             raise table.error(f"features= names {table.title(column)}, which holds {kind}; leave it out")
         if kind not in _ENCODED:
-            left_out[f"holding {kind}", "categorical" if kind == "dates" else "features"].append(column)
-        elif feature := (
-            _fit_category(table, column, train, MAX_ASKED if column in asked else MAX_GUESSED)
-            if kind == "category"
-            else _fit_number(table, column, train, kind == "boolean")
-        ):
+            left_out[f"holding {kind}", "features"].append(column)
+        elif feature := fit_column(table, column, kind, train, column in asked):
             table.named(table.names[column])  # A name that two columns share could not be found again.
             features.append({"column": table.names[column], **feature})
             used[feature["kind"]].append(column)
         else:
-            left_out["having no value in the training rows", "split_column"].append(column)
+            left_out["having no usable value in the training rows", "split_column"].append(column)
     for kind, columns in used.items():
         option = "categorical" if kind == "number" else "ignore"
         table.say(f"{_ENCODED[kind]}: {table.titles(columns)}", option)
@@ -59,18 +59,37 @@ def fit(
     return features
 
 
-def _choose(table: Table, column: int, asked: bool) -> str:
+def fit_column(
+    table: Table, column: int, kind: str, train: np.ndarray, asked: bool = False
+) -> Feature | None:
+    """The encoder of a column that is of one of the `_ENCODED` kinds, or None if the rows give it nothing."""
+    most = MAX_ASKED if asked else MAX_GUESSED
+    if kind in ("category", "list"):
+        return (_fit_category if kind == "category" else _contents.fit_list)(table, column, train, most)
+    if kind in ("number", "boolean"):
+        return _fit_number(table, column, train, kind == "boolean")
+    return {"date": _fit_date, "text": _contents.fit_text, "vector": _contents.fit_vector}[kind](
+        table, column, train
+    )
+
+
+def choose(table: Table, column: int, asked: bool) -> str:
     """How to encode a column, or what it holds that makes it useless."""
     kind, name = _values.kind_of(table, column), table.names[column]
-    if kind in _UNUSABLE or kind == "boolean" or asked:
-        return _UNUSABLE.get(kind, kind if kind in _ENCODED else "category")
+    if kind == "date":
+        return _kind_of_dates(table, column, asked)
+    contents = _contents.kind_of(table, column, asked) if kind == "text" else None
+    if kind in _UNUSABLE or kind == "boolean" or (asked and kind != "text") or contents in ("list", "vector"):
+        return contents or _UNUSABLE.get(kind, kind if kind in _ENCODED else "category")
     text, rows = table.coded(column)
     distinct = len(text.filter(pc.not_equal(text, "")))
     filled = len(rows) - int(np.count_nonzero(rows == pc.index(text, "").as_py()))
     repeats = distinct * 2 <= filled or distinct < min(filled, 12)
     if kind != "number":
         is_constant = distinct == 1 and filled == len(table)
-        return "the same text in every row" if is_constant else "category" if repeats else "free text or ids"
+        if is_constant and not asked:
+            return "the same text in every row"
+        return "category" if repeats else contents or ("category" if asked else "names or ids")
     if not _values.is_whole(table, column):
         return kind
     # An index or a key may be a measurement, as in price_index. As ids they do not repeat.
@@ -78,6 +97,19 @@ def _choose(table: Table, column: int, asked: bool) -> str:
         return "category" if repeats else "ids"
     is_key = filled >= 10 and distinct >= 0.99 * filled and may_be_ids(name)
     return "ids" if is_key or _is_serial(*_values.filled(table, column)) else kind
+
+
+def _kind_of_dates(table: Table, column: int, asked: bool) -> str:
+    if not _dates.holds_dates(table, column):
+        return "times of day"
+    try:
+        _dates.moments(table, column)
+    except InputError as error:
+        if asked:
+            raise
+        table.notes[str(error)] = "date_order"
+        return "dates that cannot be read"
+    return "date"
 
 
 def _is_serial(digits: Any, times: np.ndarray) -> bool:
@@ -94,9 +126,20 @@ def _fit_number(table: Table, column: int, train: np.ndarray, is_boolean: bool) 
         return None
     if ((values == 0) | (values == 1) | np.isnan(values)).all():
         return {"kind": "boolean", "fill": int(seen.mean() > 0.5)}
+    return {"kind": "number", **_spread(seen)}
+
+
+def _spread(seen: np.ndarray) -> dict[str, float]:
     # The spread of a constant column is rounding error, which must not be scaled up.
     scale = float(seen.std()) if seen.min() < seen.max() else 1.0
-    return {"kind": "number", "mean": float(seen.mean()), "scale": scale or 1.0}
+    return {"mean": float(seen.mean()), "scale": scale or 1.0}
+
+
+def _fit_date(table: Table, column: int, train: np.ndarray) -> Feature | None:
+    """Once it is standardised, an age is the same whenever it is taken."""
+    seconds, _, order = _dates.moments(table, column)
+    seen = seconds[train & ~np.isnan(seconds)]
+    return {"kind": "date", "order": order, **_spread(-seen)} if len(seen) else None
 
 
 def _fit_category(table: Table, column: int, train: np.ndarray, most: int) -> Feature | None:
@@ -114,15 +157,22 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
     columns: list[Any] = [table.named(feature["column"]) for feature in features]
     if lacking := [f["column"] for f, column in zip(features, columns, strict=True) if column is None]:
         raise table.lacks(lacking, f"needs as a feature; its columns are {table.titles(table.all)}")
-    widths = [len(feature["values"]) if feature["kind"] == "category" else 1 for feature in features]
+    widths = [len(feature.get("values") or feature.get("means") or [0]) for feature in features]
     check_size(f"{table.label}: the feature matrix (ignore=)", len(table), sum(widths))
     x, gaps = np.zeros((sum(widths), len(table)), np.float32), {}
     for feature, column, out in zip(features, columns, np.split(x, np.cumsum(widths)[:-1]), strict=True):
         if feature["kind"] == "category":
             _one_hot(table, column, feature["values"], out)
             continue
+        if feature["kind"] in _CONTENTS:
+            cells = _CONTENTS[feature["kind"]](table, column, feature)[table.coded(column)[1]]
+            out[:] = (cells if isinstance(cells, np.ndarray) else cells.toarray()).T
+            continue
         is_boolean = feature["kind"] == "boolean"
-        values = _values.numbers(table, column, "check that it is the right column", is_boolean)
+        if feature["kind"] == "date":
+            values = -_dates.moments(table, column, order=feature["order"]).seconds
+        else:
+            values = _values.numbers(table, column, "check that it is the right column", is_boolean)
         if (missing := np.isnan(values)).any():
             gaps[column] = missing.sum()
         with np.errstate(over="ignore"):

@@ -24,8 +24,8 @@ Opened = Sequence[Table | Text]
 _OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"%PDF-")
 
 
-def open_tables(sources: Any, is_edges: bool, options: Options, notes: Notes) -> Opened:
-    name, pandas = "edges" if is_edges else "nodes", sys.modules.get("pandas")
+def open_tables(sources: Any, is_edges: bool, options: Options, notes: Notes, name: str = "") -> Opened:
+    name, pandas = name or ("edges" if is_edges else "nodes"), sys.modules.get("pandas")
     opened: dict[object, Table | Text] = {}
     for source in sources if isinstance(sources, (list, tuple)) and sources else [sources]:
         if pandas is not None and isinstance(source, pandas.DataFrame):
@@ -46,14 +46,21 @@ def open_tables(sources: Any, is_edges: bool, options: Options, notes: Notes) ->
     return list(opened.values())
 
 
-def settle(opened: Opened, others: Opened, decimal: str | None) -> Table:
+def settle(opened: Opened, others: Opened, options: Options, is_edges: bool) -> Table:
     """The one table. The ids in the other files show whether a doubtful first row is a header."""
     tables = []
     for part in opened:
         evidence = [column for other in (*others, *opened) if other is not part for column in other.columns]
         tables.append(part if isinstance(part, Table) else part.table(evidence))
-        tables[-1].decimal = decimal
-    return tables[0] if len(tables) == 1 else _joined(tables)
+        tables[-1].decimal = options.decimal[1 - is_edges]
+    table = tables[0] if len(tables) == 1 else _joined(tables)
+    table.date_order = options.date_order
+    return table
+
+
+def open_table(sources: Any, name: str, options: Options, notes: Notes, is_edges: bool = False) -> Table:
+    """A table that stands alone. `name` is the argument that gave it."""
+    return settle(open_tables(sources, is_edges, options, notes, name), [], options, is_edges)
 
 
 def _joined(tables: list[Table]) -> Table:

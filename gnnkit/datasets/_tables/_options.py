@@ -1,5 +1,6 @@
 """The arguments of `read_graph`, checked."""
 
+import inspect
 import numbers
 import types
 from collections.abc import Iterable
@@ -7,11 +8,12 @@ from typing import Any
 
 from gnnkit.base import InputTypeError, check_choice, check_count
 
+from . import read_graph
 from ._names import fold
 from ._table import Table
 
 TASKS, SIDES = ("classification", "regression"), ("source", "destination")
-CHOICES = {"task": TASKS, "node_side": SIDES, "unknown_ids": ("add", "drop")}
+CHOICES = {"task": TASKS, "node_side": SIDES, "unknown_ids": ("add", "drop"), "date_order": ("dmy", "mdy")}
 _EDGE_COLUMNS = ("source_column", "destination_column", "weight_column", "link_column")
 NODE_COLUMNS, LISTS = ("id_column", "target", "split_column"), ("features", "ignore", "categorical")
 ABOUT_NODES = (*NODE_COLUMNS, *LISTS, "unlabelled", "node_side", "unknown_ids")
@@ -24,6 +26,9 @@ class Options(types.SimpleNamespace):
     """The four options about text files are pairs: the edges', then the nodes'."""
 
     def __init__(self, **given: Any) -> None:
+        """Any option of `read_graph` that is left out has its default."""
+        defaults = {name: p.default for name, p in list(inspect.signature(read_graph).parameters.items())[2:]}
+        given = defaults | given
         super().__init__(**{name: _checked(name, value) for name, value in given.items()})
         check_count("seed=", self.seed)
 

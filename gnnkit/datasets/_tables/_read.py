@@ -28,8 +28,8 @@ def read(edges: Any, nodes: Any, options: Options) -> Data:
         return _read_graph_file(path, nodes, options, notes)
     opened = _open.open_tables(edges, True, options, notes)
     others = [] if nodes is None else _open.open_tables(nodes, False, options, notes)
-    edge_table = _open.settle(opened, others, options.decimal[0])
-    node_table = _open.settle(others, [edge_table], options.decimal[1]) if others else None
+    edge_table = _open.settle(opened, others, options, True)
+    node_table = _open.settle(others, [edge_table], options, False) if others else None
     del opened, others
     return _assemble(edge_table, node_table, options)
 
@@ -48,7 +48,7 @@ def _read_graph_file(path: Any, nodes: Any, options: Options, notes: Notes) -> D
     node_table.decimal = options.decimal[1]
     if nodes is not None:
         opened = _open.open_tables(nodes, False, options, notes)
-        node_table = _open.settle(opened, [edge_table], options.decimal[1])
+        node_table = _open.settle(opened, [edge_table], options, False)
     elif options.id_column is None:
         options.id_column = node_table.names[-1]
     return _assemble(edge_table, node_table, options)

@@ -28,6 +28,7 @@ class Table:
     has_header: bool = True
     separator: str | None = None
     decimal: str | None = None
+    date_order: str | None = None
     num_index: int = 0  # the last columns may be a DataFrame's index, which positions do not count
 
     def __post_init__(self) -> None:

@@ -86,6 +86,28 @@ def from_columns(
     )
 
 
+def _is_plain_list(kind: Any) -> bool:
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return False
+    item = kind.value_type.value_type if pa.types.is_dictionary(kind.value_type) else kind.value_type
+    return bool(pa.types.is_integer(item) or pa.types.is_floating(item) or "string" in str(item)[:12])
+
+
+def _spelled_lists(values: Any) -> Any:
+    """Lists as a CSV file holds them, so that there is one way to read them."""
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    items, kind = pc.list_flatten(values), pa.large_string()
+    is_number = pa.types.is_integer(items.type) or pa.types.is_floating(items.type)
+    items = items.cast(kind).fill_null("nan" if is_number else "")
+    quote, comma, left, right, nothing = (pa.scalar(mark, kind) for mark in ('"', ", ", "[", "]", ""))
+    if not is_number:
+        items = pc.binary_join_element_wise(quote, pc.replace_substring(items, '"', "'"), quote, nothing)
+    ends = pc.cumulative_sum(pc.list_value_length(values).fill_null(0).cast(pa.int64()))
+    lists = pa.LargeListArray.from_arrays(pa.concat_arrays([pa.array([0]), ends]), items)
+    spelled = pc.binary_join_element_wise(left, pc.binary_join(lists, comma), right, nothing)
+    return pc.if_else(values.is_null(), nothing, spelled)
+
+
 def _plain(values: Any) -> Any:
     kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if str(kind) in ("string", "large_string", "string_view", "null"):
@@ -99,6 +121,8 @@ def _plain(values: Any) -> Any:
     elif pa.types.is_floating(kind):
         values = values.cast(pa.float32() if kind == pa.float16() else kind)
         values = pc.if_else(pc.is_nan(values), None, values)
+    elif _is_plain_list(kind):
+        values = _spelled_lists(values)
     elif pa.types.is_nested(kind):
         values = pa.nulls(len(values), pa.binary()).fill_null(b"")  # no use is made of what it holds
     elif kind != values.type:

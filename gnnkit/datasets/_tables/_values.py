@@ -22,7 +22,13 @@ def _grammar(decimal: str, thousands: str) -> str:
 
 
 _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([T ].*)?|\d{1,2}[ -]\pL{3,9}[ -]\d{2,4}|\pL{3,9} \d{1,2}, \d{4}"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAYS = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.](\d{4}|\d\d)|\d{4}-(0[1-9]|1[0-2])$",
+    rf"(\pL{{3,9}},? )?(\d{{1,2}}(st|nd|rd|th|\.)?[ -]{_MONTH},?[ -](\d{{4}}|\d\d)",
+    rf"{_MONTH} \d{{1,2}}(st|nd|rd|th)?,? \d{{4}})",
+)
+_DATE = rf"(?i)({'|'.join(_DAYS)})((,? |T)\d.*|Z)?"
 
 
 def among(text: Any, choices: tuple[str, ...]) -> np.ndarray:
@@ -67,7 +73,17 @@ def kind_of(table: Table, column: int) -> str:
     if times[numeric].sum() * 2 > times.sum():
         lettered = not numeric.all() and matches(text.filter(~numeric), r"[A-Z]\d+(\.\d+)?").all()
         return "code" if lettered and len(text) <= max(12, times.sum() / 2) else "number"
-    return "date" if matches(text, _DATE).all() else "text"
+    return "date" if are_dates(text).all() else "text"
+
+
+def are_dates(text: Any) -> np.ndarray:
+    return matches(text, _DATE)
+
+
+def are_numbers(table: Table, column: int) -> bool:
+    """Whether every cell is a number or missing."""
+    text = None if table.is_numeric(column) else pc.utf8_trim(filled(table, column)[0], _UNITS + _GAP)
+    return text is None or bool(matches(text, "|".join(_NUMBER.values())).all())
 
 
 def numbers(table: Table, column: int, mend: str, booleans: bool = False) -> np.ndarray:
