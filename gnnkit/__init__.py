@@ -5,7 +5,7 @@ import typing as _typing
 
 from . import layers, ops
 from .base import FileError, InputError
-from .graph import Batch, Data, Graph
+from .graph import Batch, Data, Graph, HeteroData
 from .messages import attend, edge_softmax, edgewise, fn, propagate
 from .runtime import explain
 
@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from . import datasets, distributed, loaders, models, plot, training, transforms
     from ._saving import load, save
     from .interop import accelerate, acceleration_report
+    from .jobs import predict, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Data",
     "FileError",
     "Graph",
+    "HeteroData",
     "InputError",
     "accelerate",
     "acceleration_report",
@@ -36,12 +38,15 @@ __all__ = [
     "models",
     "ops",
     "plot",
+    "predict",
     "propagate",
     "save",
+    "train",
     "training",
     "transforms",
 ]
 _HOMES = {"load": "._saving", "save": "._saving", "accelerate": ".interop", "acceleration_report": ".interop"}
+_HOMES |= {"train": ".jobs", "predict": ".jobs"}
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -91,7 +91,7 @@ def test_graph_and_link_tasks(command):
 
 
 def test_a_store_of_tables_trains_and_predicts_as_they_do(command, monkeypatch):
-    monkeypatch.setattr("gnnkit.cli._predictions._CHUNK_CELLS", 30)
+    monkeypatch.setattr("gnnkit.jobs._predictions._CHUNK_CELLS", 30)
     tables = write_tables("a", [*ODD_IDS, *(f"n{n}" for n in range(93))])
     assert json.loads(command(f"store {tables} --target ring --out s --json")[1])["nodes"] == 100
     options = "--fanout 4,-1 --batch-size 16 --epochs 5 --json --out m"

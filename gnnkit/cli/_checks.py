@@ -13,6 +13,7 @@ from torch import Tensor
 from gnnkit import __version__, ops
 from gnnkit.base import cache_folder
 from gnnkit.graph import Graph
+from gnnkit.jobs import devices
 from gnnkit.kernels import backend_for, forced
 from gnnkit.messages import attend, edge_softmax, edgewise, fn, propagate
 
@@ -45,11 +46,6 @@ def versions() -> dict[str, str | None]:
 
     own = {"gnnkit": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     return {**own, **{name: installed(name) for name in ("numba", "llvmlite", "triton")}}
-
-
-def devices() -> list[torch.device]:
-    found = [torch.device("cpu"), *(torch.device("cuda", i) for i in range(torch.cuda.device_count()))]
-    return [*found, torch.device("mps")] if torch.backends.mps.is_available() else found
 
 
 @contextlib.contextmanager

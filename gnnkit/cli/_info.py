@@ -7,13 +7,14 @@ import torch
 import typer
 from torch import Tensor
 
+from gnnkit import jobs
 from gnnkit.datasets import recipe_at
 from gnnkit.distributed import load_part
 from gnnkit.graph import Batch, Data, Graph, summary
 from gnnkit.storage import GraphStore, part_path, read_manifest
 from gnnkit.training import SPLITS, about, labelled_level
 
-from . import _options, _output, _sources
+from . import _options, _output
 from ._options import AsJson, EdgeFile, NodeFile
 
 
@@ -82,7 +83,7 @@ def _facts(data: Data | GraphStore) -> dict[str, Any]:
     return facts
 
 
-@_options.reads_tables()
+@_options.reads_tables(*jobs.OTHER_COLUMNS)
 def info(
     name: Annotated[
         str | None,
@@ -97,12 +98,12 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a graph: its size, degrees, components, classes and fields."""
-    if name is not None and not edges and not _sources.kind_of(path := Path(name)):
+    if name is not None and not edges and not jobs.kind_of(path := Path(name)):
         is_table = (path.is_file() or path.suffix) and not recipe_at(path)
         edges, name = ([path], None) if is_table else (None, name)
-    elif name is None and edges and len(edges) == 1 and _sources.kind_of(edges[0]):
+    elif name is None and edges and len(edges) == 1 and jobs.kind_of(edges[0]):
         name, edges = str(edges[0]), None
-    source = _sources.source(name, edges, nodes, reading)
+    source = jobs.source(name, edges, nodes, reading)
     if source.kind == "partition":
         facts, notes = _partition(Path(source.name)), []
     else:

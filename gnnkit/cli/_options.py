@@ -1,21 +1,24 @@
 """The options that several commands share, and the checks of their values."""
 
+import dataclasses
 import functools
 import inspect
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 import typer
 from typer.core import TyperCommand
 
-from gnnkit.base import InputError
+from gnnkit.jobs import Request
 
-from . import _checks
-
+Name = Annotated[
+    str | None,
+    typer.Argument(
+        help="A data set's name (see gnnkit datasets) or files, a saved graph, a store or a partition."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]
 EdgeFile = Annotated[
@@ -26,10 +29,19 @@ NodeFile = Annotated[
     list[Path] | None, typer.Option("--nodes", help="A table with a row for each node. It may be repeated.")
 ]
 
-# The keywords of `datasets.read_graph`, each of which is a flag of the same name.
+MoleculeFile = Annotated[
+    list[Path] | None,
+    typer.Option("--molecules", help="A table with a column of SMILES. It may be repeated."),
+]
+Tables = Annotated[Path | None, typer.Option(help="Related tables: a folder of them, or an SQLite file.")]
+LabelFile = Annotated[
+    list[Path] | None, typer.Option("--labels", help="For --tables: an id, a date and, to train, the target.")
+]
+
+# The keywords for reading tables, each of which is a flag of the same name.
 _READING: dict[str, tuple[Any, str, str]] = {
     "target": (str, "", "The column to predict. A column is given by name, or by position from 0."),
-    "task": (str, "", "classification or regression."),
+    "task": (str, "", "classification or regression; or link, to recommend."),
     "unlabelled": (str, "", "A value of the target that means no label."),
     "id_column": (str, "", "The node table's column of ids."),
     "source_column": (str, "", "The edge table's column of sources."),
@@ -42,14 +54,17 @@ _READING: dict[str, tuple[Any, str, str]] = {
     "features": (list[str], "", "Use only this column as a feature. It may be repeated."),
     "ignore": (list[str], "", "Leave this column out. It may be repeated."),
     "categorical": (list[str], "", "Take this column's values for categories. It may be repeated."),
+    "time_column": (str, "", "The column that says when each edge or label is from, or none."),
+    "smiles_column": (str, "", "The column of molecules."),
     "split_column": (str, "", "A column that says train, val or test, or none."),
     "directed": (bool, "/--undirected", "Whether an edge goes one way only."),
     "separator": (str, "", "The character between columns."),
     "decimal": (str, "", "The decimal mark."),
     "encoding": (str, "", "The text encoding."),
+    "date_order": (str, "", "dmy or mdy: whether 01/02/2024 has the day or the month first."),
     "header": (bool, "/--no-header", "Whether the first row names the columns."),
 }
-_OTHER_FLAGS = ("edges", "nodes", "seed")
+_OTHER_FLAGS = {field.name for field in dataclasses.fields(Request)} - {"name"}
 
 
 class Command(TyperCommand):
@@ -81,7 +96,8 @@ def flagged(text: str) -> str:
             return as_flag(name) if value == "True" else _READING[name][1][1:]
         return as_flag(name) + (_READING[name][1] if is_switch else " " * bool(value) + value)
 
-    return re.sub(r"(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
+    # A call in Python, as in load(path, model=...), stays as it is.
+    return re.sub(r"\w\([^()]*\)|(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
 
 
 def reads_tables(*left_out: str) -> Callable[[Any], Any]:
@@ -107,26 +123,3 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
         return run
 
     return decorate
-
-
-def check_output(
-    flag: str, path: Path | None, kind: str, is_kind: Callable[[Path], bool], *inputs: Path | None
-) -> None:
-    """Refuse now what would fail after the work, or destroy an input or any file of another kind."""
-    if path is None:
-        return
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"{flag} is {path}, which is not a file in a folder that exists and can be written")
-    if any(other is not None and path.resolve() == other.resolve() for other in inputs):
-        raise InputError(f"{flag} is {path}, which the command also uses for something else")
-    if path.is_file() and path.stat().st_size and not is_kind(path):
-        raise InputError(
-            f"{flag} is {path}, which exists and is not {kind}; remove it or choose another name"
-        )
-
-
-def present(device: str) -> torch.device:
-    for candidate in _checks.devices():
-        if device in (str(candidate), candidate.type):
-            return candidate
-    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, _checks.devices()))}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Data
+from gnnkit.jobs import Voice
 
 from ._options import flagged
 
@@ -38,13 +39,14 @@ def together() -> Iterator[Group]:
         yield group
 
 
-def assumptions_of(data: Data | None, *more: str) -> list[str]:
+def voice() -> Voice:
+    return Voice(spell=flagged)
+
+
+def assumptions_of(data: Data) -> list[str]:
     """What was assumed in reading, which is also said on stderr."""
-    said = () if data is None else data.globals.get("assumptions", ())
-    found = [flagged(sentence) for sentence in (*said, *more)]
-    for sentence in found:
-        print("note:", sentence, file=sys.stderr)
-    return found
+    (own := voice()).note(*data.globals.get("assumptions", ()))
+    return own.notes
 
 
 def print_json(report: Any) -> None:

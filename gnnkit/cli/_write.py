@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from gnnkit import distributed, transforms
+from gnnkit import distributed, jobs, transforms
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
 from gnnkit.storage import GraphStore, is_store, read_manifest
 
-from . import _options, _output, _sources
+from . import _options, _output
 from ._options import AsJson, EdgeFile, NodeFile
 
 Method = enum.Enum("Method", {name: name for name in ("metis", "ranges")})  # type: ignore[misc]
 Seed = Annotated[int, typer.Option(min=0, max=2**62, help="The seed of the split, if the data has none.")]
 
 
-def _whole(source: _sources.Source, seed: int) -> tuple[Any, list[str]]:
+def _whole(source: jobs.Source, seed: int) -> tuple[Any, list[str]]:
     """One graph with the split that gnnkit train would make, and what was assumed in reading it."""
     if source.kind == "partition":
         raise InputError(f"{source.name} is a partition; give the data that it was written from")
@@ -42,7 +42,7 @@ def _report(facts: dict[str, Any], as_json: bool, what: str) -> None:
         print(f"wrote {facts['nodes']:,} nodes and {facts['edges']:,} edges to {facts['out']}, as {what}")
 
 
-@_options.reads_tables()
+@_options.reads_tables(*jobs.OTHER_COLUMNS)
 def store(
     name: Annotated[str | None, typer.Argument(help="A data set or a saved graph.")] = None,
     edges: EdgeFile = None,
@@ -54,17 +54,17 @@ def store(
     reading: dict[str, Any],
 ) -> None:
     """Write a graph as a store, which gnnkit train --fanout maps and does not load."""
-    source = _sources.source(name, edges, nodes, reading)
+    source = jobs.source(name, edges, nodes, reading)
     if source.kind == "store":
         raise InputError(f"{name} is a store already")
-    _options.check_output("--out", out, "a store", is_store, *source.files)
+    jobs.check_output("out", out, "a store", is_store, *source.files)
     data, notes = _whole(source, seed)
     written = GraphStore.create(out, data)
     facts = {"out": str(out), "nodes": written.num_nodes, "edges": written.num_edges, "assumptions": notes}
     _report(facts, as_json, "a store")
 
 
-@_options.reads_tables()
+@_options.reads_tables(*jobs.OTHER_COLUMNS)
 def partition(
     name: Annotated[str | None, typer.Argument(help="A data set, a saved graph or a store.")] = None,
     edges: EdgeFile = None,
@@ -80,7 +80,7 @@ def partition(
     reading: dict[str, Any],
 ) -> None:
     """Cut a graph into parts, for gnnkit train under torchrun with one process for each."""
-    source = _sources.source(name, edges, nodes, reading)
+    source = jobs.source(name, edges, nodes, reading)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out is {out}, which is not a folder")
     data, notes = _whole(source, seed)

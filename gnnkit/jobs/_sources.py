@@ -3,27 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import typer
-
-import gnnkit
 from gnnkit import datasets
+from gnnkit._saving import load
 from gnnkit.base import InputError
 from gnnkit.datasets import entry
 from gnnkit.distributed import load_part
 from gnnkit.graph import Data, Graph
 from gnnkit.storage import MANIFEST, GraphStore, is_store
 from gnnkit.training import about
-
-from ._options import as_flag
-
-Name = Annotated[
-    str | None,
-    typer.Argument(
-        help="A data set's name (see gnnkit datasets) or files, a saved graph, a store or a partition."
-    ),
-]
 
 
 def _is_saved(path: Path) -> bool:
@@ -61,7 +50,7 @@ class Source(NamedTuple):
             return datasets.read_graph(self.edges, self.nodes or None, **table_options, **self.reading)
         if self.kind != "saved file":
             return GraphStore(self.name) if self.kind == "store" else load_part(self.name)
-        data = gnnkit.load(self.name)
+        data = load(self.name)
         if not isinstance(data, (Graph, Data)):
             raise InputError(f"{self.name} holds a {type(data).__name__}, not a graph")
         return Data(data) if isinstance(data, Graph) else data
@@ -78,21 +67,32 @@ class Source(NamedTuple):
         return name if isinstance(name, str) and name in datasets.names() else None
 
 
+def _is_path(table: Any) -> bool:
+    return isinstance(table, (str, os.PathLike))
+
+
+def title_of(tables: Sequence[Any]) -> str:
+    """What a report calls some tables."""
+    return " + ".join(
+        os.fspath(table) if _is_path(table) else f"a {type(table).__name__}" for table in tables
+    )
+
+
 def source(
-    name: str | None, edges: list[Path] | None, nodes: list[Path] | None, reading: dict[str, Any]
+    name: str | None, edges: list[Any] | None, nodes: list[Any] | None, reading: dict[str, Any]
 ) -> Source:
     if (name is None) == (not edges):
-        raise InputError("give either a data set's name or --edges FILE; gnnkit datasets lists the names")
-    for path in edges or ():
-        if kind := kind_of(path):
+        raise InputError("give either a data set's name or edges=FILE; gnnkit datasets lists the names")
+    for path in filter(_is_path, edges or ()):
+        if kind := kind_of(Path(path)):
             raise InputError(
-                f"{path} is a {kind} of gnnkit's, not a table of edges; give it without --edges, in place "
+                f"{path} is a {kind} of gnnkit's, not a table of edges; give it without edges=, in place "
                 "of a data set's name"
             )
     if name is None:
-        return Source("tables", " + ".join(map(str, edges or ())), edges or (), nodes or (), reading)
+        return Source("tables", title_of(edges or ()), edges or (), nodes or (), reading)
     if flags := [*reading, *["nodes"] * bool(nodes)]:
-        raise InputError(f"{as_flag(flags[0])} is for your own tables, not for {name}")
+        raise InputError(f"{flags[0]}= is for your own tables, not for {name}")
     if kind := kind_of(Path(name)):
         return Source(kind, name)
     try:
@@ -104,4 +104,4 @@ def source(
             raise InputError(
                 f"{name} is a folder with no {MANIFEST}, which gnnkit partition writes, and no TU or OGB set"
             ) from None
-        raise InputError(f"{name} is not a store or a saved graph; for a table, pass --edges") from None
+        raise InputError(f"{name} is not a store or a saved graph; for a table, pass edges=") from None

@@ -1,14 +1,16 @@
-"""What ``gnnkit train`` reports. No score stands without that of an answer that takes no learning."""
+"""What `train` reports. No score stands without that of an answer that takes no learning."""
 
 import dataclasses
 import math
 import statistics
-from typing import Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
 from gnnkit.graph import Data
-from gnnkit.training import CONSTANT, Recipe, Run, merit, train_run, without_edges
+from gnnkit.training import CONSTANT, Fitted, Recipe, Run, merit, train_run, without_edges
 
 
 def best_of(results: list[Run]) -> Run:
@@ -25,10 +27,10 @@ def _means(results: list[Run], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def summary(recipe: Recipe, results: list[Run]) -> dict[str, Any]:
+def summary(model: str, results: list[Run]) -> dict[str, Any]:
     first = results[0]
     return {
-        "model": recipe.model,
+        "model": model,
         "task": first.fitted.task,
         "metric": first.metric,
         **_means(results),
@@ -50,7 +52,9 @@ def summary(recipe: Recipe, results: list[Run]) -> dict[str, Any]:
     }
 
 
-def baseline(data: Data, recipe: Recipe, results: list[Run], device: torch.device) -> dict[str, Any]:
+def baseline(
+    data: Data, recipe: Recipe, results: list[Run], device: torch.device, title: str | None
+) -> dict[str, Any]:
     """The same training with no edges, and so without features that come from the edges."""
     if data.encoder.get("structural"):
         return {"model": "constant", **_means(results, CONSTANT)}
@@ -58,10 +62,12 @@ def baseline(data: Data, recipe: Recipe, results: list[Run], device: torch.devic
     goal: Any = {"metric": fitted.metric, "balance_classes": bool(fitted.class_weights)}
     plain = dataclasses.replace(recipe, model="mlp", layers=2, use_weights=False, options=(), **goal)
     rows = without_edges(data)
-    return {"model": "mlp", **_means([train_run(rows, plain, r.seed, device, "baseline") for r in results])}
+    return {"model": "mlp", **_means([train_run(rows, plain, r.seed, device, title) for r in results])}
 
 
-def show(report: dict[str, Any]) -> None:
+def lines(report: dict[str, Any]) -> Iterator[str]:
+    """The summary for people."""
+
     def number(value: float) -> str:
         if math.isnan(value):
             return "undefined"
@@ -72,19 +78,26 @@ def show(report: dict[str, Any]) -> None:
         return f"test {report['metric'].replace('_', ' ')} {number(part['test'])}{spread}"
 
     extra = f"validation {number(report['validation'])}, {report['seconds']:.1f} s"
-    print(f"{report['model']} on {report['dataset']}: {test(report)} ({extra})")
-    print(f"baseline of the best constant answer: {test(report['constant'])}")
+    yield (f"{report['model']} on {report['dataset']}: {test(report)} ({extra})")
+    yield (f"baseline of the best constant answer: {test(report['constant'])}")
     if report.get("baseline", {}).get("model") == "mlp":
-        print(f"baseline without the graph (mlp): {test(report['baseline'])}")
+        yield (f"baseline without the graph (mlp): {test(report['baseline'])}")
     classes = {name: own for name, own in (report["classes"] or {}).items() if own["rows"]}
     if untested := [repr(name) for name in report["classes"] or () if name not in classes]:
-        print(f"the test split has no row of {', '.join(untested[:8])}, so the score says nothing of that")
+        yield (f"the test split has no row of {', '.join(untested[:8])}, so the score says nothing of that")
     elif report["balanced_classes"]:
         name, rare = min(classes.items(), key=lambda item: item[1]["rows"])
-        print(
+        yield (
             f"the classes are uneven, so each had equal weight; of the rarest, {name!r}, it found "
             f"{rare['found']:,} of {rare['rows']:,} in the test split, with "
             f"{rare['false_alarms']:,} false alarms"
         )
-    if report["out"]:
-        print(f"saved the model to {report['out']}")
+
+
+class Outcome(NamedTuple):
+    """What a job's training gives."""
+
+    fitted: Fitted
+    report: dict[str, Any]
+    checkpoints: list[Path]  # which are of no use once the model is saved
+    lines: Callable[[dict[str, Any]], Iterator[str]] = lines

@@ -1,0 +1,189 @@
+"""The job of predicting for labelled nodes or graphs, of a data set, a file or tables."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnkit import datasets, storage, training
+from gnnkit.base import InputError, check_choice
+from gnnkit.distributed import Group, join
+from gnnkit.graph import Batch, Data
+from gnnkit.training import (
+    MODELS,
+    SPLITS,
+    WEIGHTED,
+    Fitted,
+    Recipe,
+    about,
+    checkpoints,
+    digest_of,
+    is_part,
+    labelled_level,
+    recipe_for,
+    relations_of,
+    row_ids,
+    train_run,
+    weight_field,
+)
+
+from . import _report
+from ._output import Output
+from ._predictions import prediction_table
+from ._request import READING, TRAINING, Request, Voice
+from ._sources import Source, source
+
+_SOURCES = ("name", "edges", "nodes", *READING)
+
+
+def train(request: Request) -> _report.Outcome:
+    request.allow([*_SOURCES, *TRAINING, "model", "dropout", "batch_size", "fanout"], "for nodes or graphs")
+    origin, group = source(request.name, request.edges, request.nodes, request.reading), join()
+    if origin.kind == "tables" and "target" not in request.reading:
+        raise InputError("say which column to predict, with target=COLUMN")
+    data, device, first = (
+        origin.load(seed=request.seed),
+        torch.device(request.device),
+        request.first_checkpoint,
+    )
+    dataset, recipe = origin.dataset(data), _recipe(request, origin, data)
+    flags = {"model": recipe.model, "runs": request.runs, "seed": request.seed}
+    flags |= {name: getattr(request, name) for name in (*TRAINING[2:-2], "dropout", "batch_size", "fanout")}
+    group.check_same({"kind of data": origin.kind, **{f"{name}=": value for name, value in flags.items()}})
+    if origin.kind == "tables":
+        _check_table(data, recipe)
+        request.voice.note(*data.assumptions)
+    request.voice.note(*_unused(data, recipe))
+
+    results, files = [], []
+    for run, seed in enumerate(range(request.seed, request.seed + request.runs)):
+        if origin.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
+            data = datasets.load(origin.name, split=seed % splits)
+        own = None if first is None else checkpoints(first, recipe, run)
+        title = request.voice.title(f"run {run + 1}/{request.runs}")
+        results.append(train_run(data, recipe, seed, device, title, own, request.resume and bool(own)))
+        files += own or []
+    report = {"dataset": origin.name, **_report.summary(recipe.model, results)}
+    if origin.kind == "tables":
+        report["baseline"] = _report.baseline(data, recipe, results, device, request.voice.title("baseline"))
+    return _report.Outcome(
+        dataclasses.replace(_report.best_of(results).fitted, dataset=dataset), report, files
+    )
+
+
+def predict(fitted: Fitted, label: str, request: Request) -> Output:
+    """`label` names the model in messages."""
+    request.allow(_SOURCES, f"for {label}, which predicts for nodes or graphs")
+    origin, group = source(request.name, request.edges, request.nodes, request.reading), join()
+    if group.size > 1 and origin.kind != "partition":
+        raise InputError(f"only a partition is predicted by several processes; run one for {origin.name}")
+    if fitted.task == "link":
+        raise InputError(
+            f"{label} holds a link model, which training.predict uses, not a model of nodes or graphs from "
+            "gnnkit train"
+        )
+    if is_part(data := _data(origin, fitted, label, request.voice)):
+        group.check_same({"model": digest_of(fitted.model.state_dict().values())})
+    predictions = training.predict(fitted, data)
+    ids, splits = row_ids(data, fitted), training.splits_of(fitted, data)
+    if is_part(data):
+        order = group.joined(data.global_ids).argsort()
+        ids, splits = (_in_order(group, order, rows) for rows in (map(str, ids), splits))
+        predictions = group.joined(predictions)[order]
+    return prediction_table(fitted, ids, predictions, splits)
+
+
+def _recipe(request: Request, origin: Source, data: Any) -> Recipe:
+    first = request.first_checkpoint
+    if chosen := request.model or join().from_first(
+        lambda: _resumed_model(first) if request.resume else None
+    ):
+        check_choice("model", chosen, MODELS)
+    family, published = origin.origin(data)
+    recipe = dataclasses.replace(recipe_for(family, chosen, data, published), **request.settings())
+    if recipe.model == "sgc" and (request.hidden, request.dropout) != (None, None):
+        raise InputError("sgc is one linear map, so it takes neither hidden= nor dropout=")
+    _check_recipe(recipe, origin, data)
+    return recipe
+
+
+def _resumed_model(checkpoint: Path | None) -> str | None:
+    """A run that began with sage goes on with it, whatever the default for its data is now."""
+    if checkpoint is None or not checkpoint.exists():
+        return None
+    return "sage" if storage.read(checkpoint)[1]["identity"]["model"][1][0] == "GraphSAGE" else None
+
+
+def _check_recipe(recipe: Recipe, source: Source, data: Any) -> None:
+    is_large = source.kind in ("store", "partition")
+    if recipe.batch_size and not recipe.fanout and not isinstance(data, Batch):
+        mend = "leave it out" if source.kind == "partition" else "add fanout=, such as fanout=[15, 10]"
+        raise InputError(f"batch_size= has no use when each step takes the whole graph; {mend}")
+    if source.kind == "store" and not recipe.fanout:
+        raise InputError("a store is trained on samples; add a number for each layer, as in fanout=[15, 10]")
+    if recipe.model == "gae" and is_large:
+        raise InputError(f"gae holds out links, which takes the graph in memory, and not a {source.kind}")
+    sides = x if isinstance(x := data.nodes.get("x"), tuple) else [x]
+    if not all(isinstance(x, torch.Tensor) and x.dim() == 2 for x in sides):
+        raise InputError(f"{source.name} has no features; they are the node field x, of shape [N, F]")
+    for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
+        if field not in labelled_level(data):
+            raise InputError(
+                f"{source.name} has no node field {field}; write it again with labels and their split"
+            )
+
+
+def _check_table(data: Data, recipe: Recipe) -> None:
+    if recipe.model == "gae":
+        raise InputError(
+            "gae predicts links, not a target=. In Python, fit takes transforms.split_links(data)"
+        )
+    sizes = {split: int(labelled_level(data)[f"{split}_mask"].sum()) for split in SPLITS}
+    for split, size in sizes.items():
+        if not size:
+            raise InputError(
+                f"none of the {sum(sizes.values())} labelled nodes is in the {split} split; "
+                "it takes one in each"
+            )
+
+
+def _unused(data: Any, recipe: Recipe) -> list[str]:
+    """What the edges hold and a model that was asked for cannot read."""
+    unused = {
+        "edge weights": weight_field(data) and recipe.model not in WEIGHTED,
+        "relations": relations_of(data) > 1 and recipe.model != "rgcn",
+    }
+    names = [name for name, is_unused in unused.items() if is_unused and recipe.model != "mlp"]
+    return [f"{recipe.model} does not use {name}; rgcn does (model=)." for name in names]
+
+
+def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
+    """Data whose features are the model's."""
+    if source.kind == "tables":
+        if fitted.encoder is None:
+            origin = fitted.dataset or "data that was not read from tables"
+            raise InputError(f"{model} was trained on {origin}, so pass its name in place of edges=")
+        data = source.load(encoder=fitted.encoder)
+        about_labels = ("(target=)", "(split_column=)")  # which play no part here
+        voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
+        return data
+    data = source.load()
+    encoder, dataset = about(data).get("encoder"), source.dataset(data)
+    if fitted.encoder is not None and encoder != fitted.encoder:
+        raise InputError(
+            f"{model} was trained on tables, and {source.name} was not encoded as they were; pass edges="
+        )
+    if fitted.dataset not in (None, dataset) and (dataset or encoder):
+        raise InputError(
+            f"{model} was trained on {fitted.dataset}, whose features are not those of {source.name}"
+        )
+    return data
+
+
+def _in_order(group: Group, order: Tensor, own: Iterable[str]) -> list[str]:
+    """Something of each node of every part, in the order of the whole graph."""
+    values = [value for part in group.gather(list(own)) for value in part]
+    return [values[row] for row in order.tolist()]

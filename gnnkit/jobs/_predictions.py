@@ -1,0 +1,42 @@
+"""The columns of predictions for nodes, graphs or rows of labels."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy
+from torch import Tensor
+
+from gnnkit.training import Fitted
+
+from ._output import Columns, Output
+
+_CHUNK_CELLS = 1 << 18
+
+
+def prediction_table(
+    fitted: Fitted, ids: Sequence[Any], predictions: Tensor, splits: list[str], dates: list[str] | None = None
+) -> Output:
+    labels: Any = ids.tolist() if isinstance(ids, Tensor) else ids
+    values = predictions.reshape(len(predictions), predictions.shape[1:].numel()).numpy()
+    names = list(fitted.classes or ())
+    names = [*map(str, [*names, *range(len(names), values.shape[1])])]
+
+    def columns(rows: slice) -> Columns:
+        if fitted.task == "classification":
+            own = {"prediction": [names[n] for n in values[rows].argmax(1)]}
+            own |= {f"probability_{name}": column for name, column in zip(names, values[rows].T, strict=True)}
+        else:
+            own = {"prediction" + f"_{n}" * (values.shape[1] > 1): v for n, v in enumerate(values[rows].T)}
+        keys = (
+            numpy.asarray(labels[rows], numpy.int64)
+            if isinstance(labels, range)
+            else [*map(str, labels[rows])]
+        )
+        return {"id": keys, **({} if dates is None else {"date": dates[rows]}), **own, "split": splits[rows]}
+
+    def parts() -> Iterator[Columns]:
+        step = max(1, _CHUNK_CELLS // (values.shape[1] + 3))
+        return (columns(slice(start, start + step)) for start in range(0, max(len(labels), 1), step))
+
+    return Output(parts, {"task": fitted.task, "splits": dict(collections.Counter(splits))})

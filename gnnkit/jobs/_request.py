@@ -1,0 +1,122 @@
+"""`Request`: all that `train` or `predict` was asked, which each job reads its share of."""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gnnkit import datasets
+from gnnkit.base import InputError, InputTypeError, as_path
+
+READING = tuple(inspect.signature(datasets.read_graph).parameters)[2:-2]
+OTHER_COLUMNS = ("time_column", "smiles_column")  # of tables that `read_graph` does not read
+_TABLES = ("edges", "nodes", "molecules", "labels", "pairs")  # each is one table or a list of them
+_ALWAYS = ("reading", "out", "device", "voice")
+
+
+class Voice:
+    """Says on stderr what was assumed, and keeps it for the report. `spell` can turn keywords into flags."""
+
+    def __init__(self, is_heard: bool = True, spell: Callable[[str], str] = str) -> None:
+        self.is_heard, self.spell, self.notes = is_heard, spell, list[str]()
+
+    def note(self, *sentences: str) -> None:
+        for sentence in map(self.spell, sentences):
+            self.notes.append(sentence)
+            self.show(f"note: {sentence}")
+
+    def show(self, text: str) -> None:
+        if self.is_heard:
+            print(text, file=sys.stderr)
+
+    def title(self, text: str) -> str | None:
+        """That of a progress bar, or None for no bar."""
+        return text if self.is_heard else None
+
+
+@dataclasses.dataclass
+class Request:
+    """The keywords of `train` and `predict`. `reading` has those of `datasets.read_graph` that were given."""
+
+    name: str | None = None
+    edges: Any = None
+    nodes: Any = None
+    molecules: Any = None
+    tables: Any = None
+    labels: Any = None
+    schema: Any = None
+    pairs: Any = None
+    top: int | None = None
+    model: str | None = None
+    runs: int = 1
+    seed: int = 0
+    epochs: int | None = None
+    patience: int | None = None
+    hidden: int | None = None
+    layers: int | None = None
+    dropout: float | None = None
+    lr: float | None = None
+    batch_size: int | None = None
+    fanout: tuple[int, ...] | None = None
+    metric: str | None = None
+    out: Path | None = None
+    checkpoint: Path | None = None
+    resume: bool = False
+    device: str | torch.device = "cpu"
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    voice: Voice = dataclasses.field(default_factory=Voice)
+
+    def __post_init__(self) -> None:
+        for name in sorted(self.reading.keys() - {*READING, *OTHER_COLUMNS}):
+            raise InputTypeError(f"{name}= is no option here; those for tables are {', '.join(READING)}")
+        self.reading = {name: value for name, value in self.reading.items() if value is not None}
+        self.name = None if self.name is None else os.fspath(self.name)
+        self.out, self.checkpoint = (path and as_path(path) for path in (self.out, self.checkpoint))
+        for name in _TABLES:
+            given = getattr(self, name)
+            setattr(
+                self, name, list(given) if isinstance(given, (list, tuple)) else [given] * (given is not None)
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        """What an output must not replace."""
+        given = [*(table for name in _TABLES for table in getattr(self, name)), self.tables, self.schema]
+        given += [self.name] * (self.name not in datasets.names())
+        return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
+
+    @property
+    def first_checkpoint(self) -> Path | None:
+        return self.checkpoint or (self.out and self.out.parent / f"{self.out.name}.checkpoint")
+
+    def settings(self) -> dict[str, Any]:
+        """The settings of training that were given, in place of a model's usual ones."""
+        names = ("epochs", "patience", "hidden", "layers", "dropout", "lr", "batch_size", "fanout", "metric")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def allow(self, names: Iterable[str], purpose: str) -> None:
+        """Refuse any other option that was given, since it would have no effect."""
+        given = [
+            field.name
+            for field in dataclasses.fields(self)
+            if field.name not in _ALWAYS and _is_given(getattr(self, field.name), field.default)
+        ]
+        for name in [name for name in (*given, *self.reading) if name not in set(names)]:
+            option = "a data set's name" if name == "name" else f"{name}="
+            raise InputError(f"{option} has no use {purpose}; leave it out")
+
+
+def _is_given(value: Any, default: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value)
+    return value is not None if default is None else bool(value != default)
+
+
+# What every kind of training takes.
+TRAINING = ("runs", "seed", "epochs", "patience", "hidden", "layers", "lr", "metric", "checkpoint", "resume")
+DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
