@@ -182,7 +182,7 @@ class Graph:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kind = {"_is_bipartite": False, "_is_block": self._is_block, "_parent": self._parent}
+        kind = {"_is_bipartite": self._is_bipartite, "_is_block": self._is_block, "_parent": self._parent}
         pairs: Any = self.edge_index
         # A process being spawned inherits a tensor's shared memory, but this one is freed before it starts.
         if pairs.is_cpu and get_spawning_popen() is not None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -10,31 +10,32 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, check_tensor, describe
-from gnnkit.graph import Data, Graph, check_edge_index, converted, pairs_field
+from gnnkit.graph import EdgeType, check_edge_index, pairs_field
 from gnnkit.kernels import cpu_backend
 from gnnkit.transforms import (
     Pattern,
-    as_data,
     checked_pairs,
-    features_by_side,
+    edge_type_of,
     find_pattern,
-    joined,
     joined_pairs,
     order_in,
-    side_by_side,
     sorted_set,
 )
 
-from ._passes import Rng, SamplingLoader
+from ._choice import source_of
+from ._passes import Rng, SamplingLoader, node_ids
 from ._sample import LinkSample
 from ._source import Sampleable
+from ._typed_seeds import AskedLinks
+from ._typed_source import EDGE, TypedSource
 
 _MOST_NODES = math.isqrt(2**63 - 1)  # a pair is numbered by one int64
 _MOST_TRIES = 1 << 22  # without finding one non-edge
 
 
-class LinkNeighborLoader(SamplingLoader[LinkSample]):
-    """Each pass gives a `LinkSample` for each mini-batch of the pairs.
+class LinkNeighborLoader(SamplingLoader[Any]):
+    """Each pass gives a `LinkSample`, or of a `HeteroData` a `HeteroLinkSample`, for each
+    mini-batch of the pairs.
 
     No block holds an edge between the two nodes of one of its mini-batch's given pairs, in either
     direction, and GCN's degrees leave those edges out too. So a model cannot read off its answers.
@@ -42,8 +43,11 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
     A bipartite graph is sampled as one node set with each edge both ways: the sources, and then the
     destinations, each with its own columns of ``x``. Every pair leads from a source to a destination.
 
+    With types or times, a negative has the source of a given pair and another destination. With times, a pair
+    and its negatives see only what came strictly before it, and its earlier links stay.
+
     Args:
-        data: A `Graph`, its `Data`, or a `GraphStore`.
+        data: A `Graph`, its `Data`, a `GraphStore` or a `HeteroData`.
         pairs: ``[2, P]`` pairs to score, which need not be edges. By default, every edge. On a bipartite
             graph, each end has its number within its side.
         fanout: How many edges each node draws, from the pairs' hop outward; -1 takes all.
@@ -52,6 +56,8 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
             uniformly from those that are not edges, self-loops, given pairs or their reverses. They
             follow the given pairs in the kinds and the order of their ends, as in `negative_edges`.
+        edge_type: Which links of a `HeteroData` the pairs are, if it has several types besides reverses.
+        seed_times: The time of each given pair. If no pairs are given, each edge has its own.
 
     The other arguments are as for `NeighborLoader`.
     """
@@ -60,7 +66,7 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         self,
         data: Sampleable,
         pairs: Tensor | None = None,
-        fanout: Sequence[int] = (15, 10, 5),
+        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = (15, 10, 5),
         batch_size: int = 1024,
         *,
         labels: Tensor | None = None,
@@ -71,27 +77,28 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         seed: int | None = None,
         num_workers: int = 0,
         shard: tuple[int, int] = (0, 1),
+        edge_type: EdgeType | str | None = None,
+        time: str | bool | None = None,
+        seed_times: Tensor | None = None,
+        recent: bool = False,
     ) -> None:
-        data, sides = converted(data), None
-        if isinstance(graph := data.graph if isinstance(data, Data) else data, Graph) and graph.is_bipartite:
-            sides = as_data(data)
-            data = joined(sides, side_by_side(*features_by_side(sides)) if "x" in sides.nodes else None)
-        super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
-        if self._source.num_nodes > _MOST_NODES:
-            raise InputError(
-                f"the graph has {self._source.num_nodes} nodes; links take at most {_MOST_NODES}"
-            )
+        source, sides = source_of(data, time, seed_times is not None)
+        super().__init__(source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
+        is_typed = isinstance(source, TypedSource) and not source.is_one_type
+        if not is_typed and source.num_nodes > _MOST_NODES:
+            raise InputError(f"the graph has {source.num_nodes} nodes; links take at most {_MOST_NODES}")
         if not isinstance(negatives, (int, float)) or not 0 <= negatives < 2**31:
             raise InputError(
                 f"negatives is {negatives!r}; expected how many to draw for each pair, at least 0"
             )
-        listed = self._source.globals.get("labels") if "pairs" in self._source.globals else None
+        whole: Any = source.data if isinstance(source, TypedSource) else source
+        listed = whole.globals.get("labels") if "pairs" in whole.globals else None
         if pairs is None and isinstance(listed, Tensor) and not listed.all():
             raise InputError(
                 "data is a held-out part of a LinkSplit, whose edges are the training links; pass "
                 "pairs=data.pairs, labels=data.labels, negatives=0"
             )
-        if pairs is None and (name := pairs_field(self._source)):
+        if pairs is None and (name := pairs_field(whole)):
             raise InputError(
                 f"data is a part of PyG's link split, whose pairs to score are not its edges but {name}; "
                 f"pass pairs=data.{name}, labels=data.{name.removesuffix('_index')}, and negatives=0 if "
@@ -102,8 +109,18 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
             given = sides.graph.edge_index if self._pairs is None else self._pairs
             self._pairs = joined_pairs(checked_pairs(given, sides.graph), sides.graph.num_src)
             self._draw_across(sides.graph.num_src)
-        self._pairs = None if self._pairs is None else self._node_ids("pairs", self._pairs)
-        self._num_items = self._source.num_edges if self._pairs is None else self._pairs.shape[1]
+            if isinstance(source, TypedSource) and pairs is None and seed_times is None:
+                seed_times = sides.edges.get(source.time or "")
+        key = edge_type_of(whole, edge_type or whole.globals.get("edge_type")) if is_typed else EDGE
+        if edge_type is not None and not is_typed:
+            raise InputError(f"edge_type is {edge_type!r}, but the graph has one type of edge; leave it out")
+        graph = whole.graphs[key] if isinstance(source, TypedSource) else source
+        if self._pairs is not None:
+            ends = checked_pairs(self._pairs, graph) if is_typed else self._pairs
+            self._pairs = node_ids(
+                "pairs", ends, max(whole.num_nodes_dict.values()) if is_typed else graph.num_nodes
+            )
+        self._num_items = graph.num_edges if self._pairs is None else self._pairs.shape[1]
         self._negatives, self._labels = negatives, None
         if labels is not None:
             check_tensor("labels", labels)
@@ -115,7 +132,15 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
                     "negatives=0"
                 )
             self._labels = labels.detach().to("cpu", copy=True)
-        self._given = None if self._pairs is None or not negatives else self._both_ways(self._pairs)
+        self._asked = None
+        if isinstance(source, TypedSource):
+            self._asked = AskedLinks(source, fanout, recent, key, self._pairs, seed_times)
+            if negatives:
+                self._asked.add_negatives(negatives, 0 if sides is None else sides.graph.num_src)
+        elif recent:
+            raise InputError("recent is True, but there are no times; name their field with time=")
+        else:
+            self._given = None if self._pairs is None or not negatives else self._both_ways(self._pairs)
 
     def _draw_across(self, num_src: int) -> None:
         """The graph is two sides that were joined, so a negative leads from the first to the second."""
@@ -131,15 +156,13 @@ class LinkNeighborLoader(SamplingLoader[LinkSample]):
         """Numbers that order the pairs by destination and then by source."""
         return pairs[1].numpy() * self._source.num_nodes + pairs[0].numpy()
 
-    def _sample(self, items: Tensor, rng: Rng) -> LinkSample:
+    def _sample(self, items: Tensor, rng: Rng) -> Any:
+        share, labels = self._share(len(items)), torch.ones(len(items), dtype=torch.float32, device="cpu")
+        labels = labels if self._labels is None else self._labels[items]
+        if self._asked is not None:
+            return self._asked.sample(items, labels, share, rng)
         count = math.ceil(round(self._negatives * len(items), 6))
-        negatives = self._non_edges(count, rng)[:, self._share(count)]
-        whole, share = self._pairs_at(items), self._share(len(items))
-        labels = (
-            torch.ones(len(items), dtype=torch.float32, device="cpu")
-            if self._labels is None
-            else self._labels[items]
-        )
+        negatives, whole = self._non_edges(count, rng)[:, self._share(count)], self._pairs_at(items)
         sample, pairs = LinkSample(), torch.cat([whole[:, share], negatives], 1)
         ids, rows = numpy.unique(pairs.numpy().ravel(), return_inverse=True)
         sample.pairs = torch.from_numpy(rows.reshape(pairs.shape))

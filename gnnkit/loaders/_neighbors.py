@@ -1,29 +1,39 @@
 """`NeighborLoader`: mini-batches of nodes with their sampled neighbourhoods."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
-from gnnkit.graph import as_tensor
+from gnnkit.graph import Data, EdgeType, HeteroData, as_tensor
 
-from ._passes import Rng, SamplingLoader
-from ._sample import Sample
-from ._source import Sampleable
+from ._choice import source_of
+from ._passes import Rng, SamplingLoader, node_ids
+from ._sample import Lazy, Sample
+from ._source import Sampleable, gathered
+from ._typed_seeds import AskedNodes
+from ._typed_source import NODE, TypedSource
 
+Nodes = Tensor | Sequence[int] | None
 _USUAL = (15, 10, 5)
 
 
-class NeighborLoader(SamplingLoader[Sample]):
-    """Each pass gives a `Sample` for each mini-batch of the seeds.
+class NeighborLoader(SamplingLoader[Any]):
+    """Each pass gives a `Sample`, or of a `HeteroData` a `HeteroSample`, for each mini-batch of the seeds.
 
-    Every destination of a block draws its incoming edges without replacement, afresh for each hop.
+    Nodes draw their incoming edges without replacement. With times, a seed sees only the nodes and edges from
+    strictly before its own time, at every hop, and so shares no node with another seed.
 
     Args:
-        data: A `Graph` on one node set, its `Data`, or a `GraphStore`.
-        seeds: The nodes to compute, as ids or as a boolean mask. By default, all.
-        fanout: How many edges each node draws, from the seeds' hop outward; -1 takes all.
+        data: A `Graph`, its `Data`, a `GraphStore` or a `HeteroData`. A bipartite graph is sampled as one
+            node set with each edge both ways: the sources, and then the destinations.
+        seeds: The nodes to compute, as ids or as a boolean mask. By default, all. Of a `HeteroData` they are
+            ``(type, ids)`` or a type, and of a bipartite graph the same with "source" or "destination". The
+            type may be left out if only one has ``y``.
+        fanout: How many edges each node draws, from the seeds' hop outward; -1 takes all. Of a `HeteroData`,
+            it draws so many of each type, or this is a dict with a list for each edge type.
         batch_size: The number of seeds in a mini-batch, over all shards.
         shuffle: Take the seeds in a new random order on each pass.
         drop_last: Leave out a last mini-batch that is short.
@@ -34,13 +44,17 @@ class NeighborLoader(SamplingLoader[Sample]):
         num_workers: Threads that prepare the next samples, with their ``x`` and ``y``.
         shard: ``(rank, number of ranks)``: take only this rank's share of each mini-batch, which may be
             empty. Every rank gets the same number of samples, and no seed is repeated.
+        time: The node or edge field that says when each came to be. By default a `HeteroData` keeps to its
+            field ``time``, as does any data if `seed_times` is given. False ignores times.
+        seed_times: The time of each seed, by default its node's.
+        recent: Take each node's latest edges from before that time, in place of random ones.
     """
 
     def __init__(
         self,
         data: Sampleable,
-        seeds: Tensor | Sequence[int] | None = None,
-        fanout: Sequence[int] = _USUAL,
+        seeds: Nodes | str | tuple[str, Nodes] = None,
+        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = _USUAL,
         batch_size: int = 1024,
         *,
         shuffle: bool = False,
@@ -49,28 +63,90 @@ class NeighborLoader(SamplingLoader[Sample]):
         seed: int | None = None,
         num_workers: int = 0,
         shard: tuple[int, int] = (0, 1),
+        time: str | bool | None = None,
+        seed_times: Tensor | None = None,
+        recent: bool = False,
     ) -> None:
-        if fanout is _USUAL and isinstance(seeds, (list, tuple)) and seeds:
+        named: Any = (seeds, None) if isinstance(seeds, str) else seeds
+        kind, ids = named if _is_named(named) else (None, seeds)
+        self._seeds: Tensor | None
+        self._side: tuple[dict[str, Any], int] | None = None  # its fields, and its first joined node
+        if fanout is _USUAL and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
             raise InputError(
                 "the second argument is the seeds, where PyG has the fan-out. With a list there, say which "
                 "is which: NeighborLoader(data, seeds=..., fanout=...)"
             )
-        super().__init__(data, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
-        self._seeds = None if seeds is None else self._checked(as_tensor("seeds", seeds))
-        self._num_items = self._source.num_nodes if self._seeds is None else len(self._seeds)
-
-    def _checked(self, seeds: Tensor) -> Tensor:
-        size = self._source.num_nodes
-        if seeds.dim() != 1 or (seeds.dtype is torch.bool and len(seeds) != size):
+        source, sides = source_of(data, time, seed_times is not None)
+        super().__init__(source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
+        if sides is not None:
+            timed = source.time if isinstance(source, TypedSource) and seed_times is None else None
+            side, self._seeds = _on_a_side(sides, kind, ids, timed)
+            fields = {name: pair[side] for name, pair in sides.nodes.items() if pair[side] is not None}
+            kind, self._side = NODE, (fields, side * sides.graph.num_src)
+        elif isinstance(source, TypedSource) and not source.is_one_type:
+            kind = _chosen(kind, source.data.nodes, _labelled(source.data))
+            self._seeds = _checked(ids, source.sizes[kind])
+        elif kind is not None:
             raise InputError(
-                f"seeds has shape {list(seeds.shape)}; expected a list of ids or a mask of {size} nodes"
+                f"seeds names the type {kind!r}, but the graph has one type of node; give only ids"
             )
-        if seeds.dtype is torch.uint8:
-            raise InputError(
-                "seeds has dtype uint8, which may be a mask or ids; pass seeds.bool() or seeds.long()"
-            )
-        return self._node_ids("seeds", seeds.nonzero().flatten() if seeds.dtype is torch.bool else seeds)
+        else:
+            kind, self._seeds = NODE, None if ids is None else _checked(ids, source.num_nodes)
+        self._num_items = source.num_nodes if self._seeds is None else len(self._seeds)
+        self._asked = None
+        if isinstance(source, TypedSource):
+            listed = _checked(None, self._num_items) if self._seeds is None else self._seeds
+            self._asked = AskedNodes(source, fanout, recent, kind, listed, seed_times)
+        elif recent:
+            raise InputError("recent is True, but there are no times; name their field with time=")
 
-    def _sample(self, items: Tensor, rng: Rng) -> Sample:
+    def _sample(self, items: Tensor, rng: Rng) -> Any:
         items = items[self._share(len(items))]
-        return self._draw(Sample(), items if self._seeds is None else self._seeds[items], rng)
+        ids = items if self._seeds is None else self._seeds[items]
+        sample = self._draw(Sample(), ids, rng) if self._asked is None else self._asked.sample(items, rng)
+        if self._side is not None:  # the other side may lack a field, such as y
+            fields, first = self._side
+            sample.seeds = Lazy(fields, lambda name: gathered(fields[name], ids - first))
+        return sample
+
+
+def _is_named(seeds: Any) -> bool:
+    return isinstance(seeds, (tuple, list)) and len(seeds) == 2 and isinstance(seeds[0], str)
+
+
+def _labelled(data: HeteroData) -> list[str]:
+    return [kind for kind, fields in data.nodes.items() if "y" in fields or len(data.nodes) == 1]
+
+
+def _chosen(kind: str | None, kinds: Any, labelled: list[str]) -> str:
+    if kind is None and len(labelled) == 1:
+        return labelled[0]
+    if kind is None or kind not in kinds:
+        problem = "does not say which type they are" if kind is None else f"names the type {kind!r}"
+        raise InputError(f"seeds {problem}; pass seeds=(type, ids) with one of {list(kinds)}")
+    return kind
+
+
+def _on_a_side(data: Data, kind: str | None, ids: Any, time: str | None) -> tuple[int, Tensor]:
+    """The side of a bipartite graph's seeds, which must have any `time`, and their joined ids."""
+    sides = {"source": data.graph.num_src, "destination": data.graph.num_dst}
+    labelled = [side for side, y in zip(sides, data.nodes.get("y", ()), strict=False) if y is not None]
+    side = list(sides).index(kind := _chosen(kind, sides, labelled))
+    if time is not None and data.nodes.get(time, (None, None))[side] is None:
+        raise InputError(f"the graph has times, but its {kind}s have none; pass seed_times=")
+    return side, _checked(ids, sides[kind]) + side * data.graph.num_src
+
+
+def _checked(given: Any, size: int) -> Tensor:
+    if given is None:
+        return torch.arange(size, device="cpu")
+    seeds = as_tensor("seeds", given)
+    if seeds.dim() != 1 or (seeds.dtype is torch.bool and len(seeds) != size):
+        raise InputError(
+            f"seeds has shape {list(seeds.shape)}; expected a list of ids or a mask of {size} nodes"
+        )
+    if seeds.dtype is torch.uint8:
+        raise InputError(
+            "seeds has dtype uint8, which may be a mask or ids; pass seeds.bool() or seeds.long()"
+        )
+    return node_ids("seeds", seeds.nonzero().flatten() if seeds.dtype is torch.bool else seeds, size)

@@ -1,7 +1,7 @@
 """What the sampling loaders share: their options, and a pass over their items in seeded mini-batches."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic
 
@@ -15,7 +15,9 @@ from gnnkit.kernels import Excluded, cpu_backend
 from gnnkit.structure import first_offender
 
 from ._drawing import S, draw, is_one_number_each
-from ._source import Sampleable, Source
+from ._source import Source, fanout_counts
+from ._typed_sample import HeteroSample
+from ._typed_source import TypedSource
 
 Rng = numpy.random.Generator
 
@@ -26,8 +28,8 @@ class SamplingLoader(Generic[S]):
 
     def __init__(
         self,
-        data: Sampleable,
-        fanout: Sequence[int],
+        source: Source | TypedSource,
+        fanout: Any,
         batch_size: int,
         shuffle: bool,
         drop_last: bool,
@@ -36,7 +38,11 @@ class SamplingLoader(Generic[S]):
         num_workers: int,
         shard: tuple[int, int],
     ) -> None:
-        self._source, self._fanout = Source(data), fanout_counts(fanout)
+        self._source: Any = source
+        if isinstance(source, Source):
+            self._fanout = fanout_counts(fanout)
+        elif weights is not None:
+            raise InputError("weights is for a graph with one type of node and no times; leave it out")
         self._batch_size, self._workers = (
             check_count("batch_size", batch_size),
             check_count("num_workers", num_workers),
@@ -89,23 +95,28 @@ class SamplingLoader(Generic[S]):
         keys = rng.integers(2**63, size=len(self._fanout)).tolist()
         return draw(sample, self._source, seeds, self._fanout, keys, self._weights, excluded)
 
-    def _with_rows(self, sample: S) -> S:
+    def _with_rows(self, sample: Any) -> Any:
         for name, rows in (("x", sample.inputs), ("y", sample.seeds)):
-            # Rows of a learned table would be stale by the time that they are used.
-            if name in rows and not getattr(self._source.nodes[name], "requires_grad", False):
-                rows[name]
+            if isinstance(sample, HeteroSample):
+                levels = [(own, self._source.data.nodes[kind]) for kind, own in rows.items()]
+            else:
+                levels = [(rows, self._source.nodes)]
+            for own, whole in levels:
+                # Rows of a learned table would be stale by the time that they are used.
+                if name in own and not getattr(whole.get(name), "requires_grad", False):
+                    own[name]
         return sample
 
-    def _node_ids(self, name: str, value: Any) -> Tensor:
-        """A checked int64 copy."""
-        ids = check_integers(name, as_tensor(name, value))
-        ids = ids.to("cpu", torch.int64, memory_format=torch.contiguous_format, copy=True)
-        if (bad := (ids < 0) | (ids >= self._source.num_nodes)).any():
-            raise InputIndexError(
-                f"{first_offender(name, ids, bad)}, which is out of range: there are "
-                f"{self._source.num_nodes} nodes"
-            )
-        return ids
+
+def node_ids(name: str, value: Any, size: int) -> Tensor:
+    """A checked int64 copy."""
+    ids = check_integers(name, as_tensor(name, value))
+    ids = ids.to("cpu", torch.int64, memory_format=torch.contiguous_format, copy=True)
+    if (bad := (ids < 0) | (ids >= size)).any():
+        raise InputIndexError(
+            f"{first_offender(name, ids, bad)}, which is out of range: there are {size} nodes"
+        )
+    return ids
 
 
 def _rng(key: list[int], stream: int) -> Rng:
@@ -125,16 +136,6 @@ def _ahead(make: Callable[[int], S], steps: int, workers: int) -> Iterator[S]:
             yield waiting.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def fanout_counts(fanout: Any) -> list[int]:
-    counts = fanout.tolist() if hasattr(fanout, "tolist") else fanout
-    if not isinstance(counts, (list, tuple)) or not counts:
-        raise InputTypeError(f"fanout is {fanout!r}; expected a number for each layer, such as [15, 10]")
-    for hop, count in enumerate(counts):
-        if isinstance(count, bool) or not hasattr(count, "__index__") or count < -1:
-            raise InputError(f"fanout[{hop}] is {count!r}; expected a number of neighbours, or -1 for all")
-    return [int(count) for count in counts]
 
 
 def _checked_shard(shard: Any, seed: int | None) -> tuple[int, int]:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe, is_opaque, may_differentiate, reshape_untracked
-from gnnkit.graph import Data, Graph, converted, take
+from gnnkit.graph import Data, Graph, HeteroData, converted, take
 from gnnkit.kernels import Rows, cpu_backend, index_dtype
 from gnnkit.storage import GraphStore
 
-Sampleable = Graph | Data | GraphStore
+Sampleable = Graph | Data | GraphStore | HeteroData
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
 _COMPARED = 16  # so many weights are compared in the time that one is looked up and added
 # What the structure alone determines, so that a second loader on a graph costs nothing.
@@ -49,7 +49,9 @@ class Source:
         self.nodes, self.edges, self.globals = data.nodes, data.edges, data.globals
         self._owner = owner = data if isinstance(data, GraphStore) else data.graph
         if isinstance(owner, Graph):
-            _check_whole(owner)
+            if owner.is_bipartite:
+                raise InputError("the graph is bipartite, but this takes one node set")
+            check_readable(owner)
         self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
         self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
         self._weighted: dict[str, Any] = {}
@@ -141,9 +143,17 @@ class Source:
         Source.__init__(self, state["data"])
 
 
-def _check_whole(graph: Graph) -> None:
-    if graph.is_bipartite:
-        raise InputError("the graph is bipartite, but neighbours are sampled on one node set")
+def fanout_counts(fanout: Any) -> list[int]:
+    counts = fanout.tolist() if hasattr(fanout, "tolist") else fanout
+    if not isinstance(counts, (list, tuple)) or not counts:
+        raise InputTypeError(f"fanout is {fanout!r}; expected a number for each layer, such as [15, 10]")
+    for hop, count in enumerate(counts):
+        if isinstance(count, bool) or not hasattr(count, "__index__") or count < -1:
+            raise InputError(f"fanout[{hop}] is {count!r}; expected a number of neighbours, or -1 for all")
+    return [int(count) for count in counts]
+
+
+def check_readable(graph: Graph) -> None:
     if graph._parent is not None:
         raise InputError("the graph is itself a sample or a part; sample the graph that it was cut from")
     if graph.device.type == "meta" or not graph._end.checked:

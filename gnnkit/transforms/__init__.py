@@ -12,6 +12,8 @@ from ._rebuild import as_data, distinct, pairs_of, sorted_set, stable_order
 from ._sides import SIDES, checked_pairs, joined, joined_pairs, side_by_side
 from ._structural import features_by_side, structural
 from ._subgraph import k_hop_subgraph, subgraph
+from ._times import Clock, checked_times, time_field
+from ._typed_links import Negatives, check_link_times, edge_type_of, mirrors_of, numbered
 
 __all__ = [
     "LinkSplit",

@@ -1,12 +1,12 @@
 """Hold out edges for link prediction."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 import torch
 
 from gnnkit.base import InputError, check_count
-from gnnkit.graph import Data, Graph
+from gnnkit.graph import Data, EdgeType, Graph, HeteroData, converted
 
 from ._held_out import negatives_for
 from ._kinds import ascending, slope
@@ -14,6 +14,8 @@ from ._negatives import count_free, only_free
 from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
 from ._structural import remade
+from ._times import time_field
+from ._typed_links import edge_type_of, split_in_time, without_held_out
 
 
 class LinkSplit(NamedTuple):
@@ -21,20 +23,23 @@ class LinkSplit(NamedTuple):
 
     Each has the globals ``pairs``, int64 ``[2, P]``, and ``labels``, float32 ``[P]``: 1 for a link
     and 0 for a non-edge. `train` lists links only. The others list as many non-edges after theirs.
+    Those of a `HeteroData` also have ``edge_type``, and if they were split by time ``seed_times``.
     """
 
-    train: Data
-    val: Data
-    test: Data
+    train: Any
+    val: Any
+    test: Any
 
 
 def split_links(
-    data: Data | Graph,
+    data: Data | Graph | HeteroData,
     *,
     val: float = 0.05,
     test: float = 0.1,
     undirected: bool | None = None,
     seed: int = 0,
+    edge_type: EdgeType | str | None = None,
+    time: str | bool | None = None,
 ) -> LinkSplit:
     """Split the linked pairs of nodes, and take the held-out ones out of the graph.
 
@@ -52,7 +57,18 @@ def split_links(
         undirected: List each pair once, lower node first. Otherwise each direction that is an edge
             is listed. By default, true if every edge has its reverse. No edge is ever added.
         seed: Fixes the split, on every device. Torch's own generator is not used.
+        edge_type: The links of a `HeteroData`. Held-out ones also leave the type's reverse.
+        time: The field by which the latest links of a `HeteroData` are held out: by default ``time`` if it
+            has that, and with False none. Each held-out part then has all the edges from before its period.
     """
+    if isinstance(data := converted(data), HeteroData):
+        key, rng = edge_type_of(data, edge_type), numpy.random.default_rng(check_count("seed", seed))
+        if (field := time_field(data, time)) is not None:
+            return LinkSplit(*split_in_time(data, key, field, val, test, rng))
+        alone = split_links(data.graphs[key], val=val, test=test, undirected=undirected, seed=seed)
+        return LinkSplit(*without_held_out(data, key, alone))
+    if edge_type is not None or time:
+        raise InputError("edge_type and time are for a HeteroData, which may have one type of node")
     data = as_data(data)
     check_one_graph("split_links", data)
     graph, rng = data.graph, numpy.random.default_rng(check_count("seed", seed))

@@ -228,7 +228,7 @@ def test_an_abandoned_pass_frees_its_threads_and_its_graph():
     ("options", "message"),
     [
         ({"data": torch.zeros(2, 3, dtype=torch.int64)}, r"Graph\(edge_index, num_nodes\)"),
-        ({"data": gk.Graph([[0], [1]], (2, 2))}, "bipartite"),
+        ({"data": gk.Graph([[0], [1]], (2, 2))}, "which type they are"),
         ({"seeds": [0, NODES]}, r"seeds\[1\] is 40, which is out of range"),
         ({"seeds": [-1]}, r"seeds\[0\] is -1"),
         ({"seeds": [0.5]}, "expected integers"),

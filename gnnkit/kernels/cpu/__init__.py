@@ -10,11 +10,12 @@ from .degrees import weighted_degrees
 from .finding import count_edges, find_edges
 from .gather import gather
 from .generated import MOST_COLUMNS, Launcher
+from .histories import bounds_before, number_apart
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES, dense, work_alone
 from .memory import empty
 from .products import beats_torch, product, takes_long_sum, takes_product, transposed_product
-from .sampling import mark, sample_hop
+from .sampling import draw_edges, mark, sample_hop
 from .scatter import must_sort, prefers_scatter, scatter
 from .stages import StagedLauncher
 

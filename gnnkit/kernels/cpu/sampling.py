@@ -19,7 +19,7 @@ _AHEAD = 24  # items between a prefetch and its use
 
 
 @kernel
-def _count(is_weighted: bool) -> Loop:
+def _count(is_weighted: bool, has_bounds: bool) -> Loop:
     from . import draws as d
     from . import vector as v
 
@@ -29,9 +29,12 @@ def _count(is_weighted: bool) -> Loop:
         ptr, weights, ids, ex_ptr, ex, bounds, offsets, length, fanout, ex_rows = unpack(args)
         total = 0
         for i in range(begin, end):
-            d.touch(ptr, ids[min(i + _AHEAD, end - 1)])
-            first = min(max(ptr[ids[i]], 0), length)
-            last = min(max(ptr[ids[i] + 1], first), length)
+            if has_bounds:
+                first, last = bounds[2 * i], bounds[2 * i + 1]
+            else:
+                d.touch(ptr, ids[min(i + _AHEAD, end - 1)])
+                first = min(max(ptr[ids[i]], 0), length)
+                last = min(max(ptr[ids[i] + 1], first), length)
             skip, skips_end = (ex_ptr[i], ex_ptr[i + 1]) if i < ex_rows else (0, 0)
             count = max(0, min(last - first - (skips_end - skip), fanout))
             if is_weighted:
@@ -203,21 +206,33 @@ def mark(table: Tensor, ids: Tensor, keep: bool) -> None:
     launch(_mark(NAMES[table.dtype]), 1, 0, table.data_ptr(), ids.data_ptr(), len(ids), keep)
 
 
-def sample_hop(rows: Rows, ids: Tensor, fanout: int, key: int, table: Tensor, ex: Excluded | None) -> Hop:
-    """Draw up to `fanout` edges into each of `ids`, or with -1 take all. `table` must have them marked."""
+def draw_edges(
+    rows: Rows, ids: Tensor, fanout: int, key: int, ex: Excluded | None, within: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Draw up to `fanout` edges into each of `ids`, or with -1 take all.
+
+    This gives each node's offset among them, ``[2, edges]`` with the source's id and the destination's place
+    in `ids`, their positions, and `within`: the ``[len(ids), 2]`` bounds to draw from, by default whole rows.
+    """
     size, length, count = len(rows.ptr) - 1, len(rows.sources), len(ids)
-    weights = rows.weights if fanout >= 0 else None
-    bounds, offsets = empty(torch.int64, count, 2), torch.zeros(count + 1, dtype=torch.int64, device="cpu")
+    size = size if within is None else torch.iinfo(rows.sources.dtype).max  # those sources need no clamping
+    weights, offsets = (
+        rows.weights if fanout >= 0 else None,
+        torch.zeros(count + 1, dtype=torch.int64, device="cpu"),
+    )
+    bounds = empty(torch.int64, count, 2) if within is None else within
     ex_args, ex_rows = ((0, 0), 0) if ex is None else (tuple(map(address, ex)), len(ex.ptr) - 1)
     shared = ids.data_ptr(), *ex_args, bounds.data_ptr(), offsets.data_ptr()
     limit = length if fanout < 0 else min(fanout, length)
     launch(
-        _count(weights is not None), count, None,
+        _count(weights is not None, within is not None), count, None,
         rows.ptr.data_ptr(), address(weights), *shared, length, limit, ex_rows,
     )  # fmt: skip
 
     total = int(offsets[-1])
-    dtype, cost = index_dtype(total + count + size), 32 * (1 + total // max(count, 1))
+    dtype = index_dtype(total + count + len(rows.ptr))
+    dtype = dtype if within is None else torch.promote_types(dtype, rows.sources.dtype)
+    cost = 32 * (1 + total // max(count, 1))
     picked, pairs = empty(torch.int64, total), empty(dtype, 2, total)
     far, near = pairs.data_ptr(), pairs.data_ptr() + total * pairs.element_size()
     if weights is None:
@@ -230,8 +245,15 @@ def sample_hop(rows: Rows, ids: Tensor, fanout: int, key: int, table: Tensor, ex
         _look_up(NAMES[rows.sources.dtype], NAMES[dtype]), count, cost,
         rows.sources.data_ptr(), offsets.data_ptr(), picked.data_ptr(), far, near, size, length,
     )  # fmt: skip
+    return offsets, pairs, picked, bounds
 
-    grown = empty(torch.int64, count + min(total, size) + 1)
+
+def sample_hop(rows: Rows, ids: Tensor, fanout: int, key: int, table: Tensor, ex: Excluded | None) -> Hop:
+    """`draw_edges`, and number the nodes that they reach. `table` must have `ids` marked."""
+    offsets, pairs, picked, bounds = draw_edges(rows, ids, fanout, key, ex)
+    count, total, dtype = len(ids), len(picked), pairs.dtype
+    far, near = pairs.data_ptr(), pairs.data_ptr() + total * pairs.element_size()
+    grown = empty(torch.int64, count + min(total, len(table)) + 1)
     grown.numpy()[:count] = ids.numpy()
     loop = _number(NAMES[table.dtype], NAMES[dtype])
     found, loops = launch(loop, 1, 0, count, 0, table.data_ptr(), grown.data_ptr(), far, near, total)[:2]

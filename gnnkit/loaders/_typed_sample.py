@@ -1,0 +1,243 @@
+"""`HeteroSample`, and how a sample of either kind is filled in from a `Walk`."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from gnnkit.graph import EdgeType, Graph, HeteroData, on_device, wrap
+from gnnkit.kernels import Csr, cpu_backend
+from gnnkit.structure import Edges, End, adopt
+
+from ._drawing import is_one_number_each
+from ._parent import SampledParent
+from ._sample import Device, Lazy, Sample
+from ._source import gathered
+from ._typed_drawing import Walk
+from ._typed_source import EDGE, NODE
+
+
+class HeteroSample:
+    """What a model needs to compute some seeds of a `HeteroData`. Only the loaders make these.
+
+    It is a `Sample` with a dict by type in the place of each tensor or graph. In each type the seeds come
+    first, and a block's destinations are its first nodes.
+
+    Attributes:
+        blocks: For each layer, outermost first, a `Graph` for each edge type.
+        input_ids: The graph's ids of the nodes of each type. With times, a node comes once for each seed
+            that reached it.
+        seed_ids: Those of the seeds, for each type that has some.
+        inputs: The fields of each node type, with a row for each of `input_ids`. ``n_id`` is those ids, and
+            with times ``seed_time`` is the time of the seed for which a node was drawn.
+        seeds: The fields of each type of seed, with a row for each of `seed_ids`.
+        edges: The fields of each edge type, each a list with the rows of each block.
+    """
+
+    blocks: list[dict[EdgeType, Graph]]
+    input_ids: dict[str, Tensor]
+    seed_ids: dict[str, Tensor]
+    inputs: Mapping[str, Mapping[str, Any]]
+    seeds: Mapping[str, Mapping[str, Any]]
+    edges: Mapping[EdgeType, Mapping[str, list[Any]]]
+    _edge_ids: Mapping[EdgeType, Tensor]  # of the first block
+    _globals: Mapping[str, Any]
+
+    @property
+    def edge_ids(self) -> list[dict[EdgeType, Tensor]]:
+        """For each block and edge type, the position of each of its edges among the graph's."""
+        return [
+            {key: self._edge_ids[key][: graph.num_edges].to(graph.device) for key, graph in block.items()}
+            for block in self.blocks
+        ]
+
+    @property
+    def x_dict(self) -> dict[str, Any]:
+        """``inputs[type]["x"]`` for each type that has it."""
+        return {kind: fields["x"] for kind, fields in self.inputs.items() if "x" in fields}
+
+    @property
+    def y(self) -> Any:
+        """``seeds[type]["y"]``, where the seeds are of one type."""
+        if len(self.seeds) != 1 or "y" not in (fields := next(iter(self.seeds.values()))):
+            raise AttributeError("y")
+        return fields["y"]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"the sample has no {name!r}. Its fields are in inputs, seeds and edges, and subgraph() gives a "
+            "HeteroData"
+        )
+
+    def subgraph(self) -> HeteroData:
+        """The sample as one graph, for a model that was written for whole graphs.
+
+        The model's first rows of each type are then the output for `seed_ids`.
+        """
+        graphs = {}
+        for key, block in self.blocks[0].items():
+            sizes: Any = tuple(len(self.input_ids[kind]) for kind in key[::2])
+            graphs[key] = Graph(block._end.edges.pairs, sizes if block.is_bipartite else sizes[0])
+            graphs[key]._parent = block._parent
+        edges = {key: {name: own[0] for name, own in fields.items()} for key, fields in self.edges.items()}
+        ids: Any = {kind: own.cpu().numpy() for kind, own in self.input_ids.items()}
+        return HeteroData(graphs, self.inputs, edges, self._globals, ids)
+
+    def to(self, device: Device, non_blocking: bool = False) -> Any:
+        """The same sample on `device`. Fields follow as they are asked for. See also `Graph.to`."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, Lazy):
+                return Lazy(value, lambda name: on_device(value[name], device, non_blocking))
+            if isinstance(value, dict):
+                return {key: moved(part) for key, part in value.items()}
+            return (
+                value.to(device, non_blocking)
+                if isinstance(value, Graph)
+                else on_device(value, device, non_blocking)
+            )
+
+        new = copy.copy(self)
+        for name in vars(self).keys() - {"_edge_ids"}:
+            setattr(new, name, [*map(moved, self.blocks)] if name == "blocks" else moved(getattr(self, name)))
+        return new
+
+    def __repr__(self) -> str:
+        inputs, seeds = (
+            {kind: len(ids) for kind, ids in own.items()} for own in (self.input_ids, self.seed_ids)
+        )
+        edges = [sum(graph.num_edges for graph in block.values()) for block in self.blocks]
+        return f"{type(self).__name__}(inputs={inputs}, seeds={seeds}, edges={edges})"
+
+
+class HeteroLinkSample(HeteroSample):
+    """A `HeteroSample` whose seeds are the ends of some pairs of nodes.
+
+    Attributes:
+        pairs: ``[2, P]`` rows of the model's output for the source type and for the destination type: the
+            given pairs, and then the negatives.
+        labels: ``[P]``, with 0 for a negative.
+    """
+
+    pairs: Tensor
+    labels: Tensor
+
+
+def filled(sample: Sample | HeteroSample, walk: Walk) -> Any:
+    """`sample` is a `Sample` if the graph has one type of node."""
+    data, seeds = walk.source.data, walk.seeds
+    edge_ids = Lazy(walk.steps, lambda key: walk.source.edge_ids(key, _joined(walk, key, "positions")))
+    typed = {key: _Relation(walk, key, edge_ids) for key in walk.steps}
+    members: dict[str, Any] = {
+        # The caller may edit the ids that it is given, so the lazy fields keep their own.
+        "input_ids": {kind: ids.clone() for kind, ids in walk.ids.items()},
+        "seed_ids": {kind: ids.clone() for kind, ids in seeds.ids.items()},
+        "inputs": {kind: _inputs(walk, kind) for kind in walk.ids},
+        "seeds": {kind: _rows(data.nodes[kind], ids, {}) for kind, ids in seeds.ids.items()},
+    }
+    sample._globals = Lazy(data.globals, data.globals.__getitem__)
+    if isinstance(sample, Sample):
+        own = typed[EDGE]
+        vars(sample).update({name: by_type[NODE] for name, by_type in members.items()})
+        sample.blocks, sample.edges = own.blocks, own.fields()
+        sample._edge_ids = Lazy(range(walk.hops), lambda i: edge_ids[EDGE][: own.blocks[i].num_edges].clone())
+        return sample
+    vars(sample).update(members)
+    sample.blocks = [{key: own.blocks[i] for key, own in typed.items()} for i in range(walk.hops)]
+    sample.edges = {key: own.fields() for key, own in typed.items()}
+    sample._edge_ids = Lazy(edge_ids, lambda key: edge_ids[key].clone())
+    return sample
+
+
+def _joined(walk: Walk, key: EdgeType, name: str) -> Tensor:
+    return torch.cat([getattr(step, name) for step in walk.steps[key]])
+
+
+def _rows(fields: Mapping[str, Any], ids: Tensor, more: Mapping[str, Callable[[], Tensor]]) -> Lazy:
+    return Lazy(
+        {**fields, **more}, lambda name: more[name]() if name in more else gathered(fields[name], ids)
+    )
+
+
+def _inputs(walk: Walk, kind: str) -> Lazy:
+    fields, ids = walk.source.data.nodes[kind], walk.ids[kind]
+    more: dict[str, Any] = {} if "n_id" in fields or walk.source.is_one_type else {"n_id": ids.clone}
+    if walk.seeds.times is not None:
+        more["seed_time"] = functools.partial(walk.by_node, walk.seeds.times, kind)
+    return _rows(fields, ids, more)
+
+
+class _Relation:
+    """The blocks of one edge type, and what they know of the whole graph as it was at each seed's time."""
+
+    def __init__(self, walk: Walk, key: EdgeType, edge_ids: Lazy) -> None:
+        self._walk, self._key, self._fields = walk, key, walk.source.data.edges[key]
+        self._rows = Lazy(self._fields, functools.partial(_edge_rows, self._fields, edge_ids, key))
+        steps, excluded = walk.steps[key], walk.seeds.excluded.get(key)
+        numeric = [name for name, field in self._fields.items() if is_one_number_each(field)]
+        tables = Lazy([None, *numeric] if key[0] == key[2] else [], functools.partial(_degrees, walk, key))
+        whole = _joined(walk, key, "bounds"), None if excluded is None else excluded.ptr
+        self.blocks: list[Graph] = []
+        offsets, length = [], 0
+        for hop, step in enumerate(steps):
+            offsets.append(step.offsets[bool(hop) :] + length)
+            pairs, length = (
+                torch.cat([own.pairs for own in steps[: hop + 1]], 1),
+                length + len(step.positions),
+            )
+            sizes = walk.sizes[key[0]][hop + 1], walk.sizes[key[2]][hop]
+            loops = sum(own.num_loops for own in steps[: hop + 1]) if key[0] == key[2] else None
+            edges = Edges(pairs, sizes, True, (False, True), loops)
+            edges.remember(1, pairs[1], Csr(torch.cat(offsets).to(pairs.dtype)[None], None), pairs[0])
+            fields = Lazy(numeric, functools.partial(_first_rows, self._rows, length))
+            parent = SampledParent(tables, fields, sizes[0], whole)
+            self.blocks.insert(0, wrap(End(adopt(edges), 1), key[0] != key[2], parent, key[0] == key[2]))
+
+    def fields(self) -> Lazy:
+        def given(name: str) -> list[Any]:
+            parents: list[Any] = [block._parent for block in self.blocks]
+            for block, parent in zip(self.blocks, parents, strict=True):
+                rows = _first_rows(self._rows, block.num_edges, name)
+                parent.given[name] = rows.clone() if name in parent.fields else rows
+            return [parent.given[name] for parent in parents]
+
+        return Lazy(self._fields, given)
+
+
+def _edge_rows(fields: Mapping[str, Any], edge_ids: Lazy, key: EdgeType, name: str) -> Any:
+    return gathered(fields[name], edge_ids[key])
+
+
+def _first_rows(fields: Lazy, count: int, name: str) -> Any:
+    rows = fields[name]
+    is_sparse = isinstance(rows, Tensor) and rows.layout is not torch.strided
+    return rows.narrow_copy(0, 0, count) if is_sparse else rows[:count]
+
+
+def _degrees(walk: Walk, key: EdgeType, field: str | None) -> Tensor:
+    """The columns of `Degrees` for the input nodes, over the edges that each could see."""
+    layout, ids, cpu = walk.source.layouts[key], walk.ids[key[2]], cpu_backend()
+    limits = None if layout.times is None else walk.by_node(walk.seeds.keys, key[2])
+    bounds, excluded = (
+        cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits),
+        walk.seeds.excluded.get(key),
+    )
+    if field is None:
+        loops = torch.searchsorted(ids[:0] if layout.loops is None else layout.loops, bounds).diff()
+        table = torch.cat([bounds.diff() - loops, loops, loops > 0], 1).double()
+    else:
+        weights = walk.source.data.edges[key][field].detach().cpu()
+        weights = weights if weights.dtype in cpu.DTYPES else weights.double()
+        table = cpu.weighted_degrees(layout.rows, layout.order, weights, ids, bounds)
+    if excluded is None:
+        return table
+    owners = torch.repeat_interleave(excluded.ptr.diff())
+    is_loop = layout.rows.sources[excluded.positions] == ids[owners]
+    if field is None:
+        return table.index_put_((owners, is_loop.long()), -table.new_ones(()), accumulate=True)
+    values = weights.flatten()[walk.source.edge_ids(key, excluded.positions)].double()
+    table.index_put_((owners, is_loop.long()), -values, accumulate=True)
+    return table.masked_fill_(_degrees(walk, key, None) == 0, 0)  # rounding must not leave a degree

@@ -1,0 +1,102 @@
+"""`TypedSource`: a graph with several types of node, or with times, as the sampler reads it."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit.base import InputError
+from gnnkit.graph import Data, EdgeType, Graph, HeteroData
+from gnnkit.kernels import Rows, index_dtype
+from gnnkit.storage import GraphStore
+from gnnkit.transforms import Clock
+
+from ._source import check_readable, fanout_counts, gathered
+
+NODE = "node"
+EDGE = (NODE, "to", NODE)  # the types of a graph that has one of each
+
+
+class Layout(NamedTuple):
+    """Each node's incoming edges of one type. With times they are in order of time, and then as given."""
+
+    rows: Rows
+    order: Tensor | None  # the caller's edge at each position
+    times: (
+        Tensor | None
+    )  # the key from which an edge is known: its own time or its source's, if that is later
+    loops: Tensor | None  # the positions of the self-loops, if there are any
+
+
+class TypedSource:
+    """It copies the times, so a later edit of them does not reach it."""
+
+    def __init__(self, data: Data | GraphStore | HeteroData, time: str | None) -> None:
+        if isinstance(data, GraphStore):
+            raise InputError("a store's edges are not in order of time; load it with store.to_data()")
+        self.is_one_type = isinstance(data, Data)
+        if isinstance(data, Data):
+            self.nodes, self.num_nodes = data.nodes, data.graph.num_nodes
+            data = HeteroData({EDGE: data.graph}, {NODE: data.nodes}, {EDGE: data.edges}, data.globals)
+        self.data, self.time, self.sizes = data, time, data.num_nodes_dict
+        for graph in data.graphs.values():
+            check_readable(graph)
+        self.device = next((graph.device for graph in data.graphs.values()), torch.device("cpu"))
+        self.dtype = index_dtype(2 * max(self.sizes.values(), default=0))
+        self.clock = None if time is None else Clock(data, time)
+        self.layouts = {key: self._layout(key, graph.to("cpu")) for key, graph in data.graphs.items()}
+        self._tables: dict[str, list[Tensor]] = {kind: [] for kind in self.sizes}
+
+    def _layout(self, key: EdgeType, graph: Graph) -> Layout:
+        known: Any = {} if self.clock is None else self.clock.of
+        own = [known[key]] if key in known else []
+        own += [known[key[0]][graph._end.other.nodes().numpy()]] if key[0] in known else []
+        times = by_time = None
+        if own:
+            times = torch.from_numpy(functools.reduce(numpy.maximum, own))
+            if (times[1:] < times[:-1]).any():
+                times, by_time = times.sort(stable=True)
+                ends = [gathered(end.nodes(), by_time) for end in (graph._end.other, graph._end)]
+                graph = Graph(torch.stack(ends), graph._size())
+        (ptr, order, *_), sources = graph._end.csr(), graph._end.neighbours().contiguous()
+        if times is not None and order is not None:
+            times = gathered(times, order)
+        if by_time is not None:
+            order = (by_time if order is None else gathered(by_time, order)).to(index_dtype(graph.num_edges))
+        rows, loops = Rows(ptr[0].long(), sources), None
+        if key[0] == key[2] and graph._end.edges.num_loops != 0:
+            loops = (sources == torch.repeat_interleave(rows.ptr.diff())).nonzero().flatten()
+        return Layout(rows, order, times, loops)
+
+    def fanouts(self, fanout: Any) -> dict[EdgeType, list[int]]:
+        """A number for each hop and edge type."""
+        if not isinstance(fanout, Mapping):
+            counts = fanout_counts(fanout)
+            return dict.fromkeys(self.layouts or [EDGE], counts)
+        for key in fanout.keys() ^ self.layouts.keys():
+            problem = f"has {key!r}, which is no edge type" if key in fanout else f"lacks {key}; 0 takes none"
+            raise InputError(f"fanout {problem}")
+        found = {key: fanout_counts(fanout[key]) for key in self.layouts}
+        if len(lengths := {len(counts) for counts in found.values()}) != 1:
+            raise InputError(
+                f"fanout has lists of {sorted(lengths)} hops; give each edge type the same number"
+            )
+        return found
+
+    def edge_ids(self, key: EdgeType, positions: Tensor) -> Tensor:
+        order = self.layouts[key].order
+        return positions if order is None else gathered(order, positions).long()
+
+    @contextlib.contextmanager
+    def table(self, kind: str) -> Iterator[Tensor]:
+        """A zero for each node of a type, to hand back as zeros. After an exception it is not used again."""
+        try:
+            table = self._tables[kind].pop()
+        except IndexError:
+            table = torch.zeros(self.sizes[kind], dtype=self.dtype, device="cpu")
+        yield table
+        self._tables[kind].append(table)
