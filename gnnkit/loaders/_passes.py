@@ -39,8 +39,10 @@ class SamplingLoader(Generic[S]):
         shard: tuple[int, int],
     ) -> None:
         self._source: Any = source
+        self._weights: Tensor | None = None
         if isinstance(source, Source):
             self._fanout = fanout_counts(fanout)
+            self._weights = None if weights is None else _by_position(source, weights)
         elif weights is not None:
             raise InputError("weights is for a graph with one type of node and no times; leave it out")
         self._batch_size, self._workers = (
@@ -52,7 +54,6 @@ class SamplingLoader(Generic[S]):
         self._shuffle, self._drop_last, self._epoch = shuffle, drop_last, 0
         self._seed = None if seed is None else check_count("seed", seed)
         self._shard = _checked_shard(shard, seed)
-        self._weights = None if weights is None else _by_position(self._source, weights)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass number `epoch`, counted from 0. With `seed`, that fixes what it gives."""

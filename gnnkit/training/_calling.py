@@ -14,8 +14,8 @@ from gnnkit.layers import ChebConv, Diffusion
 from gnnkit.models import Layered, Model, unwrapped
 
 Forward = Callable[[Any, Any], Tensor]
-_GRAPH = ("graph", "g", "adj", "adj_t")
-_MEND = "Pass forward=lambda model, data: model(...)"
+GRAPH = ("graph", "g", "adj", "adj_t")
+MEND = "Pass forward=lambda model, data: model(...)"
 
 
 class Blocks(NamedTuple):
@@ -82,14 +82,14 @@ def takes_edges(model: nn.Module) -> bool:
     parameters = _parameters(unwrapped(model))
     if not parameters or parameters[0].name in ("data", "batch"):
         return True
-    is_named = any(p.name in (*_GRAPH, "blocks") or p.name.startswith("edge") for p in parameters)
+    is_named = any(p.name in (*GRAPH, "blocks") or p.name.startswith("edge") for p in parameters)
     return is_named or sum(p.default is p.empty for p in parameters) > 1
 
 
 def _lookup(name: str, data: Any, is_own: bool) -> Any:
-    if isinstance(data, Blocks) and name in ("blocks", "edge_index", *_GRAPH):
+    if isinstance(data, Blocks) and name in ("blocks", "edge_index", *GRAPH):
         return data.graph if name == "blocks" or is_own else None
-    if name in _GRAPH or (name == "edge_index" and is_own):
+    if name in GRAPH or (name == "edge_index" and is_own):
         return data.graph
     if name == "edge_index":  # one tensor for each graph, so that its layouts are found again
         end = data.graph._end
@@ -126,11 +126,11 @@ def caller(model: nn.Module) -> Forward:
     normalises = reads_degrees(module)
     unused = module._unused_inputs() if isinstance(module, Model) else ()
     if not parameters:
-        raise InputError(f"{type(module).__name__}.forward has no named parameter. {_MEND}")
+        raise InputError(f"{type(module).__name__}.forward has no named parameter. {MEND}")
 
     # Required parameters with other names take, in order, whichever of these no name has claimed.
     names = {p.name for p in parameters}
-    unclaimed = ["x"] * ("x" not in names) + ["graph"] * names.isdisjoint([*_GRAPH, "edge_index"])
+    unclaimed = ["x"] * ("x" not in names) + ["graph"] * names.isdisjoint([*GRAPH, "edge_index"])
 
     def forward(model: nn.Module, data: Data | Blocks) -> Tensor:
         # A tensor would lose a part's link to the others, and a sample's degrees in the whole graph.
@@ -159,7 +159,7 @@ def caller(model: nn.Module) -> Forward:
                     value = _lookup(next(spare, name), data, is_own)
                 if value is None:
                     raise InputError(
-                        f"{type(module).__name__}.forward needs {name!r}, which the data lacks. {_MEND}"
+                        f"{type(module).__name__}.forward needs {name!r}, which the data lacks. {MEND}"
                     )
             if is_required and parameter.kind is not parameter.KEYWORD_ONLY:
                 args.append(value)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph import Batch, Data, converted, pairs_field
+from gnnkit.graph import Batch, Data, HeteroData, converted, pairs_field
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
@@ -15,7 +15,7 @@ from ._objectives import TASKS, task_of
 
 SPLITS = ("train", "val", "test")
 FORCE_FIELDS = ("forces", "force")  # the second is that of PyG's MD17
-Labelled = Data | GraphStore
+Labelled = Data | GraphStore | HeteroData
 Dataset = Labelled | LinkSplit | Sequence[Data]
 
 
@@ -25,9 +25,10 @@ def as_dataset(data: Any) -> Labelled | LinkSplit:
     data = converted(data)
     if isinstance(data, (list, tuple)) and not isinstance(data, LinkSplit):
         return Batch(data)
-    if not isinstance(data, (Data, GraphStore, LinkSplit)):
+    if not isinstance(data, (Data, GraphStore, HeteroData, LinkSplit)):
         raise InputTypeError(
-            f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore or a LinkSplit"
+            f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore, a HeteroData "
+            "or a LinkSplit"
         )
     return data
 
@@ -74,10 +75,33 @@ def labelled_side(data: Labelled | LinkSplit) -> int | None:
     return sides[0] if sides else None
 
 
+def typed_part(data: Labelled | LinkSplit) -> HeteroData | None:
+    """The data, or the training part of a split, if it has types."""
+    whole = data.train if isinstance(data, LinkSplit) else data
+    return whole if isinstance(whole, HeteroData) else None
+
+
+def labelled_type(data: Labelled | LinkSplit) -> str | None:
+    """The type of node that has the labels, or that the global ``seed_ids`` are of."""
+    if not isinstance(data, HeteroData) or _is_by_graph(data):
+        return None
+    if "seed_ids" in data.globals:
+        return data.globals.get("seed_type", data.node_types[0] if len(data.nodes) == 1 else None)
+    kinds = [kind for kind, fields in data.nodes.items() if "y" in fields]
+    kinds = [kind for kind in kinds if "train_mask" in data.nodes[kind]] or kinds
+    if len(kinds) > 1:
+        raise InputError(
+            f"the node types {kinds} all have labels, but a model learns those of one; keep one y"
+        )
+    return kinds[0] if kinds else None
+
+
 def labelled_level(data: Labelled) -> Any:
-    """The fields beside y. On a bipartite graph, those are the labelled side's."""
-    if _is_by_graph(data):
+    """The fields beside y. On a bipartite or typed graph, those are the labelled side's or type's."""
+    if _is_by_graph(data) or (isinstance(data, HeteroData) and "seed_ids" in data.globals):
         return data.globals
+    if isinstance(data, HeteroData):
+        return data.nodes.get(labelled_type(data) or "", {})
     if not is_bipartite(data):
         return data.nodes
     side = labelled_side(data)
@@ -102,7 +126,7 @@ def about(data: Labelled | LinkSplit) -> Any:
 def labels_of(data: Labelled) -> Tensor:
     y = labelled_level(data).get("y")
     if not isinstance(y, Tensor):
-        level = "globals" if isinstance(data, Batch) else "nodes"
+        level = "globals" if isinstance(data, Batch) else "nodes[type]" if typed_part(data) else "nodes"
         raise InputError(f"data.{level}['y'] is {describe(y)}; expected a tensor of labels")
     return y.long() if y.dtype is torch.bool else y
 
@@ -118,7 +142,7 @@ def choose_task(data: Labelled | LinkSplit, task: str | None) -> str:
         check_choice("task", task, TASKS)
     if task == "forces" or (task is None and has_force_labels(data)):
         return "forces"
-    if isinstance(data, Data) and {"pairs", "labels"} <= data.globals.keys():
+    if isinstance(data, (Data, HeteroData)) and {"pairs", "labels"} <= data.globals.keys():
         raise InputError(
             "data is one part of a LinkSplit; pass the whole split, and name the part with split="
         )

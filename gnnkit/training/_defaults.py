@@ -13,10 +13,12 @@ from gnnkit.models import Atomistic, Model, unwrapped
 from gnnkit.transforms import LinkSplit
 
 from ._calling import Forward, ignores_weights, names_of, reads_degrees, takes_edges
+from ._data import typed_part
 from ._fitted import Fitted
 
 _PREPARATION = ("normalize_features", "target_scale", "use_weights", "class_weights")
 _FOR_FORCES = ("reference_energies", "energy_weight")
+_FOR_TYPES = ("node_type", "edge_type", "time", "recent", "fanout")
 # Classes are uneven if one has this share of the rows, or so many times the rows of another.
 _LARGE_SHARE, _LARGE_RATIO = 0.7, 5
 
@@ -64,6 +66,19 @@ def _warn_of_relations(model: nn.Module, data: Any) -> None:
 
 def uses_weights(asked: bool | None, model: nn.Module, data: Any, forward: Forward | None) -> bool:
     name = type(unwrapped(model)).__name__
+    if (typed := typed_part(data)) and asked is None:
+        names = {own.removesuffix("_dict") for own in names_of(model)}
+        if (
+            forward is None
+            and any("weight" in own for own in typed.edges.values())
+            and names.isdisjoint(["weight", "data"])
+        ):
+            warnings.warn(
+                "some edges have weights, which the model is not given; pass use_weights=True for it to get "
+                "them as edge_weight, or use_weights=False",
+                stacklevel=3,
+            )
+        return False
     if asked and forward is None and ignores_weights(model):
         raise InputError(
             f"use_weights is True, but this {name} takes no edge_weight; "
@@ -108,6 +123,7 @@ def class_weights(y: Tensor) -> list[float]:
 def remember(fitted: Fitted) -> None:
     """Leave with the bare model how its data is prepared, so that it is not run on other inputs."""
     names = _PREPARATION + (_FOR_FORCES if fitted.task == "forces" else ())
+    names += _FOR_TYPES if fitted.time or fitted.node_type or fitted.edge_type else ()
     vars(unwrapped(fitted.model))["_preparation"] = {name: getattr(fitted, name) for name in names}
 
 
@@ -129,5 +145,8 @@ def as_fitted(model: nn.Module, task: str, data: Any, forward: Forward | None) -
             stacklevel=4,
         )
     return Fitted(
-        model, task, "", **{name: known[name] for name in _PREPARATION + _FOR_FORCES if name in known}
+        model,
+        task,
+        "",
+        **{name: known[name] for name in _PREPARATION + _FOR_FORCES + _FOR_TYPES if name in known},
     )

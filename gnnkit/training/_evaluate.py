@@ -1,12 +1,10 @@
 """`evaluate`."""
 
-from collections.abc import Sequence
-
 from torch import nn
 
 from ._calling import Forward
 from ._data import Dataset, as_dataset, choose_task
-from ._feed_choice import feed_for, group_for
+from ._feed_choice import Fanout, feed_for, group_for
 from ._fitted import Fitted
 from ._scoring import scores
 
@@ -18,7 +16,7 @@ def evaluate(
     *,
     task: str | None = None,
     batch_size: int | None = None,
-    fanout: Sequence[int] | None = None,
+    fanout: Fanout = None,
     forward: Forward | None = None,
 ) -> dict[str, float]:
     """The loss and every metric of the task, on the labelled rows of "train", "val", "test" or "all".
@@ -26,7 +24,8 @@ def evaluate(
     Beside each metric, such as "accuracy", is what the best constant answer scores: "constant_accuracy".
     A metric that the rows cannot give, such as the AUC of one class, is NaN. A store, or a model that
     was trained on samples, is run a mini-batch at a time and with every neighbour, unless `fanout` asks
-    for a sample, which is the same on each call. On a `distributed.Part`, every rank must call this, and
+    for a sample, which is the same on each call. A model that keeps to times is sampled as in training.
+    On a `distributed.Part`, every rank must call this, and
     gets the scores of the whole graph. The other arguments are as for `fit`.
     """
     data = as_dataset(data)

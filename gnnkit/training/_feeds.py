@@ -36,7 +36,7 @@ class Feed:
     a stand-in and keeps none of its rows, so that it takes part in all that the others do.
     """
 
-    _may_sparsify = True
+    _may_sparsify, is_sampled = True, False
 
     def __init__(
         self,

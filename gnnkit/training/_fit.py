@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,16 @@ from gnnkit.models import unwrapped
 
 from ._calling import Forward, evaluating
 from ._checkpoint import Checkpoint
-from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
+from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of, typed_part
 from ._defaults import class_weights, is_uneven, remember, uses_weights
 from ._epochs import Epochs, settings_of
-from ._feed_choice import checked_fanout, training_feed
+from ._feed_choice import Fanout, checked_fanout, checked_time, training_feed
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
 from ._objectives import objective_for
 from ._progress import Report, progress_bar
 from ._random import seeded
-from ._sampled import SampledFeed
 from ._scoring import CONSTANT, check_classes, judged, scores
 from ._seen import seen_by
 
@@ -43,7 +42,9 @@ def fit(
     weight_decay: float = 0.0,
     optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None = None,
     batch_size: int | None = None,
-    fanout: Sequence[int] | None = None,
+    fanout: Fanout = None,
+    time: str | bool | None = None,
+    recent: bool = False,
     normalize_features: bool = False,
     standardize_targets: bool = False,
     use_weights: bool | None = None,
@@ -72,7 +73,9 @@ def fit(
             ``blocks`` get a sample's blocks, and any other gets its ``subgraph()``.
         data: A `Data`, `loaders.GraphStore` or `distributed.Part` with ``y``, ``train_mask`` and usually
             ``val_mask`` on its nodes; a `Batch` or list of graphs with those as globals; or a
-            `transforms.LinkSplit`. For forces, graphs with ``z``, ``pos`` and ``forces`` on their nodes and
+            `transforms.LinkSplit`. A `HeteroData` has them on one type of node, or as globals beside
+            ``seed_type``, ``seed_ids`` and ``seed_times``, and its model gets and gives dicts by type.
+            For forces, graphs with ``z``, ``pos`` and ``forces`` on their nodes and
             a global ``energy``, as `datasets.read_atoms` gives; the model returns each one's energy.
         task: "classification", "multilabel", "regression", "link" or "forces". By default integers
             ``[rows]`` are classes, integers ``[rows, T]`` are labels, and floats are values.
@@ -86,7 +89,11 @@ def fit(
         batch_size: The size of a mini-batch, over all ranks. By default 32 graphs, or with `fanout` 1,024
             nodes or links.
         fanout: Train on sampled neighbourhoods, with so many neighbours for each layer, from the seeds
-            outward; -1 takes all. Validation is sampled too, in the same way each epoch.
+            outward; -1 takes all. Validation is sampled too, in the same way each epoch. On a `HeteroData`
+            it may be a dict by edge type.
+        time: The node or edge field of times. Each labelled row then sees only rows from strictly before its
+            own, which takes a `fanout`. By default that is a `HeteroData`'s field ``time``; False is none.
+        recent: With times, sample each node's latest neighbours in place of random ones.
         normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
         standardize_targets: Learn regression targets with the training rows' mean and deviation
             taken out, or energies in units of the training forces' root mean square.
@@ -129,11 +136,13 @@ def fit(
         fitted = Fitted(model, task, metric or objective_for(task).usual, level=level_of(data), fanout=fanout)
         fitted.classes, fitted.encoder = about(data).get("classes"), about(data).get("encoder")
         fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
+        fitted.time, fitted.recent = checked_time(data, time, fanout, recent), bool(recent)
         fitted.energy_weight = _energy_weight(energy_weight, task)
         preparation = [bool(normalize_features), bool(use_weights)]
         settings: dict[str, Any] = {"seed": seed, "patience": patience, "batch size": size, "fan-out": fanout}
         # Without a fan-out, the data's digest is taken after it has been prepared.
         settings["normalize_features or use_weights"] = preparation if fanout else None
+        settings["time or recent"] = fitted.time and [fitted.time, fitted.recent]
         if group.size > 1:
             kinds = {"kind of data": type(data).__name__, "model": settings_of(unwrapped(model))}
             goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
@@ -162,7 +171,7 @@ def fit(
             _calibrate(feed)
             fitted.constant_score = _rehearse(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
-            fitted.seen = None if task == "link" else seen_by(feed, data)
+            fitted.seen = None if task == "link" or typed_part(data) else seen_by(feed, data)
             optimiser = optimizer(model) if optimizer else _adam(feed, lr, weight_decay)
             averages = task == "forces" if average_weights is None else bool(average_weights)
             run = Epochs(feed, fitted, optimiser, averages)
@@ -251,7 +260,7 @@ def _rehearse(feed: Feed) -> float | None:
     It returns what the best constant answer scores on the validation split.
     """
     metric = feed.fitted.metric
-    if isinstance(feed, SampledFeed):
+    if feed.is_sampled:
         found = _rehearse_on_a_sample(feed)
     else:
         scores(feed, "train", [metric])
@@ -263,7 +272,7 @@ def _rehearse(feed: Feed) -> float | None:
     return found.get(CONSTANT + metric)
 
 
-def _rehearse_on_a_sample(feed: SampledFeed) -> dict[str, float]:
+def _rehearse_on_a_sample(feed: Feed) -> dict[str, float]:
     """One mini-batch shows the outputs' shape, and the labels alone decide the rest."""
     with evaluating(feed.model):
         out, y = map(feed.group.joined, next(feed.steps("train", True, 0)))

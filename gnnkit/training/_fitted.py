@@ -24,13 +24,16 @@ class Fitted:
         use_weights: Whether the model is given ``edges["weight"]`` as its ``edge_weight``.
         level: What the model predicts for: "node", "graph" or "link".
         dataset: The name of the data set, if the command line trained on one.
-        fanout: The fan-out with which it was trained, if it was sampled.
+        fanout: The fan-out with which it was trained, if it was sampled. A dict is kept as its items.
         side: For the nodes of a bipartite graph: 0 if it predicts for the sources, 1 for the destinations.
         class_weights: The weight of each class in the loss, if they were balanced.
         constant_score: What the best constant answer scores on the validation split.
         seen: Which rows were in each split, for `splits_of`.
         reference_energies: For forces: the energy that each atom adds to the model's, by atomic number.
         energy_weight: For forces: the weight of the energies in the loss.
+        node_type, edge_type: On a `HeteroData`: the nodes or the links that it predicts for.
+        time: The field of times that its samples keep to, if any.
+        recent: Whether they take the latest neighbours.
     """
 
     model: nn.Module
@@ -45,13 +48,17 @@ class Fitted:
     use_weights: bool = False
     level: str | None = None
     dataset: str | None = None
-    fanout: list[int] | None = None
+    fanout: list[Any] | None = None
     side: int | None = None
     class_weights: list[float] | None = None
     constant_score: float | None = None
     seen: dict[str, Any] | None = None
     reference_energies: dict[int, float] | None = None
     energy_weight: float | None = None
+    node_type: str | None = None
+    edge_type: tuple[str, str, str] | None = None
+    time: str | None = None
+    recent: bool = False
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

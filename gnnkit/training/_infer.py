@@ -108,6 +108,8 @@ def infer(
     named: Any = {"edge_weight": edge_weight, "edge_attr": edge_attr, "edge_type": edge_type}
     fields = net._edge_arguments(**named)
     if known := getattr(net, "_preparation", None):
+        if known.get("time"):
+            raise InputError("the model keeps to times, which the whole graph does not; use predict")
         fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
         prepare = prepare or (normalised if known["normalize_features"] else None)
     if device is not None:

@@ -1,21 +1,20 @@
 """`predict`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, describe
-from gnnkit.graph import Batch, as_tensor
-from gnnkit.models import GraphPredictor
+from gnnkit.graph import Batch, HeteroData, as_tensor
+from gnnkit.models import GraphPredictor, unwrapped
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, checked_pairs
 
 from ._calling import Forward, evaluating
-from ._data import Dataset, Labelled, as_dataset, choose_task, has_force_labels, labelled_level
+from ._data import Dataset, as_dataset, choose_task, has_force_labels, labelled_level
 from ._defaults import gives_forces
-from ._feed_choice import feed_for, group_for
+from ._feed_choice import Fanout, feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
@@ -29,8 +28,9 @@ def predict(
     *,
     task: str | None = None,
     batch_size: int | None = None,
-    fanout: Sequence[int] | None = None,
+    fanout: Fanout = None,
     forward: Forward | None = None,
+    seed_times: Tensor | None = None,
 ) -> Any:
     """A prediction for every node or graph, with or without a label, or for ``pairs [2, P]`` of nodes.
 
@@ -41,11 +41,19 @@ def predict(
     On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
     On a bipartite graph, the nodes are those of the side that had the labels, and a pair is a source and a
     destination, each numbered within its side.
+    On a `HeteroData` they are those of the labelled type, or its global ``seed_ids``. If it has times,
+    `seed_times` says when each row or pair is asked about: by default a row at its own time, and a given pair
+    after all that the data holds.
     The other arguments are as for `evaluate`.
     """
     given = as_dataset(data)
     data = given.test if isinstance(given, LinkSplit) else given
-    pairs = data.pairs if pairs is None and isinstance(given, LinkSplit) else pairs
+    if pairs is None and isinstance(given, LinkSplit):
+        pairs = data.pairs
+    elif isinstance(data, HeteroData) and pairs is not None and seed_times is None:
+        seed_times = _now(model, data, pairs)
+    if seed_times is not None:
+        data = _asked_at(model, data, as_tensor("seed_times", seed_times), pairs is None)
     pools = model.level == "graph" if isinstance(model, Fitted) else isinstance(model, GraphPredictor)
     task = task or (
         model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
@@ -74,15 +82,45 @@ def predict(
     return predictions.reshape(y.shape) if fits else predictions
 
 
+def _trained_with(model: nn.Module | Fitted, name: str) -> Any:
+    known = vars(model) if isinstance(model, Fitted) else getattr(unwrapped(model), "_preparation", {})
+    return known.get(name)
+
+
+def _now(model: nn.Module | Fitted, data: HeteroData, pairs: Tensor) -> Tensor | None:
+    """For each pair, the first moment after every row."""
+    name, levels = _trained_with(model, "time"), (*data.nodes.values(), *data.edges.values())
+    if not (times := [own[name].flatten().cpu() for own in levels if name in own]):
+        return None
+    dtype = torch.float64 if len({own.dtype for own in times}) > 1 else times[0].dtype
+    known = torch.cat([own.to(dtype) for own in times])
+    last = known[known.isfinite()].max() if known.isfinite().any() else known.new_zeros(())
+    after = last.nextafter(last.new_tensor(torch.inf)) if dtype.is_floating_point else last.long() + 1
+    return after.expand(as_tensor("pairs", pairs).shape[-1:])
+
+
+def _asked_at(model: nn.Module | Fitted, data: Any, times: Tensor, is_for_nodes: bool) -> HeteroData:
+    if not isinstance(data, HeteroData) or _trained_with(model, "time") is None:
+        raise InputError(
+            "seed_times is for a model that was trained on a HeteroData with times; leave it out"
+        )
+    asked: dict[str, Any] = {"seed_times": times}
+    if (
+        is_for_nodes
+        and "seed_ids" not in data.globals
+        and (kind := _trained_with(model, "node_type")) in data
+    ):
+        asked |= {"seed_type": kind, "seed_ids": torch.arange(data.nodes[kind].num_nodes, device="cpu")}
+    return data._with(data.graphs, data.nodes, data.edges, {**data.globals, **asked})
+
+
 def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
     with evaluating(feed.model):
         if pairs is None:
             parts = [feed.objective.predictions(out).cpu() for out, _ in feed.outputs(None)]
         else:
             parts = [
-                feed.objective.predictions(
-                    feed.link_scores(feed.data, _checked_pairs(pairs, feed.data))
-                ).cpu()
+                feed.objective.predictions(feed.link_scores(feed.data, _checked_pairs(pairs, feed))).cpu()
             ]
     predictions = parts[0] if len(parts) == 1 else torch.cat(parts)
     if len(bad := (~predictions.isfinite()).nonzero()):
@@ -93,8 +131,10 @@ def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
     return predictions
 
 
-def _checked_pairs(pairs: Tensor, data: Labelled) -> Tensor:
-    pairs = as_tensor("pairs", pairs)
+def _checked_pairs(pairs: Tensor, feed: Feed) -> Tensor:
+    pairs, data = as_tensor("pairs", pairs), feed.data
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise InputError(f"pairs is {describe(pairs)}; expected integers [2, P]")
+    if isinstance(data, HeteroData) and feed.fitted.edge_type:
+        return checked_pairs(pairs, data.graphs[feed.fitted.edge_type])
     return checked_pairs(pairs, data if isinstance(data, GraphStore) else data.graph)

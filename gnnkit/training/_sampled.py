@@ -12,13 +12,13 @@ from gnnkit.base import InputError, widened
 from gnnkit.distributed import Group
 from gnnkit.graph import Data
 from gnnkit.layers import GPSConv, GraphNorm, MessagePassing
-from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample
+from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample, TypedSource, with_both_times
 from gnnkit.models import unwrapped
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges
-from ._data import SPLITS, Labelled, labels_of
+from ._data import SPLITS, Labelled, is_bipartite, labels_of
 from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
@@ -29,7 +29,7 @@ from ._links import decoded, in_order
 class SampledFeed(Feed):
     """Without `fanout`, every neighbour is taken."""
 
-    _may_sparsify = False
+    _may_sparsify, is_sampled = False, True
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class SampledFeed(Feed):
         self._takes_blocks = self._is_named and takes_blocks(self.model)
         self._by_layer = fanout is None and self._is_named and is_layered(self.model)
         self._inferred: dict[int, Tensor] = {}
+        self._sources: dict[int, Any] = {}
         if self._by_layer or (self._is_named and not takes_edges(self.model)):
             self.fanout = [0]
         else:
@@ -83,7 +84,13 @@ class SampledFeed(Feed):
     def _held(self, data: Any) -> Any:
         if self.fitted.use_weights and "weight" not in data.edges:
             raise InputError(NO_WEIGHTS)
-        return data
+        return with_both_times(data, self.fitted.time) if is_bipartite(data) else data
+
+    def _source(self, data: Any) -> Any:
+        """What the loaders are given, so that timed edges are sorted once."""
+        if self.fitted.time is not None and id(data) not in self._sources:
+            self._sources[id(data)] = TypedSource(data, self.fitted.time)
+        return self._sources.get(id(data), data)
 
     def digest(self) -> str:
         if not isinstance(self.data, GraphStore):
@@ -93,7 +100,7 @@ class SampledFeed(Feed):
         return self.data._digest + digest_of(map(self.data.nodes.get, names))
 
     def _options(self) -> dict[str, Any]:
-        return {"seed": 0, "num_workers": 1, "shard": tuple(self.group)}
+        return {"seed": 0, "num_workers": 1, "shard": tuple(self.group), "recent": self.fitted.recent}
 
     def _on(self, sample: Sample) -> Tensor:
         """The output for a sample's seeds."""
@@ -114,12 +121,13 @@ class SampledFeed(Feed):
 
     def _stand_in(self, data: Labelled, seeds: Tensor | None) -> Sample:
         first = [0] if seeds is None else seeds.flatten()[:1]
-        return next(iter(NeighborLoader(data, first, self.fanout, seed=0)))
+        return next(iter(NeighborLoader(self._source(data), first, self.fanout, seed=0)))
 
     def _outputs(self, data: Labelled, rows: Tensor | None) -> Iterator[tuple[Tensor, Any]]:
         if not self._by_layer:
             yield from self._passed(
-                data, NeighborLoader(data, rows, self.fanout, self.batch_size, **self._options())
+                data,
+                NeighborLoader(self._source(data), rows, self.fanout, self.batch_size, **self._options()),
             )
             return
         if id(data) not in self._inferred:
@@ -127,7 +135,7 @@ class SampledFeed(Feed):
         out = self._inferred[id(data)]
         yield (out if rows is None else out[rows.cpu()]), rows
 
-    def _infer(self, data: Labelled) -> Tensor:
+    def _infer(self, data: Any) -> Tensor:
         module: Any = unwrapped(self.model)
         fields = edge_fields(module, data.edges, self.fitted.use_weights)
         return widened(by_layer(module, data, self._layer_size, fields, self._features))
@@ -152,7 +160,9 @@ class SampledFeed(Feed):
     def _training(self) -> Any:
         options = {"fanout": self.fanout, "batch_size": self.batch_size, "shuffle": True, **self._options()}
         if not isinstance(self.data, LinkSplit):
-            loader = NeighborLoader(self._seen(self.data), self.rows("train") + self._first_row, **options)
+            loader = NeighborLoader(
+                self._source(self._seen(self.data)), self.rows("train") + self._first_row, **options
+            )
             loader._joins_lone_item = True
             return loader
         train, seen = self.data.train, self._seen(self.data.train)

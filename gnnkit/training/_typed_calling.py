@@ -1,0 +1,75 @@
+"""Call any model on a `HeteroData` or on typed blocks, by the names of its parameters."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnkit.base import InputError, describe, widened
+from gnnkit.graph import HeteroData
+from gnnkit.layers import MessagePassing
+from gnnkit.models import unwrapped
+
+from ._calling import GRAPH, MEND, Blocks, Forward, names_of
+
+
+def _takes_graphs(model: nn.Module) -> bool:
+    """Whether its layers are gnnkit's, to which a sample's `Graph` says more than its edges do."""
+    layers = [
+        part for part in model.modules() if hasattr(part, "propagate") or isinstance(part, MessagePassing)
+    ]
+    is_own = [type(part).__module__.startswith("gnnkit.layers") for part in model.modules()]
+    return all(isinstance(layer, MessagePassing) for layer in layers) and (bool(layers) or any(is_own))
+
+
+def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
+    name = name.removesuffix("_dict")
+    if name in ("y", "labels") or name.endswith("_mask"):  # never hand a model its answers
+        return None
+    if isinstance(data, Blocks):
+        if name == "blocks":
+            return data.graph
+    elif name in (*GRAPH, "graphs") or (name == "edge_index" and takes_graphs):
+        return dict(data.graphs)
+    elif name == "edge_index":  # one tensor for each graph, so that its layouts are found again
+        return {
+            key: graph._end.edges.cached(("edge_index", graph._end.side), lambda g=graph: g.edge_index)  # type: ignore[misc]
+            for key, graph in data.graphs.items()
+        }
+    levels: list[tuple[Any, Any]] = [*data.nodes.items(), *data.edges.items()]
+    if found := {key: fields[name] for key, fields in levels if name in fields}:
+        return found
+    if isinstance(data, HeteroData) and name == "n_id":
+        device = next((graph.device for graph in data.graphs.values()), None)
+        return {kind: torch.arange(size, device=device) for kind, size in data.num_nodes_dict.items()}
+    if name in ("batch", "ptr"):
+        return getattr(data, f"{name}_dict", None)
+    return (
+        getattr(data, "num_graphs", None) if name in ("batch_size", "num_graphs") else data.globals.get(name)
+    )
+
+
+def typed_caller(model: nn.Module) -> Forward:
+    names, takes_graphs = names_of(model), _takes_graphs(model)
+    title = f"{type(unwrapped(model)).__name__}.forward"
+    if not names:
+        raise InputError(f"{title} has no named parameter. {MEND}")
+
+    def forward(model: nn.Module, data: HeteroData | Blocks) -> Any:
+        if next(iter(names)) in ("data", "batch") and not isinstance(data, Blocks):
+            return model(data)
+        values = {name: _lookup(name, data, takes_graphs) for name in names}
+        for name in (name for name, is_required in names.items() if is_required and values[name] is None):
+            mend = "They come from sampling; pass fanout=" if name == "blocks" else MEND
+            raise InputError(f"{title} needs {name!r}, which the data lacks. {mend}")
+        return model(**{name: value for name, value in values.items() if value is not None})
+
+    return forward
+
+
+def rows_for(out: Any, kind: str, rows: int) -> Tensor:
+    """One type's rows, from a model that gives a dict by type or only those."""
+    own = out.get(kind) if isinstance(out, dict) else out
+    if not isinstance(own, Tensor) or own.shape[:1] != (rows,):
+        raise InputError(f"the model gives {describe(own)} for {kind!r}, but there are {rows} such nodes")
+    return widened(own)
