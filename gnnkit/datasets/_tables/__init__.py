@@ -4,12 +4,17 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from gnnkit.base import InputError
 from gnnkit.graph import Data
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     Source: TypeAlias = str | os.PathLike[str] | DataFrame
+
+
+class EdgeTarget(InputError):
+    """The column to predict is in the edge table, which is a job for `gnnkit.train`."""
 
 
 def read_graph(

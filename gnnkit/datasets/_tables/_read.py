@@ -8,7 +8,7 @@ from gnnkit.graph import Data
 from gnnkit.transforms import structural
 
 from .. import _formats
-from . import _build, _encoder, _ends, _graph_files, _ids, _open
+from . import EdgeTarget, _build, _encoder, _ends, _graph_files, _ids, _open
 from ._edges import EdgeList
 from ._nodes import NodeTable
 from ._options import ABOUT_NODES, SIDES, Options
@@ -58,6 +58,8 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
     given, notes = options.encoder, edge_table.notes
     if given and len(edge_table.names) == len(given["edge_columns"]):
         _encoder.restore_names(edge_table, given["edge_columns"], None)
+    if not given and options.target is not None:
+        _check_target(edge_table, table, options.target)
     edges = EdgeList(edge_table, options)
     encoder = copy.deepcopy(given) or _encoder.start(edges, table, options)
     if table is None:
@@ -88,6 +90,15 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
     globals["assumptions"] = [f"{sentence} ({option}=)" for sentence, option in notes.items()]
     globals["encoder"] = encoder if given else _encoder.versioned(encoder)
     return Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))
+
+
+def _check_target(edges: Table, nodes: Table | None, target: str | int) -> None:
+    """A position counts among the edge table's columns only if there is no other table."""
+    if nodes is not None and (not isinstance(target, str) or edges.named(target) is None):
+        return
+    if (nodes is None or not nodes.has(target)) and edges.has(target):
+        cause = f"target= names {edges.title(edges.find('target', target))} of {edges.label}"
+        raise EdgeTarget(f"{cause}, but read_graph labels only nodes and graphs; gk.train predicts for edges")
 
 
 def _choose_sets(edges: EdgeList, nodes: NodeTable | None, options: Options, encoder: dict[str, Any]) -> None:

@@ -80,6 +80,13 @@ class Table:
                 has = f"it has no header (header=), so give a position from 0 to {width - 1}"
             raise InputError(f"{option}= is {key!r}, but {self.label} has no such column; {has}") from None
 
+    def has(self, key: str | int) -> bool:
+        """Whether `find` would find a column."""
+        if isinstance(key, str) and self.named(key) is not None:
+            return True
+        width = len(self.names) - self.num_index
+        return str(key).removeprefix("-").isdecimal() and -width <= int(key) < width
+
     def is_text(self, column: int) -> bool:
         return bool(pa.types.is_large_string(self.columns[column].type))
 
