@@ -112,7 +112,7 @@ def test_undirected_rows_are_merged_and_said():
         "1 repeated row",
         "1 pair listed both ways",
         "self-loops of 1 row",
-        "unused columns: 'when'",
+        "left out 'when', holding the same text in every row",
     ):
         assert said(data, phrase)
     assert pairs(read(text, directed=True)) == [

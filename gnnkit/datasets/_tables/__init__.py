@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | os.PathLike[str] | DataFrame
 
+NO_EDGE_FEATURES = "left out the edge features: "  # starts the assumption that says why
+
 
 class EdgeTarget(InputError):
     """The column to predict is in the edge table, which is a job for `gnnkit.train`."""
@@ -36,6 +38,7 @@ def read_graph(
     ignore: Sequence[str | int] | None = None,
     categorical: Sequence[str | int] | None = None,
     split_column: str | int | None = None,
+    graph_column: str | int | None = None,
     directed: bool | None = None,
     separator: str | Sequence[str | None] | None = None,
     decimal: str | Sequence[str | None] | None = None,
@@ -67,10 +70,12 @@ def read_graph(
         bipartite: Whether sources and destinations are two kinds of thing, with ids of their own.
         node_side: Which of those two the node table describes.
         unknown_ids: Whether to "add" nodes for ids that the node table lacks, or "drop" their edges.
-        features: The only node columns to use as features.
-        ignore: Node columns not to use.
-        categorical: Node columns to encode one-hot, whatever they hold.
+        features: The only columns to use, of either table, as features.
+        ignore: Columns not to use.
+        categorical: Columns to encode one-hot, whatever they hold.
         split_column: A node column of train, val and test, or "none" to draw the split.
+        graph_column: The node column that says which graph each node is in, to label whole graphs. "auto"
+            takes one that is named like graph_id, if no edge joins two graphs and each has one label.
         directed: Make one edge of each row. Otherwise each distinct pair is an edge both ways.
         separator: One character, or "tab" or "space".
         decimal: "." or ",".
@@ -83,7 +88,8 @@ def read_graph(
     Returns:
         The graph, sorted by destination, with the ids as text in ``node_ids`` and features in
         ``x``. With a target it also has ``y``, the three masks and, for classes, ``classes``. On a
-        bipartite graph, the ids and each node field are a pair.
+        bipartite graph, the ids and each node field are a pair. Usable edge columns are in ``edge_attr``.
+        With a graph column it is a `Batch`, whose globals are ``graph_id``, ``y`` and the masks.
     """
     options = {name: value for name, value in locals().items() if name not in ("edges", "nodes")}
     from ._options import Options

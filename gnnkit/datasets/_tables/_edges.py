@@ -9,21 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import _ends, _values
-from ._names import LINKS, RELATIONS, WEIGHTS, words
+from ._names import LINKS, RELATIONS, WEIGHTS, fold, words
 from ._options import Options
 from ._table import Table, count, first, matches, show
 
 
 class EdgeList:
-    """`ids` are distinct, and `ends` is ``[2, rows]`` positions among them. `kept` rows are edges, or all."""
+    """`ids` are distinct, and `ends` is ``[2, rows]`` positions among them. `kept` rows are edges, or all.
 
-    def __init__(self, table: Table, options: Options) -> None:
-        self.table, encoder = table, options.encoder
-        self.source, self.destination = ends = _ends.find_ends(table, options)
+    `graph` is the column that says which graph an edge is in. The `rest` have no role, and are said to be
+    unused unless the caller `uses_rest`.
+    """
+
+    def __init__(
+        self, table: Table, options: Options, graph: int | None = None, uses_rest: bool = False
+    ) -> None:
+        self.table, self.graph, encoder = table, graph, options.encoder
+        self.source, self.destination = ends = _ends.find_ends(table, options, graph)
         table.say(f"edges run from {table.title(self.source)}", "source_column")
         table.say(f"edges run to {table.title(self.destination)}", "destination_column")
         self.link = options.column(table, "link_column")
-        rest = [i for i in table.all if i not in (*ends, self.link)]
+        rest = [i for i in table.all if i not in (*ends, self.link, graph)]
         self.weight = _find_weight(table, rest, options)
         for option, column in (("weight_column", self.weight), ("link_column", self.link)):
             if column is not None and column in ends:
@@ -37,8 +43,12 @@ class EdgeList:
         self.relation = _find_relation(table, [i for i in rest if i != self.weight], encoder)
         if self.relation is not None:
             table.say(f"{table.title(self.relation)} is kept as the relation", "destination_column")
-        if rest := [i for i in rest if i not in (self.weight, self.relation)]:
-            table.say(f"unused columns: {table.titles(rest)}", "weight_column")
+        self.rest = [i for i in rest if i not in (self.weight, self.relation)]
+        used = {fold(feature["column"]) for feature in (encoder or {}).get("edge_features", ()) if uses_rest}
+        if (encoder or not uses_rest) and (
+            unused := [i for i in self.rest if fold(table.names[i]) not in used]
+        ):
+            table.say(f"unused columns: {table.titles(unused)}", "weight_column")
         texts = [table.ids(column) for column in ends]
         for one, other in (texts, texts[::-1]):
             if len(one) and matches(one[:1000], r"\d+\.0").all() and matches(other[:1000], r"\d+").all():
@@ -55,6 +65,13 @@ class EdgeList:
                 how = "differ from another only in letter case, width or a final period"
                 table.say(f"{alike:,} of the ids {how}, and are nodes of their own", "source_column")
 
+    def restart_ids(self) -> None:
+        """Take an id to name another node in each graph."""
+        assert self.graph is not None
+        self.ids, self.ends = _number(
+            [within(self.table.ids(self.graph), self.ids.take(end)) for end in self.ends]
+        )
+
     def at(self, side: int | None) -> np.ndarray:
         return self.ends if side is None else self.ends[side : side + 1]
 
@@ -67,6 +84,11 @@ class EdgeList:
         """The first row with one of the chosen ids, and that id."""
         row = int(chosen[ends := self.at(side)].any(0).argmax())
         return row, self.ids[ends[chosen[ends[:, row]].argmax(), row]].as_py()
+
+
+def within(graphs: Any, ids: Any) -> Any:
+    """Ids that restart in each graph, made distinct in a form that a message can show."""
+    return pc.binary_join_element_wise(ids, graphs, pa.scalar(" of graph ", ids.type))
 
 
 def damaged_ids(ids: Any, refuses_gaps: bool = False) -> tuple[np.ndarray, str] | None:

@@ -1,8 +1,8 @@
 """The encoder: what `read_graph` learned from one pair of tables, as plain JSON values.
 
 Saved models hold it, so the meaning of each key in docs/tables.md is frozen, the structural
-features included. Version 2 adds optional keys and version 3 kinds of feature. An encoder has the lowest
-version that can hold it.
+features included. Version 2 adds optional keys, and version 3 kinds of feature, edge features and sets of
+graphs. An encoder has the lowest version that can hold it.
 """
 
 from typing import Any
@@ -21,6 +21,7 @@ _REQUIRED |= {"edge_columns": [str], "node_columns": [str]}
 _OPTIONAL: dict[str, Any] = dict.fromkeys(("link_column", "relation_column", "unlabelled"), str)
 _OPTIONAL |= {key: CHOICES[key] for key in ("node_side", "unknown_ids")}
 _OPTIONAL |= {"bipartite": bool, "both_ways": ("mean", "sum"), "relations": [str]}
+_THIRD = {"edge_features": [dict], "graph_column": str}
 _FEATURES: dict[str, Any] = {"number": {"mean": slice(-1e39, 1e39), "scale": slice(0, 1e39)}}
 _FEATURES |= {"boolean": {"fill": slice(-1e39, 1e39)}, "category": {"values": [str]}}
 _FIRST_KINDS = tuple(_FEATURES)
@@ -46,6 +47,7 @@ def start(edges: EdgeList, nodes: Table | None, options: Options) -> dict[str, A
 
 def versioned(encoder: dict[str, Any]) -> dict[str, Any]:
     is_third = any(feature["kind"] not in _FIRST_KINDS for feature in encoder["features"])
+    is_third = is_third or not _THIRD.keys().isdisjoint(encoder)
     return {"version": 3 if is_third else 1 if _OPTIONAL.keys().isdisjoint(encoder) else 2, **encoder}
 
 
@@ -57,7 +59,7 @@ def _fits(value: Any, kind: Any) -> bool:
     return value in kind if isinstance(kind, tuple) else isinstance(value, kind)
 
 
-def _require(holder: dict[str, Any], schema: dict[str, Any]) -> None:
+def require(holder: dict[str, Any], schema: dict[str, Any]) -> None:
     for key, kind in schema.items():
         is_empty = holder.get(key) == [] and key in ("classes", "relations", "values")
         if key not in holder or is_empty or not _fits(holder[key], kind):
@@ -66,24 +68,34 @@ def _require(holder: dict[str, Any], schema: dict[str, Any]) -> None:
 
 
 def check_feature(feature: dict[str, Any]) -> None:
-    _require(feature, {"column": str, "kind": tuple(_FEATURES)})
-    _require(feature, _FEATURES[feature["kind"]])
+    require(feature, {"column": str, "kind": tuple(_FEATURES)})
+    require(feature, _FEATURES[feature["kind"]])
     if len({len(value) for value in feature.values() if isinstance(value, list)}) > 1:
         raise InputError(f"encoder= is malformed: the lists for {show(feature['column'])} differ in length")
 
 
-def check(encoder: Any, options: Options) -> None:
+def check_version(encoder: Any) -> None:
     if not isinstance(encoder, dict):
         raise InputError(f"encoder= is of type {type(encoder).__name__}; pass a Data's globals['encoder']")
     if type(version := encoder.get("version")) is int and version > VERSION:
         raise InputError(f"encoder= has version {version}, but this gnnkit reads up to {VERSION}; upgrade it")
-    optional = {key: kind for key, kind in _OPTIONAL.items() if key in encoder}
-    optional |= {"relation_column": str} if "relations" in encoder else {}
-    _require(encoder, {"version": (1, 2, VERSION), **_REQUIRED, **optional})
+
+
+def check_labels(encoder: dict[str, Any]) -> None:
     tasks, classes = (None,) if encoder["target"] is None else TASKS, encoder.get("task") == TASKS[0]
-    _require(encoder, {"task": tasks, "classes": [str] if classes else (None,)})
-    _require(encoder, {"structural": (not encoder["features"],)})
-    for feature in encoder["features"]:
+    require(encoder, {"task": tasks, "classes": [str] if classes else (None,)})
+
+
+def check(encoder: Any, options: Options) -> None:
+    check_version(encoder)
+    if "smiles_column" in encoder:
+        raise InputError("encoder= was made from molecules, so it is for read_molecules")
+    optional = {key: kind for key, kind in (_OPTIONAL | _THIRD).items() if key in encoder}
+    optional |= {"relation_column": str} if "relations" in encoder else {}
+    require(encoder, {"version": (1, 2, VERSION), **_REQUIRED, **optional})
+    check_labels(encoder)
+    require(encoder, {"structural": (not encoder["features"],)})
+    for feature in (*encoder["features"], *encoder.get("edge_features", ())):
         check_feature(feature)
     for name in filter(vars(options).get, LISTS):
         raise InputError(f"{name}= cannot be changed with encoder=, which fixes the features; leave it out")

@@ -1,5 +1,6 @@
 """Which two columns of an edge table are the ends, and whether they name one kind of thing or two."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,20 @@ NUMBERED = r"\d+(\.0)?|\d{1,3}([,. ]\d{3})+"
 _MEND = "pass source_column= and destination_column="
 
 
-def find_ends(table: Table, options: Options) -> tuple[int, int]:
+def find_ends(table: Table, options: Options, other: int | None = None) -> tuple[int, int]:
+    """`other` is a column of ids that is known to be no end."""
     if len(table.names) < 2:
         raise InputError(f"{table.label} has one column, but an edge needs two ids; pass separator=")
     ends = [options.column(table, f"{end}_column") for end in SIDES]
     if None in ends:
         if options.source_column is options.destination_column:  # half of an encoder's names is by chance
             ends = [None, None]
-        guess = _guess(table.top(100_000), options.weight_column)
+        top, free = table.top(100_000), [i for i in table.all if i != other]
+        if other is not None:
+            top = dataclasses.replace(
+                top, names=[top.names[i] for i in free], columns=[top.columns[i] for i in free]
+            )
+        guess = [free[i] for i in _guess(top, options.weight_column)]
         if ends == [None, None] and not options.directed and all(thing(table.names[i]) for i in guess):
             guess.sort(key=lambda i: thing(table.names[i]) not in _names.PEOPLE)  # users, then their items
         for side in (side for side in (0, 1) if ends[side] is None):

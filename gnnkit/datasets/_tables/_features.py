@@ -24,9 +24,17 @@ _CONTENTS = {"list": _contents.lists, "text": _contents.texts, "vector": _conten
 
 
 def fit(
-    table: Table, roles: Any, useless: dict[int, str], train: np.ndarray, options: Options
+    table: Table,
+    roles: Any,
+    useless: dict[int, str],
+    train: np.ndarray,
+    options: Options,
+    is_optional: bool = False,
 ) -> list[Feature]:
-    """`roles` names the columns that are never features, and `useless` those that are only if asked for."""
+    """`roles` names the columns that are never features, and `useless` those that are only if asked for.
+
+    If features are optional, a column that cannot be read is an error only if it was asked for.
+    """
     lists = {option: {table.find(option, key) for key in getattr(options, option) or ()} for option in LISTS}
     asked, ignored = lists["features"] | lists["categorical"], lists["ignore"]
     for column in sorted(asked & (ignored | roles.keys())):
@@ -45,8 +53,16 @@ def fit(
             raise table.error(f"features= names {table.title(column)}, which holds {kind}; leave it out")
         if kind not in _ENCODED:
             left_out[f"holding {kind}", "features"].append(column)
-        elif feature := fit_column(table, column, kind, train, column in asked):
-            table.named(table.names[column])  # A name that two columns share could not be found again.
+            continue
+        try:
+            if feature := fit_column(table, column, kind, train, column in asked):
+                table.named(table.names[column])  # A name that two columns share could not be found again.
+        except InputError as error:
+            if column in asked or not is_optional:
+                raise
+            table.notes[f"left out a column that cannot be read: {error}"] = "ignore"
+            continue
+        if feature:
             features.append({"column": table.names[column], **feature})
             used[feature["kind"]].append(column)
         else:
@@ -153,11 +169,15 @@ def _fit_category(table: Table, column: int, train: np.ndarray, most: int) -> Fe
     return {"kind": "category", "values": _values.in_order([n for _, n in seen[:most]])} if seen else None
 
 
+def width(feature: Feature) -> int:
+    return len(feature.get("values") or feature.get("means") or [0])
+
+
 def apply(table: Table, features: list[Feature]) -> torch.Tensor:
     columns: list[Any] = [table.named(feature["column"]) for feature in features]
     if lacking := [f["column"] for f, column in zip(features, columns, strict=True) if column is None]:
         raise table.lacks(lacking, f"needs as a feature; its columns are {table.titles(table.all)}")
-    widths = [len(feature.get("values") or feature.get("means") or [0]) for feature in features]
+    widths = [*map(width, features)]
     check_size(f"{table.label}: the feature matrix (ignore=)", len(table), sum(widths))
     x, gaps = np.zeros((sum(widths), len(table)), np.float32), {}
     for feature, column, out in zip(features, columns, np.split(x, np.cumsum(widths)[:-1]), strict=True):

@@ -24,17 +24,19 @@ class Leaks:
     row, if there are groups to keep on one side of the split, and `groups_from` says what they are.
     """
 
-    def __init__(self, table: Table, target: int, y: np.ndarray, labelled: np.ndarray) -> None:
-        self.table, self.name, self.rows = table, fold(table.names[target]), np.flatnonzero(labelled)
+    def __init__(self, table: Table, target: int | str, y: np.ndarray, labelled: np.ndarray) -> None:
+        """`target` is its column, or its name if it is in another table."""
+        name = target if isinstance(target, str) else table.names[target]
+        self.table, self.name, self.rows = table, fold(name), np.flatnonzero(labelled)
         self.y, self.is_class = y[labelled], y.dtype.kind == "i"
         self.labels = self.y if self.is_class else np.unique(self.y, return_inverse=True)[1]
         self.kinds, self.groups_from = int(self.labels.max(initial=0)) + 1, ""
         self.groups: np.ndarray | None = None
         self.some = slice(None, None, len(self.rows) // 20_000 + 1)  # enough rows for a test that sorts them
 
-    def inspect(self, columns: list[int], graph: Graph) -> None:
+    def inspect(self, columns: list[int], graph: Graph | None) -> None:
         self.columns = {column: found for column in columns if (found := self._judge(column))}
-        if self.groups is None:  # separate graphs are groups too, though no column names them
+        if self.groups is None and graph is not None:  # components are groups that no column names
             self.groups = labelled_components(graph, self.rows, self.labels, self.is_class)
             self.groups_from = "" if self.groups is None else "connected components"
 

@@ -39,6 +39,9 @@ _THINGS = PEOPLE | set(
 )
 _SHORT = {"uid": "user", "iid": "item", "cust": "customer", "prod": "product", "acct": "account"}
 _EVENTS = set("order transaction txn purchase payment invoice session event review row edge record".split())
+_GRAPHS = {"graph": "graph", "subgraph": "graph", "network": "graph", "gid": "graph", "graphid": "graph"}
+_GRAPHS |= dict.fromkeys(("molecule", "mol", "molid", "compound", "smiles"), "molecule")
+_GRAPHS |= {word: word for word in ("protein", "structure", "crystal", "mesh", "circuit", "tree", "scene")}
 
 
 def fold(name: str) -> str:
@@ -97,6 +100,22 @@ def thing(name: str, events: bool = True) -> str | None:
 
 def is_role(name: str) -> bool:
     return not _ROLES.isdisjoint(stem(name))
+
+
+def graph_word(name: str) -> str | None:
+    """The kind of whole graph whose ids a column holds, if it is named like graph_id or molecule."""
+    found = [word for word in stem(name) if word != "indicator"]
+    return _GRAPHS.get(found[0]) if len(found) == 1 else None
+
+
+def is_about_an_end(name: str, about: str) -> bool:
+    """Whether an edge column is named like a node column of one end, as source_label is like label."""
+    rest, marks = words(name), _ROLES | {"node", "of", "1", "2", "a", "b", "u", "v", "x", "y"}
+    for word in words(about):
+        if word not in rest:
+            return False
+        rest.remove(word)
+    return bool(rest) and marks.issuperset(rest)
 
 
 def may_be_ids(name: str) -> bool:

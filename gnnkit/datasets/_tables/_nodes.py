@@ -9,6 +9,7 @@ from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
 from . import _encoder, _features, _ids, _split, _target
+from ._edge_features import Labels
 from ._edges import EdgeList
 from ._leaks import Leaks
 from ._options import LISTS, NODE_COLUMNS, Options
@@ -29,6 +30,7 @@ class NodeTable:
             if (column := roles[one]) is not None and column == roles[other]:
                 raise InputError(f"{one}= and {other}= both name {table.title(column)}; choose two columns")
         self.id_column, self.target, split = roles.values()
+        self.labels: Labels | None = None  # once it is fitted, if there is a split
         marks = list(_split.flags(table))
         self.split = [] if split is None else marks if split in marks else [split]
 
@@ -68,24 +70,33 @@ class NodeTable:
             fields |= _split.choose(table, self.split, labelled, leaks, options.seed)
             if not fields["train_mask"].any():
                 raise table.error("no labelled row is marked as train (split_column=)")
-        columns = zip(NODE_COLUMNS, (self.id_column, target, *self.split), strict=False)
-        encoder |= {option: table.names[i] for option, i in columns if i is not None}
+            name, y = (None, None) if target is None else (table.names[target], fields["y"].numpy())
+            self.labels = Labels(name, y, fields["train_mask"].numpy())
         roles = {self.id_column: "the ids", target: "the target"} | dict.fromkeys(self.split, "the split")
-        useless = dict.fromkeys(self.twins, "ids") | (leaks.columns if leaks else {})
-        train = fields["train_mask"].numpy() if fields else labelled
-        encoder["features"] = _features.fit(table, roles, useless, train, options)
-        encoder["structural"] = not encoder["features"]
+        self._fit_features(roles, leaks, self.labels.train if self.labels else labelled)
         return fields
 
+    def _fit_features(self, roles: dict[Any, str], leaks: Leaks | None, train: np.ndarray) -> None:
+        table, encoder = self.table, self.encoder
+        columns = zip(NODE_COLUMNS, (self.id_column, self.target, *self.split), strict=False)
+        encoder |= {option: table.names[i] for option, i in columns if i is not None}
+        useless = dict.fromkeys(self.twins, "ids") | (leaks.columns if leaks else {})
+        encoder["features"] = _features.fit(table, roles, useless, train, self.options)
+        encoder["structural"] = not encoder["features"]
+
     def _known_labels(self) -> dict[str, Any]:
-        """What a table to predict has of those. No split is drawn: its test rows could be training rows."""
-        table, target, fields, labelled = self.table, self.target, {}, np.ones(len(self.table), bool)
-        try:
-            if target is not None:
-                fields["y"], labelled = _target.encode(table, target, self.encoder["classes"])
-            if self.split:
-                fields |= _split.choose(table, self.split, labelled, None, 0)
-        except InputError as error:  # predicting needs neither
-            part = "split" if fields or target is None else "labels"
-            table.notes[f"left out the {part}: {error}"] = "target"
-        return fields
+        return known_labels(self.table, self.target, self.split, self.encoder["classes"], "node")
+
+
+def known_labels(table: Table, target: int | None, split: list[int], classes: Any, of: str) -> dict[str, Any]:
+    """`y` and the masks of a table to predict. No split is drawn: its test rows could be training rows."""
+    fields, labelled = {}, np.ones(len(table), bool)
+    try:
+        if target is not None:
+            fields["y"], labelled = _target.encode(table, target, classes, "row" if of == "node" else of)
+        if split:
+            fields |= _split.choose(table, split, labelled, None, 0, f"{of}s")
+    except InputError as error:  # predicting needs neither
+        part = "split" if fields or target is None else "labels"
+        table.notes[f"left out the {part}: {error}"] = "target"
+    return fields

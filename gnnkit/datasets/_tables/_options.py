@@ -14,10 +14,11 @@ from ._table import Table
 
 TASKS, SIDES = ("classification", "regression"), ("source", "destination")
 CHOICES = {"task": TASKS, "node_side": SIDES, "unknown_ids": ("add", "drop"), "date_order": ("dmy", "mdy")}
+CHOICES |= {"bad_smiles": ("stop", "skip")}
 _EDGE_COLUMNS = ("source_column", "destination_column", "weight_column", "link_column")
 NODE_COLUMNS, LISTS = ("id_column", "target", "split_column"), ("features", "ignore", "categorical")
-ABOUT_NODES = (*NODE_COLUMNS, *LISTS, "unlabelled", "node_side", "unknown_ids")
-_OPTIONAL_COLUMNS = ("weight_column", "link_column", "split_column")  # which "none" turns off
+ABOUT_NODES = (*NODE_COLUMNS, "unlabelled", "node_side", "unknown_ids")
+_OPTIONAL_COLUMNS = ("weight_column", "link_column", "split_column", "graph_column")  # which "none" turns off
 _PAIRS = {"separator": str, "decimal": str, "encoding": str, "header": bool}
 _MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 
@@ -34,12 +35,18 @@ class Options(types.SimpleNamespace):
 
     def expected_names(self, is_edges: bool) -> set[str]:
         """The names asked for, which show which row is the header."""
-        keys = [getattr(self, name) for name in (_EDGE_COLUMNS if is_edges else NODE_COLUMNS)]
+        keys = [
+            getattr(self, name) for name in (_EDGE_COLUMNS if is_edges else (*NODE_COLUMNS, "graph_column"))
+        ]
         keys += [key for name in LISTS if not is_edges for key in getattr(self, name) or ()]
         # Of an encoder's names, short ones such as a and b are as likely to be values.
         known = self.encoder["edge_columns" if is_edges else "node_columns"] if self.encoder else ()
         keys += [name for name in known if len(name) > 2]
-        return {fold(k) for k in keys if isinstance(k, str) and not k.lstrip("-").isdecimal()} - {"", "none"}
+        return {fold(k) for k in keys if isinstance(k, str) and not k.lstrip("-").isdecimal()} - {
+            "",
+            "none",
+            "auto",
+        }
 
     def column(self, table: Table, option: str) -> int | None:
         """The column that an option names, or else the one that the encoder names, if it is there."""
@@ -65,7 +72,7 @@ def _checked(name: str, value: Any, is_item: bool = False) -> Any:
     if name in LISTS and not is_item:
         is_several = isinstance(value, Iterable) and not isinstance(value, str)
         return [_checked(name, key, True) for key in (value if is_several else [value])]
-    if name in (*_EDGE_COLUMNS, *NODE_COLUMNS, *LISTS):
+    if name in (*_EDGE_COLUMNS, *NODE_COLUMNS, *LISTS, "graph_column", "smiles_column"):
         value = "none" if value is False and name in _OPTIONAL_COLUMNS else value
         require(isinstance(value, str | numbers.Integral) and type(value) is not bool, "a name or position")
     if name in CHOICES:

@@ -8,8 +8,9 @@ from gnnkit.graph import Data
 from gnnkit.transforms import structural
 
 from .. import _formats
-from . import EdgeTarget, _build, _encoder, _ends, _graph_files, _ids, _open
+from . import EdgeTarget, _build, _edge_features, _encoder, _ends, _graph_files, _graph_sets, _ids, _open
 from ._edges import EdgeList
+from ._graph_sets import GraphTable, NotApart
 from ._nodes import NodeTable
 from ._options import ABOUT_NODES, SIDES, Options
 from ._table import Notes, Table, count
@@ -36,6 +37,7 @@ def read(edges: Any, nodes: Any, options: Options) -> Data:
 
 def _read_graph_file(path: Any, nodes: Any, options: Options, notes: Notes) -> Data:
     asked = {name for name, value in vars(options).items() if value not in (None, (None, None), [])}
+    asked -= {"graph_column"} if options.graph_column in ("auto", "none") else set()
     for name in sorted(asked & {"source_column", "destination_column"}):
         raise InputError(f"{name}= is for tables, but {path} says where its edges run; leave it out")
     if nodes is None and asked <= {"directed", "bipartite", "seed"}:
@@ -60,12 +62,35 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
         _encoder.restore_names(edge_table, given["edge_columns"], None)
     if not given and options.target is not None:
         _check_target(edge_table, table, options.target)
-    edges = EdgeList(edge_table, options)
+    if given and table is not None and "graph_column" in given:
+        _encoder.restore_names(table, given["node_columns"], given["target"])
+    for column in _graph_sets.columns_to_try(table, options):
+        before = dict(notes)
+        try:
+            return _graphs(edge_table, table, column, options)
+        except NotApart as error:
+            if given or not _graph_sets.is_auto(table, options):
+                raise
+            notes.clear()
+            notes |= before | {f"predictions are for nodes, not whole graphs: {error.cause}": "graph_column"}
+    return _graphs(edge_table, table, None, options)
+
+
+def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, options: Options) -> Data:
+    """One graph, or with a column of graphs a `Batch`."""
+    given, notes, nodes, column = options.encoder, edge_table.notes, None, None
+    if table is not None and graph_column is not None:
+        column = _graph_sets.column_of_edges(edge_table, table, graph_column, given)
+    edges = EdgeList(edge_table, options, column, uses_rest=True)
+    for_edges, options = _edge_features.share_out(options, edges, table)
     encoder = copy.deepcopy(given) or _encoder.start(edges, table, options)
     if table is None:
         _check_without_nodes(edge_table, options)
-    nodes = None if table is None else NodeTable(table, options, encoder)
-    if not given:
+    elif graph_column is None:
+        nodes = NodeTable(table, options, encoder)
+    else:
+        nodes = GraphTable(table, graph_column, options, encoder)
+    if not given and graph_column is None:
         _choose_sets(edges, nodes, options, encoder)
     sides: list[int | None] = [0, 1] if encoder.get("bipartite") else [None]
     own = SIDES.index(encoder["node_side"]) if "node_side" in encoder else None
@@ -78,6 +103,11 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
     graph, edge_fields, globals = _build.build(edges, ends, size, encoder, not given)
 
     fields = nodes.fields(graph) if nodes else {}
+    if not given:
+        labels = nodes.labels if nodes else None
+        labels = labels._replace(sides=(own,)) if labels and own is not None else labels
+        encoder |= _edge_features.fit(edges, ends, labels, for_edges)
+    edge_fields |= _edge_features.fields(edges, ends, graph, edge_fields.get("relation"), encoder)
     if graph.is_bipartite:
         fields = {name: (value, None) if own == 0 else (None, value) for name, value in fields.items()}
         pairs = zip(fields.get("x", (None, None)), structural(graph), strict=True)
@@ -89,7 +119,8 @@ def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
         globals["classes"] = list(encoder["classes"])
     globals["assumptions"] = [f"{sentence} ({option}=)" for sentence, option in notes.items()]
     globals["encoder"] = encoder if given else _encoder.versioned(encoder)
-    return Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))
+    data = Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))
+    return nodes.batch(data) if isinstance(nodes, GraphTable) else data
 
 
 def _check_target(edges: Table, nodes: Table | None, target: str | int) -> None:

@@ -98,7 +98,9 @@ def _read(table: Table, columns: list[int]) -> np.ndarray:
     return parts
 
 
-def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int) -> Any:
+def choose(
+    table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int, of: str = "nodes"
+) -> Any:
     """The masks. A held-out part that has no labelled row is drawn from the training rows."""
     parts = _read(table, columns) if columns else np.zeros(len(table), np.int64)
     own = parts[labelled]
@@ -106,7 +108,7 @@ def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks 
     if columns:
         left = f", and leaves out {count(n, 'row')}" if (n := np.count_nonzero(own == _LEFT_OUT)) else ""
         title = f"column{'s' * (len(columns) > 1)} {table.titles(columns)}"
-        table.say(f"{title} gives {_sizes(own)}{left}", "split_column")
+        table.say(f"{title} gives {sizes(own, of)}{left}", "split_column")
     if leaks and drawn:
         groups = None if leaks.groups is None else leaks.groups[own == 0]
         classes, val, test = leaks.labels[own == 0] * leaks.is_class, 0.2 * (1 in drawn), 0.2 * (2 in drawn)
@@ -118,10 +120,10 @@ def choose(table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks 
         parts[labelled], names = own, " and ".join(MASKS[part].removesuffix("_mask") for part in drawn)
         origin = f"took {names} rows from train, which gives" if columns else "with no split_column=, drew"
         kept = leaks.groups_from and f", keeping together the {leaks.groups_from}, each with one label"
-        table.say(f"{origin} {_sizes(own)}{kept}", "seed")
+        table.say(f"{origin} {sizes(own, of)}{kept}", "seed")
     return {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
 
 
-def _sizes(parts: np.ndarray) -> str:
+def sizes(parts: np.ndarray, of: str) -> str:
     train, val, test = (np.sum(parts == n) for n in range(3))
-    return f"{train:,} training, {val:,} validation and {test:,} test nodes"
+    return f"{train:,} training, {val:,} validation and {test:,} test {of}"

@@ -126,6 +126,11 @@ class Table:
             self.memo["top", rows] = dataclasses.replace(self, columns=[own[:rows] for own in self.columns])
         return self.memo["top", rows]
 
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows, which errors still name by their places in the file."""
+        columns = [values.take(rows) for values in self.columns]
+        return dataclasses.replace(self, columns=columns, place=lambda row: self.place(int(rows[row])))
+
     def ids(self, column: int) -> Any:
         """The column as labels, none of them empty."""
         values, text = self.columns[column], self.text(column)

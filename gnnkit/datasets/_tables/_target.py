@@ -55,7 +55,7 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
     return task, classes
 
 
-def encode(table: Table, column: int, classes: list[str] | None) -> tuple[Any, np.ndarray]:
+def encode(table: Table, column: int, classes: list[str] | None, of: str = "row") -> tuple[Any, np.ndarray]:
     """The labels, and which rows have one."""
     if classes is None:
         y, others = _values.numbers(table, column, _AS_CLASSES), []
@@ -68,7 +68,7 @@ def encode(table: Table, column: int, classes: list[str] | None) -> tuple[Any, n
         y, unknown = _values.positions(table, column, classes)
         labelled, others = y >= 0, [show(name) for name in unknown if name]
     if not labelled.all():
-        rows = count((~labelled).sum(), "row")
+        rows = count((~labelled).sum(), of)
         rows += f" (empty, or not a class: {listing(others)})" if others else ""
         table.say(f"no label in {rows}, to be predicted but not trained on or scored", "target")
     return torch.tensor(y), labelled

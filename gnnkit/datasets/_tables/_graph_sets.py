@@ -1,0 +1,246 @@
+"""A node table with a column that says which graph each node is in, as a `Batch`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from gnnkit.base import InputError
+from gnnkit.graph import Batch, Data, Graph
+
+from . import _ids, _split, _target, _values
+from ._edge_features import Labels
+from ._edges import EdgeList, within
+from ._leaks import Leaks
+from ._names import graph_word, is_id_name, is_unnamed
+from ._nodes import NodeTable, known_labels
+from ._options import LISTS, Options
+from ._table import Table, count, first, show
+
+
+class NotApart(InputError):
+    """An edge, a label or a split shows that the groups of nodes are not graphs to predict for."""
+
+    def __init__(self, cause: InputError, mend: str) -> None:
+        super().__init__(f"{cause}; {mend}")
+        self.cause = cause
+
+
+def is_auto(table: Table | None, options: Options) -> bool:
+    return options.graph_column == "auto" and (table is None or table.named("auto") is None)
+
+
+def columns_to_try(table: Table | None, options: Options) -> list[int]:
+    """The column that is asked for or that the encoder has, or with "auto" those named like one."""
+    known, asked = (options.encoder or {}).get("graph_column"), options.graph_column
+    if table is None:
+        if known or asked not in (None, "none", "auto"):
+            raise InputError("graph_column= is about the node table, but there is none; pass nodes=")
+        return []
+    if is_auto(table, options) and not options.encoder:
+        is_single = options.bipartite or options.node_side or options.unknown_ids == "add"
+        if is_single or options.target is None or not len(table):
+            return []
+        named = [getattr(options, option) for option in ("target", "id_column", "split_column")]
+        named += [*(options.features or ()), *(options.categorical or ())]
+        taken = {table.find("", key) for key in named if key is not None and table.has(key)}
+        likely = (i for i in table.all if graph_word(table.names[i]) and i not in taken)
+        return [i for i in likely if _names_groups(table, i)]
+    if is_auto(table, options):
+        column = table.named(known) if known else None
+    else:
+        column = options.column(table, "graph_column")
+    if options.encoder and (column is None) != (known is None):
+        if known and asked != "none":
+            raise table.lacks([known], "takes the graphs from; add it or pass graph_column=")
+        made_for = "a set of graphs" if known else "one graph"
+        raise InputError(f"graph_column= is {asked!r}, but the encoder was made for {made_for}; leave it out")
+    return [] if column is None else [column]
+
+
+def _names_groups(table: Table, column: int) -> bool:
+    if _values.kind_of(table.top(), column) == "nested":
+        return False
+    names = table.coded(column)[0]
+    return 3 <= len(names) < len(table) and not _values.among(names, ("",)).any()
+
+
+def column_of_edges(edges: Table, nodes: Table, column: int, encoder: dict[str, Any] | None) -> int | None:
+    """The edge table's own column of graphs, under the same name or as molecule beside molecule_id."""
+    names = [nodes.names[column], *([encoder["graph_column"]] if encoder else [])] if nodes.has_header else []
+    for name in names:
+        if (found := edges.named(name)) is not None:
+            return found
+    kinds = set(map(graph_word, names)) - {None}
+    alike = [i for i in edges.all if graph_word(edges.names[i]) in kinds]
+    return alike[0] if len(alike) == 1 else None
+
+
+class GraphTable(NodeTable):
+    """The nodes, graph by graph in the order that those first appear. Labels and masks are the graphs'."""
+
+    def __init__(self, table: Table, column: int, options: Options, encoder: dict[str, Any]) -> None:
+        super().__init__(table, options, encoder)
+        roles = {
+            "id_column": self.id_column,
+            "target": self.target,
+            "split_column": next(iter(self.split), None),
+        }
+        for option in (option for option, other in roles.items() if other == column):
+            raise InputError(
+                f"graph_column= and {option}= both name {table.title(column)}; choose two columns"
+            )
+        if options.bipartite or options.node_side:
+            raise InputError(
+                "graph_column= makes graphs with one set of nodes; leave out bipartite= and node_side="
+            )
+        if options.unknown_ids == "add":
+            raise InputError(
+                "unknown_ids=add would make nodes that are in no graph; add their rows, or pass drop"
+            )
+        coded = pc.dictionary_encode(table.ids(column))
+        order = np.argsort(owners := coded.indices.to_numpy(), kind="stable")
+        self.column, self.names, self.owners, self.table = (
+            column,
+            coded.dictionary,
+            owners[order],
+            table.take(order),
+        )
+        self.whole: dict[str, Any] = {"graph_id": self.names.to_pylist()}
+        if self.is_new:
+            encoder["graph_column"] = table.names[column]
+        graphs = f"{count(len(self.names), 'graph')}, and predictions are for whole graphs"
+        table.say(
+            f"{table.title(column)} puts the nodes in {graphs}; none makes it one graph", "graph_column"
+        )
+
+    def match(self, edges: EdgeList, side: int | None) -> tuple[Any, np.ndarray]:
+        table, graphs = self.table, self.names.take(self.owners)
+        if self.id_column is None:
+            self.id_column = self._find_ids(edges, graphs)
+        ids, is_local = table.ids(self.id_column), not table.is_distinct(self.id_column)
+        if is_local and edges.graph is None:
+            row = int((pc.index_in(ids, ids).to_numpy() != np.arange(len(ids))).argmax())
+            cause = f"id {show(ids[row])} in {table.title(self.id_column)} is on an earlier row too"
+            mend = (
+                f"if ids restart in each graph, give {edges.table.label} {table.title(self.column)} as well"
+            )
+            raise table.error(f"{cause}; {mend}", row)
+        if is_local:
+            table.say("the ids restart in each graph", "id_column")
+            edges.restart_ids()
+            columns = [
+                within(graphs, ids) if i == self.id_column else own for i, own in enumerate(table.columns)
+            ]
+            self.table = dataclasses.replace(table, columns=columns)
+        places = super().match(edges, side)[1]
+        self._check_apart(edges, ids, places[edges.ends])
+        return ids, places
+
+    def _find_ids(self, edges: EdgeList, graphs: Any) -> int:
+        table, taken = self.table, [self.column, self.target, *self.split]
+        if edges.graph is None:
+            return _ids.find_id_column(table, edges.ids, _ids.complete_columns(table, edges.ids), taken)
+        owners = edges.table.ids(edges.graph)
+        wanted = pc.unique(pa.concat_arrays([within(owners, edges.ids.take(end)) for end in edges.ends]))
+
+        def fitness(column: int) -> tuple[bool, int, bool]:
+            own, name = pc.unique(within(graphs, table.text(column))), table.names[column]
+            found = pc.is_in(wanted, own).true_count
+            return len(own) == len(table) and found > 0, found, is_id_name(name) and not is_unnamed(name)
+
+        columns = [i for i in table.all if i not in taken and (table.is_text(i) or table.is_numeric(i))]
+        if not columns:
+            raise table.error("there is no column of ids; add one, or pass id_column=")
+        scores = {column: fitness(column) for column in columns}
+        best, *rivals = (column for column in columns if scores[column] == max(scores.values()))
+        for rival in (i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))):
+            both = f"{table.title(best)} and {table.title(rival)} could both be the ids that the edges use"
+            raise table.error(f"{both}; choose one with id_column=")
+        return best
+
+    def _check_apart(self, edges: EdgeList, ids: Any, ends: np.ndarray) -> None:
+        table, owners, kept = edges.table, self.owners[ends], True if edges.kept is None else edges.kept
+        if (row := first((owners[0] != owners[1]) & kept)) is not None:
+            one, other = (f"{show(ids[n])} of graph {show(self.names[self.owners[n]])}" for n in ends[:, row])
+            mend = "correct it, or pass graph_column=none if all the nodes are one graph"
+            raise NotApart(table.error(f"the edge joins {one} to {other}", row), mend)
+        if edges.graph is not None:
+            stated = pc.index_in(table.ids(edges.graph), self.names).fill_null(-1).to_numpy()
+            if (row := first((stated != owners[0]) & kept)) is not None:
+                rest = f", but its nodes are in graph {show(self.names[owners[0, row]])}"
+                raise NotApart(table.bad_cell(edges.graph, row, rest), "correct it")
+
+    def _rows_for(self, column: int) -> tuple[np.ndarray, int | None]:
+        """Each graph's first row that has a value, and the first row that disagrees with its graph's."""
+        text, cells = self.table.coded(column)
+        codes, filled = (
+            _values.categories(self.table, column)[1],
+            ~_values.among(text, _values.MISSING)[cells],
+        )
+        rows = np.lexsort((~filled, self.owners))[self.owners.searchsorted(np.arange(len(self.names)))]
+        return rows, first(filled & (codes != codes[rows[self.owners]]))
+
+    def _by_graph(self, shared: list[int]) -> tuple[Table, list[int]]:
+        """A row for each graph, and the columns with one value in each, as the `shared` ones must have."""
+        table, chosen = self.table, {}
+        for column in table.all if self.is_new else shared:
+            if column in shared or _values.kind_of(table.top(), column) != "nested":
+                rows, odd = self._rows_for(column)
+                if odd is None:
+                    chosen[column] = rows
+                elif column in shared:
+                    graph, usual = self.owners[odd], rows[self.owners[odd]]
+                    rest = f", but {show(table.text(column)[usual])} on {table.place(int(usual))}, which is"
+                    mend = "give each graph one value, or pass graph_column=none to predict for nodes"
+                    raise NotApart(
+                        table.bad_cell(column, odd, f"{rest} in graph {show(self.names[graph])} too"), mend
+                    )
+        graphs = table.take(chosen.get(self.target, self.owners.searchsorted(np.arange(len(self.names)))))
+        columns = [
+            table.columns[i].take(chosen[i]) if i in chosen else own for i, own in enumerate(graphs.columns)
+        ]
+        return dataclasses.replace(graphs, columns=columns), list(chosen)
+
+    def _fit(self, graph: Graph) -> dict[str, Any]:
+        table, options, encoder, target = self.table, self.options, self.encoder, self.target
+        if target is not None and options.split_column is None:
+            named = (table.find(own, key) for own in LISTS for key in getattr(options, own) or ())
+            self.split = _split.find(table, [self.id_column, self.column, target, *named])
+        graphs, constant = self._by_graph([i for i in (target, *self.split) if i is not None])
+        roles = {self.id_column: "the ids", self.column: "the graphs' ids", target: "the target"}
+        roles |= dict.fromkeys(self.split, "the split")
+        labelled, leaks, y = np.ones(len(graphs), bool), None, None
+        if target is not None:
+            encoder["task"], encoder["classes"] = _target.fit(graphs, target, options.task)
+            self.whole["y"], labelled = _target.encode(graphs, target, encoder["classes"], "graph")
+            leaks, y = Leaks(graphs, target, self.whole["y"].numpy(), labelled), self.whole["y"].numpy()
+            leaks.inspect([i for i in constant if i not in roles], None)
+        train = labelled
+        if target is not None or self.split:
+            self.whole |= _split.choose(graphs, self.split, labelled, leaks, options.seed, "graphs")
+            if not (train := self.whole["train_mask"].numpy()).any():
+                raise table.error("no labelled graph is marked as train (split_column=)")
+        self.labels = Labels(
+            None if target is None else table.names[target],
+            y if y is None else y[self.owners],
+            train[self.owners],
+        )
+        self._fit_features(roles, leaks, train[self.owners])
+        return {}
+
+    def _known_labels(self) -> dict[str, Any]:
+        try:
+            graphs = self._by_graph([i for i in (self.target, *self.split) if i is not None])[0]
+        except NotApart as error:  # predicting needs neither
+            self.table.notes[f"left out the labels and the split: {error}"] = "target"
+        else:
+            self.whole |= known_labels(graphs, self.target, self.split, self.encoder["classes"], "graph")
+        return {}
+
+    def batch(self, data: Data) -> Batch:
+        union = Data(data.graph, data.nodes, data.edges, self.whole, data.node_ids)
+        return Batch.from_union(union, torch.from_numpy(np.bincount(self.owners)), dict(data.globals))
