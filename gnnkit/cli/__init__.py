@@ -54,7 +54,9 @@ def main(args: list[str] | None = None) -> None:
     except Exception as error:
         if hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
             _fail(error.format_message(), 2)
-        if isinstance(error, (InputError, OSError, getattr(torch.distributed, "DistError", OSError))):
+        if isinstance(
+            error, (InputError, ImportError, OSError, getattr(torch.distributed, "DistError", OSError))
+        ):
             _fail(flagged(str(error)), 1)
         if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error):
             _fail(f"out of memory ({error})", 1)

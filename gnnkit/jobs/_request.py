@@ -14,7 +14,7 @@ from gnnkit import datasets
 from gnnkit.base import InputError, InputTypeError, as_path
 
 READING = tuple(inspect.signature(datasets.read_graph).parameters)[2:-2]
-OTHER_COLUMNS = ("time_column", "smiles_column")  # of tables that `read_graph` does not read
+OTHER_COLUMNS = ("time_column", "smiles_column", "bad_smiles")  # of tables that `read_graph` does not read
 _TABLES = ("edges", "nodes", "molecules", "labels", "pairs")  # each is one table or a list of them
 _ALWAYS = ("reading", "out", "device", "voice")
 

@@ -8,10 +8,10 @@ from ._fit import fit
 from ._fitted import Fitted
 from ._importance import Importance, importance
 from ._infer import infer
-from ._objectives import merit
+from ._objectives import merit, objective_for
 from ._parts import is_part
 from ._predict import predict
-from ._recipes import MODELS, WEIGHTED, Recipe, recipe_for, relations_of
+from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
 from ._runs import Run, checkpoints, train_run, without_edges
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
