@@ -108,7 +108,8 @@ def info(
         facts, notes = _partition(Path(source.name)), []
     else:
         facts = _facts(data := source.load())
-        notes = [] if isinstance(data, Batch) else _output.assumptions_of(data)
+        (voice := _output.voice()).note(*about(data).get("assumptions", ()))
+        notes = voice.notes
     if as_json:
         _output.print_json({**facts, "assumptions": notes})
         return

@@ -1,10 +1,12 @@
 """The job of predicting for labelled nodes or graphs, of a data set, a file or tables."""
 
 import dataclasses
-from collections.abc import Iterable
+import inspect
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from gnnkit.base import InputError, check_choice
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Batch, Data
 from gnnkit.training import (
+    FOR_GRAPHS,
     MODELS,
     SPLITS,
     WEIGHTED,
@@ -21,6 +24,7 @@ from gnnkit.training import (
     about,
     checkpoints,
     digest_of,
+    edge_width,
     is_part,
     labelled_level,
     recipe_for,
@@ -31,32 +35,41 @@ from gnnkit.training import (
 )
 
 from . import _report
-from ._output import Output
+from ._output import Columns, Output
 from ._predictions import prediction_table
 from ._request import READING, TRAINING, Request, Voice
-from ._sources import Source, source
+from ._sources import Source, molecules, source
 
 _SOURCES = ("name", "edges", "nodes", *READING)
+_MOLECULES = tuple(inspect.signature(datasets.read_molecules).parameters)[:-2]
+_READ = ("tables", "molecules")  # the kinds of source that come with an encoder and assumptions
+
+
+def _source(request: Request, others: Iterable[str], purpose: str) -> Source:
+    if request.molecules:
+        request.allow([*_MOLECULES, *(name for name in others if name != "fanout")], "for molecules")
+        return molecules(request.molecules, request.reading)
+    request.allow([*_SOURCES, *others], purpose)
+    return source(request.name, request.edges, request.nodes, request.reading)
 
 
 def train(request: Request) -> _report.Outcome:
-    request.allow([*_SOURCES, *TRAINING, "model", "dropout", "batch_size", "fanout"], "for nodes or graphs")
-    origin, group = source(request.name, request.edges, request.nodes, request.reading), join()
-    if origin.kind == "tables" and "target" not in request.reading:
+    settings = [*TRAINING, "model", "dropout", "batch_size", "fanout"]
+    origin, group = _source(request, settings, "for nodes or graphs"), join()
+    if origin.kind in _READ and "target" not in request.reading:
         raise InputError("say which column to predict, with target=COLUMN")
-    data, device, first = (
-        origin.load(seed=request.seed),
-        torch.device(request.device),
-        request.first_checkpoint,
-    )
+    # Sampling, and a model that cannot pool, ask for nodes whatever the tables look like.
+    may_pool = origin.kind == "tables" and not request.fanout and request.model in (None, *FOR_GRAPHS)
+    data = origin.load(seed=request.seed, **({"graph_column": "auto"} if may_pool else {}))
+    device, first = torch.device(request.device), request.first_checkpoint
     dataset, recipe = origin.dataset(data), _recipe(request, origin, data)
     flags = {"model": recipe.model, "runs": request.runs, "seed": request.seed}
     flags |= {name: getattr(request, name) for name in (*TRAINING[2:-2], "dropout", "batch_size", "fanout")}
     group.check_same({"kind of data": origin.kind, **{f"{name}=": value for name, value in flags.items()}})
-    if origin.kind == "tables":
+    if origin.kind in _READ:
         _check_table(data, recipe)
         request.voice.note(*data.assumptions)
-    request.voice.note(*_unused(data, recipe))
+    request.voice.note(*_unused(origin, data, recipe))
 
     results, files = [], []
     for run, seed in enumerate(range(request.seed, request.seed + request.runs)):
@@ -67,7 +80,7 @@ def train(request: Request) -> _report.Outcome:
         results.append(train_run(data, recipe, seed, device, title, own, request.resume and bool(own)))
         files += own or []
     report = {"dataset": origin.name, **_report.summary(recipe.model, results)}
-    if origin.kind == "tables":
+    if origin.kind in _READ:
         report["baseline"] = _report.baseline(data, recipe, results, device, request.voice.title("baseline"))
     return _report.Outcome(
         dataclasses.replace(_report.best_of(results).fitted, dataset=dataset), report, files
@@ -76,8 +89,9 @@ def train(request: Request) -> _report.Outcome:
 
 def predict(fitted: Fitted, label: str, request: Request) -> Output:
     """`label` names the model in messages."""
-    request.allow(_SOURCES, f"for {label}, which predicts for nodes or graphs")
-    origin, group = source(request.name, request.edges, request.nodes, request.reading), join()
+    if "smiles_column" in (fitted.encoder or ()) and not request.molecules and request.name is None:
+        raise InputError(f"{label} was trained on molecules; give a table of SMILES with molecules=")
+    origin, group = _source(request, (), f"for {label}, which predicts for nodes or graphs"), join()
     if group.size > 1 and origin.kind != "partition":
         raise InputError(f"only a partition is predicted by several processes; run one for {origin.name}")
     if fitted.task == "link":
@@ -93,7 +107,25 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
         order = group.joined(data.global_ids).argsort()
         ids, splits = (_in_order(group, order, rows) for rows in (map(str, ids), splits))
         predictions = group.joined(predictions)[order]
-    return prediction_table(fitted, ids, predictions, splits)
+    table = prediction_table(fitted, ids, predictions, splits)
+    return _blanked(table, data.ptr.diff().numpy() == 0) if origin.kind == "molecules" else table
+
+
+def _blanked(table: Output, is_empty: numpy.ndarray) -> Output:
+    """A row with no molecule keeps its place, so that the predictions line up with the table."""
+
+    def parts() -> Iterator[Columns]:
+        start = 0
+        for columns in table.parts():
+            empty = is_empty[start : (start := start + len(columns["id"]))]
+            for name in columns.keys() - {"id", "split"}:
+                if isinstance(values := columns[name], list):
+                    columns[name] = numpy.where(empty, "", values).tolist()
+                else:
+                    columns[name] = numpy.where(empty, numpy.nan, values)
+            yield columns
+
+    return Output(parts, table.facts)
 
 
 def _recipe(request: Request, origin: Source, data: Any) -> Recipe:
@@ -142,31 +174,42 @@ def _check_table(data: Data, recipe: Recipe) -> None:
             "gae predicts links, not a target=. In Python, fit takes transforms.split_links(data)"
         )
     sizes = {split: int(labelled_level(data)[f"{split}_mask"].sum()) for split in SPLITS}
+    rows = "graphs" if isinstance(data, Batch) else "nodes"
     for split, size in sizes.items():
         if not size:
             raise InputError(
-                f"none of the {sum(sizes.values())} labelled nodes is in the {split} split; "
+                f"none of the {sum(sizes.values())} labelled {rows} is in the {split} split; "
                 "it takes one in each"
             )
 
 
-def _unused(data: Any, recipe: Recipe) -> list[str]:
+def _unused(origin: Source, data: Any, recipe: Recipe) -> list[str]:
     """What the edges hold and a model that was asked for cannot read."""
     unused = {
         "edge weights": weight_field(data) and recipe.model not in WEIGHTED,
         "relations": relations_of(data) > 1 and recipe.model != "rgcn",
+        "edge features": origin.dataset(data) is None and edge_width(data) and not recipe.edge_dim,
     }
+    if origin.kind == "molecules" and recipe.model in ("gcn", "sage", "rgcn"):
+        return [f"{recipe.model} does not use the kinds of bond; gin does (model=)."]
     names = [name for name, is_unused in unused.items() if is_unused and recipe.model != "mlp"]
     return [f"{recipe.model} does not use {name}; rgcn does (model=)." for name in names]
 
 
 def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
     """Data whose features are the model's."""
-    if source.kind == "tables":
+    if source.kind == "molecules" and "smiles_column" not in (fitted.encoder or ()):
+        origin = fitted.dataset or ("tables of edges" if fitted.encoder else "other data")
+        raise InputError(f"{model} was trained on {origin}, whose features are not those of molecules=")
+    if source.kind in _READ:
         if fitted.encoder is None:
             origin = fitted.dataset or "data that was not read from tables"
             raise InputError(f"{model} was trained on {origin}, so pass its name in place of edges=")
         data = source.load(encoder=fitted.encoder)
+        reads_edges = any(getattr(part, "edge_dim", None) for part in fitted.model.modules())
+        for said in (said for said in data.assumptions if said.startswith(datasets.NO_EDGE_FEATURES)):
+            if reads_edges:
+                raise InputError(said.removeprefix(datasets.NO_EDGE_FEATURES).removesuffix(" (ignore=)"))
         about_labels = ("(target=)", "(split_column=)")  # which play no part here
         voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
         return data

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gnnkit.graph import Data
+from gnnkit.graph import Batch, Data
 from gnnkit.training import CONSTANT, Fitted, Recipe, Run, merit, train_run, without_edges
+
+from . import _forest
 
 
 def best_of(results: list[Run]) -> Run:
@@ -56,6 +58,10 @@ def baseline(
     data: Data, recipe: Recipe, results: list[Run], device: torch.device, title: str | None
 ) -> dict[str, Any]:
     """The same training with no edges, and so without features that come from the edges."""
+    if isinstance(data, Batch):
+        rows, features = _forest.described(data)
+        runs = [_forest.scored(rows, data, run) for run in results]
+        return {"model": "random forest", "features": features, **_means(runs)}
     if data.encoder.get("structural"):
         return {"model": "constant", **_means(results, CONSTANT)}
     fitted = results[0].fitted
@@ -82,6 +88,8 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
     yield (f"baseline of the best constant answer: {test(report['constant'])}")
     if report.get("baseline", {}).get("model") == "mlp":
         yield (f"baseline without the graph (mlp): {test(report['baseline'])}")
+    if features := report.get("baseline", {}).get("features"):
+        yield (f"baseline without message passing (random forest on {features}): {test(report['baseline'])}")
     classes = {name: own for name, own in (report["classes"] or {}).items() if own["rows"]}
     if untested := [repr(name) for name in report["classes"] or () if name not in classes]:
         yield (f"the test split has no row of {', '.join(untested[:8])}, so the score says nothing of that")

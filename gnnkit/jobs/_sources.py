@@ -32,22 +32,26 @@ def kind_of(path: Path) -> str | None:
 
 
 class Source(NamedTuple):
-    kind: str  # "data set", "tables", or what `kind_of` gives
+    kind: str  # "data set", "tables", "molecules", or what `kind_of` gives
     name: str
     edges: Sequence[Path] = ()
     nodes: Sequence[Path] = ()
     reading: Mapping[str, Any] = {}
+    molecules: Sequence[Path] = ()
 
     @property
     def files(self) -> tuple[Path, ...]:
         """What an output must not replace."""
-        return (*self.edges, *self.nodes) or (() if self.name in datasets.names() else (Path(self.name),))
+        tables = (*self.edges, *self.nodes, *self.molecules)
+        return tables or (() if self.name in datasets.names() else (Path(self.name),))
 
     def load(self, **table_options: Any) -> Any:
         if self.kind == "data set":
             return datasets.load(self.name)
         if self.kind == "tables":
-            return datasets.read_graph(self.edges, self.nodes or None, **table_options, **self.reading)
+            return datasets.read_graph(self.edges, self.nodes or None, **{**table_options, **self.reading})
+        if self.kind == "molecules":
+            return datasets.read_molecules(self.molecules, **table_options, **self.reading)
         if self.kind != "saved file":
             return GraphStore(self.name) if self.kind == "store" else load_part(self.name)
         data = load(self.name)
@@ -76,6 +80,10 @@ def title_of(tables: Sequence[Any]) -> str:
     return " + ".join(
         os.fspath(table) if _is_path(table) else f"a {type(table).__name__}" for table in tables
     )
+
+
+def molecules(tables: list[Any], reading: dict[str, Any]) -> Source:
+    return Source("molecules", title_of(tables), reading=reading, molecules=tables)
 
 
 def source(

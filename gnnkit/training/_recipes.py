@@ -27,6 +27,8 @@ MODELS = (*_STACKS, "sgc", "gcnii", "gae", "mlp")
 _BASES = 16  # beyond so many relations, they share this many matrices
 WEIGHTED = ("gcn", "rgcn", "sgc", "gcnii")
 _ATTENTION = ("gat", "gatv2", "transformer")
+FEATURED = ("rgcn", "gin", *_ATTENTION)  # those that can read edge features
+FOR_GRAPHS = tuple(_STACKS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Recipe:
     own_decays: tuple[tuple[str, float], ...] = ()
     normalize_features: bool = False
     use_weights: bool = False
+    edge_dim: int | None = None  # the width of the edge features, if the model is to read them
     balance_classes: bool | None = None
     drops_input: bool = False
     pool: str = "sum"
@@ -63,6 +66,8 @@ class Recipe:
             raise InputError(
                 f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally"
             )
+        if self.edge_dim and self.model in FEATURED:
+            options["edge_dim"] = self.edge_dim
         if isinstance(data, Batch):
             return self._for_graphs(data, outputs, options)
         options["input_dropout"] = self.dropout if self.drops_input else 0.0
@@ -75,14 +80,14 @@ class Recipe:
             return models.GCN(
                 width, self.hidden, self.layers, max(1, self.hidden // 2), self.dropout, bias=False
             )
-        kind, own = (models.GCNII, {}) if self.model == "gcnii" else _STACKS[self.model]
+        kind, own = (models.GCNII, {}) if self.model == "gcnii" else self._stack()
         return kind(width, self.hidden, self.layers, outputs, self.dropout, **own, **options)
 
+    def _stack(self) -> tuple[Any, dict[str, Any]]:
+        return (models.GINE, {}) if self.model == "gin" and self.edge_dim else _STACKS[self.model]
+
     def _for_graphs(self, data: Batch, outputs: int, options: dict[str, Any]) -> nn.Module:
-        (kind, own), atoms, bonds = (
-            _STACKS[self.model],
-            *map(data.info.get, ("node_categories", "edge_categories")),
-        )
+        (kind, own), atoms, bonds = self._stack(), *map(data.info.get, ("node_categories", "edge_categories"))
         if bonds and self.model in ("gin", *_ATTENTION):
             kind, options["edge_dim"] = models.GINE if self.model == "gin" else kind, 16
         else:
@@ -139,11 +144,20 @@ def relations_of(data: Data) -> int:
     return max(join().gather(own))  # a part may lack some
 
 
+def edge_width(data: Data) -> int | None:
+    """How many features an edge has, if they are numbers and not categories."""
+    features = data.edges.get("edge_attr")
+    is_usable = isinstance(features, Tensor) and features.dim() == 2 and features.is_floating_point()
+    return (features.shape[1] or None) if is_usable else None
+
+
 def recipe_for(family: str, model: str | None, data: Data, metric: str | None = None) -> Recipe:
     """`family` is that of a data set, or "tables". `metric` is that of its publisher, if it has one."""
+    width = edge_width(data) if family == "tables" else None
     if family == "tables" and (weight_field(data) or relations_of(data) > 1):
         model = model or "rgcn"
-    recipe = _usual(family, model, data)
+    recipe = _usual(family, model or ("rgcn" if width and not isinstance(data, Batch) else None), data)
+    recipe = dataclasses.replace(recipe, edge_dim=width if recipe.model in FEATURED else None)
     if metric is None or recipe.model == "gae":
         is_weighted = weight_field(data) == "weight" and recipe.model in WEIGHTED
         return dataclasses.replace(recipe, use_weights=is_weighted)

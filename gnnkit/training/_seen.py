@@ -20,10 +20,21 @@ from ._fitted import Fitted
 from ._parts import is_part
 
 
+def _has_graph_ids(data: Labelled) -> bool:
+    """Only a reader's are taken for ids. A field of that name from elsewhere may mean anything."""
+    return isinstance(data, Batch) and "encoder" in data.info and "graph_id" in data.globals
+
+
+def _identities(data: Labelled, fitted: Fitted) -> Any:
+    """A molecule is the same under any name and in any spelling."""
+    is_molecules = _has_graph_ids(data) and fitted.level != "node" and "smiles" in data.globals
+    return data.globals["smiles"] if is_molecules else row_ids(data, fitted)
+
+
 def row_ids(data: Labelled, fitted: Fitted) -> Any:
-    """The id of each row that `predict` gives: a node's own, or a graph's position."""
+    """The id of each row that `predict` gives: a node's own, or a graph's own or its position."""
     if fitted.level != "node" and level_of(data) == "graph":
-        return range(len(data))
+        return data.globals["graph_id"] if _has_graph_ids(data) else range(len(data))
     if fitted.level == "graph":
         return range(1)
     return data.node_ids[fitted.side or 0] if is_bipartite(data) else data.node_ids
@@ -34,6 +45,8 @@ def _shape(data: Labelled, ids: Any, with_pos: bool = True) -> str | None:
     if isinstance(data, Part):
         is_positions = numpy.array_equal(ids, data.global_ids.cpu())
         return f"{data.total_nodes} {data.total_edges}" if is_positions else None
+    if _has_graph_ids(data) and not isinstance(ids, range) and level_of(data) == "graph":
+        return None
     if isinstance(data, Batch):
         pos = data.nodes.get("pos") if with_pos else None  # structures of atoms differ in nothing else
         return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x'), pos])}"
@@ -55,7 +68,7 @@ def _keys(data: Labelled, ids: Any, rows: Tensor, by_position: bool) -> Tensor:
 def seen_by(feed: Feed, data: Any) -> dict[str, Any]:
     """The keys of each split. The test rows come from their mask alone."""
     group = feed.group if is_part(data) else Group()
-    ids = row_ids(data, feed.fitted)
+    ids = _identities(data, feed.fitted)
     shapes = group.gather(_shape(data, ids))
     seen: dict[str, Any] = {"shape": None if None in shapes else shapes[0]}
     for split in SPLITS:
@@ -69,15 +82,16 @@ def seen_by(feed: Feed, data: Any) -> dict[str, Any]:
 def splits_of(fitted: Fitted, data: Dataset) -> list[str]:
     """For each row that `predict` gives, what `fit` used it for: "train", "val", "test" or "none".
 
-    Nodes are recognised by their ids, so the data may have grown or changed its order. Rows with no ids but
-    their positions are "unknown" on any other graph than the one that was trained on.
+    Nodes and graphs are recognised by their ids, and molecules by their structure, so the data may have
+    grown or changed its order. Rows with no ids but their positions are "unknown" on any other graph than
+    the one that was trained on.
     """
     given = as_dataset(data)
     if not isinstance(fitted, Fitted):
         raise InputTypeError(f"fitted is {describe(fitted)}; expected the result of fit")
     if isinstance(given, LinkSplit) or fitted.task == "link":
         raise InputError("splits_of is for nodes and graphs; the parts of a LinkSplit hold their own pairs")
-    ids, seen = row_ids(given, fitted), fitted.seen
+    ids, seen = _identities(given, fitted), fitted.seen
     # Files from the last release have a digest without the positions.
     if seen is None or seen["shape"] not in (None, _shape(given, ids), _shape(given, ids, with_pos=False)):
         return ["unknown"] * len(ids)
