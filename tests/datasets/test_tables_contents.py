@@ -147,3 +147,36 @@ def test_text_is_tf_idf_of_the_training_rows_words():
 
 def test_names_are_left_out():
     assert read([f"Ann{i} Lee" for i in range(30)]).encoder["structural"]
+
+
+def kinds(data):
+    return [feature["kind"] for feature in data.encoder["features"]]
+
+
+@pytest.mark.parametrize("gap", ["[]", "[None, null]", "[nan, nan]", ""])
+def test_a_gap_among_vectors_is_their_mean(gap):
+    assert read(["[1.5, 2]", gap, "[0.5, 4]"]).x.tolist() == [[1, -1], [0, 0], [-1, 1]]
+
+
+def test_measurements_of_several_lengths_are_no_list():
+    data = read(["[1.5, 2, 3]", "[1.1, 2]", "[0.5, 3.3]"])
+    assert not kinds(data) and "vectors that differ in length" in data.assumptions[-2]
+    assert kinds(read(["[1, 2, 3]", "[1, 2]", "[3]"])) == ["list"]
+
+
+@pytest.mark.parametrize("first", [1580428800, 20200101])
+def test_distinct_times_in_digits_are_dates_and_not_ids(first):
+    table = nodes([first + n for n in range(25)]).rename(columns={"value": "signup_date"})
+    assert kinds(read_graph(EDGES, table)) == ["date"]
+
+
+def test_a_word_among_dates_is_named():
+    data = read(["2020-01-01", "2020-02-01", "unknown", "2020-03-01"])
+    assert any("row 2: column 'value' has 'unknown', which is not a date" in s for s in data.assumptions)
+
+
+def test_only_an_order_that_was_shown_is_remembered():
+    with pytest.raises(InputError, match="the day or the month may be first"):
+        read(["01/02/2020", "03/04/2020"], encoder=read(["01/01/2020", "02/02/2020"]).encoder)
+    dotted = read(["01.31.2020", "02.01.2020"])
+    assert read(["02.01.2020", "02.01.2020"], encoder=dotted.encoder).x[0] == dotted.x[1]

@@ -16,19 +16,25 @@ from ._table import Table, first, flags, matches
 
 Feature = dict[str, Any]
 _BRACKETS, _ITEM = r"(?s)\[.*\]|\{[^:]*\}", re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))""")
-_FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan)"
+_FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|none|null)"
 _MOST_WORDS, _MOST_CELLS = 500, 10**8  # for one column
+RAGGED = "vectors that differ in length"
 _PROSE = 2.5  # words in a cell; fewer are names
 
 
 def kind_of(table: Table, column: int, is_asked: bool) -> str | None:
-    """Whether a column of text holds a "vector", a "list" or "text", by its first thousand distinct cells."""
+    """Whether a column of text holds a "vector", a "list" or "text", by its first thousand distinct cells.
+
+    It may also be `RAGGED`, which is no feature.
+    """
     text = _values.filled(table, column)[0][:1000]
-    numbers = _numbers(text)
-    if matches(pc.list_flatten(numbers), _FLOAT + r"|\.\.\.").all():
+    numbers = _numbers(text.filter(pc.not_equal(text, "[]")))
+    if len(numbers) and matches(flat := pc.list_flatten(numbers), _FLOAT + r"|\.\.\.").all():
         least, most = pc.min_max(pc.list_value_length(numbers)).as_py().values()
         if most > 1 and least == most and (matches(text, _BRACKETS).all() or matches(text, r".*\..*").any()):
             return "vector"
+        if most > 1 and matches(text, _BRACKETS).all() and matches(flat, r".*\.\d*[1-9].*").any():
+            return RAGGED  # as items, measurements would each get a column
     if _separator(text):
         return "list"
     words = np.mean([len(cell.split()) for cell in text.to_pylist()])
@@ -137,7 +143,7 @@ def _vectors(table: Table, column: int, width: int | None) -> np.ndarray:
             cell, f"which has {lengths[cell]} numbers where {width} are expected; correct it or pass ignore="
         )
     try:
-        values = flat.cast(pa.float64()).to_numpy()
+        values = pc.if_else(_values.among(flat, ("none", "null")), "nan", flat).cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         values = np.where(matches(flat, _FLOAT), 0, np.inf)
     if (place := first(np.abs(values) > np.finfo(np.float32).max)) is not None:

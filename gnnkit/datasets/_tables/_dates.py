@@ -35,7 +35,7 @@ def holds_dates(table: Table, column: int) -> bool:
     """Whether most cells are dates, or numbers that spell dates under a name such as timestamp."""
     if (kind := _values.kind_of(table, column)) == "number":
         is_named = is_named_like_time(table.names[column])
-        return is_named and _values.are_numbers(table, column) and _unit(table, column) != "steps"
+        return is_named and _values.are_numbers(table, column) and unit_of(table, column) != "steps"
     if not table.is_text(column):
         return kind == "date" and not pa.types.is_time(table.columns[column].type)
     text, times = _values.filled(table, column)
@@ -50,7 +50,7 @@ def moments(table: Table, column: int, unit: str | None = None, order: str | Non
     if _values.kind_of(table, column) != "number":
         return _spelled(table, column, order)
     numbers = _values.numbers(table, column, "check that it is the column of times")
-    unit = unit if unit == "steps" else _unit(table, column)
+    unit = unit if unit == "steps" else unit_of(table, column)
     if unit == "YYYYMMDD":
         return Moments(_checked(table, column, _compact(numbers), np.isnan(numbers)), unit)
     if unit == "spreadsheet days":
@@ -61,11 +61,11 @@ def moments(table: Table, column: int, unit: str | None = None, order: str | Non
 def spelled(seconds: float, unit: str = "dates") -> str:
     """A moment as a message shows it."""
     if unit == "steps":
-        return f"{seconds:g}"
+        return f"{seconds:.15g}"
     return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00").replace("T", " ")
 
 
-def _unit(table: Table, column: int) -> str:
+def unit_of(table: Table, column: int) -> str:
     numbers = _values.numbers(table, column, "check that it is the column of times")
     if not len(numbers := numbers[~np.isnan(numbers)]):
         return "steps"
@@ -121,8 +121,8 @@ def _spelled(table: Table, column: int, known: str | None) -> Moments:
     return Moments(_checked(table, column, seconds[rows], missing[rows]), "dates", order)
 
 
-def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | None) -> str:
-    """Whether 01/02/2024 has the day or the month first: as asked, or as the column shows."""
+def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | None) -> str | None:
+    """Whether 01/02/2024 has the day or the month first: as asked, or as the column shows, if that matters."""
     text, rows = table.coded(column)
     a, b = (pc.if_else(year_last, pc.struct_field(parts, n), "0").cast(pa.int64()).to_numpy() for n in "ab")
     shown = {
@@ -140,7 +140,9 @@ def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | N
             column, shown["mdy"], f", with the month first, but also {other}; write them alike"
         )
     is_dotted = pc.all(pc.equal(pc.struct_field(parts, "mark").filter(year_last), ".")).as_py()
-    order = next(iter(shown), "dmy" if is_dotted else known or ("dmy" if (a == b).all() else None))
+    order = next(iter(shown), known or ("dmy" if is_dotted else None))
+    if order is None and (a == b).all():  # which says nothing of how a later file is to be read
+        return None
     if order is None:
         mend = "pass date_order=dmy or date_order=mdy, or write it as in 2024-01-31"
         raise table.bad_cell(

@@ -94,8 +94,10 @@ def choose(table: Table, column: int, asked: bool) -> str:
     kind, name = _values.kind_of(table, column), table.names[column]
     if kind == "date":
         return _kind_of_dates(table, column, asked)
+    if kind == "number" and _dates.holds_dates(table, column) and _is_taken_for_dates(table, column):
+        return _kind_of_dates(table, column, asked)
     contents = _contents.kind_of(table, column, asked) if kind == "text" else None
-    if kind in _UNUSABLE or kind == "boolean" or (asked and kind != "text") or contents in ("list", "vector"):
+    if kind in _UNUSABLE or kind == "boolean" or (asked and kind != "text") or contents in ("list", "vector", _contents.RAGGED):
         return contents or _UNUSABLE.get(kind, kind if kind in _ENCODED else "category")
     text, rows = table.coded(column)
     distinct = len(text.filter(pc.not_equal(text, "")))
@@ -105,6 +107,8 @@ def choose(table: Table, column: int, asked: bool) -> str:
         is_constant = distinct == 1 and filled == len(table)
         if is_constant and not asked:
             return "the same text in every row"
+        if not repeats and _dates.holds_dates(table, column):  # most cells are, and a note names another
+            return _kind_of_dates(table, column, asked)
         return "category" if repeats else contents or ("category" if asked else "names or ids")
     if not _values.is_whole(table, column):
         return kind
@@ -113,6 +117,12 @@ def choose(table: Table, column: int, asked: bool) -> str:
         return "category" if repeats else "ids"
     is_key = filled >= 10 and distinct >= 0.99 * filled and may_be_ids(name)
     return "ids" if is_key or _is_serial(*_values.filled(table, column)) else kind
+
+
+def _is_taken_for_dates(table: Table, column: int) -> bool:
+    """Other times do as well as numbers. 20240131 does not, and distinct Unix times would pass for ids."""
+    is_serial = _values.is_whole(table, column) and _is_serial(*_values.filled(table, column))
+    return is_serial or _dates.unit_of(table, column) == "YYYYMMDD"
 
 
 def _kind_of_dates(table: Table, column: int, asked: bool) -> str:
