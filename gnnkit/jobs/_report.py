@@ -88,6 +88,8 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
     yield (f"baseline of the best constant answer: {test(report['constant'])}")
     if report.get("baseline", {}).get("model") == "mlp":
         yield (f"baseline without the graph (mlp): {test(report['baseline'])}")
+    if report.get("baseline", {}).get("model") == "gradient boosting":
+        yield f"baseline on the row's own columns (gradient boosting): {test(report['baseline'])}"
     if features := report.get("baseline", {}).get("features"):
         yield (f"baseline without message passing (random forest on {features}): {test(report['baseline'])}")
     classes = {name: own for name, own in (report["classes"] or {}).items() if own["rows"]}

@@ -11,12 +11,13 @@ import torch
 from gnnkit import storage
 from gnnkit._saving import save
 from gnnkit.base import FilePath, InputError, check_count, check_probability
+from gnnkit.datasets import EdgeTarget
 from gnnkit.distributed import join
 from gnnkit.layers import positive
 from gnnkit.loaders import fanout_counts
 from gnnkit.training import Fitted
 
-from . import _labelled
+from . import _labelled, _related
 from ._checks import check_output, present
 from ._report import Outcome
 from ._request import Request, Voice
@@ -111,7 +112,12 @@ def run_training(request: Request) -> Trained:
 
 
 def _run(request: Request) -> Outcome:
-    return _labelled.train(request)
+    if request.tables is not None or request.labels:
+        return _related.train(request)
+    try:
+        return _labelled.train(request)
+    except EdgeTarget:
+        return _related.train(request)
 
 
 def _check_settings(request: Request) -> None:

@@ -41,6 +41,7 @@ from ._relations import slots_of
 from ._res_gated import ResGatedGraphConv
 from ._rgcn import RGCNConv
 from ._sage import SAGEConv
+from ._samples import whole_degree
 from ._sg import SGConv
 from ._top_k import SAGPooling, TopKPooling
 from ._transformer import TransformerConv

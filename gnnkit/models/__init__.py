@@ -13,6 +13,7 @@ from ._relational import RGCN
 from ._saving import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
 from ._schnet import SchNet
 from ._stacks import GAT, GCN, GIN, GINE, GraphSAGE, GraphTransformer
+from ._tables import TableGNN
 
 __all__ = [
     "EGNN",
@@ -30,4 +31,5 @@ __all__ = [
     "MeshGraphNet",
     "PaiNN",
     "SchNet",
+    "TableGNN",
 ]

@@ -11,8 +11,10 @@ from ._infer import infer
 from ._objectives import merit, objective_for
 from ._parts import is_part
 from ._predict import predict
+from ._progress import progress_bar
+from ._random import seeded
 from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
-from ._runs import Run, checkpoints, train_run, without_edges
+from ._runs import Run, checkpoints, scorer, train_run, without_edges
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
 

@@ -171,7 +171,7 @@ def fit(
             _calibrate(feed)
             fitted.constant_score = _rehearse(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
-            fitted.seen = None if task == "link" or typed_part(data) else seen_by(feed, data)
+            fitted.seen = None if task == "link" else seen_by(feed, data)
             optimiser = optimizer(model) if optimizer else _adam(feed, lr, weight_decay)
             averages = task == "forces" if average_weights is None else bool(average_weights)
             run = Epochs(feed, fitted, optimiser, averages)

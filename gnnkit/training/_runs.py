@@ -69,7 +69,7 @@ def without_edges(data: Data) -> Data:
     return Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(nodes["y"])), nodes, None, data.globals)
 
 
-def _scorer(fitted: Fitted, data: Any) -> Callable[[str], Any]:
+def scorer(fitted: Fitted, data: Any) -> Callable[[str], Any]:
     """`evaluate` by split, with one pass over a large graph for all of them, and on one rank if it can."""
     feed = feed_for(fitted, data, fitted.task)
 
@@ -124,7 +124,7 @@ def train_run(
                 seed=seed, progress=report,
                 checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
             )  # fmt: skip
-        score = _scorer(fitted, parts)
+        score = scorer(fitted, parts)
         tried.append((fitted, decay, score("val")[0], score))
     usual = "balanced_accuracy" if fitted.class_weights else objective_for(fitted.task).usual
     metric = usual if fitted.metric == "loss" else fitted.metric

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, Part
-from gnnkit.graph import Batch
+from gnnkit.graph import Batch, Data, HeteroData
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
@@ -27,6 +27,14 @@ def _has_graph_ids(data: Labelled) -> bool:
 
 def _identities(data: Labelled, fitted: Fitted) -> Any:
     """A molecule is the same under any name and in any spelling."""
+    if isinstance(data, HeteroData) and "seed_ids" in data.globals:  # a node at another time is another row
+        times = data.globals.get("seed_times")
+        when = (
+            [""] * len(data.seed_ids)
+            if times is None or "seed_dates" not in data.globals and "encoder" in data.globals
+            else times.tolist()
+        )
+        return [f"{name} {time}" for name, time in zip(row_ids(data, fitted), when, strict=True)]
     is_molecules = _has_graph_ids(data) and fitted.level != "node" and "smiles" in data.globals
     return data.globals["smiles"] if is_molecules else row_ids(data, fitted)
 
@@ -37,6 +45,11 @@ def row_ids(data: Labelled, fitted: Fitted) -> Any:
         return data.globals["graph_id"] if _has_graph_ids(data) else range(len(data))
     if fitted.level == "graph":
         return range(1)
+    if isinstance(data, HeteroData):
+        ids = data.node_ids[fitted.node_type or ""]
+        if "seed_ids" not in data.globals:
+            return ids
+        return data.globals.get("seed_names") or [ids[node] for node in data.seed_ids.tolist()]
     return data.node_ids[fitted.side or 0] if is_bipartite(data) else data.node_ids
 
 
@@ -52,7 +65,7 @@ def _shape(data: Labelled, ids: Any, with_pos: bool = True) -> str | None:
         return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x'), pos])}"
     if not isinstance(ids, range) or ids != range(len(ids)):
         return None
-    return f"{len(ids)} {data.num_edges if isinstance(data, GraphStore) else data.graph.num_edges}"
+    return f"{len(ids)} {data.graph.num_edges if isinstance(data, Data) else data.num_edges}"
 
 
 def _keys(data: Labelled, ids: Any, rows: Tensor, by_position: bool) -> Tensor:

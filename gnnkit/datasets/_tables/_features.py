@@ -97,11 +97,16 @@ def choose(table: Table, column: int, asked: bool) -> str:
     if kind == "number" and _dates.holds_dates(table, column) and _is_taken_for_dates(table, column):
         return _kind_of_dates(table, column, asked)
     contents = _contents.kind_of(table, column, asked) if kind == "text" else None
-    if kind in _UNUSABLE or kind == "boolean" or (asked and kind != "text") or contents in ("list", "vector", _contents.RAGGED):
+    if (
+        kind in _UNUSABLE
+        or kind == "boolean"
+        or (asked and kind != "text")
+        or contents in ("list", "vector", _contents.RAGGED)
+    ):
         return contents or _UNUSABLE.get(kind, kind if kind in _ENCODED else "category")
     text, rows = table.coded(column)
-    distinct = len(text.filter(pc.not_equal(text, "")))
-    filled = len(rows) - int(np.count_nonzero(rows == pc.index(text, "").as_py()))
+    is_filled = ~_values.among(text, ("", "\\n", "null"))  # as databases write it
+    distinct, filled = int(is_filled.sum()), int(is_filled[rows].sum())
     repeats = distinct * 2 <= filled or distinct < min(filled, 12)
     if kind != "number":
         is_constant = distinct == 1 and filled == len(table)

@@ -40,7 +40,7 @@ class Options(types.SimpleNamespace):
         ]
         keys += [key for name in LISTS if not is_edges for key in getattr(self, name) or ()]
         # Of an encoder's names, short ones such as a and b are as likely to be values.
-        known = self.encoder["edge_columns" if is_edges else "node_columns"] if self.encoder else ()
+        known = (self.encoder or {}).get("edge_columns" if is_edges else "node_columns", ())
         keys += [name for name in known if len(name) > 2]
         return {fold(k) for k in keys if isinstance(k, str) and not k.lstrip("-").isdecimal()} - {
             "",

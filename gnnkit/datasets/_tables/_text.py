@@ -25,6 +25,9 @@ class Text:
 
     def __init__(self, content: bytes, path: str, is_edges: bool, options: Options, notes: Notes) -> None:
         self.path, self.is_edges, self.notes, side = path, is_edges, notes, 1 - is_edges
+        self._pads = getattr(
+            options, "pads_rows", False
+        )  # a database's last columns are often left off if empty
         self._clean(content, options.encoding[side], options.separator[side])
         sample = list(itertools.islice(_dialect.rows(self.content, path, self.separator), 50))
         if not sample:
@@ -85,9 +88,9 @@ class Text:
             try:
                 columns = _arrow(re.sub(empty, b"", content[offset:]) + b"\n", mark, len(top.cells), quoted)
             except pa.ArrowInvalid as error:
-                for row in slowly:
-                    if row.line > top.line and len(row.cells) != len(top.cells):
-                        raise self._ragged(row) from None
+                odd = (row for row in slowly if row.line > top.line and len(row.cells) != len(top.cells))
+                if short := [*map(self._if_paddable, odd)]:
+                    return self._padded(short)
                 raise InputError(f"{self.path} cannot be read as a table: {show(error)}") from None
         if quoted:  # Arrow lets an open quote swallow the lines after it.
             is_open = top.last_line > top.line or content[content.rfind(b"\n") + 1 :].count(b'"') % 2
@@ -101,6 +104,22 @@ class Text:
             filled = functools.reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
             columns = [column.filter(filled) for column in columns]
         return [column.combine_chunks() for column in columns]
+
+    def _if_paddable(self, row: Row) -> Row:
+        if not (self._pads and 1 < len(row.cells) < len(self.top.cells)):
+            raise self._ragged(row) from None
+        return row
+
+    def _padded(self, rows: list[Row]) -> list[Any]:
+        lines = self.content.split(b"\n")
+        for row in rows:
+            lines[row.last_line - 1] += self.separator.encode() * (len(self.top.cells) - len(row.cells))
+        self.content, self._pads = b"\n".join(lines), False
+        self._say(
+            f"took the last cells as empty in {count(len(rows), 'short row')}, the first at line {rows[0].line}",
+            "separator",
+        )
+        return self._parse()
 
     def table(self, others: list[Any]) -> Table:
         """Settle the header, with the other tables' columns as evidence."""

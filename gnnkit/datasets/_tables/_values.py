@@ -68,7 +68,7 @@ def kind_of(table: Table, column: int) -> str:
         return kind
     if among(text, _TRUE + _FALSE).all():
         return "boolean"
-    numeric = matches(pc.utf8_trim(text, _UNITS + _GAP), "|".join(_NUMBER.values()))
+    numeric = number_cells(text)
     # Mostly numbers: the rest are then reported as mistakes, not turned into categories.
     if times[numeric].sum() * 2 > times.sum():
         lettered = not numeric.all() and matches(text.filter(~numeric), r"[A-Z]\d+(\.\d+)?").all()
@@ -80,10 +80,13 @@ def are_dates(text: Any) -> np.ndarray:
     return matches(text, _DATE)
 
 
+def number_cells(text: Any) -> np.ndarray:
+    return matches(pc.utf8_trim(text, _UNITS + _GAP), "|".join(_NUMBER.values()))
+
+
 def are_numbers(table: Table, column: int) -> bool:
     """Whether every cell is a number or missing."""
-    text = None if table.is_numeric(column) else pc.utf8_trim(filled(table, column)[0], _UNITS + _GAP)
-    return text is None or bool(matches(text, "|".join(_NUMBER.values())).all())
+    return table.is_numeric(column) or bool(number_cells(filled(table, column)[0]).all())
 
 
 def numbers(table: Table, column: int, mend: str, booleans: bool = False) -> np.ndarray:

@@ -1,0 +1,154 @@
+"""The job of predicting from related tables, or for the rows of an edge table, with only the past in view."""
+
+import copy
+import dataclasses
+import json
+from typing import Any
+
+import torch
+
+from gnnkit import datasets, training
+from gnnkit.base import InputError
+from gnnkit.datasets import EDGE_OPTIONS
+from gnnkit.graph import EdgeType, HeteroData
+from gnnkit.models import TableGNN
+from gnnkit.training import Fitted, Run, progress_bar, scorer, seeded
+
+from . import _boosting, _report
+from ._output import Output
+from ._predictions import prediction_table
+from ._request import DIALECT, TRAINING, Request
+from ._sources import title_of
+
+_TABLE_OPTIONS = ("target", "task", "id_column", "time_column", "split_column", "unlabelled", "unknown_ids")
+_SETTINGS = (*TRAINING, "dropout", "batch_size", "fanout")
+_FIRST, _SECOND = 32, 4  # the latest rows that refer to a row, and the latest that refer to each of those
+_MOST_SEEDS = 1_000_000  # that all the epochs take together, unless that is under three epochs
+
+
+def train(request: Request) -> _report.Outcome:
+    data = _read(request, _SETTINGS, seed=request.seed)
+    request.voice.note(*data.assumptions)
+    if request.tables is not None:
+        entries = ",\n".join(
+            f"  {json.dumps(dict([entry]), ensure_ascii=False)[1:-1]}" for entry in data.schema.items()
+        )
+        request.voice.show(
+            request.voice.spell("the schema, which schema= takes as a file:") + f"\n{{\n{entries}\n}}"
+        )
+    first = request.first_checkpoint
+    files = (
+        []
+        if first is None
+        else [first.with_name(f"{first.name}.{n}") if n else first for n in range(request.runs)]
+    )
+    results = [_run(data, request, run, files[run] if files else None) for run in range(request.runs)]
+    name = title_of(request.edges or [request.tables])
+    report = {"dataset": name, **_report.summary("table_gnn", results), "schema": data.schema}
+    report["baseline"] = _boosting.baseline(data, results)
+    return _report.Outcome(_report.best_of(results).fitted, report, files)
+
+
+def _read(request: Request, allowed: tuple[str, ...], **more: Any) -> HeteroData:
+    is_training = "encoder" not in more
+    if request.tables is None if is_training else more["encoder"]["job"] == "edges":
+        request.allow(["edges", "nodes", *EDGE_OPTIONS, *allowed], "where the edges have the labels")
+        if not request.edges:
+            raise InputError("the model predicts for the rows of an edge table; pass edges=")
+        return datasets.read_labelled_edges(request.edges, request.nodes or None, **request.reading, **more)
+    request.allow(
+        ["tables", "labels", *["schema"] * is_training, *_TABLE_OPTIONS, *DIALECT, *allowed],
+        "for related tables",
+    )
+    if request.tables is None or not request.labels:
+        raise InputError(
+            "related tables take both tables= and labels=, which has the ids and dates to predict for"
+        )
+    return datasets.read_tables(
+        request.tables, request.labels, schema=request.schema, **request.reading, **more
+    )
+
+
+def fanout_for(
+    data: HeteroData, counts: tuple[int, ...] | None, hops: int | None
+) -> dict[EdgeType, list[int]]:
+    """How many rows each relation takes at each hop.
+
+    A row's parents are few, and always taken. Of the rows that refer to it, the first step down takes many and
+    one straight after it a few. Going down again after going up, as to the other results of a driver's races,
+    would multiply the sample, and is done only for the `counts` or the number of `hops` that are asked for.
+    """
+    found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
+    paths = {
+        (data.seed_type, "")
+    }  # a type that the hop starts from, and the steps up and down that led there
+    for hop in range(len(counts) if counts else hops or 3):
+        steps = [
+            (key, path + ("u" if key[1].startswith("rev_") else "d"))
+            for kind, path in paths
+            for key in found
+            if key[2] == kind
+        ]
+        if not (counts or hops):
+            steps = [
+                (key, path)
+                for key, path in steps
+                if path in ("u", "d", "uu", "ud", "du", "dd", "udu", "udd", "ddu")
+            ]
+            if hop and not steps:
+                break
+        for key, own in found.items():
+            downs = [path.count("d") for other, path in steps if other == key]
+            own.append(
+                0
+                if not downs
+                else 1
+                if key[1].startswith("rev_")
+                else counts[hop]
+                if counts
+                else _FIRST
+                if min(downs) == 1
+                else _SECOND
+            )
+        paths = {(key[0], path) for key, path in steps}
+    return found
+
+
+def _run(data: HeteroData, request: Request, run: int, checkpoint: Any) -> Run:
+    seed, device, classes = request.seed + run, torch.device(request.device), data.globals.get("classes")
+    fanout, rows = fanout_for(data, request.fanout, request.layers), int(data.train_mask.sum())
+    hops = max(map(len, fanout.values()), default=1)
+    metric = request.metric or ("mae" if classes is None else "auc" if len(classes) == 2 else None)
+    epochs = request.epochs or max(3, min(12, _MOST_SEEDS // rows))
+    with seeded(seed, device):
+        dropout = 0.2 if request.dropout is None else request.dropout
+        model = TableGNN.like(data, request.hidden or 32, hops, len(classes or [0]), dropout).to(device)
+    title = request.voice.title(f"run {run + 1}/{request.runs}")
+    with progress_bar(title is not None, epochs, title or "") as report:
+        fitted = training.fit(
+            model, data, epochs=epochs, patience=request.patience or 4, metric=metric,
+            lr=0.003 if request.lr is None else request.lr, fanout=fanout or [0] * hops, recent=True,
+            batch_size=request.batch_size or max(32, min(512, rows // 40)), standardize_targets=True,
+            average_weights=True, seed=seed, progress=report, checkpoint=checkpoint, resume=request.resume,
+        )  # fmt: skip
+    score = scorer(fitted, data)
+    reported = fitted.metric if fitted.metric != "loss" else "mae" if classes is None else "accuracy"
+    return Run(seed, fitted, reported, 0.0, score("val")[0], *score("test"))
+
+
+def predict(fitted: Fitted, label: str, request: Request) -> Output:
+    data = _read(request, (), encoder=fitted.encoder)
+    about_labels = ("(target=)", "(split_column=)")  # which play no part here
+    request.voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
+    # How a matrix product rounds depends on how many rows it has, and so on what the other seeds see. In
+    # float64 that is lost in the rounding to float32.
+    model = fitted.model if request.device == torch.device("mps") else copy.deepcopy(fitted.model).double()
+    predictions = training.predict(dataclasses.replace(fitted, model=model), data).to(_dtype(fitted))
+    splits = training.splits_of(fitted, data)
+    return prediction_table(fitted, data.seed_names, predictions, splits, data.globals.get("seed_dates"))
+
+
+def _dtype(fitted: Fitted) -> torch.dtype:
+    """Values far from 0, such as times, differ in digits that float32 does not have."""
+    is_far = fitted.target_scale and abs(fitted.target_scale[0][0]) > 1e3 * fitted.target_scale[1][0]
+    return torch.float64 if is_far else torch.float32
