@@ -9,14 +9,17 @@ from torch import nn
 
 from gnnkit import storage
 from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe
-from gnnkit.graph import Data, Graph
+from gnnkit.graph import Data, Graph, HeteroData
 from gnnkit.models import Mismatch, NeedsInstance, TooNew, pack_model, unpack_model
 from gnnkit.training import Fitted
 from gnnkit.transforms import LinkSplit
 
 Device = torch.device | str | int | None
 
-_MODELS, _GRAPHS = ("model", "fitted"), ("link_split", *storage.GRAPH_KINDS)
+_KINDS = {**storage.GRAPH_KINDS, **storage.HETERO_KINDS}
+# For each kind of file that holds a LinkSplit, the kind of its three parts.
+_SPLITS = {"link_split": "data", "hetero_link_split": "hetero_data"}
+_MODELS, _GRAPHS = ("model", "fitted"), (*_SPLITS, *_KINDS)
 _UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
 
 
@@ -24,9 +27,9 @@ def save(obj: Any, path: FilePath) -> None:
     """Write one safetensors file, with no pickle. A kill leaves the old file or the new one whole.
 
     Args:
-        obj: A `Graph`, `Data` or `Batch`, a heterogeneous dict of graphs, a `transforms.LinkSplit`,
-            a `torch.nn.Module`, or a `training.Fitted`. A model in `gnnkit.models` is saved with
-            its arguments, and any other module as weights only.
+        obj: A `Graph`, `Data`, `Batch`, `HeteroData` or `HeteroBatch`, a heterogeneous dict of graphs, a
+            `transforms.LinkSplit`, a `torch.nn.Module`, or a `training.Fitted`. A model in `gnnkit.models`
+            is saved with its arguments, and any other module as weights only.
         path: The file to write. If it exists, it must hold saved graphs, or for a model a saved model.
     """
     kind, tree = _pack(obj)
@@ -59,7 +62,7 @@ def load(path: FilePath, *, model: nn.Module | None = None, device: Device = Non
 
 
 def _pack(obj: Any) -> tuple[str, Any]:
-    for kind, (held, pack, _) in storage.GRAPH_KINDS.items():
+    for kind, (held, pack, _) in _KINDS.items():
         if held is (dict if isinstance(obj, dict) else type(obj)):
             return kind, pack(obj)
     if isinstance(obj, nn.Module):
@@ -67,14 +70,16 @@ def _pack(obj: Any) -> tuple[str, Any]:
     if type(obj) is Fitted:
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)}
         return "fitted", {**fields, "model": pack_model(obj.model)}
-    if type(obj) is LinkSplit and all(type(part) is Data for part in obj):
-        return "link_split", {split: storage.pack_data(part) for split, part in obj._asdict().items()}
+    for kind, (held, pack, _) in ((kind, _KINDS[inner]) for kind, inner in _SPLITS.items()):
+        if type(obj) is LinkSplit and all(type(part) is held for part in obj):
+            return kind, {split: pack(part) for split, part in obj._asdict().items()}
     if isinstance(obj, (str, os.PathLike)):
         raise InputTypeError(f"obj is the path {os.fspath(obj)!r}; the order is save(obj, path)")
-    subclass = ". A subclass would not come back as itself" if isinstance(obj, (Graph, Data, Fitted)) else ""
+    is_derived = isinstance(obj, (Graph, Data, HeteroData, Fitted))
+    subclass = ". A subclass would not come back as itself" if is_derived else ""
     raise InputTypeError(
         f"obj is {describe(obj)}; expected a Graph, Data, Batch, dict of graphs, LinkSplit of three Data, "
-        f"torch.nn.Module or Fitted{subclass}"
+        f"HeteroData, HeteroBatch, torch.nn.Module or Fitted{subclass}"
     )
 
 
@@ -87,9 +92,9 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
         if unknown := tree.keys() - {field.name for field in dataclasses.fields(Fitted)}:
             raise TooNew(f"a Fitted with the field {min(unknown)!r:.80}")
         return Fitted(**{**tree, "model": unpack_model(tree["model"], model)})
-    if kind == "link_split":
-        return LinkSplit(*(storage.unpack_data(tree[split]) for split in LinkSplit._fields))
-    return storage.GRAPH_KINDS[kind][2](tree)
+    if kind in _SPLITS:
+        return LinkSplit(*(_KINDS[_SPLITS[kind]][2](tree[split]) for split in LinkSplit._fields))
+    return _KINDS[kind][2](tree)
 
 
 def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
@@ -131,7 +136,7 @@ def _check_device(device: Any) -> None:
 def _moved(kind: str, obj: Any, device: Any) -> Any:
     if kind == "heterogeneous":
         return {key: graph.to(device) for key, graph in obj.items()}
-    if kind == "link_split":
+    if kind in _SPLITS:
         return obj._make(part.to(device) for part in obj)
     if kind == "fitted":
         obj.model.to(device)

@@ -12,6 +12,7 @@ from gnnkit.base import InputError, InputIndexError, InputTypeError, describe
 from ._data import LEVELS, Data, Fields
 from ._given import converted
 from ._graph import Graph
+from ._hetero import HeteroData
 from ._rows import joined, shifted, stacked, take
 from ._slicing import Ranges, offsets, sliced
 
@@ -27,7 +28,8 @@ class Batch(Data):
 
     Args:
         graphs: `Data` objects with the same fields, gnnkit's or PyG's, or plain `Graph` objects. A graph
-            with no edges needs no edge fields, and likewise for nodes.
+            with no edges needs no edge fields, and likewise for nodes. `HeteroData` objects give a
+            `HeteroBatch` instead.
         info: What describes the whole collection, such as its class names. It is read as
             ``batch.info[name]`` or ``batch.name``.
     """
@@ -36,7 +38,22 @@ class Batch(Data):
     # Where each graph starts among the sources, the destinations and the edges.
     _bounds: tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]
 
+    def __new__(cls, graphs: Any = None, *args: Any, **kwargs: Any) -> Any:
+        batch = super().__new__(cls)
+        if cls is not Batch or graphs is None:
+            return batch
+        from ._hetero_batch import HeteroBatch  # which builds on this module
+
+        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
+        if not isinstance(graphs, (Data, Graph, HeteroData)):
+            graphs = converted(list(graphs))
+        if isinstance(graphs[0] if isinstance(graphs, list) and graphs else graphs, HeteroData):
+            return HeteroBatch(graphs, *args, **kwargs)
+        batch.__dict__["_given"] = graphs  # an iterator can be read only once
+        return batch
+
     def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
+        graphs = self.__dict__.pop("_given", graphs)
         graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
         if isinstance(graphs, (Data, Graph)) and not isinstance(graphs, Batch):
             raise InputTypeError("graphs is one graph; pass a list of them")
@@ -55,8 +72,10 @@ class Batch(Data):
                 else joined(label, values)
             )
 
-        nodes = _columns(parts, "nodes", counts[:, :2].sum(1), ([], []) if is_pair else [])
-        edges, whole = _columns(parts, "edges", counts[:, 2], []), _columns(parts, "globals", None, None)
+        blank: Any = ([], []) if is_pair else []
+        nodes = columns_of([part.nodes for part in parts], "nodes", counts[:, :2].sum(1), blank)
+        edges = columns_of([part.edges for part in parts], "edges", counts[:, 2], [])
+        whole = columns_of([part.globals for part in parts], "globals", None, None)
 
         ids = [part.node_ids for part in parts]
         has_ids = any(
@@ -68,7 +87,7 @@ class Batch(Data):
             {name: by_side(f"nodes[{name!r}]", values) for name, values in nodes.items()},
             {name: joined(f"edges[{name!r}]", values) for name, values in edges.items()},
             {name: stacked(values, pairs.device) for name, values in whole.items()},
-            _joined_ids(ids, is_pair) if has_ids else None, info,
+            joined_ids(ids, is_pair) if has_ids else None, info,
         )  # fmt: skip
         self._marked(_shared_positions(parts))._shift(bounds[0][:-1])
 
@@ -151,7 +170,7 @@ class Batch(Data):
     @property
     def batch(self) -> Any:
         """``[N]``: the graph of each node. For bipartite graphs it is a pair, as is `ptr`."""
-        return self._by_side("_batch", _owners)
+        return self._by_side("_batch", owners_of)
 
     @property
     def ptr(self) -> Any:
@@ -173,7 +192,7 @@ class Batch(Data):
     @overload
     def __getitem__(self, which: slice | Sequence[int] | Tensor) -> "Batch": ...
     def __getitem__(self, which: Any) -> Data:
-        positions = _positions(which, len(self))
+        positions = positions_in(which, len(self))
         chosen = self._select(positions.reshape(-1))
         if positions.ndim:
             return chosen
@@ -251,7 +270,7 @@ def _plain_ids(graph: Graph) -> range | tuple[range, range]:
     return (range(graph.num_src), range(graph.num_dst)) if graph.is_bipartite else range(graph.num_dst)
 
 
-def _owners(starts: numpy.ndarray, device: torch.device) -> Tensor:
+def owners_of(starts: numpy.ndarray, device: torch.device) -> Tensor:
     sizes = starts[1:] - starts[:-1]
     owners = torch.from_numpy(numpy.arange(len(sizes)).repeat(sizes)).to(device)
     if len(sizes) and not sizes[-1]:  # its values cannot tell a pool that these graphs exist
@@ -265,7 +284,7 @@ def _mapped(fields: Fields, function: Callable[[Any], Any], rows: Any) -> Fields
     return new
 
 
-def _positions(which: Any, count: int) -> numpy.ndarray:
+def positions_in(which: Any, count: int) -> numpy.ndarray:
     if isinstance(which, slice):
         return numpy.arange(count)[which].copy()
     array = which.cpu().numpy() if isinstance(which, Tensor) else numpy.asarray(which)
@@ -285,9 +304,9 @@ def _positions(which: Any, count: int) -> numpy.ndarray:
     return numpy.asarray(array + count * (array < 0))
 
 
-def _joined_ids(ids: list[Any], is_pair: bool) -> Any:
+def joined_ids(ids: list[Any], is_pair: bool) -> Any:
     if is_pair:
-        return tuple(_joined_ids(list(side), False) for side in zip(*ids, strict=True))
+        return tuple(joined_ids(list(side), False) for side in zip(*ids, strict=True))
     return [label for own in ids for label in (own.tolist() if hasattr(own, "tolist") else own)]
 
 
@@ -307,9 +326,9 @@ def _check_alike(parts: list[Any]) -> None:
                 raise InputError(f"graph {position} and graph 0 differ in {fact}")
 
 
-def _columns(parts: list[Data], level: str, sizes: numpy.ndarray | None, blank: Any) -> dict[str, list[Any]]:
+def columns_of(parts: Sequence[Fields | None], level: str, sizes: numpy.ndarray | None, blank: Any) -> dict[str, list[Any]]:
     """Each field's value in each graph. One with no rows may lack it, and any may lack a text global."""
-    levels = [getattr(part, level)._values for part in parts]
+    levels = [{} if fields is None else fields._values for fields in parts]
     columns = {}
     for name in dict.fromkeys(name for own in levels for name in own):
         columns[name] = values = [own.get(name, blank) for own in levels]

@@ -8,12 +8,13 @@ import torch
 from gnnkit.base import InputError
 
 from ._data import Data
+from ._hetero import HeteroData
 
 _ANSWERS = ("y", "train_mask", "val_mask", "test_mask")
 
 
 def converted(value: Any) -> Any:
-    """PyG's ``Data``, or a ``Batch``, data set or list of them, as gnnkit's. Anything else is as it was."""
+    """PyG's ``Data`` or ``HeteroData``, or several, as gnnkit's. Anything else is as it was."""
     pyg = sys.modules.get("torch_geometric.data")  # whoever holds one of its objects has imported it
     if pyg is None:
         return value
@@ -25,6 +26,8 @@ def converted(value: Any) -> Any:
         return value
     if not isinstance(value, (pyg.Data, pyg.HeteroData)):
         value = list(value)  # a data set may transform its graphs each time that they are read
+    if isinstance(value[0] if isinstance(value, list) and value else value, pyg.HeteroData):
+        return HeteroData.from_pyg(value)
     try:
         return Data.from_pyg(value, _evident_levels(value, pyg))
     except InputError as error:

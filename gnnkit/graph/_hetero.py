@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_count, describe
 
-from ._data import Fields, listing, on_device
+from ._data import Fields, _interop, listing, on_device
 from ._graph import Graph
 
 EdgeType = tuple[str, str, str]
@@ -109,6 +109,11 @@ class HeteroData:
                     )
         for key in edges.keys() - graphs.keys():
             raise InputError(f"edges has fields for {key}, but the graphs are {list(graphs)}")
+        for kind, ids in node_ids.items():
+            if isinstance(ids, str) or not (hasattr(ids, "__len__") and hasattr(ids, "__getitem__")):
+                raise InputTypeError(f"node_ids[{kind!r}] is {describe(ids)}; expected a label for each node")
+        if not isinstance(globals, Mapping | None):
+            raise InputTypeError(f"globals is {describe(globals)}; expected a dict by name")
         sizes = _sizes(graphs, nodes, node_ids, sizes)
         built = {key: _graph(key, graph, sizes) for key, graph in graphs.items()}
         self.__dict__.update(
@@ -161,6 +166,23 @@ class HeteroData:
             graphs[reverse_of(key)], edges[reverse_of(key)] = graphs[key].reverse(), edges[key]
         return self._with(graphs, self.nodes, edges, self.globals)
 
+    @staticmethod
+    def from_pyg(data: Any) -> "HeteroData":
+        """Convert PyG's ``HeteroData``. Its ``Batch``, or a data set or list of them, gives a `HeteroBatch`.
+
+        Tensors are shared, not copied. An attribute that has no row for each node or edge of its type
+        becomes a global, such as ``"user__rates__item.edge_label_index"``. ``data.edge_label_index_dict``
+        has those by type.
+        """
+        return _interop().hetero_from_pyg(data)
+
+    def to_pyg(self) -> Any:
+        """PyG's ``HeteroData``, or its ``Batch`` for a `HeteroBatch`, sharing the fields' tensors.
+
+        A global tensor gains a leading axis of 1, and any ids become the field ``node_ids``.
+        """
+        return _interop().hetero_to_pyg(self)
+
     def to(self: AnyHetero, device: torch.device | str | int, non_blocking: bool = False) -> AnyHetero:
         """A copy with every graph and tensor on `device`. `non_blocking` is as for `Graph.to`."""
 
@@ -175,12 +197,16 @@ class HeteroData:
         """The same nodes, with other edges or fields, or on another device."""
         return type(self)(graphs, nodes, edges, globals, self.node_ids)
 
-    def __getitem__(self, key: str | EdgeType) -> TypeFields:
-        """The fields of a node type or an edge type. An edge type may be given by its relation alone."""
+    def __getitem__(self, key: str | tuple[str, ...]) -> TypeFields:
+        """The fields of a node type or an edge type, which its relation or its two ends may stand for."""
+        if not isinstance(key, (str, tuple)):
+            raise InputTypeError(
+                f"a HeteroData is indexed by a node type or an edge type, but the index is {describe(key)}"
+            )
         for level in (self.nodes, self.edges):
-            if isinstance(key, Hashable) and key in level:
+            if key in level:
                 return level[key]  # type: ignore[index]
-        found = [own for own in self.edges if own[1] == key]
+        found = [own for own in self.edges if key in (own[1], own[::2])]
         if len(found) != 1:
             choices: list[Any] = found or [*self.nodes, *self.edges]
             raise KeyError(f"{key!r} is {'ambiguous' if found else 'no type'}; choose one of {choices}")
@@ -197,7 +223,9 @@ class HeteroData:
         if name.endswith("_dict") and not name.startswith("_"):
             field = name.removesuffix("_dict")
             levels = [*self.nodes.items(), *self.edges.items()]
-            if found := {key: fields[field] for key, fields in levels if field in fields}:
+            found = {key: fields[field] for key, fields in levels if field in fields}
+            loose = {key: global_name(key, field) for key, _ in levels}
+            if found := found | {key: self.globals[own] for key, own in loose.items() if own in self.globals}:
                 return found
         raise AttributeError(f"HeteroData has no {name!r}. A type's fields are read as data[type].field")
 
@@ -220,6 +248,11 @@ class HeteroData:
 def reverse_of(key: EdgeType) -> EdgeType:
     """The name that PyG gives to an edge type's reverse."""
     return key[2], f"rev_{key[1]}", key[0]
+
+
+def global_name(key: str | EdgeType, name: str) -> str:
+    """The global that holds what belongs to one type, but has no row for each of its nodes or edges."""
+    return f"{key if isinstance(key, str) else '__'.join(key)}.{name}"
 
 
 def _by_type(name: str, given: Any) -> Mapping[Any, Any]:

@@ -21,7 +21,7 @@ _DEFINED = {
 }
 
 
-def _pyg() -> Any:
+def pyg_data() -> Any:
     try:
         import torch_geometric.data
     except ImportError as error:
@@ -30,7 +30,7 @@ def _pyg() -> Any:
 
 
 def to_pyg(data: Data) -> Any:
-    pyg = _pyg()
+    pyg = pyg_data()
     if data.graph.is_bipartite:
         raise InputError("PyG's Data has one node set, but this graph is bipartite; build a HeteroData")
     levels: dict[str, str] = {}
@@ -62,7 +62,7 @@ def to_pyg(data: Data) -> Any:
 
 
 def _one_to_pyg(data: Data, has_ids: bool) -> Any:
-    result = _pyg().Data(edge_index=data.graph.edge_index, num_nodes=data.graph.num_nodes)
+    result = pyg_data().Data(edge_index=data.graph.edge_index, num_nodes=data.graph.num_nodes)
     whole = dict(data.globals)
     for name, value in whole.items():
         # PyG joins node positions along their last axis, so they need no other.
@@ -75,7 +75,7 @@ def _one_to_pyg(data: Data, has_ids: bool) -> Any:
 
 
 def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
-    pyg = _pyg()
+    pyg = pyg_data()
     is_one = isinstance(source, pyg.Data) and not isinstance(source, pyg.Batch)
     if levels is not None and not isinstance(levels, Mapping):
         raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
@@ -87,6 +87,8 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     else:
         parts = list(source) if isinstance(source, (Sequence, pyg.Dataset)) else [source]
         shown = {}
+    if parts and isinstance(parts[0], pyg.HeteroData):
+        raise InputTypeError("data is PyG's HeteroData, which has types of node; use HeteroData.from_pyg")
     if not parts or not all(isinstance(part, pyg.Data) for part in parts):
         raise InputTypeError(
             f"data is {describe(source)}; expected PyG's Data, or a Batch or data set of them"
@@ -109,7 +111,7 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     wide = {name for name in positions for part in parts if name in part and _runs_along_last(part, name)}
     known = {**dict.fromkeys(wide, "globals"), **shown, **_DEFINED, **recorded, **(levels or {})}
     found = {name: known.get(name) or _level(name, fields, graphs) for name in names}
-    ragged = wide | {name for own in fields for name, value in own.items() if _rows(value) != 1}
+    ragged = wide | {name for own in fields for name, value in own.items() if rows_of(value) != 1}
 
     converted = []
     for part, graph, own in zip(parts, graphs, fields, strict=True):
@@ -148,7 +150,7 @@ def _graph(part: Any) -> Graph:
     return Graph(edge_index, part.num_nodes or 0)
 
 
-def _rows(value: Any) -> int | None:
+def rows_of(value: Any) -> int | None:
     has_rows = isinstance(value, list) or (isinstance(value, (Tensor, numpy.ndarray)) and value.ndim)
     return len(value) if has_rows else None
 
@@ -156,7 +158,7 @@ def _rows(value: Any) -> int | None:
 def _level(name: str, fields: list[dict[str, Any]], graphs: list[Graph]) -> str:
     """The one level whose size fits the field in every graph. What fits none is a global."""
     sizes = [
-        (_rows(f[name]), g.num_nodes, g.num_edges, 1)
+        (rows_of(f[name]), g.num_nodes, g.num_edges, 1)
         for f, g in zip(fields, graphs, strict=True)
         if name in f
     ]

@@ -8,23 +8,27 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
-from gnnkit.graph import LEVELS, Batch, Data, Graph, common_dtype, converted, stacked
+from gnnkit.graph import LEVELS, Batch, Data, Graph, HeteroBatch, HeteroData, common_dtype, converted, stacked
 
+_BATCHES = (Batch, HeteroBatch)
 _AHEAD_BATCHES, _AHEAD_ROWS = 32, 200_000
 
 
-def made_ahead(batches: Iterable[Batch]) -> Iterator[Batch]:
+def made_ahead(batches: Iterable[Any]) -> Iterator[Any]:
     """The same mini-batches, with small ones made several in a row.
 
     A training step pushes the code that makes one out of the processor's caches, after which it
     takes four times as long.
     """
-    ready: list[Batch] = []
+    ready: list[Any] = []
     rows = 0
     for batch in batches:
-        batch.batch  # noqa: B018 (it is made on first use)
+        if isinstance(batch, HeteroBatch):
+            rows += batch.num_nodes + batch.num_edges
+        else:
+            batch.batch  # noqa: B018 (it is made on first use)
+            rows += batch.graph.num_dst + batch.graph.num_edges
         ready.append(batch)
-        rows += batch.graph.num_dst + batch.graph.num_edges
         if len(ready) == _AHEAD_BATCHES or rows >= _AHEAD_ROWS:
             yield from ready
             ready, rows = [], 0
@@ -34,16 +38,16 @@ def made_ahead(batches: Iterable[Batch]) -> Iterator[Batch]:
 class _Slices(torch.utils.data.Dataset):
     """Lets the loader take a whole mini-batch from a `Batch` in one step."""
 
-    def __init__(self, graphs: Batch) -> None:
+    def __init__(self, graphs: Batch | HeteroBatch) -> None:
         self.graphs = graphs
 
     def __len__(self) -> int:
         return len(self.graphs)
 
-    def __getitem__(self, position: int) -> Data:
+    def __getitem__(self, position: int) -> Data | HeteroData:
         return self.graphs[position]
 
-    def __getitems__(self, positions: list[int]) -> Batch:
+    def __getitems__(self, positions: list[int]) -> Batch | HeteroBatch:
         return self.graphs[positions]
 
 
@@ -68,9 +72,9 @@ def _dtypes(dataset: Any) -> dict[tuple[str, str], torch.dtype]:
     return {key: dtype for key, dtype in found.items() if dtype is not None}
 
 
-def _collate(dtypes: dict[tuple[str, str], torch.dtype], graphs: Any) -> Batch:
+def _collate(dtypes: dict[tuple[str, str], torch.dtype], graphs: Any) -> Batch | HeteroBatch:
     graphs = converted(graphs)
-    batch = graphs if isinstance(graphs, Batch) else Batch(graphs)
+    batch = graphs if isinstance(graphs, _BATCHES) else Batch(graphs)
     for (level, name), dtype in dtypes.items():
         fields = getattr(batch, level)
         if isinstance(value := fields.get(name), Tensor) and value.dtype != dtype:
@@ -79,6 +83,15 @@ def _collate(dtypes: dict[tuple[str, str], torch.dtype], graphs: Any) -> Batch:
             else:
                 fields[name] = value.to(dtype if not len(value) else torch.promote_types(value.dtype, dtype))
     return batch
+
+
+def _joined_if_typed(dataset: Any) -> Any:
+    """A list of `HeteroData` as one batch, so that every mini-batch has every type and field."""
+    whole = dataset
+    while isinstance(whole, torch.utils.data.Subset):
+        whole = whole.dataset
+    is_typed = isinstance(whole, (list, tuple)) and len(dataset) and isinstance(whole[0], HeteroData)
+    return HeteroBatch([dataset[position] for position in range(len(dataset))]) if is_typed else dataset
 
 
 def _is_made_on_access(dataset: Any) -> bool:
@@ -92,7 +105,7 @@ class DataLoader(torch.utils.data.DataLoader):
 
     Args:
         dataset: A `Batch`, which is the fastest, or any data set or list of `Data` or `Graph`, or
-            of PyG's ``Data``.
+            of PyG's ``Data``. Heterogeneous graphs, gnnkit's or PyG's, come as a `HeteroBatch`.
         batch_size: The number of graphs in a mini-batch.
         shuffle: Take them in a new random order on each pass.
         **options: Torch's other options, such as `drop_last`, `generator` and `num_workers`.
@@ -100,25 +113,27 @@ class DataLoader(torch.utils.data.DataLoader):
 
     def __init__(
         self,
-        dataset: Batch | Sequence[Data | Graph] | torch.utils.data.Dataset,
+        dataset: Batch | HeteroBatch | Sequence[Data | Graph | HeteroData] | torch.utils.data.Dataset,
         batch_size: int = 1,
         shuffle: bool = False,
         **options: Any,
     ) -> None:
         if "collate_fn" not in options and not _is_made_on_access(dataset):
             dataset = converted(dataset)
-        if isinstance(dataset, (Data, Graph)) and not isinstance(dataset, Batch):
+        if "collate_fn" not in options:
+            dataset = _joined_if_typed(dataset)
+        if isinstance(dataset, (Data, Graph, HeteroData)) and not isinstance(dataset, _BATCHES):
             raise InputError("dataset is one graph; pass a Batch or a list of graphs")
         if batch_size is None:
             raise InputError("batch_size is None; to take graphs one at a time, iterate over the data set")
-        if isinstance(dataset, torch.utils.data.Subset) and isinstance(dataset.dataset, Batch):
+        if isinstance(dataset, torch.utils.data.Subset) and isinstance(dataset.dataset, _BATCHES):
             dataset = dataset.dataset[dataset.indices]
-        items: Any = _Slices(dataset) if isinstance(dataset, Batch) else dataset
+        items: Any = _Slices(dataset) if isinstance(dataset, _BATCHES) else dataset
         collate = functools.partial(_collate, {} if "collate_fn" in options else _dtypes(dataset))
         super().__init__(items, batch_size, shuffle, **{"collate_fn": collate, **options})
         # A sampler or a collate_fn of the user's may depend on what training has done so far.
         is_plain = options.keys().isdisjoint(("sampler", "batch_sampler", "collate_fn"))
-        self._works_ahead = isinstance(dataset, Batch) and is_plain and not self.num_workers
+        self._works_ahead = isinstance(dataset, _BATCHES) and is_plain and not self.num_workers
 
     def __iter__(self) -> Any:
         return made_ahead(super().__iter__()) if self._works_ahead else super().__iter__()

@@ -44,24 +44,24 @@ def unpack_heterogeneous(tree: Tree) -> dict[tuple[str, str, str], Graph]:
 
 
 def pack_data(data: Data) -> Tree:
-    ids = tuple(map(_plain_ids, data.node_ids)) if data.graph.is_bipartite else _plain_ids(data.node_ids)
+    ids = tuple(map(plain_ids, data.node_ids)) if data.graph.is_bipartite else plain_ids(data.node_ids)
     levels = {level: dict(getattr(data, level)) for level in ("nodes", "edges", "globals")}
     tree = {"graph": pack_graph(data.graph), **levels, "node_ids": ids}
     positions = {level: sorted(names) for level, names in data._positions.items()}
     return {**tree, "positions": positions} if positions else tree
 
 
-def _plain_ids(ids: Any) -> Any:
+def plain_ids(ids: Any) -> Any:
     return ids if isinstance(ids, (list, tuple, range, Tensor, numpy.ndarray)) else list(ids)
 
 
 def unpack_data(tree: Tree) -> Data:
-    nodes, edges = _rows(tree["nodes"]), _rows(tree["edges"])
+    nodes, edges = checked_rows(tree["nodes"]), checked_rows(tree["edges"])
     data = Data(unpack_graph(tree["graph"]), nodes, edges, {**tree["globals"]}, tree["node_ids"])
     return data._marked(tree.get("positions", {}))
 
 
-def _rows(fields: Tree) -> Tree:
+def checked_rows(fields: Tree) -> Tree:
     """No saved field is an array, and `Data` would make a list of one however many empty rows it has."""
     for name, value in fields.items():
         if any(isinstance(part, numpy.ndarray) for part in (value if isinstance(value, tuple) else [value])):
@@ -77,7 +77,7 @@ def pack_batch(batch: Batch) -> Tree:
 def unpack_batch(tree: Tree) -> Batch:
     graph, bounds = unpack_graph(tree["graph"]), tree["bounds"].numpy()
     _check_bounds(bounds, graph, tree["graph"]["edge_index"])
-    nodes, edges, whole = (_rows(tree[level]) for level in ("nodes", "edges", "globals"))
+    nodes, edges, whole = (checked_rows(tree[level]) for level in ("nodes", "edges", "globals"))
     batch = Batch.__new__(Batch)._fill(
         graph, graph.is_bipartite, bounds, nodes, edges, whole, tree["node_ids"], {**tree["info"]}
     )

@@ -1,0 +1,250 @@
+"""`HeteroBatch`: several heterogeneous graphs as one."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, overload
+
+import numpy
+import torch
+from torch import Tensor
+
+from gnnkit.base import InputError, InputTypeError, describe
+
+from ._batch import columns_of, joined_ids, owners_of, positions_in
+from ._data import Fields, listing
+from ._given import converted
+from ._graph import Graph
+from ._hetero import EdgeType, HeteroData, TypeFields
+from ._rows import joined, stacked, take
+from ._slicing import Ranges, offsets, sliced
+
+# Where each graph starts among the nodes, or the edges, of each type.
+Bounds = dict[Any, numpy.ndarray]
+
+
+class BatchedFields(TypeFields):
+    """The fields of one type of node, with the graph that each node belongs to."""
+
+    def __init__(self, fields: TypeFields, starts: numpy.ndarray, device: torch.device) -> None:
+        self.__dict__.update(vars(fields), _starts=starts, _device=device, _made={})
+
+    def _structure(self) -> dict[str, Any]:
+        return {**super()._structure(), "batch": lambda: self._kept("batch"), "ptr": lambda: self._kept("ptr")}
+
+    def _kept(self, name: str) -> Tensor:
+        if name not in self._made:
+            with torch.inference_mode(False):
+                self._made[name] = (
+                    owners_of(self._starts, self._device)
+                    if name == "batch"
+                    else torch.tensor(self._starts, device=self._device)
+                )
+        return self._made[name]
+
+
+class HeteroBatch(HeteroData):
+    """The disjoint union of some heterogeneous graphs, which is what `Batch` gives for them.
+
+    The fields of each type are joined in order, and each global gets a row for each graph. No value is
+    shifted. A graph that lacks a type counts as having none of it.
+
+    ``batch[i]`` is one graph as a `HeteroData`. A slice, a list of positions or a mask gives a
+    `HeteroBatch`. ``batch["user"].batch`` is the graph of each user, and ``batch["user"].ptr`` their bounds.
+
+    Args:
+        graphs: `HeteroData` objects, gnnkit's or PyG's. Those that have nodes or edges of a type must have
+            the same fields on them.
+        info: What describes the whole collection. It is read as ``batch.info[name]`` or ``batch.name``.
+    """
+
+    info: dict[str, Any]
+    _bounds: Bounds
+
+    def __init__(self, graphs: Iterable[HeteroData], info: Mapping[str, Any] | None = None) -> None:
+        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
+        if isinstance(graphs, HeteroData) and not isinstance(graphs, HeteroBatch):
+            raise InputTypeError("graphs is one graph; pass a list of them")
+        parts = list(graphs)
+        device = _check_alike(parts)
+        bounds: Bounds = {}
+        nodes, edges = (_joined_fields(parts, level, bounds) for level in ("nodes", "edges"))
+        whole = columns_of([part.globals for part in parts], "globals", None, None)
+        ids = {}
+        for kind in nodes:
+            labels = [part.node_ids.get(kind, range(0)) for part in parts]
+            if not all(map(_is_plain, labels)):
+                ids[kind] = joined_ids(labels, False)
+        self._fill(
+            {key: _joined_edges(parts, key, bounds) for key in edges}, nodes, edges,
+            {name: stacked(values, device) for name, values in whole.items()}, ids, bounds, len(parts), info,
+        )  # fmt: skip
+
+    def _fill(
+        self, graphs: Any, nodes: Any, edges: Any, whole: Any, ids: Any, bounds: Bounds, count: int, info: Any
+    ) -> "HeteroBatch":
+        """`ids` has only the types whose nodes have labels of their own."""
+        sizes = {kind: int(starts[-1]) for kind, starts in bounds.items() if isinstance(kind, str)}
+        HeteroData.__init__(self, graphs, nodes, edges, None, ids, num_nodes=sizes)
+        taken = [name for fields in nodes.values() for name in ("batch", "ptr") if name in fields]
+        for name in (*taken, *(name for name in ("num_graphs", "info") if name in whole)):
+            raise InputError(f"a batch has its own {name}, so the field {name!r} needs another name")
+        device = _device(self) or torch.device("cpu")
+        self.__dict__.update(
+            _nodes={kind: BatchedFields(own, bounds[kind], device) for kind, own in self.nodes.items()},
+            globals=Fields("globals", count, whole),
+            info=dict(info or {}),
+            _bounds=bounds,
+            _labelled=tuple(ids),
+            _count=count,
+        )
+        return self
+
+    @property
+    def num_graphs(self) -> int:
+        return self._count
+
+    @property
+    def batch_dict(self) -> dict[str, Tensor]:
+        """For each node type, ``[N]``: the graph of each node."""
+        return {kind: fields.batch for kind, fields in self.nodes.items()}
+
+    @property
+    def ptr_dict(self) -> dict[str, Tensor]:
+        """For each node type, ``[num_graphs + 1]``: where each graph's nodes start."""
+        return {kind: fields.ptr for kind, fields in self.nodes.items()}
+
+    def unbatch(self) -> list[HeteroData]:
+        """Every graph as a `HeteroData`, with all of the batch's types."""
+        return list(self)
+
+    def pin_memory(self) -> "HeteroBatch":
+        """A copy whose fields are in page-locked memory, for a loader with ``pin_memory=True``."""
+
+        def pinned(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in fields.items()}
+
+        nodes, edges = ({k: pinned(own) for k, own in level.items()} for level in (self.nodes, self.edges))
+        return self._with(self.graphs, nodes, edges, pinned(self.globals))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[HeteroData]:
+        return (self[position] for position in range(len(self)))
+
+    @overload  # type: ignore[override]
+    def __getitem__(self, key: str | EdgeType) -> TypeFields: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: int) -> HeteroData: ...
+    @overload
+    def __getitem__(self, key: slice | Sequence[int] | Tensor) -> "HeteroBatch": ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
+            return super().__getitem__(key)
+        positions = positions_in(key, len(self))
+        ranges = {own: Ranges(starts, positions.reshape(-1)) for own, starts in self._bounds.items()}
+        graphs = {k: sliced(g, ranges[k[0]], ranges[k[2]], ranges[k]) for k, g in self.graphs.items()}
+        nodes, edges = (
+            {own: _taken(fields, ranges[own].rows) for own, fields in level.items()}
+            for level in (self.nodes, self.edges)
+        )
+        whole = _taken(self.globals, torch.from_numpy(positions.reshape(-1)))
+        ids = {kind: take(self.node_ids[kind], ranges[kind].rows) for kind in self._labelled}
+        if positions.ndim:
+            bounds = {own: chosen.starts for own, chosen in ranges.items()}
+            return self._blank()._fill(graphs, nodes, edges, whole, ids, bounds, len(positions), self.info)
+        sizes = {kind: len(ranges[kind].members) for kind in nodes}
+        return HeteroData(graphs, nodes, edges, {k: rows[0] for k, rows in whole.items()}, ids, num_nodes=sizes)
+
+    @classmethod
+    def _blank(cls) -> "HeteroBatch":
+        return cls.__new__(cls)
+
+    def _with(self, graphs: Any, nodes: Any, edges: Any, globals: Any) -> "HeteroBatch":
+        """The same nodes. New edges must be listed graph by graph."""
+        bounds: Bounds = {kind: self._bounds[kind] for kind in self.nodes}
+        for key, graph in graphs.items():
+            old = self.graphs.get(key)
+            is_same = old is not None and (graph is old or graph.device != old.device)  # as `to` gives it
+            bounds[key] = self._bounds[key] if is_same else edge_bounds(key, graph, bounds)
+        ids = {kind: self.node_ids[kind] for kind in self._labelled}
+        return self._blank()._fill(graphs, nodes, edges, globals, ids, bounds, len(self), self.info)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("info", ()) and name not in self.globals:
+            if name not in ("graphs", "nodes", "edges", "node_ids"):
+                return self.info[name]
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.info and name not in self.globals:
+            self.info[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        head, rest = super().__repr__().split("\n", 1)
+        info = f"\n  info: {listing(self.info)}" if self.info else ""
+        return f"{head}\n  {len(self)} graphs{info}\n{rest}"
+
+
+def edge_bounds(key: EdgeType, graph: Graph | Tensor, bounds: Bounds) -> numpy.ndarray:
+    """Where each graph's edges of one type start, given where its nodes do."""
+    pairs = (graph.edge_index if isinstance(graph, Graph) else graph).cpu().numpy()
+    sources, targets = (bounds[key[2 * side]].searchsorted(pairs[side], "right") - 1 for side in (0, 1))
+    if (crossing := (sources != targets).nonzero()[0]).size:
+        edge = crossing[0]
+        raise InputError(f"edge {edge} of {key} joins graphs {sources[edge]} and {targets[edge]}")
+    if (numpy.diff(targets) < 0).any():
+        raise InputError(f"the edges of {key} are not listed graph by graph; sort them by destination")
+    return targets.searchsorted(numpy.arange(len(bounds[key[2]])))
+
+
+def _taken(fields: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
+    return {name: take(value, rows) for name, value in fields.items()}
+
+
+def _is_plain(ids: Any) -> bool:
+    return isinstance(ids, range) and ids == range(len(ids))
+
+
+def _device(data: HeteroData) -> torch.device | None:
+    held = [*data.graphs.values(), *(value for own in data.nodes.values() for value in own.values())]
+    return next((value.device for value in held if isinstance(value, (Graph, Tensor))), None)
+
+
+def _check_alike(parts: list[Any]) -> torch.device:
+    """The device that the graphs share."""
+    if not parts:
+        raise InputError("a batch needs at least one graph")
+    shared = None
+    for position, part in enumerate(parts):
+        if not isinstance(part, HeteroData) or isinstance(part, HeteroBatch):
+            _refuse(position, part)
+        if any(graph._parent is not None for graph in part.graphs.values()):
+            raise InputError(f"graph {position} is a sample, which depends on the graph it was cut from")
+        own = _device(part)
+        if own and own != (shared := shared or own):
+            raise InputError(f"graph {position} is on {own}, but those before it are on {shared}; use .to()")
+    return shared or torch.device("cpu")
+
+
+def _refuse(position: int, part: Any) -> NoReturn:
+    mend = "; pass [*first, *second] to join batches" if isinstance(part, HeteroBatch) else ", as the others"
+    raise InputTypeError(f"graph {position} is {describe(part)}; expected a HeteroData{mend}")
+
+
+def _joined_fields(parts: list[HeteroData], level: str, bounds: Bounds) -> dict[Any, dict[str, Any]]:
+    """The fields of each type at one level, end to end. It adds those types to `bounds`."""
+    levels, found = [getattr(part, level) for part in parts], {}
+    for key in dict.fromkeys(key for own in levels for key in own):
+        counts = numpy.array([own[key]._rows if key in own else 0 for own in levels], dtype=numpy.int64)
+        bounds[key], label = offsets(counts), f"{level}[{key!r}]"
+        columns = columns_of([own.get(key) for own in levels], label, counts, [])
+        found[key] = {name: joined(f"{label}[{name!r}]", values) for name, values in columns.items()}
+    return found
+
+
+def _joined_edges(parts: list[HeteroData], key: EdgeType, bounds: Bounds) -> Tensor:
+    pairs = torch.cat([part.graphs[key].edge_index for part in parts if key in part.graphs], 1)
+    shifts = numpy.stack([bounds[kind][:-1] for kind in key[::2]]).repeat(numpy.diff(bounds[key]), 1)
+    return pairs + torch.from_numpy(shifts).to(pairs.device)
