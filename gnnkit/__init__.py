@@ -5,7 +5,7 @@ import typing as _typing
 
 from . import layers, ops
 from .base import FileError, InputError
-from .graph import Batch, Data, Graph, HeteroData
+from .graph import Batch, Data, Graph, HeteroBatch, HeteroData
 from .messages import attend, edge_softmax, edgewise, fn, propagate
 from .runtime import explain
 
@@ -21,6 +21,7 @@ __all__ = [
     "Data",
     "FileError",
     "Graph",
+    "HeteroBatch",
     "HeteroData",
     "InputError",
     "accelerate",
