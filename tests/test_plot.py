@@ -8,6 +8,7 @@ import gnnkit as gk
 from gnnkit import layers, plot
 from gnnkit.base.errors import InputError
 from gnnkit.training._fitted import Fitted
+from tests.hetero import shop
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
 NAN = float("nan")
@@ -188,6 +189,25 @@ def test_embeddings_keep_clusters_apart(method):
     assert y[torch.cdist(points, points).fill_diagonal_(1e9).argmin(1)].equal(y)
     assert faces(ax) == [key(ax)["a"], key(ax)["b"]] * 12
     assert dots(plot.embeddings(CORNER, method=method)).tolist() == CORNER
+
+
+def test_a_schema_names_each_type_once_with_its_count():
+    ax = plot.schema(shop(users=1200).with_reverses())
+    boxes, arrows = ["user\n1,200", "item\n5", "shop\n3"], ["buys\n2,410", "sells\n16", "follows (4,800)"]
+    assert sorted(text.get_text() for text in ax.texts) == sorted(boxes + arrows) and len(ax.patches) == 3
+    with pytest.raises(InputError, match="expected a HeteroData"):
+        plot.schema(gk.Graph([[0], [0]], 1))
+
+
+@pytest.mark.parametrize("count", [1, 2, 12])
+def test_no_labels_of_a_schema_overlap(count):
+    kinds = [f"table_{i}" for i in range(count)]
+    keys = [(kind, name, kinds[i // 3]) for i, kind in enumerate(kinds) for name in ("parent", "owner")]
+    none = torch.zeros(2, 0, dtype=torch.int64)
+    ax = plot.schema(gk.HeteroData(dict.fromkeys(keys, none), num_nodes=dict.fromkeys(kinds, 5)))
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert len(boxes) == 3 * count - 1 and all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 def test_degrees_count_every_node():

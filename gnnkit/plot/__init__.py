@@ -1,9 +1,10 @@
-"""Pictures of graphs, learning curves, embeddings, degrees and importance. They need the `plot` extra."""
+"""Pictures of graphs, schemas, curves, embeddings, degrees and importance. They need the `plot` extra."""
 
 from ._degrees import degrees
 from ._embeddings import embeddings
 from ._graph import graph
 from ._history import history
 from ._importance import importance
+from ._schema import schema
 
-__all__ = ["degrees", "embeddings", "graph", "history", "importance"]
+__all__ = ["degrees", "embeddings", "graph", "history", "importance", "schema"]
