@@ -20,6 +20,10 @@ RESULTS = {
 }
 
 
+# Methods of torch.nn.Module that the layers override without changing what they promise.
+TORCHS = {"named_children"}
+
+
 def _is_ours(value):
     return getattr(value, "__module__", "").startswith("gnnkit")
 
@@ -40,7 +44,7 @@ def members(module=gnnkit, prefix="gnnkit"):
 def _attributes(value, path):
     kinds = [kind for kind in getattr(value, "__mro__", ()) if _is_ours(kind)]
     names = {name for kind in kinds for name in (*vars(kind), *inspect.get_annotations(kind))}
-    for member in sorted(name for name in names if not name.startswith("_")):
+    for member in sorted(name for name in names if not name.startswith("_") and name not in TORCHS):
         found = getattr(value, member, None)
         if not (_only_refuses(found) or _builds_a_base(value, member)):
             yield f"{path}.{member}", found if inspect.isroutine(found) else None

@@ -24,7 +24,9 @@ from ._gine import GINEConv
 from ._gps import GPSConv
 from ._graph_conv import GraphConv
 from ._graph_norm import GraphNorm
+from ._guard import Guarded
 from ._hetero import HeteroConv
+from ._hgt import HGTConv
 from ._interpolate import knn_interpolate
 from ._jumping import JumpingKnowledge
 from ._lg import LGConv
@@ -36,7 +38,7 @@ from ._norms import LayerNorm, Norm, normalisation, takes_batch
 from ._parameters import reset
 from ._pna import PNAConv
 from ._point_net import PointNetConv
-from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool
+from ._pool import AttentionalAggregation, global_add_pool, global_max_pool, global_mean_pool, pool_nodes
 from ._relations import slots_of
 from ._res_gated import ResGatedGraphConv
 from ._rgcn import RGCNConv
@@ -44,6 +46,7 @@ from ._sage import SAGEConv
 from ._sg import SGConv
 from ._top_k import SAGPooling, TopKPooling
 from ._transformer import TransformerConv
+from ._typed import Metadata, check_relation, checked_metadata, destination_rows, in_relation, state_names
 
 __all__ = [
     "APPNP",
@@ -65,6 +68,7 @@ __all__ = [
     "GatedGraphConv",
     "GraphConv",
     "GraphNorm",
+    "HGTConv",
     "HeteroConv",
     "JumpingKnowledge",
     "LGConv",

@@ -3,13 +3,14 @@
 import inspect
 from typing import Any, NoReturn
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_choice
 from gnnkit.graph import Graph, NodeCount
 from gnnkit.messages import Operand, bind, fn
 
 from ._aggregation import AGGREGATIONS, Aggr, aggregate, checked_names
+from ._guard import Guarded
 
 _TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
 
@@ -32,7 +33,7 @@ def check_reversible(graph: Graph | Tensor) -> None:
         )
 
 
-class MessagePassing(nn.Module):
+class MessagePassing(Guarded):
     """Override ``message(self, src, dst, edge)`` and call `propagate` in ``forward``.
 
     To keep a built-in's fused kernel, write ``message = staticmethod(fn.src_mul_edge)``. The

@@ -22,7 +22,7 @@ def own_rows(graph: Graph, x: Tensor) -> Tensor:
     """The destinations' rows of ``x [..., N, F]``, which are all of them except on a sampled block."""
     if not graph._narrows:
         return x
-    if x.layout is torch.strided:
+    if x.layout == torch.strided:
         return x.narrow(-2, 0, graph.num_dst)
     return x.to_sparse_coo().index_select(0, torch.arange(graph.num_dst, device=x.device)).coalesce()
 

@@ -8,7 +8,8 @@ from ._linear import as_coo, is_sparse
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
     """`F.dropout` for dense `x`. On the CPU, uniform numbers are drawn several times faster than its mask."""
-    is_usual = training and 0 < p < 1 and x.is_cpu and x.dtype in (torch.float32, torch.float64)
+    is_active = training and 0 < p < 1 and isinstance(x, Tensor)
+    is_usual = is_active and x.is_cpu and x.dtype in (torch.float32, torch.float64)
     if not is_usual or is_traced() or is_opaque(x):
         return nn.functional.dropout(x, p, training)
     return x * torch.rand_like(x).ge_(p).div_(1 - p)

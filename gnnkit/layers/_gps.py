@@ -8,6 +8,7 @@ from gnnkit.graph import Graph
 from ._activations import Options, activation
 from ._arguments import positive
 from ._dense_batch import to_dense_batch
+from ._guard import Guarded
 from ._linear import compute_dtype, linear
 from ._networks import check_module
 from ._norms import Norm, normalisation, takes_batch
@@ -15,7 +16,7 @@ from ._parameters import reset
 from ._performer import Performer
 
 
-class GPSConv(nn.Module):
+class GPSConv(Guarded):
     """The graph transformer layer of Rampášek et al. (2022): a convolution beside attention to all nodes.
 
     ``h = norm1(x + conv(x)) + norm2(x + attention(x))`` and ``out = norm3(h + mlp(h))``. A node attends to

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Graph
 
+from ._guard import Guarded
 from ._parameters import reset
+from ._typed import check_relation, destination_rows
 
 Relation = tuple[str, str, str]
 
@@ -20,7 +22,7 @@ class ByRelation(nn.ModuleDict):
         return super().__getitem__(key if isinstance(key, str) else _name(key))
 
 
-class HeteroConv(nn.Module):
+class HeteroConv(Guarded):
     """One layer for each relation of a heterogeneous graph.
 
     ``out[t] = aggr(convs[s, r, t]((x[s], x[t]), graph[s, r, t]) for each relation into type t)``.
@@ -52,7 +54,8 @@ class HeteroConv(nn.Module):
     def forward(self, *args_dict: Mapping[Any, Any], **kwargs_dict: Mapping[Any, Any]) -> dict[str, Tensor]:
         """Takes the layers' arguments, each as a dict by node type or by relation, usually
         ``(x_dict, edge_index_dict)``. A keyword gets the suffix ``_dict``. Gives a tensor for each
-        destination type; a relation that is in no argument is left out."""
+        destination type; a relation that is in no argument is left out. On a sample's block, it has a
+        row for each destination."""
         self._check(args_dict, kwargs_dict)
         outs: dict[str, list[Tensor]] = {}
         reached: dict[str, list[Tensor]] = {}
@@ -113,23 +116,22 @@ def _name(relation: Relation) -> str:
     return ("<" + "___".join(relation) + ">").replace(".", "#")
 
 
-def _pick(values: Mapping[Any, Any], relation: Relation) -> Any:
+def _pick(values: Mapping[Any, Any], relation: Relation, graph: Any) -> Any:
     """A relation's share of one argument, or None."""
     src, _, dst = relation
     if relation in values:
         return values[relation]
     if src == dst or not (src in values or dst in values):
         return values.get(src)
-    return values.get(src), values.get(dst)
+    return values.get(src), destination_rows(graph, values.get(dst))
 
 
 def _apply(conv: nn.Module, relation: Relation, graph: Any, args: Any, kwargs: Any) -> Tensor:
-    if relation[0] != relation[2] and isinstance(graph, Graph) and not graph.is_bipartite:
-        raise InputError(f"{relation} joins two node types, so build its Graph with a pair of node counts")
-    given = [_pick(values, relation) for values in args]
+    check_relation(relation, graph)
+    given = [_pick(values, relation, graph) for values in args]
     while given and given[-1] is None:
         given.pop()
-    named = {name.removesuffix("_dict"): _pick(values, relation) for name, values in kwargs.items()}
+    named = {name.removesuffix("_dict"): _pick(values, relation, graph) for name, values in kwargs.items()}
     try:
         out = conv(*given, **{name: value for name, value in named.items() if value is not None})
     except InputError as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.overrides import handle_torch_function, has_torch_function
 
 from gnnkit import ops
 from gnnkit.base import (
@@ -21,6 +21,7 @@ from gnnkit.messages import graphs_of
 from gnnkit.ops import Problem
 from gnnkit.runtime import reduce, softmax
 
+from ._guard import Guarded
 from ._networks import is_mlp, keep_trainable
 from ._parameters import reset
 
@@ -31,7 +32,9 @@ def check_nodes(x: Tensor) -> None:
         raise InputError("x has no axes; expected one row for each node")
 
 
-def _pool(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> Tensor:
+def pool_nodes(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> Tensor:
+    if not isinstance(x, Tensor) and has_torch_function((x,)):  # as inside models.to_hetero
+        return handle_torch_function(pool_nodes, (x,), x, batch, size, how)
     check_nodes(x)
     if not x.is_floating_point() and (how == "mean" or x.is_complex() or x.dtype is torch.bool):
         raise InputTypeError(f"x has dtype {x.dtype}, which has no pooled {how}. Pass x.float()")
@@ -53,12 +56,12 @@ def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) ->
         size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
             other vector ``batch.max() + 1``.
     """
-    return _pool(x, batch, size, "sum")
+    return pool_nodes(x, batch, size, "sum")
 
 
 def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
     """Average the nodes of each graph. Arguments are as for `global_add_pool`."""
-    return _pool(x, batch, size, "mean")
+    return pool_nodes(x, batch, size, "mean")
 
 
 def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
@@ -66,10 +69,10 @@ def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) ->
 
     NaN propagates, and the first node wins a tie and takes the whole gradient.
     """
-    return _pool(x, batch, size, "max")
+    return pool_nodes(x, batch, size, "max")
 
 
-class AttentionalAggregation(Module):
+class AttentionalAggregation(Guarded):
     """The attention pooling of Li et al. (2016).
 
     ``out[g] = sum over i in g of softmax(gate_nn(x))[i] * nn(x)[i]``, with the softmax taken

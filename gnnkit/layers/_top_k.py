@@ -17,6 +17,7 @@ from ._activations import Activation, activation
 from ._arguments import positive
 from ._edge_data import per_edge
 from ._graph_conv import GraphConv
+from ._guard import Guarded
 from ._linear import compute_dtype
 from ._networks import check_module
 from ._parameters import reset, weight_of
@@ -72,7 +73,7 @@ def _check_ratio(ratio: Any) -> None:
         raise InputError("ratio is 1.0, which would keep one node of each graph, not all; write 1 for that")
 
 
-class _Pooling(nn.Module):
+class _Pooling(Guarded):
     """`TopKPooling` and `SAGPooling`, less what they score."""
 
     select: Selection

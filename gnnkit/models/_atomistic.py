@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gnnkit import transforms
 from gnnkit.base import InputError, InputTypeError, check_device, check_integers, check_tensor
 from gnnkit.graph import Graph
-from gnnkit.layers import check_ids, positive
+from gnnkit.layers import Guarded, check_ids, positive
 
 from ._base import Model
 
@@ -31,7 +31,7 @@ def is_periodic(cell: Tensor | None, pbc: Any) -> bool:
     return bool(pbc.any() if hasattr(pbc, "any") else pbc)
 
 
-class Atomistic(Model):
+class Atomistic(Model, Guarded):
     """A model of atomic numbers ``z [N]`` and positions ``pos [N, 3]``, which finds its own edges."""
 
     def __init__(self, cutoff: float, max_num_neighbors: int | None) -> None:

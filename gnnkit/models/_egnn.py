@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_tensor
 from gnnkit.graph import Graph
-from gnnkit.layers import Activation, Options, edge_features, linear, positive, reset
+from gnnkit.layers import Activation, Guarded, Options, edge_features, linear, positive, reset
 from gnnkit.messages import check_rows, propagate, reading
 
 from ._base import Model
@@ -47,7 +47,7 @@ class EGNNLayer(nn.Module):
         return h + self.node_mlp(torch.cat([h, m], -1)), (pos + moves[0] / degree) if moves else pos
 
 
-class EGNN(Model):
+class EGNN(Model, Guarded):
     """The E(n)-equivariant network of Satorras et al. (2021). Between two linear maps, each layer computes
 
     ``m[j, i] = edge_mlp([h[i], h[j], |pos[i] - pos[j]|², e[j, i]])``,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
-from gnnkit.layers import Activation, Options, edge_features, inferable, positive
+from gnnkit.layers import Activation, Guarded, Options, edge_features, inferable, positive
 from gnnkit.messages import propagate, reading
 
 from ._base import Model
@@ -28,7 +28,7 @@ class MeshLayer(nn.Module):
         return h + self.node_mlp(torch.cat([h, sums], -1)), edges
 
 
-class MeshGraphNet(Model):
+class MeshGraphNet(Model, Guarded):
     """The network of Pfaff et al. (2021). MLPs encode the nodes and the edges, each layer computes
 
     ``e[j, i] += edge_mlp([h[i], h[j], e[j, i]])`` and ``h[i] += node_mlp([h[i], sum(e[j, i] for j -> i)])``,
