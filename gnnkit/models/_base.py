@@ -9,6 +9,8 @@ from gnnkit.base import InputError, InputTypeError, check_probability, describe
 from gnnkit.graph import Graph, as_graph
 from gnnkit.layers import Activation, Norm, Options, activation, normalisation, reset, takes_batch
 
+from ._per_type import PerType
+
 
 def one_node_set(model: nn.Module, x: Tensor, graph: Graph | Tensor) -> Graph:
     """The graph of a model's input. A plain edge_index is looked up here, once for all layers."""
@@ -55,7 +57,7 @@ class Model(nn.Module):
         return ()
 
     def _input(self, x: Any) -> Tensor:
-        if not isinstance(x, Tensor):
+        if not isinstance(x, (Tensor, PerType)):
             raise InputTypeError(f"x is {describe(x)}; {type(self).__name__} takes one tensor [N, F]")
         return self.input_dropout(x)
 

@@ -9,6 +9,7 @@ from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import Graph
 
 from ._base import Model, one_node_set
+from ._per_type import Hop, PerType
 
 EDGE_DATA = ("edge_weight", "edge_attr", "edge_type")
 Graphs = Graph | Tensor | Sequence[Graph]
@@ -47,9 +48,13 @@ class Layered(Model):
 
     def _run(self, x: Tensor, graphs: Graphs, edge_data: dict[str, Any], **options: Any) -> Tensor:
         x = self._input(x)
+        is_typed = isinstance(x, PerType)  # as inside to_hetero
         if isinstance(graphs, (list, tuple)):
+            graphs = [Hop(block) for block in graphs] if is_typed else graphs  # type: ignore[misc]
             self._check_blocks(graphs, edge_data)
             hops = [(block, {k: v[i] for k, v in edge_data.items()}) for i, block in enumerate(graphs)]
+        elif is_typed:
+            hops = [(Hop(graphs), edge_data)] * self._depth
         else:
             graph = one_node_set(self, x, graphs)  # type: ignore[arg-type]
             if graph._narrows and self._depth != 1:
@@ -62,7 +67,7 @@ class Layered(Model):
 
     def _check_blocks(self, blocks: Sequence[Any], edge_data: dict[str, Any]) -> None:
         for position, block in enumerate(blocks):
-            if not isinstance(block, Graph) or block.is_bipartite:
+            if not isinstance(block, Hop) and (not isinstance(block, Graph) or block.is_bipartite):
                 found = block if isinstance(block, Graph) else describe(block)
                 raise InputTypeError(f"edge_index[{position}] is {found}; a list must hold a sample's blocks")
         if len(blocks) != self._depth:

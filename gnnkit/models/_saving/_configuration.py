@@ -12,6 +12,7 @@ from gnnkit import models
 from gnnkit.base import InputError, describe
 
 from .._base import unwrapped
+from .._hetero import HeteroModel, to_hetero
 
 _PLAIN = (type(None), bool, int, float, str)
 _CALLS_PER_WEIGHT = 200  # a layer takes about ten for each of its weights
@@ -33,6 +34,9 @@ def _class(name: Any) -> type[nn.Module] | None:
 
 def configuration_of(model: nn.Module) -> dict[str, Any]:
     """Every argument by name. Defaults are included, so that a later release may change them."""
+    if type(model) is HeteroModel:
+        packed = {name: _packed(name, v) for name, v in model._conversion._asdict().items() if name != "kind"}
+        return {"model": "to_hetero", "arguments": {"model": configuration_of(model._inner), **packed}}
     kind = type(model)
     if _class(kind.__name__) is not kind or "_arguments" not in vars(model):
         raise Foreign("its class is not one of gnnkit.models")
@@ -77,9 +81,11 @@ def build(configuration: dict[str, Any], num_weights: int) -> nn.Module:
 
 def _model(configuration: dict[str, Any], num_weights: int) -> nn.Module:
     kind = _class(configuration["model"])
-    if kind is None:
+    if kind is None and configuration["model"] != "to_hetero":
         raise TooNew(f"a model of class {configuration['model']!r:.80}")
     arguments = {name: _unpacked(value, num_weights) for name, value in configuration["arguments"].items()}
+    if kind is None:
+        return to_hetero(**arguments)
     # These count the turns of loops that may never call torch, which the budget cannot see.
     for name, limit in (("num_layers", num_weights), ("K", _MAX_HOPS)):
         if isinstance(count := arguments.get(name), int) and count > limit:
