@@ -9,6 +9,7 @@ SUITES = (
     "calls",
     "ops",
     "layers",
+    "hetero_layers",
     "fusion",
     "edge_mlp",
     "accelerate",

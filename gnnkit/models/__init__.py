@@ -5,6 +5,7 @@ from ._base import Model, unwrapped
 from ._diffusion import GCNII, SGC
 from ._egnn import EGNN
 from ._graph_level import GraphPredictor
+from ._hetero import HeteroModel, to_hetero
 from ._layered import EDGE_DATA, Layered, State
 from ._mesh import MeshGraphNet
 from ._mlp import MLP
@@ -30,4 +31,5 @@ __all__ = [
     "MeshGraphNet",
     "PaiNN",
     "SchNet",
+    "to_hetero",
 ]
