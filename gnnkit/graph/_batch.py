@@ -326,7 +326,9 @@ def _check_alike(parts: list[Any]) -> None:
                 raise InputError(f"graph {position} and graph 0 differ in {fact}")
 
 
-def columns_of(parts: Sequence[Fields | None], level: str, sizes: numpy.ndarray | None, blank: Any) -> dict[str, list[Any]]:
+def columns_of(
+    parts: Sequence[Fields | None], level: str, sizes: numpy.ndarray | None, blank: Any
+) -> dict[str, list[Any]]:
     """Each field's value in each graph. One with no rows may lack it, and any may lack a text global."""
     levels = [{} if fields is None else fields._values for fields in parts]
     columns = {}

@@ -222,7 +222,7 @@ class HeteroData:
             return self.globals[name]
         if name.endswith("_dict") and not name.startswith("_"):
             field = name.removesuffix("_dict")
-            levels = [*self.nodes.items(), *self.edges.items()]
+            levels: list[Any] = [*self.nodes.items(), *self.edges.items()]
             found = {key: fields[field] for key, fields in levels if field in fields}
             loose = {key: global_name(key, field) for key, _ in levels}
             if found := found | {key: self.globals[own] for key, own in loose.items() if own in self.globals}:

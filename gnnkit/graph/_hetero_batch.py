@@ -28,7 +28,11 @@ class BatchedFields(TypeFields):
         self.__dict__.update(vars(fields), _starts=starts, _device=device, _made={})
 
     def _structure(self) -> dict[str, Any]:
-        return {**super()._structure(), "batch": lambda: self._kept("batch"), "ptr": lambda: self._kept("ptr")}
+        return {
+            **super()._structure(),
+            "batch": lambda: self._kept("batch"),
+            "ptr": lambda: self._kept("ptr"),
+        }
 
     def _kept(self, name: str) -> Tensor:
         if name not in self._made:
@@ -132,7 +136,7 @@ class HeteroBatch(HeteroData):
         return (self[position] for position in range(len(self)))
 
     @overload  # type: ignore[override]
-    def __getitem__(self, key: str | EdgeType) -> TypeFields: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str | EdgeType) -> TypeFields: ...
     @overload
     def __getitem__(self, key: int) -> HeteroData: ...
     @overload
@@ -141,6 +145,8 @@ class HeteroBatch(HeteroData):
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             return super().__getitem__(key)
         positions = positions_in(key, len(self))
+        nodes: Any
+        edges: Any
         ranges = {own: Ranges(starts, positions.reshape(-1)) for own, starts in self._bounds.items()}
         graphs = {k: sliced(g, ranges[k[0]], ranges[k[2]], ranges[k]) for k, g in self.graphs.items()}
         nodes, edges = (
@@ -153,7 +159,9 @@ class HeteroBatch(HeteroData):
             bounds = {own: chosen.starts for own, chosen in ranges.items()}
             return self._blank()._fill(graphs, nodes, edges, whole, ids, bounds, len(positions), self.info)
         sizes = {kind: len(ranges[kind].members) for kind in nodes}
-        return HeteroData(graphs, nodes, edges, {k: rows[0] for k, rows in whole.items()}, ids, num_nodes=sizes)
+        return HeteroData(
+            graphs, nodes, edges, {k: rows[0] for k, rows in whole.items()}, ids, num_nodes=sizes
+        )
 
     @classmethod
     def _blank(cls) -> "HeteroBatch":
@@ -170,10 +178,12 @@ class HeteroBatch(HeteroData):
         return self._blank()._fill(graphs, nodes, edges, globals, ids, bounds, len(self), self.info)
 
     def __getattr__(self, name: str) -> Any:
-        if name in self.__dict__.get("info", ()) and name not in self.globals:
-            if name not in ("graphs", "nodes", "edges", "node_ids"):
-                return self.info[name]
-        return super().__getattr__(name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in self.__dict__.get("info", ()):
+                raise
+        return self.info[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.info and name not in self.globals:

@@ -1,5 +1,6 @@
 """Heterogeneous graphs to and from PyTorch Geometric."""
 
+import copy
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,9 @@ _ROW_FOR_EACH = {"nodes": ("x", "pos", "time"), "edges": ("edge_attr", "edge_wei
 def hetero_to_pyg(data: HeteroData) -> Any:
     if not isinstance(data, HeteroBatch):
         ids = data.node_ids.items()
-        return _one_to_pyg(data, [k for k, own in ids if not isinstance(own, range) or own != range(len(own))])
+        return _one_to_pyg(
+            data, [k for k, own in ids if not isinstance(own, range) or own != range(len(own))]
+        )
     if not len(data):
         raise InputError("the batch has no graphs, and PyG's needs at least one")
     for key, fields in (*data.nodes.items(), *data.edges.items()):
@@ -127,7 +130,7 @@ def _unbatched(source: Any) -> list[Any]:
     """The graphs of PyG's batch, whose record of where each one lies is stale after most transforms."""
     recorded = getattr(source, "_slice_dict", {})
     for key, store in [(None, source._global_store), *source.node_items(), *source.edge_items()]:
-        slices = recorded if key is None else recorded.get(key, {})
+        slices: Any = recorded if key is None else recorded.get(key, {})
         followed = {f"{name}_{end}" for name in slices for end in ("batch", "ptr")}
         for name, value in store.items():
             if name in ("batch", "ptr", "num_nodes", *followed):
@@ -144,4 +147,10 @@ def _unbatched(source: Any) -> list[Any]:
                     f"{name!r} of {key or 'the batch'!r} was added or changed after batching; transform the "
                     "graphs before batching"
                 )
-    return source.to_data_list()
+    # PyG records nothing for a type with no fields, and then fails to look it up.
+    whole, blank = (
+        copy.copy(source),
+        {key: dict[str, Any]() for key in (*source.node_types, *source.edge_types)},
+    )
+    whole._slice_dict, whole._inc_dict = blank | recorded, blank | getattr(source, "_inc_dict", {})
+    return whole.to_data_list()

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gnnkit import Batch, Data, Graph, models, storage
+from gnnkit import Batch, Data, Graph, HeteroData, models, storage
 from gnnkit._saving import save
 from gnnkit.storage.container import VERSION
 from gnnkit.training import Fitted, fit
@@ -48,6 +48,21 @@ def link_split():
     return LinkSplit(*(Data(RING, {"x": X + n}, globals=labels) for n in range(3)))
 
 
+RATES, NEAR = ("user", "rates", "item"), ("tag", "near", "tag")
+
+
+def hetero_data(**whole):
+    nodes = {"tag": {"x": X}, "user": {"name": ["Zoë", None]}}
+    return HeteroData(
+        {RATES: PAIRS, NEAR: RING}, nodes, {RATES: {"time": torch.arange(3)}}, whole, {"user": ["u", 7]}
+    )
+
+
+def hetero_link_split():
+    pairs = {"pairs": torch.tensor([[0, 1], [1, 1]]), "labels": torch.tensor([1.0, 0]), "edge_type": RATES}
+    return LinkSplit(*(hetero_data(**pairs, seed_times=torch.tensor([n, 5])) for n in range(3)))
+
+
 GRAPHS = {
     "graph": lambda: RING,
     "data": data,
@@ -55,6 +70,11 @@ GRAPHS = {
     "batch": batch,
     "heterogeneous": lambda: {("user", "rates", "item"): PAIRS, ("tag", "near", "tag"): RING},
     "link_split": link_split,
+    "hetero_data": lambda: hetero_data(year=2020),
+    "hetero_batch": lambda: Batch(
+        [hetero_data(y=1), HeteroData({}, {"tag": {"x": X[:1]}}, None, {"y": 0})], {"n": 2}
+    ),
+    "hetero_link_split": hetero_link_split,
 }
 
 
@@ -71,6 +91,7 @@ def own_module():
     return nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
 
 
+TYPED = {RATES: PAIRS, ("item", "rated by", "user"): PAIRS.reverse()}
 MODELS = {
     "EGNN": lambda: models.EGNN(3, 4, 2, 2),
     "GAT": lambda: models.GAT(3, 4, 2, 2, heads=2, v2=True),
@@ -87,6 +108,7 @@ MODELS = {
     "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
     "SchNet": lambda: models.SchNet(4, 4, 2, 3, 4.0, mean=0.5, std=2.0, atomref=torch.arange(100) / 8),
+    "to_hetero": lambda: models.to_hetero(models.GraphSAGE(3, 4, 2, 2), (["user", "item"], [*TYPED]), "mean"),
 }
 
 
@@ -94,6 +116,8 @@ def output(model, dtype=torch.float32):
     name = type(model).__name__
     if name == "GraphPredictor":
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
+    if name == "HeteroModel":
+        return model({"user": X[:2].to(dtype), "item": X[1:].to(dtype)}, TYPED)["item"]
     if name == "EGNN":
         return torch.cat(model(X.to(dtype), X.to(dtype).flip(0) / 4, RING), 1)
     if name in ("GINE", "MeshGraphNet"):

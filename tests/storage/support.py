@@ -7,7 +7,7 @@ import numpy
 import safetensors.torch
 import torch
 
-from gnnkit import Batch, Data, Graph
+from gnnkit import Batch, Data, Graph, HeteroBatch, HeteroData
 
 
 def assert_same(found, expected):
@@ -47,6 +47,10 @@ def contents(obj):
     if isinstance(obj, Data):
         found = [contents(obj.graph), dict(obj.nodes), dict(obj.edges), dict(obj.globals), obj.node_ids]
         return [*found, obj.info, obj.ptr, [contents(part) for part in obj]] if type(obj) is Batch else found
+    if isinstance(obj, HeteroData):
+        fields = {key: dict(own) for key, own in (*obj.nodes.items(), *obj.edges.items())}
+        found = [contents(dict(obj.graphs)), fields, dict(obj.globals), dict(obj.node_ids)]
+        return [*found, obj.info, obj.ptr_dict, [*map(contents, obj)]] if type(obj) is HeteroBatch else found
     if isinstance(obj, dict):
         return [(key, contents(graph)) for key, graph in obj.items()]
     return [type(obj).__name__, *map(contents, obj)]
