@@ -2,7 +2,7 @@
 
 from ._activations import Activation, Options, activation
 from ._appnp import APPNP
-from ._arguments import inferable, positive
+from ._arguments import Width, both_widths, inferable, positive
 from ._base import MessagePassing
 from ._cf import CFConv
 from ._cg import CGConv

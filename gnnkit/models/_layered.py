@@ -50,11 +50,11 @@ class Layered(Model):
         x = self._input(x)
         is_typed = isinstance(x, PerType)  # as inside to_hetero
         if isinstance(graphs, (list, tuple)):
-            graphs = [Hop(block) for block in graphs] if is_typed else graphs  # type: ignore[misc]
+            graphs = [Hop(block, x) for block in graphs] if is_typed else graphs  # type: ignore[misc]
             self._check_blocks(graphs, edge_data)
             hops = [(block, {k: v[i] for k, v in edge_data.items()}) for i, block in enumerate(graphs)]
         elif is_typed:
-            hops = [(Hop(graphs), edge_data)] * self._depth
+            hops = [(Hop(graphs, x), edge_data)] * self._depth
         else:
             graph = one_node_set(self, x, graphs)  # type: ignore[arg-type]
             if graph._narrows and self._depth != 1:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
-from gnnkit.graph import Graph
-from gnnkit.layers import pool_nodes
+from gnnkit.graph import Graph, as_graph
+from gnnkit.layers import in_relation, pool_nodes
 
 COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sum": torch.add,
@@ -91,10 +91,16 @@ _add_operators()
 class Hop(PerType):
     """The graphs of one hop, with what a stack asks of a `Graph`."""
 
-    def __init__(self, graphs: Any) -> None:
+    def __init__(self, graphs: Any, x: Any) -> None:
         if not isinstance(graphs, PerType) or graphs._level != "edge":
             raise InputTypeError(f"edge_index is {describe(graphs)}; expected a dict by edge type")
-        super().__init__(graphs._run, "edge", graphs._values)
+        super().__init__(graphs._run, "edge", dict(graphs._values))
+        for key, graph in graphs._values.items():  # a plain edge_index is looked up once for all layers
+            ends = [x._values.get(kind) for kind in key[::2]]
+            if isinstance(graph, Tensor) and all(isinstance(end, Tensor) and end.dim() > 1 for end in ends):
+                sizes = ends[0].shape[-2], ends[1].shape[-2]
+                with in_relation(key):
+                    self._values[key] = as_graph(graph, sizes[0] if key[0] == key[2] else sizes)
         sampled = {key: g for key, g in self._values.items() if isinstance(g, Graph) and g._is_sample}
         self._is_sample = self._narrows = bool(sampled)
         self.num_dst = PerType(self._run, "node", {key[2]: g.num_dst for key, g in sampled.items()})

@@ -12,6 +12,8 @@ from gnnkit.layers import (
     JumpingKnowledge,
     Norm,
     Options,
+    Width,
+    both_widths,
     inferable,
     linear,
     normalisation,
@@ -29,7 +31,7 @@ class Stack(Layered):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: Width,
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
@@ -48,7 +50,8 @@ class Stack(Layered):
         """Each layer is followed by a norm, the activation and dropout, unless it gives the output.
 
         Args:
-            in_channels: The input width, or -1 to infer it.
+            in_channels: The input width, or -1 to infer it. A pair, such as ``(-1, -1)``, gives every
+                layer separate weights for sources and destinations, as `to_hetero` needs for a `GAT`.
             hidden_channels: The width between layers.
             num_layers: The number of message-passing layers.
             out_channels: The output width, by default `hidden_channels`.
@@ -68,7 +71,9 @@ class Stack(Layered):
         """
         super().__init__(act, act_first, act_kwargs, norm, norm_kwargs, input_dropout)
         _check_options(dropout, jk, act_first, residual_blocks)
-        self.in_channels = inferable("in_channels", in_channels)
+        is_pair = isinstance(in_channels, (tuple, list))
+        first: Any = both_widths(in_channels) if is_pair else inferable("in_channels", in_channels)
+        self.in_channels = first[0] if is_pair else first
         self.hidden_channels = hidden = positive("hidden_channels", hidden_channels)
         self.num_layers = depth = positive("num_layers", num_layers)
         self.out_channels = hidden if out_channels is None else positive("out_channels", out_channels)
@@ -80,8 +85,9 @@ class Stack(Layered):
         self._has_output_layer = out_channels is not None and not ends_in_map
 
         self.convs = nn.ModuleList()
+        later: Any = (hidden, hidden) if is_pair else hidden
         for position in range(depth):
-            width = hidden if position or residual_blocks else self.in_channels
+            width = later if position or residual_blocks else first
             is_output = self._has_output_layer and position == depth - 1
             out_width = self.out_channels if is_output else hidden
             self.convs.append(self._layer(width, out_width, is_output, **layer_options))

@@ -149,7 +149,7 @@ def test_a_model_compiles_whole_and_survives_a_copy():
     ("options", "message"),
     [
         ({"in_channels": 0}, "in_channels is 0"),
-        ({"in_channels": (4, 4)}, r"in_channels is \(4, 4\); expected one integer"),
+        ({"in_channels": (4, 4, 4)}, r"in_channels is \(4, 4, 4\); expected one width"),
         ({"hidden_channels": -1}, "hidden_channels is -1"),
         ({"num_layers": 0}, "num_layers is 0"),
         ({"out_channels": 0}, "out_channels is 0"),

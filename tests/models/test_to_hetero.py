@@ -130,6 +130,20 @@ def test_a_type_that_hears_nothing_is_left_out_or_refused():
         to_hetero(models.GraphSAGE(-1, 4, 2), data.metadata())
 
 
+@pytest.mark.parametrize("name", ["GAT", "RGCN", "GraphTransformer"])
+def test_types_may_differ_in_width(name, tmp_path):
+    model = to_hetero(getattr(models, name)((-1, -1), 4, 2), DATA.metadata())
+    out = model(DATA.x_dict, DATA.edge_index_dict)
+    gk.save(model, tmp_path / "model")
+    assert_close(gk.load(tmp_path / "model")(DATA.x_dict, DATA.graphs), out)
+
+
+@pytest.mark.parametrize(("name", "mend"), [("GAT", r"in_channels=\(-1, -1\)"), ("GIN", "a linear layer")])
+def test_a_layer_that_needs_one_width_says_what_to_do(name, mend):
+    with pytest.raises(gk.InputError, match=mend):
+        to_hetero(getattr(models, name)(-1, 4, 2), DATA.metadata())(DATA.x_dict, DATA.graphs)
+
+
 class Gathering(nn.Module):
     def forward(self, x, edge_index):
         return x[edge_index[0]]
@@ -207,6 +221,17 @@ def test_stacks_match_pygs(name, options):
     pyg = pytest.importorskip("torch_geometric.nn")
     ours, theirs = (getattr(library, name)(4, 4, 2, 2, **options) for library in (models, pyg))
     assert_same_as_pyg(ours, theirs, EVEN, (EVEN.x_dict, EVEN.edge_index_dict))
+
+
+@pytest.mark.parity
+def test_pygs_layers_take_graphs_and_may_not_add_loops():
+    pyg = pytest.importorskip("torch_geometric.nn")
+    ours, theirs = (library.GAT((-1, -1), 4, 2, add_self_loops=False) for library in (models, pyg))
+    assert_same_as_pyg(ours, theirs, DATA, (DATA.x_dict, DATA.edge_index_dict))
+    model = to_hetero(pyg.GraphSAGE(-1, 4, 2), DATA.metadata())
+    assert_close(model(DATA.x_dict, DATA.graphs), model(DATA.x_dict, DATA.edge_index_dict))
+    with pytest.raises(gk.InputError, match="add_self_loops=False"):
+        to_hetero(pyg.GAT((-1, -1), 4, 2), DATA.metadata())
 
 
 class Holding(nn.Module):

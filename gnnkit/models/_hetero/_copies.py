@@ -1,7 +1,6 @@
 """The modules that stand in for a layer: a copy of it for each type, or a note of how it is called."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -43,8 +42,11 @@ class StandIn(nn.Module):
     def _example(self) -> nn.Module:
         raise NotImplementedError
 
+    def _copy(self, key: Any) -> nn.Module:
+        return self._example()
+
     def _call(self, key: Any, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
+        return self._copy(key)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -61,7 +63,7 @@ class StandIn(nn.Module):
         if not found:
             return self._call(None, *args, **kwargs)
         if _role(example, found) == "relation":
-            return _along_relations(self._call, found, args, kwargs)
+            return _along_relations(self, found, args, kwargs)
         out = for_each(lambda key: lambda *given, **named: self._call(key, *given, **named), args, kwargs)
         return pooled(out) if pools(example) else out
 
@@ -75,9 +77,6 @@ class Shared(StandIn):
 
     def _example(self) -> nn.Module:
         return self._modules["module"]  # type: ignore[return-value]
-
-    def _call(self, key: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs)
 
 
 class Noting(Shared):
@@ -119,13 +118,16 @@ class Copies(StandIn, nn.ModuleDict):
     def _example(self) -> nn.Module:
         return next(iter(self.values()))
 
-    def _call(self, key: Any, *args: Any, **kwargs: Any) -> Any:
+    def _copy(self, key: Any) -> nn.Module:
         if key not in self._names:
             raise InputTypeError(
                 f"a {type(self._example()).__name__} has a copy for each of {list(self._names)}, so its "
                 "input must come from a dict by those"
             )
-        module, x = self[key], args[0] if args else None
+        return self[key]
+
+    def _call(self, key: Any, *args: Any, **kwargs: Any) -> Any:
+        module, x = self._copy(key), args[0] if args else None
         x = x[-1] if isinstance(x, tuple) and x else x
         graph = next((value for value in args if isinstance(value, Graph)), None)
         rows = graph.num_dst if graph else x.shape[0] if isinstance(x, Tensor) and x.dim() == 2 else 2
@@ -149,6 +151,12 @@ def stand_in(place: str, noted: Noting, metadata: Metadata) -> nn.Module:
         return module
     if "relation" not in roles and not [*module.parameters(), *module.buffers()]:
         return Shared(module)
+    adds_loops = _is_pygs(module, "MessagePassing") and getattr(module, "add_self_loops", False)
+    if adds_loops and any(key[0] != key[2] for key in metadata[1]):
+        raise InputError(
+            f"{place} is PyG's {type(module).__name__} with add_self_loops=True, which would join unrelated "
+            "nodes of two types; pass add_self_loops=False"
+        )
     if "graph" in roles:
         raise InputError(
             f"{place} is used both for each type and apart from the types, so to_hetero cannot tell whether "
@@ -157,9 +165,9 @@ def stand_in(place: str, noted: Noting, metadata: Metadata) -> nn.Module:
     return Copies(module, [*metadata[0] * ("node" in roles), *metadata[1] * (roles != {"node"})])
 
 
-def _along_relations(call: Callable[..., Any], found: list[PerType], args: Any, kwargs: Any) -> PerType:
+def _along_relations(layer: StandIn, found: list[PerType], args: Any, kwargs: Any) -> PerType:
     """Call a layer on each relation, and combine what arrives at each node type."""
-    run = found[0]._run
+    run, is_pygs = found[0]._run, _is_pygs(layer._example(), "MessagePassing")
     on_edges = [value for value in found_in(kwargs.get("edge_index"), found) if value._level == "edge"]
     features = next((value for value in found if value._level == "node"), None)
     outs: dict[str, list[Any]] = {}
@@ -173,20 +181,37 @@ def _along_relations(call: Callable[..., Any], found: list[PerType], args: Any, 
         out = None
         if not run.is_rehearsal:
             check_relation(key, graph)
-            given, named = replaced((args, kwargs), lambda value: _share(value, key, graph))  # noqa: B023
+            given, named = replaced((args, kwargs), lambda value: _share(value, key, graph, is_pygs))  # noqa: B023
             if isinstance(batch := kwargs.get("batch"), PerType):  # it is for the layer's result
                 named["batch"] = destination_rows(graph, batch._values.get(key[2]))
             with in_relation(key):
-                out = call(key, *given, **named)
+                _check_widths(layer._copy(key), given[0] if given else named.get("x"))
+                out = layer._call(key, *given, **named)
         outs.setdefault(key[2], []).append(out)
     results = {kind: combined(run, parts, f"the relations into {kind!r}") for kind, parts in outs.items()}
     return PerType(run, "node", results)
 
 
-def _share(value: PerType, key: EdgeType, graph: Any) -> Any:
+def _share(value: PerType, key: EdgeType, graph: Any, is_pygs: bool) -> Any:
+    """A relation's share of one argument. PyG's layers know neither a `Graph` nor a block."""
     if value._level == "edge":
-        return value._values.get(key)
+        own = value._values.get(key)
+        return own.edge_index if is_pygs and isinstance(own, Graph) else own
     source, target = value._values.get(key[0]), value._values.get(key[2])
-    if key[0] == key[2] or (source is None and target is None):
+    is_pair = key[0] != key[2] or (is_pygs and isinstance(graph, Graph) and graph._narrows)
+    if not is_pair or (source is None and target is None):
         return source
     return source, destination_rows(graph, target)
+
+
+def _check_widths(layer: nn.Module, x: Any) -> None:
+    """Name the fix for the layers that apply one map, or none, to both ends of an edge."""
+    if not (isinstance(x, tuple) and all(isinstance(part, Tensor) for part in x)):
+        return
+    has_one_map = isinstance(layer, layers.GATConv) and layer.lin is not None
+    if (has_one_map or isinstance(layer, (layers.GINConv, layers.GINEConv))) and x[0].shape[-1] != x[1].shape[-1]:
+        mend = "give it in_channels=(-1, -1)" if has_one_map else "put a linear layer before it"
+        raise InputError(
+            f"the sources have {x[0].shape[-1]} features and the destinations {x[1].shape[-1]}, but the layer "
+            f"treats them alike; {mend}"
+        )
