@@ -129,8 +129,9 @@ def _one_from_pyg(part: Any, stores: dict[Any, Any], loose: set[Any], ragged: se
 def _unbatched(source: Any) -> list[Any]:
     """The graphs of PyG's batch, whose record of where each one lies is stale after most transforms."""
     recorded = getattr(source, "_slice_dict", {})
-    for key, store in [(None, source._global_store), *source.node_items(), *source.edge_items()]:
-        slices: Any = recorded if key is None else recorded.get(key, {})
+    stores: list[Any] = [(None, source._global_store), *source.node_items(), *source.edge_items()]
+    for key, store in stores:
+        slices = recorded if key is None else recorded.get(key, {})
         followed = {f"{name}_{end}" for name in slices for end in ("batch", "ptr")}
         for name, value in store.items():
             if name in ("batch", "ptr", "num_nodes", *followed):

@@ -48,14 +48,19 @@ class StandIn(nn.Module):
     def _call(self, key: Any, *args: Any, **kwargs: Any) -> Any:
         return self._copy(key)(*args, **kwargs)
 
+    def _lends(self) -> bool:
+        """Whether a model may read the module's weights and methods, which would be those of one type."""
+        return False
+
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
         except AttributeError:
             if name.startswith("_") or not self.__dict__.get("_modules"):
                 raise
-            if callable(value := getattr(self._example(), name)) or isinstance(value, Tensor):
-                raise  # it would be that of one type alone
+            value = getattr(self._example(), name)
+            if (callable(value) or isinstance(value, Tensor)) and not self._lends():
+                raise
             return value
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -86,15 +91,9 @@ class Noting(Shared):
         super().__init__(module)
         self._blank, self._roles = blank, set[str]()
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name.startswith("_") or not self.__dict__.get("_modules"):
-                raise
-            value = getattr(self._example(), name)
-            self._roles.add("graph")  # its weights are read directly, so there can be only one set
-            return value
+    def _lends(self) -> bool:
+        self._roles.add("graph")  # its weights are read directly, so there can be only one set
+        return True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         self._roles.add(role := _role(self.module, found_in(args, kwargs)))
@@ -209,9 +208,11 @@ def _check_widths(layer: nn.Module, x: Any) -> None:
     if not (isinstance(x, tuple) and all(isinstance(part, Tensor) for part in x)):
         return
     has_one_map = isinstance(layer, layers.GATConv) and layer.lin is not None
-    if (has_one_map or isinstance(layer, (layers.GINConv, layers.GINEConv))) and x[0].shape[-1] != x[1].shape[-1]:
+    if (has_one_map or isinstance(layer, (layers.GINConv, layers.GINEConv))) and x[0].shape[-1] != x[1].shape[
+        -1
+    ]:
         mend = "give it in_channels=(-1, -1)" if has_one_map else "put a linear layer before it"
         raise InputError(
-            f"the sources have {x[0].shape[-1]} features and the destinations {x[1].shape[-1]}, but the layer "
-            f"treats them alike; {mend}"
+            f"the sources have {x[0].shape[-1]} features and the destinations {x[1].shape[-1]}, but the "
+            f"layer treats them alike; {mend}"
         )
