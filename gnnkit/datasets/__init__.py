@@ -14,8 +14,8 @@ __all__ = [
     "names",
     "read_atoms",
     "read_graph",
-    "read_molecules",
     "read_labelled_edges",
+    "read_molecules",
     "read_tables",
     "read_triples",
 ]

@@ -1,6 +1,5 @@
 """The baseline for related tables: gradient boosting on the columns of the row that is asked about."""
 
-import statistics
 from typing import Any
 
 import numpy

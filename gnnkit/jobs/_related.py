@@ -74,9 +74,9 @@ def fanout_for(
 ) -> dict[EdgeType, list[int]]:
     """How many rows each relation takes at each hop.
 
-    A row's parents are few, and always taken. Of the rows that refer to it, the first step down takes many and
-    one straight after it a few. Going down again after going up, as to the other results of a driver's races,
-    would multiply the sample, and is done only for the `counts` or the number of `hops` that are asked for.
+    A row's parents are few, and always taken. Of the rows that refer to it, the first step down takes many
+    and one straight after it a few. Going down again after going up, as to the other results of a driver's
+    races, would multiply the sample, and is done only if `counts` or a number of `hops` is asked for.
     """
     found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
     paths = {
@@ -84,7 +84,7 @@ def fanout_for(
     }  # a type that the hop starts from, and the steps up and down that led there
     for hop in range(len(counts) if counts else hops or 3):
         steps = [
-            (key, path + ("u" if key[1].startswith("rev_") else "d"))
+            (key, path + ("u" if key in upward else "d"))
             for kind, path in paths
             for key in found
             if key[2] == kind
@@ -103,7 +103,7 @@ def fanout_for(
                 0
                 if not downs
                 else 1
-                if key[1].startswith("rev_")
+                if key in upward
                 else counts[hop]
                 if counts
                 else _FIRST

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gnnkit import layers
 from gnnkit.base import InputError, check_probability
-from gnnkit.graph import EdgeType, Graph, HeteroData
+from gnnkit.graph import EdgeType, Graph, HeteroData, reverse_of
 from gnnkit.layers import positive, whole_degree
 from gnnkit.messages import edge_softmax, fn, propagate
 
@@ -24,19 +24,19 @@ class TableGNN(Model):
 
     Each row is embedded from its features and its ages. In each layer it adds the rows that it refers to, and
     for each table that refers to it four weighted means and the counts of those rows. The means begin by
-    reaching back over about 1, 5, 15 and 50 rows, and learn both that and which rows to attend to. It takes the
-    blocks of a sample with ``recent=True``, and `like` builds one for `datasets.read_tables`.
+    reaching back over about 1, 5, 15 and 50 rows, and learn both that and which rows to attend to. It takes
+    the blocks of a sample with ``recent=True``, and `like` builds one for `datasets.read_tables`.
 
     Args:
         in_channels: The width of each node type's ``x``.
-        edge_types: A type whose relation starts with ``rev_`` leads from a row to those that refer to it.
+        edge_types: Each leads from rows to those that they refer to, or is the ``rev_`` type of one that does.
         hidden_channels: The width of a row's embedding.
         num_layers: The number of blocks.
         out_channels: The outputs for each seed.
         dropout: For the features and between layers.
         span: The length of the training period, which sets the scales of the ages.
-        dates: For each node type, the mean and the deviation of the age of each column of its ``dates``. A date
-            that is not before the seed's time is missing, as it may not have been known then.
+        dates: For each node type, the mean and the deviation of the age of each column of its ``dates``.
+            A date that is not before the seed's time is missing, as it may not have been known then.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ class TableGNN(Model):
             )
         h, near = {}, {}
         for kind, embed in zip(self.node_types, self.embed, strict=True):
-            if len(rows := x[kind].to(embed.weight.dtype)):
+            if len(rows := x[kind].to(next(embed.parameters()).dtype)):
                 ages = self._ages(
                     kind, seed_time[kind], (time or {}).get(kind), (dates or {}).get(kind), rows
                 )
@@ -143,7 +143,7 @@ class _Hop(nn.Module):
         self.own = nn.ModuleList(nn.Linear(width, width) for _ in node_types)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in node_types)
         self.relations = nn.ModuleList(
-            _Parent(width) if key[1].startswith("rev_") else _History(width) for key in edge_types
+            _Parent(width) if key in map(reverse_of, edge_types) else _History(width) for key in edge_types
         )
 
     def forward(
@@ -156,7 +156,7 @@ class _Hop(nn.Module):
                 continue
             total = own(rows)
             for key, relation in zip(self.edge_types, self.relations, strict=True):
-                # A relation adds exactly 0 to a row that it has no edge into, so an empty one can be passed over.
+                # A relation adds exactly 0 to a row that it has no edge into, so an empty one is passed over.
                 if key[2] == kind and block[key].num_edges:
                     total = total + relation(h[key[0]], near[key[0]][: block[key].num_src], block[key])
             out[kind] = rows + norm(total).relu()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph import Batch, Data, HeteroData, converted, pairs_field
+from gnnkit.graph import Batch, Data, HeteroBatch, HeteroData, converted, pairs_field
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
@@ -53,12 +53,19 @@ def _link_part(split: str, part: Any) -> Data:
     return Data(data.graph, data.nodes, data.edges, {**fields, "pairs": pairs, "labels": labels})
 
 
+def device_of(data: Data | HeteroData) -> torch.device:
+    graphs = data.graphs.values() if isinstance(data, HeteroData) else [data.graph]
+    return next((graph.device for graph in graphs), torch.device("cpu"))
+
+
 def is_bipartite(data: Labelled) -> bool:
     return isinstance(data, Data) and data.graph.is_bipartite
 
 
 def _is_by_graph(data: Labelled) -> bool:
     """A batch is labelled by graph, unless only its nodes are."""
+    if isinstance(data, HeteroBatch):
+        return "y" in data.globals or all("y" not in fields for fields in data.nodes.values())
     return isinstance(data, Batch) and ("y" in data.globals or "y" not in data.nodes)
 
 
@@ -120,7 +127,7 @@ def about(data: Labelled | LinkSplit) -> Any:
     """The facts that hold for all rows, such as the class names."""
     if isinstance(data, LinkSplit):
         return {"encoder": data.train.globals.get("encoder")}
-    return data.info if isinstance(data, Batch) else data.globals
+    return data.info if isinstance(data, (Batch, HeteroBatch)) else data.globals
 
 
 def labels_of(data: Labelled) -> Tensor:

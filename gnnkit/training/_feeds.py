@@ -9,14 +9,14 @@ from torch import Tensor
 
 from gnnkit.base import InputError, check_choice, describe, widened
 from gnnkit.distributed import Group
-from gnnkit.graph import Batch, Data
+from gnnkit.graph import Batch, Data, HeteroBatch
 from gnnkit.loaders import made_ahead
 from gnnkit.models import Model, unwrapped
 from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._bipartite import as_one_set, side_rows, takes_sides, with_features
 from ._calling import Blocks, Forward, as_weights, caller, takes_blocks
-from ._data import SPLITS, Labelled, is_bipartite, labelled_level, labels_of, level_of
+from ._data import SPLITS, Labelled, device_of, is_bipartite, labelled_level, labels_of, level_of
 from ._defaults import normalised
 from ._digests import fingerprint
 from ._fitted import Fitted
@@ -51,7 +51,7 @@ class Feed:
         first = next(iter([*self.model.parameters(), *self.model.buffers()]), None)
         self.device = torch.device("cpu") if first is None else first.device
         self.forward = forward or caller(self.model)
-        self.by_graph = isinstance(data, Batch) and (fitted.level or level_of(data)) == "graph"
+        self.by_graph = isinstance(data, (Batch, HeteroBatch)) and (fitted.level or level_of(data)) == "graph"
         is_own = forward is None and isinstance(unwrapped(self.model), Model)
         self._takes_sparse = self._may_sparsify and is_own and not isinstance(data, Batch)
         self.data: Any = (
@@ -190,7 +190,7 @@ class Feed:
         shares = [group[self.group.share(len(group))] for group in groups]
         run = (share if len(share) else group[:1] for share, group in zip(shares, groups, strict=True))
         for chosen, batch in zip(shares, made_ahead(data[positions] for positions in run), strict=True):
-            moved = batch if batch.graph.device == self.device else batch.to(self.device)
+            moved = batch if device_of(batch) == self.device else batch.to(self.device)
             self.stands_in = not len(chosen)
             out = self.call(moved, len(moved), "graphs")
             yield (out[:0] if self.stands_in else out), chosen

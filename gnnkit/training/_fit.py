@@ -16,7 +16,7 @@ from gnnkit.models import unwrapped
 
 from ._calling import Forward, evaluating
 from ._checkpoint import Checkpoint
-from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of, typed_part
+from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
 from ._defaults import class_weights, is_uneven, remember, uses_weights
 from ._epochs import Epochs, settings_of
 from ._feed_choice import Fanout, checked_fanout, checked_time, training_feed

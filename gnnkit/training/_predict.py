@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, describe
-from gnnkit.graph import Batch, HeteroData, as_tensor
+from gnnkit.graph import Batch, HeteroBatch, HeteroData, as_tensor
 from gnnkit.models import GraphPredictor, unwrapped
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit, checked_pairs
@@ -59,7 +59,7 @@ def predict(
         model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
     )
     pools = pools or task == "forces"
-    data = Batch([data]) if pools and not isinstance(data, Batch) else data  # type: ignore[list-item]
+    data = Batch([data]) if pools and not isinstance(data, (Batch, HeteroBatch)) else data  # type: ignore[list-item]
     if task is None and (pairs is not None or isinstance(given, LinkSplit)):
         task = "link"
     if task is None and "y" not in labelled_level(data) and not has_force_labels(data):

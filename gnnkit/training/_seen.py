@@ -10,7 +10,6 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, Part
 from gnnkit.graph import Batch, Data, HeteroData
-from gnnkit.storage import GraphStore
 from gnnkit.transforms import LinkSplit
 
 from ._data import SPLITS, Dataset, Labelled, as_dataset, is_bipartite, labelled_level, level_of
@@ -31,7 +30,7 @@ def _identities(data: Labelled, fitted: Fitted) -> Any:
         times = data.globals.get("seed_times")
         when = (
             [""] * len(data.seed_ids)
-            if times is None or "seed_dates" not in data.globals and "encoder" in data.globals
+            if times is None or ("seed_dates" not in data.globals and "encoder" in data.globals)
             else times.tolist()
         )
         return [f"{name} {time}" for name, time in zip(row_ids(data, fitted), when, strict=True)]

@@ -10,6 +10,7 @@ from gnnkit.graph import Data
 from gnnkit.models import unwrapped
 
 from ._calling import Forward, evaluating
+from ._data import device_of
 from ._random import restoring_generators
 
 
@@ -23,7 +24,7 @@ def tried(model: nn.Module, forward: Forward, data: Data) -> Any:
     if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         model = copy.deepcopy(model)  # or the try would settle a width of -1
     try:
-        with evaluating(model), restoring_generators(data.graph.device):
+        with evaluating(model), restoring_generators(device_of(data)):
             return forward(model, data)
     except Exception as error:
         return error

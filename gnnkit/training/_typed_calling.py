@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from gnnkit.base import InputError, describe, widened
 from gnnkit.graph import HeteroData
 from gnnkit.layers import MessagePassing
-from gnnkit.models import unwrapped
+from gnnkit.models import HeteroModel, Model, unwrapped
 
-from ._calling import GRAPH, MEND, Blocks, Forward, names_of
+from ._calling import GRAPH, MEND, Blocks, Forward, is_layered, names_of
+from ._data import device_of
 
 
 def _takes_graphs(model: nn.Module) -> bool:
@@ -22,13 +23,21 @@ def _takes_graphs(model: nn.Module) -> bool:
     return all(isinstance(layer, MessagePassing) for layer in layers) and (bool(layers) or any(is_own))
 
 
+def takes_typed_blocks(model: nn.Module) -> bool:
+    module = unwrapped(model)
+    return "blocks" in names_of(model) or (isinstance(module, HeteroModel) and is_layered(module._inner))
+
+
 def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
     name = name.removesuffix("_dict")
     if name in ("y", "labels") or name.endswith("_mask"):  # never hand a model its answers
         return None
     if isinstance(data, Blocks):
-        if name == "blocks":
+        if name in ("blocks", "edge_index"):
             return data.graph
+        on_nodes = any(name in fields for fields in data.nodes.values())
+        if not on_nodes and (found := {key: own[name] for key, own in data.edges.items() if name in own}):
+            return [dict(zip(found, rows, strict=True)) for rows in zip(*found.values(), strict=True)]
     elif name in (*GRAPH, "graphs") or (name == "edge_index" and takes_graphs):
         return dict(data.graphs)
     elif name == "edge_index":  # one tensor for each graph, so that its layouts are found again
@@ -40,8 +49,9 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
     if found := {key: fields[name] for key, fields in levels if name in fields}:
         return found
     if isinstance(data, HeteroData) and name == "n_id":
-        device = next((graph.device for graph in data.graphs.values()), None)
-        return {kind: torch.arange(size, device=device) for kind, size in data.num_nodes_dict.items()}
+        return {
+            kind: torch.arange(size, device=device_of(data)) for kind, size in data.num_nodes_dict.items()
+        }
     if name in ("batch", "ptr"):
         return getattr(data, f"{name}_dict", None)
     return (
@@ -52,6 +62,8 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
 def typed_caller(model: nn.Module) -> Forward:
     names, takes_graphs = names_of(model), _takes_graphs(model)
     title = f"{type(unwrapped(model)).__name__}.forward"
+    unused = module._unused_inputs() if isinstance(module := unwrapped(model), (Model, HeteroModel)) else ()
+    names = {name: is_required for name, is_required in names.items() if name not in unused}
     if not names:
         raise InputError(f"{title} has no named parameter. {MEND}")
 

@@ -14,13 +14,13 @@ from gnnkit.graph import Data, HeteroData
 from gnnkit.loaders import HeteroSample, LinkNeighborLoader, NeighborLoader, TypedSource, node_ids
 from gnnkit.transforms import LinkSplit
 
-from ._calling import Blocks, Forward, names_of
+from ._calling import Blocks, Forward
 from ._data import SPLITS, labels_of
 from ._digests import digest_of
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._links import Negatives, decoded, in_order, order_of
-from ._typed_calling import rows_for, typed_caller
+from ._typed_calling import rows_for, takes_typed_blocks, typed_caller
 
 _SAME_PASS = {"seed": 0, "num_workers": 1}
 
@@ -35,12 +35,18 @@ class TypedFeed(Feed):
     ) -> None:
         self.is_sampled = fanout is not None
         self._fanout = dict(fanout) if fanout and not isinstance(fanout[0], int) else fanout
-        self._takes_blocks = self.is_sampled and forward is None and "blocks" in names_of(fitted.model)
+        self._takes_blocks = self.is_sampled and forward is None and takes_typed_blocks(fitted.model)
         self._sources: dict[int, TypedSource] = {}
-        super().__init__(fitted, data, forward or typed_caller(fitted.model), batch_size or 1024, Group())
+        super().__init__(
+            fitted,
+            data,
+            forward or typed_caller(fitted.model),
+            batch_size or (1024 if fanout else 256),
+            Group(),
+        )
 
     def _held(self, data: Any) -> Any:
-        return data if self.is_sampled else self._prepared(data).to(self.device)
+        return data if self.is_sampled else super()._held(data)
 
     def _prepared(self, data: Any) -> Any:
         nodes, edges = self._typed_changes(data.nodes, data.edges)
@@ -109,6 +115,9 @@ class TypedFeed(Feed):
         return kind, ids, None if times is None or self.fitted.time is None else times.cpu()
 
     def outputs(self, rows: Tensor | None, seed: int = 0) -> Iterator[tuple[Tensor, Tensor | None]]:
+        if self.by_graph:
+            yield from self._graph_outputs(rows)
+            return
         kind, ids, times = self._seeds
         rows = torch.arange(len(ids), device="cpu") if rows is None else rows.cpu()
         if not self.is_sampled:
@@ -183,7 +192,7 @@ class TypedFeed(Feed):
             yield from self._link_pass(self.data.train, self._training)
             return
         rows, y = self.rows(split).cpu(), labels_of(self.data)
-        if training and self.is_sampled:
+        if training and (self.is_sampled or self.by_graph):
             rows = rows[
                 torch.randperm(len(rows), generator=torch.Generator().manual_seed(drawn), device="cpu")
             ]

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_count, check_integers, check_tensor, describe
-from gnnkit.graph import Batch, Data, converted
+from gnnkit.graph import Batch, Data, Graph, HeteroBatch, HeteroData, converted
 
 from ._groups import labelled_components
 from ._shares import by_class, choose, part_sizes
+from ._times import Clock, parts_in_time
 
 AnyData = TypeVar("AnyData", bound=Data)
 MASKS = ("train_mask", "val_mask", "test_mask")
@@ -33,7 +34,7 @@ def split_nodes(
     Args:
         data: Has labels ``nodes["y"]``: integers with -1 for none, or floats with NaN for none. A
             row of ``[N, T]`` labels counts if any entry is known. On a bipartite graph, each side
-            that has labels is split.
+            that has labels is split, and of a `HeteroData` each such type: by its ``time``, if it has one.
         val: A fraction of the labelled nodes, or a count if it is an int.
         test: Likewise. Training gets the rest, and is never empty.
         seed: Fixes the split, on every device. Torch's own generator is not used.
@@ -43,7 +44,9 @@ def split_nodes(
             count groups. By default, if those are fractions, the groups are the connected components where
             they are many and each has one label, as when atoms carry their molecule's.
     """
-    if not isinstance(data := converted(data), Data):
+    if isinstance(data := converted(data), HeteroData):
+        return _split_types(data, val=val, test=test, seed=seed, stratify=stratify, groups=groups)
+    if not isinstance(data, Data):
         raise InputTypeError(f"data is {describe(data)}; expected a Data with labels in nodes['y']")
     rng = numpy.random.default_rng(check_count("seed", seed))
 
@@ -74,6 +77,26 @@ def split_nodes(
     return data._with(data.graph, nodes, data.edges, data.globals)  # type: ignore[return-value]
 
 
+def _alone(y: Tensor) -> Data:
+    return Data(Graph(torch.zeros(2, 0, dtype=torch.int64, device=y.device), len(y)), {"y": y})
+
+
+def _split_types(data: HeteroData, val: float, test: float, **options: Any) -> Any:
+    nodes: dict[str, Any] = dict(data.nodes)
+    if not (kinds := [kind for kind, fields in nodes.items() if "y" in fields]):
+        raise InputError("split_nodes needs labels, but no node type has the field y")
+    for kind in kinds:
+        labelled, y = _read_labels(f"the y of {kind!r}", nodes[kind]["y"], False)[0], nodes[kind]["y"]
+        if "time" in nodes[kind]:
+            times = Clock(data, "time").of[kind][labelled]
+            masks = _masks(labelled, parts_in_time(times, f"labelled {kind!r} nodes", val, test), y.device)
+        else:
+            split = split_nodes(_alone(y), val=val, test=test, **options)
+            masks = [split.nodes[name] for name in MASKS]
+        nodes[kind] = {**nodes[kind], **dict(zip(MASKS, masks, strict=True))}
+    return data._with(data.graphs, nodes, data.edges, data.globals)
+
+
 def split_graphs(
     batch: Batch,
     *,
@@ -95,7 +118,7 @@ def split_graphs(
             is a fraction of the other graphs. With one seed, each graph is tested in one fold.
         fold: Which fold to test on, counted from 0.
     """
-    if not isinstance(batch := converted(batch), Batch):
+    if not isinstance(batch := converted(batch), (Batch, HeteroBatch)):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
     has_atoms = "pos" in batch.nodes and "y" not in batch.nodes
     has_energies = has_atoms and (
@@ -119,9 +142,14 @@ def split_graphs(
             raise InputError(f"test is {test}, but with folds={folds} the test part is a fold; leave it out")
         is_test = _fold(classes, check_count("folds", folds), check_count("fold", fold), rng)
         num_val = part_sizes(int((~is_test).sum()), "labelled graphs outside the fold", val, 0)[0]
-    masks = _masks(labelled, _with_validation(classes, is_test, num_val, rng), batch.graph.device)
+    is_typed = isinstance(batch, HeteroBatch)
+    masks = _masks(
+        labelled,
+        _with_validation(classes, is_test, num_val, rng),
+        y.device if is_typed else batch.graph.device,
+    )
     whole = {**batch.globals, **dict(zip(MASKS, masks, strict=True))}
-    return batch._with(batch.graph, batch.nodes, batch.edges, whole)
+    return batch._with(batch.graphs if is_typed else batch.graph, batch.nodes, batch.edges, whole)
 
 
 def _read_labels(name: str, y: Any, stratify: bool) -> tuple[numpy.ndarray, numpy.ndarray]:

@@ -10,6 +10,8 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import EdgeType, HeteroData, as_tensor
 
+from ._shares import part_sizes
+
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
 
@@ -72,3 +74,16 @@ class Clock:
             return numpy.ceil(values).clip(EARLIEST, 2.0**63 - 1024).astype(numpy.int64)
         bits = values.view(numpy.int64)
         return bits ^ ((bits >> 63) & LATEST)
+
+
+def parts_in_time(times: numpy.ndarray, what: str, val: float, test: float) -> numpy.ndarray:
+    """0, 1 or 2 for each row: training, validation or, if it is late, test. Equal times stay together."""
+    num_val, num_test = part_sizes(len(times), what, val, test)
+    ordered = numpy.append(numpy.sort(times), LATEST)
+    parts = ordered[[-1 - num_val - num_test, -1 - num_test]].searchsorted(times, "right")
+    for part, (name, wanted) in enumerate({"train": True, "val": num_val, "test": num_test}.items()):
+        if wanted and part not in parts:
+            raise InputError(
+                f"so many {what} share one time that the {name} part would be empty; hold out other shares"
+            )
+    return parts

@@ -11,8 +11,7 @@ from gnnkit.base import InputError
 from gnnkit.graph import EdgeType, Graph, HeteroData, reverse_of, take
 
 from ._rebuild import sorted_set, stable_order
-from ._shares import part_sizes
-from ._times import EARLIEST, LATEST, Clock
+from ._times import EARLIEST, LATEST, Clock, parts_in_time
 
 _ROUNDS = 40  # of drawing again the negatives that were links
 
@@ -156,26 +155,19 @@ def split_in_time(
     check_link_times(data, key, time)
     clock, graph = Clock(data, time), data.graphs[key]
     times, pairs, negatives = clock.of[key], _ends(graph), Negatives(data, key, clock)
-    num_val, num_test = part_sizes(len(times), "links", val, test)
-    ordered = numpy.append(numpy.sort(times), LATEST)
-    starts = [EARLIEST, ordered[-1 - num_val - num_test], ordered[-1 - num_test], LATEST]
-    parts = []
-    for number, wanted in enumerate((True, num_val, num_test)):
-        rows = numpy.flatnonzero((times >= starts[number]) & (times < starts[number + 1]))
-        if wanted and not len(rows):
-            raise InputError(
-                f"so many links of {key} share one {time} that the {('train', 'val', 'test')[number]} part "
-                "would be empty; hold out other shares, or pass time=False for a random split"
-            )
+    numbers, parts = parts_in_time(times, f"links of {key}", val, test), []
+    for number in range(3):
+        rows, start = (
+            numpy.flatnonzero(numbers == number),
+            times[numbers >= max(number, 1)].min(initial=LATEST),
+        )
         drawn = negatives.draw(pairs[0, rows], times[rows], rng) if number else numpy.full(len(rows), -1)
         both = numpy.concatenate([rows, rows[drawn >= 0]])
         ends = numpy.stack([pairs[0, both], numpy.concatenate([pairs[1, rows], drawn[drawn >= 0]])])
         task: dict[str, Tensor] = {"pairs": torch.from_numpy(ends), "labels": torch.zeros(len(both))}
         task["labels"][: len(rows)] = 1
         task["seed_times"] = take(data.edges[key][time], torch.from_numpy(both)).flatten()
-        stays = {
-            other: clock.of[other] < starts[max(number, 1)] for other in data.graphs if other in clock.of
-        }
+        stays = {other: clock.of[other] < start for other in data.graphs if other in clock.of}
         parts.append(
             _kept(data, stays, {"edge_type": key, **{k: v.to(graph.device) for k, v in task.items()}})
         )

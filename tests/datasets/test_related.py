@@ -99,7 +99,8 @@ def test_a_database_gives_keys_that_no_name_shows(tmp_path):
     with sqlite3.connect(path := tmp_path / "club #1.db") as database:
         database.executescript('''
             create table "the ""people""" (badge integer primary key, mail text unique, height real);
-            create table visits (who references "the ""people""", host references "the ""people"""(mail), at_ text);
+            create table visits (who references "the ""people""", host references "the ""people"""(mail),
+                                 at_ text);
         ''')  # fmt: skip
         database.executemany(
             'insert into "the ""people""" values (?, ?, ?)', [(2**60 + n, f"p{n}", n / 2) for n in range(9)]
@@ -222,25 +223,45 @@ def test_a_schema_is_corrected_in_part_or_passed_back_whole(small, tmp_path):
     ]
 
 
-def changed(tables, name, **columns):
-    return {**tables, name: tables[name].assign(**columns)}
-
-
-MISTAKES = {
-    "orders.csv, line 4: column 'customer_id' has '77', which is not in column 'customer_id' of .*customers.csv .*unknown_ids=drop": lambda t: changed(t, "orders", customer_id=lambda o: o.customer_id.mask(o.index == 2, 77)),
-    "customers.csv, line 3: .*'100', which is already on line 2": lambda t: changed(t, "customers", customer_id=lambda c: c.customer_id.replace(101, 100)),
-    "orders.csv, line 2: .*'01/02/2022', where the day or the month may be first; pass date_order=": lambda t: changed(t, "orders", order_date="01/02/2022"),
-    "orders.csv, line 5: .*'soon', which is not a date": lambda t: changed(t, "orders", order_date=lambda o: o.order_date.mask(o.index == 3, "soon")),
-    r"""orders.csv, line 2: any of 'a_day', 'b_day' could say when.*schema= with \{"orders": \{"time": "a_day"\}\}""": lambda t: {**t, "orders": t["orders"].rename(columns={"order_date": "a_day"}).assign(b_day=days([3] * 160))},
-    r"""orders.csv, line 2: column 'parent_id' could refer to 'orders', 'products'; pass schema= with .*"parent_id": "orders"\}""": lambda t: changed(t, "orders", parent_id=[1, 2] * 80),
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("message", MISTAKES)
-def test_a_mistake_names_the_table_the_row_and_the_fix(small, tmp_path, message):
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        (
+            "orders",
+            lambda t: t.assign(customer_id=t.customer_id.mask(t.index == 2, 77)),
+            "line 4: column 'customer_id' has '77', which is not in .*customers.csv .*unknown_ids=drop",
+        ),
+        (
+            "customers",
+            lambda t: t.replace({"customer_id": {101: 100}}),
+            "line 3: .*'100', which is already on line 2",
+        ),
+        (
+            "orders",
+            lambda t: t.assign(order_date="01/02/2022"),
+            "line 2: .*'01/02/2022', where the day or the month may be first; pass date_order=",
+        ),
+        (
+            "orders",
+            lambda t: t.assign(order_date=t.order_date.mask(t.index == 3, "soon")),
+            "line 5: .*'soon', which is not a date",
+        ),
+        (
+            "orders",
+            lambda t: t.rename(columns={"order_date": "a_day"}).assign(b_day=days([3] * 160)),
+            """line 2: any of 'a_day', 'b_day' could say when.*schema= with {"orders": {"time": "a_day"}}""",
+        ),
+        (
+            "orders",
+            lambda t: t.assign(parent_id=[1, 2] * 80),
+            """line 2: column 'parent_id' could refer to 'orders', 'products'; .*"parent_id": "orders"}""",
+        ),
+    ],
+)
+def test_a_mistake_names_the_table_the_row_and_the_fix(small, tmp_path, name, change, message):
     tables, labels = small
-    with pytest.raises(InputError, match=message):
-        read(written(tmp_path / "shop", MISTAKES[message](tables)), labels)
+    with pytest.raises(InputError, match=f"{name}.csv, {message}"):
+        read(written(tmp_path / "shop", {**tables, name: change(tables[name])}), labels)
 
 
 @pytest.mark.parametrize(

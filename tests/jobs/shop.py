@@ -11,7 +11,7 @@ def days(numbers):
 
 
 def shop(delay=-1, customers=300, seed=0):
-    """The tables and the labels. Each customer has an order that tells the label, `delay` days after its date."""
+    """The tables and the labels. Each customer has an order that tells its y, `delay` days after its date."""
     rng = np.random.default_rng(seed)
     y, asked, ids = (
         rng.integers(2, size=customers),

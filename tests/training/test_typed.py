@@ -165,3 +165,40 @@ def test_a_model_may_take_blocks_and_node_ids():
     assert evaluate(trained(data, ByBlocks(), fanout=[2], epochs=20), data)["accuracy"] > 0.95
     with pytest.raises(InputError, match="They come from sampling"):
         trained(data, ByBlocks())
+
+
+@pytest.mark.parametrize("fanout", [None, [3, 3]])
+@pytest.mark.parametrize("kind", ["sage", "gat"])
+def test_a_converted_model_with_edge_features(kind, fanout, tmp_path):
+    data = orders(0, timed=False)
+    data[PLACED].edge_attr = torch.ones(2 * USERS, 1)
+    data = data.with_reverses()
+    inner = (
+        models.GraphSAGE(-1, 8, 2, 2)
+        if kind == "sage"
+        else models.GAT((-1, -1), 8, 2, 2, edge_dim=1, residual=True)
+    )
+    gk.save(trained(data, models.to_hetero(inner, data.metadata()), fanout=fanout, epochs=15), tmp_path / "m")
+    assert evaluate(gk.load(tmp_path / "m"), data)["accuracy"] > 0.9
+
+
+def test_a_set_of_typed_graphs():
+    def graph(label):
+        nodes = {"order": {"x": torch.randn(3, 2) + 3 * label}, "user": {"x": torch.ones(1, 1)}}
+        return gk.HeteroData(
+            {PLACED: torch.tensor([[0, 1, 2], [0, 0, 0]])}, nodes, None, {"y": label}
+        ).with_reverses()
+
+    graphs = transforms.split_graphs(gk.Batch([graph(n % 2) for n in range(60)]))
+    model = models.to_hetero(models.GraphPredictor(models.GraphSAGE(-1, 8, 1), 2), graphs.metadata())
+    fitted = trained(graphs, model, epochs=4)
+    assert evaluate(fitted, graphs)["accuracy"] == 1 and predict(fitted, graph(1)).argmax(1).tolist() == [1]
+    assert gk.training.splits_of(fitted, graphs).count("test") == graphs.test_mask.sum()
+
+
+def test_labelled_nodes_with_times_are_split_by_them():
+    users = transforms.split_nodes(orders(0))["user"]
+    train, val, test = (users.time[users[name]] for name in ("train_mask", "val_mask", "test_mask"))
+    assert train.max() < val.min() <= val.max() < test.min() and 48 <= len(test) < 60
+    users = transforms.split_nodes(orders(0, timed=False))["user"]
+    assert users.test_mask.sum() == 48 and not users.test_mask[-48:].all()

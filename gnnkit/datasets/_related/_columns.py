@@ -96,7 +96,8 @@ def _fit_measure(table: Table, column: int) -> Feature | None:
         ]
         cause = f"{table.title(column)} has other cells than numbers in {count(counts.total(), 'row')}"
         table.say(
-            f"{cause}, such as {listing([show(word) for word, _ in counts.most_common(3)])}; each is a category if it is common, and else missing",
+            f"{cause}, such as {listing([show(word) for word, _ in counts.most_common(3)])}; each is a "
+            "category if it is common, and else missing",
             "schema",
         )
     if not len(seen) or (seen.min() == seen.max() and len(seen) == len(values)):
@@ -159,8 +160,9 @@ def apply(name: str, table: Table, known: dict[str, Any], seconds: np.ndarray | 
             if is_measure
             else _features.apply(quiet, [feature])
         )
-    for cycle in known["cycles"] if seconds is not None else ():
-        angles = torch.from_numpy(np.nan_to_num(seconds) % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle]))
+    known_seconds = np.zeros(len(table)) if seconds is None else np.nan_to_num(seconds)
+    for cycle in known["cycles"]:
+        angles = torch.from_numpy(known_seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle]))
         parts.append(torch.stack([angles.sin(), angles.cos()], 1).float())
     dates = [times.read(name, table, place(own["column"])) for own in known["dates"]]
     return {"x": torch.cat(parts, 1), **({"dates": torch.from_numpy(np.stack(dates, 1))} if dates else {})}

@@ -23,7 +23,8 @@ class Database:
         for name, entry in schema.items():
             for column, link in entry["links"].items():
                 others = {own: to for own, to in entry["links"].items() if own != column}
-                advice = f"correct it, or pass unknown_ids=drop to take such ids as empty; if it is no key, {mend(name, links=others)}"
+                advice = "correct it, or pass unknown_ids=drop to take such ids as empty; if it is no key, "
+                advice += mend(name, links=others)
                 own = column_named(tables[name], column)
                 self.links[name, column] = self.follow(tables[name], own, link, None if drops else advice)
 
@@ -187,7 +188,7 @@ class Database:
             "seed_ids": torch.from_numpy(asked),
             "seed_times": torch.from_numpy(when.copy()),
         }
-        about = {"classes": list(encoder["classes"])} if encoder["classes"] else {}
+        about: dict[str, Any] = {"classes": list(encoder["classes"])} if encoder["classes"] else {}
         about |= {"schema": copy.deepcopy(encoder["schema"]), "encoder": encoder}
         about["assumptions"] = sentences(
             self.tables[entity].notes, [table.label for table in self.tables.values()]

@@ -44,7 +44,8 @@ def read_edges(edges: Any, nodes: Any, given: dict[str, Any]) -> HeteroData:
     described = [name for name, entry in schema.items() if name != EDGES and not entry.get("ids_only")]
     if bool(described) != (own is not None):
         raise InputError(
-            f"the model was trained {'with' if described else 'without'} a node table; {'pass' if described else 'leave out'} nodes="
+            f"the model was trained {'with' if described else 'without'} a node table; "
+            f"{'pass' if described else 'leave out'} nodes="
         )
     tables = with_tables_of_ids({EDGES: table, **dict.fromkeys(described, own)}, schema, {})  # type: ignore[dict-item]
     database = Database(tables, schema, times, bool(options.unknown_ids or encoder["unknown_ids"]))

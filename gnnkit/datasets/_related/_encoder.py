@@ -1,10 +1,10 @@
-"""What was learned from related tables, as plain JSON values. Saved models hold it, so its keys are frozen."""
+"""What was learned from related tables, as JSON values. Saved models hold it, so its keys are frozen."""
 
 from typing import Any
 
 from gnnkit.base import InputError
 
-from .._tables._encoder import require, check_feature
+from .._tables._encoder import check_feature, require
 from .._tables._options import TASKS
 from . import _schema
 from ._columns import _PERIODS

@@ -17,7 +17,7 @@ from .._tables._options import Options
 from .._tables._table import Notes, Table, check_size, listing
 
 _TABLE_FILE = re.compile(r"([^.~].*?)\.(csv|tsv|tab|txt|parquet|pq|xlsx?)(\.gz)?", re.IGNORECASE)
-_NO_TABLES = re.compile(r"(readme|licen[cs]e|notes|requirements).*", re.IGNORECASE)
+_NO_TABLES = re.compile(r"(readme|licen[cs]e|notes|requirements)\.txt", re.IGNORECASE)
 Declared = dict[str, dict[str, Any]]  # the part of a schema that a database gives
 
 
@@ -43,9 +43,10 @@ def _files(folder: Path, skipped: Collection[Path]) -> dict[str, Any]:
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         named = _TABLE_FILE.fullmatch(path.name)
-        if named and path.is_file() and not _NO_TABLES.fullmatch(path.name) and path.resolve() not in skipped:
-            if (other := found.setdefault(named[1], path)) != path:
-                raise InputError(f"{other} and {path} are both the table {named[1]!r}; remove or rename one")
+        if not named or not path.is_file() or _NO_TABLES.fullmatch(path.name) or path.resolve() in skipped:
+            continue
+        if (other := found.setdefault(named[1], path)) != path:
+            raise InputError(f"{other} and {path} are both the table {named[1]!r}; remove or rename one")
     if not found:
         raise InputError(
             f"{folder} has no CSV, TSV or Parquet file; tables= takes the folder that holds them"

@@ -128,7 +128,7 @@ def _rank(name: str, tables: dict[str, Table]) -> tuple[int, str]:
 
 
 def rows_in(table: Table, column: int, parent: Table, key: int, advice: str | None) -> np.ndarray:
-    """The row of `parent` that each row refers to, or -1. With no `advice`, an id that it lacks is no error."""
+    """The row of `parent` that each row refers to, or -1. With no `advice`, an unknown id is no error."""
     (ids, rows), (keys, owners) = ids_of(table, column), ids_of(parent, key)
     for own, cells, places in ((table, ids, rows), (parent, keys, owners)):
         if found := damaged_ids(cells):

@@ -99,9 +99,9 @@ def _hold_out(
         raise table.error("no labelled row is marked as train (split_column=)")
     if when is None:
         try:
-            shares = (0.2 * (part in missing) for part in (1, 2))
+            val, test = (0.2 * (part in missing) for part in (1, 2))
             parts[rows] = draw_parts(
-                classes[rows].astype(np.int64), None, *shares, np.random.default_rng(seed)
+                classes[rows].astype(np.int64), None, val, test, np.random.default_rng(seed)
             )
         except InputError as error:
             raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
@@ -134,6 +134,6 @@ def _describe(table: Table, roles: Roles, parts: np.ndarray, when: np.ndarray | 
     table.say(f"{origin} {', '.join(said)}", "split_column")
     if when is not None and when[parts == 0].max() > when[parts == 2].min():
         table.say(
-            "some training rows are later than test rows, so the score may flatter a model that is used on the future",
+            "some training rows are later than test rows, so the score may be too good for the future",
             "split_column",
         )

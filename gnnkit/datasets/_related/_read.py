@@ -8,7 +8,7 @@ from typing import Any
 from gnnkit.base import InputError, check_choice
 from gnnkit.graph import HeteroData
 
-from .._tables import _open, _values
+from .._tables import _open
 from .._tables._names import fold, is_id_name, words
 from .._tables._options import Options
 from .._tables._table import Notes, Table, first, listing
@@ -76,7 +76,7 @@ def finish(
     database: Database, encoder: dict[str, Any], asked: Table, roles: _labels.Roles, rows: Any, when: Any,
     options: Options, names: Any,
 ) -> HeteroData:  # fmt: skip
-    """Fill in a new encoder, and make the graph. `rows` of the entity are `asked` about under their `names`."""
+    """Fill in a new encoder, and make the graph. The entity's `rows` are asked about, under `names`."""
     if not options.encoder:
         database.times.is_steps = encoder["is_steps"] = bool(database.times.is_steps)
     answers = _labels.answers(asked, roles, when, options, encoder)
@@ -118,7 +118,7 @@ def _without_labels(tables: dict[str, Table], asked: Table, roles: _labels.Roles
 
 def _keys_of(tables: dict[str, Table], declared: _folder.Declared, wanted: dict[str, Any]) -> Schema:
     """Each table's key and links: as the user says, as the database does, and else as they are found."""
-    bare = {
+    bare: Schema = {
         name: {"key": "id", "links": {}, "time": None, "ids_only": True}
         for name, own in wanted.items()
         if own and own.get("ids_only")

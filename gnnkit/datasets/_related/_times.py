@@ -75,10 +75,8 @@ def own_time(
         return not len(known) or known.mean() > (0.99 if is_later else 0.5)
 
     found = likeliest(name, table, [*filter(precedes_its_uses, columns)] if uses else columns)
-    if len(found) > 1 and any(
-        not np.array_equal(*(times.read(name, table, i) for i in (found[0], other)), True)
-        for other in found[1:]
-    ):
+    rivals = [times.read(name, table, column) for column in found]
+    if any(not np.array_equal(rivals[0], other, equal_nan=True) for other in rivals[1:]):
         cause = f"any of {table.titles(found)} could say when a row came to be"
         raise table.error(f"{cause}; {mend(name, time=table.names[found[0]])}, or name another there", 0)
     return table.names[found[0]] if found else None

@@ -116,7 +116,8 @@ class Text:
             lines[row.last_line - 1] += self.separator.encode() * (len(self.top.cells) - len(row.cells))
         self.content, self._pads = b"\n".join(lines), False
         self._say(
-            f"took the last cells as empty in {count(len(rows), 'short row')}, the first at line {rows[0].line}",
+            f"took the last cells as empty in {count(len(rows), 'short row')}, the first at line "
+            f"{rows[0].line}",
             "separator",
         )
         return self._parse()
