@@ -22,6 +22,7 @@ SUITES = (
     "geometry",
     "ethanol",
     "tables",
+    "related",
     "startup",
 )
 

@@ -23,7 +23,8 @@ def main():
             scale * n for n in (report["test"], report["test_std"], report["baseline"]["test"])
         )
         print(
-            f"| {task} | {report['metric']} | {mean:.2f} ± {spread:.2f} | {boosted:.2f} | {report['seconds'] / RUNS:.0f} |",
+            f"| {task} | {report['metric']} | {mean:.2f} ± {spread:.2f} | {boosted:.2f} | "
+            f"{report['seconds'] / RUNS:.0f} |",
             flush=True,
         )
 

@@ -79,6 +79,7 @@ def fanout_for(
     races, would multiply the sample, and is done only if `counts` or a number of `hops` is asked for.
     """
     found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
+    upward = set(map(reverse_of, data.edge_types))
     paths = {
         (data.seed_type, "")
     }  # a type that the hop starts from, and the steps up and down that led there

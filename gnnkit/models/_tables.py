@@ -29,7 +29,7 @@ class TableGNN(Model):
 
     Args:
         in_channels: The width of each node type's ``x``.
-        edge_types: Each leads from rows to those that they refer to, or is the ``rev_`` type of one that does.
+        edge_types: Each leads from rows to those that they refer to, or is the ``rev_`` type of such a one.
         hidden_channels: The width of a row's embedding.
         num_layers: The number of blocks.
         out_channels: The outputs for each seed.
