@@ -138,3 +138,29 @@ def test_weights_relations_and_a_numeric_target():
     nodes["toxic"] = nodes.molecule_id.str[1:].astype(int) * 0.37
     report = gk.train(edges=edges, nodes=nodes, target="toxic", epochs=1, verbose=False).report
     assert (report["model"], report["task"]) == ("rgcn", "regression") and report["baseline"]["test"] > 0
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_column_that_only_sounds_like_graphs_changes_nothing(is_constant):
+    shows = pd.DataFrame({"item_id": [f"s{i}" for i in range(30)], "network": np.arange(30) // 3})
+    shows["toxic"] = (shows.network if is_constant else shows.index) % 2
+    views = pd.DataFrame({"user_id": [f"u{i % 7}" for i in range(30)], "item_id": shows.item_id})
+    assert read(views, shows, graph_column="auto").encoder == read(views, shows, graph_column=None).encoder
+
+
+def test_when_neither_reading_works_the_error_is_about_the_graphs():
+    edges, nodes = tables(is_local=True, shuffled=False)
+    two_labels(edges, nodes)
+    with pytest.raises(gk.InputError, match="give each graph one value"):
+        read(edges, nodes, graph_column="auto")
+    assert (
+        read(edges, nodes.assign(toxic=nodes.toxic.mask(nodes.index == 4, "tbd")), unlabelled="tbd").y[1] == 1
+    )
+
+
+@pytest.mark.parametrize("negative", ["(0.{})", "0.{}-"])
+def test_an_accountants_negative_numbers_are_not_taken_for_categories(negative):
+    edges, nodes = tables()
+    nodes["charge"] = [(negative if i % 3 else "0.{}").format(i % 9) for i in range(len(nodes))]
+    with pytest.raises(gk.InputError, match=r"column 'charge' has .* which is not a number"):
+        read(edges, nodes)

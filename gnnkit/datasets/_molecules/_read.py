@@ -173,9 +173,8 @@ def _drawn(
         )
     drawn = _scaffolds.held_out(parents, classes, parts, seed)
     if not np.isin(parts, drawn).all():
-        cause = (
-            f"{count(len(set(parents)), 'distinct labelled molecule')} cannot fill training, {names} parts"
-        )
+        few = count(len(set(parents)), "distinct labelled molecule")
+        cause = f"{few} cannot fill {names} and leave {'every class' if classes.any() else 'one'} to train on"
         raise table.error(f"{cause}; add more, or give a split with split_column=")
     return (
         drawn,

@@ -122,7 +122,7 @@ def _spelled(table: Table, column: int, known: str | None) -> Moments:
 
 
 def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | None) -> str | None:
-    """Whether 01/02/2024 has the day or the month first: as asked, or as the column shows, if that matters."""
+    """Whether 01/02/2024 has the day or the month first: as asked or shown, or None if either will do."""
     text, rows = table.coded(column)
     a, b = (pc.if_else(year_last, pc.struct_field(parts, n), "0").cast(pa.int64()).to_numpy() for n in "ab")
     shown = {

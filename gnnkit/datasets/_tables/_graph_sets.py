@@ -17,7 +17,7 @@ from ._edges import EdgeList, within
 from ._leaks import Leaks
 from ._names import graph_word, is_id_name, is_unnamed
 from ._nodes import NodeTable, known_labels
-from ._options import LISTS, Options
+from ._options import LISTS, NODE_COLUMNS, Options
 from ._table import Table, count, first, show
 
 
@@ -84,38 +84,26 @@ class GraphTable(NodeTable):
 
     def __init__(self, table: Table, column: int, options: Options, encoder: dict[str, Any]) -> None:
         super().__init__(table, options, encoder)
-        roles = {
-            "id_column": self.id_column,
-            "target": self.target,
-            "split_column": next(iter(self.split), None),
-        }
-        for option in (option for option, other in roles.items() if other == column):
-            raise InputError(
-                f"graph_column= and {option}= both name {table.title(column)}; choose two columns"
-            )
-        if options.bipartite or options.node_side:
-            raise InputError(
-                "graph_column= makes graphs with one set of nodes; leave out bipartite= and node_side="
-            )
+        self.column, title = column, table.title(column)
+        for option, other in zip(NODE_COLUMNS, ([self.id_column], [self.target], self.split), strict=True):
+            if column in other:
+                raise InputError(f"graph_column= and {option}= both name {title}; choose two columns")
+        for option in filter(vars(options).get, ("bipartite", "node_side")):
+            raise InputError(f"graph_column= makes graphs with one set of nodes; leave out {option}=")
         if options.unknown_ids == "add":
-            raise InputError(
-                "unknown_ids=add would make nodes that are in no graph; add their rows, or pass drop"
-            )
+            raise InputError("unknown_ids=add would put nodes in no graph; add their rows, or pass drop")
         coded = pc.dictionary_encode(table.ids(column))
         order = np.argsort(owners := coded.indices.to_numpy(), kind="stable")
-        self.column, self.names, self.owners, self.table = (
-            column,
-            coded.dictionary,
-            owners[order],
-            table.take(order),
-        )
+        self.names, self.owners, self.table = coded.dictionary, owners[order], table.take(order)
+        self.starts = self.owners.searchsorted(np.arange(len(self.names)))
         self.whole: dict[str, Any] = {"graph_id": self.names.to_pylist()}
         if self.is_new:
             encoder["graph_column"] = table.names[column]
+        if self.is_new and self.target is not None:
+            self._blank_unlabelled()
+            self._agreed(self.target)  # first, as it is the plainest sign that the groups are something else
         graphs = f"{count(len(self.names), 'graph')}, and predictions are for whole graphs"
-        table.say(
-            f"{table.title(column)} puts the nodes in {graphs}; none makes it one graph", "graph_column"
-        )
+        table.say(f"{title} puts the nodes in {graphs}; none makes it one graph", "graph_column")
 
     def match(self, edges: EdgeList, side: int | None) -> tuple[Any, np.ndarray]:
         table, graphs = self.table, self.names.take(self.owners)
@@ -177,33 +165,33 @@ class GraphTable(NodeTable):
     def _rows_for(self, column: int) -> tuple[np.ndarray, int | None]:
         """Each graph's first row that has a value, and the first row that disagrees with its graph's."""
         text, cells = self.table.coded(column)
-        codes, filled = (
-            _values.categories(self.table, column)[1],
-            ~_values.among(text, _values.MISSING)[cells],
-        )
-        rows = np.lexsort((~filled, self.owners))[self.owners.searchsorted(np.arange(len(self.names)))]
+        codes = _values.categories(self.table, column)[1]
+        filled = ~_values.among(text, _values.MISSING)[cells]
+        rows = np.lexsort((~filled, self.owners))[self.starts]
         return rows, first(filled & (codes != codes[rows[self.owners]]))
+
+    def _agreed(self, column: int) -> np.ndarray:
+        """Those rows, of a column that must have one value in each graph."""
+        table, (rows, odd) = self.table, self._rows_for(column)
+        if odd is None:
+            return rows
+        graph, usual = self.owners[odd], int(rows[self.owners[odd]])
+        other = f"{show(table.text(column)[usual])} on {table.place(usual)}"
+        cause = table.bad_cell(column, odd, f", but {other}, which is in graph {show(self.names[graph])} too")
+        raise NotApart(cause, "give each graph one value, or pass graph_column=none to predict for nodes")
 
     def _by_graph(self, shared: list[int]) -> tuple[Table, list[int]]:
         """A row for each graph, and the columns with one value in each, as the `shared` ones must have."""
-        table, chosen = self.table, {}
-        for column in table.all if self.is_new else shared:
-            if column in shared or _values.kind_of(table.top(), column) != "nested":
+        table, chosen = self.table, {column: self._agreed(column) for column in shared}
+        for column in (i for i in table.all if self.is_new and i not in shared):
+            is_plain = _values.kind_of(table.top(), column) != "nested"
+            if is_plain and len(table.coded(column)[0]) <= len(self.names) + len(_values.MISSING):
                 rows, odd = self._rows_for(column)
-                if odd is None:
-                    chosen[column] = rows
-                elif column in shared:
-                    graph, usual = self.owners[odd], rows[self.owners[odd]]
-                    rest = f", but {show(table.text(column)[usual])} on {table.place(int(usual))}, which is"
-                    mend = "give each graph one value, or pass graph_column=none to predict for nodes"
-                    raise NotApart(
-                        table.bad_cell(column, odd, f"{rest} in graph {show(self.names[graph])} too"), mend
-                    )
-        graphs = table.take(chosen.get(self.target, self.owners.searchsorted(np.arange(len(self.names)))))
-        columns = [
-            table.columns[i].take(chosen[i]) if i in chosen else own for i, own in enumerate(graphs.columns)
-        ]
-        return dataclasses.replace(graphs, columns=columns), list(chosen)
+                chosen |= {column: rows} if odd is None else {}
+        graphs = table.take(self.starts if self.target is None else chosen[self.target])
+        for column, rows in chosen.items():
+            graphs.columns[column] = table.columns[column].take(rows)
+        return graphs, list(chosen)
 
     def _fit(self, graph: Graph) -> dict[str, Any]:
         table, options, encoder, target = self.table, self.options, self.encoder, self.target

@@ -132,4 +132,4 @@ def match_ids(table: Table, column: int, edges: EdgeList, side: int | None, unkn
 
 
 def _loosely(name: str) -> str:
-    return fold(name).removesuffix(".0").lstrip("0")
+    return fold(name).replace(".0 of graph ", " of graph ").removesuffix(".0").lstrip("0")

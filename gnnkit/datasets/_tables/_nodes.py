@@ -47,10 +47,13 @@ class NodeTable:
         self.table, places = _ids.match_ids(table, self.id_column, edges, side, unknown)
         return self.table.text(self.id_column), places
 
-    def fields(self, graph: Graph) -> dict[str, Any]:
+    def _blank_unlabelled(self) -> None:
         unlabelled = self.options.unlabelled or self.encoder.get("unlabelled")
         if self.target is not None and unlabelled is not None:
             self.table = _target.blanked(self.table, self.target, unlabelled)
+
+    def fields(self, graph: Graph) -> dict[str, Any]:
+        self._blank_unlabelled()
         fields, features = self._fit(graph) if self.is_new else self._known_labels(), self.encoder["features"]
         return {"x": _features.apply(self.table, features), **fields} if features else fields
 

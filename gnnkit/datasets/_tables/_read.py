@@ -57,23 +57,36 @@ def _read_graph_file(path: Any, nodes: Any, options: Options, notes: Notes) -> D
 
 
 def _assemble(edge_table: Table, table: Table | None, options: Options) -> Data:
-    given, notes = options.encoder, edge_table.notes
+    given = options.encoder
     if given and len(edge_table.names) == len(given["edge_columns"]):
         _encoder.restore_names(edge_table, given["edge_columns"], None)
     if not given and options.target is not None:
         _check_target(edge_table, table, options.target)
     if given and table is not None and "graph_column" in given:
         _encoder.restore_names(table, given["node_columns"], given["target"])
-    for column in _graph_sets.columns_to_try(table, options):
+    columns = _graph_sets.columns_to_try(table, options)
+    if table is None or given or not _graph_sets.is_auto(table, options):
+        return _graphs(edge_table, table, next(iter(columns), None), options)
+    return _graphs_if_clear(edge_table, table, columns, options)
+
+
+def _graphs_if_clear(edge_table: Table, table: Table, columns: list[int], options: Options) -> Data:
+    """Tables that are no set of graphs by any of the columns are one graph, as if nobody had looked."""
+    notes, likelier = table.notes, None
+    for column in columns:
         before = dict(notes)
         try:
             return _graphs(edge_table, table, column, options)
-        except NotApart as error:
-            if given or not _graph_sets.is_auto(table, options):
-                raise
+        except InputError as error:
+            cause = error.cause if isinstance(error, NotApart) else error
             notes.clear()
-            notes |= before | {f"predictions are for nodes, not whole graphs: {error.cause}": "graph_column"}
-    return _graphs(edge_table, table, None, options)
+            notes |= before | {f"predictions are for nodes, not whole graphs: {cause}": "graph_column"}
+            if cause is error or _graph_sets.column_of_edges(edge_table, table, column, None) is not None:
+                likelier = likelier or error
+    try:
+        return _graphs(edge_table, table, None, options)
+    except InputError as error:
+        raise likelier or error from None
 
 
 def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, options: Options) -> Data:

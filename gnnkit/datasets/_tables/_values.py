@@ -69,6 +69,8 @@ def kind_of(table: Table, column: int) -> str:
     if among(text, _TRUE + _FALSE).all():
         return "boolean"
     numeric = number_cells(text)
+    if numeric.any():  # an accountant's negative numbers must not make the column one of categories
+        numeric = numeric | matches(text, r"\([\d.,]*\d[.,]\d+\)|[\d.,]*\d[.,]\d+-")
     # Mostly numbers: the rest are then reported as mistakes, not turned into categories.
     if times[numeric].sum() * 2 > times.sum():
         lettered = not numeric.all() and matches(text.filter(~numeric), r"[A-Z]\d+(\.\d+)?").all()
