@@ -146,7 +146,7 @@ def relations_of(data: Data) -> int:
 
 def edge_width(data: Data) -> int | None:
     """How many features an edge has, if they are numbers and not categories."""
-    features = data.edges.get("edge_attr")
+    features: Any = data.edges.get("edge_attr")
     is_usable = isinstance(features, Tensor) and features.dim() == 2 and features.is_floating_point()
     return (features.shape[1] or None) if is_usable else None
 

@@ -30,7 +30,7 @@ NOTHING = Molecule("", np.zeros((0, len(NODE_CATEGORIES)), np.int16), np.zeros((
 
 def parsed(smiles: str, sanitise: bool = True) -> Any:
     """RDKit's molecule, or None. Left to itself, it would read "N methyl aniline" as ammonia with a name."""
-    settings = Chem.SmilesParserParams()
+    settings: Any = Chem.SmilesParserParams()
     settings.parseName, settings.sanitize = False, sanitise
     return Chem.MolFromSmiles(smiles, settings) if smiles and smiles.isascii() else None
 

@@ -37,7 +37,7 @@ def share_out(options: Options, edges: EdgeList, nodes: Table | None) -> tuple[O
     """
     table, (for_edges, for_nodes) = edges.table, (copy.copy(options), copy.copy(options))
     for option in (option for option in LISTS if getattr(options, option) is not None):
-        own, others = [], []
+        own, others = list[Any](), []
         for key in getattr(options, option):
             column = table.named(key) if isinstance(key, str) else None
             if nodes is None or (column is not None and not nodes.has(key)):

@@ -85,7 +85,8 @@ class GraphTable(NodeTable):
     def __init__(self, table: Table, column: int, options: Options, encoder: dict[str, Any]) -> None:
         super().__init__(table, options, encoder)
         self.column, title = column, table.title(column)
-        for option, other in zip(NODE_COLUMNS, ([self.id_column], [self.target], self.split), strict=True):
+        taken: list[Any] = [[self.id_column], [self.target], self.split]
+        for option, other in zip(NODE_COLUMNS, taken, strict=True):
             if column in other:
                 raise InputError(f"graph_column= and {option}= both name {title}; choose two columns")
         for option in filter(vars(options).get, ("bipartite", "node_side")):
