@@ -87,7 +87,8 @@ def _model(configuration: dict[str, Any], num_weights: int) -> nn.Module:
     if kind is None:
         return to_hetero(**arguments)
     # These count the turns of loops that may never call torch, which the budget cannot see.
-    for name, limit in (("num_layers", num_weights), ("K", _MAX_HOPS)):
+    most_layers = _MAX_HOPS if kind is models.LightGCN else num_weights  # its layers have no weights
+    for name, limit in (("num_layers", most_layers), ("K", _MAX_HOPS)):
         if isinstance(count := arguments.get(name), int) and count > limit:
             raise InputError(f"{name} is above {limit}, the most that this file may ask for")
     if _has_inner_norms(kind, arguments):  # a file that does not say was trained on whole batches
