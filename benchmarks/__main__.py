@@ -21,6 +21,7 @@ SUITES = (
     "store",
     "geometry",
     "ethanol",
+    "recommending",
     "tables",
     "startup",
 )

@@ -13,7 +13,7 @@ from gnnkit.training import MODELS
 from . import _options, _output
 from ._options import AsJson, Device, EdgeFile, NodeFile
 
-Model = enum.Enum("Model", {name: name for name in MODELS})  # type: ignore[misc]
+Model = enum.Enum("Model", {name: name for name in (*MODELS, "lightgcn")})  # type: ignore[misc]
 
 
 def _setting(text: str, least: float = 1, most: float = 2**31) -> Any:

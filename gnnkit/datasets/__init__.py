@@ -2,6 +2,7 @@
 
 from ._atoms import read_atoms
 from ._catalogue import entries, entry, load, names, recipe_at
+from ._links import read_links, read_links_again
 from ._molecules import fingerprints, read_molecules
 from ._related import EDGE_OPTIONS, read_labelled_edges, read_tables
 from ._sources import DatasetError

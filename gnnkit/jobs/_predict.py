@@ -10,7 +10,7 @@ from gnnkit.base import FilePath, InputError, as_path
 from gnnkit.distributed import join
 from gnnkit.training import Fitted
 
-from . import _labelled, _related
+from . import _labelled, _links_predict, _related
 from ._checks import check_output, present
 from ._output import Output, holds_predictions
 from ._request import Request, Voice
@@ -66,5 +66,7 @@ def run_prediction(model: Trained | Fitted | FilePath, request: Request) -> Outp
         if not isinstance(fitted, Fitted):
             raise InputError(f"{label} holds a {type(fitted).__name__}, not a model from gnnkit train")
         fitted = dataclasses.replace(fitted, model=fitted.model.to(request.device))
+        if isinstance(fitted.encoder, dict) and fitted.encoder.get("job") == "links":
+            return _links_predict.predict(fitted, label, request)
         is_related = (fitted.encoder or {}).get("job") in ("related", "edges")
         return (_related if is_related else _labelled).predict(fitted, label, request)

@@ -17,7 +17,7 @@ from gnnkit.layers import positive
 from gnnkit.loaders import fanout_counts
 from gnnkit.training import Fitted
 
-from . import _labelled, _related
+from . import _labelled, _links, _related
 from ._checks import check_output, present
 from ._report import Outcome
 from ._request import Request, Voice
@@ -112,6 +112,8 @@ def run_training(request: Request) -> Trained:
 
 
 def _run(request: Request) -> Outcome:
+    if request.reading.get("task") == "link" or request.model == _links.MODEL:
+        return _links.train(request)
     if request.tables is not None or request.labels:
         return _related.train(request)
     try:

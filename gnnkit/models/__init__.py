@@ -7,6 +7,7 @@ from ._egnn import EGNN
 from ._graph_level import GraphPredictor
 from ._hetero import HeteroModel, to_hetero
 from ._layered import EDGE_DATA, Layered, State
+from ._light_gcn import LightGCN
 from ._mesh import MeshGraphNet
 from ._mlp import MLP
 from ._painn import PaiNN
@@ -29,6 +30,7 @@ __all__ = [
     "GraphPredictor",
     "GraphSAGE",
     "GraphTransformer",
+    "LightGCN",
     "MeshGraphNet",
     "PaiNN",
     "SchNet",
