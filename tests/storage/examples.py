@@ -102,6 +102,7 @@ MODELS = {
     "GraphPredictor": lambda: models.GraphPredictor(models.GIN(3, 4, 1), 2, "mean", node_categories=[2, 3]),
     "GraphSAGE": lambda: models.GraphSAGE(3, 4, 2, 2, aggr="max", norm="graph_norm"),
     "GraphTransformer": lambda: models.GraphTransformer(3, 4, 1, 2, norm="layer_norm", residual_blocks=True),
+    "LightGCN": lambda: models.LightGCN(4, 2, 3, alpha=torch.tensor([0.5, 0.25, 0.125, 0.125])),
     "MeshGraphNet": lambda: models.MeshGraphNet(3, 4, 1, 2, edge_dim=2, mlp_hidden_layers=1),
     "MLP": lambda: models.MLP([3, 4, 2], act="leaky_relu", act_kwargs={"negative_slope": 0.25}),
     "PaiNN": lambda: models.PaiNN(2, 2, 3, cutoff=4.0),
@@ -118,6 +119,8 @@ def output(model, dtype=torch.float32):
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
     if name == "HeteroModel":
         return model({"user": X[:2].to(dtype), "item": X[1:].to(dtype)}, TYPED)["item"]
+    if name == "LightGCN":
+        return model.get_embedding(RING)
     if name == "EGNN":
         return torch.cat(model(X.to(dtype), X.to(dtype).flip(0) / 4, RING), 1)
     if name in ("GINE", "MeshGraphNet"):
