@@ -31,8 +31,8 @@ def rate(loader):
 
 
 def in_types(edges):
-    """The usual graph as orders between two types of node, both ways, at random times."""
-    edge_index, nodes = skewed(edges // 20, edges, by_destination=False)
+    """As many nodes and edges as the usual graph has, in two types of each, with random times."""
+    edge_index, nodes = skewed(edges // 40, edges, by_destination=False)
     parts = zip(("user", "item"), ("item", "user"), edge_index.chunk(2, 1), strict=True)
     graphs = {(src, "to", dst): Graph(pairs, (nodes, nodes)) for src, dst, pairs in parts}
     return HeteroData(
@@ -42,7 +42,8 @@ def in_types(edges):
 
 def typed():
     edge_index, nodes = skewed(500_000, 10_000_000, by_destination=False)
-    seeds, (data, _) = torch.randperm(nodes)[: STEPS * BATCH], in_types(10_000_000)
+    data, users = in_types(10_000_000)
+    seeds = torch.randperm(users)[: STEPS * BATCH]
     options = {"data": data, "seeds": ("user", seeds), "fanout": FANOUT, "batch_size": BATCH}
     times = torch.randint(10**9, seeds.shape)
     plain = NeighborLoader(Graph(edge_index, nodes), seeds, FANOUT, BATCH)
@@ -64,7 +65,7 @@ def typed():
 def one_pass(edges):
     """Seconds to sort and to sample from one user in 20, and the peak of added memory in MB."""
     small, _ = in_types(200_000)
-    rate(NeighborLoader(small, "user", FANOUT, seed_times=torch.randint(10**9, (10_000,)), recent=True))
+    rate(NeighborLoader(small, "user", FANOUT, seed_times=torch.randint(10**9, (5000,)), recent=True))
     data, nodes = in_types(edges)
     seeds, loaders = torch.randperm(nodes)[: nodes // 20], []
     times = torch.randint(10**9, seeds.shape)
@@ -84,7 +85,7 @@ def kilobytes(name):
 
 def growth():
     print("\n| Edges | Sorting, s | A pass, s | Added memory, MB |\n|--:|--:|--:|--:|")
-    for edges in (10**6, 10**7):
+    for edges in (10**6, 10**7, 10**8):
         with multiprocessing.get_context("spawn").Pool(1) as fresh:
             print(
                 "| {:,} | {:.2f} | {:.2f} | {:.0f} |".format(edges, *fresh.apply(one_pass, [edges])),

@@ -79,7 +79,11 @@ def test_commands_run(page, tmp_path):
     (tmp_path / "nodes.csv").write_text(
         "id,age,label\n" + "".join(f"n{i},{i % 7},{i % 2}\n" for i in range(60))
     )
-    if page.stem in ("tables", "molecules"):  # whose samples write the files that their commands read
+    if page.stem in (
+        "tables",
+        "molecules",
+        "related-tables",
+    ):  # whose samples write the files that their commands read
         test_samples_run(page, tmp_path)
     for words in commands(page):
         brief = ["--epochs", "2"] if words[0] == "train" else []

@@ -33,7 +33,7 @@ def predict(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write the id, prediction and class probabilities of every node, and the split that it was in."""
+    """Write a prediction for every node, graph or row of labels, or recommend links."""
     options = {key: value for key, value in locals().items() if key not in ("model", "as_json")}
     with _output.together() as group:
         if as_json and out is None:

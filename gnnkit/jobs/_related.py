@@ -10,7 +10,7 @@ import torch
 from gnnkit import datasets, training
 from gnnkit.base import InputError
 from gnnkit.datasets import EDGE_OPTIONS
-from gnnkit.graph import EdgeType, HeteroData
+from gnnkit.graph import EdgeType, HeteroData, reverse_of
 from gnnkit.models import TableGNN
 from gnnkit.training import Fitted, Run, progress_bar, scorer, seeded
 

@@ -70,8 +70,10 @@ class Walk:
         """Each group's value, for each of its nodes of a type that some hops reached."""
         assert values is not None
         ptr = self.ptr[kind][first : None if last is None else last + 1]
-        groups = numpy.tile(numpy.arange(len(values)), len(ptr)).repeat(numpy.diff(ptr).ravel())
-        return gathered(values, torch.from_numpy(groups))
+        counts = numpy.diff([own.numpy() for own in ptr]).ravel()
+        if values.dtype is torch.bfloat16:  # which NumPy lacks
+            return values.repeat(len(ptr)).repeat_interleave(torch.from_numpy(counts))
+        return torch.from_numpy(numpy.tile(values.numpy(), len(ptr)).repeat(counts))
 
     def _start(self, kind: str, hop: int) -> int:
         return self.sizes[kind][hop - 1] if hop else 0
@@ -81,14 +83,9 @@ class Walk:
         layout, cpu, start = self.source.layouts[key], cpu_backend(), self._start(key[2], hop)
         if not len(ids := self.ids[key[2]][start:]):
             return self._nothing
-        bounds, fanout = (
-            cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits),
-            self._fanouts[key][hop],
-        )
-        window, excluded = bounds, None if hop else self.seeds.excluded.get(key)
-        if self._recent and fanout > 0:
-            window = bounds.clone()
-            window[:, 0].clamp_(min=bounds[:, 1] - fanout)
+        fanout, excluded = self._fanouts[key][hop], None if hop else self.seeds.excluded.get(key)
+        most = min(max(fanout, 0), 2**62) * self._recent
+        bounds, window = cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits, most)
         offsets, pairs, positions, _ = cpu.draw_edges(layout.rows, ids, fanout, stream, excluded, window)
         return Step(offsets, pairs.to(self.source.dtype), positions, bounds, 0)
 
@@ -103,7 +100,9 @@ class Walk:
         if not drawn:
             self.ptr[kind].append(torch.full_like(self.ptr[kind][0], len(ids)))
         else:
-            far = torch.cat([step.pairs[0] for step in drawn.values()])
+            rows = [step.pairs[0] for step in drawn.values()]
+            has_loops = any(self.source.layouts[key].loops is not None for key in drawn)
+            far = torch.cat(rows) if has_loops or rows[1:] else rows[0]
             parts = [
                 step.offsets.numpy()[self.ptr[key[2]][hop].numpy() - self._start(key[2], hop)] + before
                 for (key, step), before in zip(drawn.items(), numpy.cumsum([0, *lengths]), strict=False)
@@ -114,10 +113,11 @@ class Walk:
             self.ptr[kind].append(new)
             for (key, step), numbers in zip(drawn.items(), far.split(lengths), strict=True):
                 sources, near = step.pairs
-                near += self._start(key[2], hop)
+                near.numpy()[:] += self._start(key[2], hop)
                 if self.source.layouts[key].loops is not None:  # a seed listed twice has a loop on each row
                     is_loop = gathered(ids, near) == sources
                     numbers = torch.where(is_loop, near, numbers)
                     self.steps[key][hop] = step._replace(num_loops=int(is_loop.sum()))
-                sources.copy_(numbers)
+                if far is not rows[0]:
+                    sources.copy_(numbers)
         self.sizes[kind].append(len(self.ids[kind]))

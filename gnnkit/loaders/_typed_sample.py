@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -153,7 +154,12 @@ def filled(sample: Sample | HeteroSample, walk: Walk) -> Any:
 
 
 def _joined(walk: Walk, key: EdgeType, name: str) -> Tensor:
-    return torch.cat([getattr(step, name) for step in walk.steps[key]])
+    return _end_to_end([getattr(step, name) for step in walk.steps[key]])
+
+
+def _end_to_end(parts: list[Tensor], axis: int = 0) -> Tensor:
+    """NumPy takes a fraction of torch's time for so little work."""
+    return torch.from_numpy(numpy.concatenate([part.numpy() for part in parts], axis))
 
 
 def _rows(fields: Mapping[str, Any], ids: Tensor, more: Mapping[str, Callable[[], Tensor]]) -> Lazy:
@@ -181,17 +187,16 @@ class _Relation:
         tables = Lazy([None, *numeric] if key[0] == key[2] else [], functools.partial(_degrees, walk, key))
         whole = _joined(walk, key, "bounds"), None if excluded is None else excluded.ptr
         self.blocks: list[Graph] = []
-        offsets, length = [], 0
-        for hop, step in enumerate(steps):
-            offsets.append(step.offsets[bool(hop) :] + length)
-            pairs, length = (
-                torch.cat([own.pairs for own in steps[: hop + 1]], 1),
-                length + len(step.positions),
-            )
+        lengths = numpy.cumsum([0, *(step.pairs.shape[1] for step in steps)]).tolist()
+        offsets = [step.offsets.numpy()[bool(hop) :] + lengths[hop] for hop, step in enumerate(steps)]
+        ptr = numpy.concatenate(offsets, dtype=steps[0].pairs.numpy().dtype, casting="unsafe")[None]
+        for hop, length in enumerate(lengths[1:]):
+            pairs = _end_to_end([own.pairs for own in steps[: hop + 1]], 1)
             sizes = walk.sizes[key[0]][hop + 1], walk.sizes[key[2]][hop]
             loops = sum(own.num_loops for own in steps[: hop + 1]) if key[0] == key[2] else None
             edges = Edges(pairs, sizes, True, (False, True), loops)
-            edges.remember(1, pairs[1], Csr(torch.cat(offsets).to(pairs.dtype)[None], None), pairs[0])
+            far, near = pairs.unbind()
+            edges.remember(1, near, Csr(torch.from_numpy(ptr[:, : sizes[1] + 1].copy()), None), far)
             fields = Lazy(numeric, functools.partial(_first_rows, self._rows, length))
             parent = SampledParent(tables, fields, sizes[0], whole)
             self.blocks.insert(0, wrap(End(adopt(edges), 1), key[0] != key[2], parent, key[0] == key[2]))
@@ -221,7 +226,7 @@ def _degrees(walk: Walk, key: EdgeType, field: str | None) -> Tensor:
     """The columns of `Degrees` for the input nodes, over the edges that each could see."""
     layout, ids, cpu = walk.source.layouts[key], walk.ids[key[2]], cpu_backend()
     limits = None if layout.times is None else walk.by_node(walk.seeds.keys, key[2])
-    bounds, excluded = (
+    (bounds, _), excluded = (
         cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits),
         walk.seeds.excluded.get(key),
     )

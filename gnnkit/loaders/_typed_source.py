@@ -1,17 +1,15 @@
 """`TypedSource`: a graph with several types of node, or with times, as the sampler reads it."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy
 import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
 from gnnkit.graph import Data, EdgeType, Graph, HeteroData
-from gnnkit.kernels import Rows, index_dtype
+from gnnkit.kernels import Rows, cpu_backend, index_dtype
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import Clock
 
@@ -53,21 +51,19 @@ class TypedSource:
 
     def _layout(self, key: EdgeType, graph: Graph) -> Layout:
         known: Any = {} if self.clock is None else self.clock.of
-        own = [known[key]] if key in known else []
-        own += [known[key[0]][graph._end.other.nodes().numpy()]] if key[0] in known else []
-        times = by_time = None
-        if own:
-            times = torch.from_numpy(functools.reduce(numpy.maximum, own))
-            if (times[1:] < times[:-1]).any():
-                times, by_time = times.sort(stable=True)
-                ends = [gathered(end.nodes(), by_time) for end in (graph._end.other, graph._end)]
-                graph = Graph(torch.stack(ends), graph._size())
         (ptr, order, *_), sources = graph._end.csr(), graph._end.neighbours().contiguous()
-        if times is not None and order is not None:
-            times = gathered(times, order)
-        if by_time is not None:
-            order = (by_time if order is None else gathered(by_time, order)).to(index_dtype(graph.num_edges))
-        rows, loops = Rows(ptr[0].long(), sources), None
+        ptr, times = ptr[0].long(), None
+        if key in known:
+            times = torch.from_numpy(known[key])
+            times = times if order is None else gathered(times, order)
+        if key[0] in known:
+            theirs = gathered(torch.from_numpy(known[key[0]]), sources)
+            times = theirs if times is None else theirs.clamp_(min=times)
+        if times is not None:
+            moves = cpu_backend().order_in_time(ptr, times)
+            times, sources = gathered(times, moves), gathered(sources, moves)
+            order = moves if order is None else gathered(order, moves)
+        rows, loops = Rows(ptr, sources), None
         if key[0] == key[2] and graph._end.edges.num_loops != 0:
             loops = (sources == torch.repeat_interleave(rows.ptr.diff())).nonzero().flatten()
         return Layout(rows, order, times, loops)

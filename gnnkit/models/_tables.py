@@ -175,10 +175,19 @@ class _Parent(nn.Module):
 class _History(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.log_decay = nn.Parameter(torch.tensor(_DECAYS).log())
+        self.log_decay = nn.Parameter(torch.empty(_HEADS))
         self.score = nn.Linear(width, _HEADS, bias=False)
         self.lin = nn.Linear(_HEADS * width + _SCALES + 1, width, bias=False)
-        nn.init.zeros_(self.score.weight)
+        self._start()
+
+    def reset_parameters(self) -> None:
+        self.lin.reset_parameters()
+        self._start()
+
+    @torch.no_grad()
+    def _start(self) -> None:
+        self.log_decay.copy_(torch.tensor(_DECAYS).log())
+        self.score.weight.zero_()
 
     def forward(self, h: Tensor, near: Tensor, graph: Graph) -> Tensor:
         sources, owners = graph.edge_index

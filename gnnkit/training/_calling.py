@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.layers import ChebConv, Diffusion
-from gnnkit.models import Layered, Model, unwrapped
+from gnnkit.models import Layered, LightGCN, Model, unwrapped
 
 Forward = Callable[[Any, Any], Tensor]
 GRAPH = ("graph", "g", "adj", "adj_t")
@@ -122,6 +122,8 @@ def as_weights(data: Data | Blocks) -> Any:
 
 def caller(model: nn.Module) -> Forward:
     module = unwrapped(model)
+    if isinstance(module, LightGCN):  # whose forward scores pairs, as PyG's does
+        return lambda model, data: model.get_embedding(data.graph)
     is_own, parameters = isinstance(module, Model), _parameters(module)
     normalises = reads_degrees(module)
     unused = module._unused_inputs() if isinstance(module, Model) else ()

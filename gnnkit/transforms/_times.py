@@ -68,7 +68,7 @@ class Clock:
                 "row first; give all times as int64 or float64"
             )
         if self._is_whole and not times.is_floating_point():
-            return times.numpy().astype(numpy.int64)
+            return times.to(torch.int64, copy=True).numpy()
         values = times.double().numpy() + 0.0  # which makes 0 of -0
         if self._is_whole:
             return numpy.ceil(values).clip(EARLIEST, 2.0**63 - 1024).astype(numpy.int64)

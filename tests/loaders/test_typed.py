@@ -72,6 +72,27 @@ def test_each_node_draws_from_the_edges_before_its_seed(timed, recent, fanout):
         assert rows.equal(data[BUYS].price[ids[BUYS]])
 
 
+@pytest.mark.parametrize("kind", ["random", "tied", "rising", "falling"])
+def test_rows_of_every_length_are_put_in_order_of_time(kind):
+    torch.manual_seed(0)
+    owners = torch.repeat_interleave(torch.tensor([*range(70), 0, 1000]))
+    owners, count = owners[torch.randperm(len(owners))], len(owners)
+    times = {
+        "random": torch.randperm(count),
+        "tied": torch.randint(5, (count,)),
+        "rising": torch.arange(count),
+    }.get(kind, -torch.arange(count))
+    data = gk.Data(gk.Graph(torch.stack([owners * 0, owners]), 72), None, {"time": times})
+    limits = times[:72]
+    (sample,) = NeighborLoader(data, fanout=[-1], seed_times=limits)
+    expected = sorted(
+        (owner, time, e)
+        for e, (owner, time) in enumerate(zip(owners.tolist(), times.tolist(), strict=True))
+        if time < limits[owner]
+    )
+    assert sample.edge_ids[0].tolist() == [e for *_, e in expected]
+
+
 def test_draws_in_time_are_uniform():
     edges = {BUYS: torch.tensor([[*range(10)], [0] * 10])}
     data = gk.HeteroData(

@@ -48,9 +48,8 @@ def test_fit_trains_it_on_a_link_split(size):
     edges = ((group[:, None] == group) & (torch.rand(80, 80) < 0.6)).nonzero().T
     graph = gk.Graph(edges, size)
     split = transforms.split_links(graph if graph.is_bipartite else transforms.to_undirected(graph), seed=0)
-    call = {"forward": lambda model, data: model.get_embedding(data.graph)}
-    fitted = training.fit(models.LightGCN(80 * (1 + graph.is_bipartite), 16, 2), split, epochs=30, **call)
-    assert training.evaluate(fitted, split, **call)["auc"] > 0.9
+    fitted = training.fit(models.LightGCN(80 * (1 + graph.is_bipartite), 16, 2), split, epochs=30)
+    assert training.evaluate(fitted, split)["auc"] > 0.9
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ def own_module():
 
 
 TYPED = {RATES: PAIRS, ("item", "rated by", "user"): PAIRS.reverse()}
+OWNED = [RATES, ("item", "rev_rates", "user")]
 MODELS = {
     "EGNN": lambda: models.EGNN(3, 4, 2, 2),
     "GAT": lambda: models.GAT(3, 4, 2, 2, heads=2, v2=True),
@@ -109,6 +110,7 @@ MODELS = {
     "RGCN": lambda: models.RGCN(3, 4, 2, 2, num_relations=2),
     "SGC": lambda: models.SGC(3, 2, K=3),
     "SchNet": lambda: models.SchNet(4, 4, 2, 3, 4.0, mean=0.5, std=2.0, atomref=torch.arange(100) / 8),
+    "TableGNN": lambda: models.TableGNN({"user": 3, "item": 3}, OWNED, 4, 1, 2, 0.0, 9.0, {"item": [[1, 2]]}),
     "to_hetero": lambda: models.to_hetero(models.GraphSAGE(3, 4, 2, 2), (["user", "item"], [*TYPED]), "mean"),
 }
 
@@ -119,6 +121,13 @@ def output(model, dtype=torch.float32):
         return model(torch.tensor([[0, 2], [1, 0], [1, 1], [0, 0]]), RING)
     if name == "HeteroModel":
         return model({"user": X[:2].to(dtype), "item": X[1:].to(dtype)}, TYPED)["item"]
+    if name == "TableGNN":
+        x, now = (
+            {"user": X[:2], "item": X[1:]},
+            {"user": torch.full((2,), 4.0), "item": torch.full((3,), 4.0)},
+        )
+        block = dict(zip(OWNED, (PAIRS, PAIRS.reverse()), strict=True))
+        return model(x, [block], now, {"user": torch.tensor([1.0, 3])}, {"item": 2 * X[1:, :1] + 3})["item"]
     if name == "LightGCN":
         return model.get_embedding(RING)
     if name == "EGNN":

@@ -10,7 +10,7 @@ from .degrees import weighted_degrees
 from .finding import count_edges, find_edges
 from .gather import gather
 from .generated import MOST_COLUMNS, Launcher
-from .histories import bounds_before, number_apart
+from .histories import bounds_before, number_apart, order_in_time
 from .indices import count, equal, index_to_ptr, ptr_to_index, sort, summarise, summarise_edges
 from .launch import NAMES, dense, work_alone
 from .memory import empty

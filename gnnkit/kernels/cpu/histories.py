@@ -5,11 +5,59 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnkit.kernels.spec import index_dtype
+
 from .compiler import Loop, kernel
 from .launch import NAMES, address, launch, launch_balanced
 from .memory import empty
 
 _AHEAD = 16  # items between a prefetch and its use
+_TOGETHER = 64  # searches that advance in step, so that their cache misses overlap
+_RUN = 8  # edges that are sorted by insertion, before they are merged
+
+
+@kernel
+def _sort_rows(dtype: str) -> Loop:
+    from . import vector as v
+
+    unpack = v.arguments("int64", "int64", dtype, dtype)
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        ptr, times, order, spare = unpack(args)
+        for row in range(begin, end):
+            first, last, is_sorted = ptr[row], ptr[row + 1], True
+            for p in range(first, last):
+                place = p
+                while (place - first) % _RUN and times[order[place - 1]] > times[p]:
+                    order[place], place = order[place - 1], place - 1
+                order[place] = p
+                is_sorted &= times[max(p - 1, first)] <= times[p]
+            width = _RUN
+            while width < last - first and not is_sorted:
+                for start in range(first, last - width, 2 * width):
+                    middle, stop = start + width, min(start + 2 * width, last)
+                    for p in range(start, middle):
+                        spare[p] = order[p]
+                    left, right = start, middle
+                    while left < middle and right < stop:
+                        a, b = spare[left], order[right]
+                        takes_right = times[b] < times[a]
+                        order[left + right - middle] = b if takes_right else a
+                        left, right = left + 1 - takes_right, right + takes_right
+                    for p in range(left, middle):
+                        order[p + right - middle] = spare[p]
+                width *= 2
+
+    return loop
+
+
+def order_in_time(ptr: Tensor, times: Tensor) -> Tensor:
+    """The positions that put each node's edges in order of time, keeping the order of ties."""
+    order, spare = (empty(index_dtype(len(times)), len(times)) for _ in range(2))
+    rows = len(ptr) - 1
+    cost = 64 * (1 + len(times) // max(rows, 1))
+    launch_balanced(_sort_rows(NAMES[order.dtype]), rows, cost, *map(address, (ptr, times, order, spare)))
+    return order
 
 
 @kernel
@@ -17,38 +65,49 @@ def _before(is_timed: bool) -> Loop:
     from . import draws as d
     from . import vector as v
 
-    unpack = v.arguments(*["int64"] * 5)
+    unpack = v.arguments(*["int64"] * 6, int)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        ptr, times, ids, limits, bounds = unpack(args)
-        for i in range(begin, end):
-            d.touch(ptr, ids[min(i + 2 * _AHEAD, end - 1)])
-            first, last = ptr[ids[i]], ptr[ids[i] + 1]
-            if is_timed:
-                ahead = ids[min(i + _AHEAD, end - 1)]
-                for quarter in range(1, 4):  # the first two steps of its search
-                    d.touch(times, ptr[ahead] + ((ptr[ahead + 1] - ptr[ahead]) * quarter >> 2))
-                low, size, limit = first, last - first, limits[i]
-                while size > 1:  # with no branch on the times, which could not be predicted
-                    half = size >> 1
-                    low += half & -(times[low + half - 1] < limit)
-                    size -= half
-                last = low + (times[low] < limit) if size else low
-            bounds[2 * i], bounds[2 * i + 1] = first, last
+        ptr, times, ids, limits, bounds, latest, most = unpack(args)
+        for start in range(begin, end, _TOGETHER):
+            stop, longest = min(start + _TOGETHER, end), 0
+            for i in range(start, stop):  # during a search, the bounds hold its size and its lowest position
+                d.touch(ptr, ids[min(i + _TOGETHER, end - 1)])
+                low, size = ptr[ids[i]], ptr[ids[i] + 1] - ptr[ids[i]]
+                bounds[2 * i], bounds[2 * i + 1], longest = size, low, max(longest, size)
+                if is_timed:
+                    d.touch(times, low + (size >> 1))
+            while is_timed and longest > 1:
+                longest -= longest >> 1
+                for i in range(start, stop):  # with no branch on the times, which could not be predicted
+                    half, low = bounds[2 * i] >> 1, bounds[2 * i + 1]
+                    low += half & -(times[max(low + half - 1, 0)] < limits[i])
+                    bounds[2 * i], bounds[2 * i + 1] = bounds[2 * i] - half, low
+                    d.touch(times, low + (bounds[2 * i] >> 1))
+            for i in range(start, stop):
+                size, first, last = bounds[2 * i], ptr[ids[i]], bounds[2 * i + 1]
+                last += int(size > 0 and times[last] < limits[i]) if is_timed else size
+                bounds[2 * i], bounds[2 * i + 1] = first, last
+                if most:
+                    latest[2 * i], latest[2 * i + 1] = max(first, last - most), last
 
     return loop
 
 
-def bounds_before(ptr: Tensor, times: Tensor | None, ids: Tensor, limits: Tensor | None) -> Tensor:
+def bounds_before(
+    ptr: Tensor, times: Tensor | None, ids: Tensor, limits: Tensor | None, most: int = 0
+) -> tuple[Tensor, Tensor]:
     """``[len(ids), 2]``: where each node's edges start, and where those from before its limit end.
 
-    `times` ascend within each node's edges. Without them, every edge counts.
+    `times` ascend within each node's edges. Without them, every edge counts. The second result is the same for
+    the latest `most` of those edges, or with 0 for all.
     """
-    bounds = empty(torch.int64, len(ids), 2)
+    bounds = empty(torch.int64, count := ids.shape[0], 2)
+    latest = empty(torch.int64, count, 2) if most else bounds
     launch_balanced(
-        _before(times is not None), len(ids), 64, *map(address, (ptr, times, ids, limits, bounds))
+        _before(times is not None), count, 64, *map(address, (ptr, times, ids, limits, bounds, latest)), most
     )
-    return bounds
+    return bounds, latest
 
 
 @kernel
