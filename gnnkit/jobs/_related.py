@@ -23,6 +23,7 @@ from ._sources import title_of
 _TABLE_OPTIONS = ("target", "task", "id_column", "time_column", "split_column", "unlabelled", "unknown_ids")
 _SETTINGS = (*TRAINING, "dropout", "batch_size", "fanout")
 _FIRST, _SECOND = 32, 4  # the latest rows that refer to a row, and the latest that refer to each of those
+_USUAL_PATHS = ("u", "d", "uu", "ud", "du", "dd", "udu", "udd", "ddu")  # of steps up and down
 _MOST_SEEDS = 1_000_000  # that all the epochs take together, unless that is under three epochs
 
 
@@ -80,9 +81,8 @@ def fanout_for(
     """
     found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
     upward = set(map(reverse_of, data.edge_types))
-    paths = {
-        (data.seed_type, "")
-    }  # a type that the hop starts from, and the steps up and down that led there
+    # Each type that a hop starts from, and the steps up and down that led there.
+    paths = {(data.seed_type, "")}
     for hop in range(len(counts) if counts else hops or 3):
         steps = [
             (key, path + ("u" if key in upward else "d"))
@@ -91,26 +91,15 @@ def fanout_for(
             if key[2] == kind
         ]
         if not (counts or hops):
-            steps = [
-                (key, path)
-                for key, path in steps
-                if path in ("u", "d", "uu", "ud", "du", "dd", "udu", "udd", "ddu")
-            ]
+            steps = [(key, path) for key, path in steps if path in _USUAL_PATHS]
             if hop and not steps:
                 break
         for key, own in found.items():
             downs = [path.count("d") for other, path in steps if other == key]
-            own.append(
-                0
-                if not downs
-                else 1
-                if key in upward
-                else counts[hop]
-                if counts
-                else _FIRST
-                if min(downs) == 1
-                else _SECOND
-            )
+            if not downs or key in upward:
+                own.append(1 if downs else 0)
+            else:
+                own.append(counts[hop] if counts else _FIRST if min(downs) == 1 else _SECOND)
         paths = {(key[0], path) for key, path in steps}
     return found
 

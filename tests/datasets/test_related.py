@@ -151,10 +151,10 @@ def test_a_row_with_no_date_takes_its_latest_parents(small):
     assert said(data, "no label sees the 1 row with no time")
 
 
-def test_a_birthday_or_a_last_login_is_a_feature_and_not_the_rows_time(small):
+def test_a_birthday_or_a_renewal_is_a_feature_and_not_the_rows_time(small):
     tables, labels = small
     tables["customers"] = tables["customers"].assign(
-        dob=days(-9000 - np.arange(40)), last_login=days(np.arange(40) * 9)
+        dob=days(-9000 - np.arange(40)), renews_on=days(np.arange(40) * 9 + 100)
     )
     tables["orders"]["shipped_on"] = days(np.arange(160))
     data = read(tables, labels)

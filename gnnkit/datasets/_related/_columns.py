@@ -15,7 +15,7 @@ import torch
 from .._tables import _dates, _features, _values
 from .._tables._contents import Feature
 from .._tables._table import Table, check_size, count, listing, show
-from ._times import Times
+from ._times import Times, at_days_end
 
 _QUANTILES, _MOST_WORDS, _FARTHEST = 33, 20, 4  # the last in deviations
 _PERIODS = {"time of day": _dates.DAY, "weekday": 7 * _dates.DAY, "season": 365.2425 * _dates.DAY}
@@ -28,19 +28,11 @@ _SAID = {
 }
 
 
-def rows_of(table: Table, rows: np.ndarray) -> Table:
-    return dataclasses.replace(
-        table,
-        columns=[own.take(rows) for own in table.columns],
-        place=lambda row: table.place(int(rows[row])),
-    )
-
-
 def fit(
     name: str, table: Table, roles: set[int], asked: set[int], period: np.ndarray, times: Times, end: float
 ) -> dict[str, Any]:
     """`roles` are no features and `asked` are categories. The rows of `period` are from before `end`."""
-    known, free = rows_of(table, np.flatnonzero(period)), [i for i in table.all if i not in roles]
+    known, free = table.take(np.flatnonzero(period)), [i for i in table.all if i not in roles]
     everything, features, dates, said = np.ones(len(known), bool), [], [], collections.defaultdict(list)
     for column in free:
         table.named(table.names[column])  # a name that two columns share could not be found again
@@ -75,10 +67,13 @@ def _split_off_words(table: Table, column: int) -> tuple[np.ndarray, Any]:
     text = None
     if not _values.are_numbers(table, column):
         distinct, rows = table.coded(column)
+        for spelling in (r"^\(([\d.,]+)\)$", r"^([\d.,]+)-$"):  # an accountant's negative numbers
+            distinct = pc.replace_substring_regex(distinct, spelling, r"-\1")
         is_word = ~(_values.number_cells(distinct) | _values.among(distinct, _values.MISSING))[rows]
-        text, blank = table.text(column), pa.scalar("", pa.large_string())
+        text, blank = distinct.take(rows), pa.scalar("", pa.large_string())
         columns = [*table.columns[:column], pc.if_else(is_word, blank, text), *table.columns[column + 1 :]]
-        table, text = dataclasses.replace(table, columns=columns), pc.if_else(is_word, text, blank)
+        table = dataclasses.replace(table, columns=columns)
+        text = pc.if_else(is_word, text, blank) if is_word.any() else None
     return _values.numbers(table, column, "name it under ignore in schema="), text
 
 
@@ -165,4 +160,8 @@ def apply(name: str, table: Table, known: dict[str, Any], seconds: np.ndarray | 
         angles = torch.from_numpy(known_seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle]))
         parts.append(torch.stack([angles.sin(), angles.cos()], 1).float())
     dates = [times.read(name, table, place(own["column"])) for own in known["dates"]]
+    dates = [
+        at_days_end(own) if date.get("whole_days") else own
+        for own, date in zip(dates, known["dates"], strict=True)
+    ]
     return {"x": torch.cat(parts, 1), **({"dates": torch.from_numpy(np.stack(dates, 1))} if dates else {})}

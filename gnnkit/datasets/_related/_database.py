@@ -8,7 +8,7 @@ import torch
 
 from gnnkit.graph import Graph, HeteroData
 
-from .._tables import _dates, _leaks, _split
+from .._tables import _dates
 from .._tables._options import Options
 from .._tables._table import Notes, Table, count
 from . import _columns, _keys, _times
@@ -47,108 +47,35 @@ class Database:
         names = [entry["key"], *entry["links"], *targets, *entry.get("ignore", ())]
         return {column_named(self.tables[name], own) for own in names if own is not None}
 
-    def find_times(self, entity: str, asked: np.ndarray, when: np.ndarray | None) -> None:
-        """A table's own date is checked against the rows that refer to it, so those tables go first."""
-        open_ = [name for name in self.schema if "time" not in self.schema[name]]
-        referrers = {
-            name: {own for (own, _), (to, _) in self.links.items() if to == name != own} for name in open_
-        }
-        while waiting := [name for name in open_ if "time" not in self.schema[name]]:
-            name = min(waiting, key=lambda own: len(referrers[own].intersection(waiting)))
-            uses = [(asked, when)] if name == entity and when is not None else []
-            for (child, _), (parent, rows) in self.links.items():
-                if parent == name != child and (column := self._own_date(child)) is not None:
-                    uses.append((rows, self.times.read(child, self.tables[child], column)))
-            self.schema[name]["time"] = _times.own_time(
-                name, self.tables[name], self.times, self.keys_of(name), uses
-            )
-        undated = [name for name in open_ if self.schema[name]["time"] is None]
-        while undated:  # parents first
-            above = {
-                name: {to for (own, _), (to, _) in self.links.items() if own == name != to}
-                for name in undated
-            }
-            undated.remove(name := min(undated, key=lambda own: len(above[own].intersection(undated))))
-            known = {own: seconds for own in above[name] if (seconds := self.seconds(own)) is not None}
-            columns = _times.inherited(name, self.links, known)
-            self.schema[name]["time"] = columns[0] if len(columns) == 1 else columns or None
+    def parents(self, name: str) -> set[str]:
+        return {parent for (child, _), (parent, _) in self.links.items() if child == name != parent}
 
-    def _own_date(self, name: str) -> int | None:
+    def children(self, name: str) -> set[str]:
+        return {child for (child, _), (parent, _) in self.links.items() if parent == name != child}
+
+    def own_date(self, name: str) -> int | None:
         columns = [own for own in time_columns(self.schema[name]) if own not in self.schema[name]["links"]]
         return column_named(self.tables[name], columns[0]) if columns else None
 
+    def time_source(self, name: str) -> str | None:
+        """The table whose times the rows take, if they have none of their own."""
+        first = next(iter(time_columns(self.schema[name])), "")
+        return self.links[name, first][0] if (name, first) in self.links else None
+
+    def is_timeless(self, name: str, entity: str) -> bool:
+        """Whether a label that sees its row of `entity` sees such rows too, whenever they were written."""
+        return not time_columns(self.schema[name]) or self.time_source(name) == entity
+
     def seconds(self, name: str) -> Any:
-        return _times.row_times(name, self.tables, self.schema, self.links, self.times)
+        return _times.row_times(name, self.tables, self.schema, self.links, self.times.read)
 
-    def _period(self, entity: str, trained: np.ndarray, end: float) -> dict[str, np.ndarray]:
-        """The rows from before `end`. One with no time is among them if it is linked to one that is."""
-        seconds = {name: self.seconds(name) for name in self.schema}
-        found = {
-            name: np.zeros(len(self.tables[name]), bool) if own is None else own < end
-            for name, own in seconds.items()
-        }
-        found[entity][trained] = True
-        parents = {parent for parent, _ in self.links.values()} | {entity}
-        for _ in self.schema:
-            for (child, _), (parent, rows) in self.links.items():
-                if seconds[parent] is None:
-                    found[parent][rows[found[child] & (rows >= 0)]] = True
-                if seconds[child] is None and child not in parents:
-                    found[child] |= np.append(found[parent], False)[rows]
-        return found
-
-    def fit(self, entity: str, asked: np.ndarray, when: np.ndarray | None, answers: Any, target: str) -> Any:
-        """What the encoder holds about the tables."""
-        train = answers["train_mask"].numpy()
-        end = np.inf if when is None else float(when[train].max())
-        period, known, starts = (
-            self._period(entity, asked[train], end),
-            {},
-            [] if when is None else [when[train]],
-        )
-        seconds = {name: own[period[name]] for name in self.schema if (own := self.seconds(name)) is not None}
-        moments = np.concatenate([[], *starts, *seconds.values()])
-        moments = moments[np.isfinite(moments)] if np.isfinite(moments).any() else np.zeros(1)
-        leaks = self._leaks(entity, asked[train], answers["y"].numpy()[train], target)
-        for name, table in self.tables.items():
-            entry, own = self.schema[name], np.nan_to_num(seconds.get(name, moments[:0]))
-            roles = self.keys_of(name) | {column_named(table, column) for column in time_columns(entry)}
-            roles |= {
-                *leaks.get(name, ()),
-                *_split.columns_about(_columns.rows_of(table, np.flatnonzero(period[name]))),
-            }
-            categories = {column_named(table, column) for column in entry.get("categorical", ())}
-            known[name] = _columns.fit(
-                name, table, roles, categories, period[name], self.times, moments.max()
-            )
-            is_dated = not self.times.is_steps and name in seconds
-            known[name]["cycles"] = _columns.cycles_in(own) if is_dated else []
-            known[name]["whole_days"] = is_dated and bool(
-                (own % _dates.DAY == 0).mean() > 0.5 if len(own) else True
-            )
-            if name not in seconds and when is not None and entry["links"] and name != entity:
-                table.say("its rows have no time, so every label sees all of them", "schema")
-        return {"tables": known, "span": float(np.ptp(moments)) or 1.0}
-
-    def _leaks(self, entity: str, rows: np.ndarray, y: np.ndarray, target: str) -> dict[str, list[int]]:
-        """The columns that restate the target, in the rows that are asked about and in their parents."""
-        found: dict[str, list[int]] = {}
-        near = [
-            (entity, rows),
-            *((to, own[rows]) for (name, _), (to, own) in self.links.items() if name == entity),
-        ]
-        for name, own in near:
-            distinct, firsts = np.unique(own, return_index=True)
-            distinct, firsts = distinct[distinct >= 0], firsts[distinct >= 0]
-            table = _columns.rows_of(self.tables[name], distinct)
-            free = [i for i in table.all if i not in self.keys_of(name)]
-            if len(distinct) and (name == entity or len(distinct) == len(own) or _is_constant(own, y)):
-                leaks = _leaks.Leaks(table, target, y[firsts], np.ones(len(firsts), bool))
-                leaks.inspect(free, None)
-                if columns := [i for i, found in leaks.columns.items() if found == _leaks.RESTATES]:
-                    table.say(f"left out {table.titles(columns)}, holding {_leaks.RESTATES}", "schema")
-                    found.setdefault(name, []).extend(columns)
-        return found
+    def _seen_after(self, name: str, has_whole_days: bool) -> torch.Tensor | None:
+        """When each row's edges are first seen, if that is later than its time."""
+        latest = _times.row_times(name, self.tables, self.schema, self.links, self.times.latest)
+        if latest is None or (not has_whole_days and np.array_equal(latest, self.seconds(name), True)):
+            return None
+        latest = np.where(np.isnan(latest), np.inf, _times.at_days_end(latest) if has_whole_days else latest)
+        return torch.from_numpy(latest)
 
     def graph(
         self, encoder: dict[str, Any], asked: np.ndarray, when: np.ndarray | None, more: Any
@@ -170,6 +97,7 @@ class Database:
             late = f"{count(early.sum(), 'label')} about a row that has no time or a later one"
             self.tables[entity].say(f"{late} will see nothing of it", "schema")
         sizes = {name: len(fields["x"]) for name, fields in nodes.items()}
+        seen = {name: self._seen_after(name, encoder["tables"][name]["whole_days"]) for name in sizes}
         for (child, column), (parent, rows) in self.links.items():
             pairs = torch.from_numpy(np.stack([found := np.flatnonzero(rows >= 0), rows[found]]))
             graph = Graph(pairs, sizes[child] if child == parent else (sizes[child], sizes[parent]))
@@ -178,9 +106,8 @@ class Database:
                 ((parent, f"rev_{column}", child), graph.reverse(), pairs[1]),
             ):
                 graphs[key] = own
-                if encoder["tables"][key[0]]["whole_days"]:  # such a row may be from any hour of its day
-                    start = nodes[key[0]]["time"][ends]
-                    edges[key] = {"time": start.where(start % _dates.DAY != 0, start + (_dates.DAY - 1e-3))}
+                if (start := seen[key[0]]) is not None:
+                    edges[key] = {"time": start[ends]}
         if not any("time" in fields for fields in nodes.values()):  # the sampler then takes the last rows
             nodes[entity]["time"] = torch.full((sizes[entity],), -np.inf, dtype=torch.float64)
         seeds = {
@@ -194,12 +121,6 @@ class Database:
             self.tables[entity].notes, [table.label for table in self.tables.values()]
         )
         return HeteroData(graphs, nodes, edges, {**seeds, **more, **about})
-
-
-def _is_constant(rows: np.ndarray, y: np.ndarray) -> bool:
-    """Whether all the labels that refer to one row are alike."""
-    order = rows.argsort(kind="stable")
-    return not ((np.diff(rows[order]) == 0) & (np.diff(y[order]) != 0)).any()
 
 
 def _with_blank(name: str, rows: torch.Tensor) -> torch.Tensor:

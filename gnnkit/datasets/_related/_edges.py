@@ -17,6 +17,7 @@ from .._tables._options import SIDES, Options
 from .._tables._table import Notes, Table
 from . import EDGE_OPTIONS, _encoder, _keys, _labels
 from ._database import Database, options_from
+from ._dating import Asked
 from ._read import finish, with_tables_of_ids
 from ._schema import Schema, column_named
 from ._times import Times
@@ -55,7 +56,8 @@ def read_edges(edges: Any, nodes: Any, given: dict[str, Any]) -> HeteroData:
         names = [f"{a} -> {b}" for a, b in zip(*(end.to_pylist() for end in ends), strict=True)]
     else:
         names = table.text(key).to_pylist()
-    return finish(database, encoder, table, roles, np.arange(len(table)), when, options, names)
+    about = Asked(EDGES, np.arange(len(table)), when, None)
+    return finish(database, encoder, table, roles, about, options, names, [])
 
 
 def _schema_of(table: Table, nodes: Table | None, roles: _labels.Roles, options: Options) -> Schema:

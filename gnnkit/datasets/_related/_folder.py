@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ Declared = dict[str, dict[str, Any]]  # the part of a schema that a database giv
 
 
 def open_all(
-    source: Any, is_wanted: Any, skipped: Collection[Path], options: Options, notes: Notes
+    source: Any, is_wanted: Any, options: Options, notes: Notes
 ) -> tuple[dict[str, Table], Declared]:
     """The tables whose names pass `is_wanted`, in order of name."""
     if isinstance(source, Mapping):
@@ -32,18 +32,18 @@ def open_all(
             f"tables is {describe(source)}; expected a folder, an SQLite file or a dict of tables"
         )
     elif (path := Path(source).expanduser()).is_dir():
-        given = _files(path, skipped)
+        given = _files(path)
     else:
         return _from_database(path, is_wanted, options, notes)
     names = sorted(filter(is_wanted, given), key=fold)
     return {name: _open.open_table(given[name], name, options, notes) for name in names}, {}
 
 
-def _files(folder: Path, skipped: Collection[Path]) -> dict[str, Any]:
+def _files(folder: Path) -> dict[str, Any]:
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         named = _TABLE_FILE.fullmatch(path.name)
-        if not named or not path.is_file() or _NO_TABLES.fullmatch(path.name) or path.resolve() in skipped:
+        if not named or not path.is_file() or _NO_TABLES.fullmatch(path.name):
             continue
         if (other := found.setdefault(named[1], path)) != path:
             raise InputError(f"{other} and {path} are both the table {named[1]!r}; remove or rename one")

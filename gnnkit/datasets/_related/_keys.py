@@ -44,6 +44,27 @@ def _names_table(column: str, name: str, is_whole: bool = False) -> bool:
     return any(thing + ending in tails for thing in things for ending in _ENDINGS)
 
 
+def _is_a_quantity(column: str, name: str) -> bool:
+    """Whether numbers whose name ends in a table's are no ids of it, as with total_orders and sort_order."""
+    own = words(column)
+    if is_id_name(column) or "".join(own).endswith(_ENDINGS[:-1]):
+        return False
+    rest = [word for word in own if not is_role(word)]
+    return not _names_table(" ".join(rest), name, True) or bool(re.search("[^su]s$", "".join(own)))
+
+
+def key_for(column: str, name: str, tables: dict[str, Table], schema: Schema) -> str | None:
+    """What a column that refers to a table is looked up in: order_no in its order_no, if it has one."""
+    twin = tables[name].named(column) if _names_table(column, name, True) else None
+    return schema[name]["key"] if twin is None else tables[name].names[twin]
+
+
+def is_table_of_things(name: str, table: Table) -> bool:
+    """Whether it has a key that is named for it, as customers has customer_id."""
+    key = primary_key(name, table)
+    return key is not None and _names_table(key, name, True) and is_unique(table, column_named(table, key))
+
+
 def primary_key(name: str, table: Table) -> str | None:
     usable = [i for i in table.all if _values.kind_of(table.top(), i) in ("number", "code", "text", "empty")]
     named = [i for i in usable if words(table.names[i]) == ["id"] or _names_table(table.names[i], name, True)]
@@ -75,15 +96,23 @@ def parents(
     name, kind = table.names[column], _values.kind_of(table.top(), column)
     if kind in ("nested", "date", "boolean") or is_unnamed(name) or not len(ids_of(table, column)[0]):
         return []
-    keys = {own: entry["key"] for own, entry in schema.items() if entry["key"] and own in tables}
-    keys = {own: key for own, key in keys.items() if tables[own] is not table or key != name}
+    keys = {own: key for own in schema if own in tables and (key := key_for(name, own, tables, schema))}
+    keys = {
+        own: key
+        for own, key in keys.items()
+        if (tables[own] is not table or key != name)
+        and (key == schema[own]["key"] or is_unique(tables[own], column_named(tables[own], key)))
+    }
     own_words = words(name)
     by_key = [
         own
         for own, key in keys.items()
         if words(key) != ["id"] and own_words[-len(words(key)) :] == words(key)
     ]
-    for named in ([own for own in keys if _names_table(name, own)], by_key):
+    by_name = [own for own in keys if _names_table(name, own)]
+    if kind == "number" and not is_id:
+        by_name = [own for own in by_name if not _is_a_quantity(name, own)]
+    for named in (by_name, by_key):
         shares = {own: _share(table, column, tables[own], keys[own]) for own in named}
         best = [own for own in named if shares[own] == max(shares.values())]
         if named and (shares[best[0]] >= 0.5 or is_id or is_id_name(name)):
@@ -115,7 +144,9 @@ def foreign_keys(
             found = [] if is_own else sorted(ahead, key=lambda own: _rank(own, tables))[:1]
         elif len(found) > 1 and all(words(schema[own]["key"]) == words(table.names[column]) for own in found):
             found = [min(found, key=lambda own: _rank(own, tables))]
-        links |= {table.names[column]: found[0]} if found else {}
+        for parent in found[:1]:
+            key = key_for(table.names[column], parent, tables, schema)
+            links[table.names[column]] = parent if key == schema[parent]["key"] else f"{parent}.{key}"
         doubts += [(column, found)] * (len(found) > 1)
     for column, found in doubts:
         cause = f"{table.title(column)} could refer to {listing([*map(repr, found)])}"

@@ -10,8 +10,9 @@ from gnnkit.transforms import MASKS, draw_parts
 
 from .._tables import _dates, _split, _target
 from .._tables._options import Options
-from .._tables._table import Table, first
-from ._times import Times, likeliest
+from .._tables._table import Table, first, show
+from ._dating import candidates, likeliest, unread
+from ._times import Times, offsets_of
 
 LABELS = "(labels)"  # their name among the tables
 
@@ -36,7 +37,11 @@ def roles_in(name: str, table: Table, options: Options, times: Times, taken: lis
         raise table.error(f"target= names {table.title(target or 0)}, which holds ids; choose another")
     time, split = None if options.time_column == "none" else options.column(table, "time_column"), []
     if time is None and options.time_column != "none" and not (encoder and encoder["time_column"] is None):
-        found = likeliest(name, table, times.columns(table, [*taken, target]))
+        others = {i for i in (*taken, target) if i is not None}
+        found = likeliest(name, table, candidates(name, table, times, others), True)
+        if not found and (column := unread(name, table, others, True)) is not None:
+            mend = "write it as in 2024-01-31, name it with time_column= if it counts steps, or pass"
+            raise table.bad_cell(column, 0, f", which is not a date; {mend} time_column=none")
         if len(found) > 1:
             raise table.error(f"any of {table.titles(found)} could be the time; choose one with time_column=")
         if not found and encoder:
@@ -54,6 +59,7 @@ def seed_times(name: str, table: Table, roles: Roles, times: Times) -> np.ndarra
         return None
     if (row := first(np.isnan(seconds := times.read(name, table, roles.time)))) is not None:
         raise table.error(f"{table.title(roles.time)} has no time; fill it in or remove the row", row)
+    times.are_labels_local = offsets_of(table, roles.time) is None
     table.say(f"each row sees only what came before its {table.title(roles.time)}", "time_column")
     return seconds
 
@@ -86,6 +92,9 @@ def answers(
     encoder |= {"task": task, "classes": classes, "unlabelled": unlabelled, **names}
     parts = np.where(labelled, _split._read(table, roles.split) if roles.split else 0, -1)
     _hold_out(table, parts, when, y.numpy() * (classes is not None), options.seed)
+    if classes is not None and len(np.unique(own := y.numpy()[parts == 0])) == 1:
+        cause = f"every training row has {show(classes[own[0]])} in {table.title(roles.target)}"
+        raise table.error(f"{cause}; add earlier rows of another class, or a column of train, val and test")
     _describe(table, roles, parts, when, "steps" if encoder["is_steps"] else "dates")
     return {"y": y, **{name: torch.from_numpy(parts == part) for part, name in enumerate(MASKS)}}
 

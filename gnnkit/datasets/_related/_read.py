@@ -1,8 +1,6 @@
 """The steps of `read_tables`, in order."""
 
 import copy
-import os
-from pathlib import Path
 from typing import Any
 
 from gnnkit.base import InputError, check_choice
@@ -12,8 +10,9 @@ from .._tables import _open
 from .._tables._names import fold, is_id_name, words
 from .._tables._options import Options
 from .._tables._table import Notes, Table, first, listing
-from . import _encoder, _folder, _keys, _labels, _schema
+from . import _dating, _encoder, _fitting, _folder, _guards, _keys, _labels, _schema
 from ._database import Database, options_from
+from ._dating import Asked
 from ._labels import LABELS
 from ._schema import Schema
 from ._times import Times
@@ -29,15 +28,9 @@ def read_related(source: Any, labels: Any, schema: Any, given: dict[str, Any]) -
     asked = _open.open_table(labels, "labels", options, notes)
     wanted = known["schema"] if known else _schema.given(schema)
     listed = {fold(name): entry for name, entry in wanted.items()}
-    files = [
-        own
-        for own in (labels if isinstance(labels, (list, tuple)) else [labels])
-        if isinstance(own, (str, os.PathLike))
-    ]
     tables, declared = _folder.open_all(
-        source, lambda name: listed.get(fold(name), None if known else {}) is not None,
-        {Path(own).expanduser().resolve() for own in files}, options, notes,
-    )  # fmt: skip
+        source, lambda name: listed.get(fold(name), None if known else {}) is not None, options, notes
+    )
     times = Times(known["is_steps"], known["orders"]) if known else Times(None, {})
     ids = options.column(asked, "id_column")
     roles = _labels.roles_in(LABELS, asked, options, times, [] if ids is None else [ids])
@@ -49,42 +42,50 @@ def read_related(source: Any, labels: Any, schema: Any, given: dict[str, Any]) -
         ids = _only_id_column(asked, roles) if ids is None else ids
         found, entity = encoder["schema"], encoder["entity"]
     else:
-        found = _keys_of(_without_labels(tables, asked, roles), declared, wanted)
+        _leave_out(tables, asked, roles, listed)
+        found = _keys_of(tables, declared, wanted)
+        _drop_overwritten_links(found, tables, listed)
         ids, entity = _entity(asked, ids, roles, tables, found)
         found = _connected(found, entity, tables)
         encoder = {"job": "related", "version": _encoder.VERSION, "schema": found, "entity": entity}
         encoder |= {"id_column": asked.names[ids], "unknown_ids": options.unknown_ids}
     tables = with_tables_of_ids(tables, found, {entity: [(asked, ids)]})
     database = Database(tables, found, times, bool(options.unknown_ids or encoder["unknown_ids"]))
-    rows = database.follow(asked, ids, entity, "correct it or remove the row")[1]
+    key = _keys.key_for(encoder["id_column"] or "", entity, tables, found)
+    link = entity if key == found[entity]["key"] else f"{entity}.{key}"
+    rows = database.follow(asked, ids, link, "correct it or remove the row")[1]
     if (row := first(rows < 0)) is not None:
         raise asked.error(f"{asked.title(ids)} has no id; fill it in or remove the row", row)
     asked.say(f"each row is about a row of {entity!r}, by its {asked.title(ids)}", "id_column")
-    if unused := [i for i in asked.all if i not in (ids, *roles.columns())]:
+    unused = [i for i in asked.all if i not in (ids, *roles.columns())]
+    if unused := [i for i in unused if tables[entity].named(asked.names[i]) is None]:
         asked.say(f"unused columns: {asked.titles(unused)}", "id_column")
+    about = Asked(entity, rows, when, None if roles.time is None else asked.names[roles.time])
+    unsaid = [name for name in found if "time" not in found[name]]
     if not known:
-        database.find_times(entity, rows, when)
+        _dating.find_times(database, about)
+        _guards.check_other_labels(database, about, unsaid)
         if when is None and options.time_column != "none" and any(own["time"] for own in found.values()):
             raise asked.error(
                 "there is no column of dates, so a label would see rows from after it; add one, name it with "
                 "time_column=, or pass time_column=none if every row came before every label"
             )
-    return finish(database, encoder, asked, roles, rows, when, options, asked.text(ids).to_pylist())
+    return finish(database, encoder, asked, roles, about, options, asked.text(ids).to_pylist(), unsaid)
 
 
 def finish(
-    database: Database, encoder: dict[str, Any], asked: Table, roles: _labels.Roles, rows: Any, when: Any,
-    options: Options, names: Any,
+    database: Database, encoder: dict[str, Any], asked: Table, roles: _labels.Roles, about: Asked,
+    options: Options, names: Any, unsaid: list[str],
 ) -> HeteroData:  # fmt: skip
-    """Fill in a new encoder, and make the graph. The entity's `rows` are asked about, under `names`."""
+    """Fill in a new encoder, and make the graph. The rows that are asked about go by `names`."""
     if not options.encoder:
         database.times.is_steps = encoder["is_steps"] = bool(database.times.is_steps)
-    answers = _labels.answers(asked, roles, when, options, encoder)
+    answers = _labels.answers(asked, roles, about.when, options, encoder)
     if not options.encoder:
-        encoder |= database.fit(encoder["entity"], rows, when, answers, encoder["target"])
+        encoder |= _fitting.fit(database, about, answers, encoder["target"], unsaid)
         encoder["orders"] = dict(database.times.orders)
     dates = {} if roles.time is None else {"seed_dates": asked.text(roles.time).to_pylist()}
-    return database.graph(encoder, rows, when, {"seed_names": names, **dates, **answers})
+    return database.graph(encoder, about.rows, about.when, {"seed_names": names, **dates, **answers})
 
 
 def with_tables_of_ids(tables: dict[str, Table], schema: Schema, more: dict[str, Any]) -> dict[str, Table]:
@@ -103,17 +104,30 @@ def with_tables_of_ids(tables: dict[str, Table], schema: Schema, more: dict[str,
     return found
 
 
-def _without_labels(tables: dict[str, Table], asked: Table, roles: _labels.Roles) -> dict[str, Table]:
-    """Other labels tell of the time after their dates, which may be the very time that is asked about."""
-    wanted = {fold(asked.names[i]) for i in asked.all if i not in roles.split}
-    for name, table in list(tables.items()):
-        own = set(map(fold, table.names))
-        if wanted <= own <= {*map(fold, asked.names), "split"} or own == wanted - {
-            fold(asked.names[roles.target or 0])
-        }:
-            del tables[name]
-            table.say("left out, as it has the columns of the labels", "labels")
-    return tables
+def _leave_out(tables: dict[str, Table], asked: Table, roles: _labels.Roles, listed: dict[str, Any]) -> None:
+    """Tables of labels or predictions, and empty ones, whose later rows the model could not make out."""
+    for name, table in [item for item in tables.items() if fold(item[0]) not in listed]:
+        if not len(table):
+            table.say("left out, as it has no rows", "schema")
+        elif _guards.is_of_labels(name, table, asked, roles) and not _keys.is_table_of_things(name, table):
+            table.say("left out, as it has the columns of labels or predictions", "schema")
+        else:
+            continue
+        del tables[name]
+
+
+def _drop_overwritten_links(schema: Schema, tables: dict[str, Table], listed: dict[str, Any]) -> None:
+    """A customer's last_order_id leads to a row that is seen just if there is no later one."""
+    for name, entry in schema.items():
+        for column, link in list(entry["links"].items()):
+            parent = _schema.parent_of(link, schema)[0]
+            above = [_schema.parent_of(own, schema)[0] for own in schema[parent]["links"].values()]
+            is_given = "links" in (listed.get(fold(name)) or {})
+            if not is_given and parent != name and name in above and _guards.is_overwritten(column):
+                del entry["links"][column]
+                entry["ignore"] = [*entry.get("ignore", ()), column]
+                cause = "which by its name is overwritten as time goes on"
+                tables[name].say(f"left out {column!r}, {cause}", "schema")
 
 
 def _keys_of(tables: dict[str, Table], declared: _folder.Declared, wanted: dict[str, Any]) -> Schema:
@@ -171,6 +185,9 @@ def _entity(
 ) -> tuple[int, str]:
     """The labels' column of ids, and the table that they are of. It is added if the ids have none."""
     free = [i for i in asked.all if i not in roles.columns()] if ids is None else [ids]
+    for name, table in tables.items():  # the labels may be a column of one of the tables
+        if table.names == asked.names and (key := asked.named(schema[name]["key"] or "\n")) in free:
+            return key or 0, name
     linked = [i for i in free if _keys.parents(asked, i, tables, schema)]
     if len(linked) > 1:
         raise asked.error(f"{asked.titles(linked)} all refer to tables; choose one with id_column=")

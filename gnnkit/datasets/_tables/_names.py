@@ -7,8 +7,8 @@ from collections.abc import Sequence
 _ENDS = re.findall(
     r"(\w+)>(\w+)",
     """source>target source>destination source>dest source>dst src>dst src>dest src>tgt src>trg src>target
-    from>to start>end origin>destination origin>dest sender>receiver sender>recipient head>tail subject>object
-    parent>child citing>cited follower>followee""",
+    from>to start>end origin>destination origin>dest orig>dest payer>payee
+    sender>receiver sender>recipient head>tail subject>object parent>child citing>cited follower>followee""",
 )
 WEIGHTS = {"weight", "weights", "w", "edge_weight", "edge weight", "edgeweight"}
 RELATIONS = r"(relation(ship)?|rel|predicate)(type|name|id)?|(e|edge|link|interaction)type"
