@@ -267,3 +267,29 @@ def test_training_rows_of_one_class(small):
     tables, labels = small
     with pytest.raises(InputError, match="every training row has 'stays' in column 'y'"):
         read(tables, labels.assign(y=np.where(labels.date == labels.date.max(), "leaves", "stays")))
+
+
+def test_tables_with_no_times_at_all_keep_their_features(small):
+    tables, labels = small
+    tables["orders"] = tables["orders"].drop(columns="order_date")
+    tables["lines"] = pd.DataFrame({"order_id": np.arange(480) // 2 + 1, "count": np.arange(480) % 5})
+    data = read(tables, labels.drop(columns="date"))
+    assert [features(data, name) for name in ("orders", "lines", "products")] == [["amount"], ["count"], ["price"]]
+    assert any("each may see every other row" in own for own in data.assumptions)
+
+
+def test_the_labels_own_file_never_gives_earlier_labels_as_features(small, tmp_path):
+    tables, labels = small
+    loans = labels.assign(loan_id=labels.index, rate=labels.index % 7 / 2)
+    folder = written(tmp_path / "bank", {**tables, "loans": loans})
+    assert features(read(folder, folder / "loans.csv", id_column="customer_id"), "loans") == ["rate"]
+    folder = written(tmp_path / "shop", {**tables, "labels": labels.assign(label_id=labels.index)})
+    data = read(folder, folder / "labels.csv")
+    assert data.node_types == list(tables) and not any("left out" in own for own in data.assumptions)
+
+
+def test_a_column_of_numbers_that_has_none_when_predicting(small):
+    tables, labels = small
+    encoder = read(tables, labels).encoder
+    with pytest.raises(InputError, match="row 0: column 'amount' has '5 EUR' and no number"):
+        read_tables({**tables, "orders": tables["orders"].assign(amount="5 EUR")}, labels, encoder=encoder)

@@ -14,7 +14,7 @@ import torch
 
 from .._tables import _dates, _features, _values
 from .._tables._contents import Feature
-from .._tables._table import Table, check_size, count, listing, show
+from .._tables._table import Table, check_size, count, first, listing, show
 from ._times import Times, at_days_end
 
 _QUANTILES, _MOST_WORDS, _FARTHEST = 33, 20, 4  # the last in deviations
@@ -111,6 +111,10 @@ def _fit_measure(table: Table, column: int) -> Feature | None:
 def _measures(table: Table, column: int, feature: Feature) -> np.ndarray:
     """The rank among the training rows, which no outlier disturbs, and the value, which keeps distances."""
     values, text = _split_off_words(table, column)
+    if text is not None and np.isnan(values).all():
+        is_known = pc.is_in(text, pa.array(["", *feature["words"]], text.type))
+        if (row := first(pc.invert(is_known))) is not None:
+            raise table.bad_cell(column, row, " and no number, but it held numbers in training; correct it")
     quantiles, levels = np.array(feature["quantiles"]), np.linspace(-1.7, 1.7, len(feature["quantiles"]))
     ranks = (np.interp(values, quantiles, levels) - np.interp(-values, -quantiles[::-1], levels)) / 2
     scaled = ((values.clip(quantiles[0], quantiles[-1]) - feature["mean"]) / feature["scale"]).clip(

@@ -26,12 +26,13 @@ Uses = list[tuple[np.ndarray, np.ndarray]]  # the rows that other rows or labels
 
 
 class Asked(NamedTuple):
-    """The labels' table, their rows in it, their times, and the name of their column of times."""
+    """The labels' table, their rows in it, their times, the name of that column, and all their columns."""
 
     entity: str
     rows: np.ndarray
     when: np.ndarray | None
     column: str | None
+    names: list[str]
 
 
 def _thing(name: str) -> str:

@@ -56,7 +56,7 @@ def read_edges(edges: Any, nodes: Any, given: dict[str, Any]) -> HeteroData:
         names = [f"{a} -> {b}" for a, b in zip(*(end.to_pylist() for end in ends), strict=True)]
     else:
         names = table.text(key).to_pylist()
-    about = Asked(EDGES, np.arange(len(table)), when, None)
+    about = Asked(EDGES, np.arange(len(table)), when, None, table.names)
     return finish(database, encoder, table, roles, about, options, names, [])
 
 

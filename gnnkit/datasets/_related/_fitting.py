@@ -19,9 +19,7 @@ def fit(database: Database, asked: Asked, answers: Any, target: str, unsaid: lis
     seconds = {name: own[period[name]] for name in period if (own := database.seconds(name)) is not None}
     moments = np.concatenate([when, *seconds.values()])
     moments = moments[np.isfinite(moments)] if np.isfinite(moments).any() else np.zeros(1)
-    copies = _guards.copies_of_target(
-        database, asked.entity, rows, answers["y"].numpy()[train], target, unsaid
-    )
+    copies = _guards.copies_of_target(database, asked, train, answers["y"].numpy(), target, unsaid)
     stale = _guards.overwritten_dates(database, period) if len(when) and not times.is_steps else {}
     known, has_hours = {}, bool((when % _dates.DAY).any())
     for name, table in database.tables.items():
@@ -53,10 +51,13 @@ def _period(database: Database, entity: str, trained: np.ndarray, end: float) ->
     }
     found[entity][trained] = True
     parents = {parent for parent, _ in database.links.values()} | {entity}
+    below = {entity}
+    for _ in database.schema:
+        below = below.union(*map(database.children, below))
     for _ in database.schema:
         for (child, _), (parent, rows) in database.links.items():
             if seconds[parent] is None:
                 found[parent][rows[found[child] & (rows >= 0)]] = True
-            if seconds[child] is None and child not in parents:
+            if seconds[child] is None and (child not in parents or (child != entity and parent in below)):
                 found[child] |= np.append(found[parent], False)[rows]
     return found

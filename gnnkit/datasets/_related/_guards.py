@@ -71,9 +71,10 @@ def overwritten_dates(database: Database, period: dict[str, np.ndarray]) -> dict
 
 
 def copies_of_target(
-    database: Database, entity: str, rows: np.ndarray, y: np.ndarray, target: str, unsaid: list[str]
+    database: Database, asked: Asked, train: np.ndarray, y: np.ndarray, target: str, unsaid: list[str]
 ) -> dict[str, set[int]]:
-    """The columns that restate the target, in the `rows` that are asked about and in those next to them."""
+    """The columns that restate the target, in the rows of the training labels and in those next to them."""
+    entity, rows, y = asked.entity, asked.rows[train], y[train]
     near = [(entity, rows)]
     for (child, _), (parent, own) in database.links.items():
         if child == entity and _is_constant(own[rows], y):
@@ -92,7 +93,8 @@ def copies_of_target(
             free = [i for i in table.all if i not in database.keys_of(name)]
             found[name] |= _restating(table, free, target, y[firsts[distinct >= 0]])
     for name, table in database.tables.items():
-        if database.is_timeless(name, entity):  # in a history, a column of that name is an earlier value
+        # In a history that is not the labels themselves, a column of that name is an earlier value.
+        if database.is_timeless(name, entity) or table.names == asked.names:
             found[name] |= {i for i in table.all if fold(table.names[i]) == fold(target)}
         if columns := sorted(found[name] - database.keys_of(name)):
             table.say(f"left out {table.titles(columns)}, holding {_leaks.RESTATES}", "schema")

@@ -56,6 +56,7 @@ def roles_in(name: str, table: Table, options: Options, times: Times, taken: lis
 
 def seed_times(name: str, table: Table, roles: Roles, times: Times) -> np.ndarray | None:
     if roles.time is None:
+        table.say("the rows have no time, so each may see every other row", "time_column")
         return None
     if (row := first(np.isnan(seconds := times.read(name, table, roles.time)))) is not None:
         raise table.error(f"{table.title(roles.time)} has no time; fill it in or remove the row", row)

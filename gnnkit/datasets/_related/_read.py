@@ -60,7 +60,7 @@ def read_related(source: Any, labels: Any, schema: Any, given: dict[str, Any]) -
     unused = [i for i in asked.all if i not in (ids, *roles.columns())]
     if unused := [i for i in unused if tables[entity].named(asked.names[i]) is None]:
         asked.say(f"unused columns: {asked.titles(unused)}", "id_column")
-    about = Asked(entity, rows, when, None if roles.time is None else asked.names[roles.time])
+    about = Asked(entity, rows, when, None if roles.time is None else asked.names[roles.time], asked.names)
     unsaid = [name for name in found if "time" not in found[name]]
     if not known:
         _dating.find_times(database, about)
@@ -109,10 +109,12 @@ def _leave_out(tables: dict[str, Table], asked: Table, roles: _labels.Roles, lis
     for name, table in [item for item in tables.items() if fold(item[0]) not in listed]:
         if not len(table):
             table.say("left out, as it has no rows", "schema")
-        elif _guards.is_of_labels(name, table, asked, roles) and not _keys.is_table_of_things(name, table):
-            table.say("left out, as it has the columns of labels or predictions", "schema")
-        else:
+        elif not _guards.is_of_labels(name, table, asked, roles) or (
+            _keys.is_table_of_things(name, table) and "label" not in fold(name)
+        ):
             continue
+        elif table.label != asked.label:
+            table.say("left out, as it has the columns of labels or predictions", "schema")
         del tables[name]
 
 
