@@ -274,7 +274,11 @@ def test_tables_with_no_times_at_all_keep_their_features(small):
     tables["orders"] = tables["orders"].drop(columns="order_date")
     tables["lines"] = pd.DataFrame({"order_id": np.arange(480) // 2 + 1, "count": np.arange(480) % 5})
     data = read(tables, labels.drop(columns="date"))
-    assert [features(data, name) for name in ("orders", "lines", "products")] == [["amount"], ["count"], ["price"]]
+    assert [features(data, name) for name in ("orders", "lines", "products")] == [
+        ["amount"],
+        ["count"],
+        ["price"],
+    ]
     assert any("each may see every other row" in own for own in data.assumptions)
 
 

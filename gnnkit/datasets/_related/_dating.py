@@ -147,10 +147,9 @@ def _own_time(database: Database, name: str, columns: list[int], asked: Asked) -
     if columns and not found:
         cause = "as the rows or labels that refer to it come earlier"
         table.say(f"a row's time is not {table.titles(columns)}, {cause}", "schema")
-    if len({_dates.holds_dates(table, column) for column in found}) > 1 or any(
-        not np.array_equal(*(times.read(name, table, i) for i in (found[0], other)), equal_nan=True)
-        for other in found[1:]
-    ):
+    is_mixed = len({_dates.holds_dates(table, column) for column in found}) > 1  # dates, and plain numbers
+    rivals = [] if is_mixed else [times.read(name, table, column) for column in found]
+    if is_mixed or any(not np.array_equal(rivals[0], other, equal_nan=True) for other in rivals[1:]):
         cause = f"any of {table.titles(found)} could say when a row came to be"
         raise table.error(f"{cause}; {mend(name, time=table.names[found[0]])}, or name another there", 0)
     return table.names[found[0]] if found else None
