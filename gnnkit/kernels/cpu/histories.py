@@ -99,8 +99,8 @@ def bounds_before(
 ) -> tuple[Tensor, Tensor]:
     """``[len(ids), 2]``: where each node's edges start, and where those from before its limit end.
 
-    `times` ascend within each node's edges. Without them, every edge counts. The second result is the same for
-    the latest `most` of those edges, or with 0 for all.
+    `times` ascend within each node's edges. Without them, every edge counts. The second result is the same
+    for the latest `most` of those edges, or with 0 for all.
     """
     bounds = empty(torch.int64, count := ids.shape[0], 2)
     latest = empty(torch.int64, count, 2) if most else bounds
