@@ -30,6 +30,10 @@ _MOST_SEEDS = 1_000_000  # that all the epochs take together, unless that is und
 def train(request: Request) -> _report.Outcome:
     data = _read(request, _SETTINGS, seed=request.seed)
     request.voice.note(*data.assumptions)
+    for table, column, _ in sorted(set(_untaught(data)) - set(map(reverse_of, data.edge_types))):
+        request.voice.note(
+            f"the key {column!r} of {table!r} is not followed, as no training label sees a row with it"
+        )
     if request.tables is not None:
         entries = ",\n".join(
             f"  {json.dumps(dict([entry]), ensure_ascii=False)[1:-1]}" for entry in data.schema.items()
@@ -70,6 +74,18 @@ def _read(request: Request, allowed: tuple[str, ...], **more: Any) -> HeteroData
     )
 
 
+def _untaught(data: HeteroData) -> list[EdgeType]:
+    """The relations that no training label can see. They would reach later ones through random weights."""
+    end, found = data.seed_times[data.train_mask].max(), []
+    for key, graph in data.graphs.items():
+        is_seen = torch.ones(graph.num_edges, dtype=torch.bool)
+        for side, (kind, ends) in enumerate(zip(key[::2], graph.edge_index, strict=True)):
+            if (times := data.nodes[kind].get("time")) is not None:
+                is_seen &= times[ends] <= end if side else times[ends] < end
+        found += [] if is_seen.any() else [key]
+    return found
+
+
 def fanout_for(
     data: HeteroData, counts: tuple[int, ...] | None, hops: int | None
 ) -> dict[EdgeType, list[int]]:
@@ -80,7 +96,7 @@ def fanout_for(
     races, would multiply the sample, and is done only if `counts` or a number of `hops` is asked for.
     """
     found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
-    upward = set(map(reverse_of, data.edge_types))
+    upward, untaught = set(map(reverse_of, data.edge_types)), _untaught(data)
     # Each type that a hop starts from, and the steps up and down that led there.
     paths = {(data.seed_type, "")}
     for hop in range(len(counts) if counts else hops or 3):
@@ -88,7 +104,7 @@ def fanout_for(
             (key, path + ("u" if key in upward else "d"))
             for kind, path in paths
             for key in found
-            if key[2] == kind
+            if key[2] == kind and key not in untaught
         ]
         if not (counts or hops):
             steps = [(key, path) for key, path in steps if path in _USUAL_PATHS]

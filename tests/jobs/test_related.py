@@ -173,6 +173,15 @@ def test_the_usual_fanout_goes_down_once_and_then_up():
     ]
 
 
+def test_a_table_that_begins_after_the_training_period_is_not_followed():
+    tables, labels = shop(customers=60)
+    calls = pd.DataFrame({"customer_id": labels.customer_id, "call_date": days([300] * 60), "minutes": 2.5})
+    model = gk.train(tables={**tables, "calls": calls}, labels=labels, **{**QUICK, "epochs": 1})
+    assert any("'customer_id' of 'calls' is not followed" in said for said in model.report["assumptions"])
+    both = [predicted(model, {**tables, "calls": own}, labels) for own in (calls, calls[:1])]
+    assert both[0].equals(both[1]) and (labels.date > days([301])[0]).any()
+
+
 def test_an_edge_is_predicted_from_earlier_edges_and_never_from_labels_or_later_ones():
     table = payments()
     options = {**QUICK, "target": "is_fraud", "fanout": [1, 3], "epochs": 6}
