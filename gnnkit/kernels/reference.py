@@ -17,6 +17,7 @@ from gnnkit.base import widened
 from .spec import Reduction, Summary, index_dtype
 
 NAME = "reference"
+_DIGIT = 24  # bits, as many as a float32 has
 
 
 def _summary(index: Tensor, run: int) -> Tensor:
@@ -74,6 +75,22 @@ def _fold(index: Tensor, size: int, src: Tensor, name: str, start: float) -> Ten
     return out[:, :size].to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
+def _best_integer(index: Tensor, size: int, src: Tensor, name: str, start: int, bits: int) -> Tensor:
+    """`_fold` for "amin" or "amax" of integers of so many `bits`, of which `start` is the worst."""
+    if src.is_cpu or src.is_cuda:
+        return _fold(index, size, src, name, start)
+    # Apple's MPS may refuse them, so they are compared by digits that float32 holds exactly.
+    worst, rest = math.inf if name == "amin" else -math.inf, src.long()
+    is_tied, best = torch.ones_like(src, dtype=torch.bool), rest.new_zeros(())
+    for shift in reversed(range(0, bits, _DIGIT)):
+        digits = (rest >> shift).float().where(is_tied, worst)
+        found = _fold(index, size, digits, name, worst)
+        best = best + found.nan_to_num(0, 0, 0).long() * 2**shift
+        if shift:
+            rest, is_tied = rest & (2**shift - 1), is_tied & (digits == gather(index, found))
+    return torch.where(found == worst, start, best).to(src.dtype)
+
+
 def count(index: Tensor, size: int) -> Tensor:
     return _fold(index, size, torch.ones_like(index, dtype=torch.int64), "sum", 0)
 
@@ -87,13 +104,15 @@ def gather(index: Tensor, src: Tensor) -> Tensor:
 def _winners(index: Tensor, size: int, src: Tensor, reduction: Reduction) -> Tensor:
     length, is_max = src.shape[1], reduction.name == "max"
     positions = torch.arange(length, device=src.device).view(1, length, 1)
+    bits = _DIGIT if isinstance(length, int) and length < 2**_DIGIT else 2 * _DIGIT
 
     def first(mask: Tensor) -> Tensor:
-        return _fold(index, size, torch.where(mask, positions, length), "amin", length)
+        return _best_integer(index, size, torch.where(mask, positions, length), "amin", length, bits)
 
     if not src.is_floating_point():
         limits = torch.iinfo(src.dtype)
-        best = _fold(index, size, src, "a" + reduction.name, limits.min if is_max else limits.max)
+        start = limits.min if is_max else limits.max
+        best = _best_integer(index, size, src, "a" + reduction.name, start, limits.bits)
         return first(src == gather(index, best))
     worst, is_nan = -math.inf if is_max else math.inf, src.isnan()
     best = _fold(index, size, src.masked_fill(is_nan, worst), "a" + reduction.name, worst)

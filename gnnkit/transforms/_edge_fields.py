@@ -65,6 +65,8 @@ def _same(a: Any, b: Any) -> bool:
 def _reduced(label: str, value: Any, how: str, groups: numpy.ndarray, count: int) -> Tensor:
     if not isinstance(value, Tensor) or (value.is_complex() and how in ("min", "max")):
         raise InputError(f"{label} is {describe(value)}, which has no {how}; reduce it with 'first'")
+    if how in ("min", "max") and not (value.is_floating_point() or value.is_cpu):  # MPS may refuse integers
+        return _reduced(label, value.cpu(), how, groups, count).to(value.device)
     if value.is_floating_point() or value.is_complex():
         dtype, wide = value.dtype, torch.promote_types(value.dtype, torch.float32)
     elif how == "mean":
@@ -88,13 +90,13 @@ def extended(name: str, value: Any, fill: Any, count: int) -> Any:
     try:
         # Through NumPy, a Python float keeps its 64 bits.
         given = torch.as_tensor(numpy.asarray(fill) if isinstance(fill, (numbers.Number, list)) else fill)
-        row = given.to(value.device, value.dtype).expand(value.shape[1:])
+        row = given.to(value.dtype).to(value.device).expand(value.shape[1:])
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"fill for {label} is {describe(fill)}; expected a number or a row of shape "
             f"{list(value.shape[1:])}"
         ) from error
     is_exact = not (value.is_floating_point() or value.is_complex())
-    if is_exact and (row.to(given.device, given.dtype) != given).any():
+    if is_exact and (row.to(given.device).to(given.dtype) != given).any():
         raise InputError(f"fill for {label} is {given.tolist()}, which its dtype {value.dtype} cannot hold")
     return torch.cat([value, row.expand(count, *row.shape)])
