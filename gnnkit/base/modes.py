@@ -22,7 +22,6 @@ _Key, _has_storage = torch._C.DispatchKey, torch._C._has_storage
 _AUTOGRAD = _Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor, _Key.ADInplaceOrView
 # From a shape, strides and a dtype, at half the cost of torch.empty.
 empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
-any_autocast = torch._C._is_any_autocast_enabled
 below_autograd = torch._C._AutoDispatchBelowAutograd
 frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback  # None, unless under torch.compile
 _is_compiling, _is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
@@ -36,6 +35,11 @@ no_torch_function = torch._C._disabled_torch_function_impl
 unwatched, function_mode = torch._C.DisableTorchFunction, torch.overrides._get_current_function_mode
 function_modes = torch._C._len_torch_function_stack
 without_top_mode = torch.overrides._pop_mode_temporarily
+
+
+def any_autocast() -> bool:
+    """Torch's own answer leaves out Apple's MPS."""
+    return torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
 
 
 def without_storage(kind: Any, shape: Any, strides: Any, dtype: Any, device: torch.device) -> Any:
@@ -94,7 +98,8 @@ def with_autograd() -> Iterator[None]:
 
 def isolated(function: Callable[[], T], keeps_autocast: bool = False) -> T:
     """Call a function on a thread of its own, which has none of this thread's modes."""
-    kinds = [kind for kind in ("cpu", "cuda") if keeps_autocast and torch.is_autocast_enabled(kind)]
+    kinds = ["cpu", "cuda", "mps", "xpu", torch._C._get_privateuse1_backend_name()] if keeps_autocast else []
+    kinds = [kind for kind in kinds if torch.is_autocast_enabled(kind)]
     dtypes = [torch.get_autocast_dtype(kind) for kind in kinds]
 
     def call() -> T:
