@@ -1,6 +1,6 @@
 """Internal: errors, limits, paths, the atomic writer, and questions about torch's modes."""
 
-from .dtypes import FLOAT_NAMES, FLOATS, KERNEL_DTYPES, widened
+from .dtypes import FLOAT_NAMES, FLOATS, KERNEL_DTYPES, has_float64, holder_of, rounded_onto, widened
 from .errors import (
     FileError,
     InputError,

@@ -3,7 +3,7 @@
 from ._batch import Batch
 from ._data import LEVELS, Data, Fields, listing, on_device, summary
 from ._given import converted, pairs_field
-from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, wrap
+from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, derived, wrap
 from ._hetero import EdgeType, HeteroData, global_name, is_edge_type, reverse_of
 from ._hetero_batch import HeteroBatch, edge_bounds
 from ._numbers import as_array, as_list, column, common_dtype, from_untyped

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, InputTypeError, describe, is_traced, transforms_active
+from gnnkit.base import InputError, InputTypeError, describe, holder_of, is_traced, transforms_active
 
 from ._graph import Graph, NodeCount, moved
 
@@ -94,11 +94,12 @@ def _short(text: str) -> str:
 
 
 def on_device(value: Any, device: torch.device | str | int, non_blocking: bool = False) -> Any:
+    """A field on `device`. If that has no float64, such a tensor goes to the CPU, so no time is rounded."""
     if isinstance(value, tuple):
         return tuple(on_device(part, device, non_blocking) for part in value)
     if isinstance(value, list) and value and isinstance(value[0], Tensor):
         return [on_device(part, device, non_blocking) for part in value]
-    return moved(value, device, non_blocking) if isinstance(value, Tensor) else value
+    return moved(value, holder_of(value.dtype, device), non_blocking) if isinstance(value, Tensor) else value
 
 
 def _width(x: Any) -> Any:
@@ -266,7 +267,10 @@ class Data:
         return _interop().to_pyg(self)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Data":
-        """A copy with the graph and every tensor on `device`. `non_blocking` is as for `Graph.to`."""
+        """A copy with the graph and every tensor on `device`. `non_blocking` is as for `Graph.to`.
+
+        On a device with no float64, such as Apple's MPS, fields of that dtype stay on the CPU, unrounded.
+        """
         levels = (
             {k: on_device(v, device, non_blocking) for k, v in getattr(self, n).items()} for n in LEVELS
         )

@@ -204,6 +204,13 @@ def wrap(end: End, is_bipartite: bool, parent: Parent | None = None, is_block: b
     return graph
 
 
+def derived(pairs: Tensor, sizes: tuple[int, int]) -> Graph:
+    """A bipartite graph that a layer has worked out from checked ones. The host does not wait for a GPU."""
+    if pairs.is_cpu or is_traced() or is_opaque(pairs):
+        return Graph(pairs, sizes)
+    return wrap(End(snapshot(pairs, sizes, synchronise=False), 1), True)
+
+
 def as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value

@@ -67,7 +67,7 @@ def common_dtype(tensors: Sequence[Tensor], *others: torch.dtype) -> torch.dtype
     whole = [t.to_dense().flatten() for t in tensors if not (t.is_floating_point() or t.is_complex())]
     if not whole:
         return dtype
-    integers = torch.cat([part.long() for part in whole])
+    integers = torch.cat([part.long().cpu() for part in whole])  # not every device has float64
     for wide in (dtype, torch.promote_types(dtype, torch.float64)):
         if torch.equal(integers.to(wide).real.long(), integers):
             return wide

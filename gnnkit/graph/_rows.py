@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, describe
+from gnnkit.base import InputError, describe, holder_of
 
 from ._numbers import as_list, common_dtype, dtype_for_floats
 
@@ -44,7 +44,7 @@ def joined(label: str, values: Sequence[Any]) -> Any:
         if (dtype := common_dtype(parts)) is None:
             odd = [(position, value) for position, value in full if value.dtype != first.dtype]
         else:
-            parts = [part.to(dtype) for part in parts]
+            parts = [part.to(holder_of(dtype, part.device)).to(dtype) for part in parts]
     for position, value in odd:
         raise InputError(
             f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}"
@@ -75,15 +75,19 @@ def stacked(values: Sequence[Any], device: torch.device, *least: torch.dtype) ->
     if dtype is None:
         return list(values)
     if not typed:
-        return torch.tensor(values, dtype=dtype, device=device)
+        return torch.tensor(values, dtype=dtype, device=holder_of(dtype, device))
     if len(typed) < len(values) or any(tensor.dtype != dtype for tensor in typed):
-        tensors = [torch.as_tensor(value, dtype=dtype, device=typed[0].device) for value in tensors]
+        place = holder_of(dtype, typed[0].device)
+        tensors = [value.to(place) if isinstance(value, Tensor) else value for value in tensors]
+        tensors = [torch.as_tensor(value, dtype=dtype, device=place) for value in tensors]
     return torch.stack(tensors)
 
 
 def _as_tensor(value: Any, device: torch.device) -> Any:
-    is_numeric = isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biuf"
-    return torch.from_numpy(numpy.array(value)).to(device) if is_numeric else value
+    if not (isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biuf"):
+        return value
+    tensor = torch.from_numpy(numpy.array(value))
+    return tensor.to(holder_of(tensor.dtype, device))
 
 
 def shifted(value: Any, shifts: numpy.ndarray) -> Any:

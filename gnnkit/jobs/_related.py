@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from gnnkit import datasets, training
-from gnnkit.base import InputError
+from gnnkit.base import InputError, has_float64
 from gnnkit.datasets import EDGE_OPTIONS
 from gnnkit.graph import EdgeType, HeteroData, reverse_of
 from gnnkit.models import TableGNN
@@ -148,7 +148,8 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     request.voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
     # How a matrix product rounds depends on how many rows it has, and so on what the other seeds see. In
     # float64 that is lost in the rounding to float32.
-    model = fitted.model if request.device == torch.device("mps") else copy.deepcopy(fitted.model).double()
+    is_widened = has_float64(torch.device(request.device))
+    model = copy.deepcopy(fitted.model).double() if is_widened else fitted.model
     predictions = training.predict(dataclasses.replace(fitted, model=model), data).to(_dtype(fitted))
     splits = training.splits_of(fitted, data)
     return prediction_table(fitted, data.seed_names, predictions, splits, data.globals.get("seed_dates"))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit import layers
-from gnnkit.base import InputError, InputTypeError, check_choice, describe
+from gnnkit.base import InputError, InputTypeError, check_choice, describe, has_float64
 from gnnkit.graph import Graph, as_graph
 from gnnkit.layers import linear, positive
 from gnnkit.messages import propagate, pure
@@ -171,6 +171,13 @@ class SchNet(Atomistic):
         batch = pos.new_zeros(len(pos), dtype=torch.int64) if batch is None else batch
         edges, lengths = self.interaction_graph(pos, batch)
         return as_graph(edges, len(pos)), lengths.reshape(-1, 1).to(self.embedding.weight.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "SchNet":
+        """The masses are float64, as in PyG, which must not keep the model off a device that has none."""
+        mass = self._buffers.get("atomic_mass")
+        if mass is not None and not has_float64(fn(mass.float()).device):
+            self._buffers["atomic_mass"] = mass.float()
+        return super()._apply(fn, recurse)
 
     def _dipole(
         self, charges: Tensor, z: Tensor, pos: Tensor, batch: Tensor | None, size: int | None

@@ -95,11 +95,11 @@ class TableGNN(Model):
         self, kind: str, now: Tensor, time: Tensor | None, dates: Tensor | None, like: Tensor
     ) -> Tensor:
         """The nearness of the row's own time, and then what is known of its other dates."""
-        own = torch.full_like(now, math.inf) if time is None else now - time
-        parts = [self._nearness(own.to(like.dtype))]
+        own = like.new_full(now.shape, math.inf) if time is None else _age(now, time, like)
+        parts = [self._nearness(own)]
         if spread := self.dates.get(kind):
             assert dates is not None
-            ages, (mean, scale) = (now.unsqueeze(1) - dates).to(like.dtype), like.new_tensor(spread).T
+            ages, (mean, scale) = _age(now.unsqueeze(1), dates, like), like.new_tensor(spread).T
             ages = ages.where(ages > 0, math.nan)
             parts += [
                 self._nearness(ages).flatten(1),
@@ -134,6 +134,13 @@ class TableGNN(Model):
         for hop, block in zip(self.hops, blocks, strict=True):
             h = {kind: self.dropout(own) for kind, own in hop(h, near, block).items()}
         return {kind: self.head(own) for kind, own in h.items()}
+
+
+def _age(now: Tensor, then: Tensor, like: Tensor) -> Tensor:
+    """It is rounded only after the subtraction, which is the CPU's if the device could not hold the times."""
+    if now.device != then.device:
+        now, then = now.cpu(), then.cpu()
+    return (now - then).to(like.dtype).to(like.device)
 
 
 class _Hop(nn.Module):

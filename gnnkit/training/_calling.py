@@ -7,14 +7,16 @@ from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
-from gnnkit.base import InputError
+from gnnkit.base import InputError, has_float64, rounded_onto
 from gnnkit.graph import Batch, Data, Graph
 from gnnkit.layers import ChebConv, Diffusion
 from gnnkit.models import Layered, LightGCN, Model, unwrapped
 
 Forward = Callable[[Any, Any], Tensor]
 GRAPH = ("graph", "g", "adj", "adj_t")
+_ROUNDED = ("x", "pos", "cell", "edge_weight", "edge_attr")
 MEND = "Pass forward=lambda model, data: model(...)"
 
 
@@ -115,9 +117,26 @@ def _with_pyg_names(data: Data, needs_graph: bool) -> Data:
 def as_weights(data: Data | Blocks) -> Any:
     weight, x = data.edges.get("weight"), data.nodes.get("x")
     dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else torch.get_default_dtype()
+    device = (data.graph[0] if isinstance(data, Blocks) else data.graph).device
+    dtype = torch.float32 if dtype is torch.float64 and not has_float64(device) else dtype
     if isinstance(data, Blocks) and weight and isinstance(weight[0], Tensor):
-        return [rows.to(dtype) for rows in weight]
-    return weight.to(dtype) if isinstance(weight, Tensor) else None
+        return [rows.to(dtype).to(device) for rows in weight]
+    return weight.to(dtype).to(device) if isinstance(weight, Tensor) else None
+
+
+def rounding_for(model: nn.Module) -> Callable[[str, Any], Any]:
+    """What makes an argument usable if the model's device has no float64, which left it on the CPU.
+
+    Any that is not known to bear rounding stays there, as it may hold times.
+    """
+    device = next((p.device for p in model.parameters()), torch.device("cpu"))
+
+    def rounded(name: str, value: Any) -> Any:
+        if name.removesuffix("_dict") not in _ROUNDED or has_float64(device):
+            return value
+        return tree_map_only(Tensor, lambda tensor: rounded_onto(tensor, device), value)
+
+    return rounded
 
 
 def caller(model: nn.Module) -> Forward:
@@ -125,7 +144,7 @@ def caller(model: nn.Module) -> Forward:
     if isinstance(module, LightGCN):  # whose forward scores pairs, as PyG's does
         return lambda model, data: model.get_embedding(data.graph)
     is_own, parameters = isinstance(module, Model), _parameters(module)
-    normalises = reads_degrees(module)
+    normalises, rounded = reads_degrees(module), rounding_for(module)
     unused = module._unused_inputs() if isinstance(module, Model) else ()
     if not parameters:
         raise InputError(f"{type(module).__name__}.forward has no named parameter. {MEND}")
@@ -164,9 +183,9 @@ def caller(model: nn.Module) -> Forward:
                         f"{type(module).__name__}.forward needs {name!r}, which the data lacks. {MEND}"
                     )
             if is_required and parameter.kind is not parameter.KEYWORD_ONLY:
-                args.append(value)
+                args.append(rounded(name, value))
             elif value is not None:
-                keywords[name] = value
+                keywords[name] = rounded(name, value)
         try:
             return model(*args, **keywords)
         except (TypeError, AttributeError) as error:

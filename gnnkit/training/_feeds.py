@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, check_choice, describe, widened
 from gnnkit.distributed import Group
-from gnnkit.graph import Batch, Data, HeteroBatch
+from gnnkit.graph import Batch, Data, HeteroBatch, on_device
 from gnnkit.loaders import made_ahead
 from gnnkit.models import Model, unwrapped
 from gnnkit.transforms import LinkSplit, joined_pairs
@@ -114,7 +114,8 @@ class Feed:
         return self._labels_at(self.rows(split))
 
     def _labels_at(self, rows: Any) -> Tensor:
-        return labels_of(self.data)[rows]
+        y = labels_of(self.data)
+        return y[rows.to(y.device) if isinstance(rows, Tensor) else rows]
 
     def _labelled(self) -> Tensor:
         return self.objective.labelled(labels_of(self.data))
@@ -132,9 +133,10 @@ class Feed:
                 )
             if not isinstance(mask, Tensor) or mask.dtype is not torch.bool or mask.dim() != 1:
                 raise InputError(f"{name} is {describe(mask)}; expected one boolean for each row")
-            if not self._anywhere(bool((chosen & mask).any())):
+            chosen = chosen.to(mask.device) & mask
+            if not self._anywhere(bool(chosen.any())):
                 raise InputError(f"the {split} split has no labelled row")
-            self._rows[split] = (chosen & mask).nonzero().flatten()
+            self._rows[split] = chosen.nonzero().flatten()
         return self._rows[split]
 
     def call(self, data: Data | Blocks, rows: int, what: str) -> Tensor:
@@ -257,7 +259,10 @@ class Feed:
         return torch.randperm(len(self.rows("train")), device="cpu") if self.by_graph else None
 
     def steps(self, split: str, training: bool = False, drawn: Any = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """This rank's outputs and labels. In training, `drawn` is from `draw`, and negatives are fresh."""
+        """This rank's outputs and labels. In training, `drawn` is from `draw`, and negatives are fresh.
+
+        Labels in float64 stay on the CPU if the device has none.
+        """
         if isinstance(self.data, LinkSplit):
             check_choice("split", split, SPLITS)
             part = getattr(self.data, split)
@@ -267,10 +272,10 @@ class Feed:
                 pairs = torch.cat([pairs, negatives], 1)
                 labels = torch.cat([labels, labels.new_zeros(negatives.shape[1])])
             share = self.group.share(len(labels))
-            yield self.link_scores(part, pairs)[share], labels[share].to(self.device)
+            yield self.link_scores(part, pairs)[share], on_device(labels[share], self.device)
             return
         rows = self.rows(split)
         if training and self.by_graph:
             rows = rows[drawn.to(rows.device)]
         for out, chosen in self.outputs(rows):
-            yield out, self._labels_at(chosen).to(self.device)
+            yield out, on_device(self._labels_at(chosen), self.device)

@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, describe
+from gnnkit.base import InputError, describe, holder_of
 from gnnkit.distributed import Group
 from gnnkit.graph import Batch
 from gnnkit.models import is_periodic, unwrapped
@@ -103,8 +103,10 @@ class ForceFeed(Feed):
                 "lengths from pos inside forward, as transforms.edge_vectors does"
             )
         scale = self.fitted.target_scale[1][0] if self.fitted.target_scale else 1.0
-        energy = energy.flatten().double() * scale + self._references(data)
-        return torch.cat([slope.double() * -scale, energy[data.batch].unsqueeze(1)], 1)
+        # Whole energies need float64, so a device that has none leaves the last steps to the CPU.
+        place = holder_of(torch.float64, self.device)
+        energy = energy.flatten().to(place).double() * scale + self._references(data, place)
+        return torch.cat([slope.to(place).double() * -scale, energy[data.batch.to(place)].unsqueeze(1)], 1)
 
     def _differentiable(self, data: Batch) -> Batch:
         """In the model's dtype, and with no tensor from inference mode, which autograd would refuse."""
@@ -112,14 +114,14 @@ class ForceFeed(Feed):
         def usable(name: str, value: Any) -> Any:
             if not isinstance(value, Tensor):
                 return value
-            value = value.to(self.dtype) if name in ("pos", "cell") else value
+            value = value.to(self.dtype).to(self.device) if name in ("pos", "cell") else value
             value = value.clone() if value.is_inference() else value
             return value.detach().requires_grad_() if name == "pos" else value
 
         levels = data.nodes, data.edges, data.globals
         return data._with(data.graph, *({k: usable(k, v) for k, v in level.items()} for level in levels))
 
-    def _references(self, data: Batch) -> Tensor | float:
+    def _references(self, data: Batch, device: torch.device) -> Tensor | float:
         if (known := self.fitted.reference_energies) is None:
             return 0.0
         elements, counts = _compositions(data)
@@ -128,7 +130,7 @@ class ForceFeed(Feed):
                 f"a structure has the atomic number {unseen[0]}, but the training split has only "
                 f"{sorted(known)}; train on structures with that element, or leave these out"
             )
-        return torch.from_numpy(counts @ numpy.array([known[z] for z in elements])).to(self.device)
+        return torch.from_numpy(counts @ numpy.array([known[z] for z in elements])).to(device)
 
     def predictions(self) -> EnergyAndForces:
         with evaluating(self.model):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe, rounded_onto
 from gnnkit.graph import Data, Graph, converted
 from gnnkit.layers import positive
 from gnnkit.loaders import NeighborLoader, Source, gathered
@@ -192,7 +192,7 @@ class _Passes:
 
     def _entered(self, ids: Tensor) -> State:
         """The first state is made afresh for each block, so that x is never held whole."""
-        x = gathered(self.source.nodes["x"], ids).to(self.device)
+        x = rounded_onto(gathered(self.source.nodes["x"], ids), self.device)
         return self.net._enter(x if self.prepare is None else self.prepare(x))
 
     def _hop(self, depth: int, state: State | None, sample: Any) -> State:
@@ -201,7 +201,9 @@ class _Passes:
             rows = self._entered(inputs)
         else:
             rows = [gathered(h, seeds if i else inputs).to(self.device) for i, h in enumerate(state)]
-        edge_data = {name: sample.edges[field][0].to(self.device) for name, field in self.fields.items()}
+        edge_data = {
+            name: rounded_onto(sample.edges[own][0], self.device) for name, own in self.fields.items()
+        }
         rows = self.net._hop(depth, rows, sample.blocks[0].to(self.device), **edge_data)
         return [self.net._leave(rows)] if depth + 1 == self.net._depth else rows
 

@@ -18,6 +18,11 @@ def merit(metric: str, score: float) -> float:
     return -score if metric.endswith(("loss", "rmse", "mae")) else score
 
 
+def _like(labels: Tensor, out: Tensor) -> Tensor:
+    """Labels in float64 are still on the CPU if the model's device has none."""
+    return labels.to(out.dtype).to(out.device)
+
+
 def _ranking(name: str) -> Metric:
     """The mean of a score over the columns that have both outcomes, or NaN if none has."""
 
@@ -135,7 +140,7 @@ class Multilabel(Objective):
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         known = y >= 0
-        return F.binary_cross_entropy_with_logits(self._shaped(out, y)[known], y[known].to(out.dtype))
+        return F.binary_cross_entropy_with_logits(self._shaped(out, y)[known], _like(y[known], out))
 
     def terms(self, y: Tensor) -> int:
         return int((y >= 0).sum())
@@ -162,7 +167,7 @@ class Regression(Objective):
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         y = y if y.is_floating_point() else y.to(out.dtype)
         (mean, deviation), known = self._affine(y), ~y.isnan()
-        return F.mse_loss(self._shaped(out, y)[known], ((y - mean) / deviation)[known].to(out.dtype))
+        return F.mse_loss(self._shaped(out, y)[known], _like(((y - mean) / deviation)[known], out))
 
     def predictions(self, out: Tensor) -> Tensor:
         if self.scale and any(

@@ -46,7 +46,8 @@ class _Steps:
         self.model = LightGCN(known.num_nodes, recipe.hidden, recipe.layers)
         torch.nn.init.normal_(self.model.embedding.weight, std=_SPREAD)  # Xavier's shrinks with the table
         self.model.to(device)
-        self.optimiser = torch.optim.Adam(self.model.parameters(), recipe.lr, fused=device.type != "mps")
+        fused = device.type in ("cpu", "cuda")
+        self.optimiser = torch.optim.Adam(self.model.parameters(), recipe.lr, fused=fused)
         self.count = math.ceil(known.links.shape[1] / recipe.batch_size) if recipe.batch_size else _STEPS
         self.shares = self.graph.in_degree() / self.graph.num_edges
 

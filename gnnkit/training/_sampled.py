@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, widened
 from gnnkit.distributed import Group
-from gnnkit.graph import Data
+from gnnkit.graph import Data, on_device
 from gnnkit.layers import GPSConv, GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample, TypedSource, with_both_times
 from gnnkit.models import unwrapped
@@ -78,7 +78,8 @@ class SampledFeed(Feed):
 
     def _features(self, x: Tensor) -> Tensor:
         if isinstance(self.data, GraphStore) and x.is_floating_point():  # its rows cannot be converted first
-            x = x.to(next((p.dtype for p in self.model.parameters() if p.is_floating_point()), x.dtype))
+            dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), x.dtype)
+            x = x.to(dtype).to(self.device)
         return super()._features(x)
 
     def _held(self, data: Any) -> Any:
@@ -177,13 +178,13 @@ class SampledFeed(Feed):
 
     def steps(self, split: str, training: bool = False, drawn: Any = None) -> Iterator[tuple[Tensor, Tensor]]:
         if not training:
-            yield from ((out, y.to(out.device)) for out, y in super().steps(split))
+            yield from ((out, on_device(y, out.device)) for out, y in super().steps(split))
             return
         self._training.set_epoch(drawn)
         if not isinstance(self.data, LinkSplit):
             y = labels_of(self.data)
             for out, seeds in self._passed(self._seen(self.data), self._training):
-                yield out, y[seeds - self._first_row].to(self.device)
+                yield out, on_device(y[seeds.to(y.device) - self._first_row], self.device)
             return
         train = self._seen(self.data.train)
         for sample in self._training:
@@ -193,4 +194,4 @@ class SampledFeed(Feed):
                 out = decoded(self.model, z, pairs.new_zeros(2, 1))[:0]
             else:  # the seeds are in the order of their ids
                 out = decoded(self.model, z, in_order(self.model, pairs, self._order))
-            yield out, sample.labels.to(self.device)
+            yield out, on_device(sample.labels, self.device)

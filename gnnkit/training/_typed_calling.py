@@ -10,7 +10,7 @@ from gnnkit.graph import HeteroData
 from gnnkit.layers import MessagePassing
 from gnnkit.models import HeteroModel, Model, unwrapped
 
-from ._calling import GRAPH, MEND, Blocks, Forward, is_layered, names_of
+from ._calling import GRAPH, MEND, Blocks, Forward, is_layered, names_of, rounding_for
 from ._data import device_of
 
 
@@ -60,7 +60,7 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
 
 
 def typed_caller(model: nn.Module) -> Forward:
-    names, takes_graphs = names_of(model), _takes_graphs(model)
+    names, takes_graphs, rounded = names_of(model), _takes_graphs(model), rounding_for(model)
     title = f"{type(unwrapped(model)).__name__}.forward"
     unused = module._unused_inputs() if isinstance(module := unwrapped(model), (Model, HeteroModel)) else ()
     names = {name: is_required for name, is_required in names.items() if name not in unused}
@@ -74,7 +74,7 @@ def typed_caller(model: nn.Module) -> Forward:
         for name in (name for name, is_required in names.items() if is_required and values[name] is None):
             mend = "They come from sampling; pass fanout=" if name == "blocks" else MEND
             raise InputError(f"{title} needs {name!r}, which the data lacks. {mend}")
-        return model(**{name: value for name, value in values.items() if value is not None})
+        return model(**{name: rounded(name, value) for name, value in values.items() if value is not None})
 
     return forward
 

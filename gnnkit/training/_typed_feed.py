@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, check_choice, describe
 from gnnkit.distributed import Group
-from gnnkit.graph import Data, HeteroData
+from gnnkit.graph import Data, HeteroData, on_device
 from gnnkit.loaders import HeteroSample, LinkNeighborLoader, NeighborLoader, TypedSource, node_ids
 from gnnkit.transforms import LinkSplit
 
@@ -161,7 +161,7 @@ class TypedFeed(Feed):
             pairs = sample.pairs.to(self.device)
             if loader._negatives and self.fitted.time is None:  # the seeds are in the order of their ids
                 pairs = in_order(self.model, pairs, self._order)
-            yield self._decoded(self._on(sample), data, pairs), sample.labels.to(self.device)
+            yield self._decoded(self._on(sample), data, pairs), on_device(sample.labels, self.device)
 
     @functools.cached_property
     def _training(self) -> LinkNeighborLoader:
@@ -197,4 +197,4 @@ class TypedFeed(Feed):
                 torch.randperm(len(rows), generator=torch.Generator().manual_seed(drawn), device="cpu")
             ]
         for out, chosen in self.outputs(rows, drawn or 0):
-            yield out, y[chosen].to(self.device)
+            yield out, on_device(y[chosen], self.device)
