@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_device, describe, is_traced
-from gnnkit.graph import EdgeType, Graph, as_graph
+from gnnkit.graph import EdgeType, Graph, as_graph, derived
 from gnnkit.messages import attend, private
 
 from ._arguments import inferable, positive
@@ -208,4 +208,4 @@ def _side_by_side(parts: list[Graph], targets: list[int], total: int) -> Graph:
         torch.cat([own[side] + start for own, start in zip(pairs, starts, strict=False)])
         for side, starts in enumerate((sources, targets))
     ]
-    return Graph(torch.stack(ends), (sources[-1], total))
+    return derived(torch.stack(ends), (sources[-1], total))
