@@ -14,7 +14,6 @@ from gnnkit.base import (
     assert_on_device,
     is_opaque,
     is_traced,
-    may_synchronise,
     saved_tensor_hooks,
 )
 from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds, storing
@@ -202,7 +201,7 @@ class _Multiplying(Planned):
 
 def _check_ids(index: Tensor, lowest: float, rows: int) -> None:
     is_outside = (index < lowest) | (index >= rows)
-    if not may_synchronise(index):
+    if not index.is_cpu:
         assert_on_device(~is_outside.any(), "an index in a message is out of range")
     elif is_outside.any():
         found = first_offender("index", index.flatten(), is_outside.flatten())
