@@ -89,18 +89,18 @@ def _items(value: Any) -> Any:
 
 def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, int, bool]:
     """The edges among some arguments, their count, the widest features, and whether those are on a GPU."""
-    found, edges, width, is_cuda = None, 0, _LEAST_WIDTH, False
+    found, edges, width, is_on_gpu = None, 0, _LEAST_WIDTH, False
     for value in (*args, *kwargs.values()):
         for item in (value,) if type(value) is Tensor else () if value is None else _items(value):
             if type(item) is not Tensor and nn.parameter.is_lazy(item):
                 continue
             if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
-                shape, is_cuda = () if item.is_nested else item.shape, item.is_cuda
+                shape, is_on_gpu = () if item.is_nested else item.shape, not item.is_cpu
                 # The longest axis is that of the nodes or the edges.
                 width = max(width, item.numel() // max(*shape, 1)) if len(shape) > 1 else width
             elif item is not None and (count := count_edges(item)) is not None and (count > edges):
                 found, edges = item, count
-    return found, edges, width, is_cuda
+    return found, edges, width, is_on_gpu
 
 
 class Accelerated:
@@ -127,10 +127,10 @@ class Accelerated:
 
     def sized(self, args: Any, kwargs: dict[str, Any], visit: Visit) -> Any:
         """The edges of a call, if it is large enough."""
-        edges, count, width, is_cuda = _measure(args, kwargs)
+        edges, count, width, is_on_gpu = _measure(args, kwargs)
         if self.name == "forward":
             width = visit.width = min(width, _MOST_WIDTH)
-        size, least = count * max(width, visit.width), _LEAST_ON_GPU if is_cuda else _LEAST_SIZE
+        size, least = count * max(width, visit.width), _LEAST_ON_GPU if is_on_gpu else _LEAST_SIZE
         if size >= (least if self.min_size is None else self.min_size):
             return edges
         visit.size = max(visit.size, size)

@@ -28,8 +28,10 @@ def check_output(
 
 
 def devices() -> list[torch.device]:
-    found = [torch.device("cpu"), *(torch.device("cuda", i) for i in range(torch.cuda.device_count()))]
-    return [*found, torch.device("mps")] if torch.backends.mps.is_available() else found
+    """The CPU, and each device of torch's accelerator, such as CUDA, MPS or XPU."""
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    cards = [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())] if kind else []
+    return [torch.device("cpu"), *cards]
 
 
 def present(device: str | torch.device) -> torch.device:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gnnkit import ops
 from gnnkit.base import is_opaque, may_synchronise
+from gnnkit.kernels import backend_for, reference
 from gnnkit.structure import MOST_NODES, Edges, edges_like
 
 _SPARSE = (torch.sparse_coo, torch.sparse_csr)
@@ -38,5 +39,6 @@ def _pairs(given: Any) -> Tensor:
 def find_edges(given: Any) -> tuple[Tensor, Edges | None]:
     """``[2, E]``, with a matrix's columns in row 0, and its `Edges` if kernels can take them."""
     pairs = _pairs(given)
-    is_usable = not is_opaque(pairs) and pairs.device.type in ("cpu", "cuda") and may_synchronise(pairs)
+    is_readable = not is_opaque(pairs) and may_synchronise(pairs)
+    is_usable = is_readable and (pairs.is_cpu or backend_for(pairs) is not reference)
     return pairs, edges_like(pairs) if is_usable and 0 < pairs.shape[1] < MOST_NODES else None

@@ -86,9 +86,7 @@ def _is_plain(src: Any, index: Any) -> bool:
         or not (src.layout is index.layout is torch.strided)
     ):
         return False
-    is_together = (src.is_cpu and index.is_cpu) or (
-        src.is_cuda and src.device == index.device and may_synchronise(src)
-    )
+    is_together = (src.is_cpu and index.is_cpu) or (src.device == index.device and may_synchronise(src))
     return is_together and not is_opaque(index)
 
 
