@@ -1,5 +1,9 @@
-"""What gnnkit asks of a GPU, seen through mocks and the meta device. `test_on_gpu` needs a real one."""
+"""What gnnkit asks of a GPU, seen on the device in devices/, on the meta device and through mocks.
 
+`test_on_gpu` needs a real one.
+"""
+
+import importlib.util
 import types
 
 import pytest
@@ -9,9 +13,34 @@ from torch.overrides import TorchFunctionMode
 
 import gnnkit as gk
 from gnnkit import layers, loaders, models
+from gnnkit.base import any_autocast
 from gnnkit.distributed import Group, _swap
 from gnnkit.training import _fit, _objectives, fit, infer
+from tests.devices.device import COMPILER
+from tests.support import succeeds
 from tests.training.support import NODES, network, small_graphs
+
+needs_pyg = pytest.mark.skipif(not importlib.util.find_spec("torch_geometric"), reason="needs PyG")
+
+
+@pytest.mark.skipif(not COMPILER, reason="the second device needs a C++ compiler like g++")
+@pytest.mark.parametrize(
+    "chosen", ["not parity", pytest.param("parity", marks=[pytest.mark.parity, needs_pyg])]
+)
+def test_on_a_second_device(chosen):
+    report = succeeds(
+        "-m", "tests.devices", "-q", "--tb=short", "-p", "no:cacheprovider", "-m", chosen, timeout=1800
+    )
+    assert " passed" in report
+
+
+def test_autocast_on_mps_is_noticed():
+    assert not any_autocast()
+    torch.set_autocast_enabled("mps", True)
+    try:
+        assert any_autocast()
+    finally:
+        torch.set_autocast_enabled("mps", False)
 
 
 class Calls(TorchFunctionMode):
