@@ -59,6 +59,11 @@ def predicted(job, device):
 remembered = functools.cache(predicted)
 
 
-@pytest.mark.parametrize("job", [related, labelled_edges, links, molecules, nodes])
+@pytest.mark.parametrize("job", [related, links, molecules])
 def test_a_job_gives_the_table_of_the_cpu(job, device):
     pd.testing.assert_frame_equal(predicted(job, device), remembered(job, "cpu"), atol=2e-3)
+
+
+@pytest.mark.parametrize("job", [labelled_edges, nodes])
+def test_other_jobs_run_without_float64(job, like_mps):
+    pd.testing.assert_frame_equal(predicted(job, like_mps), predicted(job, "cpu"), atol=2e-3)

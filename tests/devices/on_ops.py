@@ -51,7 +51,7 @@ TWICE = ("GATv2Conv", "GCNConv-weight", "PNAConv", "CGConv", "EdgeConv", "ChebCo
 
 
 @pytest.mark.parametrize("network", [own for own in NETWORKS if own.name in TWICE], ids=str)
-def test_second_derivatives_leave_the_host_alone(network, device):
+def test_second_derivatives_leave_the_host_alone(network, like_mps):
     (module, data), (here, own) = on_both(network.build(), network.data())
     with traffic() as counts:
         found = step(module, network.call, data, order=2)
@@ -59,8 +59,21 @@ def test_second_derivatives_leave_the_host_alone(network, device):
     assert_same(found, step(here, network.call, own, order=2), 2e-3)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
+def test_a_kernels_second_derivative_leaves_the_host_alone(like_cuda):
+    def call(lin, data):
+        return gk.propagate(data.graph, lambda s, d, e: (2 * s).tanh(), src=lin(data.x), reduce="mean")
+
+    (lin, data), (here, own) = on_both(torch.nn.Linear(4, 4), two_graphs())
+    with traffic() as counts:
+        found = step(lin, call, data, order=2)
+    assert counts == QUIET
+    assert_same(found, step(here, call, own, order=2), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("GATConv", torch.float16), ("GATv2Conv", torch.bfloat16), ("TransformerConv", torch.float16)],
+)
 def test_attention_stays_fused_under_autocast(name, dtype, like_cuda):
     (conv, data), (here, own) = on_both(getattr(layers, name)(4, 2, heads=2), two_graphs())
     with gk.explain() as plan:

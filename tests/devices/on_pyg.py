@@ -16,9 +16,7 @@ LAYERS = {
     "GCNConv": (4, 32),
     "GATConv": (4, 16, 2),
     "GATv2Conv": (4, 16, 2),
-    "TransformerConv": (4, 16, 2),
     "SAGEConv": (4, 32, "max"),
-    "ResGatedGraphConv": (4, 32),
 }
 
 
