@@ -225,7 +225,7 @@ def test_public_tables_train_and_predict(public_data, command, edges, nodes, tar
 def test_doctor_checks_every_family():
     lines = succeeds("-m", "gnnkit", "doctor").splitlines()
     assert {"torch", "numba", "triton", "threads"} <= {line.split()[0] for line in lines if line}
-    assert sum(line.split()[:2] == ["cpu", "numba"] and line.endswith("ok") for line in lines) == 11
+    assert sum(line.split()[:2] == ["cpu", "numba"] and line.endswith("ok") for line in lines) == 12
 
 
 def test_doctor_fails_on_a_wrong_kernel():

@@ -2,7 +2,9 @@
 
 import typer
 
-from . import _checks, _output
+from gnnkit import _checks
+
+from . import _output
 from ._options import AsJson
 
 

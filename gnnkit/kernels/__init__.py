@@ -1,4 +1,4 @@
-"""Internal: the back ends. Tensors in, tensors out, and no checks.
+"""Internal: the back ends. Tensors in, tensors out, and no checks of the arguments.
 
 Every back end is a module with the same functions. `reference` documents those that work on an index. It has
 no use for the rest:
@@ -14,9 +14,10 @@ no use for the rest:
     Whether ``scatter`` cannot reduce floats so, or not reproducibly when that is wanted.
 
 Their tensors may lack the batch axis, and their index may be flat. The CPU's alone has
-``count(index, size)``, samples neighbours and searches among points.
+``count(index, size)``, samples neighbours and searches among points. Triton's alone has
+``forget_verdicts(device)``, and raises a `KernelError` from a kernel that it cannot build or trust.
 """
 
 from . import reference
-from .choice import backend_for, cpu_backend, forced, recover
-from .spec import REDUCTIONS, BuildError, Csr, Excluded, Hop, Rows, Walk, index_dtype
+from .choice import backend_for, cpu_backend, forced, plain_torch, recover
+from .spec import REDUCTIONS, Csr, Excluded, Hop, KernelError, Rows, Walk, index_dtype

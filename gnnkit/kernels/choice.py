@@ -1,8 +1,11 @@
 """Which back end runs a tensor."""
 
+import contextlib
+import contextvars
 import functools
 import os
 import warnings
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +15,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 
 from . import reference
-from .spec import BuildError
+from .spec import KernelError, UncheckedError
 
 _CHOICES = ("auto", "numba", "triton", "reference")
 _SETTING = b"GNNKIT_BACKEND" if os.supports_bytes_environ else "GNNKIT_BACKEND"
@@ -45,6 +48,8 @@ def _triton() -> ModuleType | Exception:
 
 
 _abandoned: set[torch.device] = set()
+_told_of_capture: set[torch.device] = set()
+_is_plain = contextvars.ContextVar("is_plain", default=False)
 
 
 def abandon(device: torch.device, reason: str) -> None:
@@ -55,25 +60,45 @@ def abandon(device: torch.device, reason: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def recover(error: BuildError) -> None:
-    """Give up Triton on a device where it failed, unless the user insisted on it."""
+def recover(error: KernelError) -> None:
+    """Allow plain torch in place of a kernel, unless the user insisted on Triton.
+
+    A kernel that failed costs its device all of Triton. One that is only unchecked costs this call.
+    """
+    if isinstance(error, UncheckedError) and not error.is_captured:
+        return  # a trace holds the operator, which chooses again whenever it runs
     if forced():
         raise error
-    abandon(error.device, str(error))
+    if not isinstance(error, UncheckedError):
+        abandon(error.device, str(error))
+    elif error.device not in _told_of_capture:
+        _told_of_capture.add(error.device)
+        message = f"{error}, so gnnkit uses plain torch operators in its place, which is slower"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _is_gpu(tensor: Tensor) -> bool:
+@contextlib.contextmanager
+def plain_torch() -> Iterator[None]:
+    """A context in which this thread takes the reference back end in place of Triton's."""
+    token = _is_plain.set(True)
+    try:
+        yield
+    finally:
+        _is_plain.reset(token)
+
+
+def is_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
 def _automatic(tensor: Tensor) -> ModuleType:
-    if not _is_gpu(tensor):
+    if not is_gpu(tensor):
         return cpu_backend() if tensor.is_cpu else reference
     backend = _triton()
     if isinstance(backend, Exception):
         abandon(tensor.device, f"Triton cannot be loaded ({backend})")
         return reference
-    return reference if tensor.device in _abandoned else backend
+    return reference if tensor.device in _abandoned or _is_plain.get() else backend
 
 
 def _demanded(choice: str, tensor: Tensor) -> ModuleType:
@@ -89,7 +114,7 @@ def _demanded(choice: str, tensor: Tensor) -> ModuleType:
             f"GNNKIT_BACKEND=triton cannot run tensors on {tensor.device}. To interpret its kernels "
             "on the CPU, set TRITON_INTERPRET=1 before starting Python"
         )
-    return backend
+    return reference if choice == "triton" and _is_plain.get() else backend
 
 
 def backend_for(tensor: Tensor) -> ModuleType:

@@ -71,15 +71,39 @@ class Hop(NamedTuple):
     bounds: Tensor  # int64 [destinations, 2]: where all of each one's edges start and end in the rows
 
 
-class BuildError(RuntimeError):
-    """A kernel could not be built or started on a device."""
+class KernelError(RuntimeError):
+    """A Triton kernel cannot be used on a device."""
+
+    def __init__(self, device: torch.device, kernel: str, what: str) -> None:
+        super().__init__(f"the Triton kernel {kernel} {what}")
+        self.device = device
+
+
+class BuildError(KernelError):
+    """It could not be built or started."""
 
     def __init__(self, device: torch.device, kernel: str, cause: BaseException) -> None:
         last_line = (str(cause).strip().splitlines() or [""])[-1]
-        super().__init__(
-            f"the Triton kernel {kernel} failed on {device} ({type(cause).__name__}: {last_line})"
+        super().__init__(device, kernel, f"failed on {device} ({type(cause).__name__}: {last_line})")
+
+
+class WrongResultError(KernelError):
+    """It disagreed with plain torch."""
+
+    def __init__(self, device: torch.device, kernel: str, problem: str) -> None:
+        advice = "`gnnkit doctor` has it checked again"
+        super().__init__(device, kernel, f"failed its check on {device} ({problem}; {advice})")
+
+
+class UncheckedError(KernelError):
+    """It has no verdict, and cannot get one now: a CUDA graph is being captured, or torch is tracing."""
+
+    def __init__(self, device: torch.device, kernel: str, is_captured: bool) -> None:
+        when = (
+            "in a CUDA graph (run the step once before capturing it)" if is_captured else "while torch traces"
         )
-        self.device = device
+        super().__init__(device, kernel, f"is not yet checked on {device}, and cannot be {when}")
+        self.is_captured = is_captured
 
 
 def bits_of(number: float) -> int:

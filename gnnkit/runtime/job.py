@@ -22,7 +22,7 @@ from gnnkit.base import (
     nests_forward_mode,
     refuse_jit_trace,
 )
-from gnnkit.kernels import BuildError, recover
+from gnnkit.kernels import KernelError, plain_torch, recover
 from gnnkit.structure import Groups, unchecked
 
 Tensors = Sequence[Tensor]
@@ -94,9 +94,10 @@ class Job:
     def run(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
         try:
             return self.forward(groups, tensors, numbers)
-        except BuildError as error:
+        except KernelError as error:
             recover(error)
-        return self.forward(groups, tensors, numbers)
+        with plain_torch():
+            return self.forward(groups, tensors, numbers)
 
     def _call_described(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
         refuse_jit_trace()

@@ -14,13 +14,14 @@ from gnnkit.base import KERNEL_DTYPES
 from gnnkit.compiler import Program
 from gnnkit.kernels.spec import Sizes, bits_of
 
-from . import numbers, rows
+from . import numbers, rows, trials, verdicts
 from .indices import owners_of
 from .launch import WARPS, kernel, launch
 from .templates import source, tile_of
 
 # A head whose columns are summed stays in the registers of one program.
 MOST_COLUMNS = 2048
+_WIDE = 1024  # columns over all heads, beyond which a trial takes as few edges as it can
 
 
 @functools.cache
@@ -46,6 +47,8 @@ class Launcher:
         self.merger = functools.cache(lambda index: Launcher(program.merger(KERNEL_DTYPES[index]), ()))
         widest, columns = max(step.width for step in program.code), tile_of(program)
         self.lanes = program.heads * -(-widest // columns)
+        self.digest, self.is_wide = verdicts.digest(program), program.heads * widest > _WIDE
+        self.family = f"{program.reduction if program.reduced else 'edgewise'} (generated)"
         sizes = [getattr(torch, operand.dtype).itemsize for operand in program.inputs if operand.width > 1]
         own = 16 // max(2, *sizes, 8 * (program.real == "float64"))  # the columns of a thread
         warps = max(WARPS, min(16, columns // (32 * own)))
@@ -59,6 +62,30 @@ class Launcher:
         return functools.partial(self._run, sizes, batch)
 
     def _run(
+        self, sizes: Sizes, batch: tuple[int, ...], ptr: Tensor, far: Tensor | None, perm: Tensor | None,
+        inputs: Sequence[Tensor], numbers: Sequence[float],
+    ) -> list[Tensor]:  # fmt: skip
+        batched, permuted = math.prod(batch) > 1, sizes[4] and self.program.reads_edges
+        has_hubs = not self.is_wide or sizes[2] > rows.BLOCK.value
+        verdicts.require(ptr, self._trial, self.family, self.digest, sizes[0], batched, permuted, has_hubs)
+        outputs = self._launch(sizes, batch, ptr, far, perm, inputs, numbers)
+        if self.finisher:
+            return self.finisher._run(sizes, batch, ptr, far, perm, [*inputs, *outputs], numbers)
+        return outputs
+
+    def _trial(
+        self,
+        device: torch.device,
+        digest: str,
+        index: torch.dtype,
+        batched: bool,
+        permuted: bool,
+        has_hubs: bool,
+    ) -> str:
+        degrees = trials.DEGREES if not self.is_wide else trials.SMALL_HUB if has_hubs else trials.NO_HUB
+        return trials.of_program(device, self._launch, self.program, index, batched, permuted, degrees)
+
+    def _launch(
         self, sizes: Sizes, batch: tuple[int, ...], ptr: Tensor, far: Tensor | None, perm: Tensor | None,
         inputs: Sequence[Tensor], numbers: Sequence[float],
     ) -> list[Tensor]:  # fmt: skip
@@ -82,6 +109,4 @@ class Launcher:
             args = *layout, *outputs[:reduced], *partials, *bits[: merger.program.numbers], *counts
             function = merger.kernel(batches > 1, False)
             launch(function, batches * windows * merger.lanes, *args, **merger.options)
-        if self.finisher:
-            return self.finisher._run(sizes, batch, ptr, far, perm, [*inputs, *outputs], numbers)
         return outputs

@@ -50,7 +50,7 @@ def _count_below(
     tl.store(out + at, low.to(out.dtype.element_ty), mask=batch < batches)
 
 
-def _counted(ordered: Tensor, batches: int, dtype: torch.dtype, count: int, first: int, step: int) -> Tensor:
+def counted(ordered: Tensor, batches: int, dtype: torch.dtype, count: int, first: int, step: int) -> Tensor:
     """For each of the `batches` rows, how many values are below `first`, ``first + step``, and so on."""
     out, length = ordered.new_empty((batches, count), dtype=dtype), ordered.numel() // batches
     launch(_count_below, batches * count, ordered.contiguous(), out, batches, length, count, first, step)
@@ -58,22 +58,14 @@ def _counted(ordered: Tensor, batches: int, dtype: torch.dtype, count: int, firs
 
 
 def index_to_ptr(index: Tensor, size: int) -> Tensor:
-    return _counted(index, 1, index_dtype(index.numel(), size), size + 1, 0, 1)
-
-
-def sort(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    # The sort takes a pass for every byte of a key.
-    keys = index.flatten().to(torch.int16 if size < 2**15 else index_dtype(size))
-    ordered, perm = keys.sort(stable=True)
-    ptr = index_to_ptr(ordered, size)
-    return ptr, perm.to(ptr.dtype)
+    return counted(index, 1, index_dtype(index.numel(), size), size + 1, 0, 1)
 
 
 def owners_of(ptr: Tensor, windows: int) -> Tensor:
     """For each window, one more than the row at its last position. It is kept on `ptr`, which is fixed."""
     owners = ptr.__dict__.get("owners")
     if owners is None or owners.shape[1] != windows:
-        owners = _counted(ptr, ptr.numel() // ptr.shape[-1], ptr.dtype, windows, BLOCK.value, BLOCK.value)
+        owners = counted(ptr, ptr.numel() // ptr.shape[-1], ptr.dtype, windows, BLOCK.value, BLOCK.value)
         if may_synchronise(ptr):  # what is captured has no values until it is replayed
             ptr.__dict__["owners"] = owners
     return owners

@@ -15,8 +15,8 @@ from torch import Tensor
 from gnnkit.compiler import Staged, copying, schedule
 from gnnkit.kernels.spec import Csr, Sizes
 
+from .checked import sort
 from .generated import Launcher
-from .indices import sort
 from .launch import dense
 
 CHUNK = 1 << 24  # elements of the widest tile

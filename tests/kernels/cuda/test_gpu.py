@@ -81,6 +81,29 @@ def test_a_step_on_a_side_stream_can_be_captured_and_replayed():
     torch.testing.assert_close(results, expected, atol=1e-3, rtol=1e-3)
 
 
+def test_a_first_call_inside_a_capture_takes_plain_torch(card):
+    graph, x, recording = star(), values(5000, 5), torch.cuda.CUDAGraph()
+    with pytest.warns(RuntimeWarning, match="before capturing"), torch.cuda.graph(recording):
+        out = gk.propagate(graph, fn.copy_src, src=x)
+    recording.replay()
+    with gk.explain() as plan:
+        torch.testing.assert_close(out, gk.propagate(graph, fn.copy_src, src=x), atol=1e-2, rtol=1e-3)
+    assert [step.backend for step in plan.steps] == ["triton"]
+
+
+def test_a_first_call_on_a_side_stream_is_checked_and_rings_no_alarm(card):
+    graph, x, side = star(), values(5000, 5), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.cuda.stream(side):
+            gk.propagate(graph, fn.copy_src, src=x)
+            assert (torch.cuda.current_stream(), torch.cuda.get_sync_debug_mode()) == (side, 2)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert set(card.verdicts._problems.values()) == {""}
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_tensors_on_a_device_that_is_not_current():
     graph, x = star(), values(5000, 64)

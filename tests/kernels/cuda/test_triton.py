@@ -7,8 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import gnnkit as gk
-from gnnkit import fn, layers, ops
-from gnnkit.cli import _checks
+from gnnkit import _checks, fn, layers, ops
 from gnnkit.kernels import choice as kernels
 from gnnkit.kernels.spec import REDUCTIONS
 from tests.support import assert_matches, by_group, edges, grouping, values
@@ -27,6 +26,7 @@ def cuda(backend, monkeypatch):
 @pytest.fixture
 def launched(cuda, monkeypatch):
     names, run = [], cuda.launch.run
+    monkeypatch.setattr(cuda.verdicts, "require", lambda *_: None)  # on a card, trials launch kernels too
     monkeypatch.setattr(
         cuda.launch, "run", lambda function, *rest: (names.append(function.fn.__name__), run(function, *rest))
     )
@@ -56,9 +56,29 @@ def test_blocks_at_every_alignment(cuda, start):
 
 
 @pytest.mark.parametrize("name", _checks.FAMILIES)
-def test_every_family_at_the_real_program_size(cuda, name):
+def test_every_family_at_the_real_program_size(cuda, monkeypatch, name):
+    if name == "message MLP" and cuda.INTERPRETED:  # its many kernels are of the kinds that the others have
+        monkeypatch.setattr(cuda.launch, "WARP", 512)
     found = _checks.check(name, torch.empty(0).device)
     assert (found["backend"], found["problem"]) == ("triton", None)
+
+
+@pytest.mark.parametrize("width", [3, 1100])
+def test_a_full_trial_reaches_the_merging_of_a_hub(card, monkeypatch, width):
+    run = card.launch.run
+
+    def wrongly(function, programs, args, constants):
+        run(function, programs, args, constants)
+        if function.fn.__name__ == "merge":
+            args[4].mul_(1.001)
+
+    src, ptr = torch.ones(70, width), torch.arange(0, 71, 10)
+    assert ops.segment_sum_csr(src, ptr).unique().tolist() == [10]
+    assert not kernels._abandoned
+    card.forget_verdicts(src.device)
+    monkeypatch.setattr(card.launch, "run", wrongly)
+    with pytest.warns(RuntimeWarning, match="failed its check"):
+        assert ops.segment_sum_csr(src, ptr).unique().tolist() == [10]
 
 
 @pytest.mark.parametrize("how", ["sum", "mean", "max"])
@@ -160,13 +180,6 @@ def test_even_the_first_call_on_a_graph_reads_no_value(cuda, build):
         ops.scatter_sum(x, edge_index[1, :nodes], 0)
 
 
-@pytest.fixture
-def automatic(cuda, monkeypatch):
-    monkeypatch.delenv("GNNKIT_BACKEND")
-    monkeypatch.setattr(kernels, "_is_gpu", lambda tensor: True)
-    monkeypatch.setattr(kernels, "_abandoned", set())
-
-
 def assert_falls_back():
     graph, x = gk.Graph(torch.tensor([[0], [1]]), 2), torch.ones(2)
     with gk.explain() as plan:
@@ -179,7 +192,7 @@ def broken(*args):
     raise RuntimeError("ptxas failed")
 
 
-@pytest.mark.usefixtures("automatic")
+@pytest.mark.usefixtures("card")
 def test_a_kernel_that_fails_to_build_warns_once_and_falls_back(cuda, monkeypatch):
     monkeypatch.setattr(cuda.launch, "run", broken)
     with pytest.warns(RuntimeWarning, match="failed.*ptxas failed") as caught:
@@ -187,7 +200,7 @@ def test_a_kernel_that_fails_to_build_warns_once_and_falls_back(cuda, monkeypatc
     assert len(caught) == 1
 
 
-@pytest.mark.usefixtures("automatic")
+@pytest.mark.usefixtures("card")
 def test_without_triton_it_warns_once_and_falls_back(monkeypatch):
     monkeypatch.setattr(kernels, "_triton", lambda: ImportError("no triton"))
     with pytest.warns(RuntimeWarning, match="Triton cannot be loaded") as caught:
@@ -195,7 +208,7 @@ def test_without_triton_it_warns_once_and_falls_back(monkeypatch):
     assert len(caught) == 1
 
 
-@pytest.mark.usefixtures("automatic")
+@pytest.mark.usefixtures("card")
 def test_a_device_assertion_is_not_taken_for_a_failed_build(cuda, monkeypatch):
     def asserted(*args):
         raise RuntimeError("Triton Error [CUDA]: device-side assert triggered")

@@ -1,7 +1,6 @@
 """Scatter and gather by an index in any order. Both skip an index outside the range."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import triton
@@ -20,6 +19,7 @@ _HIGHEST = tl.constexpr(2**63 - 1)
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Each thread does little here, so it takes several elements.
 _PER_THREAD = 4
+LONG = 1024  # as on the CPU, a float32 sum that may be longer runs in float64
 
 
 @triton.jit
@@ -99,11 +99,17 @@ def _strides(index: Tensor) -> list[int]:
     return [stride if size > 1 else 0 for size, stride in zip(index.shape, index.stride(), strict=True)]
 
 
+def is_wide(index: Tensor, rows: Tensor) -> bool:
+    """Whether rows are copied 16 bytes at a time."""
+    return rows.shape[-1] * rows.element_size() % 16 == 0 and not _strides(index)[2]
+
+
 def _move(index: Tensor, items: Tensor, groups: Tensor, gathers: bool) -> None:
     (*batch, length, width), size, step = items.shape, groups.shape[-2], items.element_size()
     batches = math.prod(batch)
-    is_wide = not _strides(index)[2] and width * step % 16 == 0
-    bits, vector, chunks = (torch.int32, 4, width * step // 16) if is_wide else (_BITS[step], 1, width)
+    bits, vector, chunks = (
+        (torch.int32, 4, width * step // 16) if is_wide(index, items) else (_BITS[step], 1, width)
+    )
     if items.numel() and size:
         launch(
             _copy, batches * length * chunks, index, items.view(-1).view(bits), groups.view(-1).view(bits),
@@ -112,8 +118,7 @@ def _move(index: Tensor, items: Tensor, groups: Tensor, gathers: bool) -> None:
         )  # fmt: skip
 
 
-def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> Tensor:
-    verify()
+def gather(index: Tensor, src: Tensor) -> Tensor:
     out = src.new_empty(*src.shape[:-2], index.shape[index.dim() // 2], src.shape[-1])
     _move(index, out, dense(src), gathers=True)
     return out if src.shape[-2] else out.zero_()
@@ -161,8 +166,7 @@ def scatter(
         scatter_pass(BEST_KEY, keys, arg)
         scatter_pass(FIRST_ITEM, keys, arg)
         return gather(arg if batch else arg[None], src), None if arg_dtype is None else arg.to(arg_dtype)
-    # As on the CPU, a float32 sum that may be long runs in float64.
-    is_long = longest > 1024 and src.is_floating_point()
+    is_long = longest > LONG and src.is_floating_point()
     out = src.new_zeros(shape, dtype=torch.float64 if is_long else accumulator(values.dtype))
     scatter_pass(ADD, out, out)
     if reduction.name == "mean":

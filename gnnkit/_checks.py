@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnnkit import __version__, ops
-from gnnkit.base import cache_folder
+from gnnkit.base import InputError, cache_folder
 from gnnkit.graph import Graph
 from gnnkit.jobs import devices
 from gnnkit.kernels import backend_for, forced
@@ -33,6 +33,9 @@ FAMILIES: dict[str, Callable[[Graph, Tensor, Tensor], Tensor]] = {
         g, lambda s, d, w: (s - d).tanh() * w[..., None], src=x, dst=x, edge=e
     ),
     "message max": lambda g, x, e: propagate(g, lambda s, d, _: s * d, src=x, dst=x, reduce="max"),
+    "message MLP": lambda g, x, e: propagate(
+        g, lambda s, d, _: ((s * d).flatten(1) @ x[:16].flatten(1) / 16).tanh(), src=x, dst=x
+    ),
     "attention": lambda g, x, e: attend(g, fn.src_dot_dst, x, src=x, dst=x / 4),
 }
 
@@ -49,9 +52,9 @@ def versions() -> dict[str, str | None]:
 
 
 @contextlib.contextmanager
-def _reference() -> Iterator[None]:
+def _forcing(backend: str) -> Iterator[None]:
     chosen = forced()
-    os.environ["GNNKIT_BACKEND"] = "reference"
+    os.environ["GNNKIT_BACKEND"] = backend
     try:
         yield
     finally:
@@ -73,18 +76,29 @@ def _outcome(family: str, device: torch.device) -> list[Tensor]:
 def check(family: str, device: torch.device) -> dict[str, Any]:
     backend, problem = None, None
     try:
-        with _reference():
+        with _forcing("reference"):
             expected = _outcome(family, torch.device("cpu"))
-        found = _outcome(family, device)
-        backend = backend_for(torch.empty(0, device=device)).NAME  # after any fall-back
+        backend = backend_for(torch.empty(0, device=device)).NAME
+        with _forcing(
+            backend
+        ):  # so that a kernel that fails its first-use check is an error, with no fall-back
+            found = _outcome(family, device)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
     except Exception as error:  # whatever goes wrong is this command's answer
         problem = " ".join(f"{type(error).__name__}: {error}".split())
     return {"device": str(device), "family": family, "backend": backend, "problem": problem}
 
 
+def check_afresh(device: torch.device) -> Iterator[dict[str, Any]]:
+    """Check each family. Triton's kernels first lose their verdicts, and so earn new ones as they run."""
+    with contextlib.suppress(InputError):  # a back end that cannot run here fails each check below
+        if (backend := backend_for(torch.empty(0, device=device))).NAME == "triton":
+            backend.forget_verdicts(device)
+    return (check(family, device) for family in FAMILIES)
+
+
 def report() -> dict[str, Any]:
-    checks = [check(family, device) for device in devices() for family in FAMILIES]
+    checks = [found for device in devices() for found in check_afresh(device)]
     return {
         "versions": versions(),
         "threads": torch.get_num_threads(),
