@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-triton lint parity bench installs
+.PHONY: gpu
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
@@ -22,12 +23,16 @@ lint: .venv/.test
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-parity: .venv/.peers
+parity: .venv/.peers .venv/.triton
 	$(PYTEST) -m parity
 	PYTHONPATH=.venv/oldest $(PYTEST) tests/acceleration
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
+
+# For a machine with a card and no network, so it takes the Python that is there and installs nothing.
+gpu:
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 installs: .venv/.build
 	$(BIN)/python -m tests.installs

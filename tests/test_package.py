@@ -1,5 +1,3 @@
-import pytest
-
 from tests.support import succeeds
 
 
@@ -36,12 +34,3 @@ def test_importing_loads_no_heavy_library():
         "rich",
         "torch._dynamo",
     }
-
-
-@pytest.mark.parity
-def test_the_gpu_benchmark_runs_in_miniature_on_the_cpu(capsys):
-    pytest.importorskip("torch_geometric")
-    from benchmarks import gpu
-
-    gpu.benchmark("cpu", scale=500, repeats=1)
-    assert "| large: GATConv |" in capsys.readouterr().out

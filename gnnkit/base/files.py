@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from .errors import InputError, InputTypeError, describe
 
 FilePath = str | os.PathLike[str]
@@ -15,6 +13,8 @@ def cache_folder() -> Path:
     """The folder for compiled kernels and downloads: GNNKIT_CACHE, or the user's cache."""
     if chosen := os.environ.get("GNNKIT_CACHE"):
         return Path(chosen).expanduser()
+    import platformdirs  # here, so that `make gpu` can do without it
+
     try:
         return platformdirs.user_cache_path("gnnkit", appauthor=False, opinion=False)
     except RuntimeError:  # a container's user may have no home folder, and still needs kernels
