@@ -16,6 +16,7 @@ from gnnkit.compiler import SELECTIONS, Instruction, Program
 
 # The relative error allowed to one operation: 32 units in the last place of float32. A GPU's exp takes a few.
 _SLACK = {"float32": 2.0**-18, "float64": 2.0**-42}
+_ARITHMETIC: dict[str, Callable[..., Tensor]]
 _ARITHMETIC = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
 _RISING = {"sqrt": torch.sqrt, "exp": torch.exp, "expm1": torch.expm1, "log": torch.log, "erf": torch.erf}
 _RISING |= {"log1p_unit": torch.log1p}
