@@ -44,6 +44,8 @@ with _uninterrupted():
     import llvmlite
     from llvmlite import binding
 
+    from . import symbols
+
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -118,6 +120,14 @@ def _target_machine() -> Any:
 
 @functools.cache
 def _engine() -> Any:
+    # SELinux and macOS's hardened runtime can forbid running new code, and the loader would not say so.
+    try:
+        binding.check_jit_execution()
+    except OSError as error:
+        raise RuntimeError(
+            f"this process may not run the code that it generates ({error}); allow that, or set "
+            "GNNKIT_BACKEND=reference to use torch's operators"
+        ) from error
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
 
 
@@ -136,6 +146,7 @@ def _load(symbol: str, build: Callable[[], bytes]) -> int:
         with contextlib.suppress(OSError):  # without a writable cache, each process compiles
             write_atomically(path, checksum(code) + code)
     engine = _engine()
+    symbols.resolve(symbol, code)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(symbol))
