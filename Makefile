@@ -16,6 +16,11 @@ test-triton: .venv/.triton
 	TRITON_INTERPRET=1 $(PYTEST) --backend triton
 	$(PYTEST) -m triton_build
 
+# ARGS go to pytest, as in: make test-arm ARGS="tests/ops -k softmax"
+.PHONY: test-arm
+test-arm:
+	$(PYTHON) -m tests.arm $(ARGS)
+
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
