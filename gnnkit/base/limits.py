@@ -1,6 +1,8 @@
 """Refuse a size that no memory could hold, which usually comes from a raw id used as a position."""
 
+import ctypes
 import os
+import sys
 
 import torch
 from torch import Tensor
@@ -13,7 +15,10 @@ LARGE = 1 << 24  # a smaller size is not looked into
 def _memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX: its own size, then that of the memory
+        return int(status[1]) if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else 1 << 40
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_room(name: str, ids: Tensor, rows: int, row_bytes: int) -> None:

@@ -1,6 +1,7 @@
 """The one atomic writer, which also clears away what killed writers left."""
 
 import contextlib
+import gc
 import os
 import stat
 import sys
@@ -13,6 +14,7 @@ from typing import BinaryIO
 _LEFTOVER = ".gnnkit-" + "[0-9a-f]" * 32 + ".tmp"
 # Where there are no locks, age decides. Windows will not delete a file that is still open.
 _STALE_SECONDS = 1 if sys.platform == "win32" else 3600
+_PAUSES = [0.01, 0.02, 0.05, *[0.1] * 20]  # in seconds, while Windows refuses to replace a file
 
 
 @contextlib.contextmanager
@@ -35,25 +37,52 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
             file = cleanup.enter_context(temporary.open("xb"))
             if _lock(file) is not False and temporary.exists():
                 break
-        with contextlib.suppress(OSError):
-            temporary.chmod(stat.S_IMODE(path.stat().st_mode))
+        if sys.platform != "win32":  # where it would only copy "read-only", and the file could not be removed
+            with contextlib.suppress(OSError):
+                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
         yield file
         file.flush()
         if durable:
-            os.fsync(file.fileno())
+            _flush(file.fileno())
         if sys.platform == "win32":  # which cannot rename an open file
             file.close()
-        temporary.replace(path)
+            _replace_when_closed(temporary, path)
+        else:
+            temporary.replace(path)
         if durable:
             with contextlib.suppress(OSError):  # not every system can flush a folder
                 cleanup.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
-                os.fsync(folder)
+                _flush(folder)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write an entry of a cache, without waiting for the disk: a lost one can be made again."""
     with replacing(path, durable=False) as file:
         file.write(content)
+
+
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with contextlib.suppress(OSError):  # not every file system can do more
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _replace_when_closed(temporary: Path, path: Path) -> None:
+    """Windows refuses while either file is open, as it is for a moment in a reader or a virus scanner."""
+    for attempt, pause in enumerate(_PAUSES):
+        with contextlib.suppress(PermissionError):
+            os.utime(temporary)  # now that it is closed, only its age keeps it from a sweep
+            temporary.replace(path)
+            return
+        if not attempt:
+            gc.collect()  # a store that is no longer used may still hold the file
+        time.sleep(pause)
+    raise PermissionError(
+        "it is open or read-only, and Windows does not replace such a file; close it or choose another name"
+    )
 
 
 def _lock(file: BinaryIO) -> bool | None:

@@ -5,9 +5,12 @@ import mmap
 import os
 import platform
 import sys
+import threading
 from typing import Any
 
 import numpy
+
+_seeking = threading.Lock()
 
 
 def read_at(descriptor: int, offset: int, size: int) -> bytes:
@@ -15,8 +18,9 @@ def read_at(descriptor: int, offset: int, size: int) -> bytes:
     parts = []
     while size:
         if sys.platform == "win32":
-            os.lseek(descriptor, offset, os.SEEK_SET)
-            part = os.read(descriptor, min(size, 2**30))
+            with _seeking:  # a loader's threads share the file's position
+                os.lseek(descriptor, offset, os.SEEK_SET)
+                part = os.read(descriptor, min(size, 2**30))
         else:  # a forked worker shares the file's position
             part = os.pread(descriptor, min(size, 2**30), offset)
         if not part:

@@ -22,6 +22,7 @@ from .io import is_hole, map_privately, read_at
 # That one is read whole when it is first used.
 WHOLE_BYTES = 2**32
 SAMPLED_BLOCKS = 64
+_PAGE_FILE_TOO_SMALL = 1455  # Windows' error, which Python does not count as ENOMEM
 
 Stamp = tuple[int, ...]
 
@@ -51,7 +52,7 @@ class Reader:
         except ValueError as error:
             raise damaged(self.path, "it was cut short while it was being opened") from error
         except OSError as error:
-            if error.errno != errno.ENOMEM:
+            if error.errno != errno.ENOMEM and getattr(error, "winerror", None) != _PAGE_FILE_TOO_SMALL:
                 raise
             raise FileError(
                 f"cannot map the {size:,} bytes of {self.path}: the system limits virtual memory. Raise "
