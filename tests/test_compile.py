@@ -1,6 +1,8 @@
 """torch.compile and torch.export."""
 
 import io
+import shutil
+import sys
 
 import pytest
 import torch
@@ -18,6 +20,9 @@ EXTRAS = [
     "segment_log_softmax_csr",
     "segment_logsumexp_csr",
 ]
+needs_compiler = pytest.mark.skipif(
+    sys.platform == "win32" and not shutil.which("cl"), reason="Inductor needs MSVC's cl on PATH"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +95,7 @@ def ops_inputs(length, size):
     return *op_problem("scatter", length, size), torch.randn(size, 3, requires_grad=True)
 
 
+@needs_compiler
 @pytest.mark.usefixtures("_plain_cpp")
 def test_ops_under_inductor():
     compiled = torch.compile(Ops(), fullgraph=True, dynamic=True)
@@ -126,7 +132,9 @@ def network_inputs(nodes, edges, loops):
 
 
 @pytest.mark.usefixtures("_plain_cpp")
-@pytest.mark.parametrize(("compiler", "as_graph"), [("aot_eager", True), ("inductor", False)])
+@pytest.mark.parametrize(
+    ("compiler", "as_graph"), [("aot_eager", True), pytest.param("inductor", False, marks=needs_compiler)]
+)
 def test_layers_compile_whole_with_dynamic_shapes(compiler, as_graph):
     network = Network()
     compiled = torch.compile(network, fullgraph=True, dynamic=True, backend=compiler)

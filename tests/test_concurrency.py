@@ -1,6 +1,5 @@
 """Python threads and DataLoader workers give what one thread gives."""
 
-import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -51,8 +50,8 @@ def test_threads_that_build_equal_expressions_get_one_object():
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_data_loader_workers_after_the_parent_has_used_several_threads(method, set_threads):
-    if method not in multiprocessing.get_all_start_methods():
-        pytest.skip(f"needs {method}")
+    if method == "fork" and sys.platform != "linux":
+        pytest.skip("Windows has no fork, and macOS's libraries do not survive one")
     set_threads(2)
     used, cold = Jobs(0), Jobs(0)
     expected = [comparable(used[position]) for position in range(len(used))]

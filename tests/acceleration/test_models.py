@@ -196,7 +196,7 @@ def test_tracing_sees_pyg_and_scripting_is_refused():
 def test_distributed_data_parallel(tmp_path):
     model, x = Net(), features()
     expected = torch.autograd.grad(model(x, graph()).square().sum(), list(model.parameters()))
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path / 'store'}", rank=0, world_size=1)
+    torch.distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
     try:
         parallel = gk.accelerate(nn.parallel.DistributedDataParallel(model), min_size=0)
         for _ in range(2):

@@ -59,6 +59,7 @@ def run_ranks(folder):
 
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch has no torch.distributed")
+@pytest.mark.skipif(sys.platform == "win32", reason="torch for Windows lacks libuv, which its store asks for")
 def test_the_ranks_pass_every_check(tmp_path):
     """One test, so that the processes start once however the suite is shared out."""
     for rank, results in enumerate(run_ranks(tmp_path)):

@@ -312,4 +312,4 @@ def test_a_half_type_product_in_float32_rounds_as_torchs_does(is_autocast, monke
 def test_layers_know_nothing_of_partitions():
     pattern = re.compile(r"\b(ranks?|partition\w*|a part|halo|exchanges)\b", re.IGNORECASE)
     files = Path(layers.__file__).parent.glob("*.py")
-    assert not [path.name for path in files if pattern.search(path.read_text())]
+    assert not [path.name for path in files if pattern.search(path.read_text("utf-8"))]

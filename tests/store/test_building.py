@@ -52,7 +52,7 @@ def test_chunks_give_the_same_store_as_the_whole(path, kind, step):
     store = GraphStore(path)
     assert_holds(store, data)
     assert store._layout()[1].dtype == torch.int32
-    assert store._digest == GraphStore.create(path, data)._digest
+    assert store._digest == GraphStore.create(path.with_name("whole"), data)._digest
 
 
 @pytest.mark.usefixtures("small_pieces")
@@ -214,6 +214,7 @@ def test_a_failed_build_leaves_only_the_old_store(store, path, monkeypatch, mish
         writer.add_edges(EDGES)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not replace an open file")
 def test_the_next_writer_clears_up_after_a_killed_one_but_not_a_live_one(store, path):
     program = (
         "import os, sys, torch, gnnkit\n"

@@ -19,6 +19,9 @@ from . import rank_worker
 
 pytestmark = [
     pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch is not distributed"),
+    pytest.mark.skipif(
+        sys.platform != "linux", reason="elsewhere, gloo waits for a lost rank until its timeout"
+    ),
     pytest.mark.filterwarnings("ignore:the edges have weights"),  # which only some models take
 ]
 SECONDS = 600
