@@ -29,7 +29,6 @@ WHEELS = [
 PLATFORMS = ["manylinux_2_28_aarch64", "manylinux_2_27_aarch64", "manylinux2014_aarch64"]
 
 # Emulation is slow, so these are a few cases for each family of CPU kernel, forward and backward.
-# The one in `products` is left out, since only AMD's processors take it.
 CHOSEN = {
     "ops/test_tables.py": [
         "test_floats[numba-shuffled-sum-torch.float16]",
@@ -38,14 +37,19 @@ CHOSEN = {
         "test_floats[numba-sorted-min-torch.float16]",
         "test_floats[numba-csr-softmax-torch.bfloat16]",
         "test_floats[numba-csr-logsumexp-torch.float64]",
+        "test_widths[numba-shuffled-sum-100]",
+        "test_product[numba-shuffled-torch.float64]",
         "test_integers[numba-csr-torch.int8]",
         "test_gathers[numba-7-torch.float16]",
+        "test_gathers[numba-100-torch.float32]",
         "test_each_row_of_a_many_row_indptr_counts_from_its_own_start[numba]",
     ],
     "kernels/test_cpu.py": [
+        "test_results_do_not_depend_on_the_thread_count",
         "test_python_threads_may_share_an_edge_index",
         "test_half_types_round_as_torch_does",
     ],
+    "kernels/test_products.py": ["test_the_result_and_its_gradients_are_exact[own-(97, 7, 100)-bias]"],
     "kernels/test_symbols.py": ["test_far_sines_come_from_the_c_library"],
     "messages/test_fused_functions.py": [
         "test_the_cpus_functions_are_accurate_over_their_whole_range",
