@@ -4,8 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The workers already fill the cores. Tests of threading set their own count.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-triton lint parity bench installs
-.PHONY: gpu
+.PHONY: demo test test-triton test-arm lint parity bench gpu installs
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
@@ -18,7 +17,6 @@ test-triton: .venv/.triton
 	$(PYTEST) -m triton_build
 
 # ARGS go to pytest, as in: make test-arm ARGS="tests/ops -k softmax"
-.PHONY: test-arm
 test-arm:
 	$(PYTHON) -m tests.arm $(ARGS)
 

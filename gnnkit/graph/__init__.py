@@ -7,7 +7,7 @@ from ._graph import Graph, NodeCount, as_graph, as_tensor, check_edge_index, der
 from ._hetero import EdgeType, HeteroData, global_name, is_edge_type, reverse_of
 from ._hetero_batch import HeteroBatch, edge_bounds
 from ._numbers import as_array, as_list, column, common_dtype, from_untyped
-from ._parent import Degrees, Parent, whole
+from ._parent import Degrees, Parent, check_all_here, whole
 from ._rows import joined, row_kind, stacked, take
 from ._slicing import offsets
 

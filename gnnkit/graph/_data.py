@@ -11,6 +11,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe, holder_of, is_traced, transforms_active
 
 from ._graph import Graph, NodeCount, moved
+from ._parent import check_all_here
 
 LEVELS = ("nodes", "edges", "globals")
 _SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
@@ -149,8 +150,7 @@ class Data:
             raise InputTypeError(f"graph is {describe(graph)}; pass Graph(edge_index, num_nodes)")
         if graph._narrows:
             raise InputError("graph is a sampled block, which takes no fields; use sample.subgraph()")
-        if graph._parent is not None and graph._parent.exchanges:
-            raise InputError("graph is one part of a partition, but this needs a whole graph")
+        check_all_here(graph, "this")
         rows: NodeCount = (graph.num_src, graph.num_dst) if graph.is_bipartite else graph.num_dst
         if node_ids is None:
             node_ids = tuple(map(range, rows)) if isinstance(rows, tuple) else range(rows)

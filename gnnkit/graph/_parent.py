@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gnnkit.base import InputError
+
 
 class Degrees(NamedTuple):
     """The weights of the edges into some nodes of a whole graph, each ``[nodes]``."""
@@ -51,6 +53,12 @@ class Parent:
 
     def to(self, device: torch.device) -> "Parent":
         return self
+
+
+def check_all_here(graph: object, user: str) -> None:
+    """For what reads a graph's edges itself, and so would miss the rows that other processes hold."""
+    if whole(graph).exchanges:
+        raise InputError(f"graph is one part of a partition, but {user} needs a whole graph")
 
 
 def whole(graph: object) -> Parent:

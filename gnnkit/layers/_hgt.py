@@ -168,8 +168,7 @@ def _sized(graph: Graph | Tensor, x_src: Tensor, x_dst: Tensor) -> Graph:
     sizes = x_src.shape[0], x_dst.shape[0]
     if not isinstance(graph, Graph):
         graph = as_graph(graph, sizes)
-    if graph._parent is not None and graph._parent.exchanges:
-        raise InputError("the graph is one part of a partition, but HGTConv needs a whole graph or a sample")
+    check_all_here(graph, "HGTConv")
     if sizes != (graph.num_src, graph.num_dst):
         raise InputError(
             f"x_dict has {sizes[0]} sources and {sizes[1]} destinations, but the graph is {graph}"
