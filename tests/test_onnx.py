@@ -97,3 +97,124 @@ def test_an_exported_graph_refuses_ids_that_are_out_of_range(function, good, bad
     for ids in bad:
         with pytest.raises(Exception, match="out of data bounds"):
             run(ids)
+
+
+class Side(nn.Module):
+    """Functions side by side, each with ids of its own, so that one export serves them all."""
+
+    def __init__(self, cases):
+        super().__init__()
+        self.cases = nn.ModuleList(ById(function) for function, _, _ in cases.values())
+
+    def forward(self, x, ids):
+        return [case(x, own) for case, own in zip(self.cases, ids, strict=True)]
+
+
+class Calling(nn.Module):
+    def __init__(self, module, call):
+        super().__init__()
+        self.module, self.call = module, call
+
+    def forward(self, x, ids):
+        return self.call(self.module, x, ids)
+
+
+def edges(function):
+    bad = [[[0, -1, 2], [1, 2, 2]], [[0, 3, 2], [1, 2, 2]], [[0, 1, 2], [1, -1, 2]], [[0, 1, 2], [1, 3, 2]]]
+    loops = [[[0, 1, wrong], [1, 2, wrong]] for wrong in (-1, 3, 2**32)]  # a layer may drop its self-loops
+    return function, [[0, 1, 2], [1, 2, 2]], bad + loops
+
+
+def ids(function, count=2):
+    """Three ids in ``range(count)``. With a count of None, only a negative one is wrong."""
+    return function, [0, 1, 1], [[-1, 1, 1], [0, 1, -1], *([[0, count, 1], [0, 1, count]] if count else [])]
+
+
+def pointers(function):
+    return function, [0, 1, 3], [[-1, 1, 3], [0, 1, 4], [0, 3, 2], [0, -2, 3]]
+
+
+def id_cases():
+    def ring():
+        return torch.tensor([[0, 1, 2], [1, 2, 0]])
+
+    def message(function):
+        return lambda m, x, ids: gk.propagate(ring(), lambda s, d, e: s * function(m, e), src=x, edge=ids)
+
+    encoder = gk.models.GIN(2, 2, 1)
+    return {
+        "self-loops": edges(layers.GATConv(2, 2)),
+        "reversed": edges(layers.GCNConv(2, 2, flow="target_to_source")),
+        "a maximum": edges(layers.SAGEConv(2, 2, "max")),
+        "sources alone": edges(lambda x, ids: gk.edgewise(ids, lambda s, d, e: s.tanh(), src=x)),
+        "destinations alone": edges(lambda x, ids: gk.edgewise(ids, gk.fn.copy_dst, dst=x)),
+        "neither end": edges(lambda x, ids: gk.propagate(ids, gk.fn.copy_edge, edge=x, num_nodes=3)),
+        "degrees": edges(lambda x, ids: gk.Graph(ids, x.shape[0]).in_degree()),
+        "edge softmax": edges(lambda x, ids: gk.edge_softmax(ids, x, num_nodes=3)),
+        "bipartite": (
+            lambda x, ids: gk.propagate(ids, gk.fn.copy_src, src=x, num_nodes=(3, 2)),
+            [[0, 2], [1, 1]],
+            [[[0, 2], [1, 2]], [[0, 3], [1, 1]]],
+        ),
+        "batch": ids(lambda x, ids: layers.global_mean_pool(x, ids, 2)),
+        "batch of unknown size": ids(layers.global_max_pool, None),
+        "norm": ids(Calling(layers.GraphNorm(2), lambda m, x, ids: m(x, ids, 2))),
+        "lambda_max": ids(
+            Calling(layers.ChebConv(2, 2, 2), lambda m, x, ids: m(x, ring(), None, ids, x[0].exp()))
+        ),
+        "edge types": (
+            Calling(layers.RGCNConv(2, 2, 2), lambda m, x, ids: m(x, ring(), ids)),
+            [0, 1, 1],
+            [[-1, 1, 1], [2, 1, 1], [0, 1, 2]],  # each would land in another node's slot
+        ),
+        "node ids": ids(Calling(layers.RGCNConv(2, 2, 2), lambda m, x, ids: m(ids, ring(), ring()[0] % 2))),
+        "categories": ids(
+            Calling(
+                gk.models.GraphPredictor(encoder, 1, node_categories=[2, 2]),
+                lambda m, x, ids: m(torch.stack([ids, ids * 0], 1), ring()),
+            )
+        ),
+        "embedding in a message": ids(Calling(nn.Embedding(2, 2), message(lambda m, e: m(e)))),
+        "index_select in a message": ids(
+            Calling(nn.Embedding(2, 2), message(lambda m, e: m.weight.index_select(dim=0, index=e)))
+        ),
+        "one_hot in a message": ids(Calling(None, message(lambda m, e: nn.functional.one_hot(e, 2)))),
+        "softmax": ids(lambda x, ids: ops.scatter_softmax(x, ids, 0, 2)),
+        "sorted index": ids(lambda x, ids: ops.segment_coo(x, ids, dim_size=2, reduce="max")),
+        "gather by pointers": (ops.gather_csr, [0, 1, 1, 3], [[-1, 1, 1, 3], [0, 2, 1, 3]]),
+        "pooling by pointers": pointers(
+            Calling(layers.AttentionalAggregation(nn.Linear(2, 1)), lambda m, x, ids: m(x, ptr=ids))
+        ),
+        "compressed rows": pointers(
+            lambda x, ids: gk.Graph.from_csr(ids, ring()[0], (3, 2), by="dst").out_degree()
+        ),
+        "negative degree": (
+            Calling(layers.GCNConv(2, 2), lambda m, x, weights: m(x, ring(), weights.float())),
+            [1, 2, 3],
+            [[1, -5, 3]],
+        ),
+    }
+
+
+def test_every_kind_of_id_is_checked_after_onnxruntime_has_optimised_the_graph():
+    cases, x = id_cases(), torch.randn(3, 2)
+    module, good = Side(cases).eval(), [torch.tensor(case[1]) for case in cases.values()]
+    program = torch.onnx.export(module, (x, good), dynamo=True, verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+
+    def run(ids):
+        feeds = {slot.name: t.numpy() for slot, t in zip(session.get_inputs(), [x, *ids], strict=True)}
+        return [torch.from_numpy(array) for array in session.run(None, feeds)]
+
+    torch.testing.assert_close(run(good), module(x, good))
+    accepted = []
+    for slot, (name, (_, _, bad)) in enumerate(cases.items()):
+        for wrong in bad:
+            try:
+                run([*good[:slot], torch.tensor(wrong), *good[slot + 1 :]])
+                accepted.append((name, wrong))
+            except Exception as error:
+                assert "out of data bounds" in str(error), name
+    assert accepted == []

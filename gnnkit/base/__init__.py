@@ -49,7 +49,6 @@ from .modes import (
     no_torch_function,
     reads_missing_memory,
     refuse_jit_trace,
-    refusing,
     reshape_untracked,
     saved_tensor_hooks,
     take_memory,
@@ -63,3 +62,12 @@ from .modes import (
     without_top_mode,
 )
 from .replace import replacing, write_atomically
+from .standalone import (
+    checking_lookups,
+    deploying,
+    is_deploying,
+    is_standalone,
+    outside,
+    refusing,
+    trusting_lookups,
+)

@@ -261,15 +261,8 @@ def may_synchronise(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def refusing(ids: Tensor, faults: Tensor) -> Tensor:
-    """`ids`, if the count `faults` is 0. ONNX has no assertion, but a Gather out of bounds fails."""
-    return ids + ids.new_zeros(1).index_select(0, faults.view(1))
-
-
 def assert_on_device(condition: Tensor, message: str) -> None:
-    """Fail when `condition` turns out false, without the host reading it."""
-    if is_exporting_onnx():  # ONNX has no assertion
-        return
+    """Fail when `condition` turns out false, without the host reading it. ONNX drops this: see `refusing`."""
     if not torch.compiler.is_compiling() and transforms_active():  # vmap has no rule for it
         condition = torch.func.debug_unwrap(condition).all()
     torch._assert_async(condition, f"gnnkit: {message}")

@@ -114,8 +114,7 @@ class ChebConv(Convolution):
         ones = entries.new_ones(graph.num_dst)
         degree = whole(graph).collect(propagate(wrap(graph._end.other, True), fn.copy_edge, edge=entries))
         if self.normalization == "sym":
-            check_degree(degree)
-            scale = inverse_root(degree).unsqueeze(1)
+            scale = inverse_root(check_degree(degree)).unsqueeze(1)
             return ones, -edgewise(graph, fn.src_dot_dst, src=scale, dst=scale) * entries
         if self.normalization == "rw":
             return ones, -entries * edgewise(graph, fn.copy_src, src=_reciprocal(degree))
@@ -133,9 +132,8 @@ def _for_each_node(lambda_max: float | Tensor, batch: Tensor | None, like: Tenso
     if isinstance(lambda_max, Real):  # filled on the device, since a copy from the host waits for it
         return like.new_full((1,), float(lambda_max))
     values = torch.as_tensor(lambda_max, dtype=like.dtype, device=like.device).flatten()
-    if len(values) == 1:
+    if values.shape[0] == 1:
         return values
     if batch is None:
         raise InputError(f"lambda_max is {describe(lambda_max)}; pass one number, or batch as well")
-    check_ids("batch", batch, len(values), "values in lambda_max")
-    return values.index_select(0, batch)
+    return values.index_select(0, check_ids("batch", batch, values.shape[0], "values in lambda_max"))

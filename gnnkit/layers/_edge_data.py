@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from gnnkit.base import (
     InputError,
     InputIndexError,
-    assert_on_device,
     check_integers,
     check_tensor,
     describe,
     is_opaque,
     is_traced,
+    refusing,
 )
 from gnnkit.graph import Graph
 from gnnkit.messages import check_rows
@@ -78,13 +78,17 @@ def edge_types(graph: Graph, edge_type: Tensor | None) -> Tensor:
     return types
 
 
-def check_ids(name: str, ids: Tensor, count: int | Tensor, what: str) -> None:
-    """Check that `ids` lie in ``range(count)``, or each column's, without making the host wait for a GPU."""
+def check_ids(name: str, ids: Tensor, count: int | Tensor, what: str) -> Tensor:
+    """`ids`, which must lie in ``range(count)``, or each column's. The host does not wait for a GPU.
+
+    Go on with the result, or an ONNX export loses the check.
+    """
     bad = (ids < 0) | (ids >= count)
     if is_traced() or is_opaque(ids) or not ids.is_cpu:
-        assert_on_device(~bad.any(), f"{name} is out of range")
-    elif bad.any():
+        return refusing(ids, bad, f"{name} is out of range")
+    if bad.any():
         counts = count.tolist() if isinstance(count, Tensor) else count
         raise InputIndexError(
             f"{first_offender(name, ids, bad)}, which is out of range: there are {counts} {what}"
         )
+    return ids

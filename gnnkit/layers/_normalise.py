@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, assert_on_device, is_opaque, is_traced
+from gnnkit.base import InputError, is_opaque, is_traced, refusing
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn, propagate
 from gnnkit.structure import first_offender
@@ -41,7 +41,7 @@ def normalised(
                 weights = looped_data(looped, weights, loop_weights(graph, weights, fill))
             degree = propagate(looped, fn.copy_edge, edge=weights)
             if weight is not None:
-                check_degree(degree)
+                degree = check_degree(degree)
         scale = inverse_root(degree).unsqueeze(1)
         norm = edgewise(looped, fn.src_dot_dst, src=scale, dst=scale)
         return (norm if weights is None else norm * weights).to(dtype)
@@ -61,8 +61,7 @@ def _normalised_sample(
     counts = graph._parent.degrees(None)
     sums = counts if weight is None else graph._parent.degrees(weight)
     own = sums.loops if fill is None else torch.where(counts.loops > 0, sums.last_loop, fill)
-    degree = sums.others + own
-    check_degree(degree)
+    degree = check_degree(sums.others + own)
     whole = counts.others + counts.loops if fill is None else counts.others
     precise = torch.promote_types(dtype, torch.float32)
     scale, own, whole = (t.to(graph.device, precise) for t in (inverse_root(degree), own, whole[:size]))
@@ -110,9 +109,10 @@ class Diffusion(Convolution):
         return graph, rescaled_weights(graph, weight, self.aggr, dtype)
 
 
-def check_degree(degree: Tensor) -> None:
+def check_degree(degree: Tensor) -> Tensor:
     advice = "a negative degree has no square root. Change the weights, or turn normalisation off"
     if is_traced() or is_opaque(degree) or not degree.is_cpu:
-        assert_on_device(~(degree < 0).any(), advice)
-    elif (degree < 0).any():
+        return refusing(degree, degree < 0, advice)
+    if (degree < 0).any():
         raise InputError(f"with these edge weights, {first_offender('degree', degree, degree < 0)}: {advice}")
+    return degree

@@ -54,8 +54,7 @@ def slots_of(graph: Graph, edge_type: Tensor, relations: int) -> Slots:
     """The slots, which stay on the graph for as long as `edge_type` has the same contents."""
     end = graph._end
     if is_traced() or is_opaque(edge_type) or not (end.checked and may_synchronise(edge_type)):
-        check_ids("edge_type", edge_type, relations, "relations")
-        return _every_slot(graph, edge_type, relations)
+        return _every_slot(graph, check_ids("edge_type", edge_type, relations, "relations"), relations)
     latest: list[_Seen] = end.edges.cached(("slots", end.side, relations), list)
     for seen in latest:
         if seen.matches(edge_type):

@@ -171,5 +171,4 @@ def _id_count(weight: Tensor) -> int:
 
 
 def _checked_ids(rows: Tensor, weight: Tensor) -> Tensor:
-    check_ids("x", rows.flatten(), _id_count(weight), "ids, as in_channels")
-    return rows.flatten()
+    return check_ids("x", rows.flatten(), _id_count(weight), "ids, as in_channels")

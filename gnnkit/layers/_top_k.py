@@ -58,7 +58,7 @@ class Selection(nn.Module):
     def _best(self, score: Tensor, graphs: Groups) -> Tensor:
         sizes, order = count(graphs).flatten(), score.argsort(descending=True, stable=True)
         owners, by_graph = index_of(graphs).flatten()[order].sort(stable=True)
-        place = torch.arange(len(score), device=score.device) - (sizes.cumsum(0) - sizes)[owners]
+        place = torch.arange(score.shape[0], device=score.device) - (sizes.cumsum(0) - sizes)[owners]
         quota = (
             int(self.ratio) if self.ratio >= 1 else (self.ratio * sizes.to(score.dtype)).ceil().long()[owners]
         )
@@ -115,7 +115,7 @@ class _Pooling(Guarded):
         owners = index_of(graphs).flatten()[perm].long()
         if hasattr(batch, "_num_graphs"):  # a Batch that ends in graphs with no nodes
             vars(owners)["_num_graphs"] = graphs.size
-        edges = Graph(pairs, len(perm)) if isinstance(edge_index, Graph) else pairs
+        edges = Graph(pairs, perm.shape[0]) if isinstance(edge_index, Graph) else pairs
         return out, edges, None if edge_attr is None else edge_attr[is_kept], owners, perm, score.to(x.dtype)
 
     def _bind(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None) -> Graph:
@@ -125,7 +125,7 @@ class _Pooling(Guarded):
         check_tensor("x", x)
         if x.dim() != 2 or not x.is_floating_point():
             raise InputError(f"x is {describe(x)}; {name} takes floating point [N, F]")
-        graph = as_graph(edge_index, len(x))
+        graph = as_graph(edge_index, x.shape[0])
         check_device("x", x, "the graph", graph.device)
         if edge_attr is not None:
             per_edge("edge_attr", graph, edge_attr)
@@ -136,7 +136,7 @@ def _rows_for(x: Tensor, attn: Tensor | None) -> Tensor:
     if attn is None:
         return x
     check_tensor("attn", attn)
-    if attn.dim() not in (1, 2) or len(attn) != len(x):
+    if attn.dim() not in (1, 2) or attn.shape[0] != x.shape[0]:
         raise InputError(f"attn has shape {list(attn.shape)}; expected [{len(x)}] or [{len(x)}, in_channels]")
     return attn if attn.dim() == 2 else attn.unsqueeze(1)
 
@@ -144,7 +144,7 @@ def _rows_for(x: Tensor, attn: Tensor | None) -> Tensor:
 def _among(graph: Graph, nodes: Tensor) -> tuple[Tensor, Tensor]:
     """The edges among `nodes`, as positions in that list, and a mask of those edges."""
     position = nodes.new_full((graph.num_dst,), -1)
-    position[nodes] = torch.arange(len(nodes), device=nodes.device)
+    position[nodes] = torch.arange(nodes.shape[0], device=nodes.device)
     pairs = position[graph.edge_index]
     is_kept = (pairs >= 0).all(0)
     return pairs[:, is_kept], is_kept

@@ -12,7 +12,8 @@ from gnnkit.base import (
     InputError,
     constant_when_compiled,
     has_tangents,
-    is_exporting_onnx,
+    checking_lookups,
+    is_standalone,
     is_opaque,
     is_traced,
     isolated,
@@ -252,7 +253,7 @@ def _reduce_stored(end: End, goal: Goal, rows: Sequence[Tensor], by_plan: bool) 
 
 def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropout: float) -> Any:
     """For when torch must see every operator. If it is building a graph, `fold` then fuses them there."""
-    folds = torch.compiler.is_compiling() and not (transforms_active() or is_exporting_onnx())
+    folds = torch.compiler.is_compiling() and not (transforms_active() or is_standalone())
     start = _mark() if folds else None
 
     def gathered(role: str, tensor: Tensor) -> Tensor:
@@ -262,7 +263,11 @@ def _call_on_gathered(end: End, goal: Goal, messages: Any, operands: Any, dropou
             return torch.ops.aten.alias.default(tensor) if folds else tensor
         return over_rows(gather, end if role == "dst" else end.other, tensor)
 
-    roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
+    if is_standalone():
+        with checking_lookups():
+            roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
+    else:
+        roots, goal = _evaluate(end, goal, messages, operands, dropout, gathered)
 
     def finished(how: str, group: Sequence[Tensor]) -> list[Tensor]:
         if how == "var":

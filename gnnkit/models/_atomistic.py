@@ -57,8 +57,7 @@ class Atomistic(Model, Guarded):
             raise InputTypeError(f"pos has dtype {pos.dtype}; expected floats. Pass pos.float()")
         for name, value in (("z", z), ("pos", pos)):
             check_device(name, value, "the model", self.embedding.weight.device)
-        check_ids("z", z, self.embedding.num_embeddings, "atomic numbers in the embedding")
-        return z
+        return check_ids("z", z, self.embedding.num_embeddings, "atomic numbers in the embedding")
 
     def _neighbours(
         self, pos: Tensor, batch: Tensor | None, cell: Tensor | None, pbc: Periodicity

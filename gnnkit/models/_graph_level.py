@@ -40,7 +40,7 @@ class _Categories(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         if check_integers(self.name, ids).shape[1:] != self.sizes.shape:
             raise InputError(f"{self.name} has shape {list(ids.shape)}; expected {len(self.sizes)} columns")
-        check_ids(self.name, ids, self.sizes, "categories in the columns")
+        ids = check_ids(self.name, ids, self.sizes, "categories in the columns")
         # The tables are small, and a product's backward pass is faster than an embedding's.
         hot = self.weight.new_zeros(ids.shape[0], len(self.weight)).scatter_(1, ids.long() + self.starts, 1)
         return hot @ self.weight

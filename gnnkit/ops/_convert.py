@@ -5,10 +5,8 @@ from torch import Tensor
 
 from gnnkit.base import (
     InputError,
-    assert_on_device,
     check_count,
     check_integers,
-    is_exporting_onnx,
     may_synchronise,
     refusing,
 )
@@ -35,9 +33,7 @@ def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
         falls = index < torch.cat([index[:1], index[:-1]])
         if groups.checked and may_synchronise(index):
             raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
-        assert_on_device(~falls.any(), "index is not sorted")
-        if is_exporting_onnx():
-            sizes = refusing(sizes, falls.long().sum())
+        sizes = refusing(sizes, falls, "index is not sorted")
     return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
 
@@ -55,9 +51,7 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
                 f"{groups.length} items in no group"
             )
         covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
-        assert_on_device(covers, "indptr leaves items in no group")
-        if is_exporting_onnx():
-            return refusing(item_index(groups).flatten(), (~covers).long())
+        return refusing(item_index(groups).flatten(), ~covers, "indptr leaves items in no group")
     return item_index(groups).flatten()
 
 

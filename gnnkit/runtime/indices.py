@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnkit.base import is_exporting_onnx, is_traced
+from gnnkit.base import is_standalone, is_traced
 from gnnkit.kernels import backend_for, reference
 from gnnkit.structure import End, Groups
 
@@ -46,7 +46,7 @@ def _new(index: Tensor) -> Tensor:
 
 
 def _count(groups: Groups) -> Tensor:
-    if not groups.checked:  # in standard operators, for ONNX
+    if not groups.checked:  # in standard operators, for a standalone program
         return reference.count(groups.index(), groups.size)
     if groups.is_sorted or groups.keeps_csr:
         return torch.atleast_2d(groups.csr().ptr).unsqueeze(2).diff(dim=1).long()
@@ -107,6 +107,6 @@ def stand_ins(end: End, which: str) -> Tensor | None:
 
 def index_of(groups: Groups) -> Tensor:
     """The index for a native formula: checked, unless only standard operators are allowed."""
-    if is_exporting_onnx() or (groups.checked and not is_traced()):
+    if is_standalone() or (groups.checked and not is_traced()):
         return groups.index()
     return item_index(groups)

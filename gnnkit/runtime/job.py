@@ -16,11 +16,12 @@ from gnnkit.base import (
     can_transform_function,
     has_tangents,
     is_awaited,
-    is_exporting_onnx,
+    is_standalone,
     is_opaque,
     is_traced,
     nests_forward_mode,
     refuse_jit_trace,
+    trusting_lookups,
 )
 from gnnkit.kernels import KernelError, plain_torch, recover
 from gnnkit.structure import Groups, unchecked
@@ -101,7 +102,10 @@ class Job:
 
     def _call_described(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
         refuse_jit_trace()
-        if is_exporting_onnx() or self.needs_native(tensors):
+        if is_standalone():
+            with trusting_lookups():
+                return self.native(groups, tensors, numbers)
+        if self.needs_native(tensors):
             return self.native(groups, tensors, numbers)
         if can_transform_function():
             return Described.apply(self, numbers, *groups.describe(), *self.guard(tensors))

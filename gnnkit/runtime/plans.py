@@ -13,7 +13,9 @@ from gnnkit.base import (
     InputIndexError,
     assert_on_device,
     is_opaque,
+    is_standalone,
     is_traced,
+    refusing,
     saved_tensor_hooks,
 )
 from gnnkit.compiler import SELECTIONS, Plan, derivative, parse, softmax_seeds, storing
@@ -30,6 +32,7 @@ from .unfused import evaluate
 MOST_STORED = 24 << 20  # bytes of products for one call: about what stays in the last-level cache
 _NAMES = {f"{kind}_{how}" for kind in ("propagate", "spmm") for how in ("sum", "mean", "max", "min")}
 _NAMES |= {"attend", "edgewise", "sddmm"}
+_BAD_LOOKUP = "an index in a message is out of range"
 
 
 class Planned(Job):
@@ -189,20 +192,33 @@ class _Multiplying(Planned):
         return Job.__call__(job, groups, *tensors, numbers=numbers)[: len(self.plan.results)]
 
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
-        code = self.plan.code
-        for _, (ids, table), _, lowest in (step for step in code if step.op == "lookup" and self.is_message):
-            _check_ids(
-                tensors[int(code[ids].data)], lowest, self.plan.operands[int(code[table].data)].shape[0]
-            )
+        for slot, lowest, rows in self._lookups():
+            _check_ids(tensors[slot], lowest, rows)
         if self._batch(tensors):
             return self._unfused(groups, tensors, numbers, "vmap batches a matrix product")
         return super().forward(groups, tensors, numbers)
+
+    def native(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
+        tensors = list(tensors)
+        for slot, lowest, rows in self._lookups() if is_standalone() else ():
+            ids = tensors[slot]
+            tensors[slot] = refusing(ids, (ids < lowest) | (ids >= rows), _BAD_LOOKUP)
+        return super().native(groups, tensors, numbers)
+
+    def _lookups(self) -> list[tuple[int, float, int]]:
+        """For each table that a message reads: the operand with its ids, the lowest allowed, and its rows."""
+        code, operands = self.plan.code, self.plan.operands
+        steps = [step for step in code if step.op == "lookup" and self.is_message]
+        return [
+            (int(code[ids].data), lowest, operands[int(code[table].data)].shape[0])
+            for _, (ids, table), _, lowest in steps
+        ]
 
 
 def _check_ids(index: Tensor, lowest: float, rows: int) -> None:
     is_outside = (index < lowest) | (index >= rows)
     if not index.is_cpu:
-        assert_on_device(~is_outside.any(), "an index in a message is out of range")
+        assert_on_device(~is_outside.any(), _BAD_LOOKUP)
     elif is_outside.any():
         found = first_offender("index", index.flatten(), is_outside.flatten())
         raise InputIndexError(f"in a message, {found}, which is out of range for {rows} rows")

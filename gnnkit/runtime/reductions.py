@@ -12,7 +12,8 @@ from torch import Tensor
 from gnnkit.base import (
     FLOATS,
     KERNEL_DTYPES,
-    is_exporting_onnx,
+    is_deploying,
+    is_standalone,
     is_final_backward,
     may_differentiate,
     widened,
@@ -109,7 +110,18 @@ class _Reduce(OnRows):
 
     def formula(self, groups: Groups, src: Tensor) -> Tensors:
         index = index_of(groups)
-        if self.name != "mul" or is_exporting_onnx() or not may_differentiate(src):
+        if self.name in ("max", "min") and is_deploying():
+            # With no derivative to route, the values need no winners, which cost three times as much.
+            best = src.new_zeros(src.shape[0], groups.size + 1, src.shape[2])
+            best = best.scatter_reduce(
+                1, index.long().expand(src.shape), src, "a" + self.name, include_self=False
+            )
+            winners = [
+                reference.scatter(index, groups.size, src, self.reduction, torch.long)[1]
+                for _ in self.constants
+            ]
+            return [best[:, : groups.size].clone(memory_format=torch.contiguous_format), *winners]
+        if self.name != "mul" or is_standalone() or not may_differentiate(src):
             results = reference.scatter(index, groups.size, src, self.reduction, self.arg_dtype)
             return results[: 1 + len(self.constants)]
         # torch's own scattered product has a forward-mode derivative of 0, and raises no error.
@@ -209,7 +221,7 @@ def _cofactors(groups: Groups, src: Tensor) -> Tensor:
 
 def reduce(groups: Groups, src: Tensor, name: str) -> Tensor:
     """From a row for each item to one for each group. `name` is a key of `REDUCTIONS`."""
-    selects = REDUCTIONS[name].selects and may_differentiate(src)
+    selects = REDUCTIONS[name].selects and may_differentiate(src) and not is_deploying()
     return JOBS["select" if selects else "reduce", name](groups, src)[0]
 
 

@@ -12,14 +12,15 @@ from gnnkit.base import (
     InputIndexError,
     assert_on_device,
     check_room,
-    is_exporting_onnx,
+    is_standalone,
     is_traced,
     may_synchronise,
+    outside,
     refusing,
 )
 from gnnkit.kernels import Csr, Walk, backend_for, index_dtype
 
-from .groups import Description, Groups, PtrGroups, count_outside, first_offender
+from .groups import Description, Groups, PtrGroups, first_offender
 
 T = TypeVar("T")
 NO_LOOPS = -1
@@ -49,7 +50,7 @@ class Edges:
         """Keep something that the structure alone determines."""
         if key not in self._cache:
             # What is captured has no values until it is replayed, and what is exported never has.
-            if not may_synchronise(self.pairs) or is_exporting_onnx():
+            if not may_synchronise(self.pairs) or is_standalone():
                 return build()
             # An inference tensor could not be saved for a later backward pass.
             with torch.inference_mode(False):
@@ -92,7 +93,7 @@ class End(Groups):
     def nodes(self) -> Tensor:
         """This end of each edge, ``[E]``."""
         edges = self.edges
-        if not edges.checked:  # in standard operators, for ONNX
+        if not edges.checked:  # in standard operators, for a standalone program
             return _loop_order(edges, edges.looped_side)[self.side]
         return edges.cached(("nodes", self.side), lambda: edges.pairs[self.side])
 
@@ -165,7 +166,7 @@ class End(Groups):
         length is then E + N whatever the values are, so a compiler never has to look at them.
         """
         edges = self.edges
-        dropped = 0 if is_exporting_onnx() else edges.num_loops or 0
+        dropped = 0 if is_standalone() else edges.num_loops or 0
         length = edges.length - dropped + self.size
         if is_traced() or not edges.checked:
             return End(deferred(edges.pairs, edges.sizes, self.side, length), self.side)
@@ -210,8 +211,9 @@ def looped(edges: Edges, side: int, length: int) -> Edges:
 
 def deferred(pairs: Tensor, sizes: tuple[int, int], looped_side: int = NO_LOOPS, length: int = 0) -> Edges:
     """Edges whose values are checked only when a primitive runs on them."""
-    if looped_side == NO_LOOPS and is_exporting_onnx():  # which records no primitive
-        pairs = refusing(pairs, count_outside(pairs[0], sizes[0]) + count_outside(pairs[1], sizes[1]))
+    if looped_side == NO_LOOPS and is_standalone():  # which records no primitive
+        is_bad = outside(pairs[0], sizes[0]) | outside(pairs[1], sizes[1])
+        pairs = refusing(pairs, is_bad, "edge_index is out of range")
     edges = Edges(pairs, sizes, False)
     if looped_side != NO_LOOPS:
         edges.looped_side, edges.length, edges.is_padded = looped_side, length, True

@@ -13,10 +13,11 @@ from gnnkit.base import (
     assert_on_device,
     check_room,
     is_batched,
-    is_exporting_onnx,
+    is_standalone,
     is_opaque,
     is_traced,
     may_synchronise,
+    outside,
     refusing,
 )
 from gnnkit.kernels import Csr, Walk, backend_for, reference
@@ -208,10 +209,6 @@ def first_offender(name: str, tensor: Tensor, bad: Tensor) -> str:
     return f"{name}{position or ''} is {tensor[tuple(position)].item()}"
 
 
-def count_outside(ids: Tensor, size: int) -> Tensor:
-    return ((ids < 0) | (ids >= size)).long().sum()
-
-
 def _read_size(name: str, tensor: Tensor, offset: int, argument: str) -> Any:
     """``tensor.max() + offset`` where no kernel may look: it becomes a data-dependent size."""
     if tensor.is_meta or not may_synchronise(tensor):
@@ -238,8 +235,8 @@ def of_index(
     """
     if is_traced() or is_opaque(index):
         size = _read_size("index", index, 1, limit) if size is None else size
-        if is_exporting_onnx():
-            index = refusing(index, count_outside(index, size))
+        if is_standalone():
+            index = refusing(index, outside(index, size), f"{name} is out of range")
         return IndexGroups(index, size, False)
     if may_synchronise(index):
         return check_index(index, size, given, limit, name, like)
@@ -281,8 +278,9 @@ def of_ptr(ptr: Tensor, length: int | None, given: Tensor, limit: str = "out") -
     """Groups from canonical pointers, over `length` items or up to the last pointer."""
     if is_traced() or is_opaque(ptr):
         length = _read_size("indptr", ptr, 0, limit) if length is None else length
-        if is_exporting_onnx():
-            ptr = refusing(ptr, count_outside(ptr, length + 1) + (ptr[:, 1:] < ptr[:, :-1]).long().sum())
+        if is_standalone():
+            is_bad = outside(ptr, length + 1) | (ptr < torch.cat([ptr[:, :1], ptr[:, :-1]], 1))
+            ptr = refusing(ptr, is_bad, "indptr is out of range or decreasing")
         return PtrGroups(ptr, length, False)
     if may_synchronise(ptr):
         return check_ptr(ptr, length, given)
