@@ -1,0 +1,122 @@
+"""`deploy`: check the request, record, compile, compare with the model, and write the file."""
+
+import itertools
+import shutil
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe, replacing
+from gnnkit.storage import writing
+
+from ._example import DynamicAxes, Example
+from ._export import evaluating, export
+from ._inductor import check_compiler, compile_package
+from ._sizes import conditions, size_names, spelled
+
+
+def deploy(
+    model: nn.Module, example_inputs: Any, path: FilePath, *, dynamic_axes: DynamicAxes | None = None
+) -> None:
+    """Compile a model to an AOTInductor package for the CPU, which needs libtorch but no Python or gnnkit.
+
+    The package takes graphs of any size, and throws for an index out of range or an input of the wrong dtype
+    or shape. It computes what the model does in eval mode. Writing it takes a C++ compiler.
+
+    Args:
+        model: It is left as it was.
+        example_inputs: The model's arguments, as a tuple, or a dict by name. The package takes their tensors
+            in that order, and an edge_index for a `Graph`. Other values are fixed at the example's.
+        path: The file to write, ending in ``.pt2``. If it exists, it must be a package.
+        dynamic_axes: For the inputs that it names, the axes whose sizes vary, as ``{"x": [1], "cell": []}``.
+            By default they are an edge_index's columns and every other tensor's rows.
+    """
+    _check_model(model)
+    path = _checked_path(path)
+    example = Example(model, example_inputs, dynamic_axes)
+    check_compiler()
+    names = [entry.name for entry in example.inputs]
+
+    def eager() -> Sequence[Tensor]:
+        return example.call(model, example.tensors(), [count for _, count in example.counts])
+
+    with evaluating(model), tempfile.TemporaryDirectory(prefix="gnnkit-") as folder:
+        expected, built = eager(), Path(folder, "model.pt2")
+        program = export(model, example)
+        compile_package(program, names, built)
+        found = torch._inductor.aoti_load_package(str(built))(*example.tensors())
+        _compare([found] if isinstance(found, Tensor) else found, expected, eager)
+        _warn_of_limits(program, names)
+        with writing(path), replacing(_checked_path(path)) as file, built.open("rb") as package:
+            shutil.copyfileobj(package, file)
+
+
+def _check_model(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise InputTypeError(f"model is {describe(model)}; expected an instance of torch.nn.Module")
+    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(f"the model's {name} has no shape yet; call the model once first")
+        if not tensor.is_cpu:
+            raise InputError(
+                f"the model's {name} is on {tensor.device}, but a package runs on the CPU; pass model.cpu()"
+            )
+
+
+def _checked_path(given: FilePath) -> Path:
+    path = as_path(given)
+    if path.suffix != ".pt2":
+        raise InputError(f"path is {str(path)!r}, but torch loads a package only if its name ends in .pt2")
+    with writing(path):
+        is_other = path.exists() and not (path.is_file() and (not path.stat().st_size or _is_package(path)))
+    if is_other:
+        raise FileError(
+            f"cannot write {path}: it exists and is not an AOTInductor package; remove it or choose another name"
+        )
+    return path
+
+
+def _is_package(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any("data/aotinductor/" in name for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    """Against the size of the whole result: sums go in another order, which may also tip an argmax."""
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return False
+    if not expected.is_floating_point():
+        return bool((found != expected).sum() <= expected.numel() // 100)
+    scale = expected.double().nan_to_num(0, 0, 0).abs().max().item() if expected.numel() else 0
+    share = 1e-3 if expected.itemsize > 2 else 5e-2
+    return torch.allclose(found.double(), expected.double(), 0, share * scale + 1e-6, equal_nan=True)
+
+
+def _compare(
+    found: Sequence[Tensor], expected: Sequence[Tensor], eager: Callable[[], Sequence[Tensor]]
+) -> None:
+    for slot, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        if not _agree(ours, theirs) and _agree(eager()[slot], theirs):  # a random result cannot be compared
+            raise RuntimeError(
+                f"on the example, result {slot} of the package differs from the model's, so nothing was written. "
+                "Look for code that behaves otherwise under torch.export"
+            )
+
+
+def _warn_of_limits(program: ExportedProgram, names: list[str]) -> None:
+    sizes = size_names(program, names)
+    if limits := [f"{spelled(holds, sizes)} (from {place})" for holds, place in conditions(program)]:
+        warnings.warn(
+            f"the model branches on a size, so the package will refuse inputs unless {' and '.join(limits)}",
+            stacklevel=3,
+        )
