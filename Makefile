@@ -4,13 +4,17 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The workers already fill the cores. Tests of threading set their own count.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-triton test-arm lint parity bench gpu installs
+.PHONY: demo test test-cpp test-triton test-arm lint parity bench gpu installs
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
 
 test: .venv/.test
-	$(PYTEST) -m "not parity and not triton_build"
+	$(PYTEST) -m "not parity and not triton_build and not cpp"
+
+# One process, since the tests share what they compile.
+test-cpp: .venv/.test
+	$(BIN)/python -m pytest -m cpp tests/deployment
 
 test-triton: .venv/.triton
 	TRITON_INTERPRET=1 $(PYTEST) --backend triton

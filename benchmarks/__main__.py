@@ -13,6 +13,7 @@ SUITES = (
     "fusion",
     "edge_mlp",
     "accelerate",
+    "deploy",
     "scaling",
     "memory",
     "cora",

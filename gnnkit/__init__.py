@@ -12,6 +12,7 @@ from .runtime import explain
 if _typing.TYPE_CHECKING:
     from . import datasets, distributed, loaders, models, plot, training, transforms
     from ._saving import load, save
+    from .deployment import deploy
     from .interop import accelerate, acceleration_report
     from .jobs import predict, train
 
@@ -28,6 +29,7 @@ __all__ = [
     "acceleration_report",
     "attend",
     "datasets",
+    "deploy",
     "distributed",
     "edge_softmax",
     "edgewise",
@@ -47,7 +49,7 @@ __all__ = [
     "transforms",
 ]
 _HOMES = {"load": "._saving", "save": "._saving", "accelerate": ".interop", "acceleration_report": ".interop"}
-_HOMES |= {"train": ".jobs", "predict": ".jobs"}
+_HOMES |= {"train": ".jobs", "predict": ".jobs", "deploy": ".deployment"}
 
 
 def __getattr__(name: str) -> _typing.Any:
