@@ -196,8 +196,9 @@ def id_cases():
     }
 
 
-def test_every_kind_of_id_is_checked_after_onnxruntime_has_optimised_the_graph():
-    cases, x = id_cases(), torch.randn(3, 2)
+@pytest.mark.parametrize("share", range(5))  # the exporter's time grows faster than the graph
+def test_every_kind_of_id_is_checked_after_onnxruntime_has_optimised_the_graph(share):
+    cases, x = dict(list(id_cases().items())[share::5]), torch.randn(3, 2)
     module, good = Side(cases).eval(), [torch.tensor(case[1]) for case in cases.values()]
     program = torch.onnx.export(module, (x, good), dynamo=True, verbose=False)
     options = onnxruntime.SessionOptions()

@@ -1,4 +1,4 @@
-"""Compile a recorded program with AOTInductor. All use of Inductor's private parts is here."""
+"""Compile a recorded program with AOTInductor."""
 
 import contextlib
 import threading
@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 
 from . import _entry
 from ._sizes import any_size
+from ._tuning import Tuning
 
 _OPTIONS = {
     # An exception that leaves an OpenMP region ends the process, so the kernels must have none. On one thread
@@ -23,6 +24,7 @@ _OPTIONS = {
     "cpp.dynamic_threads": False,
     "assert_indirect_indexing": True,
     "scalar_asserts": True,
+    "post_grad_custom_pre_pass": Tuning(),
 }
 _TORCHS_CHECKS = "__check_inputs_outputs"
 _compiling = threading.Lock()
