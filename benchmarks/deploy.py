@@ -1,7 +1,7 @@
 """A package from `gnnkit.deploy`, beside eager gnnkit and PyG or plain torch, at inference.
 
-The package is called through libtorch's C++ loader. Compiled packages are kept in gnnkit's cache folder, under a
-digest of the source, so only the first run compiles.
+The package is called through libtorch's C++ loader. Compiled packages are kept in gnnkit's cache folder,
+under a digest of the source, so only the first run compiles.
 """
 
 import hashlib

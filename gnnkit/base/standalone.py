@@ -84,7 +84,7 @@ class _CheckedLookups(TorchFunctionMode):
             return func(*args, **kwargs)
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         key = next((name for name in ("index", "indices") if name in names), "input")
-        ids, table = given[key], given.get("weight", given.get("input"))
+        ids, table = given[key], given["weight" if "weight" in names else "input"]
         if func is functional.one_hot:
             is_bad = outside(ids, count) if (count := given.get("num_classes", -1)) >= 0 else ids < 0
         else:

@@ -78,7 +78,8 @@ def _checked_path(given: FilePath) -> Path:
         is_other = path.exists() and not (path.is_file() and (not path.stat().st_size or _is_package(path)))
     if is_other:
         raise FileError(
-            f"cannot write {path}: it exists and is not an AOTInductor package; remove it or choose another name"
+            f"cannot write {path}: it exists and is not an AOTInductor package; "
+            "remove it or choose another name"
         )
     return path
 
@@ -108,8 +109,8 @@ def _compare(
     for slot, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         if not _agree(ours, theirs) and _agree(eager()[slot], theirs):  # a random result cannot be compared
             raise RuntimeError(
-                f"on the example, result {slot} of the package differs from the model's, so nothing was written. "
-                "Look for code that behaves otherwise under torch.export"
+                f"on the example, result {slot} of the package differs from the model's, so nothing was "
+                "written. Look for code that behaves otherwise under torch.export"
             )
 
 

@@ -1,7 +1,7 @@
 """The C++ that a package runs before its kernels.
 
-AOTInductor trusts its inputs: it reads any dtype, shape and strides as if they were the example's. Its own checks
-need an environment variable, and even then compare no input with another.
+AOTInductor trusts its inputs: it reads any dtype, shape and strides as if they were the example's. Its own
+checks need an environment variable, and even then compare no input with another.
 """
 
 import json
@@ -38,12 +38,14 @@ static void gnnkit_require_shape(
     gnnkit_require(false, (problem + "]").c_str(), expected);
 }
 
-static void gnnkit_require_kind(AtenTensorHandle tensor, int32_t dtype, const char* name, const char* expected) {
+static void gnnkit_require_kind(
+        AtenTensorHandle tensor, int32_t dtype, const char* name, const char* expected) {
     const char* problem = nullptr;
     if (!gnnkit_ask(aoti_torch_is_defined, tensor)) problem = " is undefined";
     else if (gnnkit_ask(aoti_torch_get_device_type, tensor) != aoti_torch_device_type_cpu())
         problem = " is not on the CPU";
-    else if (gnnkit_ask(aoti_torch_get_layout, tensor) != aoti_torch_layout_strided()) problem = " is not dense";
+    else if (gnnkit_ask(aoti_torch_get_layout, tensor) != aoti_torch_layout_strided())
+        problem = " is not dense";
     else if (gnnkit_ask(aoti_torch_get_dtype, tensor) != dtype) problem = " has another dtype";
     if (problem) gnnkit_require(false, (std::string(name) + problem).c_str(), expected);
 }

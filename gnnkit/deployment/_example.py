@@ -148,7 +148,8 @@ def _large_enough(name: str, tensor: Tensor, axes: tuple[int, ...]) -> tuple[int
     for axis in axes:
         if tensor.shape[axis] < 2:
             raise InputError(
-                f"{name} has shape {list(tensor.shape)}, but an axis that varies needs a size of at least 2 in "
-                f"the example. Use a larger one, or if this shape never changes, dynamic_axes={{{name!r}: []}}"
+                f"{name} has shape {list(tensor.shape)}, but an axis that varies needs a size of at least 2 "
+                "in the example. Use a larger one, or if this shape never changes, "
+                f"dynamic_axes={{{name!r}: []}}"
             )
     return axes

@@ -114,7 +114,7 @@ def _check_dynamic(program: ExportedProgram, example: Example) -> None:
         fixed = [axis for axis in axes if shape[axis].is_number]
         if fixed and (len(fixed) == len(axes) or not is_guess):
             raise InputError(
-                f"the model fixes axis {fixed[-1]} of {name} at {tensor.shape[fixed[-1]]}. If that size is to "
-                "vary, read it as x.shape[0], not len(x) or int(...), and do not loop over it. If not, list "
-                f"the axes that do vary, as in dynamic_axes={{{name!r}: []}}"
+                f"the model fixes axis {fixed[-1]} of {name} at {tensor.shape[fixed[-1]]}. If that size is "
+                "to vary, read it as x.shape[0], not len(x) or int(...), and do not loop over it. If not, "
+                f"list the axes that do vary, as in dynamic_axes={{{name!r}: []}}"
             )

@@ -35,8 +35,8 @@ def check_compiler() -> None:
         cpp_builder.get_cpp_compiler()
     except (exc.InvalidCxxCompiler, RuntimeError, OSError) as error:
         raise RuntimeError(
-            "deploy needs a C++ compiler, and found none that works. Install g++ or clang++, or name one in the "
-            "environment variable CXX. The machine that runs the package needs none"
+            "deploy needs a C++ compiler, and found none that works. Install g++ or clang++, or name one "
+            "in the environment variable CXX. The machine that runs the package needs none"
         ) from error
 
 

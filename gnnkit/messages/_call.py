@@ -10,11 +10,11 @@ from torch import Tensor
 
 from gnnkit.base import (
     InputError,
+    checking_lookups,
     constant_when_compiled,
     has_tangents,
-    checking_lookups,
-    is_standalone,
     is_opaque,
+    is_standalone,
     is_traced,
     isolated,
     never_compiled,

@@ -13,8 +13,8 @@ from gnnkit.base import (
     FLOATS,
     KERNEL_DTYPES,
     is_deploying,
-    is_standalone,
     is_final_backward,
+    is_standalone,
     may_differentiate,
     widened,
 )
