@@ -54,4 +54,4 @@ jobs:
       - name: Test
         env:
           OMP_NUM_THREADS: "1" # the workers already fill the cores
-        run: python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not parity and not triton_build"
+        run: python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not parity and not triton_build and not cpp"

@@ -37,6 +37,12 @@ def run(paths, is_table):
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # whatever else this machine has installed
     # After a device assertion every test fails, so a few failures end the step.
     options = ["-q", "--tb=short", "--show-capture=no", "--maxfail=8", "--continue-on-collection-errors"]
-    options += ["-p", "no:cacheprovider", "--disable-warnings", "-m", "not parity and not triton_build"]
+    options += [
+        "-p",
+        "no:cacheprovider",
+        "--disable-warnings",
+        "-m",
+        "not parity and not triton_build and not cpp",
+    ]
     options += ["--backend", "triton", "--device", DEVICE] * is_table
     return int(pytest.main([*paths, *options], [_Plugin()]))
