@@ -18,7 +18,6 @@ from gnnkit.storage import writing
 
 from ._example import DynamicAxes, Example
 from ._export import evaluating, export
-from ._inductor import check_compiler, compile_package
 from ._sizes import conditions, size_names, spelled
 
 
@@ -38,6 +37,8 @@ def deploy(
         dynamic_axes: For the inputs that it names, the axes whose sizes vary, as ``{"x": [1], "cell": []}``.
             By default they are an edge_index's columns and every other tensor's rows.
     """
+    from ._inductor import check_compiler, compile_package  # which imports Inductor, in some seconds
+
     _check_model(model)
     path = _checked_path(path)
     example = Example(model, example_inputs, dynamic_axes)

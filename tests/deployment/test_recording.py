@@ -8,7 +8,7 @@ from torch import nn
 
 import gnnkit as gk
 from gnnkit import layers, ops
-from gnnkit.deployment import _deploy, _entry
+from gnnkit.deployment import _deploy, _entry, _inductor
 from gnnkit.deployment._example import Example
 from gnnkit.deployment._export import evaluating, export
 from gnnkit.deployment._sizes import conditions
@@ -164,7 +164,7 @@ CONV = layers.GraphConv(4, 4)
 
 @pytest.fixture
 def _no_compiler_needed(monkeypatch):
-    monkeypatch.setattr(_deploy, "check_compiler", lambda: None)
+    monkeypatch.setattr(_inductor, "check_compiler", lambda: None)
 
 
 @pytest.mark.usefixtures("_no_compiler_needed")
@@ -234,7 +234,7 @@ def interpreted(monkeypatch, _no_compiler_needed):
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("model/data/aotinductor/model/number", str(len(programs)))
 
-    monkeypatch.setattr(_deploy, "compile_package", compile_package)
+    monkeypatch.setattr(_inductor, "compile_package", compile_package)
     monkeypatch.setattr("torch._inductor.aoti_load_package", lambda path: runner(programs[-1]))
 
 
