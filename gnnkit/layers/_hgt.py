@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_device, describe, is_traced
-from gnnkit.graph import EdgeType, Graph, as_graph, derived
+from gnnkit.graph import EdgeType, Graph, as_graph, check_all_here, derived
 from gnnkit.messages import attend, private
 
 from ._arguments import inferable, positive
