@@ -7,9 +7,7 @@ import torch
 import gnnkit
 from gnnkit import layers, models, storage
 from tests import public_api
-from tests.support import ROOT
 
-CODE = re.compile(r"^ *```\w*\n(.*?)^ *```|`([^`]+)`|^(#+ )", re.MULTILINE | re.DOTALL)
 CLASSES = {path: value for path, value in public_api.members() if inspect.isclass(value)}
 CLASSES |= {path + end: kind for path, results in public_api.RESULTS.items() for end, kind in results.items()}
 
@@ -27,57 +25,42 @@ def test_every_name_is_typed():
             assert inspect.isclass(value) or signature.return_annotation is not signature.empty, path
 
 
-def sections_of(page):
-    """For each heading, the code under it, inline or in blocks, with a line for each inline piece."""
-    sections = [""]
-    for block, inline, heading in CODE.findall(page):
-        sections += [""] * bool(heading)
-        sections[-1] += f"{block}{inline}\n"
-    return sections
+def gaps(value, *shared):
+    """What the docstring of a function or class leaves out. `shared` may describe its arguments too."""
+    if not inspect.getdoc(value) or inspect.isclass(value) and not value.__doc__:
+        return ["a docstring"]
+    bases = [base for base in getattr(value, "__mro__", ())[1:] if base.__module__.startswith("gnnkit")]
+    text = " ".join(inspect.getdoc(source) or "" for source in (value, *bases, *shared))
+    names = getattr(public_api.signature(value), "parameters", ())
+    is_named = lambda name: re.search(rf"`[^`\n]*\b{name}\b[^`\n]*`|^ +\**{name}:", text, re.MULTILINE)  # noqa: E731
+    return [name for name in names if name not in ("self", "_cls") and not is_named(name)]
 
 
-def is_described(path, pages):
-    """A name is in code on a page that has its module in code; a method, in a section with its class."""
-    owner, _, name = path.rpartition(".")
-    if kind := CLASSES.get(owner):
-        # An inherited method may be described with the class that it comes from.
-        owners = [base.__name__ for base in kind.__mro__ if hasattr(base, name)]
-        owners += [owner.split(".")[-1][:-2]] if owner.endswith("()") else []  # the call that returns it
-        places = [section for page in pages for section in page]
-        use = rf"(^|\.|def ){name}\b"
-    else:
-        places, owners = map("".join, pages), ["gnnkit|gk" if owner == "gnnkit" else owner.split(".")[-1]]
-        use = rf"\b{name}\b"
-    patterns = use, rf"\b({'|'.join(owners)})\b"
-    return any(all(re.search(pattern, code, re.MULTILINE) for pattern in patterns) for code in places)
-
-
-def test_every_function_and_class_has_a_docstring_and_is_in_the_manual():
-    pages = [sections_of(page.read_text("utf-8")) for page in ROOT.glob("docs/*.md")]
-    members = {path: value for path, value in public_api.members() if value is not None}
-    bare, missing = [], []
-    for path, value in members.items():
+@pytest.mark.parametrize("section", sorted({path.split(".")[1] for path, _ in public_api.members()}))
+def test_docstrings_describe_every_argument(section):
+    """Arguments that a whole class or module shares may be described once, in its docstring."""
+    found = {}
+    for path, value in public_api.members():
         owner, _, name = path.rpartition(".")
-        is_torchs = issubclass(CLASSES.get(owner, object), torch.nn.Module) and hasattr(torch.nn.Module, name)
-        bare += [] if value.__doc__ or owner in CLASSES else [path]
-        missing += [] if is_torchs or is_described(path, pages) else [path]
-    assert (bare, missing) == ([], [])
+        is_torchs = hasattr(torch.nn.Module, name) and issubclass(CLASSES.get(owner, object), torch.nn.Module)
+        if path.split(".")[1] != section or value is None or (is_torchs and name != "forward"):
+            continue
+        shared = [CLASSES[owner]] if owner in CLASSES else []
+        shared += [getattr(gnnkit, section)] * inspect.ismodule(getattr(gnnkit, section))
+        found[path] = gaps(value, *shared)
+    assert {path: names for path, names in found.items() if names} == {}
 
 
-@pytest.mark.parametrize(
-    ("path", "page", "expected"),
-    [
-        ("gnnkit.plot.graph", "`plot.graph(data)`", True),
-        ("gnnkit.plot.graph", "`gnnkit.plot` draws a graph", False),
-        ("gnnkit.plot.graph", "plot a `graph`", False),
-        ("gnnkit.Graph.reverse", "# A\n`Graph` has `reverse()`", True),
-        ("gnnkit.Graph.reverse", "```python\ng = Graph(e)\n# turn it\ng.reverse()\n```", True),
-        ("gnnkit.Graph.reverse", "`Graph` can reverse", False),
-        ("gnnkit.Graph.reverse", "`Graph`\n# Lists\n`items.reverse()`", False),
-    ],
-)
-def test_a_name_counts_only_in_code_and_near_its_owner(path, page, expected):
-    assert is_described(path, [sections_of(page)]) == expected
+def test_an_argument_counts_only_in_code_or_in_a_list_of_arguments():
+    def function(graph, size, seed):
+        """Samples `graph` to a size.
+
+        Args:
+            seed: Fixes the draw.
+        """
+
+    assert gaps(function) == ["size"]
+    assert gaps(lambda: None) == ["a docstring"]
 
 
 def test_only_what_all_lists_is_public_or_can_be_named_by_a_saved_file(tmp_path):
