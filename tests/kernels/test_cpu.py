@@ -63,6 +63,29 @@ def test_a_long_float32_sum_stays_accurate(last):
     assert ops.scatter_sum(torch.full(index.shape, 0.1), index)[1].item() == pytest.approx(2e6, rel=2e-5)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(1, 30_000, 3), (1, 2000, 100), (3, 5000, 16)], ids=str)
+def test_a_large_sum_by_an_index_for_each_column(set_threads, shape, dtype):
+    src, index, size = values(*shape, dtype=dtype), torch.randint(shape[1], shape), shape[1] + 5
+    expected = torch.zeros(shape[0], size, shape[2], dtype=torch.float64).scatter_add(1, index, src.double())
+    found = []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        found.append(ops.scatter_sum(src, index, 1, dim_size=size))
+    assert_matches(found[0], expected, dtype)
+    assert all(torch.equal(out, found[0]) for out in found)
+
+
+def test_the_gradient_of_neighbour_max_on_a_large_graph_with_isolated_nodes():
+    edge_index, x = torch.randint(3000, (2, 6000)), torch.randperm(3000 * 40).view(3000, 40) + 1.0
+    x.requires_grad_()
+    expected = torch.zeros_like(x).scatter_reduce(
+        0, edge_index[1, :, None].expand(-1, 40), x[edge_index[0]], "amax", include_self=False
+    )
+    out, seed = gk.propagate(edge_index, fn.copy_src, src=x, reduce="max"), values(3000, 40)
+    assert_matches(*(torch.autograd.grad(result, x, seed)[0] for result in (out, expected)))
+
+
 @pytest.mark.parametrize("message", [fn.copy_src, fn.src_mul_edge])
 def test_the_gradient_of_max_stays_accurate_at_a_hub(message):
     targets = torch.arange(1_000_000)

@@ -117,14 +117,16 @@ def test_long_rows_in_several_batches(how):
     assert_matches(out[0] if how == "max" else out, expected)
 
 
+@pytest.mark.parametrize("width", [7, 1])
 @pytest.mark.parametrize("how", ["softmax", "log_softmax", "logsumexp"])
-def test_a_long_row_whose_blocks_are_masked_far_apart_or_not_finite(how):
+def test_a_long_row_whose_blocks_are_masked_far_apart_or_not_finite(how, width):
     index, size = grouping("hubs")
     src, hub = values(len(index), 7), (index == 1).nonzero().flatten()
     src[hub[:-1], 0] = src[hub[1:], 1] = src[hub, 2] = -torch.inf
     src[hub[-1], 3], src[hub[0], 4] = 500, -500
     src[hub[-1], 5], src[hub[-1], 6] = torch.nan, torch.inf
-    out, rows = run("csr", how, src, index, size), src[hub].double()
+    out = torch.cat([run("csr", how, part, index, size) for part in src.split(width, 1)], 1)
+    rows = src[hub].double()
     expected = getattr(torch, how)(rows, 0)
     expected[..., 2] = 0 if how == "softmax" else -torch.inf
     found = out[1] if how == "logsumexp" else out[hub]
@@ -138,3 +140,22 @@ def test_a_sorted_index_takes_the_segment_route(how, backend):
         run("sorted", how, values(len(index), 7), index, size)
     route = "scatter" if backend == "reference" else "csr"
     assert {(step.route, step.backend) for step in plan.steps} == {(route, backend)}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("width", [1, 2, 4])
+@pytest.mark.parametrize("layout", ["csr", "shuffled"])
+def test_narrow_softmax_for_every_remainder_of_a_register(layout, width, dtype):
+    lengths = torch.tensor([*range(19), 1030, 0, 1])
+    index, size = torch.arange(len(lengths)).repeat_interleave(lengths), len(lengths)
+    index = index[torch.randperm(len(index))] if layout == "shuffled" else index
+    src, seed = (
+        values(len(index), width, dtype=dtype).requires_grad_(),
+        values(len(index), width, dtype=dtype),
+    )
+    for how in ("softmax", "log_softmax", "logsumexp"):
+        check(layout, how, src.detach(), index, size)
+    out = run(layout, "softmax", src, index, size)
+    weights, change = out.detach().double(), seed.double()
+    mean = by_group(weights * change, index, size, "sum")[index]
+    assert_matches(torch.autograd.grad(out, src, seed)[0], weights * (change - mean), dtype)

@@ -14,7 +14,7 @@ from gnnkit.compiler import Program
 
 from . import elementary, registers
 from .function import Function, Piece
-from .registers import I64, STORAGE
+from .registers import I32, I64, STORAGE
 from .tiling import ROW_COST, Variant, accumulator
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
@@ -30,8 +30,11 @@ class Kernel(Function):
 
     writes_totals = True  # for a node that it finishes, rather than only what it makes of them
 
-    def __init__(self, program: Program, variant: Variant, lanes: int, group: int, longest: int) -> None:
+    def __init__(
+        self, program: Program, variant: Variant, lanes: int, group: int, longest: int, bundled: int = 1
+    ) -> None:
         super().__init__(lanes, variant.tiles is not None)
+        self.bundled = bundled  # how many edges share a register
         self.program, self.real, self.variant, self.index = program, program.real, variant, variant.layout
         self.longest, self.code = longest, list(program.code)  # templates add to it
         self.heads = Piece(0, group, I64(0), 1)  # the register of values that have width 1
@@ -152,6 +155,24 @@ class Kernel(Function):
         is_later = builder.and_(self.is_less(before, node), self.is_less(position, start))
         return builder.select(is_later, before, node), builder.select(is_later, position, start)
 
+    def spans(self, width: int, most: int, heads: int = 1) -> Iterator[list[Piece]]:
+        """Edges that share a register lie in it as heads do."""
+        for pieces in super().spans(width, most, heads):
+            yield [piece._replace(heads=piece.heads * self.bundled) for piece in pieces]
+
+    def each_edge(self) -> Iterator["Edge"]:
+        """The body of a loop over the task's edges. With bundles it comes twice, the last one apart."""
+        builder, count = self.builder, self.bundled
+        if count == 1:
+            with self.loop(self.first, self.last) as position:
+                yield Edge(self, position)
+            return
+        rest = builder.and_(builder.sub(builder.sub(self.last, self.first), I64(1)), I64(-count))
+        with self.loop(self.first, stop := builder.add(self.first, rest), count) as position:
+            yield Bundle(self, position, is_last=False)
+        with builder.if_then(self.is_less(self.first, self.last), likely=True):
+            yield Bundle(self, stop, is_last=True)
+
     def row(self, number: Any, rows: Any) -> Any:
         """In an array that has so many rows for each batch."""
         return self.builder.add(self.builder.mul(self.batch, rows), number)
@@ -189,7 +210,8 @@ class Edge:
     """The edge at one position, and the values that have been computed for it."""
 
     def __init__(self, kernel: Kernel, position: Any) -> None:
-        self.kernel, self.builder = kernel, kernel.builder
+        self.kernel, self.builder, self.position = kernel, kernel.builder, position
+        self.members = [self]
         self.id = kernel.integer(kernel.ids, position) if kernel.variant.permuted else position
         self.far = kernel.integer(kernel.fars, position) if kernel.program.reads_far else I64(0)
         near = kernel.node if kernel.variant.tiles is None else kernel.integer(kernel.ptr, position)
@@ -202,6 +224,14 @@ class Edge:
             "all": kernel.batch,
         }
         self._values: dict[tuple[int, Piece], Any] = {}
+
+    def parts(self, value: Any) -> list[tuple["Edge", Any]]:
+        """`value` cut into the runs that are adjacent in memory, each with its first edge."""
+        return [(self, value)]
+
+    def masked(self, value: Any, otherwise: Any) -> Any:
+        """`value`, in the lanes that hold an edge."""
+        return value
 
     def input_address(self, slot: int, piece: Piece) -> Any:
         role, _, width, shared, part, parts = self.kernel.program.inputs[slot]
@@ -283,3 +313,50 @@ class Edge:
         if op in ("abs", "floor", "sqrt"):
             return registers.lanewise(builder, "fabs" if op == "abs" else op, *args)
         return getattr(elementary, op)(builder, real, *args)
+
+
+class Bundle(Edge):
+    """Several edges in one register, for rows too narrow to fill it.
+
+    A task's last bundle repeats its last edge in the lanes that are left over, so it needs no masked load or
+    store, which AVX2 lacks for 16-bit types and NEON lacks altogether.
+    """
+
+    def __init__(self, kernel: Kernel, position: Any, is_last: bool) -> None:
+        super().__init__(kernel, position)
+        self.is_last, self.is_adjacent = is_last, not (is_last or kernel.variant.permuted)
+        places = [self.builder.add(position, I64(n)) for n in range(kernel.bundled)]
+        if is_last:
+            places = [kernel.least(place, self.builder.sub(kernel.last, I64(1))) for place in places]
+        self.members = [Edge(kernel, place) for place in places]
+
+    def parts(self, value: Any) -> list[tuple[Edge, Any]]:
+        if self.is_adjacent:
+            return [(self, value)]
+        width = value.type.count // len(self.members)
+        return [
+            (edge, registers.shuffle(self.builder, value, range(n * width, (n + 1) * width)))
+            for n, edge in enumerate(self.members)
+        ]
+
+    def masked(self, value: Any, otherwise: Any) -> Any:
+        if not self.is_last:
+            return value
+        builder, lanes = self.builder, value.type.count
+        left = registers.splat(
+            builder, builder.trunc(builder.sub(self.kernel.last, self.position), I32), lanes
+        )
+        members = left.type([lane * len(self.members) // lanes for lane in range(lanes)])
+        return builder.select(builder.icmp_signed("<", members, left), value, otherwise)
+
+    def _load(self, slot: int, piece: Piece) -> Any:
+        if self.is_adjacent and self.kernel.program.inputs[slot].role == "edge":
+            return super()._load(slot, piece)
+        parts = [edge._load(slot, piece._replace(heads=1)) for edge in self.members]
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [
+                registers.shuffle(self.builder, a, both, b)
+                for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]

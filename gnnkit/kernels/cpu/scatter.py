@@ -4,6 +4,7 @@ Like a gather, it skips an index outside the range instead of following it. That
 keeps memory safe if the caller edits an index between a forward and a backward pass.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from gnnkit.kernels.spec import Reduction
 
 from .compiler import Loop, kernel
 from .gather import index_layout
-from .launch import NAMES, address, dense, launch, readable
+from .launch import NAMES, address, dense, launch, readable, thread_count
 from .memory import empty
-from .tiling import BLOCK, Tile, accumulator, identity
+from .tiling import BLOCK, SCALAR, Tile, accumulator, identity
+
+_COLUMNS = 16
 
 
 @kernel
@@ -102,6 +105,56 @@ def _finish(dtype: str, total_dtype: str, tile: Tile, reduction: Reduction) -> L
     return loop
 
 
+@kernel
+def _sum_columns(dtype: str, index_dtype: str, total_dtype: str, columns: int) -> Loop:
+    """Sum by an index that differs from column to column, as the gradient of a max needs.
+
+    Each element then goes to a cache line of its own. So a thread takes a few columns at a time, and keeps
+    their totals side by side in a table small enough for the cache.
+    """
+    from . import vector as v
+
+    unpack = v.arguments(index_dtype, dtype, dtype, total_dtype, *[int] * 5)
+    one_at, span_at = v.spans(SCALAR), v.spans(Tile(columns, 1))
+
+    def loop(begin: int, end: int, args: Any) -> None:
+        index, src, out, tables, threads, batches, length, size, width = unpack(args)
+        one, span, count = one_at(0, 0, 1, 0), span_at(0, 0, columns, 0), -(-width // columns)
+        totals = v.advance(tables, begin * size * columns)
+        for row in range(size):
+            totals[row * columns, span] = v.fill(totals, span, 0)
+        for task in range(begin * batches * count // threads, end * batches * count // threads):
+            batch, first = task // count, min(task % count * columns, width - columns)
+            for item in range(batch * length, (batch + 1) * length):
+                at = item * width + first
+                v.prefetch(index, at + 16 * width, one)
+                v.prefetch(src, at + 16 * width, one)
+                for column in range(columns):
+                    group = index[at + column]
+                    if v.in_range(group, size):
+                        total = totals[group * columns + column, one]
+                        totals[group * columns + column, one] = total + v.cast(src[at + column, one], total)
+            for row in range(size):
+                v.prefetch(out, (batch * size + row + 16) * width + first, one)
+                out[(batch * size + row) * width + first, span] = totals[row * columns, span]
+                totals[row * columns, span] = v.fill(totals, span, 0)
+
+    return loop
+
+
+def _by_columns(index: Tensor, size: int, src: Tensor, total: str) -> Tensor:
+    *batch, length, width = src.shape
+    columns, batches = min(_COLUMNS, 1 << (width.bit_length() - 1)), math.prod(batch)
+    threads = min(thread_count(), batches * -(-width // columns))
+    out, tables = empty(src.dtype, *batch, size, width), empty(getattr(torch, total), threads, size, columns)
+    launch(
+        _sum_columns(NAMES[src.dtype], NAMES[index.dtype], total, columns), threads, src.numel() // threads,
+        index.data_ptr(), src.data_ptr(), out.data_ptr(), tables.data_ptr(),
+        threads, batches, length, size, width,
+    )  # fmt: skip
+    return out
+
+
 def prefers_scatter(length: int, width: int) -> bool:
     """Whether scattering beats sorting first. It must not depend on the thread count."""
     return width <= 8 or length * width <= 1 << 17
@@ -129,10 +182,19 @@ def scatter(
     elif not reduction.selects and "float" in dtype and longest > 1:
         # There are no blocks here to keep a long float32 sum accurate, so it runs in float64.
         total = "float64" if longest > BLOCK else accumulator(dtype)
+    index, src = readable(index), dense(src)
+    has_columns = index.is_contiguous() and index.numel() == src.numel() and width > 1
+    if (
+        has_columns
+        and reduction.name == "sum"
+        and "float" in dtype
+        and longest > 1
+        and size * width > 1 << 16
+    ):
+        return _by_columns(index, size, src, total), None
     is_whole = batches > 1 or longest <= 1 or has_arg or reduction.name == "mul"
     pieces = 1 if is_whole else _pieces(length, size)
     shape, piece = (*batch, size, width) if pieces == 1 else (pieces, size, width), -(-length // pieces)
-    index, src = readable(index), dense(src)
     tile, layout = index_layout(index.shape, index.stride(), total, width, 4)
     batch_stride, item_stride, column_stride, count, *cut = layout
     totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))

@@ -41,6 +41,11 @@ class Sink:
         address = kernel.address(array, row, self.width, piece)
         registers.store(self.builder, address, value, source, dtype, streams)
 
+    def write_total(self, array: Any, row: Any, piece: Piece, value: Any, source: str, dtype: str) -> None:
+        """A register that edges share holds a total once for each of them."""
+        once = registers.shuffle(self.builder, value, range(piece.lanes // self.kernel.bundled))
+        self.write(array, row, piece, once, source, dtype)
+
 
 class Stored(Sink):
     """In the edge's row of an output or a tile."""
@@ -54,8 +59,9 @@ class Stored(Sink):
         return self.role == "edge" and super().streams(piece, dtype)
 
     def take(self, edge: Edge, piece: Piece) -> None:
-        value = edge.value(self.index, piece)
-        self.write(self.array, edge.rows[self.role], piece, value, self.kernel.real, self.dtype)
+        value = registers.convert(self.builder, edge.value(self.index, piece), self.kernel.real, self.dtype)
+        for first, part in edge.parts(value):
+            self.write(self.array, first.rows[self.role], piece, part, self.dtype, self.dtype)
 
 
 class Kept(Sink):
@@ -68,7 +74,8 @@ class Kept(Sink):
 
     def start(self, pieces: Sequence[Piece]) -> None:
         if self.width > 1:
-            *offsets, self.stride = itertools.accumulate((piece.lanes for piece in pieces), initial=0)
+            widths = (piece.lanes // self.kernel.bundled for piece in pieces)
+            *offsets, self.stride = itertools.accumulate(widths, initial=0)
             self.offsets = dict(zip(pieces, offsets, strict=True))
 
     def place(self, edge: Edge, piece: Any, head: int = 0) -> Any:
@@ -127,7 +134,11 @@ class RowTotal(Sink):
         self.totals = {piece: kernel.variable(kernel.filled(piece, self.initial)) for piece in pieces}
 
     def take(self, edge: Edge, piece: Piece) -> None:
-        self.builder.store(self.fold(self.builder.load(self.totals[piece]), edge, piece), self.totals[piece])
+        total = self.builder.load(self.totals[piece])
+        self.builder.store(edge.masked(self.fold(total, edge, piece), total), self.totals[piece])
+
+    def combine(self, total: Any, other: Any) -> Any:
+        return self.builder.fadd(total, other)
 
     def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
         if self.kernel.program.reduction == "mul":
@@ -137,6 +148,9 @@ class RowTotal(Sink):
     def results(self, piece: Piece) -> list[tuple[int, Any, str]]:
         """For each slot, the value and its type."""
         kernel, total = self.kernel, self.builder.load(self.totals[piece])
+        for bit in range(1, kernel.bundled.bit_length()):  # each edge's lanes end with the total of all
+            others = [lane ^ (piece.lanes >> bit) for lane in range(piece.lanes)]
+            total = self.combine(total, registers.shuffle(self.builder, total, others))
         kernel.results[self.slots[0], piece if self.width > 1 else kernel.heads] = total
         value = self.builder.fmul(total, kernel.spread(self.scale, piece)) if self.scale else total
         return [(slot, value, kernel.real) for slot in self.slots]
@@ -153,7 +167,7 @@ class RowTotal(Sink):
                 row = kernel.row(kernel.slot, kernel.slots)
                 for piece, slot, value, dtype in results:
                     if slot < len(kernel.partials):
-                        self.write(kernel.partials[slot], row, piece, value, dtype, dtype)
+                        self.write_total(kernel.partials[slot], row, piece, value, dtype, dtype)
             with as_node:
                 self._write_node(results)
 
@@ -162,7 +176,7 @@ class RowTotal(Sink):
         for piece, slot, value, dtype in results if kernel.writes_totals else ():
             value = self.builder.fdiv(value, kernel.members(piece)) if program.reduction == "mean" else value
             row = kernel.row(kernel.node, kernel.nodes)
-            self.write(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot])
+            self.write_total(kernel.rows[slot], row, piece, value, dtype, program.row_dtypes[slot])
 
 
 class RowPeak(RowTotal):
@@ -173,8 +187,10 @@ class RowPeak(RowTotal):
         self.initial = -math.inf
 
     def fold(self, total: Any, edge: Edge, piece: Piece) -> Any:
-        value = edge.value(self.index, piece)
-        return self.builder.select(self.builder.fcmp_ordered(">", value, total), value, total)
+        return self.combine(total, edge.value(self.index, piece))
+
+    def combine(self, total: Any, other: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered(">", other, total), other, total)
 
 
 class RowSelect(RowTotal):

@@ -22,6 +22,7 @@ from .tiling import Variant
 
 _SPAN = 16  # the registers of one value that a loop covers
 _STACK_BYTES = 128 << 10
+_MOST_BUNDLED = 8  # a node with one edge still packs so many
 # These are long chains. Taken for a few registers in turn, they overlap within the processor's window.
 _SLOW, _ABREAST = ("exp", "expm1", "decay", "log", "log1p_unit", "erf", "div"), 4
 
@@ -33,6 +34,13 @@ def _group_size(program: Program, lanes: int, longest: int) -> int:
     most = min(lanes, _STACK_BYTES // (kept * longest * size_of(program.real)))
     sizes = (n for n in range(most, 1, -1) if program.heads % n == 0 and widest < _SPAN * lanes)
     return next((n for n in sizes if len(pieces_of(n, widest, lanes, widest)) <= _SPAN), 1)
+
+
+def _bundled(program: Program, variant: Variant, lanes: int) -> int:
+    """How many edges share a register. Only a softmax has enough arithmetic to pay for packing them."""
+    width = max(step.width for step in program.code)
+    is_softmax = program.reduction == "logsumexp" or program.reads_results or variant.hubs_only
+    return min(_MOST_BUNDLED, lanes // width) if is_softmax and not (program.merges or lanes % width) else 1
 
 
 class _Template:
@@ -96,10 +104,11 @@ class _Template:
         reach = kernel.least(distance, self.builder.sub(kernel.edges, kernel.last))
         steps = self.reached((sink.index for sink in sinks), ("spread",))
         slow = [index for index in steps if self.code[index].op in _SLOW]
-        with kernel.loop(kernel.first, kernel.last) as position:
-            if kernel.variant.fetch:
-                self.prefetch(Edge(kernel, self.builder.add(position, reach)), unfetched, sinks, pieces)
-            edge = Edge(kernel, position)
+        for edge in kernel.each_edge():
+            for member in edge.members if kernel.variant.fetch else ():
+                self.prefetch(
+                    Edge(kernel, self.builder.add(member.position, reach)), unfetched, sinks, pieces
+                )
             for start in range(0, len(pieces), _ABREAST):
                 for index, piece in itertools.product(slow, pieces[start : start + _ABREAST]):
                     edge.value(index, piece)
@@ -179,13 +188,14 @@ class _Template:
                 for piece in pieces if is_log and not program.stored else ():
                     edge = Edge(kernel, kernel.first)
                     value, dtypes = edge.value(result.index, piece), (kernel.real, program.row_dtypes[0])
-                    result.write(kernel.rows[0], edge.rows["near"], piece, value, *dtypes)
+                    result.write_total(kernel.rows[0], edge.rows["near"], piece, value, *dtypes)
 
 
 def write_kernel(program: Program, variant: Variant, register: int, longest: int) -> Any:
     """The LLVM function that runs `program`."""
     lanes = register // size_of(program.real)
-    kernel = Kernel(program, variant, lanes, _group_size(program, lanes, longest), longest)
+    group, bundled = _group_size(program, lanes, longest), _bundled(program, variant, lanes)
+    kernel = Kernel(program, variant, lanes, group, longest, bundled)
     template = _Template(kernel)
     with kernel.each_task():
         if program.reduction in SELECTIONS:
