@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The workers already fill the cores. Tests of threading set their own count.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-cpp test-triton test-arm lint parity bench gpu installs
+.PHONY: demo test test-cpp test-triton test-arm lint parity docs bench gpu installs
 
 demo: .venv/.core
 	$(BIN)/gnnkit train karate
@@ -34,6 +34,13 @@ parity: .venv/.peers .venv/.triton
 	$(PYTEST) -m parity
 	PYTHONPATH=.venv/oldest $(PYTEST) tests/acceleration
 
+docs: .venv/.docs $(patsubst examples/%,build/notebooks/%,$(wildcard examples/*.ipynb))
+	$(BIN)/mkdocs build
+
+# The test of a notebook leaves it here, with its outputs.
+build/notebooks/%.ipynb: examples/%.ipynb | .venv/.docs
+	$(BIN)/python -m pytest --quiet "tests/test_notebooks.py::test_runs_offline[$*]"
+
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
@@ -55,6 +62,10 @@ installs: .venv/.build
 
 .venv/.build: .venv/.core
 	$(INSTALL) build
+	touch $@
+
+.venv/.docs: .venv/.test
+	$(INSTALL) --editable ".[docs]"
 	touch $@
 
 .venv/.triton: .venv/.test

@@ -1,9 +1,7 @@
-"""Reading ten million edges, and a million nodes, from CSV; in a clone, beside the last release."""
+"""Reading ten million edges, and a million nodes, from CSV."""
 
-import io
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -11,8 +9,7 @@ import numpy
 import pyarrow
 from pyarrow import compute, csv
 
-NODES, EDGES, ROUNDS = 1_000_000, 10_000_000, 3
-ROOT, RELEASE = Path(__file__).parents[1], "a2ef5d3"
+NODES, EDGES, ROUNDS = 1_000_000, 10_000_000, 2
 PROGRAM = """
 import sys, time, pandas, pyarrow.csv, scipy.sparse
 from gnnkit.datasets import read_graph
@@ -35,28 +32,15 @@ def write(folder, prefix):
     return folder / "edges.csv", folder / "nodes.csv"
 
 
-def versions(folder):
-    """Where to import gnnkit from: this tree, and the release if git has it."""
-    archive = subprocess.run(["git", "archive", RELEASE, "gnnkit"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        return [ROOT]
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return [ROOT, folder]
-
-
-def seconds(root, files):
-    return float(subprocess.check_output([sys.executable, "-c", PROGRAM, *files], cwd=root))
+def seconds(files):
+    return float(subprocess.check_output([sys.executable, "-c", PROGRAM, *files]))
 
 
 def main():
     print("\n### Reading 10 million edges among 1 million nodes from CSV, undirected\n")
-    print("| Ids | Tables | Seconds | Share of the release's time |\n|---|---|--:|--:|")
+    print("| Ids | Tables | Seconds |\n|---|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        roots = versions(Path(folder))
         for kind, prefix in (("Integers", ""), ("Text", "user")):
             files = write(Path(folder), prefix)
             for name, own in (("Edges", files[:1]), ("Edges, and nodes with a target", files)):
-                now, *release = numpy.min([[seconds(root, own) for root in roots] for _ in range(ROUNDS)], 0)
-                share = "".join(f"{now / time:.2f}" for time in release)
-                print(f"| {kind} | {name} | {now:.1f} | {share} |", flush=True)
+                print(f"| {kind} | {name} | {min(seconds(own) for _ in range(ROUNDS)):.1f} |", flush=True)

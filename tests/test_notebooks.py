@@ -1,4 +1,4 @@
-"""Every notebook runs offline in an empty folder, and draws its figures."""
+"""Every notebook runs offline in an empty folder, and draws its figures. The manual shows these runs."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import pytest
 from tests.support import with_peers
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+EXECUTED = EXAMPLES.parent / "build" / "notebooks"
 NOTEBOOKS = sorted(EXAMPLES.glob("*.ipynb"), key=lambda path: int(path.stem.split("-")[0]))
 PUBLIC_SETS = {
     "2-node-classification": "Cora",
@@ -21,7 +22,7 @@ OFFLINE = """
 from pathlib import Path
 from unittest import mock
 
-mock.patch("gnnkit.datasets._sources.download", side_effect=OSError("this test is offline")).start()
+mock.patch("gnnkit.datasets._sources.download", side_effect=OSError("there is no network")).start()
 mock.patch("gnnkit.datasets._sources.cache_folder", lambda: Path("empty cache")).start()
 """
 each_notebook = pytest.mark.parametrize("path", [*map(with_peers, NOTEBOOKS)], ids=lambda path: path.stem)
@@ -61,5 +62,8 @@ def test_runs_offline(path, tmp_path, monkeypatch):
     printed = "".join(output.get("text", "") for output in outputs)
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert "Warning:" not in printed
-    fallbacks = re.findall(r"Using generated data instead of (\w+): .*this test is offline", printed)
+    fallbacks = re.findall(r"Using generated data instead of (\w+): .*there is no network", printed)
     assert fallbacks == ([PUBLIC_SETS[path.stem]] if path.stem in PUBLIC_SETS else [])
+    del notebook.cells[0]
+    EXECUTED.mkdir(parents=True, exist_ok=True)
+    nbformat.write(notebook, EXECUTED / path.name)
