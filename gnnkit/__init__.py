@@ -1,4 +1,22 @@
-"""Graph neural networks on PyTorch, with their own scatter and segment kernels."""
+"""Graph neural networks on PyTorch, with their own scatter and segment kernels.
+
+The manual writes `import gnnkit as gk`.
+
+| To | Use |
+|---|---|
+| Speed up a PyG model | `gk.accelerate`, `gk.acceleration_report` |
+| Hold a graph and its features | `gk.Graph`, `gk.Data`, `gk.HeteroData` |
+| Hold many graphs | `gk.Batch`, `gk.HeteroBatch` |
+| Pass messages | `gk.propagate`, `gk.edgewise`, `gk.attend`, `gk.edge_softmax`, `gk.fn` |
+| See which kernels ran | `gk.explain` |
+| Go from tables to predictions | `gk.train`, `gk.predict` |
+| Save, load and deploy | `gk.save`, `gk.load`, `gk.deploy` |
+
+The rest is in the modules `gk.layers`, `gk.models`, `gk.datasets`, `gk.transforms`, `gk.loaders`,
+`gk.training`, `gk.distributed`, `gk.ops` and `gk.plot`.
+
+In shapes, N is the number of nodes, E of edges, F of features and H of attention heads.
+"""
 
 import importlib as _importlib
 import typing as _typing

@@ -8,7 +8,11 @@ from torch import Tensor
 
 
 class InputError(ValueError, RuntimeError):
-    """Code written for torch catches RuntimeError, and other code ValueError: this is both."""
+    """An argument has a wrong value, shape or type. The message names it.
+
+    This is both a `ValueError` and a `RuntimeError`, so code that catches torch's errors catches it too.
+    One for a wrong type is also a `TypeError`, and one for an index out of range is also an `IndexError`.
+    """
 
 
 class InputTypeError(InputError, TypeError):
@@ -20,7 +24,10 @@ class InputIndexError(InputError, IndexError):
 
 
 class FileError(OSError):
-    """A saved file is missing, damaged, foreign or too new, or cannot be written."""
+    """A saved file is missing, damaged, not gnnkit's or from a newer version, or it cannot be written.
+
+    This is an `OSError`. The message names the file and the cause.
+    """
 
 
 def check_tensor(name: str, value: Any) -> None:

@@ -18,20 +18,38 @@ from ._slicing import Ranges, offsets, sliced
 
 
 class Batch(Data):
-    """The disjoint union of some graphs. It knows how many they are, empty ones included.
+    """Several graphs joined into one disconnected graph: a mini-batch, or a whole data set.
 
-    Node and edge fields are joined in order. Each global gets a row for each graph. No value is
-    shifted, except the node positions that `Data.from_pyg` found. If every graph is sorted by
-    destination, so is the union.
+    It is a `gk.Data` whose node and edge fields are concatenated, and whose globals have one row per graph.
+    `len(batch)` counts the graphs, including empty ones. `batch[i]` is one graph as a `gk.Data`, and a slice,
+    a list of positions or a boolean mask gives a smaller batch.
 
-    ``batch[i]`` is one graph as a `Data`. A slice, a list of positions or a mask gives a `Batch`.
+    ```python
+    pair = gk.Data(gk.Graph([[0], [1]], 2), nodes={"x": torch.ones(2, 4)}, globals={"y": 1})
+    batch = gk.Batch([pair, pair, pair])
+    assert batch.batch.tolist() == [0, 0, 1, 1, 2, 2] and batch.y.shape == (3,)
+    ```
+
+    How fields are joined:
+
+    - The graphs must have the same fields. A graph with no edges needs no edge fields, and likewise for
+      nodes. A text global, such as a name, is None for a graph that lacks it.
+    - A field whose dtypes differ takes one that holds every value. A tensor joined with a list gives a list,
+      and so does a global whose shapes differ.
+    - Globals that are Python floats become float32. They become float64 if one is above 2²⁴ (as a Unix time
+      is), is above 2²⁰ and would be rounded, or is too small for float32. Pass tensors to choose the dtype.
+    - No field is shifted because of its name. Only the node positions that `gk.Data.from_pyg` found, such
+      as `root_index`, are shifted into a batch and back out.
+    - If every graph's edges are sorted by destination, so are the batch's.
 
     Args:
-        graphs: `Data` objects with the same fields, gnnkit's or PyG's, or plain `Graph` objects. A graph
-            with no edges needs no edge fields, and likewise for nodes. `HeteroData` objects give a
-            `HeteroBatch` instead.
-        info: What describes the whole collection, such as its class names. It is read as
-            ``batch.info[name]`` or ``batch.name``.
+        graphs: `gk.Data` or `gk.Graph` objects, or PyG's graphs. Heterogeneous ones give a
+            `gk.HeteroBatch` instead. No field may be named `batch`, `ptr`, `num_graphs` or `info`.
+        info: Facts about the whole collection, such as its class names.
+
+    Attributes:
+        info: A dictionary, whose entries are also read as `batch.name`. A smaller batch keeps it and a
+            single graph does not. `to` does not move it.
     """
 
     info: dict[str, Any]
@@ -128,9 +146,12 @@ class Batch(Data):
     def from_union(
         cls, data: Data, sizes: Sequence[int] | Tensor, info: Mapping[str, Any] | None = None
     ) -> "Batch":
-        """Take `data`, on one node set, as graphs of so many nodes each, without copying it.
+        """Make a batch from graphs that are already joined into one, without copying their fields.
 
-        Its nodes and its edges must be listed graph by graph, and its globals have a row for each.
+        Args:
+            data: The joined graph, which must not be bipartite. Its nodes and edges must be listed graph by
+                graph, and its globals need one row per graph.
+            sizes: The number of nodes in each graph.
         """
         counts, graph = torch.as_tensor(sizes, device="cpu").numpy(), data.graph
         if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu") or (counts < 0).any():
@@ -157,6 +178,7 @@ class Batch(Data):
 
     @property
     def num_graphs(self) -> int:
+        """The number of graphs, including empty ones."""
         return len(self._bounds[0]) - 1
 
     def _by_side(self, name: str, build: Any) -> Any:
@@ -169,16 +191,16 @@ class Batch(Data):
 
     @property
     def batch(self) -> Any:
-        """``[N]``: the graph of each node. For bipartite graphs it is a pair, as is `ptr`."""
+        """The graph that each node belongs to, `[N]`. For bipartite graphs it is a pair, as is `ptr`."""
         return self._by_side("_batch", owners_of)
 
     @property
     def ptr(self) -> Any:
-        """``[num_graphs + 1]``: graph g has the nodes from ``ptr[g]`` up to ``ptr[g + 1]``."""
+        """Where each graph's nodes start, `[num_graphs + 1]`: graph g has `x[ptr[g]:ptr[g + 1]]`."""
         return self._by_side("_ptr", lambda starts, device: torch.from_numpy(starts.copy()).to(device))
 
     def unbatch(self) -> list[Data]:
-        """Every graph as a `Data`."""
+        """Split the batch into a list with one `gk.Data` per graph."""
         return list(self)
 
     def __len__(self) -> int:
@@ -255,7 +277,7 @@ class Batch(Data):
             super().__setattr__(name, value)
 
     def pin_memory(self) -> "Batch":
-        """A copy whose fields are in page-locked memory, for a loader with ``pin_memory=True``."""
+        """Return a copy whose fields are in page-locked memory. A loader with `pin_memory=True` calls it."""
         pinned = (
             {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in level.items()}
             for level in (self.nodes, self.edges, self.globals)

@@ -119,17 +119,32 @@ def _interop() -> Any:
 
 
 class Data:
-    """A graph and its fields. A field's level is declared, never guessed.
+    """A graph with named fields on its nodes, on its edges and on the graph as a whole.
 
-    ``data.x`` is short for ``data.nodes["x"]``, and likewise at the other levels.
+    Unlike in PyG, you say at which of these three levels each field belongs, and its length is checked.
+    `data.x` reads or replaces the field `x` at whichever level has it. Add a new field through its level.
+    A field named `edge_index`, `num_nodes`, `num_edges` or `num_features` hides the property of that name.
+
+    ```python
+    data = gk.Data(gk.Graph([[0, 1], [1, 2]], 3), nodes={"x": torch.randn(3, 8)})
+    data.edges["weight"] = torch.tensor([0.5, 2.0])
+    assert data.x.shape == (3, 8) and data.weight.shape == (2,)
+    ```
 
     Args:
-        graph: The structure.
-        nodes: Tensors or lists with one row a node. On a bipartite graph each is a pair
-            ``(sources, destinations)``, either of which may be None.
-        edges: Tensors or lists with one row an edge, in the graph's edge order.
-        globals: Anything that describes the whole graph.
-        node_ids: The label of each node where it came from, by default its position.
+        graph: A `gk.Graph`. A plain `edge_index` is not accepted.
+        nodes: Tensors or lists with one row per node, by name. NumPy arrays are converted. On a bipartite
+            graph each is a pair `(sources, destinations)`, either of which may be None.
+        edges: Tensors or lists with one row per edge, in the graph's edge order.
+        globals: Any values that describe the whole graph, such as its label.
+        node_ids: Your own id for each node. By default these are the positions 0 to N - 1.
+
+    Attributes:
+        graph: The edges. To change them, build a new `gk.Data`.
+        nodes: The node fields, as a dictionary that you can edit.
+        edges: The edge fields, likewise.
+        globals: The graph-level fields, likewise.
+        node_ids: The id of each node.
     """
 
     graph: Graph
@@ -167,7 +182,7 @@ class Data:
 
     @property
     def edge_index(self) -> Tensor:
-        """The graph's edges as int64 ``[2, E]``. Editing the tensor does not change the graph."""
+        """The edges as an int64 `[2, E]` tensor. Editing it does not change the graph."""
         return self._field_or("edge_index", self._edge_index)
 
     def _edge_index(self) -> Tensor:
@@ -184,17 +199,17 @@ class Data:
 
     @property
     def num_nodes(self) -> int:
-        """``graph.num_nodes``, which for a `Batch` counts all its graphs' nodes."""
+        """The number of nodes. In a `gk.Batch` it covers all the graphs."""
         return self._field_or("num_nodes", lambda: self.graph.num_nodes)
 
     @property
     def num_edges(self) -> int:
-        """``graph.num_edges``."""
+        """The number of edges. In a `gk.Batch` it covers all the graphs."""
         return self._field_or("num_edges", lambda: self.graph.num_edges)
 
     @property
     def num_features(self) -> Any:
-        """The width of ``nodes["x"]``: 1 if it is ``[N]``, 0 if there is none, and a pair if bipartite."""
+        """The width of `nodes["x"]`: 1 if it is `[N]`, 0 if there is none, and a pair if bipartite."""
         x = self.nodes.get("x", (None, None) if self.graph.is_bipartite else None)
         return self._field_or("num_features", lambda: _width(x))
 
@@ -209,18 +224,26 @@ class Data:
     def from_scipy(
         cls, matrix: Any, bipartite: bool | None = None, *, node_ids: Sequence[Hashable] | None = None
     ) -> "Data":
-        """Each stored ``matrix[i, j]`` is an edge i -> j, with its value in ``edges["weight"]``.
+        """Convert a SciPy sparse matrix.
 
-        A square matrix is one node set unless `bipartite` is true.
+        Args:
+            matrix: Each stored `matrix[i, j]` becomes an edge from i to j, with its value in
+                `edges["weight"]`.
+            bipartite: Whether rows and columns are separate sets of nodes. By default they are if the
+                matrix is not square.
+            node_ids: The id of each node, since a matrix holds none.
         """
         return cls._converted(**_interop().from_scipy(matrix, bipartite), node_ids=node_ids)
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Data":
-        """Convert a NetworkX graph, keeping its node labels as `node_ids`.
+        """Convert a NetworkX `graph`. Its node labels become `node_ids`.
 
-        An undirected edge becomes one edge each way. An attribute that is numeric everywhere
-        becomes a tensor; any other becomes a list, with None where it is missing.
+        An undirected edge becomes one edge each way, and the edges are sorted by destination. An attribute
+        that is numeric everywhere becomes a tensor. Any other becomes a list, with None where it is missing.
+
+        Python floats become float32, which keeps about seven digits. An attribute stays float64 if a value is
+        above 2²⁴ or too small for float32, or if its values differ only in digits that float32 would drop.
         """
         return cls._converted(**_interop().from_networkx(graph))
 
@@ -230,46 +253,65 @@ class Data:
 
     @staticmethod
     def from_pyg(data: Any, levels: Mapping[str, str] | None = None) -> "Data":
-        """Convert PyG's ``Data``. Its ``Batch``, or a data set or list of graphs, gives a `Batch`.
+        """Convert a PyG `Data`. A PyG `Batch`, data set or list of graphs gives a `gk.Batch`.
 
-        A field goes to the one level that its length fits. A graph's tensors lose their leading
-        axis of 1. Fields that PyG takes for node positions, such as ``root_index``, name the same
-        nodes in every batch that the graph is put in or taken from.
+        `x` and `pos` become node fields, and `edge_attr`, `edge_weight` and `edge_type` edge fields. Any
+        other field goes to the one level that its length fits, or to the globals if it fits none. A
+        graph-level tensor loses the leading axis of 1 that it has in PyG.
+
+        A field that PyG shifts by the node count when batching, such as `root_index` or `face`, keeps
+        pointing at the same nodes in any batch. A PyG batch is read from its `batch` vector and its current
+        edges, so a transform applied after batching, such as `AddSelfLoops`, is kept.
 
         Args:
-            data: What to convert. Its tensors are shared, not copied.
-            levels: "nodes", "edges" or "globals" for each field that fits several, as when there are
-                as many nodes as edges. Leaving such a field out is an error.
+            data: What to convert. A single graph shares its fields' tensors with the result.
+            levels: `"nodes"`, `"edges"` or `"globals"` by field name, as in `{"y": "nodes"}`.
+
+        Raises:
+            InputError: A field fits several levels, as when there are as many nodes as edges, and `levels`
+                does not name it.
         """
         return _interop().from_pyg(data, levels)
 
     def to_scipy(self, weight: str | None = "weight") -> Any:
-        """A COO array with ``[i, j]`` for each edge i -> j, in order. Row i is ``node_ids[i]``.
+        """Convert to a SciPy COO array, with an entry `[i, j]` for each edge from i to j, in edge order.
 
-        Its values are ``edges[weight]``, or ones if `weight` is None. By default they are the field
-        ``weight`` or ``edge_weight``, and ones if there is neither.
+        The array holds no ids, so keep `node_ids` if you need them.
+
+        Args:
+            weight: The edge field that gives the values, or None for ones. The default uses `weight` or
+                `edge_weight`, and ones if there is neither.
         """
         return _interop().to_scipy(self, weight)
 
     def to_networkx(self, *, directed: bool = True) -> Any:
-        """A NetworkX graph on `node_ids`, with the fields as attributes; a multigraph if edges repeat.
+        """Convert to a NetworkX graph, with `node_ids` as its nodes and the fields as attributes.
 
-        With ``directed=False``, each edge is merged with its reverse, which must exist and have the
-        same fields. The nodes of a bipartite graph are ``("src", id)`` and ``("dst", id)``.
+        Repeated edges give a multigraph, with new edge keys. The nodes of a bipartite graph are
+        `("src", id)` and `("dst", id)`.
+
+        Args:
+            directed: If False, merge each edge with its reverse, which must exist and have the same fields.
         """
         return _interop().to_networkx(self, directed)
 
     def to_pyg(self) -> Any:
-        """PyG's ``Data``, or its ``Batch`` for a `Batch`, sharing the fields' tensors.
+        """Convert to a PyG `Data` that shares the fields' tensors. A `gk.Batch` gives a PyG `Batch`.
 
-        A global tensor gains a leading axis of 1, and any ids become the field ``node_ids``.
+        A graph-level tensor gains a leading axis of 1, and any ids become the field `node_ids`. Each field's
+        level is recorded, so `gk.Data.from_pyg` needs no `levels` on the way back.
+
+        Raises:
+            InputError: The graph is bipartite, or a batch has a field such as `class_index`, which holds no
+                node positions but which PyG would shift because of its name.
         """
         return _interop().to_pyg(self)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Data":
-        """A copy with the graph and every tensor on `device`. `non_blocking` is as for `Graph.to`.
+        """Return a copy with the graph and every tensor on `device`. This object is not changed.
 
-        On a device with no float64, such as Apple's MPS, fields of that dtype stay on the CPU, unrounded.
+        `non_blocking` is as in `gk.Graph.to`. On a device with no float64, such as Apple's MPS, float64
+        fields stay on the CPU so that they are not rounded.
         """
         levels = (
             {k: on_device(v, device, non_blocking) for k, v in getattr(self, n).items()} for n in LEVELS

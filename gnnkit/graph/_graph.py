@@ -27,18 +27,21 @@ NodeCount = int | tuple[int, int]
 
 
 class Graph:
-    """Directed edges on one node set, or from one node set to another. It holds no features.
+    """The edges of a directed graph. It holds no features and cannot be changed.
 
-    The constructor copies and checks the indices, and notices whether they are sorted by
-    destination. The CSR layouts are built when first needed and then kept.
+    The constructor copies the node ids and checks their range. The sorted (CSR) layouts that kernels read are
+    built on first use and stay with the graph, so build it once and reuse it.
 
-    Samplers and partitions make a third kind, the block, whose destinations are its first sources.
+    ```python
+    graph = gk.Graph([[0, 1, 2], [1, 2, 1]], num_nodes=3)  # 0 -> 1, 1 -> 2, 2 -> 1
+    assert graph.in_degree().tolist() == [0, 2, 1]
+    ```
 
     Args:
-        edge_index: ``[2, E]`` integers; row 0 is the source. Order, duplicates and self-loops are
-            kept.
-        num_nodes: The number of nodes. A pair ``(sources, destinations)`` makes the graph
-            bipartite, even if the two are equal.
+        edge_index: `[2, E]` integers, as a tensor, an array or nested lists. Row 0 holds the sources and
+            row 1 the destinations. Edge order, repeated edges and self-loops are all kept.
+        num_nodes: The number of nodes. A pair `(sources, destinations)` makes the graph bipartite, even
+            if the two numbers are equal.
     """
 
     _is_block = False
@@ -61,13 +64,13 @@ class Graph:
     def from_csr(
         cls, indptr: Tensor, indices: Tensor, num_nodes: NodeCount, *, by: Literal["src", "dst"]
     ) -> "Graph":
-        """A graph from compressed rows.
+        """Build a graph from compressed sparse rows (CSR).
 
         Args:
-            indptr: Row r's neighbours are ``indices[indptr[r]:indptr[r + 1]]``.
-            indices: The other end of each edge.
-            num_nodes: The number of nodes, or ``(sources, destinations)``.
-            by: What the rows are: "src" or "dst".
+            indptr: Row r's neighbours are `indices[indptr[r]:indptr[r + 1]]`.
+            indices: The neighbours of all rows, `[E]`. The edges keep this order.
+            num_nodes: The number of nodes, or `(sources, destinations)`.
+            by: `"src"` if each row is a source node, or `"dst"` if it is a destination, as in PyG's `adj_t`.
         """
         check_choice("by", by, ("src", "dst"))
         indptr = check_integers("indptr", as_tensor("indptr", indptr))
@@ -83,15 +86,17 @@ class Graph:
 
     @property
     def num_src(self) -> int:
+        """The number of source nodes."""
         return self._end.other.size
 
     @property
     def num_dst(self) -> int:
+        """The number of destination nodes."""
         return self._end.size
 
     @property
     def num_nodes(self) -> int:
-        """The number of nodes of a graph on one node set."""
+        """The number of nodes. A bipartite graph or a sampled block raises; use `num_src` or `num_dst`."""
         if self._is_bipartite or self._narrows:
             kind = "bipartite graph" if self._is_bipartite else "block"
             raise InputError(f"a {kind} has two node counts; use num_src or num_dst")
@@ -99,15 +104,17 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
+        """The number of edges, counting repeated edges and self-loops."""
         return self._end.length
 
     @property
     def is_bipartite(self) -> bool:
+        """Whether the sources and the destinations are two separate sets of nodes."""
         return self._is_bipartite
 
     @property
     def is_block(self) -> bool:
-        """Whether the destinations are the first `num_dst` of the sources."""
+        """Whether the destinations are the first `num_dst` sources, as in a sampled block or a partition."""
         return self._is_block
 
     @property
@@ -131,35 +138,38 @@ class Graph:
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the edges."""
         return self._end.edges.pairs.device
 
     @property
     def edge_index(self) -> Tensor:
-        """A new int64 ``[2, E]`` tensor. Editing it does not change the graph."""
+        """The edges, as a new int64 `[2, E]` tensor on each access. Editing it does not change the graph."""
         edges = self._end.edges
         if not is_traced() and edges.checked and self._end.side == 1:
             return edges.pairs.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
         return torch.cat([item_index(self._end.other), item_index(self._end)]).squeeze(2)
 
     def in_degree(self) -> Tensor:
-        """The number of edges into each destination, as int64."""
+        """Count the edges into each destination node: int64 `[num_dst]`."""
         return count(self._end).flatten()
 
     def out_degree(self) -> Tensor:
-        """The number of edges out of each source, as int64."""
+        """Count the edges out of each source node: int64 `[num_src]`."""
         return count(self._end.other).flatten()
 
     def reverse(self) -> "Graph":
-        """The same edges, in the same order, pointing the other way. Nothing is copied.
+        """Return the graph with every edge turned round, in the same order.
 
-        The reverse of a block is bipartite.
+        The two graphs share their memory. The reverse of a block is bipartite.
         """
         return wrap(self._end.other, self._is_bipartite or self._is_block)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
-        """The same graph on `device`, which is this one if it is there already.
+        """Return the graph on another device, or this same graph if it is there already.
 
-        With `non_blocking`, the host does not wait for a copy to a GPU. It always waits for one to the CPU.
+        Args:
+            device: Where to put the edges.
+            non_blocking: Do not wait for a copy to a GPU to finish. A copy to the CPU is always waited for.
         """
         old = self._end.edges
         with torch.inference_mode(False):

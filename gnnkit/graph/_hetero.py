@@ -65,18 +65,37 @@ class TypeFields(Fields):
 class HeteroData:
     """A heterogeneous graph: several types of node, typed edges between them, and fields on each type.
 
-    ``data["user"].x`` is short for ``data.nodes["user"]["x"]``, and ``data["user", "buys", "item"].time`` for
-    the same in `edges`. ``data.x_dict`` has the field ``x`` of each type that has one, and so on for any
-    name. A field called ``time`` says when each node or edge came to be, and sampling then keeps to it.
+    An edge type is a tuple `(source type, relation, destination type)`, and each node type numbers its nodes
+    from 0. Messages flow from source to destination only, so most models need `gk.HeteroData.with_reverses`.
+
+    ```python
+    buys = ("user", "buys", "item")
+    nodes = {"user": {"x": torch.randn(3, 8)}, "item": {"x": torch.randn(2, 5)}}
+    data = gk.HeteroData({buys: torch.tensor([[0, 1, 2], [0, 1, 1]])}, nodes)
+    data[buys].rating = torch.tensor([5.0, 3.0, 4.0])
+    assert data.x_dict["item"] is data["item"].x
+    ```
+
+    `data[type].name` reads or sets a field. `data["buys"]` and `data["user", "item"]` also work if only one
+    edge type fits. `data.x_dict` collects `x` from each type that has it, and likewise for any other field.
+    A field called `time` says when each node or edge appeared, and sampling then sees only the past.
 
     Args:
-        graphs: A `Graph` or an ``edge_index`` for each ``(source type, relation, destination type)``. A
-            `Graph` between two types must be bipartite. Messages flow from source to destination only.
-        nodes: For each node type, tensors or lists with one row a node.
-        edges: For each edge type, tensors or lists with one row an edge, in its graph's edge order.
-        globals: Anything that describes the whole graph.
-        node_ids: For each node type, the label of each node where it came from, by default its position.
-        num_nodes: The count of each node type for which no `Graph`, field or ids give it.
+        graphs: An `edge_index` or a `gk.Graph` for each edge type. A graph between two node types must be
+            bipartite.
+        nodes: For each node type, its fields: tensors or lists with one row per node.
+        edges: For each edge type, its fields: tensors or lists with one row per edge, in edge order.
+        globals: Any values that describe the whole graph.
+        node_ids: For each node type, your own id for each node. By default these are the positions.
+        num_nodes: The number of nodes of each type for which no `gk.Graph`, field or ids give it. All
+            the counts that are given must agree.
+
+    Attributes:
+        graphs: The `gk.Graph` of each edge type. This and the next three dictionaries are read-only.
+        nodes: The fields of each node type.
+        edges: The fields of each edge type.
+        node_ids: The ids of each node type.
+        globals: The graph-level fields, which are also read as `data.name`.
     """
 
     graphs: Mapping[EdgeType, Graph]
@@ -126,18 +145,21 @@ class HeteroData:
 
     @property
     def node_types(self) -> list[str]:
+        """The names of the node types."""
         return list(self.nodes)
 
     @property
     def edge_types(self) -> list[EdgeType]:
+        """The edge types, each as `(source type, relation, destination type)`."""
         return list(self.graphs)
 
     def metadata(self) -> tuple[list[str], list[EdgeType]]:
-        """The node types and the edge types, as `models.to_hetero` and `layers.HGTConv` take them."""
+        """Return `(node_types, edge_types)`, which `models.to_hetero` and `layers.HGTConv` take."""
         return self.node_types, self.edge_types
 
     @property
     def num_nodes_dict(self) -> dict[str, int]:
+        """The number of nodes of each type."""
         return {kind: len(ids) for kind, ids in self.node_ids.items()}
 
     @property
@@ -152,13 +174,14 @@ class HeteroData:
 
     @property
     def edge_index_dict(self) -> dict[EdgeType, Tensor]:
-        """A new int64 ``[2, E]`` tensor for each edge type. gnnkit's layers are faster on `graphs`."""
+        """A new int64 `[2, E]` tensor for each edge type. gnnkit's layers are faster on `graphs`."""
         return {key: graph.edge_index for key, graph in self.graphs.items()}
 
     def with_reverses(self: AnyHetero) -> AnyHetero:
-        """A copy in which messages also flow against each edge type, with the same edge fields.
+        """Return a copy in which messages also flow against each edge type.
 
-        That of ``(a, r, b)`` is ``(b, "rev_" + r, a)``. A type that has its reverse, or is one, gets none.
+        Each `(a, r, b)` gets a reverse `(b, "rev_" + r, a)` that shares its edge fields. A type that already
+        has such a reverse, or is one, gets none.
         """
         graphs, edges = dict(self.graphs), dict(self.edges)
         paired = {key for own in graphs if reverse_of(own) in graphs for key in (own, reverse_of(own))}
@@ -168,23 +191,35 @@ class HeteroData:
 
     @staticmethod
     def from_pyg(data: Any) -> "HeteroData":
-        """Convert PyG's ``HeteroData``. Its ``Batch``, or a data set or list of them, gives a `HeteroBatch`.
+        """Convert a PyG `HeteroData`. A PyG `Batch`, data set or list of them gives a `gk.HeteroBatch`.
 
-        Tensors are shared, not copied. An attribute that has no row for each node or edge of its type
-        becomes a global, such as ``"user__rates__item.edge_label_index"``. ``data.edge_label_index_dict``
-        has those by type.
+        - An attribute with one row per node or edge of its type becomes a field of that type.
+        - Any other attribute of a type, such as `edge_label_index` and its `edge_label`, becomes a global
+          such as `"user__buys__item.edge_label_index"`. Read it as `data.edge_label_index_dict[edge_type]`.
+          In a batch it has one row per graph, in that graph's own node numbers.
+        - An attribute of the whole graph becomes a global. A tensor loses its leading axis of 1.
+        - An attribute called `node_ids` gives that type's ids.
+
+        Args:
+            data: What to convert. A single graph shares its fields' tensors with the result.
+
+        Raises:
+            InputError: The edges are in a sparse matrix, or a batch was transformed after batching.
         """
         return _interop().hetero_from_pyg(data)
 
     def to_pyg(self) -> Any:
-        """PyG's ``HeteroData``, or its ``Batch`` for a `HeteroBatch`, sharing the fields' tensors.
+        """Convert to a PyG `HeteroData` that shares the fields' tensors. A batch gives a PyG `Batch`.
 
-        A global tensor gains a leading axis of 1, and any ids become the field ``node_ids``.
+        A graph-level tensor gains a leading axis of 1, and any ids become the field `node_ids`.
+
+        Raises:
+            InputError: A batch has a field such as `class_index`, which PyG would shift because of its name.
         """
         return _interop().hetero_to_pyg(self)
 
     def to(self: AnyHetero, device: torch.device | str | int, non_blocking: bool = False) -> AnyHetero:
-        """A copy with every graph and tensor on `device`. `non_blocking` is as for `Graph.to`."""
+        """Return a copy with every graph and tensor on `device`. `non_blocking` is as in `gk.Graph.to`."""
 
         def moved(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {name: on_device(value, device, non_blocking) for name, value in fields.items()}

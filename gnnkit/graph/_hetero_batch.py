@@ -46,18 +46,21 @@ class BatchedFields(TypeFields):
 
 
 class HeteroBatch(HeteroData):
-    """The disjoint union of some heterogeneous graphs, which is what `Batch` gives for them.
+    """Several heterogeneous graphs joined into one. `gk.Batch` and `loaders.DataLoader` give it for them.
 
-    The fields of each type are joined in order, and each global gets a row for each graph. No value is
-    shifted. A graph that lacks a type counts as having none of it.
+    It is a `gk.HeteroData` whose fields are concatenated type by type, and whose globals have one row per
+    graph. No field's values are shifted. A graph that lacks a type counts as having none of it.
 
-    ``batch[i]`` is one graph as a `HeteroData`. A slice, a list of positions or a mask gives a
-    `HeteroBatch`. ``batch["user"].batch`` is the graph of each user, and ``batch["user"].ptr`` their bounds.
+    `batch[i]` is one graph as a `gk.HeteroData`, and a slice, a list of positions or a boolean mask gives a
+    smaller batch. `batch["user"]` has that type's fields, and also its `batch` and `ptr`.
 
     Args:
-        graphs: `HeteroData` objects, gnnkit's or PyG's. Those that have nodes or edges of a type must have
-            the same fields on them.
-        info: What describes the whole collection. It is read as ``batch.info[name]`` or ``batch.name``.
+        graphs: `gk.HeteroData` objects, or PyG's. Those that have nodes or edges of a type must have the
+            same fields on them.
+        info: Facts about the whole collection, such as its class names.
+
+    Attributes:
+        info: A dictionary, as in `gk.Batch`.
     """
 
     info: dict[str, Any]
@@ -104,24 +107,25 @@ class HeteroBatch(HeteroData):
 
     @property
     def num_graphs(self) -> int:
+        """The number of graphs, which is also `len(batch)`."""
         return self._count
 
     @property
     def batch_dict(self) -> dict[str, Tensor]:
-        """For each node type, ``[N]``: the graph of each node."""
+        """For each node type, the graph that each node belongs to, `[N]`."""
         return {kind: fields.batch for kind, fields in self.nodes.items()}
 
     @property
     def ptr_dict(self) -> dict[str, Tensor]:
-        """For each node type, ``[num_graphs + 1]``: where each graph's nodes start."""
+        """For each node type, where each graph's nodes start, `[num_graphs + 1]`."""
         return {kind: fields.ptr for kind, fields in self.nodes.items()}
 
     def unbatch(self) -> list[HeteroData]:
-        """Every graph as a `HeteroData`, with all of the batch's types."""
+        """Split the batch into one `gk.HeteroData` per graph. Each has all of the batch's types."""
         return list(self)
 
     def pin_memory(self) -> "HeteroBatch":
-        """A copy whose fields are in page-locked memory, for a loader with ``pin_memory=True``."""
+        """Return a copy whose fields are in page-locked memory. A loader with `pin_memory=True` calls it."""
 
         def pinned(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in fields.items()}

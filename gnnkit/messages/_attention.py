@@ -13,10 +13,19 @@ from ._operands import Message, Operand, bind, check_rows, check_sources, over_r
 
 
 def edge_softmax(graph: Graph | Tensor, scores: Tensor, *, num_nodes: NodeCount | None = None) -> Tensor:
-    """The softmax of ``scores [E, ...]`` over each node's incoming edges, in the caller's order.
+    """Normalise scores with a softmax over the edges into each node.
 
-    If all of a node's scores are ``-inf``, its weights are 0. A plain edge_index needs no
-    `num_nodes`, but with it the ids are checked and the layout is kept between calls.
+    If all of a node's scores are `-inf`, its weights are 0. To normalise over outgoing edges instead, pass
+    `graph.reverse()`.
+
+    Args:
+        graph: A `gk.Graph`, or a plain `[2, E]` tensor.
+        scores: Floating-point `[E, ...]`, in the graph's edge order.
+        num_nodes: The number of nodes, or `(sources, destinations)`, if `graph` is a plain tensor.
+            Without it, the source ids are not checked and no layout is cached between calls.
+
+    Returns:
+        The weights, with the shape and order of `scores`.
     """
     check_tensor("scores", scores)
     check_floating("scores", scores)
@@ -41,16 +50,28 @@ def attend(
     dropout: float = 0.0,
     num_nodes: NodeCount | None = None,
 ) -> Tensor:
-    """Sum each node's incoming values, weighted by the softmax of a score: ``[num_dst, H, F]``.
+    """Sum the values that arrive at each node, weighted by the softmax of a score.
 
-    The result has the dtype of the values. Other arguments are as for `propagate`.
+    The score, softmax, dropout and sum run as one kernel. To see the weights themselves, call
+    `gk.edge_softmax` on the result of `gk.edgewise`. `graph`, `src`, `dst`, `edge` and `num_nodes` are as in
+    `gk.propagate`.
+
+    ```python
+    graph = gk.Graph(torch.randint(10, (2, 50)), 10)
+    query, key, value = torch.randn(3, 10, 4, 8)  # each has 10 nodes, 4 heads and 8 features
+    out = gk.attend(graph, gk.fn.src_dot_dst, value, src=key, dst=query)
+    assert out.shape == (10, 4, 8)
+    ```
 
     Args:
-        score: A message that gives ``[E]`` or ``[E, H]``.
-        value: A source-node tensor ``[num_src, H, F]``, or a second message that gives
-            ``[E, H, F]``. With a score of shape ``[E]``, the head axis may be left out.
-        dropout: The probability of dropping each weight. It always applies, so pass 0 outside
-            training.
+        score: A message function that returns `[E]` or `[E, H]`.
+        value: The source nodes' values `[num_src, H, F]`, or a message function that returns `[E, H, F]`.
+            With `[E]` scores, the H axis is optional. A tensor that is also `src` is read only once.
+        dropout: The probability of dropping each weight. There is no training mode, so pass 0 when
+            evaluating. The mask is the one that torch's dropout would give for the same seed.
+
+    Returns:
+        A tensor `[num_dst, H, F]` with the dtype of the values. A node with no incoming edge gets 0.
     """
     check_probability("dropout", dropout)
     if callable(value):
