@@ -1,4 +1,4 @@
-"""Draw layouts.png, the picture in ops.md. Needs matplotlib: ``python docs/draw_layouts.py``."""
+"""Draw layouts.png, for the guide to replacing torch-scatter. Needs matplotlib."""
 
 from pathlib import Path
 
