@@ -7,10 +7,19 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, InputIndexError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError
 
-from ._data import LEVELS, Data, Fields
-from ._given import converted
+from ._batching import (
+    are_positions,
+    columns_of,
+    edge_starts,
+    joined_ids,
+    listed,
+    owners_of,
+    parts_of,
+    positions_in,
+)
+from ._data import LEVELS, Data, Fields, changed, pinned
 from ._graph import Graph
 from ._hetero import HeteroData
 from ._rows import joined, shifted, stacked, take
@@ -62,33 +71,25 @@ class Batch(Data):
             return batch
         from ._hetero_batch import HeteroBatch  # which builds on this module
 
-        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
-        if not isinstance(graphs, (Data, Graph, HeteroData)):
-            graphs = converted(list(graphs))
+        graphs = listed(graphs)
         if isinstance(graphs[0] if isinstance(graphs, list) and graphs else graphs, HeteroData):
             return HeteroBatch(graphs, *args, **kwargs)
         batch.__dict__["_given"] = graphs  # an iterator can be read only once
         return batch
 
     def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
-        graphs = self.__dict__.pop("_given", graphs)
-        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
-        if isinstance(graphs, (Data, Graph)) and not isinstance(graphs, Batch):
-            raise InputTypeError("graphs is one graph; pass a list of them")
-        parts = [Data(part) if isinstance(part, Graph) else part for part in graphs]
-        _check_alike(parts)
+        parts = parts_of(self.__dict__.pop("_given", graphs), Data)
         structures, is_pair = [part.graph for part in parts], parts[0].graph.is_bipartite
+        _check_alike(structures)
         counts = numpy.array([(g.num_src, g.num_dst, g.num_edges) for g in structures], dtype=numpy.int64)
         bounds = [offsets(column) for column in counts.T]
         shifts = numpy.stack([bound[:-1].repeat(counts[:, 2]) for bound in bounds[:2]])
         pairs = torch.cat([g.edge_index for g in structures], 1)
 
         def by_side(label: str, values: list[Any]) -> Any:
-            return (
-                tuple(joined(label, side) for side in zip(*values, strict=True))
-                if is_pair
-                else joined(label, values)
-            )
+            if is_pair:
+                return tuple(joined(label, side) for side in zip(*values, strict=True))
+            return joined(label, values)
 
         blank: Any = ([], []) if is_pair else []
         nodes = columns_of([part.nodes for part in parts], "nodes", counts[:, :2].sum(1), blank)
@@ -155,21 +156,12 @@ class Batch(Data):
         """
         counts, graph = torch.as_tensor(sizes, device="cpu").numpy(), data.graph
         if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu") or (counts < 0).any():
-            raise InputError("sizes must hold one node count for each graph")
+            raise InputError(f"sizes is {counts!r:.80}; expected one non-negative integer per graph")
         if counts.sum() != graph.num_nodes:
             raise InputError(f"sizes add up to {counts.sum()}, but the graph has {graph.num_nodes} nodes")
-        starts, pairs = offsets(counts), graph.edge_index.cpu().numpy()
-        owners = numpy.arange(len(counts)).repeat(counts.astype(numpy.int64))[pairs]
-        if (crossing := (owners[0] != owners[1]).nonzero()[0]).size:
-            raise InputError(f"edge {crossing[0]} joins graphs {owners[:, crossing[0]].tolist()}")
-        if (numpy.diff(owners[1]) < 0).any():
-            raise InputError("the edges are not listed graph by graph; sort them by destination")
-        bounds = starts, starts, owners[1].searchsorted(numpy.arange(len(starts)))
-        ids = (
-            None
-            if isinstance(data.node_ids, range) and data.node_ids == range(graph.num_dst)
-            else list(data.node_ids)
-        )
+        starts = offsets(counts)
+        bounds = starts, starts, edge_starts(graph.edge_index, starts, starts)
+        ids = None if are_positions(data.node_ids) else list(data.node_ids)
         return cls.__new__(cls)._fill(graph, False, bounds, data.nodes, data.edges, data.globals, ids, info)
 
     @classmethod
@@ -224,17 +216,13 @@ class Batch(Data):
     def _select(self, positions: numpy.ndarray) -> "Batch":
         is_pair = self.graph.is_bipartite
         sources, edges = Ranges(self._bounds[0], positions), Ranges(self._bounds[2], positions)
-        targets, graphs = (
-            Ranges(self._bounds[1], positions) if is_pair else sources,
-            torch.from_numpy(positions),
-        )
+        targets = Ranges(self._bounds[1], positions) if is_pair else sources
+        graphs = torch.from_numpy(positions)
 
         def by_side(value: Any) -> Any:
-            return (
-                tuple(map(take, value, (sources.rows, targets.rows)))
-                if is_pair
-                else take(value, sources.rows)
-            )
+            if is_pair:
+                return take(value[0], sources.rows), take(value[1], targets.rows)
+            return take(value, sources.rows)
 
         chosen, graph = type(self).__new__(type(self)), sliced(self.graph, sources, targets, edges)
         sizes = (graph.num_src, graph.num_dst) if is_pair else graph.num_dst
@@ -255,34 +243,27 @@ class Batch(Data):
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Batch":
         """The same graphs, with other fields or on another device."""
         ids = self.node_ids if self._has_ids else None
-        return (
-            type(self)
-            .__new__(type(self))
-            ._fill(graph, graph.is_bipartite, self._bounds, nodes, edges, globals, ids, self.info)
-            ._marked(self._positions)
-        )
+        new = type(self).__new__(type(self))
+        new._fill(graph, graph.is_bipartite, self._bounds, nodes, edges, globals, ids, self.info)
+        return new._marked(self._positions)
+
+    def _is_info(self, name: str) -> bool:
+        """A field hides an entry of `info` that has its name."""
+        own = self.__dict__
+        return name in own.get("info", ()) and not any(name in own[level] for level in LEVELS)
 
     def __getattr__(self, name: str) -> Any:
-        is_field = any(name in self.__dict__.get(level, ()) for level in LEVELS)
-        return (
-            self.info[name]
-            if not is_field and name in self.__dict__.get("info", ())
-            else super().__getattr__(name)
-        )
+        return self.info[name] if self._is_info(name) else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.info and not any(name in level for level in (self.nodes, self.edges, self.globals)):
+        if self._is_info(name):
             self.info[name] = value
         else:
             super().__setattr__(name, value)
 
     def pin_memory(self) -> "Batch":
         """Return a copy whose fields are in page-locked memory. A loader with `pin_memory=True` calls it."""
-        pinned = (
-            {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in level.items()}
-            for level in (self.nodes, self.edges, self.globals)
-        )
-        return self._with(self.graph, *pinned)
+        return self._with(self.graph, *(changed(getattr(self, level), pinned) for level in LEVELS))
 
     def __repr__(self) -> str:
         return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
@@ -292,76 +273,19 @@ def _plain_ids(graph: Graph) -> range | tuple[range, range]:
     return (range(graph.num_src), range(graph.num_dst)) if graph.is_bipartite else range(graph.num_dst)
 
 
-def owners_of(starts: numpy.ndarray, device: torch.device) -> Tensor:
-    sizes = starts[1:] - starts[:-1]
-    owners = torch.from_numpy(numpy.arange(len(sizes)).repeat(sizes)).to(device)
-    if len(sizes) and not sizes[-1]:  # its values cannot tell a pool that these graphs exist
-        vars(owners)["_num_graphs"] = len(sizes)
-    return owners
-
-
 def _mapped(fields: Fields, function: Callable[[Any], Any], rows: Any) -> Fields:
     new = Fields.__new__(Fields)
     new.__dict__.update(vars(fields), _rows=rows, _values={k: function(v) for k, v in fields._values.items()})
     return new
 
 
-def positions_in(which: Any, count: int) -> numpy.ndarray:
-    if isinstance(which, slice):
-        return numpy.arange(count)[which].copy()
-    array = which.cpu().numpy() if isinstance(which, Tensor) else numpy.asarray(which)
-    if array.dtype == bool and array.shape == (count,):
-        return array.nonzero()[0]
-    # Torch takes uint8 for a mask and NumPy for positions, so it is neither here.
-    if array.ndim > 1 or array.dtype == numpy.uint8 or (array.size and array.dtype.kind not in "iu"):
-        raise InputTypeError(
-            f"a Batch of {count} graphs takes a position, a slice, positions or a mask of that length, "
-            f"but the index is {describe(which)}. Fields are read as batch.x or batch.nodes['x']"
-        )
-    array = array.astype(numpy.int64)
-    if not array.size or 0 <= array.min() <= array.max() < count:
-        return array
-    if (outside := array[(array < -count) | (array >= count)]).size:
-        raise InputIndexError(f"there is no graph {outside[0]}: the batch has {count}")
-    return numpy.asarray(array + count * (array < 0))
-
-
-def joined_ids(ids: list[Any], is_pair: bool) -> Any:
-    if is_pair:
-        return tuple(joined_ids(list(side), False) for side in zip(*ids, strict=True))
-    return [label for own in ids for label in (own.tolist() if hasattr(own, "tolist") else own)]
-
-
-def _check_alike(parts: list[Any]) -> None:
-    if not parts:
-        raise InputError("a Batch needs at least one graph")
-    for position, part in enumerate(parts):
-        if not isinstance(part, Data) or isinstance(part, Batch):
-            mend = "; pass [*first, *second] to join batches" if isinstance(part, Batch) else ""
-            raise InputTypeError(f"graph {position} is {describe(part)}; expected a Data or a Graph{mend}")
-        if part.graph._parent is not None:
-            raise InputError(
-                f"graph {position} is a sample or a part, which depends on the graph it was cut from"
-            )
+def _check_alike(graphs: list[Graph]) -> None:
+    for position, graph in enumerate(graphs):
         for fact in ("is_bipartite", "device"):
-            if getattr(part.graph, fact) != getattr(parts[0].graph, fact):
-                raise InputError(f"graph {position} and graph 0 differ in {fact}")
-
-
-def columns_of(
-    parts: Sequence[Fields | None], level: str, sizes: numpy.ndarray | None, blank: Any
-) -> dict[str, list[Any]]:
-    """Each field's value in each graph. One with no rows may lack it, and any may lack a text global."""
-    levels = [{} if fields is None else fields._values for fields in parts]
-    columns = {}
-    for name in dict.fromkeys(name for own in levels for name in own):
-        columns[name] = values = [own.get(name, blank) for own in levels]
-        lacking = [i for i, own in enumerate(levels) if name not in own and (sizes is None or sizes[i])]
-        if lacking and not (sizes is None and all(isinstance(value, str | None) for value in values)):
-            holder = next(i for i, own in enumerate(levels) if name in own)
-            first, second = sorted((holder, lacking[0]))
-            raise InputError(f"only one of graph {first} and graph {second} has {level}[{name!r}]")
-    return columns
+            if (own := getattr(graph, fact)) != (first := getattr(graphs[0], fact)):
+                raise InputError(
+                    f"{fact} is {first} for graph 0, but {own} for graph {position}; they must agree"
+                )
 
 
 def _shared_positions(parts: list[Data]) -> dict[str, list[str]]:

@@ -1,6 +1,5 @@
 """`Data`: a graph with named fields on its nodes, on its edges and on the whole."""
 
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
@@ -12,9 +11,9 @@ from gnnkit.base import InputError, InputTypeError, describe, holder_of, is_trac
 
 from ._graph import Graph, NodeCount, moved
 from ._parent import check_all_here
+from ._printing import listing
 
 LEVELS = ("nodes", "edges", "globals")
-_SHOWN_FIELDS, _SHOWN_CHARACTERS = 10, 40
 AnyData = TypeVar("AnyData", bound="Data")
 # Not on the objects, whose pickles and copies would then hold the edges twice.
 _edge_indices: "weakref.WeakKeyDictionary[Data, Tensor]" = weakref.WeakKeyDictionary()
@@ -72,35 +71,26 @@ def _checked(label: str, value: Any, rows: NodeCount | None, level: str) -> Any:
     return value
 
 
-def listing(fields: Mapping[str, Any]) -> str:
-    first = itertools.islice(fields.items(), _SHOWN_FIELDS)
-    rest = f", and {len(fields) - _SHOWN_FIELDS} more" if len(fields) > _SHOWN_FIELDS else ""
-    return "{" + ", ".join(f"{_short(str(name))}: {summary(value)}" for name, value in first) + rest + "}"
+def changed(fields: Mapping[str, Any], change: Callable[..., Any], *args: Any) -> dict[str, Any]:
+    return {name: change(value, *args) for name, value in fields.items()}
 
 
-def summary(value: Any) -> str:
-    if hasattr(value, "dtype") and (isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    if isinstance(value, tuple) and len(value) == 2 and not any(isinstance(v, tuple) for v in value):
-        return f"({', '.join(map(summary, value))})"
-    if isinstance(value, (list, tuple, set, frozenset, Mapping)):
-        return f"{type(value).__name__}[{len(value)}]"
-    text = repr(value)
-    return _short(text) if isinstance(value, str) or text == _short(text) else type(value).__name__
-
-
-def _short(text: str) -> str:
-    fits = len(text) <= _SHOWN_CHARACTERS and "\n" not in text
-    return text if fits else text[: _SHOWN_CHARACTERS - 3].partition("\n")[0] + "..."
+def _each_tensor(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A field may be a tensor, a bipartite pair of them, or a list of them."""
+    if isinstance(value, tuple):
+        return tuple(_each_tensor(part, change) for part in value)
+    if isinstance(value, list) and value and isinstance(value[0], Tensor):
+        return [_each_tensor(part, change) for part in value]
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def on_device(value: Any, device: torch.device | str | int, non_blocking: bool = False) -> Any:
     """A field on `device`. If that has no float64, such a tensor goes to the CPU, so no time is rounded."""
-    if isinstance(value, tuple):
-        return tuple(on_device(part, device, non_blocking) for part in value)
-    if isinstance(value, list) and value and isinstance(value[0], Tensor):
-        return [on_device(part, device, non_blocking) for part in value]
-    return moved(value, holder_of(value.dtype, device), non_blocking) if isinstance(value, Tensor) else value
+    return _each_tensor(value, lambda tensor: moved(tensor, holder_of(tensor.dtype, device), non_blocking))
+
+
+def pinned(value: Any) -> Any:
+    return _each_tensor(value, Tensor.pin_memory)
 
 
 def _width(x: Any) -> Any:
@@ -188,7 +178,9 @@ class Data:
     def _edge_index(self) -> Tensor:
         """The same tensor while nobody edits it, since layers find a graph's layouts by its storage."""
         if self.graph._parent is not None and self.graph._parent.exchanges:
-            raise InputError("a part's edge_index would not reach the other parts; pass part.graph")
+            raise InputError(
+                "a partition's edge_index would miss the nodes of other processes; pass part.graph"
+            )
         if is_traced() or transforms_active() or self.graph.device.type == "meta":
             return self.graph.edge_index
         with torch.inference_mode(False):
@@ -313,9 +305,7 @@ class Data:
         `non_blocking` is as in `gk.Graph.to`. On a device with no float64, such as Apple's MPS, float64
         fields stay on the CPU so that they are not rounded.
         """
-        levels = (
-            {k: on_device(v, device, non_blocking) for k, v in getattr(self, n).items()} for n in LEVELS
-        )
+        levels = (changed(getattr(self, level), on_device, device, non_blocking) for level in LEVELS)
         return self._with(self.graph.to(device, non_blocking), *levels)
 
     def _with(self, graph: Graph, nodes: Any, edges: Any, globals: Any) -> "Data":
@@ -342,8 +332,10 @@ class Data:
             raise AttributeError(f"{name!r} is a field at two levels; use {choices}")
         if isinstance(getattr(Data, name, None), property):
             raise AttributeError(f"data.{name} follows from the graph and its fields; build a new Data")
+        known = [own for level in LEVELS for own in self.__dict__.get(level, ())]
         raise AttributeError(
-            f"Data has no field {name!r}. Add one at its level, as in data.nodes[{name!r}] = ..."
+            f"Data has no field {name!r}; its fields are {known!r:.200}. To add one, name its "
+            f"level, as in data.nodes[{name!r}] = ..."
         )
 
     def __getattr__(self, name: str) -> Any:

@@ -49,7 +49,7 @@ class Graph:
 
     def __init__(self, edge_index: Tensor, num_nodes: NodeCount) -> None:
         edge_index = check_edge_index(as_tensor("edge_index", edge_index))
-        sizes, self._is_bipartite = check_sizes("num_nodes", num_nodes)
+        sizes, self._is_bipartite = check_sizes(num_nodes)
         if not is_traced() and type(edge_index) is not Tensor and not edge_index.is_meta:
             plain = torch.empty(edge_index.shape, dtype=torch.int64, device=edge_index.device)
             plain.copy_(edge_index)
@@ -75,7 +75,7 @@ class Graph:
         check_choice("by", by, ("src", "dst"))
         indptr = check_integers("indptr", as_tensor("indptr", indptr))
         indices = check_integers("indices", as_tensor("indices", indices))
-        rows = check_sizes("num_nodes", num_nodes)[0][by == "dst"]
+        rows = check_sizes(num_nodes)[0][by == "dst"]
         if indptr.shape != (rows + 1,) or indices.dim() != 1:
             raise InputError(
                 f"indptr has shape {list(indptr.shape)} and indices {list(indices.shape)}; with "
@@ -254,29 +254,31 @@ def check_edge_index(edge_index: Any, name: str = "edge_index") -> Tensor:
             "Graph.from_csr(indptr, indices, num_nodes, by=...)"
         )
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
-        mend = f". Pass {name}.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""
-        raise InputError(f"{name} has shape {list(edge_index.shape)}; expected [2, E]{mend}")
+        fix = f". Pass {name}.T" if edge_index.dim() == 2 and edge_index.shape[1] == 2 else ""
+        raise InputError(f"{name} has shape {list(edge_index.shape)}; expected [2, E]{fix}")
     return check_integers(name, edge_index)
 
 
-def check_sizes(name: str, size: Any) -> tuple[tuple[int, int], bool]:
+def check_sizes(size: Any) -> tuple[tuple[int, int], bool]:
     """The source and destination counts, and whether they were declared as two node sets."""
     if not isinstance(size, (tuple, list)):
-        size = check_count(name, size)
+        size = check_count("num_nodes", size)
         return (size, size), False
     if len(size) != 2:
-        raise InputError(f"{name} is {size}; expected one count or (sources, destinations)")
-    return (check_count(name, size[0]), check_count(name, size[1])), True
+        raise InputError(f"num_nodes is {size}; expected one count or (sources, destinations)")
+    return (check_count("num_nodes", size[0]), check_count("num_nodes", size[1])), True
 
 
 def as_graph(graph: Graph | Tensor, num_nodes: NodeCount | None) -> Graph:
     """`graph` itself, or the graph of a plain ``edge_index``, whose layouts are found again."""
     if isinstance(graph, Graph):
-        if num_nodes is not None and check_sizes("size", num_nodes)[0] != (graph.num_src, graph.num_dst):
-            raise InputError(f"the node count is given as {num_nodes}, but the graph is {graph}")
+        if num_nodes is not None and check_sizes(num_nodes)[0] != (graph.num_src, graph.num_dst):
+            raise InputError(
+                f"the node count is given as {num_nodes}, but the graph is {graph}; leave it out"
+            )
         return graph
     edge_index = check_edge_index(graph)
     if num_nodes is None:
         raise InputError("a plain edge_index does not say how many nodes there are; pass num_nodes")
-    sizes, is_bipartite = check_sizes("num_nodes", num_nodes)
+    sizes, is_bipartite = check_sizes(num_nodes)
     return wrap(End(edges_of(edge_index, sizes), 1), is_bipartite)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, check_count, describe
 
-from ._data import Fields, _interop, listing, on_device
+from ._data import Fields, _interop, changed, on_device
 from ._graph import Graph
+from ._printing import listing
 
 EdgeType = tuple[str, str, str]
 AnyHetero = TypeVar("AnyHetero", bound="HeteroData")
@@ -114,12 +115,8 @@ class HeteroData:
         *,
         num_nodes: Mapping[str, int] | None = None,
     ) -> None:
-        nodes, edges, node_ids = (
-            _by_type("nodes", nodes),
-            _by_type("edges", edges),
-            _by_type("node_ids", node_ids),
-        )
-        graphs, sizes = _by_type("graphs", graphs), _by_type("num_nodes", num_nodes)
+        graphs, nodes, edges = _by_type("graphs", graphs), _by_type("nodes", nodes), _by_type("edges", edges)
+        node_ids, sizes = _by_type("node_ids", node_ids), _by_type("num_nodes", num_nodes)
         for name, level in (("nodes", nodes), ("edges", edges)):
             for key, fields in level.items():
                 if not isinstance(fields, Mapping):
@@ -220,13 +217,14 @@ class HeteroData:
 
     def to(self: AnyHetero, device: torch.device | str | int, non_blocking: bool = False) -> AnyHetero:
         """Return a copy with every graph and tensor on `device`. `non_blocking` is as in `gk.Graph.to`."""
-
-        def moved(fields: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: on_device(value, device, non_blocking) for name, value in fields.items()}
-
         graphs = {key: graph.to(device, non_blocking) for key, graph in self.graphs.items()}
-        nodes, edges = ({key: moved(own) for key, own in level.items()} for level in (self.nodes, self.edges))
-        return self._with(graphs, nodes, edges, moved(self.globals))
+        return self._changed(graphs, on_device, device, non_blocking)
+
+    def _changed(self: AnyHetero, graphs: Any, *change: Any) -> AnyHetero:
+        """A copy with a function, and its further arguments, applied to every field."""
+        nodes = {key: changed(fields, *change) for key, fields in self.nodes.items()}
+        edges = {key: changed(fields, *change) for key, fields in self.edges.items()}
+        return self._with(graphs, nodes, edges, changed(self.globals, *change))
 
     def _with(self: AnyHetero, graphs: Any, nodes: Any, edges: Any, globals: Any) -> AnyHetero:
         """The same nodes, with other edges or fields, or on another device."""
@@ -244,7 +242,7 @@ class HeteroData:
         found = [own for own in self.edges if key in (own[1], own[::2])]
         if len(found) != 1:
             choices: list[Any] = found or [*self.nodes, *self.edges]
-            raise KeyError(f"{key!r} is {'ambiguous' if found else 'no type'}; choose one of {choices}")
+            raise KeyError(f"{key!r} is {'ambiguous' if found else 'not a type'}; choose one of {choices}")
         return self.edges[found[0]]
 
     def __contains__(self, key: object) -> bool:
@@ -317,12 +315,12 @@ def _sizes(graphs: Any, nodes: Any, node_ids: Any, num_nodes: Any) -> dict[str, 
         for kind, fields in nodes.items():
             for name, value in fields.items():
                 if isinstance(value, list) or getattr(value, "shape", None):
-                    yield kind, len(value), f"its field {name!r}"
+                    yield kind, len(value), f"the field {name!r}"
 
     found: dict[str, tuple[int, str]] = {}
     for kind, size, origin in claims():
         if (first := found.setdefault(kind, (size, origin)))[0] != size:
-            raise InputError(f"{kind!r} has {first[0]} nodes by {first[1]}, but {size} by {origin}")
+            raise InputError(f"{first[1]} gives {first[0]} {kind!r} nodes, but {origin} gives {size}")
     kinds = dict.fromkeys([*nodes, *num_nodes, *node_ids, *(kind for key in graphs for kind in key[::2])])
     for kind in kinds.keys() - found.keys():
         raise InputError(f"nothing says how many {kind!r} nodes there are; pass num_nodes={{{kind!r}: ...}}")

@@ -1,19 +1,19 @@
 """`HeteroBatch`: several heterogeneous graphs as one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, overload
+from typing import Any, overload
 
 import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import InputError
 
-from ._batch import columns_of, joined_ids, owners_of, positions_in
-from ._data import Fields, listing
-from ._given import converted
+from ._batching import are_positions, columns_of, edge_starts, joined_ids, owners_of, parts_of, positions_in
+from ._data import Fields, changed, pinned
 from ._graph import Graph
 from ._hetero import EdgeType, HeteroData, TypeFields
+from ._printing import listing
 from ._rows import joined, stacked, take
 from ._slicing import Ranges, offsets, sliced
 
@@ -67,18 +67,15 @@ class HeteroBatch(HeteroData):
     _bounds: Bounds
 
     def __init__(self, graphs: Iterable[HeteroData], info: Mapping[str, Any] | None = None) -> None:
-        graphs = converted(list(graphs) if isinstance(graphs, Iterator) else graphs)
-        if isinstance(graphs, HeteroData) and not isinstance(graphs, HeteroBatch):
-            raise InputTypeError("graphs is one graph; pass a list of them")
-        parts = list(graphs)
-        device = _check_alike(parts)
+        parts = parts_of(graphs, HeteroData)
+        device = _shared_device(parts)
         bounds: Bounds = {}
         nodes, edges = (_joined_fields(parts, level, bounds) for level in ("nodes", "edges"))
         whole = columns_of([part.globals for part in parts], "globals", None, None)
         ids = {}
         for kind in nodes:
             labels = [part.node_ids.get(kind, range(0)) for part in parts]
-            if not all(map(_is_plain, labels)):
+            if not all(map(are_positions, labels)):
                 ids[kind] = joined_ids(labels, False)
         self._fill(
             {key: _joined_edges(parts, key, bounds) for key in edges}, nodes, edges,
@@ -126,12 +123,7 @@ class HeteroBatch(HeteroData):
 
     def pin_memory(self) -> "HeteroBatch":
         """Return a copy whose fields are in page-locked memory. A loader with `pin_memory=True` calls it."""
-
-        def pinned(fields: Mapping[str, Any]) -> dict[str, Any]:
-            return {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in fields.items()}
-
-        nodes, edges = ({k: pinned(own) for k, own in level.items()} for level in (self.nodes, self.edges))
-        return self._with(self.graphs, nodes, edges, pinned(self.globals))
+        return self._changed(self.graphs, pinned)
 
     def __len__(self) -> int:
         return self._count
@@ -149,15 +141,11 @@ class HeteroBatch(HeteroData):
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             return super().__getitem__(key)
         positions = positions_in(key, len(self))
-        nodes: Any
-        edges: Any
         ranges = {own: Ranges(starts, positions.reshape(-1)) for own, starts in self._bounds.items()}
         graphs = {k: sliced(g, ranges[k[0]], ranges[k[2]], ranges[k]) for k, g in self.graphs.items()}
-        nodes, edges = (
-            {own: _taken(fields, ranges[own].rows) for own, fields in level.items()}
-            for level in (self.nodes, self.edges)
-        )
-        whole = _taken(self.globals, torch.from_numpy(positions.reshape(-1)))
+        nodes = {own: changed(fields, take, ranges[own].rows) for own, fields in self.nodes.items()}
+        edges = {own: changed(fields, take, ranges[own].rows) for own, fields in self.edges.items()}
+        whole = changed(self.globals, take, torch.from_numpy(positions.reshape(-1)))
         ids = {kind: take(self.node_ids[kind], ranges[kind].rows) for kind in self._labelled}
         if positions.ndim:
             bounds = {own: chosen.starts for own, chosen in ranges.items()}
@@ -203,22 +191,8 @@ class HeteroBatch(HeteroData):
 
 def edge_bounds(key: EdgeType, graph: Graph | Tensor, bounds: Bounds) -> numpy.ndarray:
     """Where each graph's edges of one type start, given where its nodes do."""
-    pairs = (graph.edge_index if isinstance(graph, Graph) else graph).cpu().numpy()
-    sources, targets = (bounds[key[2 * side]].searchsorted(pairs[side], "right") - 1 for side in (0, 1))
-    if (crossing := (sources != targets).nonzero()[0]).size:
-        edge = crossing[0]
-        raise InputError(f"edge {edge} of {key} joins graphs {sources[edge]} and {targets[edge]}")
-    if (numpy.diff(targets) < 0).any():
-        raise InputError(f"the edges of {key} are not listed graph by graph; sort them by destination")
-    return targets.searchsorted(numpy.arange(len(bounds[key[2]])))
-
-
-def _taken(fields: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
-    return {name: take(value, rows) for name, value in fields.items()}
-
-
-def _is_plain(ids: Any) -> bool:
-    return isinstance(ids, range) and ids == range(len(ids))
+    pairs = graph.edge_index if isinstance(graph, Graph) else graph
+    return edge_starts(pairs, bounds[key[0]], bounds[key[2]], f" of {key}")
 
 
 def _device(data: HeteroData) -> torch.device | None:
@@ -226,25 +200,13 @@ def _device(data: HeteroData) -> torch.device | None:
     return next((value.device for value in held if isinstance(value, (Graph, Tensor))), None)
 
 
-def _check_alike(parts: list[Any]) -> torch.device:
-    """The device that the graphs share."""
-    if not parts:
-        raise InputError("a batch needs at least one graph")
+def _shared_device(parts: list[HeteroData]) -> torch.device:
     shared = None
     for position, part in enumerate(parts):
-        if not isinstance(part, HeteroData) or isinstance(part, HeteroBatch):
-            _refuse(position, part)
-        if any(graph._parent is not None for graph in part.graphs.values()):
-            raise InputError(f"graph {position} is a sample, which depends on the graph it was cut from")
         own = _device(part)
         if own and own != (shared := shared or own):
             raise InputError(f"graph {position} is on {own}, but those before it are on {shared}; use .to()")
     return shared or torch.device("cpu")
-
-
-def _refuse(position: int, part: Any) -> NoReturn:
-    mend = "; pass [*first, *second] to join batches" if isinstance(part, HeteroBatch) else ", as the others"
-    raise InputTypeError(f"graph {position} is {describe(part)}; expected a HeteroData{mend}")
 
 
 def _joined_fields(parts: list[HeteroData], level: str, bounds: Bounds) -> dict[Any, dict[str, Any]]:

@@ -47,7 +47,8 @@ def joined(label: str, values: Sequence[Any]) -> Any:
             parts = [part.to(holder_of(dtype, part.device)).to(dtype) for part in parts]
     for position, value in odd:
         raise InputError(
-            f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}"
+            f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}; "
+            "its rows need the same shape, layout and device in every graph, and a common dtype"
         )
     if first is None:
         return None

@@ -43,11 +43,8 @@ def sliced(graph: Graph, sources: Ranges, targets: Ranges, edges: Ranges) -> Gra
 def _tables(end: End) -> Any:
     """Node ids and an edge id for each edge, and where each node's edges start, by both ends."""
     by_source = end.other.csr()
-    order = (
-        torch.arange(end.length, dtype=torch.int32, device="cpu")
-        if by_source.perm is None
-        else by_source.perm
-    )
+    if (order := by_source.perm) is None:
+        order = torch.arange(end.length, dtype=torch.int32, device="cpu")
     per_edge = torch.stack([end.other.nodes(), end.nodes(), end.other.neighbours(), order])
     return per_edge.numpy(), torch.cat([by_source.ptr, end.csr().ptr]).numpy()
 

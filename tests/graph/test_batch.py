@@ -104,6 +104,16 @@ def test_bipartite_graphs():
     assert_same(batch[1], parts[1])
 
 
+def test_pinning_reaches_the_tensors_in_pairs_and_lists(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.neg)  # pinning needs a GPU
+    graph, x = gk.Graph([[0], [0]], (1, 2)), torch.ones(1)
+    parts = [gk.Data(graph, {"x": (x, None)}, {"w": x}, {"ragged": torch.ones(n)}) for n in (1, 2)]
+    batch = gk.Batch(parts).pin_memory()
+    assert [field.tolist() for field in (batch.x[0], batch.w, batch.ragged[1])] == [[-1, -1]] * 3
+    typed = gk.Batch([gk.HeteroData({}, {"user": {"x": x}}, globals={"y": 1})]).pin_memory()
+    assert (typed["user"].x.item(), typed.y.item()) == (-1, -1)
+
+
 def test_from_union(graphs):
     batch = gk.Batch(graphs)
     union = gk.Data(batch.graph, batch.nodes, batch.edges, batch.globals)

@@ -64,7 +64,7 @@ SIZES = {"num_nodes": {"user": 2, "item": 3}}
         (lambda: gk.HeteroData({BUYS: PAIRS + 1}, **SIZES), "for .*'buys'"),
         (lambda: gk.HeteroData({BUYS: gk.Graph(PAIRS, 3)}), "pair of node counts"),
         (lambda: gk.HeteroData({}, {"user": PAIRS}), "expected its fields"),
-        (lambda: gk.HeteroData({}, {"user": {"x": PAIRS.T}}, **SIZES), "2 nodes by num_nodes, but 3"),
+        (lambda: gk.HeteroData({}, {"user": {"x": PAIRS.T}}, **SIZES), "2 'user' nodes, but the .* 3"),
         (lambda: gk.HeteroData({}, edges={BUYS: {}}), "edges has fields for"),
         (lambda: gk.HeteroData({BUYS: PAIRS}, edges={BUYS: {"w": [1]}}, **SIZES), "has 1 rows"),
         (lambda: gk.HeteroData({}, node_ids={"user": 3}), "a label for each node"),
