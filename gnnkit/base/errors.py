@@ -80,7 +80,8 @@ def check_probability(name: str, value: float) -> None:
 def describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"a {value.dtype} tensor of shape {list(value.shape)}"
-    bases = [kind.__module__ for kind in type(value).__mro__]
-    if any(module.startswith("torch_geometric.data.") for module in bases):  # its names are gnnkit's too
-        return f"PyG's {type(value).__name__} (convert it with gnnkit.Data.from_pyg)"
+    pygs = [k.__name__ for k in type(value).__mro__ if k.__module__.startswith("torch_geometric.data.")]
+    if pygs:  # its names are gnnkit's too
+        ours = "HeteroData" if "HeteroData" in pygs else "Data"
+        return f"PyG's {type(value).__name__} (convert it with gnnkit.{ours}.from_pyg)"
     return "None" if value is None else f"of type {type(value).__name__}"

@@ -160,7 +160,7 @@ def is_jit_tracing() -> bool:
 def refuse_jit_trace() -> None:
     if is_jit_tracing():
         raise InputError(
-            "torch.jit.trace would fix this graph's sizes in the trace. It supports the functions "
+            "torch.jit.trace would hard-code this graph's sizes. It supports the functions "
             "of gnnkit.ops only; use torch.export, or dynamo=True for ONNX"
         )
 

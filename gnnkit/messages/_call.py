@@ -37,8 +37,8 @@ from ._results import check_reducible, evaluate
 
 _REDUCTIONS, _LINEAR = ("sum", "mean", "max", "min"), ("sum", "mean", "edgewise")
 # What `explain` calls a kernel, unless the goal takes several.
-# Some built-in messages are known by the names of sparse algebra.
 _NAMES = {"edgewise": "edgewise", "softmax": "attend", **{how: f"propagate_{how}" for how in _REDUCTIONS}}
+# Some built-in messages are known by the names of sparse algebra.
 _PRODUCTS = fn.copy_src, fn.src_mul_edge, fn.src_add_edge
 _USUAL = {(message, how): f"spmm_{how}" for message in _PRODUCTS for how in _REDUCTIONS}
 _USUAL[fn.src_dot_dst, "edgewise"] = "sddmm"
@@ -146,10 +146,8 @@ def _recipe(goal: tuple[Any, ...], described: Any, default: torch.dtype) -> Any:
         recipe, tape, *rest = isolated(lambda: record_once(evaluate, Goal(*goal), described))
     except Exception:
         return None
-    name, (plan, steps) = (
-        _USUAL.get((described[0][0], goal[0])) or _NAMES.get(goal[0], ""),
-        recipe.only_plan() or (None, ()),
-    )
+    name = _USUAL.get((described[0][0], goal[0])) or _NAMES.get(goal[0], "")
+    plan, steps = recipe.only_plan() or (None, ())
     if plan is None or not name or any(tape.sources[step].calls for step in steps):
         return (recipe, name, tape.sources), None, tuple(tape.numbers), *rest
     return planned(plan, name), tuple(tape.sources[step].base for step in steps), tuple(tape.numbers), *rest

@@ -13,7 +13,8 @@ from gnnkit.structure import End
 
 from ._operands import over_rows
 
-_grad_fn, _data = vars(torch._C.TensorBase)["grad_fn"].__get__, vars(torch._C.TensorBase)["data"].__get__
+# Torch's own getters, which `Deferred` overrides.
+grad_fn_of, _data = (getattr(Tensor, name).__get__ for name in ("grad_fn", "data"))
 
 
 def _for_real(name: str) -> Any:
@@ -44,13 +45,14 @@ class Deferred(StandIn):
     numpy, tolist, __repr__ = map(_for_real, ("numpy", "tolist", "__repr__"))
     __reduce_ex__, __deepcopy__ = map(_for_real, ("__reduce_ex__", "__deepcopy__"))
     register_hook, retain_grad = _observing(Tensor.register_hook), _observing(Tensor.retain_grad)
-    grad_fn: Any = property(_observing(_grad_fn))
+    grad_fn: Any = property(_observing(grad_fn_of))
     data: Any = property(_data, lambda self, new: self.recorder.replace(self, new))
 
 
 def state_of(x: Tensor) -> tuple[bool, int, bool]:
     """Whether it has a gradient, its version, and whether that gradient is not from a torch operator."""
-    is_foreign = (node := _grad_fn(x)) is None or isinstance(node, torch.autograd.function.BackwardCFunction)
+    node = grad_fn_of(x)
+    is_foreign = node is None or isinstance(node, torch.autograd.function.BackwardCFunction)
     return x.requires_grad, version_of(x), x.requires_grad and is_foreign
 
 

@@ -20,13 +20,14 @@ from ._operands import over_rows
 from ._pure import private
 from ._settling import SettlingCall
 
-# So many numbers for an edge are read sooner than computed again. In a message that is no wider, fewer.
+# A per-edge value up to this wide is cheaper to store than to recompute. The second limit applies
+# before a sum whose message is no wider than that value.
 _NARROW, _NARROW_STEP = 16, 4
 _ROLES = ("src", "dst")
 
 
 class Caller:
-    """What a call asks of the layer that makes it, and what it tells."""
+    """The accelerated layer behind a call: what it may do with its tensors, and a log for its report."""
 
     reuses = True  # it may use a message again after its sum
     is_hooked = False  # any tensor may be kept
@@ -220,29 +221,26 @@ class IndexedCall(SettlingCall):
 
     def extreme(self, end: End, x: Any, how: str, start: Tensor, includes_start: bool) -> Tensor:
         """As ``start.scatter_reduce``: ties share the gradient, and `start` counts even if left out."""
-        src, edge = None, x
+        src, edge, wants_grad = None, x, self.grad_mode and x.requires_grad
         if self.owns(x):
             root = self._root(x, False)
-            is_neighbour = (
-                root.call is None and root.source.role == _ROLES[1 - end.side] and root not in self._real
-            )
-            if not (self.grad_mode and x.requires_grad):
-                with torch.no_grad():
-                    peak = self._fuse(end, root, how)
-            elif is_neighbour:
-                src, edge = root.source.base, None
-                with torch.no_grad():
-                    peak = self._fuse(end, root, how)
-                self.note_fused(root, src)
-            else:  # two kernels could round one message differently, and then no edge would win
+            is_neighbour = root.call is None and root.source.role == _ROLES[1 - end.side]
+            if wants_grad and (root in self._real or not is_neighbour):
+                # Two kernels could round one message differently, and then no edge would win.
                 edge = self.real(root)
+            else:
+                with torch.no_grad():
+                    peak = self._fuse(end, root, how)
+                if wants_grad:
+                    src, edge = root.source.base, None
+                    self.note_fused(root, src)
         if is_plain(edge):
             peak = over_rows(reduce, end, edge.detach(), how)
         old = _fitted(start, end.size)
         if includes_start:
             peak = (torch.maximum if how == "max" else torch.minimum)(peak, old)
         peak = keeping_unreached(end, peak, old)
-        if self.grad_mode and x.requires_grad:
+        if wants_grad:
             total, winners = run(wrap(end, True), "sum", (_winning,), (src, peak, edge))
             peak = _shared(total, peak, winners.detach() + (old == peak))
         return torch.cat([peak, start[end.size :]]) if len(start) > end.size else peak[: len(start)]

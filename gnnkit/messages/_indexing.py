@@ -24,7 +24,7 @@ from ._indexed import IndexedCall, is_plain, keeping_unreached
 from ._operands import over_rows
 from ._pairs import find_edges
 
-_WIDE = 8  # a narrower map of edge data is cheap to store, and poor in a kernel's vectors
+_WIDE = 8  # a linear layer with fewer outputs is cheap to store per edge, and vectorises poorly
 _LEAST_ROWS = 32  # for each kind of edge, on average
 _LEAST_WIDTH = 2  # torch adds up one real number for each edge as fast
 
@@ -259,10 +259,6 @@ def _multiply(call: IndexedCall, a: Any, b: Any) -> Any:
     return _sparse_product(call, a, b) if isinstance(a, Tensor) else None
 
 
-def _selecting(how: str) -> Callable[..., Any]:
-    return lambda call, src, index, dim, out, size: _scatter_arg(call, src, index, dim, out, size, how)
-
-
 _bind = functools.partial
 _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([Tensor.index_select, torch.index_select], _index_select),
@@ -282,7 +278,7 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
 }
 # Of torch_scatter's operators, which may be loaded later, and of the functions behind `ops`.
 _BY_NAME: dict[str, Callable[..., Any]] = {
-    **{f"torch._ops.torch_scatter.scatter_{how}": _selecting(how) for how in ("max", "min")},
+    **{f"torch._ops.torch_scatter.scatter_{how}": _bind(_scatter_arg, how=how) for how in ("max", "min")},
     "gnnkit.ops._scatter._scatter": _scatter,
     "gnnkit.ops._scatter._scatter_arg": _scatter_arg,
     "gnnkit.ops._softmax._scatter_softmax": _scatter_softmax,

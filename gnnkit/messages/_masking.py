@@ -75,7 +75,7 @@ class EdgeMask:
 def _times(rows: Any, weights: Tensor) -> Any:
     if isinstance(rows, tuple):
         return tuple(_times(part, weights) for part in rows)
-    if not (rows.is_floating_point() or rows.is_complex()):  # ids and counts have no shades
+    if not (rows.is_floating_point() or rows.is_complex()):  # ids and counts cannot be scaled
         return rows
     return rows * padded(weights if weights.dtype is rows.dtype else weights.to(rows.dtype), rows)
 

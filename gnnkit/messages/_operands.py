@@ -44,7 +44,10 @@ def _tensors(name: str, operand: Any) -> list[tuple[str, Tensor]]:
     for label, tensor in named:
         check_tensor(label, tensor)
         if tensor.dim() == 0:
-            raise InputError(f"{label} has no axes; its first axis must run over nodes or edges")
+            raise InputError(
+                f"{label} has no axes; expected one row per node or edge. To use a scalar, let the message "
+                "capture it"
+            )
     return named
 
 

@@ -41,7 +41,7 @@ class Ranks(Parent):
 
     @never_compiled
     def check_layouts(self, *features: Tensor | None) -> None:
-        """Layers map sparse features before they send them and dense ones after, at what may be one width."""
+        """Layers send sparse features after their linear layer and dense ones before, so ranks must agree."""
         own = torch.tensor([x is not None and x.layout is not torch.strided for x in features], device="cpu")
         if (self.gathered(own) != own).any():
             raise InputError("x is sparse on some ranks and dense on others; give it one layout on all")

@@ -141,18 +141,19 @@ class Call(Recorder):
         mask = torch.native_dropout(torch.empty(x.shape, dtype=x.dtype, device=x.device), chance, True)[1]
         return super().dispatch(_aten.native_dropout_backward.default, (x, mask, 1 / (1 - chance)), {}), mask
 
+    def _is_stale(self, x: Deferred) -> bool:
+        """Whether its node no longer tells how autograd sees it."""
+        return x.state is None or (self.grad_mode and x.state != state_of(x))
+
     def rows_of(self, x: Any) -> Node | None:
-        is_stale = (
-            self._is_mine(x)
-            and x.node.is_folded
-            and (x.state is None or (self.grad_mode and x.state != state_of(x)))
-        )
-        if self._is_mine(x) and not is_stale:
+        if self._is_mine(x):
+            if x.node.is_folded and self._is_stale(x):
+                return None
             x.is_read = True
-        return None if is_stale else super().rows_of(x)
+        return super().rows_of(x)
 
     def node_of(self, x: Deferred) -> Node:
-        if x.state is None or (self.grad_mode and x.state != state_of(x)):
+        if self._is_stale(x):
             if x.state is not None:
                 self.blame("Python code that edits a tensor's autograd state")
             old, x.state = x.node, state_of(x)
@@ -211,8 +212,8 @@ class Call(Recorder):
     def check_unedited(self) -> None:
         if any(version_of(tensor) != version for tensor, version in self._read):
             raise InputError(
-                "the message edits an operand or captured edge data in place, through another name than the "
-                "one it was given, before gnnkit has read it. Edit a clone"
+                "the message edits an operand or captured edge data in place, through a variable other than "
+                "its own arguments, before gnnkit has read it. Edit a clone"
             )
 
     def value(self, node: Node) -> Tensor:
@@ -353,11 +354,8 @@ class Call(Recorder):
                 # The gradient of all that was made from it must pass through it, where a hook may yet see it.
                 self.blame("a tensor that the message keeps")
                 node.op, node.source = "input", Source("edge", leave(x))
-                node.source = (
-                    node.source.then(_aten.reshape.default, (-1, *node.shape))
-                    if node.is_folded
-                    else node.source
-                )
+                if node.is_folded:
+                    node.source = node.source.then(_aten.reshape.default, (-1, *node.shape))
         self.check_unedited()
         self.saved.close()
         self.is_open, self._read = False, []

@@ -37,12 +37,11 @@ from gnnkit.compiler import (
 from gnnkit.runtime import follow, gather
 from gnnkit.structure import End
 
-from ._deferred import Deferred, leave
+from ._deferred import Deferred, grad_fn_of, leave
 from ._operands import over_rows, sparser_ends
 from ._recording import Call, is_pending, laid_out, mapped
 
 _OWN = ("recorder", "node", "per_edge", "is_aliased", "is_read", "state")  # of a Deferred
-_GRAD_FN = vars(torch._C.TensorBase)["grad_fn"].__get__
 _FLIPPED = {Fixed("src"): Fixed("dst"), Fixed("dst"): Fixed("src")}
 
 
@@ -83,7 +82,7 @@ class Bypassed(Tensor):
             if func in (Tensor.__reduce_ex__, Tensor.__deepcopy__, Tensor.__repr__):
                 args = args[0].as_subclass(Tensor), *args[1:]
             result = func(*args, **kwargs)
-        return _Unhookable(result) if func == _GRAD_FN and result is not None else result
+        return _Unhookable(result) if func == grad_fn_of and result is not None else result
 
 
 class SettlingCall(Call):

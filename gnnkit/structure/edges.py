@@ -118,13 +118,8 @@ class End(Groups):
         """Each of this end's nodes as an item in a group of its own."""
 
         def build() -> Groups:
-            pairs = self.edges.pairs
-            return PtrGroups(
-                torch.arange(self.size + 1, dtype=pairs.dtype, device=pairs.device)[None],
-                self.size,
-                True,
-                True,
-            )
+            ptr = torch.arange(self.size + 1, dtype=self.edges.pairs.dtype, device=self.edges.pairs.device)
+            return PtrGroups(ptr[None], self.size, checked=True, covers=True)
 
         return self.edges.cached(("singles", self.side), build)
 
@@ -157,7 +152,7 @@ class End(Groups):
     def route(self) -> tuple[str, str]:
         if self.edges.given_sorted[self.side]:
             return "csr", "edges are sorted"
-        return "permuted-csr", "edges are not sorted by this end: one stable sort, kept on the graph"
+        return "permuted-csr", "edges are sorted once, and the order is cached"
 
     def with_self_loops(self) -> "End":
         """These edges without their self-loops, plus one on every node of this end, sorted.
@@ -196,7 +191,9 @@ def looped(edges: Edges, side: int, length: int) -> Edges:
         size, both = edges.sizes[side], _loop_order(edges, side)
         exact = None if edges.num_loops is None else both.shape[1] - edges.num_loops
         if length not in (both.shape[1], exact):
-            raise InputError("this program was recorded for a graph with other self-loops")
+            raise InputError(
+                "this program was traced on a Graph with another number of self-loops; trace it again"
+            )
         ptr, order = backend_for(both).sort(both[side], size)  # padding sorts to the end
         origin = order[:length]
         result = Edges(_permuted(both, origin), edges.sizes, True, (side == 0, side == 1), size)

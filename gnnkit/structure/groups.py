@@ -212,7 +212,7 @@ def first_offender(name: str, tensor: Tensor, bad: Tensor) -> str:
 def _read_size(name: str, tensor: Tensor, offset: int, argument: str) -> Any:
     """``tensor.max() + offset`` where no kernel may look: it becomes a data-dependent size."""
     if tensor.is_meta or not may_synchronise(tensor):
-        raise InputError(f"the values of {name} cannot be read here, so pass {argument}")
+        raise InputError(f"{name} cannot be read on the meta device or in a CUDA graph, so pass {argument}")
     if not torch.compiler.is_compiling() and is_batched(tensor):
         raise InputError(f"vmap needs one result size for every {name}, so pass {argument}")
     floor = tensor.new_full((1,), -offset)

@@ -67,11 +67,9 @@ def edges_like(edge_index: Tensor) -> Edges | None:
     backend = backend_for(edge_index)
     for ref in _tight.valuerefs():
         old = ref()
-        is_alike = old is not None and (old.pairs.shape, old.pairs.device) == (
-            edge_index.shape,
-            edge_index.device,
-        )
-        if old is not None and is_alike and backend.equal(edge_index, old.pairs):
+        if old is None or old.pairs.shape != edge_index.shape or old.pairs.device != edge_index.device:
+            continue
+        if backend.equal(edge_index, old.pairs):
             return old
     (low, high, _), (other_low, other_high, _), _ = backend.summarise_edges(edge_index)
     if min(low, other_low) < 0 or max(high, other_high) >= MOST_NODES:
