@@ -23,9 +23,10 @@ def listed(graphs: Any) -> Any:
     return graphs if isinstance(graphs, _GRAPHS) else converted(list(graphs))
 
 
-def parts_of(graphs: Any, kind: type) -> list[Any]:
+def parts_of(graphs: Any, kind: Any) -> list[Any]:
     """The graphs to join, each a `kind`. Of gnnkit's graphs, only the batches have a length."""
-    if not isinstance(graphs := listed(graphs), Sized):
+    graphs = listed(graphs)
+    if not hasattr(graphs, "__len__"):
         raise InputTypeError("graphs is one graph; pass a list of them")
     parts = [Data(part) if kind is Data and isinstance(part, Graph) else part for part in graphs]
     if not parts:
@@ -69,8 +70,8 @@ def are_positions(ids: Any) -> bool:
 
 def edge_starts(pairs: Tensor, sources: numpy.ndarray, targets: numpy.ndarray, of: str = "") -> numpy.ndarray:
     """Where each graph's edges start, given where its source and its destination nodes do."""
-    src, dst = pairs.cpu().numpy()
-    src, dst = sources.searchsorted(src, "right") - 1, targets.searchsorted(dst, "right") - 1
+    ids = pairs.cpu().numpy()
+    src, dst = sources.searchsorted(ids[0], "right") - 1, targets.searchsorted(ids[1], "right") - 1
     for edge in (src != dst).nonzero()[0][:1]:
         raise InputError(f"edge {edge}{of} joins graphs {src[edge]} and {dst[edge]}; it must stay inside one")
     if (numpy.diff(dst) < 0).any():
