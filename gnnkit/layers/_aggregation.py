@@ -50,7 +50,7 @@ def aggregate(graph: Graph | Tensor, message: Message, aggr: Aggr, scales: bool,
 
 
 def side_by_side(parts: list[Tensor]) -> Tensor:
-    """Aggregates ``[N, ..., F]`` as ``[N, ..., len(parts) * F]``. Those that are ``[N]`` become columns."""
+    """Aggregates `[N, ..., F]` as `[N, ..., len(parts) * F]`. Those that are `[N]` become columns."""
     if len(parts) == 1:
         return parts[0]
     return torch.cat(parts, -1) if parts[0].dim() > 1 else torch.stack(parts, 1)

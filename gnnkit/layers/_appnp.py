@@ -12,16 +12,24 @@ from ._normalise import Diffusion
 class APPNP(Diffusion):
     """The personalised PageRank propagation of Gasteiger et al. (2019). It has no parameters.
 
-    From ``h = x``, it repeats ``h = (1 - alpha) A h + alpha x``, where ``A`` is the normalised
-    adjacency of `GCNConv`. ``[N, F]`` keeps its shape.
+    ```text
+    h = x, then K times:  h = (1 - alpha) A h + alpha x
+    ```
+
+    `A` is the normalised adjacency matrix of `layers.GCNConv`. The layer takes several hops, so on a sample
+    it needs `sample.subgraph()` and not a block.
 
     Args:
         K: The number of steps.
-        alpha: The probability of returning to the start.
-        dropout: In training, the probability of dropping an edge, drawn afresh for each step.
-        cached: Has no effect, as for `GCNConv`.
-        add_self_loops: Add a loop to each node that has none. By default, the same as `normalize`.
-        normalize: Divide by the degrees.
+        alpha: The weight of `x` in each step, from 0 to 1.
+        dropout: The probability of dropping an edge in training.
+        add_self_loops: As for `layers.GCNConv`.
+        normalize: As for `layers.GCNConv`.
+
+    Differences from PyG:
+        - Each step drops edges independently. In PyG, a dropped edge stays dropped in later steps.
+        - `alpha` outside `[0, 1]` is an error, and so is `add_self_loops=True` with `normalize=False`.
+        - `cached` and negative degrees differ as in `layers.GCNConv`.
     """
 
     def __init__(
@@ -45,6 +53,7 @@ class APPNP(Diffusion):
         """There is nothing to reset."""
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Propagate `x [..., N, F]`, which keeps its shape."""
         graph, x = self._bind_hops(x, edge_index)
         if not x.is_floating_point():
             raise InputTypeError(f"x is {describe(x)}; expected floating point. Pass x.float()")

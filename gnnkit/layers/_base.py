@@ -34,16 +34,35 @@ def check_reversible(graph: Graph | Tensor) -> None:
 
 
 class MessagePassing(Guarded):
-    """Override ``message(self, src, dst, edge)`` and call `propagate` in ``forward``.
+    """The base class for a layer of your own.
 
-    To keep a built-in's fused kernel, write ``message = staticmethod(fn.src_mul_edge)``. The
-    default is `fn.copy_src`.
+    Define `message(self, src, dst, edge)`, and call `self.propagate` in `forward`. The message is fused with
+    the aggregation, as in `gk.propagate`.
+
+    ```python
+    class Difference(gk.layers.MessagePassing):
+        def message(self, src, dst, edge):
+            return (src - dst).relu()
+
+        def forward(self, x, graph):
+            return self.propagate(graph, src=x, dst=x)
+    ```
 
     Args:
-        aggr: "sum" (or "add"), "mean", "max", "min", "var" or "std". A list of those gives their results
-            side by side on the last axis.
-        flow: "source_to_target", or "target_to_source" to send messages against the edges.
-        node_dim: The axis of the nodes, which is always 0.
+        aggr: "sum" (or "add"), "mean", "max", "min", "var" or "std". A list of those concatenates their
+            results on the last axis. The variance divides by the degree. As in PyG, "std" is 0 wherever the
+            variance is at most 1e-5.
+        node_dim: The axis of the nodes, which must be 0.
+
+    Attributes:
+        aggr: The aggregation that the layer was built with.
+        message: The function of `(src, dst, edge)` that gives each edge's message. It is `fn.copy_src` by
+            default. To choose another built-in, write `message = staticmethod(fn.src_mul_edge)`.
+
+    Differences from PyG:
+        - The arguments of `message` are matched by position, not by names such as `x_j` and `x_i`.
+        - There are no `aggregate`, `update` or `message_and_aggregate` hooks. Do that work in `forward`.
+        - A class in PyG's form raises an error that shows the translation, when it first propagates.
     """
 
     message: Any = staticmethod(fn.copy_src)
@@ -81,7 +100,7 @@ class MessagePassing(Guarded):
                 cls._misuse = f"{cls.__name__}.{hook} would never be called; do its work in forward"
 
     def reset_parameters(self) -> None:
-        """Does nothing, since this class has no parameters. A subclass may override it and call it."""
+        """Initialise the weights again. This class has none, so a subclass that has some overrides it."""
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise InputError("torch.jit.script supports gnnkit.ops only; use torch.export or torch.compile")
@@ -96,7 +115,19 @@ class MessagePassing(Guarded):
         num_nodes: NodeCount | None = None,
         **unknown: Any,
     ) -> Tensor:
-        """`gnnkit.propagate` with this layer's message, aggregation and flow."""
+        """Call `gk.propagate` with this layer's `message`, `aggr` and `flow`.
+
+        Args:
+            graph: A `gk.Graph` or a `[2, E]` tensor.
+            src: What the message reads at each edge's source: a tensor with a row for each node, or a tuple.
+            dst: What it reads at each edge's destination.
+            edge: What it reads on the edge itself, with a row for each edge.
+            num_nodes: For a `[2, E]` tensor, the number of nodes, or a pair for a bipartite graph.
+            **unknown: Any other keyword, such as PyG's `x=x`, is an error.
+
+        Returns:
+            The aggregated messages, with a row for each destination.
+        """
         if unknown or self._misuse:
             raise translation(self._misuse or f"propagate got {', '.join(unknown)}")
         if self.flow == "target_to_source":

@@ -18,16 +18,20 @@ from ._parameters import reset, zeros_
 class CFConv(Convolution):
     """The continuous-filter convolution of SchNet (Schütt et al., 2017).
 
-    ``out[i] = W_2 sum(W_1 x[j] * nn(e[j, i]) * c(d[j, i]) for j -> i) + b``, where ``d`` is an
-    edge's length and ``c(d) = (1 + cos(pi d / cutoff)) / 2``. Maps ``[N, in_channels]`` to
-    ``[N, out_channels]``.
+    ```text
+    out[i] = W_2 sum(W_1 x[j] * nn(e[j, i]) * c(d[j, i]) for j -> i) + b
+    c(d)   = (1 + cos(pi d / cutoff)) / 2,  where d is the edge's length
+    ```
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        out_channels: The output width.
         num_filters: The width of the messages.
-        nn: A module from ``edge_attr`` to ``[E, num_filters]``.
-        cutoff: The length at which ``c`` reaches 0. It stays 0 for longer edges.
+        nn: A module from `edge_attr` to `[E, num_filters]`.
+        cutoff: The length at which `c` reaches 0.
+
+    Differences from PyG:
+        - PyG keeps this layer in `torch_geometric.nn.models.schnet`.
+        - An edge longer than `cutoff` sends nothing. In PyG, the cosine rises again.
+        - `reset_parameters()` also reinitialises `nn`.
     """
 
     def __init__(
@@ -66,7 +70,12 @@ class CFConv(Convolution):
     def forward(
         self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor
     ) -> Tensor:
-        """`edge_weight` holds the lengths ``[E]``, and `edge_attr` their expansion for `nn`."""
+        """Map `x [N, in_channels]` to `[N, out_channels]`.
+
+        Args:
+            edge_weight: The length of each edge, `[E]`.
+            edge_attr: The input of `nn`, usually the lengths expanded in a radial basis.
+        """
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
         lengths = edge_weights(self, graph, edge_weight)

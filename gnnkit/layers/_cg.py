@@ -15,16 +15,15 @@ from ._parameters import reset
 class CGConv(Convolution):
     """The crystal graph convolution of Xie and Grossman (2018).
 
-    With ``z = [x[i], x[j], e[j, i]]``:
-    ``out[i] = x[i] + sum(sigmoid(W_f z + b_f) * softplus(W_s z + b_s) for j -> i)``. Takes
-    ``[N, channels]``, or a pair of source and destination features, and keeps the destinations' shape.
+    ```text
+    z      = [x[i], x[j], e[j, i]]
+    out[i] = x[i] + sum(sigmoid(W_f z + b_f) * softplus(W_s z + b_s) for j -> i)
+    ```
 
     Args:
-        channels: The input width, a pair of widths, or -1 to infer it.
+        channels: The width of the input and the output, a pair of input widths, or -1 to infer it.
         dim: The width of the edge features: 0 if there are none, or -1 to infer it.
-        aggr: "sum" (or "add"), "mean", "max" or "min".
-        batch_norm: Normalise the aggregate before adding ``x[i]``.
-        bias: Use the learned biases.
+        batch_norm: Apply batch normalisation to the sum before adding `x[i]`.
     """
 
     def __init__(
@@ -56,6 +55,7 @@ class CGConv(Convolution):
         return self.lin_f(z).sigmoid() * nn.functional.softplus(self.lin_s(z))
 
     def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Update `x [N, channels]`, or the destinations of a pair. With `dim`, `edge_attr` is required."""
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         edge = edge_features(self, graph, edge_attr, self.dim or None, option="dim")
         width = x_dst.shape[1]

@@ -18,17 +18,21 @@ from ._parameters import reset, zeros_
 class ChebConv(Convolution):
     """The Chebyshev spectral convolution of Defferrard et al. (2016).
 
-    ``out = sum over k < K of T_k W_k + b``, where ``T_0 = x``, ``T_1 = S x``,
-    ``T_k = 2 S T_(k-1) - T_(k-2)`` and ``S = 2 L / lambda_max - I``. The Laplacian ``L`` leaves out
-    self-loops and uses out-degrees. Maps ``[N, in_channels]`` to ``[N, out_channels]``.
+    ```text
+    out = sum(T_k W_k for k < K) + b
+    T_0 = x,  T_1 = S x,  T_k = 2 S T_(k-1) - T_(k-2),  S = 2 L / lambda_max - I
+    ```
+
+    The Laplacian `L` leaves out self-loops and uses out-degrees. The layer does not run on a sample.
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        out_channels: The output width.
-        K: The number of terms, which reach ``K - 1`` hops.
-        normalization: "sym" for ``L = I - D^-1/2 A D^-1/2``, "rw" for ``I - D^-1 A``, or None for
-            ``D - A``.
-        bias: Add a learned bias.
+        K: The number of terms, which reach `K - 1` hops.
+        normalization: "sym" for `L = I - D^-1/2 A D^-1/2`, "rw" for `I - D^-1 A`, or None for `D - A`.
+        aggr: Must be "sum" (or "add").
+
+    Differences from PyG:
+        - With `normalization=None`, a graph with no edges has `S = -I`. PyG gives NaN.
+        - A number as `lambda_max` must be positive, and with "sym" a negative degree is an error.
     """
 
     message = staticmethod(fn.src_mul_edge)
@@ -66,8 +70,12 @@ class ChebConv(Convolution):
         batch: Tensor | None = None,
         lambda_max: float | Tensor | None = None,
     ) -> Tensor:
-        """`lambda_max` is a number, or one for each graph of `batch`. By default it is twice L's
-        largest entry."""
+        """Map `x [..., N, in_channels]` to `[..., N, out_channels]`.
+
+        Args:
+            lambda_max: The largest eigenvalue of `L`: one number, or one for each graph of `batch`. By
+                default it is twice the largest entry of `L`.
+        """
         if isinstance(edge_index, Graph) and edge_index._is_sample:
             raise InputError("ChebConv needs the Laplacian of the whole graph, which a sample does not hold")
         graph, x = self._bind_one(x, edge_index)
@@ -90,7 +98,7 @@ class ChebConv(Convolution):
         lambda_max: float | Tensor | None,
         dtype: torch.dtype,
     ) -> tuple[Tensor | None, Tensor]:
-        """S as its diagonal ``[N, 1]``, or None if that is 0, and its value on each edge."""
+        """S as its diagonal `[N, 1]`, or None if that is 0, and its value on each edge."""
         precise = torch.promote_types(dtype, torch.float32)
         if batch is not None:
             batch = check_integers("batch", batch)
@@ -108,7 +116,7 @@ class ChebConv(Convolution):
         return (scale * diagonal - 1).to(dtype).unsqueeze(1), entries.to(dtype)
 
     def _laplacian(self, graph: Graph, weight: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """L as its diagonal ``[N]`` and its value on each edge, which is 0 on a loop."""
+        """L as its diagonal `[N]` and its value on each edge, which is 0 on a loop."""
         src, dst = graph.edge_index
         entries = (src != dst).to(dtype) if weight is None else weight.to(dtype).masked_fill(src == dst, 0)
         ones = entries.new_ones(graph.num_dst)
@@ -122,7 +130,7 @@ class ChebConv(Convolution):
 
 
 def _reciprocal(values: Tensor) -> Tensor:
-    """``1 / values``, but 0 at 0, with a finite gradient."""
+    """`1 / values`, but 0 at 0, with a finite gradient."""
     return values.masked_fill(values == 0, 1).reciprocal().masked_fill(values == 0, 0)
 
 

@@ -19,7 +19,7 @@ Size = tuple[int | None, int | None] | None
 
 
 def own_rows(graph: Graph, x: Tensor) -> Tensor:
-    """The destinations' rows of ``x [..., N, F]``, which are all of them except on a sampled block."""
+    """The destinations' rows of `x [..., N, F]`, which are all of them except on a sampled block."""
     if not graph._narrows:
         return x
     if x.layout == torch.strided:
@@ -28,7 +28,7 @@ def own_rows(graph: Graph, x: Tensor) -> Tensor:
 
 
 class Convolution(MessagePassing):
-    """What the built-in layers share: reading ``(x, graph, size)`` in all of their forms."""
+    """What the built-in layers share: reading `(x, graph, size)` in all of their forms."""
 
     _calls_message = True
     _aggregations: tuple[str, ...] = REDUCTIONS
@@ -116,7 +116,7 @@ class Convolution(MessagePassing):
         return self._bind_one(x, graph)
 
     def _bind_both(self, x: Any, graph: Graph | Tensor) -> tuple[Graph, Tensor, Tensor]:
-        """`_bind` for a layer whose messages read ``[N, F]`` features at both ends of an edge."""
+        """`_bind` for a layer whose messages read `[N, F]` features at both ends of an edge."""
         graph, x_src, x_dst = self._bind(x, graph, None)
         if x_dst is None:
             raise InputError(
@@ -145,7 +145,7 @@ class Convolution(MessagePassing):
     def _aggregate(
         self, graph: Graph, x: Tensor, edge: Tensor | None = None, aggr: Aggr | None = None
     ) -> Tensor:
-        """Propagate ``x [..., N, F]`` over a graph from `_bind`. On a sample, weights do any rescaling."""
+        """Propagate `x [..., N, F]` over a graph from `_bind`. On a sample, weights do any rescaling."""
         message = fn.copy_src if edge is None and self.message is fn.src_mul_edge else self.message
         aggr = aggr or self.aggr
         if graph._parent is None and x.ndim == 2:
@@ -169,7 +169,7 @@ class Convolution(MessagePassing):
         x_dst: Tensor | None,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """``lin(aggr(weight * x_src)) + lin_root(x_dst)``, less whatever is None."""
+        """`lin(aggr(weight * x_src)) + lin_root(x_dst)`, less whatever is None."""
         lin.check(x_src, 1 if isinstance(self.aggr, str) else len(self.aggr))
         maps_first = is_sparse(x_src) and self._is_linear()
         h = lin(x_src, with_bias=False) if maps_first else as_dense(x_src)

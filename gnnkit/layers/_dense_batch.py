@@ -19,19 +19,25 @@ def to_dense_batch(
     max_num_nodes: int | None = None,
     batch_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Pad ``x [N, ...]`` to ``[graphs, slots, ...]``, with a mask ``[graphs, slots]`` of the real nodes.
+    """Pad the nodes of a batch, so that each graph has the same number of rows.
 
-    Each graph's nodes fill its first slots in the order of `x`. So ``dense[mask]`` is `x` stably
-    sorted by graph, which is `x` itself if `batch` is sorted.
+    Each graph's nodes fill its first slots, in the order of `x`. So `dense[mask]` is `x` stably sorted by
+    graph, which is `x` itself if `batch` is sorted. Unlike in PyG, `batch` need not be sorted.
+
+    ```python
+    x, batch = torch.tensor([[1.0], [10.0], [3.0]]), torch.tensor([0, 1, 0])
+    dense, mask = gk.layers.to_dense_batch(x, batch)
+    assert dense.tolist() == [[[1], [3]], [[10], [0]]]
+    ```
 
     Args:
-        x: The node features.
-        batch: ``[N]`` integers in any order: the graph of each node. None means one graph.
+        x: Node features `[N, ...]`.
         fill_value: The value of the padding.
-        max_num_nodes: The number of slots. A larger graph loses its later nodes. By default it is
-            the size of the largest graph, and no node is lost.
-        batch_size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
-            other vector ``batch.max() + 1``.
+        max_num_nodes: The number of slots. A larger graph loses its later nodes. By default it is the size of
+            the largest graph. Pass it under `torch.compile(fullgraph=True)`.
+
+    Returns:
+        The padded features `[graphs, slots, ...]`, and a mask `[graphs, slots]` of the real nodes.
     """
     check_nodes(x)
     graphs, nodes = graphs_of(x, 0, batch, batch_size, "batch_size"), x.shape[0]

@@ -16,13 +16,14 @@ def dropout(x: Tensor, p: float, training: bool) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """`torch.nn.Dropout` that also takes sparse features, and keeps them sparse.
+    """A `torch.nn.Dropout` that also takes sparse features, and keeps them sparse.
 
-    Only stored values draw a random number, which is most of the saving on bag-of-words input.
-    A seed gives another mask than it does in torch.
+    It takes torch's `p` and `inplace`. On the CPU it samples its mask in a faster way, so the same seed gives
+    a different mask than in torch.
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        """In training, zero each stored value of `x` with probability `p`, and scale up the rest."""
         if not self.training or not self.p:
             return x
         if not is_sparse(x):

@@ -13,15 +13,18 @@ from ._nearest import nearest
 
 
 class DynamicEdgeConv(EdgeConv):
-    """`EdgeConv` from each node's `k` nearest in feature space, itself included (Wang et al., 2019).
+    """`layers.EdgeConv` on each node's nearest neighbours in feature space (Wang et al., 2019).
 
-    ``out[i] = max(nn([x[i], x[j] - x[i]]) for the k rows j nearest to x[i])``. The search has no gradient.
+    ```text
+    out[i] = max(nn([x[i], x[j] - x[i]]) for the k rows j nearest to x[i], i included)
+    ```
+
+    The search is `transforms.knn_graph`. It has no gradient, and cannot be exported.
 
     Args:
-        nn: A module that takes ``2 F`` features.
+        nn: A module that takes `2 * F` features.
         k: The number of neighbours.
-        aggr: As for `EdgeConv`.
-        num_workers: Has no effect.
+        aggr: Anything that `layers.MessagePassing` takes.
     """
 
     def __init__(
@@ -33,7 +36,7 @@ class DynamicEdgeConv(EdgeConv):
     def forward(  # type: ignore[override]
         self, x: Tensor | tuple[Tensor, Tensor], batch: Tensor | tuple[Tensor, Tensor] | None = None
     ) -> Tensor:
-        """`batch` is sorted, and holds each node's graph. For a pair of features it may be a pair."""
+        """Convolve `x [N, F]`, or a pair of one width. `batch` must be sorted, and may be a pair too."""
         if isinstance(batch, Graph) or (isinstance(batch, Tensor) and batch.dim() == 2):
             raise InputTypeError("DynamicEdgeConv finds its own edges, and takes batch [N]; use EdgeConv")
         is_pair = isinstance(x, (tuple, list))

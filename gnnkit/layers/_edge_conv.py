@@ -17,12 +17,13 @@ from ._parameters import reset
 class EdgeConv(MultiAggregating):
     """The edge convolution of Wang et al. (2019).
 
-    ``out[i] = max(nn([x[i], x[j] - x[i]]) for j -> i)``, on ``[N, F]`` or on a pair of source and
-    destination features of one width.
+    ```text
+    out[i] = max(nn([x[i], x[j] - x[i]]) for j -> i)
+    ```
 
     Args:
-        nn: A module that takes ``2 F`` features.
-        aggr: "max", "min", "mean", "sum", "var" or "std", or a list of those to have them side by side.
+        nn: A module that takes `2 * F` features.
+        aggr: Anything that `layers.MessagePassing` takes.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class EdgeConv(MultiAggregating):
         return self.nn(torch.cat([dst, src - dst], 1))
 
     def forward(self, x: Features, edge_index: Graph | Tensor) -> Tensor:
+        """Convolve `x [N, F]`, or a pair of one width. The result is as wide as that of `nn`."""
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         self._check(x_src, x_dst)
         return self._propagate(graph, *both_dense(x_src, x_dst))

@@ -30,7 +30,7 @@ def per_edge(name: str, graph: Graph, value: Any) -> Tensor:
 
 
 def edge_weights(layer: nn.Module, graph: Graph, weight: Tensor | None) -> Tensor | None:
-    """``edge_weight`` as ``[E]``."""
+    """`edge_weight` as `[E]`."""
     if weight is None:
         return None
     if per_edge("edge_weight", graph, weight).shape[1:] not in ((), (1,)):
@@ -44,7 +44,7 @@ def edge_weights(layer: nn.Module, graph: Graph, weight: Tensor | None) -> Tenso
 def edge_features(
     layer: nn.Module, graph: Graph, edge_attr: Tensor | None, width: int | None, option: str = "edge_dim"
 ) -> Tensor | None:
-    """``edge_attr`` as ``[E, width]``. A `width` of None allows none, and -1 allows any."""
+    """`edge_attr` as `[E, width]`. A `width` of None allows none, and -1 allows any."""
     name = type(layer).__name__
     if width is None:
         if edge_attr is not None:
@@ -79,7 +79,7 @@ def edge_types(graph: Graph, edge_type: Tensor | None) -> Tensor:
 
 
 def check_ids(name: str, ids: Tensor, count: int | Tensor, what: str) -> Tensor:
-    """`ids`, which must lie in ``range(count)``, or each column's. The host does not wait for a GPU.
+    """`ids`, which must lie in `range(count)`, or each column's. The host does not wait for a GPU.
 
     Go on with the result, or an ONNX export loses the check.
     """

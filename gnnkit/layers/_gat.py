@@ -17,27 +17,40 @@ from ._parameters import glorot_, reset, zeros_
 
 
 class GATConv(GraphAttention):
-    """The graph attention of Veličković et al. (2018).
+    """The graph attention layer of Veličković et al. (2018).
 
-    With ``h = W x``, for each head: ``out[i] = sum over j -> i of alpha[j, i] h[j] + b``, where
-    ``alpha[:, i] = softmax(leaky_relu(a_src . h[j] + a_dst . h[i] + a_edge . W_e e[j, i]))``.
-    Maps ``[N, in_channels]``, or a pair of source and destination features, to
-    ``[num_dst, heads * out_channels]``.
+    ```text
+    h           = W x, for each head
+    alpha[:, i] = softmax(leaky_relu(a_src . h[j] + a_dst . h[i] + a_edge . W_e e[j, i]) for j -> i)
+    out[i]      = sum(alpha[j, i] h[j] for j -> i) + b
+    ```
+
+    ```python
+    data = gk.datasets.load("karate")
+    conv = gk.layers.GATConv(34, 8, heads=4)
+    out, (edges, alpha) = conv(data.x, data.graph, return_attention_weights=True)
+    assert out.shape == (34, 4 * 8) and alpha.shape == (156 + 34, 4)  # with a self-loop for each node
+    ```
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The width of one head.
-        heads: The number of heads.
-        concat: Join the heads side by side; otherwise average them.
         negative_slope: The slope of the leaky ReLU.
         dropout: The probability of dropping an attention weight in training.
-        add_self_loops: Replace the graph's self-loops with one on every node. A bipartite graph
-            never gets any.
-        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
-        fill_value: The edge features of added loops: a number, a tensor, or a reduction ("mean",
-            "sum", "min", "max", "mul") of the node's other incoming edges.
-        bias: Add a learned bias.
-        residual: Add a linear map of the destination's own features.
+        add_self_loops: Replace the graph's self-loops with one on every node.
+        fill_value: The edge features of those loops: a number, a tensor, or a reduction ("mean", "sum",
+            "min", "max", "mul") of the node's other incoming edges.
+        residual: Add a linear layer on the destination's own features.
+
+    Attributes:
+        lin: `W`, or None if `in_channels` is a pair.
+        lin_src: `W` for the sources, if `in_channels` is a pair.
+        lin_dst: `W` for the destinations, if `in_channels` is a pair.
+        res: The linear layer of `residual`, or None.
+        bias: `b`, or None.
+
+    Differences from PyG:
+        - A bipartite graph gets no self-loops. PyG joins source `i` to destination `i`, so pass it
+          `add_self_loops=False` to compare.
+        - `edge_attr` is an error without `edge_dim`. PyG ignores it.
     """
 
     lin: nn.Module | None
@@ -93,7 +106,10 @@ class GATConv(GraphAttention):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        """The output or, on request, ``(output, (edge_index, alpha))`` with added loops last."""
+        """Map `x [N, in_channels]`, or a pair, to `[N, heads * out_channels]`.
+
+        `x_dst` may be None. Returned attention weights are those after dropout, as in PyG.
+        """
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_flat(x_src, x_dst)
         values, src_term, dst_term = self._project(x_src, x_dst)
@@ -108,7 +124,7 @@ class GATConv(GraphAttention):
         return self._finish(out, x_dst, graph, alpha)
 
     def _project(self, x_src: Tensor, x_dst: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-        """``h [num_src, H, C]``, and the source and destination terms of the score, ``[nodes, H]``."""
+        """`h [num_src, H, C]`, and the source and destination terms of the score, `[nodes, H]`."""
         values = self._split((self.lin or self.lin_src)(x_src))
         h = values.flatten(1)  # branching after the view lets autograd add the gradients in place
         if x_dst is None:
@@ -123,13 +139,13 @@ class GATConv(GraphAttention):
         )
 
     def _terms(self, h: Tensor, vectors: Tensor) -> Tensor:
-        """The dot product of each head with ``vectors [K, H, C]``: ``[rows, K * H]``."""
+        """The dot product of each head with `vectors [K, H, C]`: `[rows, K * H]`."""
         # One block-diagonal product reads h once, and stores no [rows, H, C].
         same_head = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device).unsqueeze(2)
         return widened(dense_product(h, (vectors.unsqueeze(1) * same_head).flatten(2).flatten(0, 1)))
 
     def _edge_term(self, edge_attr: Tensor) -> Tensor:
-        """``a_edge . W_e e``, with the two maps multiplied first so that ``W_e e`` is never stored."""
+        """`a_edge . W_e e`, with the two maps multiplied first so that `W_e e` is never stored."""
         assert self.lin_edge is not None and self.att_edge is not None
         infer(self.lin_edge, edge_attr.shape[1])
         if not is_plain(self.lin_edge):

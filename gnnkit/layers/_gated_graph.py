@@ -15,13 +15,15 @@ from ._samples import rescaled_weights
 class GatedGraphConv(Convolution):
     """The gated graph convolution of Li et al. (2016).
 
-    From ``h = x``, padded with zeros, step l makes ``h[i] = GRU(sum(w[j, i] h[j] W_l for j -> i), h[i])``.
-    Maps ``[N, F]`` to ``[N, out_channels]``.
+    ```text
+    h = x padded with zeros, then for each step l:  h[i] = GRU(sum(w[j, i] h[j] W_l for j -> i), h[i])
+    ```
+
+    The layer takes several hops, so on a sample it needs `sample.subgraph()` and not a block.
 
     Args:
-        out_channels: The width of the state, which `x` may not exceed.
+        out_channels: The width of `h`, which must be at least that of `x`.
         num_layers: The number of steps.
-        aggr: "sum" (or "add"), "mean", "max" or "min".
         bias: Give the GRU its biases.
     """
 
@@ -48,6 +50,7 @@ class GatedGraphConv(Convolution):
         self.rnn.reset_parameters()
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Map `x [N, F]` to `[N, out_channels]`."""
         graph, x = self._bind_hops(x, edge_index)
         self._check_flat(x)
         if x.shape[1] > self.out_channels:

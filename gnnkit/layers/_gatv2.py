@@ -16,18 +16,23 @@ from ._parameters import glorot_, reset, zeros_
 
 
 class GATv2Conv(GraphAttention):
-    """The dynamic graph attention of Brody et al. (2022).
+    """The dynamic graph attention layer of Brody et al. (2022).
 
-    For each head: ``out[i] = sum over j -> i of alpha[j, i] W_l x[j] + b``, where
-    ``alpha[:, i] = softmax(a . leaky_relu(W_l x[j] + W_r x[i] + W_e e[j, i]))``. Maps
-    ``[N, in_channels]``, or a pair of source and destination features, to
-    ``[num_dst, heads * out_channels]``.
+    ```text
+    alpha[:, i] = softmax(a . leaky_relu(W_l x[j] + W_r x[i] + W_e e[j, i]) for j -> i), for each head
+    out[i]      = sum(alpha[j, i] W_l x[j] for j -> i) + b
+    ```
+
+    `negative_slope`, `dropout`, `add_self_loops`, `fill_value` and `residual` are as for `layers.GATConv`,
+    and so are the differences from PyG.
 
     Args:
-        bias: Give ``W_l``, ``W_r`` and the output a learned bias each.
-        share_weights: Use ``W_l`` as ``W_r``.
+        bias: Give `W_l`, `W_r` and the output a learned bias each.
+        share_weights: Use `W_l` as `W_r`.
 
-    The other arguments are as for `GATConv`.
+    Attributes:
+        res: The linear layer of `residual`, or None.
+        bias: `b`, or None.
     """
 
     def __init__(
@@ -74,7 +79,10 @@ class GATv2Conv(GraphAttention):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        """The output or, on request, ``(output, (edge_index, alpha))`` with added loops last."""
+        """Map `x [N, in_channels]`, or a pair, to `[N, heads * out_channels]`.
+
+        Returned attention weights are those after dropout, as in PyG.
+        """
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         left = self._split(self.lin_l(x_src))
         right = left if self.lin_r is self.lin_l and x_dst is x_src else self._split(self.lin_r(x_dst))

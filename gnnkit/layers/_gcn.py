@@ -11,17 +11,23 @@ from ._parameters import zeros_
 class GCNConv(Diffusion):
     """The graph convolution of Kipf and Welling (2017).
 
-    ``out[i] = sum over j -> i of w[j, i] / sqrt(d[j] d[i]) * W x[j] + b``, where ``d`` is the
-    weighted in-degree, self-loops included. Maps ``[N, in_channels]`` to ``[N, out_channels]``.
+    ```text
+    out[i] = sum(w[j, i] / sqrt(d[j] d[i]) * W x[j] for j -> i) + b
+    ```
+
+    `d` is the weighted in-degree, self-loops included. Without `edge_weight`, the normalisation is computed
+    once and kept with the graph. On a sample, it uses the degrees of the whole graph.
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        out_channels: The output width.
         improved: Give added self-loops weight 2 instead of 1.
-        cached: Has no effect. The normalisation is always kept, on the graph, so it is never stale.
-        add_self_loops: Add a loop to each node that has none. By default, the same as `normalize`.
+        add_self_loops: Leave each node with exactly one self-loop. One that was there keeps its weight. By
+            default it follows `normalize`, which it needs.
         normalize: Divide by the degrees.
-        bias: Add a learned bias.
+
+    Differences from PyG:
+        - The layer always uses the graph that you pass. With `cached=True`, PyG reuses the first one.
+        - `improved=True` also works without `edge_weight`, where PyG's loops weigh 1.
+        - Edge weights that make a degree negative are an error. PyG gives NaN.
     """
 
     def __init__(
@@ -47,6 +53,7 @@ class GCNConv(Diffusion):
         zeros_(self.bias)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Map `x [..., N, in_channels]` to `[..., N, out_channels]`."""
         graph, x = self._bind_one(x, edge_index)
         x = self.lin(x)
         graph, weight = self._adjacency(graph, edge_weight, x.dtype, 2.0 if self.improved else 1.0)

@@ -16,19 +16,25 @@ from ._parameters import LazyWeights, glorot_, materialise, weight_of
 class GCN2Conv(Diffusion, LazyWeights):
     """The GCNII convolution of Chen et al. (2020).
 
-    ``out = ((1 - alpha) A x + alpha x_0) ((1 - beta) I + beta W)``, where ``A`` is the normalised
-    adjacency of `GCNConv` and ``x_0`` is the network's first representation. ``[N, channels]``
-    keeps its shape.
+    ```text
+    out = ((1 - alpha) A x + alpha x_0) ((1 - beta) I + beta W)
+    ```
+
+    `A` is the normalised adjacency matrix of `layers.GCNConv`.
 
     Args:
-        channels: The width, or -1 to infer it.
-        alpha: The share of ``x_0``.
-        theta: With `layer`, sets ``beta = log(theta / layer + 1)``. Without both, beta is 1.
+        channels: The width of the input and the output, or -1 to infer it.
+        alpha: The weight of `x_0`, from 0 to 1.
+        theta: Sets `beta = log(theta / layer + 1)`. Without `theta` and `layer`, `beta` is 1.
         layer: This layer's depth, counted from 1.
-        shared_weights: Use one ``W`` for both terms; otherwise ``x_0`` has its own.
-        cached: Has no effect, as for `GCNConv`.
-        add_self_loops: Add a loop to each node that has none. By default, the same as `normalize`.
-        normalize: Divide by the degrees.
+        shared_weights: Use one `W` for both terms. Otherwise `x_0` has its own.
+        add_self_loops: As for `layers.GCNConv`.
+        normalize: As for `layers.GCNConv`.
+
+    Differences from PyG:
+        - `alpha` outside `[0, 1]` is an error, and so is `add_self_loops=True` with `normalize=False`.
+        - Except on a block, `x_0` must have the shape of `x`. PyG uses the first rows of a longer one.
+        - `cached` and negative degrees differ as in `layers.GCNConv`.
     """
 
     def __init__(
@@ -61,6 +67,7 @@ class GCN2Conv(Diffusion, LazyWeights):
     def forward(
         self, x: Tensor, x_0: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
+        """Update `x [..., N, channels]`, given the network's first representation `x_0` in that shape."""
         graph, x = self._bind_one(x, edge_index)
         if graph._narrows and isinstance(x_0, Tensor) and x_0.dim() > 1 and x_0.shape[-2] >= graph.num_dst:
             x_0 = own_rows(graph, x_0)  # the rows of any earlier block start with these
@@ -77,6 +84,6 @@ class GCN2Conv(Diffusion, LazyWeights):
         return self._mix(h, self.weight1, 1 - self.alpha) + self._mix(x_0, self.weight2, self.alpha)
 
     def _mix(self, h: Tensor, weight: Tensor, share: float) -> Tensor:
-        """``share h ((1 - beta) I + beta W)``, with the small factors multiplied first."""
+        """`share h ((1 - beta) I + beta W)`, with the small factors multiplied first."""
         identity = torch.eye(weight.shape[0], dtype=weight.dtype, device=weight.device)
         return project(h, share * torch.lerp(identity, weight.T, self.beta))

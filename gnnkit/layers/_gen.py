@@ -26,27 +26,39 @@ _NORMS: dict[str, Any] = {
 class GENConv(MultiAggregating):
     """The generalised convolution of DeeperGCN (Li et al., 2020).
 
-    ``out[i] = mlp(x[i] + aggr(relu(x[j] + e[j, i]) + eps for j -> i))``, where a linear map first brings
-    each input of another width to `out_channels`. Maps ``[N, in_channels]``, or a pair of source and
-    destination features, to ``[num_dst, out_channels]``.
+    ```text
+    m[j, i] = relu(x[j] + e[j, i]) + eps
+    out[i]  = mlp(x[i] + aggr(m[j, i] for j -> i))
+    ```
+
+    An input that is not `out_channels` wide first goes through a linear layer. Sparse features stay sparse
+    only through that layer, and not with `msg_norm`.
+
+    Three more aggregations work on each feature separately:
+
+    - "softmax" is `sum(softmax(t m) m)`.
+    - "softmax_sg" is the same, with no gradient through the softmax.
+    - "powermean" (or "power") is `mean(m ** p) ** (1 / p)`. As in PyG, `m` and the mean are clamped to
+      `[1e-4, 100]`, unless `p` is a fixed 1.
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
-        aggr: "softmax", "softmax_sg" (no gradient through the softmax), "powermean" (or "power"), "sum",
-            "mean", "max", "min", "var" or "std". The results of a list of those go through a linear map.
+        aggr: One of those, or anything that `layers.MessagePassing` takes. The results of a list go through a
+            linear layer.
         t: The inverse temperature of the softmax.
         learn_t: Learn `t`.
         p: The exponent of the power mean.
         learn_p: Learn `p`.
-        msg_norm: Scale each aggregate to the length of ``x[i]``.
+        msg_norm: Scale each aggregate to the length of `x[i]`.
         learn_msg_scale: Learn a factor on that length.
         norm: The norm in the MLP: "batch", "layer", "instance" or None.
-        num_layers: The number of linear maps in the MLP.
+        num_layers: The number of linear layers in the MLP.
         expansion: The MLP's hidden width, as a multiple of `out_channels`.
         eps: Keeps the messages positive.
-        bias: Give the linear maps biases.
-        edge_dim: The width of the edge features, if it is not `out_channels`, or -1 to infer it.
+        edge_dim: The width of the edge features, if it is not `out_channels`.
+
+    Differences from PyG:
+        - `t`, `learn_t`, `p` and `learn_p` are errors if `aggr` is a list. PyG ignores them.
+        - `msg_norm=True` needs `x_dst`. Without it, PyG takes the sources' lengths.
     """
 
     _aggregations = (*_SOFTMAXES, *_POWERS, *AGGREGATIONS)
@@ -95,6 +107,7 @@ class GENConv(MultiAggregating):
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None
     ) -> Tensor:
+        """Map `x [N, in_channels]`, or a pair, to `[N, out_channels]`. `x_dst` may be None."""
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_flat(x_src, x_dst)
         out = self._reduce(graph, self._mapped(self.lin_src, x_src), self._edges(graph, edge_attr))

@@ -52,14 +52,20 @@ class Isomorphism(Convolution):
 class GINConv(Isomorphism):
     """The graph isomorphism convolution of Xu et al. (2019).
 
-    ``out[i] = nn((1 + eps) x[i] + sum(x[j] for j -> i))``, on ``[N, F]`` or on a pair of source
-    and destination features of one width.
+    ```text
+    out[i] = nn((1 + eps) x[i] + sum(x[j] for j -> i))
+    ```
+
+    Sparse features stay sparse if `aggr` is "sum" or "mean", and `nn` is a `models.MLP` or a
+    `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
 
     Args:
-        nn: A module, usually a small MLP. Sparse features stay sparse through its first step if
-            it is a `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
+        nn: A module, usually a small MLP.
         eps: The extra weight of a node's own features.
         train_eps: Learn `eps`.
+
+    Attributes:
+        eps: Its current value, as a tensor `[1]`.
     """
 
     def forward(
@@ -71,7 +77,10 @@ class GINConv(Isomorphism):
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """`batch` and `batch_size` go to the norms of an `nn` that is a `models.MLP`."""
+        """Convolve `x [..., N, F]`, or a pair of one width. `x_dst` may be None.
+
+        `batch` and `batch_size` go to the norms of `nn`, if that is a `models.MLP`.
+        """
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_widths(x_src, x_dst)
         steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []

@@ -17,17 +17,21 @@ from ._networks import run_on_nodes
 
 
 class GINEConv(Isomorphism):
-    """`GINConv` with edge features, after Hu et al. (2020).
+    """`layers.GINConv` with edge features, after Hu et al. (2020).
 
-    ``out[i] = nn((1 + eps) x[i] + sum(relu(x[j] + e[j, i]) for j -> i))``, on ``[N, F]`` or on a
-    pair of source and destination features of one width.
+    ```text
+    out[i] = nn((1 + eps) x[i] + sum(relu(x[j] + e[j, i]) for j -> i))
+    ```
 
     Args:
         nn: A module, usually a small MLP.
         eps: The extra weight of a node's own features.
         train_eps: Learn `eps`.
-        edge_dim: The width of the edge features, or -1 to infer it; a linear map then takes them
-            to width F. Without it, they must already have that width.
+        edge_dim: The width of the edge features, which a linear layer then brings to that of `x`. Without it,
+            they must already have that width.
+
+    Attributes:
+        eps: Its current value, as a tensor `[1]`.
     """
 
     def __init__(
@@ -58,7 +62,10 @@ class GINEConv(Isomorphism):
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """`batch` and `batch_size` go to the norms of an `nn` that is a `models.MLP`."""
+        """Convolve `x [N, F]`, or a pair of one width. `x_dst` may be None, but `edge_attr` is required.
+
+        `batch` and `batch_size` go to the norms of `nn`, if that is a `models.MLP`.
+        """
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_flat(x_src, x_dst)
         self._check_widths(x_src, x_dst)

@@ -19,21 +19,34 @@ from ._performer import Performer
 class GPSConv(Guarded):
     """The graph transformer layer of Rampášek et al. (2022): a convolution beside attention to all nodes.
 
-    ``h = norm1(x + conv(x)) + norm2(x + attention(x))`` and ``out = norm3(h + mlp(h))``. A node attends to
-    every node of its own graph. ``[N, channels]`` keeps its shape.
+    ```text
+    h   = norm1(x + conv(x)) + norm2(x + attention(x))
+    out = norm3(h + mlp(h))
+    ```
+
+    A node attends to every node of its own graph, so pass `batch` when there are several. The input usually
+    holds a positional encoding, such as that of `transforms.add_random_walk_pe`. The layer does not run on a
+    block, and cannot be exported.
 
     Args:
-        channels: The width.
+        channels: The width of the input and the output. It cannot be inferred.
         conv: A layer that keeps the width, or None to leave the first term out.
         heads: The number of attention heads, which must divide `channels`.
         dropout: The dropout probability after the convolution, after the attention, and in the MLP.
-        act: The MLP's activation: a name or a module.
-        act_kwargs: Arguments for a named activation.
-        norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None.
-        norm_kwargs: Arguments for a named norm.
-        attn_type: "multihead", or "performer", whose cost is linear in the nodes.
-        attn_kwargs: Arguments for `torch.nn.MultiheadAttention`. A performer takes ``head_channels``,
-            ``kernel``, ``qkv_bias``, ``attn_out_bias`` and ``dropout``.
+        act: The MLP's activation: a module, or a name as for the models.
+        act_kwargs: Arguments for an activation given by name.
+        norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None, as for the models.
+        norm_kwargs: Arguments for a norm given by name.
+        attn_type: "multihead" or "performer". If the largest graph has `n` nodes, each graph takes time in
+            proportion to `n * n` or to `n`. `layer.attn.redraw_projection_matrix()` samples a performer's
+            random features again.
+        attn_kwargs: Arguments for `torch.nn.MultiheadAttention`. A performer takes `head_channels=64`,
+            `kernel=torch.relu`, `qkv_bias=False`, `attn_out_bias=True` and `dropout=0.0`.
+
+    Differences from PyG:
+        - A performer gives each graph what PyG gives it alone. In a batch, PyG counts the padding too.
+        - `batch` may be unsorted. PyG then mixes the graphs up.
+        - A keyword such as `edge_attr` is an error if `conv` is None. PyG ignores it.
     """
 
     def __init__(
@@ -71,6 +84,7 @@ class GPSConv(Guarded):
         self._norms_take_batch = takes_batch(self.norm1)
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again, including those of `conv`."""
         reset(self)
         if self.attn_type == "multihead":
             self.attn._reset_parameters()
@@ -78,7 +92,7 @@ class GPSConv(Guarded):
     def forward(
         self, x: Tensor, edge_index: Graph | Tensor, batch: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
-        """`batch` holds each node's graph, in any order. Keywords, such as ``edge_attr``, go to `conv`."""
+        """Update dense `x [N, channels]`. The `kwargs`, such as `edge_attr`, go to `conv`."""
         dtype = self._check(x, edge_index, kwargs)
 
         def joined(norm: nn.Module, base: Tensor, change: Tensor) -> Tensor:

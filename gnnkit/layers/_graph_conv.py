@@ -11,16 +11,13 @@ from ._parameters import reset
 
 
 class GraphConv(Convolution):
-    """The convolution of Morris et al. (2019).
+    """The convolution of Morris et al. (2019). What DGL calls `GraphConv` is `layers.GCNConv`.
 
-    ``out[i] = W_rel aggr(w[j, i] x[j] for j -> i) + b + W_root x[i]``. Maps ``[N, in_channels]``,
-    or a pair of source and destination features, to ``[num_dst, out_channels]``.
+    ```text
+    out[i] = W_rel sum(w[j, i] x[j] for j -> i) + b + W_root x[i]
+    ```
 
-    Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
-        aggr: "sum" (or "add"), "mean", "max" or "min".
-        bias: Add a learned bias.
+    Sparse features stay sparse if `aggr` is "sum" or "mean".
     """
 
     message = staticmethod(fn.src_mul_edge)
@@ -46,6 +43,7 @@ class GraphConv(Convolution):
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None, size: Size = None
     ) -> Tensor:
+        """Map `x [..., N, in_channels]`, or a pair, to `[..., N, out_channels]`. `x_dst` may be None."""
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         weight = edge_weights(self, graph, edge_weight)
         return self._aggregate_and_map(graph, self.lin_rel, x_src, self.lin_root, x_dst, weight)

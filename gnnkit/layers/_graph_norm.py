@@ -10,13 +10,20 @@ from ._arguments import whole
 class GraphNorm(nn.Module):
     """The normalisation of Cai et al. (2021), of each feature within each graph.
 
-    With ``c = x - mean_scale * mean(x)``: ``out = weight * c / sqrt(mean(c ** 2) + eps) + bias``,
-    where both means run over a graph's nodes. Keeps the shape ``[N, in_channels]`` and the dtype.
+    ```text
+    c   = x - mean_scale * mean(x)
+    out = weight * c / sqrt(mean(c ** 2) + eps) + bias
+    ```
+
+    Both means run over the nodes of one graph.
 
     Args:
-        in_channels: The number of features.
+        in_channels: The number of features. It cannot be inferred.
         eps: Added under the square root.
-        device: Where to make the parameters.
+        device: Where to create the parameters.
+
+    Differences from PyG:
+        - A constant float32 feature far from 0 gives the bias. PyG amplifies the rounding in its mean.
     """
 
     def __init__(self, in_channels: int, eps: float = 1e-5, device: torch.device | str | None = None) -> None:
@@ -31,12 +38,13 @@ class GraphNorm(nn.Module):
         self.mean_scale = nn.Parameter(torch.ones(self.in_channels, device=device))
 
     def reset_parameters(self) -> None:
+        """Set `weight` and `mean_scale` to 1, and `bias` to 0."""
         nn.init.ones_(self.weight)
         nn.init.zeros_(self.bias)
         nn.init.ones_(self.mean_scale)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
-        """`batch` and `batch_size` are the `batch` and `size` of `global_add_pool`."""
+        """Normalise `x [N, in_channels]`, which keeps its shape and dtype."""
         self._check(x)
         mean, to_nodes = graph_means(self, x, batch, batch_size)
         values, share = widened(x).unsqueeze(0), widened(self.mean_scale)

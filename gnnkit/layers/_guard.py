@@ -1,4 +1,4 @@
-"""Keep PyG's ``to_hetero`` from rewriting a model around layers that it does not recognise."""
+"""Keep PyG's `to_hetero` from rewriting a model around layers that it does not recognise."""
 
 import sys
 from collections.abc import Iterator

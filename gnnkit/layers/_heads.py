@@ -62,7 +62,7 @@ class MultiHead(Convolution):
         edge: Tensor | None,
         wants_weights: bool | None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The heads' results, joined or averaged, and the weights ``[E, H]`` if they are wanted."""
+        """The heads' results, joined or averaged, and the weights `[E, H]` if they are wanted."""
         dropout, alpha = self.dropout if self.training else 0.0, None
         if self.aggr in ("sum", "add") and self.message is fn.src_mul_edge and not wants_weights:
             out = attend(graph, score, value, src=src, dst=dst, edge=edge, dropout=dropout)

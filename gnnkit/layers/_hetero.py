@@ -23,15 +23,34 @@ class ByRelation(nn.ModuleDict):
 
 
 class HeteroConv(Guarded):
-    """One layer for each relation of a heterogeneous graph.
+    """One layer for each edge type of a heterogeneous graph.
 
-    ``out[t] = aggr(convs[s, r, t]((x[s], x[t]), graph[s, r, t]) for each relation into type t)``.
+    ```text
+    out[t] = aggr(convs[s, r, t]((x[s], x[t]), graph[s, r, t]) for each edge type (s, r, t))
+    ```
+
+    ```python
+    buys = ("user", "buys", "item")
+    conv = gk.layers.HeteroConv({buys: gk.layers.SAGEConv(-1, 4)})
+    x = {"user": torch.randn(2, 5), "item": torch.randn(3, 7)}
+    out = conv(x, {buys: torch.tensor([[0, 1, 1], [0, 0, 2]])})
+    assert out["item"].shape == (3, 4)
+    ```
 
     Args:
-        convs: A layer for each ``(src_type, relation, dst_type)``.
-        aggr: How to combine the relations: "sum", "mean", "max", "min", "cat" for side by side, or
-            None to stack them on axis 1. Max and min pass over a relation that has no edge into a
-            node, unless none has one.
+        convs: A layer for each `(src_type, relation, dst_type)`.
+        aggr: How to combine the results for one node type: "sum", "mean", "max", "min", "cat", or None to
+            stack them on axis 1. The mean divides by the number of edge types that ran.
+
+    Attributes:
+        convs: The layers. Index it by edge type; iterating gives their `state_dict` names.
+        relations: The edge types.
+
+    Differences from PyG:
+        - In "max" and "min", an edge type competes only at nodes that it has an edge into, counting added
+          self-loops. At a node with no edge at all, every type competes, as it always does in PyG.
+        - An edge type that a positional dict lacks gets None there. PyG moves the later arguments up.
+        - An edge type that has no layer is an error. PyG ignores it.
     """
 
     def __init__(self, convs: Mapping[Relation, nn.Module], aggr: str | None = "sum") -> None:
@@ -49,13 +68,20 @@ class HeteroConv(Guarded):
             raise InputError(f"two of {self.relations} would share a state_dict key; rename one")
 
     def reset_parameters(self) -> None:
+        """Initialise the weights of every layer again."""
         reset(self)
 
     def forward(self, *args_dict: Mapping[Any, Any], **kwargs_dict: Mapping[Any, Any]) -> dict[str, Tensor]:
-        """Takes the layers' arguments, each as a dict by node type or by relation, usually
-        ``(x_dict, edge_index_dict)``. A keyword gets the suffix ``_dict``. Gives a tensor for each
-        destination type; a relation that is in no argument is left out. On a sample's block, it has a
-        row for each destination."""
+        """Run each layer on its edge type. One that appears in no argument is skipped.
+
+        Args:
+            *args_dict: The layers' arguments, each as a dict by node type or by edge type: usually `x_dict`
+                and `edge_index_dict`. A `gk.Graph` between two node types must be bipartite.
+            **kwargs_dict: Their keywords, as such dicts, with the suffix `_dict`, as in `edge_attr_dict`.
+
+        Returns:
+            A tensor for each node type that an edge type leads to, with a row for each destination.
+        """
         self._check(args_dict, kwargs_dict)
         outs: dict[str, list[Tensor]] = {}
         reached: dict[str, list[Tensor]] = {}

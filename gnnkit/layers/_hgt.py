@@ -45,7 +45,7 @@ class _RelationMaps(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, relation: int, h: Tensor, scale: Tensor | None = None) -> Tensor:
-        """Map ``h [N, H, D]``, and multiply each head by its `scale`."""
+        """Map `h [N, H, D]`, and multiply each head by its `scale`."""
         weight = self.weight[relation :: self.relations]
         weight = weight if scale is None else weight * scale.view(-1, 1, 1)
         return torch.bmm(h.transpose(0, 1), weight).transpose(0, 1)
@@ -54,16 +54,19 @@ class _RelationMaps(nn.Module):
 class HGTConv(Guarded):
     """The heterogeneous graph transformer of Hu et al. (2020).
 
-    Each node type has its own maps to queries ``q``, keys ``k`` and values ``v``. For each head,
-    ``m[i] = sum over j -> i of alpha[j, i] V_r v[j]``, where ``r`` is the edge's type and
-    ``alpha[:, i] = softmax(p_r q[i] . K_r k[j] / sqrt(D))`` runs over edges of all types together. Then
-    ``out[i] = W gelu(m[i]) + b``, blended with ``x[i]`` by a learned gate if their widths agree.
+    ```text
+    alpha[:, i] = softmax(p_r q[i] . K_r k[j] / sqrt(D) for j -> i of every type r), for each head
+    out[i]      = W gelu(sum(alpha[j, i] V_r v[j] for j -> i)) + b
+    ```
+
+    Each node type has its own linear layers for the queries `q`, the keys `k` and the values `v`. If `x[i]`
+    is as wide as `out[i]`, a learned gate blends the two. The edge types are joined into one graph for a
+    single call of `gk.attend`, and that graph is kept while you pass the same ones.
 
     Args:
         in_channels: The input width, a dict with one for each node type, or -1 to infer them.
-        out_channels: The output width, which the heads share: ``D = out_channels / heads``.
-        metadata: The node types and the edge types, as `HeteroData.metadata` gives them.
-        heads: The number of heads.
+        out_channels: The output width, which the heads share: `D = out_channels / heads`.
+        metadata: The node types and the edge types, from `gk.HeteroData.metadata`.
     """
 
     def __init__(
@@ -94,6 +97,7 @@ class HGTConv(Guarded):
         self.p_rel = nn.ParameterDict([(self._names[key], torch.ones(1, heads)) for key in self.edge_types])
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again."""
         reset(self)
         for parameter in (*self.skip.values(), *self.p_rel.values()):
             nn.init.ones_(parameter)
@@ -101,7 +105,15 @@ class HGTConv(Guarded):
     def forward(
         self, x_dict: Mapping[str, Tensor], edge_index_dict: Mapping[EdgeType, Graph | Tensor]
     ) -> dict[str, Tensor]:
-        """Gives ``[num_dst, out_channels]`` for each type of `x_dict` that an edge type leads to."""
+        """Attend over the edges of all types.
+
+        Args:
+            x_dict: Features `[N, F]` for each node type.
+            edge_index_dict: A `gk.Graph` or a `[2, E]` tensor for each edge type, or one block of a sample.
+
+        Returns:
+            `[N, out_channels]` for each type of `x_dict` that an edge type of `metadata` leads to.
+        """
         graphs, own = self._bind(x_dict, edge_index_dict)
         maps = {kind: self.kqv_lin(kind, x).unflatten(1, (3, self.heads, -1)) for kind, x in x_dict.items()}
         kqv = {kind: h.unbind(1) for kind, h in maps.items()}

@@ -24,19 +24,28 @@ def knn_interpolate(
     k: int = 3,
     num_workers: int = 1,
 ) -> Tensor:
-    """Carry features to other points, as PointNet++ does (Qi et al., 2017): ``[N, F]`` to ``[M, F]``.
+    """Interpolate features from one set of points onto another, as PointNet++ does (Qi et al., 2017).
 
-    ``out[i] = sum(w[j, i] x[j]) / sum(w[j, i])`` over the `k` points j nearest to i, with
-    ``w[j, i] = 1 / |pos_x[j] - pos_y[i]|²``. Only `x` gets a gradient.
+    ```text
+    out[i]  = sum(w[j, i] x[j]) / sum(w[j, i]), over the k points j nearest to i
+    w[j, i] = 1 / |pos_x[j] - pos_y[i]|²
+    ```
+
+    Only `x` gets a gradient.
 
     Args:
-        x: ``[N, F]``: the known features.
-        pos_x: ``[N, D]``: where they are known.
-        pos_y: ``[M, D]``: where they are wanted.
-        batch_x: ``[N]``, sorted: the graph of each known point.
-        batch_y: ``[M]``, sorted: the graph of each wanted point. Give both or neither.
+        x: The known features, `[N, F]`.
+        pos_x: Where they are known, `[N, D]`.
+        pos_y: Where they are wanted, `[M, D]`.
+        batch_x: The graph of each point of `pos_x`, sorted.
+        batch_y: The graph of each point of `pos_y`, sorted. Give both or neither.
         k: The number of neighbours. A graph with fewer known points uses them all.
-        num_workers: Has no effect.
+
+    Returns:
+        Features `[M, F]`.
+
+    Raises:
+        InputError: If a point of `pos_y` is in a graph with no known point. PyG gives NaN.
     """
     _check(x, pos_x, pos_y, batch_x, batch_y)
     graph = nearest((pos_x, pos_y), positive("k", k), None if batch_x is None else (batch_x, batch_y))

@@ -11,13 +11,13 @@ from ._parameters import reset
 
 
 class JumpingKnowledge(nn.Module):
-    """Combine the outputs of several layers, each ``[N, F]``, after Xu et al. (2018).
+    """Combine the outputs of several layers, after Xu et al. (2018).
 
     Args:
-        mode: "cat" joins them side by side. "max" takes the greatest of each feature; the earliest
-            layer wins a tie. "lstm" takes an average, weighted for each node by an LSTM that reads
-            the layers in both directions.
-        channels: The width F. Only "lstm" needs it.
+        mode: "cat" concatenates them, and their widths may differ. "max" takes the greatest of each feature,
+            and the earliest layer wins a tie. "lstm" takes an average, weighted for each node by a
+            bidirectional LSTM.
+        channels: The width of each output. Only "lstm" needs it.
         num_layers: The number of outputs. Only "lstm" needs it.
     """
 
@@ -36,9 +36,11 @@ class JumpingKnowledge(nn.Module):
             self.lstm, self.att = _TwoWayLSTM(width, hidden), linear(2 * hidden, 1)
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again. Only "lstm" has any."""
         reset(self)
 
     def forward(self, xs: Sequence[Tensor]) -> Tensor:
+        """Combine `xs`, a list with a tensor `[N, F]` for each layer."""
         self._check(xs)
         if self.mode == "cat":
             return torch.cat(list(xs), -1)

@@ -10,10 +10,12 @@ from ._normalise import Diffusion
 class LGConv(Diffusion):
     """The light graph convolution of LightGCN (He et al., 2020). It has no parameters and adds no loops.
 
-    ``out[i] = sum(w[j, i] x[j] / sqrt(degree[i] degree[j]) for j -> i)``. ``[N, F]`` keeps its shape.
+    ```text
+    out[i] = sum(w[j, i] / sqrt(d[j] d[i]) * x[j] for j -> i)
+    ```
 
     Args:
-        normalize: Divide by the degrees.
+        normalize: Divide by the weighted in-degrees `d`. A negative one is an error, where PyG gives NaN.
     """
 
     def __init__(self, normalize: bool = True, *, aggr: str = "sum", flow: str = "source_to_target") -> None:
@@ -23,6 +25,7 @@ class LGConv(Diffusion):
         """There is nothing to reset."""
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Propagate `x [..., N, F]`, which keeps its shape."""
         graph, x = self._bind_one(x, edge_index)
         if not x.is_floating_point():
             raise InputTypeError(f"x is {describe(x)}; expected floating point. Pass x.float()")

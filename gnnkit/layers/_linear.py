@@ -55,7 +55,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
-    """Check `x` against a weight ``[out, in]``, and return the dtype of their product."""
+    """Check `x` against a weight `[out, in]`, and return the dtype of their product."""
     if x.shape[-1] != weight.shape[1]:
         raise InputError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
     check_device("the input", x, "the layer", weight.device)
@@ -70,7 +70,7 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``x @ weight.T + bias``. A sparse x is a graph from features to nodes, with weights."""
+    """`x @ weight.T + bias`. A sparse x is a graph from features to nodes, with weights."""
     dtype = compute_dtype(x, weight)
     if is_sparse(x):
         return add_bias(_sparse_product(x, weight, dtype), bias)
@@ -121,7 +121,7 @@ def is_plain(module: Any) -> bool:
 
 
 def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
-    """``out + lin(x)``. If it can, it makes one new tensor, not two."""
+    """`out + lin(x)`. If it can, it makes one new tensor, not two."""
     own = lin(x)
     if is_traced() or not is_plain(lin) or own._is_view() or own.dtype != out.dtype:
         return out + own
@@ -129,7 +129,7 @@ def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
 
 
 def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Tensor:
-    """``first(a) + second(b)``, where `second` has no bias. If it can, it makes one output, not three."""
+    """`first(a) + second(b)`, where `second` has no bias. If it can, it makes one output, not three."""
     out = first(a)
     is_flat = b.dim() == out.dim() == 2 and not is_sparse(b)
     if is_flat and not is_traced() and is_plain(first) and is_plain(second):
@@ -195,7 +195,7 @@ def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
 
 
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
-    """A linear map. With ``in_channels=-1`` it takes the width of its first input."""
+    """A linear map. With `in_channels=-1` it takes the width of its first input."""
     in_channels, out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels)
     if not (in_channels == -1 or in_channels > 0) or out_channels <= 0:
         raise InputError(

@@ -19,17 +19,14 @@ from ._parameters import reset, zeros_
 class NNConv(Convolution):
     """The edge-conditioned convolution of Gilmer et al. (2017).
 
-    ``out[i] = sum(x[j] @ nn(e[j, i]) for j -> i) + W x[i] + b``, where `nn` gives each edge its own
-    matrix. Maps ``[N, in_channels]``, or a pair of source and destination features, to
-    ``[num_dst, out_channels]``.
+    ```text
+    out[i] = sum(x[j] @ nn(e[j, i]) for j -> i) + W x[i] + b
+    ```
+
+    The layer stores a matrix for each edge, so its message is not fused.
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
-        nn: A module from ``edge_attr`` to ``[E, in_channels * out_channels]``.
-        aggr: "sum" (or "add"), "mean", "max" or "min".
-        root_weight: Add the ``W x[i]`` term.
-        bias: Add a learned bias.
+        nn: A module from `edge_attr` to `[E, in_channels * out_channels]`.
     """
 
     def __init__(
@@ -61,6 +58,10 @@ class NNConv(Convolution):
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None, size: Size = None
     ) -> Tensor:
+        """Map `x [N, in_channels]`, or a pair, to `[N, out_channels]`.
+
+        `x_dst` may be None. `edge_attr` is required, and is whatever `nn` takes.
+        """
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_flat(x_src, x_dst)
         matrices = self.nn(per_edge("edge_attr", graph, edge_attr))

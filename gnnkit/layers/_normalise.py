@@ -83,7 +83,7 @@ def inverse_root(degree: Tensor) -> Tensor:
 
 
 class Diffusion(Convolution):
-    """A layer built on the adjacency ``A`` of `GCNConv`: looped and normalised, unless told otherwise."""
+    """A layer built on the adjacency `A` of `GCNConv`: looped and normalised, unless told otherwise."""
 
     message = staticmethod(fn.src_mul_edge)
 
@@ -99,7 +99,7 @@ class Diffusion(Convolution):
     def _adjacency(
         self, graph: Graph, edge_weight: Tensor | None, dtype: torch.dtype, fill: float = 1.0
     ) -> tuple[Graph, Tensor | None]:
-        """The edges of ``A`` and their weights, which are None if they are all 1."""
+        """The edges of `A` and their weights, which are None if they are all 1."""
         weight = edge_weights(self, graph, edge_weight)
         loop = fill if self.add_self_loops else None
         if self.normalize and graph._is_sample:

@@ -40,7 +40,7 @@ class BatchNorm(nn.Module):
 
 
 class LayerNorm(nn.LayerNorm):
-    """Standardise all the values of each graph together, or with ``mode="node"`` of each node."""
+    """Standardise all the values of each graph together, or with `mode="node"` of each node."""
 
     # PyG adds eps after the root when it has no `batch`, and so always inside the layers of a GIN.
     _adds_eps_last = False
@@ -89,5 +89,5 @@ def normalisation(norm: Norm, channels: int, options: Options) -> nn.Module:
 
 
 def takes_batch(norm: nn.Module) -> bool:
-    """Whether a norm is called as ``norm(x, batch, batch_size)``."""
+    """Whether a norm is called as `norm(x, batch, batch_size)`."""
     return "batch" in inspect.signature(norm.forward).parameters

@@ -17,7 +17,7 @@ _FLOOR = 1e-3  # keeps every feature, and so every denominator, above 0
 
 
 class RandomFeatures(nn.Module):
-    """``kernel(P x) + 0.001``, where the rows of ``P`` are random, and orthonormal in blocks."""
+    """`kernel(P x) + 0.001`, where the rows of `P` are random, and orthonormal in blocks."""
 
     projection_matrix: Tensor
 
@@ -36,9 +36,9 @@ class RandomFeatures(nn.Module):
 
 
 class Performer(nn.Module):
-    """The attention of Choromanski et al. (2021), on ``[graphs, slots, channels]`` and a mask of real nodes.
+    """The attention of Choromanski et al. (2021), on `[graphs, slots, channels]` and a mask of real nodes.
 
-    In each head, ``out[i] = sum(f(q[i]) . f(k[j]) v[j]) / sum(f(q[i]) . f(k[j]))`` over the graph's nodes j.
+    In each head, `out[i] = sum(f(q[i]) . f(k[j]) v[j]) / sum(f(q[i]) . f(k[j]))` over the graph's nodes j.
     """
 
     def __init__(

@@ -20,24 +20,34 @@ from ._scalers import ScaledAggregates
 class PNAConv(Convolution):
     """The principal neighbourhood aggregation of Corso et al. (2020).
 
-    Each tower sends ``m[j, i] = pre([x[i], x[j], W_e e[j, i]])`` and gives
-    ``post([x[i], s(degree[i]) a(m[:, i]) for each scaler s and aggregator a])``. A linear map mixes
-    the towers. Maps ``[N, in_channels]`` to ``[N, out_channels]``.
+    ```text
+    m[j, i] = pre([x[i], x[j], W_e e[j, i]]), in each tower
+    h[i]    = post([x[i], s(degree[i]) a(m[j, i] for j -> i) for each scaler s and aggregator a])
+    out[i]  = W [h[i] of each tower] + b
+    ```
+
+    ```python
+    data = gk.datasets.load("karate")
+    deg = gk.layers.PNAConv.get_degree_histogram([data])
+    conv = gk.layers.PNAConv(34, 8, ["mean", "max", "std"], ["identity", "attenuation"], deg)
+    out = conv(data.x, data.graph)
+    ```
 
     Args:
-        in_channels: The input width, or -1 to infer it.
         out_channels: The output width, which the towers divide between them.
-        aggregators: Some of "sum", "mean", "min", "max", "var" and "std".
-        scalers: Some of "identity", "amplification", "attenuation", "linear" and "inverse_linear".
-        deg: How many training nodes have each in-degree; see `get_degree_histogram`.
-        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
+        aggregators: A list out of "sum", "mean", "min", "max", "var" and "std".
+        scalers: A list out of "identity", "amplification", "attenuation", "linear" and "inverse_linear".
+        deg: How many training nodes have each in-degree, from `get_degree_histogram`.
         towers: The number of towers.
-        pre_layers: The number of linear maps in ``pre``.
-        post_layers: The number of linear maps in ``post``.
+        pre_layers: The number of linear layers in `pre`.
+        post_layers: The number of linear layers in `post`.
         divide_input: Give each tower its own slice of `x`, instead of all of it.
-        act: The activation between those maps: a module, the name of one in `torch.nn`, or None.
-        act_kwargs: Arguments for a named activation.
+        act: The activation between those layers: a module, the name of one in `torch.nn`, or None.
+        act_kwargs: Arguments for an activation given by name.
         train_norm: Learn the average degrees that the scalers divide by.
+
+    Differences from PyG:
+        - Other aggregators are not offered, and a subclass cannot override `message`.
     """
 
     _calls_message = False
@@ -88,6 +98,7 @@ class PNAConv(Convolution):
         reset(self)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Map `x [N, in_channels]` to `[N, out_channels]`. `edge_attr` is required if `edge_dim` is set."""
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
         if self.in_channels != -1 and x.shape[1] != self.in_channels:
@@ -114,7 +125,11 @@ class PNAConv(Convolution):
 
     @staticmethod
     def get_degree_histogram(loader: Iterable[Graph | Data]) -> Tensor:
-        """The `deg` argument for some graphs: entry d counts their nodes of in-degree d."""
+        """Count the nodes of each in-degree, for the argument `deg`.
+
+        Args:
+            loader: The training set's `gk.Graph` or `gk.Data` objects.
+        """
         counts = torch.zeros(1, dtype=torch.int64, device="cpu")
         for item in loader:
             graph = item.graph if isinstance(item, Data) else item

@@ -17,16 +17,29 @@ from ._parameters import reset
 
 
 class PointNetConv(MultiAggregating):
-    """The set abstraction of PointNet++ (Qi et al., 2017).
+    """The set abstraction layer of PointNet++ (Qi et al., 2017).
 
-    ``out[i] = global_nn(max(local_nn([x[j], pos[j] - pos[i]]) for j -> i))``, on ``x [N, F]``, which may be
-    None, and ``pos [N, D]``. Between two sets of points `pos` is a pair, and only the sources' `x` is read.
+    ```text
+    out[i] = global_nn(max(local_nn([x[j], pos[j] - pos[i]]) for j -> i))
+    ```
+
+    ```python
+    pos = torch.rand(100, 3)
+    centres = pos[gk.transforms.fps(pos, ratio=0.25)]
+    near = gk.transforms.radius_graph((pos, centres), 0.4)
+    coarse = gk.layers.PointNetConv(torch.nn.Linear(3, 8))(None, (pos, centres), near)
+    fine = gk.layers.knn_interpolate(coarse, centres, pos)  # [100, 8]
+    ```
 
     Args:
-        local_nn: A module that takes ``F + D`` features, or None.
+        local_nn: A module that takes `F + D` features, or None.
         global_nn: A module for the aggregate, or None.
-        add_self_loops: Leave each node with exactly one loop, unless the graph is bipartite.
-        aggr: "max", "min", "mean", "sum", "var" or "std", or a list of those to have them side by side.
+        add_self_loops: Leave each node with exactly one self-loop.
+        aggr: Anything that `layers.MessagePassing` takes.
+
+    Differences from PyG:
+        - A bipartite graph gets no self-loops. PyG joins source `i` to destination `i`, so pass it
+          `add_self_loops=False` to compare.
     """
 
     _input = "pos"
@@ -60,6 +73,12 @@ class PointNetConv(MultiAggregating):
         pos: Tensor | tuple[Tensor, Tensor],
         edge_index: Graph | Tensor,
     ) -> Tensor:
+        """Give a row for each destination.
+
+        Args:
+            x: Features `[N, F]`, or None. Of a pair, only the sources' are read.
+            pos: Positions `[N, D]`, or a pair of them between two sets of points.
+        """
         graph, pos_src, pos_dst = self._bind_both(pos, edge_index)
         x_src = self._sources(graph, x, pos_src, pos_dst)
         out = self._propagate(self._looped(graph), (x_src, pos_src), pos_dst)

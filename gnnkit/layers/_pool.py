@@ -45,29 +45,35 @@ def pool_nodes(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> T
 
 
 def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """Sum the nodes of each graph: ``[..., N, F]`` to ``[..., size, F]``, or ``[N]`` to ``[size]``.
+    """Sum the nodes of each graph.
 
-    A graph with no nodes gives a row of 0.
+    A graph with no nodes gives a row of 0. The result has the dtype of `x`, which may be an integer type.
+    float16 and bfloat16 are added up in float32. A sorted `batch` is the fastest.
+
+    ```python
+    x, batch = torch.tensor([[1.0], [10.0], [3.0]]), torch.tensor([0, 1, 0])
+    assert gk.layers.global_add_pool(x, batch).tolist() == [[4], [10]]
+    ```
 
     Args:
-        x: The node features.
-        batch: ``[N]`` integers in any order: the graph of each node. None means one graph, whose
-            axis is dropped if `x` has more than two.
-        size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
-            other vector ``batch.max() + 1``.
+        x: Node features `[..., N, F]` or `[N]`.
+
+    Returns:
+        `[..., size, F]` or `[size]`. If `batch` is None and `x` has more than two axes, that of the graphs is
+        dropped.
     """
     return pool_nodes(x, batch, size, "sum")
 
 
 def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """Average the nodes of each graph. Arguments are as for `global_add_pool`."""
+    """Average the nodes of each graph. It is like `layers.global_add_pool`, but takes no integers."""
     return pool_nodes(x, batch, size, "mean")
 
 
 def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """The greatest value of each feature in each graph. Arguments are as for `global_add_pool`.
+    """Take the greatest value of each feature in each graph. It is like `layers.global_add_pool`.
 
-    NaN propagates, and the first node wins a tie and takes the whole gradient.
+    NaN propagates. The first node wins a tie and gets the whole gradient, which PyG shares between the nodes.
     """
     return pool_nodes(x, batch, size, "max")
 
@@ -75,12 +81,15 @@ def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) ->
 class AttentionalAggregation(Guarded):
     """The attention pooling of Li et al. (2016).
 
-    ``out[g] = sum over i in g of softmax(gate_nn(x))[i] * nn(x)[i]``, with the softmax taken
-    within each graph. Maps ``[N, F]`` to ``[graphs, F']``. A graph with no nodes gives a row of 0.
+    ```text
+    out[g] = sum(softmax(gate_nn(x))[i] * nn(x)[i] for each node i of graph g)
+    ```
+
+    The softmax runs within each graph. A graph with no nodes gives a row of 0.
 
     Args:
-        gate_nn: Gives the scores: ``[N, 1]``, or ``[N, F']`` to weigh each feature separately.
-        nn: Gives the values ``[N, F']``. By default they are `x` itself.
+        gate_nn: A module that gives the scores: `[N, 1]`, or `[N, F]` to weigh each feature separately.
+        nn: A module that gives the values `[N, F]`. By default they are `x` itself.
     """
 
     def __init__(
@@ -97,6 +106,7 @@ class AttentionalAggregation(Guarded):
         keep_trainable(self)
 
     def reset_parameters(self) -> None:
+        """Initialise the weights of `gate_nn` and `nn` again."""
         reset(self)
 
     def forward(
@@ -107,9 +117,12 @@ class AttentionalAggregation(Guarded):
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        """Pool the nodes on axis `dim`, given each one's graph (`index`) or the graphs' bounds (`ptr`).
+        """Pool `x` to `[graphs, F]`.
 
-        `dim_size` is the number of graphs. Beside an `index`, `ptr` gives only that number.
+        Args:
+            index: The graph of each node, like `batch`.
+            ptr: Where each graph's nodes start, `[graphs + 1]`. Beside `index`, it only counts the graphs.
+            dim: The axis of the nodes.
         """
         check_nodes(x)
         if not -x.dim() <= dim < x.dim():

@@ -17,8 +17,8 @@ _LEAST_OCCUPANCY = 0.4
 class Slots(NamedTuple):
     """`edges` leads from the sources to the slots, in the caller's order.
 
-    Without `owners`, slot ``i * R + r`` is node i's for relation r. With it, only occupied slots
-    exist: relation r has the next ``counts[r]`` of them, and `owners` joins each to its node.
+    Without `owners`, slot `i * R + r` is node i's for relation r. With it, only occupied slots
+    exist: relation r has the next `counts[r]` of them, and `owners` joins each to its node.
     """
 
     edges: Graph

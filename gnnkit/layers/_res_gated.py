@@ -17,17 +17,14 @@ from ._parameters import reset, zeros_
 class ResGatedGraphConv(Convolution):
     """The residual gated convolution of Bresson and Laurent (2017).
 
-    ``out[i] = sum(act(W_k x[i] + W_q x[j]) * W_v x[j] for j -> i) + W_skip x[i] + b``. With edge
-    features, ``W_k``, ``W_q`` and ``W_v`` each take ``[x, e[j, i]]``. Maps ``[N, in_channels]``, or
-    a pair of source and destination features, to ``[num_dst, out_channels]``.
+    ```text
+    out[i] = sum(act(W_k x[i] + W_q x[j]) * W_v x[j] for j -> i) + W_skip x[i] + b
+    ```
+
+    With edge features, `W_k`, `W_q` and `W_v` each take `[x, e[j, i]]`.
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
-        act: The gate's activation.
-        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
-        root_weight: Add the ``W_skip x[i]`` term.
-        bias: Add the learned bias ``b``.
+        act: The gate's activation: a function or a module.
     """
 
     def __init__(
@@ -64,6 +61,10 @@ class ResGatedGraphConv(Convolution):
         return self.act(self.lin_key(own) + self.lin_query(other)) * self.lin_value(other)
 
     def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Map `x [N, in_channels]`, or a pair, to `[N, out_channels]`.
+
+        `edge_attr` is required if `edge_dim` is set.
+        """
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         edge = edge_features(self, graph, edge_attr, self.edge_dim)
         out = self._propagate(graph, *both_dense(x_src, x_dst), edge)

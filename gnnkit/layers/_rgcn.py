@@ -17,23 +17,30 @@ from ._samples import rescaled
 
 
 class RGCNConv(Convolution, LazyWeights):
-    """The relational convolution of Schlichtkrull et al. (2018).
+    """The relational convolution of Schlichtkrull et al. (2018), for one graph with typed edges.
 
-    ``out[i] = sum over relations r of mean(x[j] for j -> i of type r) W_r + x[i] W_root + b``. Maps
-    ``[N, in_channels]``, or a pair of source and destination features, to
-    ``[num_dst, out_channels]``. Integer ids ``[N]`` stand for one-hot features, and None for the ids
-    ``0 .. in_channels - 1``. An ``edge_weight`` scales each message.
+    ```text
+    out[i] = sum(mean(w[j, i] x[j] for j -> i of type r) W_r for each relation r) + x[i] W_root + b
+    ```
+
+    The layer groups the edges by relation and destination, and aggregates all groups in one kernel. It stores
+    a row for each of the `N * num_relations` groups or, if under 40% of them have an edge, only for those.
+    Under `torch.compile`, export and `torch.func` it always stores them all. Ids as `x` also take a row for
+    each edge.
+
+    The grouping is kept with the graph until the contents of `edge_type` change. On a GPU, editing that
+    tensor in a way that torch does not record, as through `.data`, fails a device assertion.
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
+        in_channels: The input width, or a pair. If `x` holds ids, it is their number and cannot be inferred.
         num_relations: The number of edge types.
-        num_bases: Make each ``W_r`` a learned mixture of this many shared matrices.
-        num_blocks: Make each ``W_r`` block-diagonal, with this many blocks.
-        aggr: The reduction within one relation: "mean", "sum", "max" or "min".
-        root_weight: Add the ``x[i] W_root`` term.
-        is_sorted: Has no effect: the edges are grouped once, in whatever order they come.
-        bias: Add a learned bias.
+        num_bases: Make each `W_r` a learned mixture of this many shared matrices.
+        num_blocks: Make each `W_r` block-diagonal, with this many blocks.
+        aggr: The aggregation within one relation.
+        is_sorted: Ignored. The edges may come in any order.
+
+    Differences from PyG:
+        - `forward` also takes `edge_weight`, and a subclass cannot override `message`.
     """
 
     _calls_message = False
@@ -78,6 +85,13 @@ class RGCNConv(Convolution, LazyWeights):
         *,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
+        """Map `x` to `[N, out_channels]`.
+
+        Args:
+            x: Features `[N, in_channels]`, integer ids `[N]` that stand for one-hot features, or a pair of
+                those, whose `x_dst` may be None. None stands for the ids 0 to `in_channels - 1`.
+            edge_type: The relation of each edge, `[E]` integers. It is required.
+        """
         graph, x_src, x_dst = self._bind(self._as_features(x, edge_index), edge_index, None)
         self._check_flat(x_src, x_dst)
         types, scale = edge_types(graph, edge_type), edge_weights(self, graph, edge_weight)
@@ -95,7 +109,7 @@ class RGCNConv(Convolution, LazyWeights):
         return out if self.bias is None else out + self.bias.to(out.dtype)
 
     def _mapped(self, slots: Slots, x: Tensor, scale: Tensor | None) -> Tensor:
-        """Aggregate into the slots and apply ``W_r``: a row for each owned slot, or else each node."""
+        """Aggregate into the slots and apply `W_r`: a row for each owned slot, or else each node."""
         materialise(self.weight, *self._weight_shape(x.shape[1]))
         weight, blocks = self._matrices(), self.num_blocks or 1
         dtype = compute_dtype(x, weight.new_empty(0, blocks * weight.shape[2]))
@@ -130,7 +144,7 @@ class RGCNConv(Convolution, LazyWeights):
         return project(x, root.T)
 
     def _matrices(self) -> Tensor:
-        """Every ``W_r``, as ``[R, blocks, in / blocks, out / blocks]``."""
+        """Every `W_r`, as `[R, blocks, in / blocks, out / blocks]`."""
         if self.comp is not None:
             return torch.tensordot(self.comp, self.weight, 1).to(self.weight.dtype).unsqueeze(1)
         return self.weight if self.num_blocks else self.weight.unsqueeze(1)
@@ -152,7 +166,7 @@ class RGCNConv(Convolution, LazyWeights):
         return [None if side and end is None else self._as_rows(end, graph) for side, end in enumerate(x)]
 
     def _as_rows(self, x: Any, graph: Graph | Tensor) -> Any:
-        """Ids as ``[N, 1]``, so that they are checked against the graph as features are."""
+        """Ids as `[N, 1]`, so that they are checked against the graph as features are."""
         if x is None:
             x = whole(graph).node_ids(_id_count(self.weight) * (self.num_blocks or 1), self.weight.device)
         if not isinstance(x, Tensor) or x.is_floating_point():

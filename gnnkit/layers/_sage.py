@@ -13,18 +13,23 @@ from ._parameters import reset
 class SAGEConv(MultiAggregating):
     """The GraphSAGE convolution of Hamilton et al. (2017).
 
-    ``out[i] = W_l aggr(x[j] for j -> i) + b + W_r x[i]``. Maps ``[N, in_channels]``, or a pair of
-    source and destination features, to ``[num_dst, out_channels]``.
+    ```text
+    out[i] = W_l mean(x[j] for j -> i) + b + W_r x[i]
+    ```
+
+    Sparse features stay sparse with `project`, or if `aggr` is "sum" or "mean".
+
+    ```python
+    bought = gk.Graph([[0, 1, 1], [0, 0, 2]], (2, 3))  # from 2 users to 3 items
+    users, items = torch.randn(2, 5), torch.randn(3, 7)
+    conv = gk.layers.SAGEConv((5, 7), 4, aggr=["mean", "max"])
+    assert conv((users, items), bought).shape == (3, 4)
+    ```
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The output width.
-        aggr: "mean", "sum", "max", "min", "var" or "std", or a list of those, which ``W_l`` takes
-            side by side.
+        aggr: Anything that `layers.MessagePassing` takes. `W_l` reads all the results of a list.
         normalize: Scale each output row to unit length.
-        root_weight: Add the ``W_r x[i]`` term.
-        project: Pass the neighbours through a linear map and a ReLU first.
-        bias: Add a learned bias.
+        project: Pass the sources through a linear layer and a ReLU first. Their width cannot be inferred.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class SAGEConv(MultiAggregating):
         reset(self)
 
     def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
+        """Map `x [..., N, in_channels]`, or a pair, to `[..., N, out_channels]`. `x_dst` may be None."""
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         if self.project:
             x_src = self.lin(x_src).relu()

@@ -46,7 +46,7 @@ def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: b
 
 
 def rescaled(graph: Graph, out: Tensor, aggr: str) -> Tensor:
-    """Aggregates ``[num_dst, ...]``, with a sample's sums scaled up."""
+    """Aggregates `[num_dst, ...]`, with a sample's sums scaled up."""
     if not graph._is_sample or aggr not in ("sum", "add") or not out.is_floating_point():
         return out
     return (out * _scale(graph, out.dtype).view(-1, *[1] * (out.dim() - 1))).to(out.dtype)

@@ -49,7 +49,7 @@ class ScaledAggregates(nn.Module):
             nn.init.constant_(getattr(self, name), value)
 
     def forward(self, graph: Graph, message: Message, src: Tensor, dst: Tensor, edge: Any) -> list[Tensor]:
-        """A ``[N, aggregators * F]`` tensor for each scaler."""
+        """A `[N, aggregators * F]` tensor for each scaler."""
         out = aggregate(graph, message, self.aggregators, True, src=src, dst=dst, edge=edge)
         degree = whole_degree(graph).unsqueeze(1).to(out.dtype)
         return [out if name == "identity" else out * self._scale(name, degree) for name in self.scalers]

@@ -9,18 +9,23 @@ from ._parameters import reset
 
 
 class SGConv(Diffusion):
-    """The simplified convolution of Wu et al. (2019).
+    """The simplified graph convolution of Wu et al. (2019).
 
-    ``out = A^K x W + b``, where ``A`` is the normalised adjacency of `GCNConv`. Maps
-    ``[N, in_channels]`` to ``[N, out_channels]``.
+    ```text
+    out = A^K x W + b
+    ```
+
+    `A` is the normalised adjacency matrix of `layers.GCNConv`. The layer takes several hops, so on a sample
+    it needs `sample.subgraph()` and not a block. Sparse features stay sparse if `aggr` is "sum" or "mean".
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        out_channels: The output width.
         K: The number of hops.
-        cached: Has no effect: the result always follows the `x` and the graph that are passed.
-        add_self_loops: Add a loop to each node that has none.
-        bias: Add a learned bias.
+        add_self_loops: As for `layers.GCNConv`.
+
+    Differences from PyG:
+        - The layer propagates on every call, whatever `cached` is. To propagate once, compute
+          `APPNP(K, 0.0)(x, graph)` and train a linear layer on that.
+        - Edge weights that make a degree negative are an error. PyG gives NaN.
     """
 
     def __init__(
@@ -43,6 +48,7 @@ class SGConv(Diffusion):
         reset(self)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Map `x [..., N, in_channels]` to `[..., N, out_channels]`."""
         graph, x = self._bind_hops(x, edge_index)
         infer(self.lin, x.shape[-1])
         self.lin.check(x)

@@ -26,7 +26,7 @@ class Setting(nn.Module):
 
 
 def softmax_mean(graph: Graph, message: Message, t: Any, fixes_weights: bool, **operands: Any) -> Tensor:
-    """``sum(softmax(t m) m)`` over each node's messages: attention with a head for each feature."""
+    """`sum(softmax(t m) m)` over each node's messages: attention with a head for each feature."""
 
     def score(src: Any, dst: Any, edge: Any) -> Tensor:
         scores = t * widened(message(src, dst, edge))
@@ -39,7 +39,7 @@ def softmax_mean(graph: Graph, message: Message, t: Any, fixes_weights: bool, **
 
 
 def power_mean(graph: Graph, message: Message, p: Any, **operands: Any) -> Tensor:
-    """``mean(m ** p) ** (1 / p)`` over each node's messages, in at least float32."""
+    """`mean(m ** p) ** (1 / p)` over each node's messages, in at least float32."""
     if not isinstance(p, Tensor) and p == 1:
         return propagate(graph, message, reduce="mean", **operands)
 
@@ -50,7 +50,7 @@ def power_mean(graph: Graph, message: Message, p: Any, **operands: Any) -> Tenso
 
 
 class MessageNorm(nn.Module):
-    """``scale |x[i]| m[i] / |m[i]|``: each aggregate at the length of its node's own features."""
+    """`scale |x[i]| m[i] / |m[i]|`: each aggregate at the length of its node's own features."""
 
     def __init__(self, learn_scale: bool) -> None:
         super().__init__()

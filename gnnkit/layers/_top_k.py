@@ -90,6 +90,7 @@ class _Pooling(Guarded):
         )
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again."""
         reset(self)
 
     def _scored(self, attn: Tensor, edge_index: Graph | Tensor) -> Tensor:
@@ -103,9 +104,14 @@ class _Pooling(Guarded):
         batch: Tensor | None = None,
         attn: Tensor | None = None,
     ) -> Pooled:
-        """Gives ``x, edge_index, edge_attr, batch, perm, score``. A `Graph` comes back as a `Graph`.
+        """Keep the best nodes of each graph, and the edges among them.
 
-        `attn` is scored in the place of `x`. `perm` holds the positions that the kept nodes had.
+        Args:
+            attn: Scored instead of `x`, if it is given.
+
+        Returns:
+            A tuple `(x, edge_index, edge_attr, batch, perm, score)` for what is kept. `edge_index` is a
+            `gk.Graph` if you passed one, and `perm` holds the old positions of the nodes.
         """
         graph = self._bind(x, edge_index, edge_attr)
         graphs = graphs_of(x, 0, batch, None, "the number of graphs")
@@ -151,17 +157,34 @@ def _among(graph: Graph, nodes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class TopKPooling(_Pooling):
-    """The top-k pooling of Gao and Ji (2019).
+    """The top-k pooling of Gao and Ji (2019), which keeps the best-scoring nodes of each graph.
 
-    With ``score = tanh(x p / |p|)``, each graph keeps its best nodes, best first, as ``score[i] x[i]``.
-    With `min_score`, ``score = softmax(x p)`` in each graph, and the nodes keep their order.
+    ```text
+    score  = tanh(x p / |p|)
+    out[i] = multiplier * score[i] * x[i], for each node i that is kept
+    ```
+
+    The nodes come back by graph, best first. The first node wins a tie.
+
+    ```python
+    data = gk.datasets.load("karate")
+    x, graph, edge_attr, batch, perm, score = gk.layers.TopKPooling(34, ratio=0.5)(data.x, data.graph)
+    assert graph.num_nodes == 17
+    ```
 
     Args:
-        in_channels: The width of what is scored.
-        ratio: The share of each graph's nodes to keep, rounded up, or from 1 up their number.
-        min_score: Keep the nodes that score above this, and at least each graph's best. It overrides `ratio`.
+        in_channels: The width of what is scored. It cannot be inferred.
+        ratio: The fraction of each graph's nodes to keep, rounded up, or a whole number of nodes.
+        min_score: Use `score = softmax(x p)` within each graph instead, and keep the nodes that score above
+            this, or at least the best. They keep their order. `ratio` and `nonlinearity` are then not used.
         multiplier: A factor on the pooled features.
-        nonlinearity: What takes the place of tanh: a name, a function or a module.
+        nonlinearity: What replaces tanh: a name, a function or a module.
+
+    Attributes:
+        select: The module that scores and picks the nodes. Its `weight` is `p`.
+
+    Differences from PyG:
+        - `ratio=1.0` is an error, and so is one such as 2.5. PyG keeps 1 node, or 2.
     """
 
     def __init__(
@@ -177,12 +200,16 @@ class TopKPooling(_Pooling):
 
 
 class SAGPooling(_Pooling):
-    """The self-attention pooling of Lee et al. (2019): `TopKPooling` that scores ``gnn(x, edge_index)``.
+    """The self-attention pooling of Lee et al. (2019), which scores the nodes with a convolution.
+
+    It is `layers.TopKPooling` with `gnn(x, edge_index)` scored instead of `x`, and has the same `ratio`,
+    `min_score`, `multiplier` and `nonlinearity`.
 
     Args:
-        in_channels: The width of what is scored, or -1 to infer it.
-        ratio: As for `TopKPooling`, as are `min_score`, `multiplier` and `nonlinearity`.
-        GNN: A class of layer, which is built as ``GNN(in_channels, 1, **kwargs)``.
+        GNN: The class of that convolution, which is built as `GNN(in_channels, 1, **kwargs)`.
+
+    Attributes:
+        select: The module that scores and picks the nodes.
     """
 
     def __init__(

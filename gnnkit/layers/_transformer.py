@@ -16,24 +16,24 @@ from ._parameters import reset
 
 
 class TransformerConv(MultiHead):
-    """The graph transformer of Shi et al. (2021).
+    """The graph transformer layer of Shi et al. (2021).
 
-    With queries ``q``, keys ``k`` and values ``v`` that are linear maps of ``x``, for each head:
-    ``m[i] = sum over j -> i of alpha[j, i] (v[j] + W_e e[j, i])``, where
-    ``alpha[:, i] = softmax(q[i] . (k[j] + W_e e[j, i]) / sqrt(out_channels))``. Then
-    ``out[i] = m[i] + W_skip x[i]``. Maps ``[N, in_channels]``, or a pair of source and destination
-    features, to ``[num_dst, heads * out_channels]``.
+    ```text
+    q, k, v     = W_q x, W_k x, W_v x, for each head
+    alpha[:, i] = softmax(q[i] . (k[j] + W_e e[j, i]) / sqrt(out_channels) for j -> i)
+    m[i]        = sum(alpha[j, i] (v[j] + W_e e[j, i]) for j -> i)
+    out[i]      = m[i] + W_skip x[i]
+    ```
 
     Args:
-        in_channels: The input width, a pair of widths, or -1 to infer it.
-        out_channels: The width of one head.
-        heads: The number of heads.
-        concat: Join the heads side by side; otherwise average them.
-        beta: Blend ``m[i]`` and ``W_skip x[i]`` by a learned gate, instead of adding them.
+        beta: Blend `m[i]` and `W_skip x[i]` by a learned gate, instead of adding them.
         dropout: The probability of dropping an attention weight in training.
-        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
-        bias: Give the maps of ``x`` learned biases.
-        root_weight: Use the ``W_skip x[i]`` term.
+        bias: Give the linear layers on `x` learned biases.
+
+    Differences from PyG:
+        - `return_attention_weights=False` returns only the output. PyG returns the weights too.
+        - `edge_attr` is an error without `edge_dim`. PyG adds it to the values if the shapes broadcast.
+        - `beta=True` is an error with `root_weight=False`. PyG ignores it.
     """
 
     _returns_dropped_weights = False
@@ -75,7 +75,11 @@ class TransformerConv(MultiHead):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        """The output or, on request, ``(output, (edge_index, alpha))`` with alpha before dropout."""
+        """Map `x [N, in_channels]`, or a pair, to `[N, heads * out_channels]`.
+
+        `edge_attr` is required if `edge_dim` is set. Returned attention weights are those before dropout, as
+        in PyG. With edge features, returning them also stores a value for each edge.
+        """
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         edge = edge_features(self, graph, edge_attr, self.edge_dim)
         query, key = self._split(self.lin_query(x_dst)), self._split(self.lin_key(x_src))

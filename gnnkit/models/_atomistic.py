@@ -32,7 +32,7 @@ def is_periodic(cell: Tensor | None, pbc: Any) -> bool:
 
 
 class Atomistic(Model, Guarded):
-    """A model of atomic numbers ``z [N]`` and positions ``pos [N, 3]``, which finds its own edges."""
+    """A model of atomic numbers `z [N]` and positions `pos [N, 3]`, which finds its own edges."""
 
     def __init__(self, cutoff: float, max_num_neighbors: int | None) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class Atomistic(Model, Guarded):
     def _neighbours(
         self, pos: Tensor, batch: Tensor | None, cell: Tensor | None, pbc: Periodicity
     ) -> tuple[Graph, Tensor]:
-        """The pairs within the cutoff, and the vector ``[E, 3]`` from each atom to its neighbour."""
+        """The pairs within the cutoff, and the vector `[E, 3]` from each atom to its neighbour."""
         cap = self.max_num_neighbors
         if not is_periodic(cell, pbc):
             graph = transforms.radius_graph(pos, self.cutoff, batch, max_num_neighbors=cap)

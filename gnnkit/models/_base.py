@@ -50,6 +50,7 @@ class Model(nn.Module):
         self._norm_spans_graph = self._norm_takes_batch and getattr(example, "mode", None) != "node"
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again."""
         reset(self)
 
     def _unused_inputs(self) -> tuple[str, ...]:

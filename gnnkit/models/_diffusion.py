@@ -13,7 +13,11 @@ from ._layered import EdgeData, Graphs, Layered, State
 
 
 class SGC(Layered):
-    """The simplified graph convolution of Wu et al. (2019): `K` hops of smoothing, and one linear map."""
+    """The simplified graph convolution of Wu et al. (2019): one `layers.SGConv`, which also runs on blocks.
+
+    Args:
+        K: The number of hops.
+    """
 
     _edge_data = ("edge_weight",)
 
@@ -29,6 +33,7 @@ class SGC(Layered):
         return self.conv.K
 
     def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
+        """Map `x [N, in_channels]` to `[N, out_channels]`."""
         if isinstance(edge_index, (list, tuple)):
             return self._run(x, edge_index, self._edge_arguments(edge_weight=edge_weight))
         return self.conv(self._input(x), edge_index, edge_weight)
@@ -46,17 +51,12 @@ class SGC(Layered):
 
 
 class GCNII(Layered):
-    """The deep network of Chen et al. (2020): `layers.GCN2Conv` layers between two linear maps.
+    """The deep network of Chen et al. (2020): `layers.GCN2Conv` layers between two linear layers.
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        hidden_channels: The width of the layers.
-        num_layers: Their number.
-        out_channels: The output width.
-        dropout: The dropout probability before each of them, and before the last map.
-        alpha: The share of the first map's result in each layer's input.
+        dropout: The dropout probability before each convolution, and before the last linear layer.
+        alpha: The weight of the first linear layer's output in each convolution.
         theta: The paper's lambda, which sets how fast the layers approach the identity.
-        input_dropout: The dropout probability of the input, which may be sparse.
     """
 
     _edge_data = ("edge_weight",)
@@ -88,6 +88,7 @@ class GCNII(Layered):
         return len(self.convs)
 
     def forward(self, x: Tensor, edge_index: Graphs, edge_weight: EdgeData = None) -> Tensor:
+        """Map `x [N, in_channels]` to `[N, out_channels]`."""
         return self._run(x, edge_index, self._edge_arguments(edge_weight=edge_weight))
 
     def _enter(self, x: Tensor) -> State:

@@ -48,21 +48,27 @@ class EGNNLayer(nn.Module):
 
 
 class EGNN(Model, Guarded):
-    """The E(n)-equivariant network of Satorras et al. (2021). Between two linear maps, each layer computes
+    """The E(n)-equivariant network of Satorras et al. (2021).
 
-    ``m[j, i] = edge_mlp([h[i], h[j], |pos[i] - pos[j]|², e[j, i]])``,
-    ``pos[i] += mean((pos[i] - pos[j]) * pos_mlp(m[j, i]) for j -> i)`` and
-    ``h[i] += node_mlp([h[i], sum(m[j, i] for j -> i)])``.
+    Between two linear layers, each layer computes this, with its message fused:
+
+    ```text
+    m[j, i] = edge_mlp([h[i], h[j], |pos[i] - pos[j]|², e[j, i]])
+    pos[i] += mean((pos[i] - pos[j]) * pos_mlp(m[j, i]) for j -> i)
+    h[i]   += node_mlp([h[i], sum(m[j, i] for j -> i)])
+    ```
+
+    Rotating, reflecting or translating `pos` does the same to the new positions, and leaves the features as
+    they were. A node with no incoming edge stays where it is, and points may coincide. Distances are not
+    normalised, so scale `pos` until neighbours are about 1 apart.
+
+    Tell `training.fit` which result to train, as in
+    `forward=lambda model, data: model(data.x, data.pos, data.graph)[0]`. On a sample the model needs
+    `sample.subgraph()`, and its sums are not scaled up to the whole neighbourhood.
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        hidden_channels: The width of the layers and their messages.
-        num_layers: Their number.
-        out_channels: The output width. By default it is `hidden_channels`.
-        edge_dim: The width of the edge features, if there are any.
+        edge_dim: The width of the edge features, if there are any. It cannot be inferred.
         update_pos: Move the positions. If False, they are returned as given.
-        act: The activation: a name, a function, a module to copy, or None.
-        act_kwargs: Arguments for an activation given by name.
     """
 
     def __init__(
@@ -91,7 +97,7 @@ class EGNN(Model, Guarded):
     def forward(
         self, x: Tensor, pos: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Map ``x [N, in_channels]`` and ``pos [N, D]`` to ``[N, out_channels]`` and new positions."""
+        """Map `x [N, in_channels]` and `pos [N, D]` to `[N, out_channels]` and new positions `[N, D]`."""
         x = self._input(x)
         check_tensor("pos", pos)
         if pos.dtype != (dtype := self.lin.weight.dtype):

@@ -47,15 +47,20 @@ class _Categories(nn.Module):
 
 
 class GraphPredictor(Model):
-    """A stack over the nodes, a pool over each graph, and a two-layer perceptron: ``[graphs, out_channels]``.
+    """A model with one output for each graph of a batch: a stack, a global pool and a two-layer MLP.
+
+    ```python
+    motifs = gk.datasets.load("motifs")
+    model = gk.models.GraphPredictor(gk.models.GIN(-1, 16, 3), len(motifs.classes))
+    logits = model(motifs.x, motifs.graph, motifs.batch)  # a row for each graph
+    ```
 
     Args:
-        encoder: One of the stacks, such as `GIN`.
-        out_channels: The output width.
+        encoder: A stack, such as `models.GIN`.
         pool: "sum", "mean" or "max".
-        dropout: The dropout probability inside the perceptron.
-        node_categories: If x holds integer categories, as for atoms: how many each column has. They
-            are embedded at the encoder's input width.
+        dropout: The dropout probability inside the MLP.
+        node_categories: If `x` holds integer categories, as for atoms, the number in each column. They are
+            embedded at the encoder's `in_channels`, which must not be -1.
         edge_categories: The same for `edge_attr`, at the encoder's `edge_dim`.
     """
 
@@ -98,6 +103,7 @@ class GraphPredictor(Model):
         edge_attr: Tensor | None = None,
         edge_type: Tensor | None = None,
     ) -> Tensor:
+        """Give `[graphs, out_channels]`. Edge data goes to the encoder."""
         x = x if self.nodes is None else self.nodes(x)
         edge_attr = edge_attr if self.edges is None else self.edges(edge_attr)
         types = {} if edge_type is None else {"edge_type": edge_type}

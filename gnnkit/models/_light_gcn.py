@@ -20,17 +20,32 @@ _BLOCK_SCORES = 1 << 22
 
 
 class LightGCN(Model):
-    """The recommender of He et al. (2020): learned embeddings, smoothed by `layers.LGConv`.
+    """The recommender of He et al. (2020): learned node embeddings, smoothed by `layers.LGConv`.
 
-    ``z = sum(alpha[k] A^k embedding for k in 0..num_layers)``, and a pair scores ``z[i] . z[j]``.
-    Users and items are numbered as one node set, and the graph has each edge both ways.
+    ```text
+    z           = sum(alpha[k] A^k embedding for k in 0..num_layers)
+    score(i, j) = z[i] . z[j]
+    ```
+
+    It reads no features. Number users and items as one node set, and give each edge in both directions.
+    `training.fit` does that itself for a bipartite graph, where `num_nodes` counts both sides.
+
+    ```python
+    split = gk.transforms.split_links(gk.datasets.load("karate"), seed=0)
+    model = gk.models.LightGCN(34, 16, num_layers=2)
+    gk.training.fit(model, split, epochs=10)
+    best = model.recommend(split.train.graph, k=3)  # [34, 3]
+    ```
 
     Args:
-        num_nodes: The number of nodes, of all kinds.
+        num_nodes: The number of users and items together.
         embedding_dim: The width of an embedding.
-        num_layers: The number of hops. With 0 it is matrix factorisation.
+        num_layers: The number of hops. With 0, the model is matrix factorisation.
         alpha: The weight of every term of the sum, or one for each. By default the sum is a mean.
         **kwargs: The arguments of each `layers.LGConv`.
+
+    Attributes:
+        alpha: The weights of the terms, `[num_layers + 1]`.
     """
 
     alpha: Tensor
@@ -78,7 +93,7 @@ class LightGCN(Model):
         return z
 
     def get_embedding(self, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        """``z``, of shape ``[num_nodes, embedding_dim]``."""
+        """Compute `z`, of shape `[num_nodes, embedding_dim]`."""
         return self._smoothed(self.embedding.weight, self._graph(edge_index), edge_weight)
 
     def forward(
@@ -87,7 +102,7 @@ class LightGCN(Model):
         edge_label_index: Graph | Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        """The scores ``[P]`` of the pairs ``edge_label_index [2, P]``, or else of the edges."""
+        """Give the scores `[P]` of the pairs `edge_label_index [2, P]`, which by default are the edges."""
         z = self.get_embedding(edge_index, edge_weight)
         pairs = self._graph(edge_index if edge_label_index is None else edge_label_index)
         return edgewise(pairs, fn.src_dot_dst, src=z, dst=z).flatten()
@@ -99,7 +114,10 @@ class LightGCN(Model):
         edge_weight: Tensor | None = None,
         prob: bool = False,
     ) -> Tensor:
-        """For each pair, 1 if it scores above 0 and otherwise 0; or with `prob`, the score's sigmoid."""
+        """Give 1 for each pair of `edge_label_index` that scores above 0, and 0 for the others.
+
+        With `prob`, give the sigmoid of each score instead.
+        """
         chances = torch.sigmoid(self(edge_index, edge_label_index, edge_weight))
         return chances if prob else torch.round(chances)
 
@@ -113,9 +131,14 @@ class LightGCN(Model):
         k: int = 1,
         sorted: bool = True,
     ) -> Tensor:
-        """The `k` best nodes of `dst_index` for each of `src_index`, as ``[sources, k]``.
+        """Find the `k` best-scoring nodes for each source, as `[sources, k]`.
 
-        Both default to all nodes. Known links are not left out. Scores are made a block at a time.
+        Known links are not left out. Sources are scored in chunks, so the full score matrix is never stored.
+
+        Args:
+            src_index: The nodes to recommend for. By default, all.
+            dst_index: The nodes to choose from. By default, all.
+            sorted: Put the best first.
         """
         z = self.get_embedding(edge_index, edge_weight)
         nodes = torch.arange(self.num_nodes, device=z.device)
@@ -126,7 +149,10 @@ class LightGCN(Model):
         return torch.cat([choices[(z[rows] @ columns).topk(k, sorted=sorted).indices] for rows in blocks])
 
     def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
-        """The binary cross-entropy of scores. The keywords are those of `torch.nn.BCEWithLogitsLoss`."""
+        """Compute the binary cross-entropy of the scores `pred` against the labels `edge_label`.
+
+        The `kwargs` are those of `torch.nn.BCEWithLogitsLoss`.
+        """
         return functional.binary_cross_entropy_with_logits(pred, edge_label.to(pred.dtype), **kwargs)
 
     def recommendation_loss(
@@ -136,9 +162,17 @@ class LightGCN(Model):
         node_id: Tensor | None = None,
         lambda_reg: float = 1e-4,
     ) -> Tensor:
-        """The BPR loss of links' scores against those of non-links, with a penalty on the embeddings.
+        """Compute the Bayesian personalised ranking (BPR) loss, with an L2 penalty on the embeddings.
 
-        ``mean(softplus(neg - pos)) + lambda_reg |embedding[node_id]|² / len(pos)``, by default of all nodes.
+        ```text
+        mean(softplus(neg - pos)) + lambda_reg |embedding[node_id]|² / len(pos)
+        ```
+
+        Args:
+            pos_edge_rank: The scores of real links.
+            neg_edge_rank: The score of a sampled non-link for each of those.
+            node_id: The nodes whose embeddings are penalised. By default, all.
+            lambda_reg: The weight of the penalty.
         """
         penalised = self.embedding.weight if node_id is None else self.embedding.weight[node_id]
         penalty = lambda_reg * penalised.square().sum() / len(pos_edge_rank)

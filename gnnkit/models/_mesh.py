@@ -29,21 +29,23 @@ class MeshLayer(nn.Module):
 
 
 class MeshGraphNet(Model, Guarded):
-    """The network of Pfaff et al. (2021). MLPs encode the nodes and the edges, each layer computes
+    """The learned simulator of Pfaff et al. (2021).
 
-    ``e[j, i] += edge_mlp([h[i], h[j], e[j, i]])`` and ``h[i] += node_mlp([h[i], sum(e[j, i] for j -> i)])``,
+    MLPs encode the nodes and the edges, and another decodes the nodes. Between them, each layer computes
+    this, with its message fused:
 
-    and an MLP decodes the nodes. Every MLP but that one ends in a LayerNorm.
+    ```text
+    e[j, i] += edge_mlp([h[i], h[j], e[j, i]])
+    h[i]    += node_mlp([h[i], sum(e[j, i] for j -> i)])
+    ```
+
+    Every MLP but the decoder ends in a `torch.nn.LayerNorm`. There is one set of edges: to mix mesh edges
+    with contact edges, concatenate them and mark the type in `edge_attr`. On a sample the model needs
+    `sample.subgraph()`, and its sums are not scaled up to the whole neighbourhood.
 
     Args:
-        in_channels: The width of the node features, or -1 to infer it.
-        hidden_channels: The width of nodes, edges and MLPs inside the network.
-        num_layers: The number of message-passing layers.
-        out_channels: The output width. By default it is `hidden_channels`.
         edge_dim: The width of the edge features, or -1 to infer it.
         mlp_hidden_layers: The number of hidden layers in each MLP.
-        act: The activation: a name, a function, a module to copy, or None.
-        act_kwargs: Arguments for an activation given by name.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class MeshGraphNet(Model, Guarded):
         self.decoder = perceptron(width, width, self.out_channels, module, depth)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor) -> Tensor:
-        """Map ``x [N, in_channels]`` and ``edge_attr [E, edge_dim]`` to ``[N, out_channels]``."""
+        """Map `x [N, in_channels]` and `edge_attr [E, edge_dim]` to `[N, out_channels]`."""
         graph = graph_for(self, x := self._input(x), edge_index)
         h, edge = (
             self.node_encoder(x),

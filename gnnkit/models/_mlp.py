@@ -12,25 +12,23 @@ from ._base import Model
 
 
 class MLP(Model):
-    """Linear maps, each but the last followed by a norm, an activation and dropout. It uses no edges.
+    """Linear layers, each but the last followed by a norm, an activation and dropout. It uses no edges.
 
-    Give the widths as a list, ``MLP([16, 32, 4])``, or by the four keywords after it.
+    Give the widths as a list, as in `MLP([16, 32, 4])`, or as `in_channels`, `hidden_channels`,
+    `out_channels` and `num_layers`.
 
     Args:
-        channel_list: Every width from input to output. One integer stands for `in_channels`.
-        in_channels: The input width, or -1 to infer it.
-        hidden_channels: The width between maps.
-        out_channels: The output width.
-        num_layers: The number of linear maps.
-        dropout: The dropout probability after each activation, or a list with one for each map.
-        act: The activation: a name, a function, a module or None.
-        act_first: Put the activation before the norm.
-        act_kwargs: Arguments for an activation given by name.
-        norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None.
-        norm_kwargs: Arguments for a norm given by name.
-        plain_last: Leave the last map without a norm and an activation.
-        bias: Add learned biases, or a list with a choice for each map.
-        input_dropout: The dropout probability of the input, which may be sparse.
+        channel_list: Every width from input to output. A single integer stands for `in_channels`.
+        num_layers: The number of linear layers.
+        dropout: The dropout probability after each activation, or a list with one for each linear layer.
+        norm: As for the stacks. Unlike them, an `MLP` has batch normalisation unless you pass None.
+        plain_last: Leave the last linear layer without a norm and an activation.
+        bias: Add learned biases, or a list with a choice for each linear layer.
+
+    Differences from PyG:
+        - A module as `norm` is copied for each layer. PyG shares it between them.
+        - An unknown keyword is an error, and so are widths that are given twice.
+        - There is no `return_emb`.
     """
 
     _is_mlp = True  # for the layers, which cannot import this class
@@ -67,7 +65,7 @@ class MLP(Model):
         self.norms = nn.ModuleList(normalisation(norm, width, norm_kwargs) for width in activated)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
-        """Map ``[N, in_channels]`` to ``[N, out_channels]``. Only the norms read `batch` and `batch_size`."""
+        """Map `x [N, in_channels]` to `[N, out_channels]`."""
         return self._after_first_map(self.lins[0](self._input(x)), batch, batch_size)
 
     def _after_first_map(self, x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:

@@ -36,7 +36,7 @@ def _message(
 
 
 class Block(nn.Module):
-    """A message and an update, on scalars ``s [N, F]`` and vectors ``v [N, 3, F]``."""
+    """A message and an update, on scalars `s [N, F]` and vectors `v [N, 3, F]`."""
 
     def __init__(self, width: int, num_radial: int) -> None:
         super().__init__()
@@ -57,17 +57,25 @@ class Block(nn.Module):
 
 
 class PaiNN(Atomistic):
-    """The network of Schütt, Unke and Gastegger (2021), which gives each structure's energy: ``[graphs, 1]``.
+    """The network of Schütt, Unke and Gastegger (2021), whose atoms carry vectors as well as scalars.
 
-    With ``a, b, c = mlp(s[j]) * W(sin(n pi d / cutoff) / d) * (1 + cos(pi d / cutoff)) / 2`` for neighbour
-    j at distance ``d`` in direction ``r``, an atom's scalars gain ``a`` and its vectors ``b v[j] + c r``.
+    Each call finds the atoms within `cutoff`. From a neighbour `j` at distance `d` in direction `r`, the
+    scalars `s` and the vectors `v` of atom `i` gain this, in one fused message:
+
+    ```text
+    a, b, c = mlp(s[j]) * W(sin(n pi d / cutoff) / d) * (1 + cos(pi d / cutoff)) / 2
+    s[i]   += a
+    v[i]   += b v[j] + c r
+    ```
+
+    Energies and forces are continuous as an atom crosses the cutoff. The neighbour search cannot be exported.
 
     Args:
-        hidden_channels: How many scalars, and how many vectors, each atom has.
+        hidden_channels: The number of scalars, and of vectors, on each atom.
         num_interactions: The number of message-passing blocks.
-        num_radial: The size of the radial basis: the greatest ``n``.
+        num_radial: The size of the radial basis, which is the greatest `n`.
         cutoff: Atoms that are closer than this exchange messages.
-        max_num_neighbors: Keep only so many of each atom's nearest. Forces then jump when two trade places.
+        max_num_neighbors: Keep only each atom's nearest neighbours. Forces then jump when two trade places.
     """
 
     def __init__(
@@ -102,7 +110,15 @@ class PaiNN(Atomistic):
         cell: Tensor | None = None,
         pbc: Periodicity = None,
     ) -> Tensor:
-        """`batch` is sorted. `cell` and `pbc` are as for `transforms.periodic_radius_graph`."""
+        """Give the energy of each structure, `[graphs, 1]`.
+
+        Args:
+            z: Atomic numbers `[N]`, up to 118.
+            pos: Positions `[N, 3]`. Two atoms in the same place are an error.
+            batch: The structure of each atom, sorted.
+            cell: The lattice vectors of periodic structures, as for `transforms.periodic_radius_graph`.
+            pbc: The directions in which they repeat. With a `cell`, the default is all three.
+        """
         s = self.embedding(self._elements(z, pos))
         graph, vectors = self._neighbours(pos, batch, cell, pbc)
         if not (is_apart := vectors.any(1)).all():

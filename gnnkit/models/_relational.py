@@ -17,19 +17,20 @@ _EDGE_WIDTH = 32  # at most, since a layer holds so many numbers for each edge
 
 
 class RGCN(Stack):
-    """`layers.RGCNConv` layers, after Schlichtkrull et al. (2018). It takes `edge_type` and `edge_weight`.
+    """A stack of `layers.RGCNConv` (Schlichtkrull et al., 2018), for edges with types, weights or features.
 
-    With weights, each relation's mean is weighted, ``sum(w x) / sum(|w|)``. That is blind to their scale, so
-    a layer also adds a learned vector times ``asinh(mean(w))`` over the node's edges. Weights may be of any
-    size and sign. With one relation and no weights, it is `GraphSAGE`.
+    It takes `edge_type` and `edge_weight`. With one relation and no weights, it is `models.GraphSAGE`.
 
-    With `edge_dim` it takes `edge_attr` too, and a layer adds ``C mean(relu(A x[j] + B e[j, i] + b_r))`` over
-    the node's edges, where ``b_r`` belongs to the edge's relation.
+    Weights may have any size and sign. Each relation's mean is then `sum(w x) / sum(|w|)`. Since that hides
+    their scale, a layer also adds a learned vector times `asinh(mean(w))` over the node's edges.
 
-    Keyword Args:
-        edge_dim: The width of the edge features.
-        num_relations: The number of edge types, by default 1.
-        num_bases: Make each relation's matrix a learned mixture of this many shared ones.
+    It has these keywords beyond those of every stack:
+
+    - `num_relations`: The number of edge types, by default 1.
+    - `num_bases`: Make each relation's matrix a learned mixture of this many shared ones.
+    - `edge_dim`: The width of `edge_attr`. A layer then also adds `C mean(relu(A x[j] + B e[j, i] + b_r))`
+      over the node's edges, where `b_r` belongs to the edge's relation. That message has `hidden_channels`
+      features, up to 32.
     """
 
     _edge_data = ("edge_type", "edge_weight", "edge_attr")

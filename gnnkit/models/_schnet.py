@@ -26,7 +26,7 @@ class ShiftedSoftplus(nn.Module):
 
 
 class Gaussians(nn.Module):
-    """``[E, 1]`` to ``[E, count]``: bells from 0 to `cutoff`, each as wide as the step between them."""
+    """`[E, 1]` to `[E, count]`: bells from 0 to `cutoff`, each as wide as the step between them."""
 
     offset: Tensor
 
@@ -64,26 +64,41 @@ class Interaction(nn.Module):
 
 
 class SchNet(Atomistic):
-    """The network of Schütt et al. (2017), which gives the energy of each structure: ``[graphs, 1]``.
+    """The network of Schütt et al. (2017), which predicts the energy of a molecule or a crystal.
 
-    Each interaction adds to atom i an MLP of ``sum(W h[j] * mlp(gaussians(d)) * c(d) for j -> i)``,
-    where ``d`` is the distance between the two and ``c(d) = (1 + cos(pi d / cutoff)) / 2``.
+    Each call finds the atoms within `cutoff`. Each interaction block then computes this, in one fused
+    message, where `d` is the distance between two atoms:
+
+    ```text
+    h[i] += mlp(sum(W h[j] * filter_mlp(gaussians(d)) * (1 + cos(pi d / cutoff)) / 2 for j -> i))
+    ```
+
+    Energies and forces are continuous as an atom crosses the cutoff. The neighbour search cannot be exported.
 
     Args:
         hidden_channels: The width of each atom's features.
         num_filters: The width of the messages.
         num_interactions: The number of message-passing blocks.
         num_gaussians: The size of the radial basis.
-        cutoff: Atoms that are closer than this exchange messages.
-        interaction_graph: A function from ``(pos, batch)`` to the edges and their lengths ``[E]``, to use
-            in place of the radius search.
-        max_num_neighbors: Keep only so many of each atom's nearest. Forces then jump when two trade places.
+        cutoff: Atoms that are closer than this exchange messages. Lower it for a crystal, where 10 Å holds
+            hundreds of neighbours.
+        interaction_graph: A function from `(pos, batch)` to the edges and their lengths `[E]`, to use instead
+            of the radius search.
+        max_num_neighbors: Keep only each atom's nearest neighbours. Forces then jump when two trade places.
         readout: "add" (or "sum") or "mean", over the atoms.
         dipole: Take the atoms' outputs as charges, and give the length of their dipole about the centre of
             mass. This needs ASE, for the masses.
         mean: Added to each atom's output.
-        std: Multiplies each atom's output, before that.
-        atomref: ``[100]`` or ``[100, 1]``: the first values of a learned term for each atomic number.
+        std: Multiplies each atom's output, before `mean` is added.
+        atomref: The initial values of a learned term for each atomic number, `[100]` or `[100, 1]`.
+
+    Differences from PyG:
+        - `max_num_neighbors` has no limit by default, where PyG's is 32, and a limit keeps the nearest.
+          Weights that were trained on atoms with more than 32 neighbours give other results.
+        - `forward` takes periodic cells, though not with `interaction_graph` or `dipole`.
+        - An edge from `interaction_graph` that is longer than `cutoff` sends nothing.
+        - Giving only one of `mean` and `std` is an error. PyG ignores it.
+        - There are no other readouts, no `from_qm9_pretrained` and no `scale`.
     """
 
     def __init__(
@@ -143,7 +158,15 @@ class SchNet(Atomistic):
         cell: Tensor | None = None,
         pbc: Periodicity = None,
     ) -> Tensor:
-        """`batch` is sorted. `cell` and `pbc` are as for `transforms.periodic_radius_graph`."""
+        """Give the energy of each structure, `[graphs, 1]`.
+
+        Args:
+            z: Atomic numbers `[N]`, up to 99.
+            pos: Positions `[N, 3]`.
+            batch: The structure of each atom, sorted.
+            cell: The lattice vectors of periodic structures, as for `transforms.periodic_radius_graph`.
+            pbc: The directions in which they repeat. With a `cell`, the default is all three.
+        """
         z = self._elements(z, pos)
         if self.dipole and is_periodic(cell, pbc):
             raise InputError("dipole is True, but a periodic structure has no centre of mass; leave out cell")

@@ -26,6 +26,8 @@ from ._mlp import MLP
 
 
 class Stack(Layered):
+    """Layers of one type, with what lies between them. `gnnkit.models` describes the arguments."""
+
     _has_heads = False
     _layers_take_batch = False
 
@@ -47,28 +49,6 @@ class Stack(Layered):
         residual_blocks: bool = False,
         **layer_options: Any,
     ) -> None:
-        """Each layer is followed by a norm, the activation and dropout, unless it gives the output.
-
-        Args:
-            in_channels: The input width, or -1 to infer it. A pair, such as ``(-1, -1)``, gives every
-                layer separate weights for sources and destinations, as `to_hetero` needs for a `GAT`.
-            hidden_channels: The width between layers.
-            num_layers: The number of message-passing layers.
-            out_channels: The output width, by default `hidden_channels`.
-            dropout: The dropout probability after each activation.
-            act: The activation: a name, a function, a module or None.
-            act_first: Put the activation before the norm.
-            act_kwargs: Arguments for an activation given by name.
-            norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None.
-            norm_kwargs: Arguments for a norm given by name. As in PyG, "layer_norm" standardises
-                each graph as a whole; ``{"mode": "node"}`` makes it `torch.nn.LayerNorm`.
-            jk: Give the output by a linear map of the "last" layer, or of all layers combined by
-                "cat", "max" or "lstm".
-            input_dropout: The dropout probability of the input, which may be sparse.
-            residual_blocks: Put each layer in a block ``x + feed_forward(layer(norm(x)))``, with a
-                linear map before the first block, and a norm and a linear map after the last.
-            **layer_options: Passed to every layer.
-        """
         super().__init__(act, act_first, act_kwargs, norm, norm_kwargs, input_dropout)
         _check_options(dropout, jk, act_first, residual_blocks)
         is_pair = isinstance(in_channels, (tuple, list))
@@ -126,12 +106,7 @@ class Stack(Layered):
         *,
         edge_type: EdgeData = None,
     ) -> Tensor:
-        """Map dense or sparse ``x [N, in_channels]`` to ``[N, out_channels]``.
-
-        Edge data that the layers do not take is an error. Only the norms read `batch`, the graph of
-        each node, and `batch_size`, the number of graphs. Given a sample's blocks, and edge data as a list
-        with a tensor for each, it maps the rows of the inputs to those of the seeds.
-        """
+        """Map `x [N, in_channels]` to `[N, out_channels]`, or on a sample's blocks to a row for each seed."""
         edge_data = self._edge_arguments(edge_weight=edge_weight, edge_attr=edge_attr, edge_type=edge_type)
         return self._run(x, edge_index, edge_data, batch=batch, size=batch_size)
 

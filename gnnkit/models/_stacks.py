@@ -14,7 +14,7 @@ from ._stack import Stack
 
 
 class GCN(Stack):
-    """`layers.GCNConv` layers, after Kipf and Welling (2017). It takes `edge_weight`."""
+    """A stack of `layers.GCNConv` (Kipf and Welling, 2017). It takes `edge_weight`."""
 
     _edge_data = ("edge_weight",)
 
@@ -23,20 +23,21 @@ class GCN(Stack):
 
 
 class GraphSAGE(Stack):
-    """`layers.SAGEConv` layers, after Hamilton et al. (2017)."""
+    """A stack of `layers.SAGEConv` (Hamilton et al., 2017). It takes no edge data."""
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         return layers.SAGEConv(in_channels, out_channels, **options)
 
 
 class GIN(Stack):
-    """`layers.GINConv` layers, after Xu et al. (2019), each around a two-layer `MLP`.
+    """A stack of `layers.GINConv` (Xu et al., 2019), each around a two-layer `models.MLP`.
 
-    As in PyG, a norm given by name is also put inside that MLP.
+    It takes no edge data. As in PyG, a norm given by name is also put inside each MLP.
 
-    Keyword Args:
-        norm_per_graph: If False, a graph or layer norm inside the MLP takes a whole batch for one
-            graph, which is what weights trained in PyG expect. By default True.
+    Differences from PyG:
+        - A graph or layer norm inside the MLPs works on each graph, so a graph gets the same output alone and
+          in a batch. PyG treats the whole batch as one graph there. For weights that were trained in PyG,
+          pass the keyword `norm_per_graph=False`.
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
@@ -53,7 +54,10 @@ class GIN(Stack):
 
 
 class GINE(GIN):
-    """`GIN` with `layers.GINEConv` layers, after Hu et al. (2020). It needs `edge_attr`."""
+    """`models.GIN` with `layers.GINEConv` layers (Hu et al., 2020). It needs `edge_attr`.
+
+    Pass the width of the edge features as the keyword `edge_dim`.
+    """
 
     _edge_data = ("edge_attr",)
 
@@ -119,15 +123,24 @@ class _AttentionStack(Stack):
 
 
 class GAT(_AttentionStack):
-    """`layers.GATConv` layers, after Veličković et al. (2018). With `edge_dim` it takes `edge_attr`.
+    """A stack of `layers.GATConv` (Veličković et al., 2018). With `edge_dim`, it takes `edge_attr`.
 
-    Keyword Args:
-        v2: Use `layers.GATv2Conv`.
-        heads: The number of heads, by default 1.
-        concat: The heads share `hidden_channels`, which is the default. Otherwise each has that
-            width, and they are averaged. Those of the layer that gives `out_channels` always are.
-        output_heads: The number of heads in that layer, by default `heads`.
-        attention_dropout: The probability of dropping an attention weight, by default `dropout`.
+    It has these keywords beyond those of every stack. The last two are not in PyG.
+
+    - `v2`: Use `layers.GATv2Conv`.
+    - `heads`: The number of heads, by default 1.
+    - `concat`: By default, the heads share `hidden_channels` equally. If False, each has the whole width, and
+      they are averaged.
+    - `output_heads`: The number of heads in the output layer, which always averages them. By default it is
+      `heads`. That layer exists if `out_channels` is given without `jk` or `residual_blocks`.
+    - `attention_dropout`: The probability of dropping an attention weight. By default it is `dropout`.
+
+    `residual=True` is an option of each `GATConv`, as in PyG, and is not the same as `residual_blocks`. This
+    is the paper's network:
+
+    ```python
+    gk.models.GAT(-1, 64, 2, 7, dropout=0.6, act="elu", input_dropout=0.6, heads=8, output_heads=1)
+    ```
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
@@ -136,10 +149,10 @@ class GAT(_AttentionStack):
 
 
 class GraphTransformer(_AttentionStack):
-    """`layers.TransformerConv` layers, after Shi et al. (2021). With `edge_dim` it takes `edge_attr`.
+    """A stack of `layers.TransformerConv` (Shi et al., 2021). With `edge_dim`, it needs `edge_attr`.
 
-    Its keywords are those of `GAT`, without `v2`. With `residual_blocks` and a norm, it is a
-    pre-norm transformer whose attention follows the edges.
+    It has the keywords of `models.GAT`, without `v2`. With `residual_blocks` and a norm, it is a pre-norm
+    transformer whose attention follows the edges.
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:

@@ -20,23 +20,21 @@ _DECAYS = (0.7, 0.2, 0.06, 0.02)  # at first, a head's weights fall by this much
 
 
 class TableGNN(Model):
-    """Predicts for a row of a table from the rows around it, as they were at the seed's time.
+    """A model that predicts for a row of a table from the related rows, as they were at the seed's time.
 
-    Each row is embedded from its features and its ages. In each layer it adds the rows that it refers to, and
-    for each table that refers to it four weighted means and the counts of those rows. The means begin by
-    reaching back over about 1, 5, 15 and 50 rows, and learn both that and which rows to attend to. It takes
-    the blocks of a sample with ``recent=True``, and `like` builds one for `datasets.read_tables`.
+    Each row is embedded from its features and the ages of its dates. Each layer adds the rows that it refers
+    to and, for each table that refers to it, four weighted means and the counts of those rows. At first the
+    means reach back over about 1, 5, 15 and 50 rows. Training changes how far, and which rows count most.
+
+    Build one with `TableGNN.like`, and give it the blocks of a sample taken with `recent=True`.
 
     Args:
-        in_channels: The width of each node type's ``x``.
-        edge_types: Each leads from rows to those that they refer to, or is the ``rev_`` type of such a one.
-        hidden_channels: The width of a row's embedding.
-        num_layers: The number of blocks.
-        out_channels: The outputs for each seed.
-        dropout: For the features and between layers.
-        span: The length of the training period, which sets the scales of the ages.
-        dates: For each node type, the mean and the deviation of the age of each column of its ``dates``.
-            A date that is not before the seed's time is missing, as it may not have been known then.
+        in_channels: The width of each node type's `x`.
+        edge_types: The types that lead from rows to the rows that they refer to, and their `rev_` types.
+        dropout: The dropout probability of the features, and between layers.
+        span: The length of the training period, which sets the scale of the ages.
+        dates: For each node type, the mean and standard deviation of the age of each column of its `dates`. A
+            date that is not before the seed's time counts as missing, as it may not have been known then.
     """
 
     def __init__(
@@ -68,7 +66,7 @@ class TableGNN(Model):
     def like(
         cls, data: HeteroData, hidden_channels: int, num_layers: int, out_channels: int, dropout: float = 0.0
     ) -> "TableGNN":
-        """A model for what `datasets.read_tables` or `datasets.read_labelled_edges` gave."""
+        """Build a model for `data`, as `datasets.read_tables` or `datasets.read_labelled_edges` gave it."""
         encoder = data.globals.get("encoder") or {}
         dates = {
             name: [[own["mean"], own["scale"]] for own in known["dates"]]
@@ -87,7 +85,7 @@ class TableGNN(Model):
         )
 
     def _nearness(self, ages: Tensor) -> Tensor:
-        """``[..., scales]``: 1 for now, falling to 0 for long ago and for never."""
+        """`[..., scales]`: 1 for now, falling to 0 for long ago and for never."""
         rates = 4.0 ** torch.arange(_SCALES, device=ages.device, dtype=ages.dtype) / self.span
         return (ages.nan_to_num(math.inf).unsqueeze(-1) * -rates).clamp(min=-30).exp()
 
@@ -116,7 +114,15 @@ class TableGNN(Model):
         time: Mapping[str, Tensor] | None = None,
         dates: Mapping[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """Each argument is a dict of the input nodes' fields by type. It gives the seeds' rows by type."""
+        """Give `[seeds, out_channels]` for each node type that has seeds.
+
+        Args:
+            x: The features of the sample's input nodes, by node type.
+            blocks: The sample's blocks, one for each layer.
+            seed_time: For each of those nodes, the time of the seed that it was sampled for.
+            time: Their own times, for the types that have one.
+            dates: Their other dates, for the types that have some.
+        """
         if len(blocks) != len(self.hops):
             raise InputError(
                 f"there are {len(blocks)} blocks for {len(self.hops)} layers; give fanout a number for each"

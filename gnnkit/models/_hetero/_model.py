@@ -1,4 +1,4 @@
-"""Convert a model: rehearse its ``forward`` to see how each layer is used, then copy the layers."""
+"""Convert a model: rehearse its `forward` to see how each layer is used, then copy the layers."""
 
 import copy
 import inspect
@@ -53,7 +53,7 @@ class HeteroModel(Guarded):
 
     @property
     def forward(self) -> Callable[..., Any]:  # type: ignore[override]
-        """The converted model's ``forward``, with a dict by type in place of each tensor or graph."""
+        """The converted model's `forward`, with a dict by type in place of each tensor or graph."""
         inner, run = self._inner, Run(self._conversion.aggr, False)
         signature = inspect.signature(inner.forward)
 
@@ -100,18 +100,56 @@ class HeteroModel(Guarded):
 def to_hetero(
     model: nn.Module, metadata: Metadata, aggr: str = "sum", input_map: Mapping[str, str] | None = None
 ) -> nn.Module:
-    """A copy of `model` for a heterogeneous graph, with the state_dict keys of PyG's ``to_hetero``.
+    """Convert a model for one type of node and edge into one for a heterogeneous graph.
 
-    Each message-passing layer gets new weights for each edge type, and other modules for each type that
-    they work on. The result takes the same arguments, each as a dict by type, and gives a dict by type.
-    After a global pool, which also combines the node types, it gives a tensor.
+    `model` is left as it is. The result has the `state_dict` keys of PyG's `to_hetero`, so a checkpoint from
+    there loads and gives the same values.
+
+    ```python
+    buys = ("user", "buys", "item")
+    nodes = {"user": {"x": torch.randn(2, 5)}, "item": {"x": torch.randn(3, 7)}}
+    data = gk.HeteroData({buys: torch.tensor([[0, 1, 1], [0, 0, 2]])}, nodes).with_reverses()
+    model = gk.models.to_hetero(gk.models.GraphSAGE(-1, 16, 2), data.metadata())
+    assert model(data.x_dict, data.graphs)["item"].shape == (3, 16)
+    ```
+
+    Each piece of the model is converted by how `forward` uses it:
+
+    - A message-passing layer, or another module that is given both node values and the graph, is copied for
+      each edge type. Between two node types it gets `(x_src, x_dst)`.
+    - A module that holds message-passing layers has its children converted.
+    - Any other module is copied for each node type, or for each edge type if it is given edge values. In
+      training, a batch norm uses its running statistics for a type that has a single node.
+    - A torch function, a method or an operator is applied to each type that all of its arguments have.
+    - A global pool of gnnkit's, `layers.AttentionalAggregation` or an aggregation module of PyG's pools each
+      node type, and combines them by `aggr`. What follows is not copied, and gives a tensor.
+    - A parameter of the model itself is shared by all types.
+
+    Copies are initialised by their `reset_parameters`, and are indexed by type, as in `model.conv[buys]`.
+    Where the types differ in width, use a width of -1. `GATConv` and `GAT` then need `(-1, -1)`, and
+    `GINConv` needs a linear layer before it. PyG's layers need `add_self_loops=False` between two types.
+
+    An edge type that the dict of graphs lacks is skipped. One with no edges still gives its root term and
+    bias, which compete in "max" and "min", as in PyG and unlike in `layers.HeteroConv`.
+
+    `forward` may branch on `self.training` and on whether an argument is None, but not on a tensor or its
+    shape. It may index nodes by edges, or call `gk.propagate`, only inside a layer.
 
     Args:
-        model: A stack such as `GraphSAGE`, a `GraphPredictor`, or a module of gnnkit's or PyG's layers.
-        metadata: The node types and the edge types, as `HeteroData.metadata` gives them.
-        aggr: How to combine the relations into a node type: "sum", "mean", "max", "min" or "mul".
-        input_map: "node" or "edge" for parameters of ``forward``. By default the graph, and any with "edge"
-            or "adj" in its name, is by edge type.
+        model: A stack, a `models.GraphPredictor`, a `models.MLP`, or your own module of gnnkit's or PyG's
+            layers.
+        metadata: The node types and the edge types, from `gk.HeteroData.metadata`.
+        aggr: How to combine the results for one node type: "sum", "mean", "max", "min" or "mul".
+        input_map: "node" or "edge" for parameters of `forward`, as in `{"weights": "edge"}`. By default, one
+            is by edge type if it is named `graph`, `g` or `blocks`, or has "edge" or "adj" in its name.
+
+    Returns:
+        A module whose `forward` has the same parameters, each as a dict by type, and gives such a dict.
+
+    Raises:
+        InputTypeError: If the model holds `GPSConv`, `DynamicEdgeConv`, `TopKPooling`, `SAGPooling` or one of
+            gnnkit's other models. A layer such as `GCNConv`, which needs one node set, raises only when it is
+            called between two types.
     """
     if not isinstance(model, nn.Module):
         raise InputTypeError(f"model is {describe(model)}; expected an instance of torch.nn.Module")
@@ -165,7 +203,7 @@ def _check_convertible(model: nn.Module) -> None:
 
 
 def _is_followed(module: nn.Module) -> bool:
-    """Whether a module's ``forward`` runs as the model's does, with its children copied and not itself."""
+    """Whether a module's `forward` runs as the model's does, with its children copied and not itself."""
     if isinstance(module, _CONTAINERS):
         return True
     is_whole = isinstance(module, Noting) or passes_messages(module) or pools(module)
@@ -188,7 +226,7 @@ def _swap(
 
 
 def _rehearse(model: nn.Module, conversion: Conversion) -> None:
-    """Run ``forward`` on no numbers: in both modes, and with and without its optional inputs."""
+    """Run `forward` on no numbers: in both modes, and with and without its optional inputs."""
     run, unused = Run(conversion.aggr, True), _unused_inputs(model)
     found = inspect.signature(model.forward).parameters.values()
     parameters = [own for own in found if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
