@@ -80,12 +80,13 @@ from ._base import MessagePassing
 from ._cf import CFConv
 from ._cg import CGConv
 from ._cheb import ChebConv
-from ._convolution import Features, Size, own_rows
+from ._convolution import own_rows
 from ._dense_batch import to_dense_batch
 from ._dropout import Dropout, dropout
 from ._dynamic_edge_conv import DynamicEdgeConv
 from ._edge_conv import EdgeConv
 from ._edge_data import check_ids, edge_features, edge_types, edge_weights
+from ._formulas import cosine_cutoff
 from ._gat import GATConv
 from ._gated_graph import GatedGraphConv
 from ._gatv2 import GATv2Conv
@@ -103,8 +104,7 @@ from ._hgt import HGTConv
 from ._interpolate import knn_interpolate
 from ._jumping import JumpingKnowledge
 from ._lg import LGConv
-from ._linear import LazyLinear, add_bias, infer, is_sparse, linear
-from ._networks import keep_trainable
+from ._linear import LazyLinear, add_bias, infer, linear
 from ._nn_conv import NNConv
 from ._normalise import Diffusion
 from ._norms import LayerNorm, Norm, normalisation, takes_batch

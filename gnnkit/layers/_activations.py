@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError
+from gnnkit.base import InputError, InputTypeError, describe
 
 Activation = str | Callable[[Tensor], Tensor] | None
 Options = dict[str, Any] | None
@@ -44,3 +44,10 @@ def activation(act: Activation, options: Options, argument: str = "act") -> Call
     if isinstance(act, type) or not (act is None or callable(act)):
         raise InputTypeError(f"{argument} is {act!r}; expected a name, a function, a module instance or None")
     return nn.Identity() if act is None else act
+
+
+def activation_layer(act: Activation, options: Options) -> nn.Module:
+    """An activation that can go in a `torch.nn.Sequential`."""
+    if not isinstance(found := activation(act, options), nn.Module):
+        raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
+    return found

@@ -10,6 +10,7 @@ from gnnkit.base import InputError, check_choice
 from gnnkit.graph import Graph
 from gnnkit.messages import REDUCTIONS, Message, propagate
 
+from ._formulas import zero_where
 from ._samples import rescaled
 
 Aggr = str | Sequence[str]
@@ -32,7 +33,7 @@ def names_in(aggr: Aggr) -> list[str]:
 def aggregate(graph: Graph | Tensor, message: Message, aggr: Aggr, scales: bool, **operands: Any) -> Tensor:
     """Each reduction in `aggr`, side by side, from one call of the message.
 
-    If it `scales`, a sum over a sample's edges is an estimate of that over the whole graph's.
+    With `scales`, a sum over a sample's edges is scaled up to estimate that over the whole graph's.
     """
     parent: Any = graph
     if isinstance(aggr, str) and aggr != "std":
@@ -57,5 +58,4 @@ def side_by_side(parts: list[Tensor]) -> Tensor:
 
 
 def _root(variance: Tensor) -> Tensor:
-    is_flat = variance <= _LEAST_VARIANCE
-    return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0)
+    return zero_where(variance <= _LEAST_VARIANCE, torch.sqrt, variance)

@@ -49,9 +49,6 @@ class APPNP(Diffusion):
         check_probability("dropout", dropout)
         self.K, self.alpha, self.dropout = positive("K", K, least=0), alpha, dropout
 
-    def reset_parameters(self) -> None:
-        """There is nothing to reset."""
-
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Propagate `x [..., N, F]`, which keeps its shape."""
         graph, x = self._bind_hops(x, edge_index)

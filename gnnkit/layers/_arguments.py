@@ -6,7 +6,7 @@ from typing import Any
 from gnnkit.base import InputError, InputTypeError
 
 
-def whole(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     """A size as a Python int, which is what a compiler needs it to be."""
     if not hasattr(value, "__index__"):
         raise InputTypeError(f"{name} is {value!r}; expected one integer")
@@ -14,15 +14,15 @@ def whole(name: str, value: Any) -> int:
 
 
 def positive(name: str, value: Any, least: int = 1) -> int:
-    if whole(name, value) < least:
+    if integer(name, value) < least:
         raise InputError(f"{name} is {value}; it must be at least {least}")
-    return whole(name, value)
+    return integer(name, value)
 
 
 def inferable(name: str, value: Any) -> int:
-    if whole(name, value) < 1 and value != -1:
+    if integer(name, value) < 1 and value != -1:
         raise InputError(f"{name} is {value}; it must be positive, or -1 to infer the width")
-    return whole(name, value)
+    return integer(name, value)
 
 
 Width = int | tuple[int, int]

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Callable
 
 from torch import Tensor
@@ -10,6 +9,7 @@ from gnnkit.messages import reading
 from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import edge_weights, per_edge
+from ._formulas import cosine_cutoff
 from ._linear import linear
 from ._networks import check_module
 from ._parameters import reset, zeros_
@@ -64,8 +64,7 @@ class CFConv(Convolution):
         length, filters = edge[0], self.nn(edge[1])
         if filters.shape[1:] != src.shape[1:]:
             raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}], as num_filters")
-        envelope = (1 + (widened(length) * (math.pi / self.cutoff)).clamp(max=math.pi).cos()) / 2
-        return src * filters * envelope.to(src.dtype).unsqueeze(1)
+        return src * filters * cosine_cutoff(widened(length), self.cutoff).to(src.dtype).unsqueeze(1)
 
     def forward(
         self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor

@@ -9,7 +9,6 @@ from ._convolution import Convolution, Features
 from ._edge_data import edge_features, joined
 from ._linear import both_dense, infer, joint_linear
 from ._networks import keep_trainable
-from ._parameters import reset
 
 
 class CGConv(Convolution):
@@ -45,9 +44,6 @@ class CGConv(Convolution):
         if batch_norm:
             self.bn = nn.LazyBatchNorm1d() if dst_width == -1 else nn.BatchNorm1d(dst_width)
             keep_trainable(self.bn)
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     @reading("lin_f", "lin_s")
     def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:

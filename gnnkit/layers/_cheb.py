@@ -10,6 +10,7 @@ from gnnkit.messages import check_rows, edgewise, fn, propagate
 from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import check_ids, edge_weights
+from ._formulas import zero_where
 from ._linear import as_dense, linear, plus_map
 from ._normalise import check_degree, inverse_root, kept
 from ._parameters import reset, zeros_
@@ -130,8 +131,7 @@ class ChebConv(Convolution):
 
 
 def _reciprocal(values: Tensor) -> Tensor:
-    """`1 / values`, but 0 at 0, with a finite gradient."""
-    return values.masked_fill(values == 0, 1).reciprocal().masked_fill(values == 0, 0)
+    return zero_where(values == 0, torch.reciprocal, values)
 
 
 def _for_each_node(lambda_max: float | Tensor, batch: Tensor | None, like: Tensor) -> Tensor:

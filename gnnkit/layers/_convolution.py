@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_device, describe
@@ -11,7 +10,8 @@ from gnnkit.messages import REDUCTIONS, Operand, fn
 
 from ._aggregation import AGGREGATIONS, Aggr, aggregate, names_in, side_by_side
 from ._base import MessagePassing, check_reversible, translation
-from ._linear import add_bias, as_dense, is_sparse, sum_of_maps
+from ._linear import add_bias, as_dense, first_rows, is_sparse, sum_of_maps
+from ._parameters import reset
 from ._samples import is_drawn_by_weight, rescaled_weights
 
 Features = Tensor | tuple[Tensor, Tensor | None]
@@ -20,11 +20,7 @@ Size = tuple[int | None, int | None] | None
 
 def own_rows(graph: Graph, x: Tensor) -> Tensor:
     """The destinations' rows of `x [..., N, F]`, which are all of them except on a sampled block."""
-    if not graph._narrows:
-        return x
-    if x.layout == torch.strided:
-        return x.narrow(-2, 0, graph.num_dst)
-    return x.to_sparse_coo().index_select(0, torch.arange(graph.num_dst, device=x.device)).coalesce()
+    return first_rows(x, -2, graph.num_dst) if graph._narrows else x
 
 
 class Convolution(MessagePassing):
@@ -34,6 +30,10 @@ class Convolution(MessagePassing):
     _aggregations: tuple[str, ...] = REDUCTIONS
     _takes_several = False
     _input = "x"  # what errors call the node features that are bound
+
+    def reset_parameters(self) -> None:
+        """Initialise the weights again."""
+        reset(self)
 
     def _bind(self, x: Any, graph: Graph | Tensor, size: Size) -> tuple[Graph, Tensor, Tensor | None]:
         """The graph, pointing the way messages flow, and the source and destination features."""
@@ -93,7 +93,7 @@ class Convolution(MessagePassing):
         return graph.reverse() if is_reversed else graph, x_src, x_dst
 
     def _is_usual(self, x: Tensor, graph: Graph) -> bool:
-        """Whether a call needs none of what follows in `_bind`, which a small graph would notice."""
+        """Whether `_bind` may skip its other checks, whose cost matters on a small graph."""
         if graph._is_bipartite or graph._parent is not None or self.flow != "source_to_target":
             return False
         fits = x.dim() == 2 and x.shape[0] == graph._end.size and x.device == graph._end.edges.pairs.device
@@ -169,7 +169,7 @@ class Convolution(MessagePassing):
         x_dst: Tensor | None,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """`lin(aggr(weight * x_src)) + lin_root(x_dst)`, less whatever is None."""
+        """`lin(aggr(weight * x_src)) + lin_root(x_dst)`, without whatever is None."""
         lin.check(x_src, 1 if isinstance(self.aggr, str) else len(self.aggr))
         maps_first = is_sparse(x_src) and self._is_linear()
         h = lin(x_src, with_bias=False) if maps_first else as_dense(x_src)
@@ -180,7 +180,7 @@ class Convolution(MessagePassing):
         return add_bias(h, lin.bias) + lin_root(x_dst) if maps_first else sum_of_maps(lin, h, lin_root, x_dst)
 
     def _is_linear(self) -> bool:
-        """Whether a linear map gives the same result before aggregation as after it."""
+        """Whether a linear layer gives the same result before aggregation as after it."""
         return self.aggr in ("sum", "add", "mean") and (
             self.message is fn.copy_src or self.message is fn.src_mul_edge
         )

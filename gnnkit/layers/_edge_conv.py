@@ -11,7 +11,6 @@ from ._aggregation import Aggr
 from ._convolution import Features, MultiAggregating
 from ._linear import both_dense
 from ._networks import check_first_map, check_module
-from ._parameters import reset
 
 
 class EdgeConv(MultiAggregating):
@@ -32,9 +31,6 @@ class EdgeConv(MultiAggregating):
         super().__init__(aggr, flow=flow)
         check_module("nn", nn)
         self.nn = nn
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     @reading("nn")
     def message(self, src: Tensor, dst: Tensor, edge: None) -> Tensor:

@@ -11,7 +11,6 @@ from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Features, MultiAggregating, Size
 from ._edge_data import edge_features, total
 from ._linear import as_dense, compute_dtype, linear
-from ._parameters import reset
 from ._soft_aggregates import MessageNorm, Setting, power_mean, softmax_mean
 
 _SOFTMAXES, _POWERS = ("softmax", "softmax_sg"), ("powermean", "power")
@@ -96,9 +95,6 @@ class GENConv(MultiAggregating):
         self.lin_aggr_out, self.lin_dst = to_width(len(names_in(aggr)) * out_channels), to_width(dst_width)
         self.mlp = _mlp(out_channels, expansion, num_layers, norm, bias)
         self.msg_norm = MessageNorm(learn_msg_scale) if msg_norm else None
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     @reading("eps")
     def message(self, src: Tensor, dst: None, edge: Tensor | None) -> Tensor:

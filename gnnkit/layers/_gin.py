@@ -1,20 +1,21 @@
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Parameter, Sequential
+from torch.nn import Parameter, Sequential
 
 from gnnkit.base import InputError, has_hooks
 from gnnkit.graph import Graph
 
-from ._convolution import Convolution, Features, Size
-from ._linear import add_bias, as_dense, is_sparse, project
-from ._networks import check_module, run_on_nodes
+from ._convolution import Convolution, Features, Size, own_rows
+from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, project
+from ._networks import check_module, is_mlp, run_on_nodes
 from ._parameters import reset
 
 
 class Isomorphism(Convolution):
-    """`GINConv` and `GINEConv`, less their messages."""
+    """What `GINConv` and `GINEConv` share."""
 
     eps: Tensor
 
@@ -83,20 +84,35 @@ class GINConv(Isomorphism):
         """
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_widths(x_src, x_dst)
-        steps = list(self.nn) if is_sparse(x_src) and type(self.nn) is Sequential else []
-        if not (steps and type(steps[0]) is Linear and self._is_linear()) or any(
-            map(has_hooks, (self.nn, steps[0]))
-        ):
+        x_dst = x_dst if isinstance(x, (tuple, list)) else x_src  # so that it is prepared only once
+        first = self._first_linear(x_src) if is_sparse(x_src) and self._is_linear() else None
+        if first is None:
             return run_on_nodes(self.nn, self._combine(graph, x_src, x_dst, as_dense), batch, batch_size)
-        first = steps[0]
+        # A linear layer commutes with the sum, so it can go first and read only the stored values.
         out = add_bias(self._combine(graph, x_src, x_dst, lambda x: project(x, first.weight)), first.bias)
-        for step in steps[1:]:
+        network: Any = self.nn
+        if is_mlp(network):
+            return network._after_first(out, batch[1] if isinstance(batch, tuple) else batch, batch_size)
+        for step in list(network)[1:]:
             out = step(out)
         return out
+
+    def _first_linear(self, x: Tensor) -> Any:
+        """The linear layer that `nn` starts with, or None if it has none or must be called as a whole."""
+        network: Any = self.nn
+        if is_mlp(network) and not network.input_dropout.p:
+            infer(first := network.lins[0], x.shape[-1])
+        elif type(network) is Sequential and len(network):
+            first = network[0]
+        else:
+            return None
+        return first if is_plain(first) and not has_hooks(network) else None
 
     def _combine(
         self, graph: Graph, x_src: Tensor, x_dst: Tensor | None, prepare: Callable[[Tensor], Tensor]
     ) -> Tensor:
         sources = prepare(x_src)
         out = self._aggregate(graph, sources)
-        return out if x_dst is None else self._plus_own(out, sources if x_dst is x_src else prepare(x_dst))
+        if x_dst is None:
+            return out
+        return self._plus_own(out, own_rows(graph, sources) if x_dst is x_src else prepare(x_dst))

@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, check_choice, check_probability, check_tensor, describe
+from gnnkit.base import InputError, check_choice, check_probability, check_tensor, describe
 from gnnkit.graph import Graph
 
-from ._activations import Options, activation
+from ._activations import Options, activation_layer
 from ._arguments import positive
 from ._dense_batch import to_dense_batch
 from ._guard import Guarded
@@ -70,8 +70,7 @@ class GPSConv(Guarded):
             raise InputError(f"channels is {channels}; it must be a multiple of heads, which is {heads}")
         if conv is not None:
             check_module("conv", conv)
-        if not isinstance(step := activation(act, act_kwargs), nn.Module):
-            raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
+        step = activation_layer(act, act_kwargs)
         self.conv, self.dropout, self.attn_type = conv, dropout, attn_type
         self.attn: Any = (
             Performer(channels, heads, **attn_kwargs or {})

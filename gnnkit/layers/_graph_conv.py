@@ -7,7 +7,6 @@ from ._arguments import Width, both_widths
 from ._convolution import Convolution, Features, Size
 from ._edge_data import edge_weights
 from ._linear import linear
-from ._parameters import reset
 
 
 class GraphConv(Convolution):
@@ -36,9 +35,6 @@ class GraphConv(Convolution):
         src_width, dst_width = both_widths(in_channels)
         self.lin_rel = linear(src_width, out_channels, bias)
         self.lin_root = linear(dst_width, out_channels, bias=False)
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     def forward(
         self, x: Features, edge_index: Graph | Tensor, edge_weight: Tensor | None = None, size: Size = None

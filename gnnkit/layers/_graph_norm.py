@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from gnnkit.base import InputError, InputTypeError, check_device, check_tensor, widened
 from gnnkit.messages import graph_means
 
-from ._arguments import whole
+from ._arguments import positive
 
 
 class GraphNorm(nn.Module):
@@ -28,9 +28,7 @@ class GraphNorm(nn.Module):
 
     def __init__(self, in_channels: int, eps: float = 1e-5, device: torch.device | str | None = None) -> None:
         super().__init__()
-        self.in_channels, self.eps = whole("in_channels", in_channels), eps
-        if self.in_channels < 1:
-            raise InputError(f"in_channels is {in_channels}; pass the number of features")
+        self.in_channels, self.eps = positive("in_channels", in_channels), eps
         if not eps >= 0:
             raise InputError(f"eps is {eps}; it must be at least 0")
         self.weight = nn.Parameter(torch.ones(self.in_channels, device=device))

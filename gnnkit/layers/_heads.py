@@ -89,7 +89,7 @@ class MultiHead(Convolution):
 
 
 class GraphAttention(MultiHead):
-    """`GATConv` and `GATv2Conv`, less their scores."""
+    """What `GATConv` and `GATv2Conv` share."""
 
     res: Linear | None
     bias: nn.Parameter | None
@@ -124,9 +124,8 @@ class GraphAttention(MultiHead):
             return looped, None
         if isinstance(fill, str):
             how = "sum" if fill == "add" else fill
-            loops = reduce_incoming(
-                self._as_given(graph), edge_attr, how, loops=False
-            )  # as PyG, for any flow
+            # As in PyG, these are the edges into each node, whichever way messages flow.
+            loops = reduce_incoming(self._as_given(graph), edge_attr, how, loops=False)
         elif isinstance(fill, Tensor):
             loops = fill.to(edge_attr).expand(graph.num_dst, edge_attr.shape[1])
         else:

@@ -6,19 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph import Graph
+from gnnkit.graph import EdgeType, Graph, is_edge_type
 
 from ._guard import Guarded
 from ._parameters import reset
-from ._typed import check_relation, destination_rows
-
-Relation = tuple[str, str, str]
+from ._typed import check_relation, destination_rows, in_relation
 
 
 class ByRelation(nn.ModuleDict):
     """Modules under the names that PyG gives relations in a state_dict."""
 
-    def __getitem__(self, key: Relation | str) -> nn.Module:
+    def __getitem__(self, key: EdgeType | str) -> nn.Module:
         return super().__getitem__(key if isinstance(key, str) else _name(key))
 
 
@@ -53,14 +51,12 @@ class HeteroConv(Guarded):
         - An edge type that has no layer is an error. PyG ignores it.
     """
 
-    def __init__(self, convs: Mapping[Relation, nn.Module], aggr: str | None = "sum") -> None:
+    def __init__(self, convs: Mapping[EdgeType, nn.Module], aggr: str | None = "sum") -> None:
         super().__init__()
         if aggr is not None:
             check_choice("aggr", aggr, ("sum", "add", "mean", "max", "min", "cat"))
         for relation in convs:
-            if not (
-                isinstance(relation, tuple) and [isinstance(part, str) for part in relation] == [True] * 3
-            ):
+            if not is_edge_type(relation):
                 raise InputError(f"convs has the key {relation!r}; expected (src_type, relation, dst_type)")
         self.relations, self.aggr = list(convs), aggr
         self.convs = ByRelation({_name(relation): conv for relation, conv in convs.items()})
@@ -138,11 +134,11 @@ class HeteroConv(Guarded):
         return stacked.masked_fill(is_absent, math.inf).min(0).values
 
 
-def _name(relation: Relation) -> str:
+def _name(relation: EdgeType) -> str:
     return ("<" + "___".join(relation) + ">").replace(".", "#")
 
 
-def _pick(values: Mapping[Any, Any], relation: Relation, graph: Any) -> Any:
+def _pick(values: Mapping[Any, Any], relation: EdgeType, graph: Any) -> Any:
     """A relation's share of one argument, or None."""
     src, _, dst = relation
     if relation in values:
@@ -152,16 +148,14 @@ def _pick(values: Mapping[Any, Any], relation: Relation, graph: Any) -> Any:
     return values.get(src), destination_rows(graph, values.get(dst))
 
 
-def _apply(conv: nn.Module, relation: Relation, graph: Any, args: Any, kwargs: Any) -> Tensor:
+def _apply(conv: nn.Module, relation: EdgeType, graph: Any, args: Any, kwargs: Any) -> Tensor:
     check_relation(relation, graph)
     given = [_pick(values, relation, graph) for values in args]
     while given and given[-1] is None:
         given.pop()
     named = {name.removesuffix("_dict"): _pick(values, relation, graph) for name, values in kwargs.items()}
-    try:
+    with in_relation(relation):
         out = conv(*given, **{name: value for name, value in named.items() if value is not None})
-    except InputError as error:
-        raise type(error)(f"in the relation {relation}: {error}") from error
     if not isinstance(out, Tensor):
         raise InputTypeError(
             f"the result for {relation} is {describe(out)}; HeteroConv combines only tensors"
@@ -169,7 +163,7 @@ def _apply(conv: nn.Module, relation: Relation, graph: Any, args: Any, kwargs: A
     return out
 
 
-def _reached(conv: nn.Module, relation: Relation, graph: Graph | Tensor, out: Tensor) -> Tensor:
+def _reached(conv: nn.Module, relation: EdgeType, graph: Graph | Tensor, out: Tensor) -> Tensor:
     """Which rows of `out` have received a message, counting loops that the layer adds."""
     reached = torch.zeros(out.shape[-2], dtype=torch.bool, device=out.device)
     if relation[0] == relation[2] and getattr(conv, "add_self_loops", False):

@@ -17,8 +17,8 @@ from ._parameters import reset
 from ._typed import Metadata, check_relation, checked_metadata, destination_rows, in_relation, state_names
 
 
-class _TypeMaps(nn.Module):
-    """A linear map for each node type."""
+class _TypeLinears(nn.Module):
+    """A linear layer for each node type."""
 
     def __init__(self, widths: Mapping[str, int], out_width: int) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class _TypeMaps(nn.Module):
             raise type(error)(f"for {kind!r}: {error}") from error
 
 
-class _RelationMaps(nn.Module):
+class _RelationLinears(nn.Module):
     """A square matrix for each head and edge type."""
 
     def __init__(self, heads: int, relations: int, width: int) -> None:
@@ -88,10 +88,10 @@ class HGTConv(Guarded):
                 f"in_channels has {list(widths)}; expected a width for each of {self.node_types}"
             )
         self.in_channels = {kind: inferable("in_channels", width) for kind, width in widths.items()}
-        self.kqv_lin = _TypeMaps(self.in_channels, 3 * self.out_channels)
-        self.out_lin = _TypeMaps(dict.fromkeys(self.node_types, self.out_channels), self.out_channels)
+        self.kqv_lin = _TypeLinears(self.in_channels, 3 * self.out_channels)
+        self.out_lin = _TypeLinears(dict.fromkeys(self.node_types, self.out_channels), self.out_channels)
         shape = self.heads, len(self.edge_types), self.out_channels // self.heads
-        self.k_rel, self.v_rel = _RelationMaps(*shape), _RelationMaps(*shape)
+        self.k_rel, self.v_rel = _RelationLinears(*shape), _RelationLinears(*shape)
         self._names = state_names([*self.node_types, *self.edge_types], nn.ParameterDict)
         self.skip = nn.ParameterDict([(self._names[kind], torch.ones(1)) for kind in self.node_types])
         self.p_rel = nn.ParameterDict([(self._names[key], torch.ones(1, heads)) for key in self.edge_types])
@@ -123,21 +123,21 @@ class HGTConv(Guarded):
         query = torch.cat([kqv[kind][1][:count] for kind, count in rows.items()])
         keys, values = [], []
         for key in graphs:
-            relation, scale = (
-                self.edge_types.index(key),
-                self.p_rel[self._names[key]] * query.shape[2] ** -0.5,
-            )
+            relation = self.edge_types.index(key)
+            scale = self.p_rel[self._names[key]] * query.shape[2] ** -0.5
             keys.append(self.k_rel(relation, kqv[key[0]][0], scale))
             values.append(self.v_rel(relation, kqv[key[0]][2]))
         if graphs:
-            heard = attend(_joined(graphs, rows), _score, torch.cat(values), src=torch.cat(keys), dst=query)
+            messages = attend(
+                _joined(graphs, rows), _score, torch.cat(values), src=torch.cat(keys), dst=query
+            )
         else:
-            heard = torch.zeros_like(query)
-        parts = nn.functional.gelu(heard.flatten(1)).split(list(rows.values()))
+            messages = torch.zeros_like(query)
+        parts = nn.functional.gelu(messages.flatten(1)).split(list(rows.values()))
         return {kind: self._update(kind, own[kind], part) for kind, part in zip(own, parts, strict=True)}
 
-    def _update(self, kind: str, x: Tensor, heard: Tensor) -> Tensor:
-        out = self.out_lin(kind, heard)
+    def _update(self, kind: str, x: Tensor, messages: Tensor) -> Tensor:
+        out = self.out_lin(kind, messages)
         if x.shape[1] != self.out_channels:
             return out
         return torch.lerp(
@@ -151,8 +151,8 @@ class HGTConv(Guarded):
             ("edge_index_dict", given, self.edge_types),
         ):
             if not isinstance(values, Mapping):
-                mend = ". Give each layer its own block" if isinstance(values, list) else ""
-                raise InputTypeError(f"{name} is {describe(values)}; expected a dict by type{mend}")
+                advice = ". Give each layer its own block" if isinstance(values, list) else ""
+                raise InputTypeError(f"{name} is {describe(values)}; expected a dict by type{advice}")
             for key in values:
                 if key not in known:
                     raise InputError(f"{name} has {key!r}, which the metadata lacks; add it or leave it out")

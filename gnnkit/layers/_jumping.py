@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, check_tensor, describe
 
-from ._arguments import whole
+from ._arguments import integer
 from ._linear import linear, project
 from ._parameters import reset
 
@@ -26,7 +26,7 @@ class JumpingKnowledge(nn.Module):
         self.mode = mode.lower() if isinstance(mode, str) else mode
         check_choice("mode", self.mode, ("cat", "max", "lstm"))
         if self.mode == "lstm":
-            width, depth = whole("channels", channels), whole("num_layers", num_layers)
+            width, depth = integer("channels", channels), integer("num_layers", num_layers)
             if width < 1 or width * depth < 2:
                 raise InputError(
                     f"channels is {width} and num_layers is {depth}; mode='lstm' needs both to be "

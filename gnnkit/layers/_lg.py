@@ -21,9 +21,6 @@ class LGConv(Diffusion):
     def __init__(self, normalize: bool = True, *, aggr: str = "sum", flow: str = "source_to_target") -> None:
         super().__init__(False, False, normalize, aggr, flow)
 
-    def reset_parameters(self) -> None:
-        """There is nothing to reset."""
-
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Propagate `x [..., N, F]`, which keeps its shape."""
         graph, x = self._bind_one(x, edge_index)

@@ -1,4 +1,4 @@
-"""The linear map inside the layers: it takes sparse features and can infer its input width."""
+"""The linear layer inside the convolutions: it takes sparse features and can infer its input width."""
 
 import functools
 from typing import Any
@@ -20,7 +20,7 @@ from gnnkit.graph import as_graph
 from gnnkit.messages import fn, propagate, pure
 from gnnkit.runtime import product
 
-from ._arguments import whole
+from ._arguments import integer
 
 _LEAST_TO_WIDEN = 1 << 12
 
@@ -37,6 +37,13 @@ def as_coo(x: Tensor) -> Tensor:
 
 def as_dense(x: Tensor) -> Tensor:
     return x.to_dense() if is_sparse(x) else x
+
+
+def first_rows(x: Tensor, axis: int, count: int) -> Tensor:
+    """`x.narrow(axis, 0, count)`, which torch lacks for sparse tensors."""
+    if not is_sparse(x):
+        return x.narrow(axis, 0, count)
+    return x.to_sparse_coo().index_select(axis, torch.arange(count, device=x.device)).coalesce()
 
 
 def both_dense(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,7 +123,7 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def is_plain(module: Any) -> bool:
-    """Whether a module is a linear map whose weights may be used without calling it."""
+    """Whether a module is a linear layer whose weights may be used without calling it."""
     return type(module) in (Linear, nn.Linear) and not has_hooks(module)
 
 
@@ -173,7 +180,7 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     def initialize_parameters(self, x: Tensor, **options: Any) -> None:
         if isinstance(self.weight, nn.UninitializedParameter):
-            with torch.inference_mode(False):  # or autograd would pass the weights over for good
+            with torch.inference_mode(False):  # or the weights could never be trained
                 self.weight.materialize((self.out_features, x.shape[-1]))
                 if isinstance(self.bias, nn.UninitializedParameter):
                     self.bias.materialize((self.out_features,))
@@ -186,7 +193,7 @@ class LazyLinear(LazyModuleMixin, Linear):
 
 
 def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
-    """Give a lazy map its widths without an input. Any other module is left alone."""
+    """Give a lazy linear layer its widths without an input. Any other module is left alone."""
     if isinstance(lin, LazyLinear):
         if lin.out_features == -1:
             lin.out_features = out_features
@@ -195,8 +202,8 @@ def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
 
 
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
-    """A linear map. With `in_channels=-1` it takes the width of its first input."""
-    in_channels, out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels)
+    """A linear layer. With `in_channels=-1` it takes the width of its first input."""
+    in_channels, out_channels = integer("in_channels", in_channels), integer("out_channels", out_channels)
     if not (in_channels == -1 or in_channels > 0) or out_channels <= 0:
         raise InputError(
             f"the channels are {in_channels} in and {out_channels} out; they must be positive, or "
@@ -208,7 +215,7 @@ def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool 
 
 
 def joint_linear(in_widths: list[int], out_width: int, bias: bool = True) -> Linear:
-    """A linear map of inputs side by side. If any width is -1, it waits for `infer`."""
+    """A linear layer on concatenated inputs. If any width is -1, it waits for `infer`."""
     if -1 in (*in_widths, out_width):
         return LazyLinear(out_width, bias, False)
     return linear(sum(in_widths), out_width, bias)

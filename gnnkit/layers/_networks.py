@@ -19,7 +19,7 @@ def check_module(name: str, value: Any) -> None:
 
 
 def check_first_map(name: str, network: Any, x: Tensor, width: int, meaning: str) -> None:
-    """If `network` starts with a linear map, check that it takes `width` features of the kind of `x`."""
+    """If `network` starts with a linear layer, check that it takes `width` features of the dtype of `x`."""
     first: Any = network[0] if type(network) is torch.nn.Sequential and len(network) else network
     if not is_plain(first):
         return

@@ -12,6 +12,7 @@ from gnnkit.structure import first_offender
 
 from ._convolution import Convolution
 from ._edge_data import edge_weights
+from ._formulas import zero_where
 from ._loops import loop_weights, looped_data, with_self_loops
 from ._samples import edge_counts, is_drawn_by_weight, rescaled_weights
 
@@ -78,8 +79,7 @@ def _normalised_sample(
 
 
 def inverse_root(degree: Tensor) -> Tensor:
-    # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
-    return degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
+    return zero_where(degree == 0, torch.rsqrt, degree)  # a node of degree 0 sends and receives nothing
 
 
 class Diffusion(Convolution):

@@ -3,12 +3,14 @@
 import copy
 import inspect
 
+import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, widened
 from gnnkit.messages import graph_means
 
 from ._activations import Options, spelling
+from ._formulas import zero_where
 from ._graph_norm import GraphNorm
 from ._networks import keep_trainable
 
@@ -58,8 +60,8 @@ class LayerNorm(nn.LayerNorm):
         values = widened(x).unsqueeze(0)
         gaps = values - to_nodes(mean(values.mean(2, keepdim=True)))
         variance = mean(gaps.square().mean(2, keepdim=True))
-        if batch is None or self._adds_eps_last:  # the root's slope at 0 is infinite
-            spread = variance.masked_fill(variance == 0, 1).sqrt().masked_fill(variance == 0, 0) + self.eps
+        if batch is None or self._adds_eps_last:
+            spread = zero_where(variance == 0, torch.sqrt, variance) + self.eps
         else:
             spread = (variance + self.eps).sqrt()
         out = (gaps / to_nodes(spread)).squeeze(0)

@@ -17,7 +17,7 @@ def weight_of(*shape: int) -> Tensor:
 def materialise(parameter: Tensor | None, *shape: int) -> None:
     """Give a lazy parameter its shape and Glorot's values. Any other is left alone."""
     if isinstance(parameter, nn.UninitializedParameter):
-        with torch.inference_mode(False):  # or autograd would pass it over for good
+        with torch.inference_mode(False):  # or it could never be trained
             parameter.materialize(shape)
             glorot_(parameter)
 

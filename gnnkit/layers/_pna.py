@@ -9,11 +9,11 @@ from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
 from gnnkit.messages import pure
 
+from ._activations import Options, activation_layer, spelling
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features, joined
 from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear
-from ._parameters import reset
 from ._scalers import ScaledAggregates
 
 
@@ -77,7 +77,7 @@ class PNAConv(Convolution):
         self.aggr_module = ScaledAggregates(aggregators, scalers, deg, train_norm)
         width = self._share("in_channels", self.in_channels) if divide_input else self.in_channels
         out_width = self._share("out_channels", self.out_channels)
-        _activation(act, act_kwargs)  # refuse a bad one even if no map is followed by it
+        _activation(act, act_kwargs)  # refuse a bad one even if no linear layer is followed by it
 
         def mlp(inputs: int, hidden: int, depth: int) -> nn.Sequential:
             chain = nn.Sequential(joint_linear([width] * inputs, hidden))
@@ -93,9 +93,6 @@ class PNAConv(Convolution):
         self.pre_nns = nn.ModuleList(mlp(*pre) for _ in range(towers))
         self.post_nns = nn.ModuleList(mlp(*post) for _ in range(towers))
         self.lin = linear(out_channels, out_channels)
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
         """Map `x [N, in_channels]` to `[N, out_channels]`. `edge_attr` is required if `edge_dim` is set."""
@@ -147,14 +144,11 @@ def _message(src: Tensor, dst: Tensor, edge: Tensor | None, pre: Any) -> Tensor:
     return widened(pre(joined(dst, src, edge)))
 
 
-def _activation(act: Any, options: dict[str, Any] | None) -> nn.Module:
-    if isinstance(act, str):
-        for name in nn.modules.activation.__all__:
-            if name.lower() == act.lower().replace("_", ""):
-                return getattr(nn, name)(**options or {})
-        raise InputError(f"act is {act!r}; expected the name of an activation in torch.nn, such as 'relu'")
-    if options:
-        raise InputError(f"act_kwargs is {options}, but only a named activation can take them")
-    if act is not None and not isinstance(act, nn.Module):
-        raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
-    return nn.Identity() if act is None else act
+def _activation(act: Any, options: Options) -> nn.Module:
+    """Unlike the models, this layer takes the name of any activation in `torch.nn`."""
+    if not isinstance(act, str):
+        return activation_layer(act, options)
+    for name in nn.modules.activation.__all__:
+        if name.lower() == spelling(act):
+            return getattr(nn, name)(**options or {})
+    raise InputError(f"act is {act!r}; expected the name of an activation in torch.nn, such as 'relu'")

@@ -13,7 +13,6 @@ from ._edge_data import joined
 from ._linear import as_dense
 from ._loops import with_self_loops
 from ._networks import check_first_map, check_module
-from ._parameters import reset
 
 
 class PointNetConv(MultiAggregating):
@@ -58,9 +57,6 @@ class PointNetConv(MultiAggregating):
             if network is not None:
                 check_module(name, network)
         self.local_nn, self.global_nn, self.add_self_loops = local_nn, global_nn, add_self_loops
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     @reading("local_nn")
     def message(self, src: tuple[Tensor | None, Tensor], dst: Tensor, edge: None) -> Tensor:

@@ -14,7 +14,6 @@ from gnnkit.base import (
     InputTypeError,
     check_integers,
     check_tensor,
-    describe,
     widened,
 )
 from gnnkit.messages import graphs_of
@@ -22,7 +21,7 @@ from gnnkit.ops import Problem
 from gnnkit.runtime import reduce, softmax
 
 from ._guard import Guarded
-from ._networks import is_mlp, keep_trainable
+from ._networks import check_module, is_mlp
 from ._parameters import reset
 
 
@@ -96,14 +95,12 @@ class AttentionalAggregation(Guarded):
         self, gate_nn: Callable[[Tensor], Tensor], nn: Callable[[Tensor], Tensor] | None = None
     ) -> None:
         super().__init__()
-        if not callable(gate_nn):
-            raise InputTypeError(f"gate_nn is {describe(gate_nn)}; expected a module such as torch.nn.Linear")
-        if nn is not None and not callable(nn):
-            raise InputTypeError(f"nn is {describe(nn)}; expected a module or None")
-        # A `models.MLP` is told the graphs, for its norms, and PyG files its weights under other keys.
+        check_module("gate_nn", gate_nn)
+        if nn is not None:
+            check_module("nn", nn)
+        # A `models.MLP` is given `index`, for its norms, and PyG keeps its weights under other keys.
         self.gate_nn, self.gate_mlp = _split_by_kind(gate_nn)
         self.nn, self.mlp = _split_by_kind(nn)
-        keep_trainable(self)
 
     def reset_parameters(self) -> None:
         """Initialise the weights of `gate_nn` and `nn` again."""

@@ -7,7 +7,6 @@ from ._aggregation import Aggr, names_in
 from ._arguments import Width, both_widths
 from ._convolution import Features, MultiAggregating, Size
 from ._linear import linear
-from ._parameters import reset
 
 
 class SAGEConv(MultiAggregating):
@@ -55,9 +54,6 @@ class SAGEConv(MultiAggregating):
         self.lin_l = linear(-1 if src_width == -1 else src_width * len(names_in(aggr)), out_channels, bias)
         if root_weight:
             self.lin_r = linear(dst_width, out_channels, bias=False)
-
-    def reset_parameters(self) -> None:
-        reset(self)
 
     def forward(self, x: Features, edge_index: Graph | Tensor, size: Size = None) -> Tensor:
         """Map `x [..., N, in_channels]`, or a pair, to `[..., N, out_channels]`. `x_dst` may be None."""

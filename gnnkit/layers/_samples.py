@@ -65,6 +65,5 @@ def rescaled_weights(graph: Graph, weight: Tensor | None, aggr: str, dtype: torc
         scale = edge_counts(graph, whole_degree(graph) if weight is None else None, dtype)
     else:
         scale = _scale(graph, dtype)[graph.edge_index[1]]
-    return (scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)).to(
-        dtype
-    )
+    scaled = scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)
+    return scaled.to(dtype)

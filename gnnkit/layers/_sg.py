@@ -5,7 +5,6 @@ from gnnkit.graph import Graph
 from ._arguments import positive
 from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, linear
 from ._normalise import Diffusion
-from ._parameters import reset
 
 
 class SGConv(Diffusion):
@@ -44,15 +43,12 @@ class SGConv(Diffusion):
         self.in_channels, self.out_channels, self.K = in_channels, out_channels, positive("K", K, least=0)
         self.lin = linear(in_channels, out_channels, bias)
 
-    def reset_parameters(self) -> None:
-        reset(self)
-
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Map `x [..., N, in_channels]` to `[..., N, out_channels]`."""
         graph, x = self._bind_hops(x, edge_index)
         infer(self.lin, x.shape[-1])
         self.lin.check(x)
-        # The map commutes with the hops, so they can run at the smaller of the two widths.
+        # The linear layer commutes with the hops, so they can run at the smaller of the two widths.
         shrinks = is_sparse(x) or self.out_channels < x.shape[-1]
         maps_first = shrinks and self._is_linear() and is_plain(self.lin)
         h = self.lin(x, with_bias=False) if maps_first else as_dense(x)

@@ -74,7 +74,7 @@ def _check_ratio(ratio: Any) -> None:
 
 
 class _Pooling(Guarded):
-    """`TopKPooling` and `SAGPooling`, less what they score."""
+    """What `TopKPooling` and `SAGPooling` share."""
 
     select: Selection
 
@@ -82,12 +82,8 @@ class _Pooling(Guarded):
         self, in_channels: int, ratio: float | None, min_score: float | None, multiplier: float
     ) -> None:
         super().__init__()
-        self.in_channels, self.ratio, self.min_score, self.multiplier = (
-            in_channels,
-            ratio,
-            min_score,
-            multiplier,
-        )
+        self.in_channels, self.ratio = in_channels, ratio
+        self.min_score, self.multiplier = min_score, multiplier
 
     def reset_parameters(self) -> None:
         """Initialise the weights again."""

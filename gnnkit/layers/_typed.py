@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import EdgeType, Graph, is_edge_type
+
+from ._linear import first_rows
 
 Metadata = tuple[list[str], list[EdgeType]]
 
@@ -57,13 +58,7 @@ def destination_rows(graph: Any, value: Any) -> Any:
     if not (isinstance(graph, Graph) and graph._is_sample and isinstance(value, Tensor) and value.dim()):
         return value
     axis = max(value.dim() - 2, 0)
-    if value.shape[axis] <= graph.num_dst:
-        return value
-    if value.layout is torch.strided:
-        return value.narrow(axis, 0, graph.num_dst)
-    return (
-        value.to_sparse_coo().index_select(axis, torch.arange(graph.num_dst, device=value.device)).coalesce()
-    )
+    return value if value.shape[axis] <= graph.num_dst else first_rows(value, axis, graph.num_dst)
 
 
 @contextmanager

@@ -17,11 +17,6 @@ from ._base import Model
 Periodicity = bool | Sequence[bool] | Tensor | None
 
 
-def cosine_cutoff(length: Tensor, cutoff: float) -> Tensor:
-    """Falls from 1 to 0 at `cutoff`, where its slope is 0 too."""
-    return (1 + (length * (math.pi / cutoff)).clamp(max=math.pi).cos()) / 2
-
-
 def is_periodic(cell: Tensor | None, pbc: Any) -> bool:
     """Whether anything repeats. The search refuses a `pbc` that makes no sense."""
     if pbc is None:

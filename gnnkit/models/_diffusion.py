@@ -39,7 +39,7 @@ class SGC(Layered):
         return self.conv(self._input(x), edge_index, edge_weight)
 
     def _enter(self, x: Tensor) -> State:
-        return [self.conv.lin(x, with_bias=False)]  # the map commutes with the hops
+        return [self.conv.lin(x, with_bias=False)]  # it commutes with the hops
 
     def _hop(self, depth: int, state: State, graph: Graph, **edge_data: Any) -> State:
         graph, h = self.conv._bind_one(state[0], graph)

@@ -27,7 +27,7 @@ def activation_module(act: Activation, options: Options) -> nn.Module:
     return found if isinstance(found, nn.Module) else _Function(found)
 
 
-def perceptron(first: int, hidden: int, last: int, act: nn.Module, depth: int = 1) -> nn.Sequential:
+def plain_mlp(first: int, hidden: int, last: int, act: nn.Module, depth: int = 1) -> nn.Sequential:
     """An MLP with `depth` hidden layers. Unlike `MLP`, it lets a message be recorded only once."""
     parts = nn.Sequential()
     for layer in range(depth):

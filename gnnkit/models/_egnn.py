@@ -11,7 +11,7 @@ from gnnkit.layers import Activation, Guarded, Options, edge_features, linear, p
 from gnnkit.messages import check_rows, propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, plain_mlp
 
 Node = tuple[Tensor, Tensor]  # features and position
 
@@ -19,9 +19,9 @@ Node = tuple[Tensor, Tensor]  # features and position
 class EGNNLayer(nn.Module):
     def __init__(self, width: int, edge_dim: int, update_pos: bool, act: nn.Module) -> None:
         super().__init__()
-        self.edge_mlp = perceptron(2 * width + 1 + edge_dim, width, width, act).append(copy.deepcopy(act))
-        self.node_mlp = perceptron(2 * width, width, width, act)
-        self.pos_mlp = perceptron(width, width, 1, act) if update_pos else None
+        self.edge_mlp = plain_mlp(2 * width + 1 + edge_dim, width, width, act).append(copy.deepcopy(act))
+        self.node_mlp = plain_mlp(2 * width, width, width, act)
+        self.pos_mlp = plain_mlp(width, width, 1, act) if update_pos else None
         self._start_still()
 
     def reset_parameters(self) -> None:
@@ -29,7 +29,7 @@ class EGNNLayer(nn.Module):
         self._start_still()
 
     def _start_still(self) -> None:
-        """A move grows as the cube of a distance, so at their usual size a few layers would overflow."""
+        """Start with small moves. They grow as the cube of a distance, so a few layers would overflow."""
         if self.pos_mlp is not None:
             with torch.no_grad():
                 for parameter in self.pos_mlp[-1].parameters():

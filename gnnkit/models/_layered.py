@@ -14,7 +14,7 @@ from ._per_type import Hop, PerType
 EDGE_DATA = ("edge_weight", "edge_attr", "edge_type")
 Graphs = Graph | Tensor | Sequence[Graph]
 EdgeData = Tensor | Sequence[Tensor] | None
-# Tensors with a row for each node. Messages read the first; of the others, a hop reads its destinations.
+# Tensors with a row for each node. Messages read the first. Of the others, a hop keeps its destinations.
 State = list[Tensor]
 
 
@@ -40,10 +40,9 @@ class Layered(Model):
         used = {name: data for name, data in given.items() if data is not None}
         for name in used:
             if name not in self._edge_data:
-                mend = (
-                    f"it takes {'=... and '.join(self._edge_data)}=..." if self._edge_data else "leave it out"
-                )
-                raise InputError(f"{type(self).__name__} does not use {name}; {mend}")
+                takes = " and ".join(f"{own}=..." for own in self._edge_data)
+                advice = f"it takes {takes}" if takes else "leave it out"
+                raise InputError(f"{type(self).__name__} does not use {name}; {advice}")
         return used
 
     def _run(self, x: Tensor, graphs: Graphs, edge_data: dict[str, Any], **options: Any) -> Tensor:

@@ -8,7 +8,7 @@ from gnnkit.layers import Activation, Guarded, Options, edge_features, inferable
 from gnnkit.messages import propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, plain_mlp
 
 
 class MeshLayer(nn.Module):
@@ -64,25 +64,21 @@ class MeshGraphNet(Model, Guarded):
         width, module = positive("hidden_channels", hidden_channels), activation_module(act, act_kwargs)
         self.in_channels, self.num_layers = in_channels, positive("num_layers", num_layers)
         self.out_channels = width if out_channels is None else positive("out_channels", out_channels)
-        self.edge_dim, depth = (
-            inferable("edge_dim", edge_dim),
-            positive("mlp_hidden_layers", mlp_hidden_layers),
-        )
+        self.edge_dim = inferable("edge_dim", edge_dim)
+        depth = positive("mlp_hidden_layers", mlp_hidden_layers)
 
         def normed(first: int) -> nn.Module:
-            return perceptron(first, width, width, module, depth).append(nn.LayerNorm(width))
+            return plain_mlp(first, width, width, module, depth).append(nn.LayerNorm(width))
 
         self.node_encoder, self.edge_encoder = normed(in_channels), normed(edge_dim)
         self.convs = nn.ModuleList(MeshLayer(normed(3 * width), normed(2 * width)) for _ in range(num_layers))
-        self.decoder = perceptron(width, width, self.out_channels, module, depth)
+        self.decoder = plain_mlp(width, width, self.out_channels, module, depth)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor) -> Tensor:
         """Map `x [N, in_channels]` and `edge_attr [E, edge_dim]` to `[N, out_channels]`."""
         graph = graph_for(self, x := self._input(x), edge_index)
-        h, edge = (
-            self.node_encoder(x),
-            self.edge_encoder(edge_features(self, graph, edge_attr, self.edge_dim)),
-        )
+        edge = edge_features(self, graph, edge_attr, self.edge_dim)
+        h, edge = self.node_encoder(x), self.edge_encoder(edge)
         for depth, conv in enumerate(self.convs, 1):
             h, edge = conv(h, graph, edge, keeps_edges=depth < len(self.convs))
         return self.decoder(h)

@@ -54,21 +54,21 @@ class MLP(Model):
         super().__init__(act, act_first, act_kwargs, norm, norm_kwargs, input_dropout)
         widths = _widths(channel_list, in_channels, hidden_channels, out_channels, num_layers)
         self.in_channels, self.out_channels, self.num_layers = widths[0], widths[-1], len(widths) - 1
-        self.channel_list, self.dropout = widths, _per_map("dropout", dropout, self.num_layers)
+        self.channel_list, self.dropout = widths, _per_layer("dropout", dropout, self.num_layers)
         for probability in self.dropout:
             check_probability("dropout", probability)
         if plain_last and not isinstance(dropout, Sequence):
             self.dropout[-1] = 0.0
-        maps = zip(pairwise(widths), _per_map("bias", bias, self.num_layers), strict=True)
+        maps = zip(pairwise(widths), _per_layer("bias", bias, self.num_layers), strict=True)
         self.lins = nn.ModuleList(linear(*pair, has_bias) for pair, has_bias in maps)
         activated = widths[1:-1] if plain_last else widths[1:]
         self.norms = nn.ModuleList(normalisation(norm, width, norm_kwargs) for width in activated)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
         """Map `x [N, in_channels]` to `[N, out_channels]`."""
-        return self._after_first_map(self.lins[0](self._input(x)), batch, batch_size)
+        return self._after_first(self.lins[0](self._input(x)), batch, batch_size)
 
-    def _after_first_map(self, x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
+    def _after_first(self, x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
         for depth, lin in enumerate(self.lins):
             x = lin(x) if depth else x
             if depth < len(self.norms):
@@ -96,9 +96,9 @@ def _widths(listed: Any, first: Any, hidden: Any, last: Any, depth: Any) -> list
     return [first, *middle, positive("out_channels", last)]
 
 
-def _per_map(name: str, value: Any, maps: int) -> list[Any]:
+def _per_layer(name: str, value: Any, count: int) -> list[Any]:
     if not isinstance(value, Sequence):
-        return [value] * maps
-    if len(value) != maps:
-        raise InputError(f"{name} is {value}; expected one value, or one for each of the {maps} linear maps")
+        return [value] * count
+    if len(value) != count:
+        raise InputError(f"{name} is {value}; expected one value, or one for each of the {count} layers")
     return list(value)

@@ -9,19 +9,14 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.layers import linear, positive
+from gnnkit.layers import cosine_cutoff, linear, positive
 from gnnkit.messages import propagate, pure
 
-from ._atomistic import Atomistic, Periodicity, cosine_cutoff, reset_linear
+from ._atomistic import Atomistic, Periodicity, reset_linear
+from ._edge_networks import plain_mlp
 
 _ELEMENTS = 119
 _EPSILON = 1e-8  # a norm has no derivative at 0, where a lone or symmetrically placed atom's vectors are
-
-
-def _mlp(in_channels: int, hidden_channels: int, out_channels: int) -> nn.Sequential:
-    return nn.Sequential(
-        linear(in_channels, hidden_channels), nn.SiLU(), linear(hidden_channels, out_channels)
-    )
 
 
 @pure
@@ -40,8 +35,9 @@ class Block(nn.Module):
 
     def __init__(self, width: int, num_radial: int) -> None:
         super().__init__()
-        self.phi, self.filters = _mlp(width, width, 3 * width), linear(num_radial, 3 * width)
-        self.mix, self.gates = linear(width, 2 * width, bias=False), _mlp(2 * width, width, 3 * width)
+        self.phi, self.filters = plain_mlp(width, width, 3 * width, nn.SiLU()), linear(num_radial, 3 * width)
+        self.mix = linear(width, 2 * width, bias=False)
+        self.gates = plain_mlp(2 * width, width, 3 * width, nn.SiLU())
 
     def forward(
         self, s: Tensor, v: Tensor, graph: Graph, vectors: Tensor, orders: Tensor, cutoff: float
@@ -93,7 +89,7 @@ class PaiNN(Atomistic):
         self.embedding = nn.Embedding(_ELEMENTS, width)
         self.register_buffer("orders", torch.arange(1.0, self.num_radial + 1))
         self.blocks = nn.ModuleList(Block(width, self.num_radial) for _ in range(self.num_interactions))
-        self.head = _mlp(width, width // 2, 1)
+        self.head = plain_mlp(width, width // 2, 1, nn.SiLU())
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

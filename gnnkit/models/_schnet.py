@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError, InputTypeError, check_choice, describe, has_float64
 from gnnkit.graph import Graph, as_graph
-from gnnkit.layers import linear, positive
+from gnnkit.layers import cosine_cutoff, linear, positive
 from gnnkit.messages import propagate, pure
 
-from ._atomistic import Atomistic, Periodicity, cosine_cutoff, is_periodic, reset_linear
+from ._atomistic import Atomistic, Periodicity, is_periodic, reset_linear
 
 _ELEMENTS = 100  # the rows of PyG's embedding
 _READOUTS = {"add": layers.global_add_pool, "sum": layers.global_add_pool, "mean": layers.global_mean_pool}

@@ -89,7 +89,7 @@ class Stack(Layered):
         raise NotImplementedError
 
     def _feed_forward(self) -> nn.Module:
-        """The rest of a two-layer perceptron. A layer without heads has already applied its first map."""
+        """The rest of a two-layer MLP. A convolution without heads already ends in the first linear layer."""
         width = self.hidden_channels
         if not self._has_heads:
             return linear(width, width)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from gnnkit import layers
-from gnnkit.base import InputError, check_probability, has_hooks
-from gnnkit.graph import Graph
-from gnnkit.layers import Features, LayerNorm, Size, is_sparse, own_rows, positive
+from gnnkit.base import InputError, check_probability
+from gnnkit.layers import LayerNorm, positive
 
 from ._mlp import MLP
 from ._stack import Stack
@@ -40,6 +39,8 @@ class GIN(Stack):
           pass the keyword `norm_per_graph=False`.
     """
 
+    _conv: type[nn.Module] = layers.GINConv
+
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         widths, (norm, norm_kwargs) = [in_channels, out_channels, out_channels], self._inner_norm
         per_graph = options.pop("norm_per_graph", True)
@@ -47,10 +48,7 @@ class GIN(Stack):
         mlp = MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
         if isinstance(inner := mlp.norms[0], LayerNorm):
             inner._adds_eps_last = True
-        return self._around(mlp, **options)
-
-    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
-        return _GINConvOnMLP(mlp, **options)
+        return self._conv(mlp, **options)
 
 
 class GINE(GIN):
@@ -59,33 +57,7 @@ class GINE(GIN):
     Pass the width of the edge features as the keyword `edge_dim`.
     """
 
-    _edge_data = ("edge_attr",)
-
-    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
-        return layers.GINEConv(mlp, **options)
-
-
-class _GINConvOnMLP(layers.GINConv):
-    """Keeps sparse features sparse, by moving the MLP's first map before the sum."""
-
-    def forward(
-        self,
-        x: Features,
-        edge_index: Graph | Tensor,
-        size: Size = None,
-        *,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-    ) -> Tensor:
-        mlp: Any = self.nn
-        first = mlp.lins[0]
-        is_movable = self._is_linear() and not has_hooks(mlp)
-        if not (isinstance(x, Tensor) and is_sparse(x) and is_movable):
-            return super().forward(x, edge_index, size, batch=batch, batch_size=batch_size)
-        graph = self._bind(x, edge_index, size)[0]
-        h = first(x, with_bias=False)
-        h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * own_rows(graph, h)
-        return mlp._after_first_map(h + first.bias.to(h.dtype), batch, batch_size)
+    _conv, _edge_data = layers.GINEConv, ("edge_attr",)
 
 
 class _AttentionStack(Stack):

@@ -15,7 +15,8 @@ from gnnkit.messages import edge_softmax, fn, propagate
 
 from ._base import Model
 
-_SCALES, _HEADS = 8, 4  # of time, each a quarter of the last; and of memory
+_SCALES = 8  # time scales, each a quarter of the last
+_HEADS = 4  # weighted means of each row's history
 _DECAYS = (0.7, 0.2, 0.06, 0.02)  # at first, a head's weights fall by this much for each row further back
 
 
@@ -73,16 +74,8 @@ class TableGNN(Model):
             for name, known in encoder.get("tables", {}).items()
         }
         widths = {kind: x.shape[1] for kind, x in data.x_dict.items()}
-        return cls(
-            widths,
-            data.edge_types,
-            hidden_channels,
-            num_layers,
-            out_channels,
-            dropout,
-            encoder.get("span", 1.0),
-            dates,
-        )
+        span = encoder.get("span", 1.0)
+        return cls(widths, data.edge_types, hidden_channels, num_layers, out_channels, dropout, span, dates)
 
     def _nearness(self, ages: Tensor) -> Tensor:
         """`[..., scales]`: 1 for now, falling to 0 for long ago and for never."""
@@ -127,23 +120,19 @@ class TableGNN(Model):
             raise InputError(
                 f"there are {len(blocks)} blocks for {len(self.hops)} layers; give fanout a number for each"
             )
-        h, near = {}, {}
+        h, near, time, dates = {}, {}, time or {}, dates or {}
         for kind, embed in zip(self.node_types, self.embed, strict=True):
             if len(rows := x[kind].to(next(embed.parameters()).dtype)):
-                ages = self._ages(
-                    kind, seed_time[kind], (time or {}).get(kind), (dates or {}).get(kind), rows
-                )
-                h[kind], near[kind] = (
-                    embed(torch.cat([self.dropout(rows), ages], 1)).relu(),
-                    ages[:, :_SCALES],
-                )
+                ages = self._ages(kind, seed_time[kind], time.get(kind), dates.get(kind), rows)
+                h[kind] = embed(torch.cat([self.dropout(rows), ages], 1)).relu()
+                near[kind] = ages[:, :_SCALES]
         for hop, block in zip(self.hops, blocks, strict=True):
             h = {kind: self.dropout(own) for kind, own in hop(h, near, block).items()}
         return {kind: self.head(own) for kind, own in h.items()}
 
 
 def _age(now: Tensor, then: Tensor, like: Tensor) -> Tensor:
-    """It is rounded only after the subtraction, which is the CPU's if the device could not hold the times."""
+    """`now - then`, rounded only afterwards. Times that the device cannot hold are subtracted on the CPU."""
     if now.device != then.device:
         now, then = now.cpu(), then.cpu()
     return (now - then).to(like.dtype).to(like.device)

@@ -204,7 +204,7 @@ X, EDGE, ONE = torch.ones(4, 4), torch.tensor([[0], [1]]), torch.ones(1, 1)
         (lambda: models.MLP(4, in_channels=4), "given twice"),
         (lambda: models.MLP(4, out_channels=4), "num_layers is None"),
         (lambda: models.MLP(4, out_channels=4, num_layers=2), "hidden_channels is None"),
-        (lambda: models.MLP([4, 4], dropout=[0.1, 0.1]), "one for each of the 1 linear maps"),
+        (lambda: models.MLP([4, 4], dropout=[0.1, 0.1]), "one for each of the 1 layers"),
         (lambda: models.MLP([4, 4], dropout=2.0), "dropout is 2.0"),
     ],
 )

@@ -132,7 +132,7 @@ class Copies(StandIn, nn.ModuleDict):
         rows = graph.num_dst if graph else x.shape[0] if isinstance(x, Tensor) and x.dim() == 2 else 2
         if rows > 1 or not module.training:
             return module(*args, **kwargs)
-        # A sample may hold a single node of some type, of which there are no statistics to take.
+        # A sample may hold a single node of some type, from which batch norm can take no statistics.
         norms = [part for part in module.modules() if isinstance(part, _BATCH_NORMS) and part.training]
         try:
             for norm in norms:
@@ -204,15 +204,14 @@ def _share(value: PerType, key: EdgeType, graph: Any, is_pygs: bool) -> Any:
 
 
 def _check_widths(layer: nn.Module, x: Any) -> None:
-    """Name the fix for the layers that apply one map, or none, to both ends of an edge."""
+    """Name the fix for the layers that need sources and destinations of one width."""
     if not (isinstance(x, tuple) and all(isinstance(part, Tensor) for part in x)):
         return
-    has_one_map = isinstance(layer, layers.GATConv) and layer.lin is not None
-    if (has_one_map or isinstance(layer, (layers.GINConv, layers.GINEConv))) and x[0].shape[-1] != x[1].shape[
-        -1
-    ]:
-        mend = "give it in_channels=(-1, -1)" if has_one_map else "put a linear layer before it"
+    shares_weights = isinstance(layer, layers.GATConv) and layer.lin is not None
+    needs_one_width = shares_weights or isinstance(layer, (layers.GINConv, layers.GINEConv))
+    if needs_one_width and x[0].shape[-1] != x[1].shape[-1]:
+        advice = "give it in_channels=(-1, -1)" if shares_weights else "put a linear layer before it"
         raise InputError(
             f"the sources have {x[0].shape[-1]} features and the destinations {x[1].shape[-1]}, but the "
-            f"layer treats them alike; {mend}"
+            f"layer needs one width for both; {advice}"
         )
