@@ -1,4 +1,4 @@
-"""`RGCN`: a stack for edges that have a kind, a weight or features."""
+"""`RGCN`: a stack for edges that have a type, a weight or features."""
 
 from typing import Any
 
@@ -8,7 +8,16 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.layers import edge_features, edge_types, edge_weights, linear, positive, reset, slots_of
+from gnnkit.layers import (
+    both_widths,
+    edge_features,
+    edge_types,
+    edge_weights,
+    linear,
+    positive,
+    reset,
+    slots_of,
+)
 from gnnkit.messages import edgewise, fn, propagate, pure
 
 from ._stack import Stack
@@ -72,7 +81,7 @@ class _WeightedRGCNConv(layers.RGCNConv):
         self.strength = nn.Parameter(torch.zeros(out_channels))
         self.edge_dim, self.edge_term = edge_dim, None
         if edge_dim is not None:
-            widths = in_channels, positive("edge_dim", edge_dim), width, out_channels
+            widths = both_widths(in_channels)[0], positive("edge_dim", edge_dim), width, out_channels
             self.edge_term = _EdgeTerm(*widths, self.num_relations)
 
     def reset_parameters(self) -> None:
@@ -98,11 +107,10 @@ class _WeightedRGCNConv(layers.RGCNConv):
             edge_type = torch.zeros(graph.num_edges, dtype=torch.int64, device=graph.device)
         features = edge_features(self, graph, edge_attr, self.edge_dim)
         out = self._weighted(x, graph, edge_type, edge_weight)
-        return (
-            out
-            if self.edge_term is None
-            else out + self.edge_term(x, graph, features, edge_type).to(out.dtype)
-        )
+        if self.edge_term is None:
+            return out
+        x_src = x[0] if isinstance(x, tuple) else x  # to_hetero passes a pair between two node types
+        return out + self.edge_term(x_src, graph, features, edge_type).to(out.dtype)
 
     def _weighted(self, x: Any, graph: Graph, edge_type: Tensor, edge_weight: Tensor | None) -> Tensor:
         if (weight := edge_weights(self, graph, edge_weight)) is None:

@@ -256,3 +256,17 @@ def test_pygs_own_to_hetero_refuses_every_layer_and_model():
         for convert, extra in ((pyg.to_hetero, ()), (pyg.to_hetero_with_bases, (2,))):
             with pytest.raises(gk.InputError, match=r"gnnkit\.models\.to_hetero"):
                 convert(model, EVEN.metadata(), *extra)
+
+
+@pytest.mark.parametrize("in_channels", [-1, (-1, -1)], ids=str)
+def test_rgcn_reads_edge_features_between_two_node_types(in_channels):
+    buys, edge_index = ("user", "buys", "item"), torch.tensor([[0, 1, 1], [0, 0, 2]])
+    x, edge_attr = {"user": torch.randn(2, 5), "item": torch.randn(3, 7)}, torch.randn(3, 2)
+    model = models.to_hetero(models.RGCN(in_channels, 4, 1, edge_dim=2), (list(x), [buys]))
+    out = model(x, {buys: edge_index}, edge_attr={buys: edge_attr})["item"]
+
+    conv, src = model.convs[0][buys], edge_index[0]
+    term, share = conv.edge_term, torch.tensor([[0.5, 0.5, 0], [0, 0, 0], [0, 0, 1]])
+    messages = (term.lin_src(x["user"])[src] + term.lin_edge(edge_attr)).relu()
+    plain = share @ x["user"][src] @ conv.weight[0] + x["item"] @ conv.root + conv.bias
+    torch.testing.assert_close(out, plain + term.lin_out(share @ messages))
