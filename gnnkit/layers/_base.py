@@ -28,8 +28,8 @@ def translation(problem: str) -> InputTypeError:
 def check_reversible(graph: Graph | Tensor) -> None:
     if isinstance(graph, Graph) and graph._parent is not None:
         raise InputError(
-            "flow='target_to_source' needs each node's outgoing edges, but this graph is cut from a larger "
-            "one and holds their incoming ones. Reverse the whole graph first, and use the usual flow"
+            "flow='target_to_source' needs each node's outgoing edges, but this graph was cut from a larger "
+            "one and has only the incoming ones. Reverse the whole graph first, and leave flow out"
         )
 
 
@@ -81,7 +81,7 @@ class MessagePassing(Guarded):
         elif self._takes_several:
             aggr = checked_names("aggr", aggr, self._aggregations)
         else:
-            raise InputError(f"aggr is {aggr!r}, but {type(self).__name__} takes one; SAGEConv takes several")
+            raise InputError(f"aggr is {aggr!r}, but {type(self).__name__} takes one name, not a list")
         check_choice("flow", flow, ("source_to_target", "target_to_source"))
         self.aggr, self.flow = aggr, flow
 

@@ -63,7 +63,7 @@ class CFConv(Convolution):
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         length, filters = edge[0], self.nn(edge[1])
         if filters.shape[1:] != src.shape[1:]:
-            raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}], as num_filters")
+            raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}] (num_filters)")
         return src * filters * cosine_cutoff(widened(length), self.cutoff).to(src.dtype).unsqueeze(1)
 
     def forward(

@@ -1,13 +1,12 @@
 from torch import Tensor, nn
 
-from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import reading
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features, joined
-from ._linear import both_dense, infer, joint_linear
+from ._linear import both_dense, infer, joint_linear, wrong_width
 from ._networks import keep_trainable
 
 
@@ -58,9 +57,7 @@ class CGConv(Convolution):
         for lin in (self.lin_f, self.lin_s):
             infer(lin, width + x_src.shape[1] + (0 if edge is None else edge.shape[1]), width)
         if width != self.lin_f.out_features:
-            raise InputError(
-                f"the layer takes {self.lin_f.out_features} features, but got shape {list(x_dst.shape)}"
-            )
+            raise wrong_width(self.lin_f.out_features, x_dst)
         x_src, x_dst = both_dense(x_src, x_dst)
         out = self._propagate(graph, x_src, x_dst, edge)
         return (x_dst + (out if self.bn is None else self.bn(out))).to(out.dtype)

@@ -69,7 +69,7 @@ class Convolution(MessagePassing):
             counts[side] = features.shape[-2]
         is_reversed = self.flow == "target_to_source"
         if is_reversed and is_pair:
-            raise InputError("flow='target_to_source' takes one node set; use graph.reverse() instead")
+            raise InputError("flow='target_to_source' takes no pair of features; use graph.reverse() instead")
         if is_reversed:
             check_reversible(graph)
         if isinstance(graph, Graph) and graph._narrows and not is_pair:
@@ -111,7 +111,8 @@ class Convolution(MessagePassing):
         """`_bind_one` for a layer that walks the same edges several times."""
         if isinstance(graph, Graph) and graph._narrows:
             raise InputError(
-                f"{type(self).__name__} takes several hops, but a block holds one; use sample.subgraph()"
+                f"{type(self).__name__} takes several hops, but a sampled block has one; "
+                "use sample.subgraph()"
             )
         return self._bind_one(x, graph)
 

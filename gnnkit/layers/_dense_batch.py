@@ -58,5 +58,5 @@ def to_dense_batch(
 
 def _largest(sizes: Tensor) -> Any:
     if sizes.is_meta or not may_synchronise(sizes):
-        raise InputError("the values of batch cannot be read here, so pass max_num_nodes")
+        raise InputError("batch cannot be read on the meta device or in a CUDA graph; pass max_num_nodes")
     return check_count("max_num_nodes", pad(sizes.flatten(), (0, 1)).max())

@@ -45,5 +45,8 @@ class EdgeConv(MultiAggregating):
     def _check(self, x_src: Tensor, x_dst: Tensor) -> None:
         if x_src.shape[1] != x_dst.shape[1]:
             widths = x_src.shape[1], x_dst.shape[1]
-            raise InputError(f"EdgeConv subtracts features across an edge, but their widths are {widths}")
+            raise InputError(
+                f"EdgeConv subtracts x_dst from x_src, but their widths are {widths}; "
+                "put a linear layer before it"
+            )
         check_first_map("nn", self.nn, x_src, 2 * x_src.shape[1], "twice the width of x")

@@ -55,7 +55,8 @@ class GatedGraphConv(Convolution):
         self._check_flat(x)
         if x.shape[1] > self.out_channels:
             raise InputError(
-                f"x has {x.shape[1]} features, but out_channels is {self.out_channels}; it must be no fewer"
+                f"x has {x.shape[1]} features, but out_channels is {self.out_channels}; GatedGraphConv pads "
+                f"x to that width, so out_channels must be at least {x.shape[1]}"
             )
         h = nn.functional.pad(as_dense(x), (0, self.out_channels - x.shape[1]))
         dtype, weight = compute_dtype(h, self.weight[0]), edge_weights(self, graph, edge_weight)

@@ -43,7 +43,9 @@ class Isomorphism(Convolution):
     def _check_widths(self, x_src: Tensor, x_dst: Tensor | None) -> None:
         if x_dst is not None and x_dst.shape[-1] != x_src.shape[-1]:
             name, widths = type(self).__name__, (x_src.shape[-1], x_dst.shape[-1])
-            raise InputError(f"{name} adds source and destination features, but their widths are {widths}")
+            raise InputError(
+                f"{name} adds x_src and x_dst, but their widths are {widths}; put a linear layer before it"
+            )
 
     def _plus_own(self, out: Tensor, own: Tensor) -> Tensor:
         scale = (1 + self.eps).to(own.dtype if own.is_floating_point() else self.eps.dtype)

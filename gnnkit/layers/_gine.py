@@ -12,7 +12,7 @@ from ._arguments import inferable
 from ._convolution import Features, Size
 from ._edge_data import edge_features
 from ._gin import Isomorphism
-from ._linear import as_dense, infer, joint_linear
+from ._linear import as_dense, infer, joint_linear, wrong_width
 from ._networks import run_on_nodes
 
 
@@ -75,9 +75,7 @@ class GINEConv(Isomorphism):
             edge = self.lin(edge)
         if edge.shape[1] != x_src.shape[1]:
             if self.lin is not None:
-                raise InputError(
-                    f"the layer takes {edge.shape[1]} features, but got shape {list(x_src.shape)}"
-                )
+                raise wrong_width(edge.shape[1], x_src)
             raise InputError(
                 f"x has {x_src.shape[1]} features and edge_attr {edge.shape[1]}, so they cannot be added; "
                 f"build this GINEConv with edge_dim={edge.shape[1]}"

@@ -66,6 +66,6 @@ def _check(x: Tensor, pos_x: Tensor, pos_y: Tensor, batch_x: Tensor | None, batc
         shapes = f"pos_x has shape {list(pos_x.shape)} and pos_y {list(pos_y.shape)}"
         raise InputError(f"{shapes}; expected [N, D] and [M, D]")
     if not x.is_floating_point() or x.shape[:1] != pos_x.shape[:1]:
-        raise InputError(f"x is {describe(x)}; expected floating point [{len(pos_x)}, F], as pos_x has rows")
+        raise InputError(f"x is {describe(x)}; expected floating point [{len(pos_x)}, F], to match pos_x")
     if (batch_x is None) != (batch_y is None):
         raise InputError("only one of batch_x and batch_y is given; give both or neither")

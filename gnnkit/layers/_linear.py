@@ -61,10 +61,17 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if is_cast and torch.is_autocast_enabled(kind) else None
 
 
+def wrong_width(expected: int, x: Tensor) -> InputError:
+    return InputError(
+        f"the layer takes {expected} features, but got shape {list(x.shape)}; build it for the width of "
+        "its input"
+    )
+
+
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     """Check `x` against a weight `[out, in]`, and return the dtype of their product."""
     if x.shape[-1] != weight.shape[1]:
-        raise InputError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
+        raise wrong_width(weight.shape[1], x)
     check_device("the input", x, "the layer", weight.device)
     dtype = autocast_dtype(x)
     if dtype is not None and weight.dtype != torch.float64:
@@ -206,8 +213,8 @@ def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool 
     in_channels, out_channels = integer("in_channels", in_channels), integer("out_channels", out_channels)
     if not (in_channels == -1 or in_channels > 0) or out_channels <= 0:
         raise InputError(
-            f"the channels are {in_channels} in and {out_channels} out; they must be positive, or "
-            "-1 in to infer the width"
+            f"the input width is {in_channels} and the output width {out_channels}; both must be positive, "
+            "but the input width may be -1 to infer it"
         )
     if in_channels == -1:
         return LazyLinear(out_channels, bias, glorot)

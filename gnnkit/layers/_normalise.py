@@ -92,7 +92,7 @@ class Diffusion(Convolution):
     ) -> None:
         super().__init__(aggr, flow=flow)
         if add_self_loops and not normalize:
-            raise InputError("add_self_loops=True needs normalize=True")
+            raise InputError("add_self_loops=True needs normalize=True; leave add_self_loops out")
         self.cached, self.normalize = cached, normalize
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
 

@@ -13,7 +13,7 @@ from ._activations import Options, activation_layer, spelling
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features, joined
-from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear
+from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear, wrong_width
 from ._scalers import ScaledAggregates
 
 
@@ -99,7 +99,7 @@ class PNAConv(Convolution):
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
         if self.in_channels != -1 and x.shape[1] != self.in_channels:
-            raise InputError(f"the layer takes {self.in_channels} features, but got shape {list(x.shape)}")
+            raise wrong_width(self.in_channels, x)
         x, edge = as_dense(x), edge_features(self, graph, edge_attr, self.edge_dim)
         width = self._share("the width of x", x.shape[1]) if self.divide_input else x.shape[1]
         if self.edge_encoder is not None and edge is not None:

@@ -36,7 +36,7 @@ def pool_nodes(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> T
         return handle_torch_function(pool_nodes, (x,), x, batch, size, how)
     check_nodes(x)
     if not x.is_floating_point() and (how == "mean" or x.is_complex() or x.dtype is torch.bool):
-        raise InputTypeError(f"x has dtype {x.dtype}, which has no pooled {how}. Pass x.float()")
+        raise InputTypeError(f"x has dtype {x.dtype}, which {how} pooling does not take. Pass x.float()")
     axis = max(x.dim() - 2, 0)
     rows = Problem(x, axis, None, None)
     out = rows.shaped(reduce(graphs_of(x, axis, batch, size, "size"), rows.src, how))

@@ -155,7 +155,7 @@ class RGCNConv(Convolution, LazyWeights):
             return self.num_bases or self.num_relations, width, self.out_channels
         if (width != -1 and width % blocks) or self.out_channels % blocks:
             raise InputError(
-                f"the channels are {width} in and {self.out_channels} out; both must be multiples of "
+                f"in_channels is {width} and out_channels is {self.out_channels}; both must be multiples of "
                 f"num_blocks, which is {blocks}"
             )
         return self.num_relations, blocks, width // blocks, self.out_channels // blocks
@@ -180,9 +180,9 @@ class RGCNConv(Convolution, LazyWeights):
 
 def _id_count(weight: Tensor) -> int:
     if nn.parameter.is_lazy(weight):
-        raise InputError("in_channels is -1, which ids cannot settle; set it to the number of ids")
+        raise InputError("in_channels is -1, but it cannot be inferred from ids; pass the number of ids")
     return weight.shape[-2]
 
 
 def _checked_ids(rows: Tensor, weight: Tensor) -> Tensor:
-    return check_ids("x", rows.flatten(), _id_count(weight), "ids, as in_channels")
+    return check_ids("x", rows.flatten(), _id_count(weight), "ids (in_channels)")

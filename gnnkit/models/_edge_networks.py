@@ -41,6 +41,6 @@ def graph_for(model: nn.Module, x: Tensor, edge_index: Graph | Tensor) -> Graph:
     if x.dim() != 2:
         raise InputError(f"x has shape {list(x.shape)}; {name} takes [N, F]")
     if graph._narrows:
-        raise InputError(f"{name} takes several hops, but a block holds one; use sample.subgraph()")
+        raise InputError(f"{name} takes several hops, but a sampled block has one; use sample.subgraph()")
     check_rows("x", x, graph.num_dst, "nodes", graph)
     return graph

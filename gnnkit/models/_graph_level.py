@@ -27,7 +27,8 @@ class _Categories(nn.Module):
     def __init__(self, name: str, sizes: Sequence[int], width: int | None) -> None:
         super().__init__()
         if width is None or width < 1:
-            raise InputError(f"to embed {name}, the encoder has to be given its width")
+            argument = "in_channels" if name == "x" else "edge_dim"
+            raise InputError(f"{name} is to be embedded, so give the encoder a positive {argument}")
         sizes = [positive(f"a category count of {name}", size) for size in sizes]
         self.name, self.weight = name, nn.Parameter(torch.empty(sum(sizes), width))
         self.register_buffer("sizes", torch.tensor(sizes))

@@ -190,7 +190,7 @@ class SchNet(Atomistic):
             graph, vectors = self._neighbours(pos, batch, cell, pbc)
             return graph, vectors.norm(dim=1, keepdim=True)
         if is_periodic(cell, pbc):
-            raise InputError("interaction_graph is not told of the cell; leave out one of the two")
+            raise InputError("interaction_graph does not support a periodic cell; leave out one of the two")
         batch = pos.new_zeros(len(pos), dtype=torch.int64) if batch is None else batch
         edges, lengths = self.interaction_graph(pos, batch)
         return as_graph(edges, len(pos)), lengths.reshape(-1, 1).to(self.embedding.weight.dtype)

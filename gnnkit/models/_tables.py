@@ -118,7 +118,7 @@ class TableGNN(Model):
         """
         if len(blocks) != len(self.hops):
             raise InputError(
-                f"there are {len(blocks)} blocks for {len(self.hops)} layers; give fanout a number for each"
+                f"there are {len(blocks)} blocks for {len(self.hops)} layers; fanout needs one per layer"
             )
         h, near, time, dates = {}, {}, time or {}, dates or {}
         for kind, embed in zip(self.node_types, self.embed, strict=True):

@@ -591,7 +591,7 @@ class OwnMessage(layers.PNAConv):
         (lambda: layers.PointNetConv()(None, (ONES, X), PAIR), r"pos\[1\] has 1"),
         (lambda: layers.CFConv(4, 4, 4, mlp(4, 4), 0), "cutoff is 0"),
         (lambda: layers.CFConv(4, 4, 4, mlp(4, 4), 1)(ONES, PAIR, None, ONES[:2]), "length of each edge"),
-        (lambda: layers.CFConv(4, 4, 4, mlp(4, 1), 1)(ONES, PAIR, X[:2], ONES[:2]), "as num_filters"),
+        (lambda: layers.CFConv(4, 4, 4, mlp(4, 1), 1)(ONES, PAIR, X[:2], ONES[:2]), r"\(num_filters\)"),
     ],
 )
 def test_errors_name_the_argument(call, message):

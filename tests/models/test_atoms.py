@@ -156,7 +156,7 @@ def test_what_would_be_silently_wrong_is_refused(pos):
         models.PaiNN(4)(Z[:3], pos[[0, 1, 0]])
     with pytest.raises(gk.InputError, match="pass both or neither"):
         models.SchNet(mean=1.0)
-    with pytest.raises(gk.InputError, match="not told of the cell"):
+    with pytest.raises(gk.InputError, match="does not support a periodic cell"):
         models.SchNet(**SIZES, interaction_graph=within_cutoff)(Z, pos, cell=CELL)
 
 

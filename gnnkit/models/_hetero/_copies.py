@@ -121,7 +121,7 @@ class Copies(StandIn, nn.ModuleDict):
         if key not in self._names:
             raise InputTypeError(
                 f"a {type(self._example()).__name__} has a copy for each of {list(self._names)}, so its "
-                "input must come from a dict by those"
+                "input must come from a dict with those keys"
             )
         return self[key]
 

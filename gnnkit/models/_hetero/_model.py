@@ -83,7 +83,7 @@ class HeteroModel(Guarded):
         if unknown and (name in _GRAPHS or len(unknown) == len(value)):
             raise InputError(
                 f"{name} has {unknown[0]!r}, but the model's {level} types are {keys}; add it to the "
-                "metadata, leave it out, or give the input's level in input_map"
+                "metadata, leave it out, or mark the input as 'node' or 'edge' in input_map"
             )
         return PerType(run, level, {key: value[key] for key in keys if value.get(key) is not None})
 
