@@ -41,7 +41,7 @@ def as_dense(x: Tensor) -> Tensor:
 
 def first_rows(x: Tensor, axis: int, count: int) -> Tensor:
     """`x.narrow(axis, 0, count)`, which torch lacks for sparse tensors."""
-    if not is_sparse(x):
+    if x.layout == torch.strided:  # not `is`: inside to_hetero, x holds a tensor for each type
         return x.narrow(axis, 0, count)
     return x.to_sparse_coo().index_select(axis, torch.arange(count, device=x.device)).coalesce()
 

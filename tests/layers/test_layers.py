@@ -195,6 +195,15 @@ def test_models_never_densify_sparse_features(stack, monkeypatch):
     assert plan.steps[0].op == "spmm_sum"
 
 
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"input_dropout": 1.0}], ids=str)
+@pytest.mark.parametrize("is_pair", [False, True])
+def test_gin_around_an_mlp_gives_the_dense_result_on_sparse_features(options, is_pair):
+    conv = layers.GINConv(gk.models.MLP([-1, 3, 2], norm=None, **options), eps=0.5)
+    edge_index, x = torch.tensor([[0, 1, 2], [1, 0, 0]]), torch.randn(3, 4).relu()
+    dense, sparse = ((h, h * 2) if is_pair else h for h in (x, x.to_sparse()))
+    torch.testing.assert_close(conv(sparse, edge_index), conv(dense, edge_index))
+
+
 def test_gin_runs_the_hooks_of_its_first_map_on_sparse_features():
     conv = layers.GINConv(nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 2)))).eval()
     x, (edge_index, _) = values(10, 4), edges("ragged")
