@@ -1,4 +1,3 @@
-import math
 from collections.abc import Callable
 
 from torch import Tensor
@@ -10,6 +9,7 @@ from gnnkit.messages import reading
 from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import edge_weights, per_edge
+from ._formulas import cosine_cutoff
 from ._linear import linear
 from ._networks import check_module
 from ._parameters import reset, zeros_
@@ -18,16 +18,20 @@ from ._parameters import reset, zeros_
 class CFConv(Convolution):
     """The continuous-filter convolution of SchNet (Schütt et al., 2017).
 
-    ``out[i] = W_2 sum(W_1 x[j] * nn(e[j, i]) * c(d[j, i]) for j -> i) + b``, where ``d`` is an
-    edge's length and ``c(d) = (1 + cos(pi d / cutoff)) / 2``. Maps ``[N, in_channels]`` to
-    ``[N, out_channels]``.
+    ```text
+    out[i] = W_2 sum(W_1 x[j] * nn(e[j, i]) * c(d[j, i]) for j -> i) + b
+    c(d)   = (1 + cos(pi d / cutoff)) / 2,  where d is the edge's length
+    ```
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        out_channels: The output width.
         num_filters: The width of the messages.
-        nn: A module from ``edge_attr`` to ``[E, num_filters]``.
-        cutoff: The length at which ``c`` reaches 0. It stays 0 for longer edges.
+        nn: A module from `edge_attr` to `[E, num_filters]`.
+        cutoff: The length at which `c` reaches 0.
+
+    Differences from PyG:
+        - PyG keeps this layer in `torch_geometric.nn.models.schnet`.
+        - An edge longer than `cutoff` sends nothing. In PyG, the cosine rises again.
+        - `reset_parameters()` also reinitialises `nn`.
     """
 
     def __init__(
@@ -59,14 +63,18 @@ class CFConv(Convolution):
     def message(self, src: Tensor, dst: None, edge: tuple[Tensor, Tensor]) -> Tensor:
         length, filters = edge[0], self.nn(edge[1])
         if filters.shape[1:] != src.shape[1:]:
-            raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}], as num_filters")
-        envelope = (1 + (widened(length) * (math.pi / self.cutoff)).clamp(max=math.pi).cos()) / 2
-        return src * filters * envelope.to(src.dtype).unsqueeze(1)
+            raise InputError(f"nn returned {describe(filters)}; expected [E, {src.shape[1]}] (num_filters)")
+        return src * filters * cosine_cutoff(widened(length), self.cutoff).to(src.dtype).unsqueeze(1)
 
     def forward(
         self, x: Tensor, edge_index: Graph | Tensor, edge_weight: Tensor, edge_attr: Tensor
     ) -> Tensor:
-        """`edge_weight` holds the lengths ``[E]``, and `edge_attr` their expansion for `nn`."""
+        """Map `x [N, in_channels]` to `[N, out_channels]`.
+
+        Args:
+            edge_weight: The length of each edge, `[E]`.
+            edge_attr: The input of `nn`, usually the lengths expanded in a radial basis.
+        """
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
         lengths = edge_weights(self, graph, edge_weight)

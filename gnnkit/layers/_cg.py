@@ -1,30 +1,27 @@
 from torch import Tensor, nn
 
-from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import reading
 
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features, joined
-from ._linear import both_dense, infer, joint_linear
+from ._linear import both_dense, infer, joint_linear, wrong_width
 from ._networks import keep_trainable
-from ._parameters import reset
 
 
 class CGConv(Convolution):
     """The crystal graph convolution of Xie and Grossman (2018).
 
-    With ``z = [x[i], x[j], e[j, i]]``:
-    ``out[i] = x[i] + sum(sigmoid(W_f z + b_f) * softplus(W_s z + b_s) for j -> i)``. Takes
-    ``[N, channels]``, or a pair of source and destination features, and keeps the destinations' shape.
+    ```text
+    z      = [x[i], x[j], e[j, i]]
+    out[i] = x[i] + sum(sigmoid(W_f z + b_f) * softplus(W_s z + b_s) for j -> i)
+    ```
 
     Args:
-        channels: The input width, a pair of widths, or -1 to infer it.
+        channels: The width of the input and the output, a pair of input widths, or -1 to infer it.
         dim: The width of the edge features: 0 if there are none, or -1 to infer it.
-        aggr: "sum" (or "add"), "mean", "max" or "min".
-        batch_norm: Normalise the aggregate before adding ``x[i]``.
-        bias: Use the learned biases.
+        batch_norm: Apply batch normalisation to the sum before adding `x[i]`.
     """
 
     def __init__(
@@ -47,24 +44,20 @@ class CGConv(Convolution):
             self.bn = nn.LazyBatchNorm1d() if dst_width == -1 else nn.BatchNorm1d(dst_width)
             keep_trainable(self.bn)
 
-    def reset_parameters(self) -> None:
-        reset(self)
-
     @reading("lin_f", "lin_s")
     def message(self, src: Tensor, dst: Tensor, edge: Tensor | None) -> Tensor:
         z = joined(dst, src, edge)
         return self.lin_f(z).sigmoid() * nn.functional.softplus(self.lin_s(z))
 
     def forward(self, x: Features, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Update `x [N, channels]`, or the destinations of a pair. With `dim`, `edge_attr` is required."""
         graph, x_src, x_dst = self._bind_both(x, edge_index)
         edge = edge_features(self, graph, edge_attr, self.dim or None, option="dim")
         width = x_dst.shape[1]
         for lin in (self.lin_f, self.lin_s):
             infer(lin, width + x_src.shape[1] + (0 if edge is None else edge.shape[1]), width)
         if width != self.lin_f.out_features:
-            raise InputError(
-                f"the layer takes {self.lin_f.out_features} features, but got shape {list(x_dst.shape)}"
-            )
+            raise wrong_width(self.lin_f.out_features, x_dst)
         x_src, x_dst = both_dense(x_src, x_dst)
         out = self._propagate(graph, x_src, x_dst, edge)
         return (x_dst + (out if self.bn is None else self.bn(out))).to(out.dtype)

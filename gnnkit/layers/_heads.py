@@ -62,7 +62,7 @@ class MultiHead(Convolution):
         edge: Tensor | None,
         wants_weights: bool | None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The heads' results, joined or averaged, and the weights ``[E, H]`` if they are wanted."""
+        """The heads' results, joined or averaged, and the weights `[E, H]` if they are wanted."""
         dropout, alpha = self.dropout if self.training else 0.0, None
         if self.aggr in ("sum", "add") and self.message is fn.src_mul_edge and not wants_weights:
             out = attend(graph, score, value, src=src, dst=dst, edge=edge, dropout=dropout)
@@ -89,7 +89,7 @@ class MultiHead(Convolution):
 
 
 class GraphAttention(MultiHead):
-    """`GATConv` and `GATv2Conv`, less their scores."""
+    """What `GATConv` and `GATv2Conv` share."""
 
     res: Linear | None
     bias: nn.Parameter | None
@@ -124,9 +124,8 @@ class GraphAttention(MultiHead):
             return looped, None
         if isinstance(fill, str):
             how = "sum" if fill == "add" else fill
-            loops = reduce_incoming(
-                self._as_given(graph), edge_attr, how, loops=False
-            )  # as PyG, for any flow
+            # As in PyG, these are the edges into each node, whichever way messages flow.
+            loops = reduce_incoming(self._as_given(graph), edge_attr, how, loops=False)
         elif isinstance(fill, Tensor):
             loops = fill.to(edge_attr).expand(graph.num_dst, edge_attr.shape[1])
         else:

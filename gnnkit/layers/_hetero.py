@@ -6,42 +6,57 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
-from gnnkit.graph import Graph
+from gnnkit.graph import EdgeType, Graph, is_edge_type
 
 from ._guard import Guarded
 from ._parameters import reset
-from ._typed import check_relation, destination_rows
-
-Relation = tuple[str, str, str]
+from ._typed import check_relation, destination_rows, in_relation
 
 
 class ByRelation(nn.ModuleDict):
     """Modules under the names that PyG gives relations in a state_dict."""
 
-    def __getitem__(self, key: Relation | str) -> nn.Module:
+    def __getitem__(self, key: EdgeType | str) -> nn.Module:
         return super().__getitem__(key if isinstance(key, str) else _name(key))
 
 
 class HeteroConv(Guarded):
-    """One layer for each relation of a heterogeneous graph.
+    """One layer for each edge type of a heterogeneous graph.
 
-    ``out[t] = aggr(convs[s, r, t]((x[s], x[t]), graph[s, r, t]) for each relation into type t)``.
+    ```text
+    out[t] = aggr(convs[s, r, t]((x[s], x[t]), graph[s, r, t]) for each edge type (s, r, t))
+    ```
+
+    ```python
+    buys = ("user", "buys", "item")
+    conv = gk.layers.HeteroConv({buys: gk.layers.SAGEConv(-1, 4)})
+    x = {"user": torch.randn(2, 5), "item": torch.randn(3, 7)}
+    out = conv(x, {buys: torch.tensor([[0, 1, 1], [0, 0, 2]])})
+    assert out["item"].shape == (3, 4)
+    ```
 
     Args:
-        convs: A layer for each ``(src_type, relation, dst_type)``.
-        aggr: How to combine the relations: "sum", "mean", "max", "min", "cat" for side by side, or
-            None to stack them on axis 1. Max and min pass over a relation that has no edge into a
-            node, unless none has one.
+        convs: A layer for each `(src_type, relation, dst_type)`.
+        aggr: How to combine the results for one node type: "sum", "mean", "max", "min", "cat", or None to
+            stack them on axis 1. The mean divides by the number of edge types that ran.
+
+    Attributes:
+        convs: The layers. Index it by edge type; iterating gives their `state_dict` names.
+        relations: The edge types.
+
+    Differences from PyG:
+        - In "max" and "min", an edge type competes only at nodes that it has an edge into, counting added
+          self-loops. At a node with no edge at all, every type competes, as it always does in PyG.
+        - An edge type that a positional dict lacks gets None there. PyG moves the later arguments up.
+        - An edge type that has no layer is an error. PyG ignores it.
     """
 
-    def __init__(self, convs: Mapping[Relation, nn.Module], aggr: str | None = "sum") -> None:
+    def __init__(self, convs: Mapping[EdgeType, nn.Module], aggr: str | None = "sum") -> None:
         super().__init__()
         if aggr is not None:
             check_choice("aggr", aggr, ("sum", "add", "mean", "max", "min", "cat"))
         for relation in convs:
-            if not (
-                isinstance(relation, tuple) and [isinstance(part, str) for part in relation] == [True] * 3
-            ):
+            if not is_edge_type(relation):
                 raise InputError(f"convs has the key {relation!r}; expected (src_type, relation, dst_type)")
         self.relations, self.aggr = list(convs), aggr
         self.convs = ByRelation({_name(relation): conv for relation, conv in convs.items()})
@@ -49,13 +64,20 @@ class HeteroConv(Guarded):
             raise InputError(f"two of {self.relations} would share a state_dict key; rename one")
 
     def reset_parameters(self) -> None:
+        """Initialise the weights of every layer again."""
         reset(self)
 
     def forward(self, *args_dict: Mapping[Any, Any], **kwargs_dict: Mapping[Any, Any]) -> dict[str, Tensor]:
-        """Takes the layers' arguments, each as a dict by node type or by relation, usually
-        ``(x_dict, edge_index_dict)``. A keyword gets the suffix ``_dict``. Gives a tensor for each
-        destination type; a relation that is in no argument is left out. On a sample's block, it has a
-        row for each destination."""
+        """Run each layer on its edge type. One that appears in no argument is skipped.
+
+        Args:
+            *args_dict: The layers' arguments, each as a dict by node type or by edge type: usually `x_dict`
+                and `edge_index_dict`. A `gk.Graph` between two node types must be bipartite.
+            **kwargs_dict: Their keywords, as such dicts, with the suffix `_dict`, as in `edge_attr_dict`.
+
+        Returns:
+            A tensor for each node type that an edge type leads to, with a row for each destination.
+        """
         self._check(args_dict, kwargs_dict)
         outs: dict[str, list[Tensor]] = {}
         reached: dict[str, list[Tensor]] = {}
@@ -112,11 +134,11 @@ class HeteroConv(Guarded):
         return stacked.masked_fill(is_absent, math.inf).min(0).values
 
 
-def _name(relation: Relation) -> str:
+def _name(relation: EdgeType) -> str:
     return ("<" + "___".join(relation) + ">").replace(".", "#")
 
 
-def _pick(values: Mapping[Any, Any], relation: Relation, graph: Any) -> Any:
+def _pick(values: Mapping[Any, Any], relation: EdgeType, graph: Any) -> Any:
     """A relation's share of one argument, or None."""
     src, _, dst = relation
     if relation in values:
@@ -126,16 +148,14 @@ def _pick(values: Mapping[Any, Any], relation: Relation, graph: Any) -> Any:
     return values.get(src), destination_rows(graph, values.get(dst))
 
 
-def _apply(conv: nn.Module, relation: Relation, graph: Any, args: Any, kwargs: Any) -> Tensor:
+def _apply(conv: nn.Module, relation: EdgeType, graph: Any, args: Any, kwargs: Any) -> Tensor:
     check_relation(relation, graph)
     given = [_pick(values, relation, graph) for values in args]
     while given and given[-1] is None:
         given.pop()
     named = {name.removesuffix("_dict"): _pick(values, relation, graph) for name, values in kwargs.items()}
-    try:
+    with in_relation(relation):
         out = conv(*given, **{name: value for name, value in named.items() if value is not None})
-    except InputError as error:
-        raise type(error)(f"in the relation {relation}: {error}") from error
     if not isinstance(out, Tensor):
         raise InputTypeError(
             f"the result for {relation} is {describe(out)}; HeteroConv combines only tensors"
@@ -143,7 +163,7 @@ def _apply(conv: nn.Module, relation: Relation, graph: Any, args: Any, kwargs: A
     return out
 
 
-def _reached(conv: nn.Module, relation: Relation, graph: Graph | Tensor, out: Tensor) -> Tensor:
+def _reached(conv: nn.Module, relation: EdgeType, graph: Graph | Tensor, out: Tensor) -> Tensor:
     """Which rows of `out` have received a message, counting loops that the layer adds."""
     reached = torch.zeros(out.shape[-2], dtype=torch.bool, device=out.device)
     if relation[0] == relation[2] and getattr(conv, "add_self_loops", False):

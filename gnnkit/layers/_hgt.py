@@ -17,8 +17,8 @@ from ._parameters import reset
 from ._typed import Metadata, check_relation, checked_metadata, destination_rows, in_relation, state_names
 
 
-class _TypeMaps(nn.Module):
-    """A linear map for each node type."""
+class _TypeLinears(nn.Module):
+    """A linear layer for each node type."""
 
     def __init__(self, widths: Mapping[str, int], out_width: int) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class _TypeMaps(nn.Module):
             raise type(error)(f"for {kind!r}: {error}") from error
 
 
-class _RelationMaps(nn.Module):
+class _RelationLinears(nn.Module):
     """A square matrix for each head and edge type."""
 
     def __init__(self, heads: int, relations: int, width: int) -> None:
@@ -45,7 +45,7 @@ class _RelationMaps(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, relation: int, h: Tensor, scale: Tensor | None = None) -> Tensor:
-        """Map ``h [N, H, D]``, and multiply each head by its `scale`."""
+        """Map `h [N, H, D]`, and multiply each head by its `scale`."""
         weight = self.weight[relation :: self.relations]
         weight = weight if scale is None else weight * scale.view(-1, 1, 1)
         return torch.bmm(h.transpose(0, 1), weight).transpose(0, 1)
@@ -54,16 +54,19 @@ class _RelationMaps(nn.Module):
 class HGTConv(Guarded):
     """The heterogeneous graph transformer of Hu et al. (2020).
 
-    Each node type has its own maps to queries ``q``, keys ``k`` and values ``v``. For each head,
-    ``m[i] = sum over j -> i of alpha[j, i] V_r v[j]``, where ``r`` is the edge's type and
-    ``alpha[:, i] = softmax(p_r q[i] . K_r k[j] / sqrt(D))`` runs over edges of all types together. Then
-    ``out[i] = W gelu(m[i]) + b``, blended with ``x[i]`` by a learned gate if their widths agree.
+    ```text
+    alpha[:, i] = softmax(p_r q[i] . K_r k[j] / sqrt(D) for j -> i of every type r), for each head
+    out[i]      = W gelu(sum(alpha[j, i] V_r v[j] for j -> i)) + b
+    ```
+
+    Each node type has its own linear layers for the queries `q`, the keys `k` and the values `v`. If `x[i]`
+    is as wide as `out[i]`, a learned gate blends the two. The edge types are joined into one graph for a
+    single call of `gk.attend`, and that graph is kept while you pass the same ones.
 
     Args:
         in_channels: The input width, a dict with one for each node type, or -1 to infer them.
-        out_channels: The output width, which the heads share: ``D = out_channels / heads``.
-        metadata: The node types and the edge types, as `HeteroData.metadata` gives them.
-        heads: The number of heads.
+        out_channels: The output width, which the heads share: `D = out_channels / heads`.
+        metadata: The node types and the edge types, from `gk.HeteroData.metadata`.
     """
 
     def __init__(
@@ -85,15 +88,16 @@ class HGTConv(Guarded):
                 f"in_channels has {list(widths)}; expected a width for each of {self.node_types}"
             )
         self.in_channels = {kind: inferable("in_channels", width) for kind, width in widths.items()}
-        self.kqv_lin = _TypeMaps(self.in_channels, 3 * self.out_channels)
-        self.out_lin = _TypeMaps(dict.fromkeys(self.node_types, self.out_channels), self.out_channels)
+        self.kqv_lin = _TypeLinears(self.in_channels, 3 * self.out_channels)
+        self.out_lin = _TypeLinears(dict.fromkeys(self.node_types, self.out_channels), self.out_channels)
         shape = self.heads, len(self.edge_types), self.out_channels // self.heads
-        self.k_rel, self.v_rel = _RelationMaps(*shape), _RelationMaps(*shape)
+        self.k_rel, self.v_rel = _RelationLinears(*shape), _RelationLinears(*shape)
         self._names = state_names([*self.node_types, *self.edge_types], nn.ParameterDict)
         self.skip = nn.ParameterDict([(self._names[kind], torch.ones(1)) for kind in self.node_types])
         self.p_rel = nn.ParameterDict([(self._names[key], torch.ones(1, heads)) for key in self.edge_types])
 
     def reset_parameters(self) -> None:
+        """Initialise the weights again."""
         reset(self)
         for parameter in (*self.skip.values(), *self.p_rel.values()):
             nn.init.ones_(parameter)
@@ -101,7 +105,15 @@ class HGTConv(Guarded):
     def forward(
         self, x_dict: Mapping[str, Tensor], edge_index_dict: Mapping[EdgeType, Graph | Tensor]
     ) -> dict[str, Tensor]:
-        """Gives ``[num_dst, out_channels]`` for each type of `x_dict` that an edge type leads to."""
+        """Attend over the edges of all types.
+
+        Args:
+            x_dict: Features `[N, F]` for each node type.
+            edge_index_dict: A `gk.Graph` or a `[2, E]` tensor for each edge type, or one block of a sample.
+
+        Returns:
+            `[N, out_channels]` for each type of `x_dict` that an edge type of `metadata` leads to.
+        """
         graphs, own = self._bind(x_dict, edge_index_dict)
         maps = {kind: self.kqv_lin(kind, x).unflatten(1, (3, self.heads, -1)) for kind, x in x_dict.items()}
         kqv = {kind: h.unbind(1) for kind, h in maps.items()}
@@ -111,21 +123,21 @@ class HGTConv(Guarded):
         query = torch.cat([kqv[kind][1][:count] for kind, count in rows.items()])
         keys, values = [], []
         for key in graphs:
-            relation, scale = (
-                self.edge_types.index(key),
-                self.p_rel[self._names[key]] * query.shape[2] ** -0.5,
-            )
+            relation = self.edge_types.index(key)
+            scale = self.p_rel[self._names[key]] * query.shape[2] ** -0.5
             keys.append(self.k_rel(relation, kqv[key[0]][0], scale))
             values.append(self.v_rel(relation, kqv[key[0]][2]))
         if graphs:
-            heard = attend(_joined(graphs, rows), _score, torch.cat(values), src=torch.cat(keys), dst=query)
+            messages = attend(
+                _joined(graphs, rows), _score, torch.cat(values), src=torch.cat(keys), dst=query
+            )
         else:
-            heard = torch.zeros_like(query)
-        parts = nn.functional.gelu(heard.flatten(1)).split(list(rows.values()))
+            messages = torch.zeros_like(query)
+        parts = nn.functional.gelu(messages.flatten(1)).split(list(rows.values()))
         return {kind: self._update(kind, own[kind], part) for kind, part in zip(own, parts, strict=True)}
 
-    def _update(self, kind: str, x: Tensor, heard: Tensor) -> Tensor:
-        out = self.out_lin(kind, heard)
+    def _update(self, kind: str, x: Tensor, messages: Tensor) -> Tensor:
+        out = self.out_lin(kind, messages)
         if x.shape[1] != self.out_channels:
             return out
         return torch.lerp(
@@ -139,8 +151,8 @@ class HGTConv(Guarded):
             ("edge_index_dict", given, self.edge_types),
         ):
             if not isinstance(values, Mapping):
-                mend = ". Give each layer its own block" if isinstance(values, list) else ""
-                raise InputTypeError(f"{name} is {describe(values)}; expected a dict by type{mend}")
+                advice = ". Give each layer its own block" if isinstance(values, list) else ""
+                raise InputTypeError(f"{name} is {describe(values)}; expected a dict by type{advice}")
             for key in values:
                 if key not in known:
                     raise InputError(f"{name} has {key!r}, which the metadata lacks; add it or leave it out")

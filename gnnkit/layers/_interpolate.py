@@ -24,19 +24,28 @@ def knn_interpolate(
     k: int = 3,
     num_workers: int = 1,
 ) -> Tensor:
-    """Carry features to other points, as PointNet++ does (Qi et al., 2017): ``[N, F]`` to ``[M, F]``.
+    """Interpolate features from one set of points onto another, as PointNet++ does (Qi et al., 2017).
 
-    ``out[i] = sum(w[j, i] x[j]) / sum(w[j, i])`` over the `k` points j nearest to i, with
-    ``w[j, i] = 1 / |pos_x[j] - pos_y[i]|²``. Only `x` gets a gradient.
+    ```text
+    out[i]  = sum(w[j, i] x[j]) / sum(w[j, i]), over the k points j nearest to i
+    w[j, i] = 1 / |pos_x[j] - pos_y[i]|²
+    ```
+
+    Only `x` gets a gradient.
 
     Args:
-        x: ``[N, F]``: the known features.
-        pos_x: ``[N, D]``: where they are known.
-        pos_y: ``[M, D]``: where they are wanted.
-        batch_x: ``[N]``, sorted: the graph of each known point.
-        batch_y: ``[M]``, sorted: the graph of each wanted point. Give both or neither.
+        x: The known features, `[N, F]`.
+        pos_x: Where they are known, `[N, D]`.
+        pos_y: Where they are wanted, `[M, D]`.
+        batch_x: The graph of each point of `pos_x`, sorted.
+        batch_y: The graph of each point of `pos_y`, sorted. Give both or neither.
         k: The number of neighbours. A graph with fewer known points uses them all.
-        num_workers: Has no effect.
+
+    Returns:
+        Features `[M, F]`.
+
+    Raises:
+        InputError: If a point of `pos_y` is in a graph with no known point. PyG gives NaN.
     """
     _check(x, pos_x, pos_y, batch_x, batch_y)
     graph = nearest((pos_x, pos_y), positive("k", k), None if batch_x is None else (batch_x, batch_y))
@@ -57,6 +66,6 @@ def _check(x: Tensor, pos_x: Tensor, pos_y: Tensor, batch_x: Tensor | None, batc
         shapes = f"pos_x has shape {list(pos_x.shape)} and pos_y {list(pos_y.shape)}"
         raise InputError(f"{shapes}; expected [N, D] and [M, D]")
     if not x.is_floating_point() or x.shape[:1] != pos_x.shape[:1]:
-        raise InputError(f"x is {describe(x)}; expected floating point [{len(pos_x)}, F], as pos_x has rows")
+        raise InputError(f"x is {describe(x)}; expected floating point [{len(pos_x)}, F], to match pos_x")
     if (batch_x is None) != (batch_y is None):
         raise InputError("only one of batch_x and batch_y is given; give both or neither")

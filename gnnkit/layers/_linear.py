@@ -1,4 +1,4 @@
-"""The linear map inside the layers: it takes sparse features and can infer its input width."""
+"""The linear layer inside the convolutions: it takes sparse features and can infer its input width."""
 
 import functools
 from typing import Any
@@ -20,7 +20,7 @@ from gnnkit.graph import as_graph
 from gnnkit.messages import fn, propagate, pure
 from gnnkit.runtime import product
 
-from ._arguments import whole
+from ._arguments import integer
 
 _LEAST_TO_WIDEN = 1 << 12
 
@@ -39,6 +39,13 @@ def as_dense(x: Tensor) -> Tensor:
     return x.to_dense() if is_sparse(x) else x
 
 
+def first_rows(x: Tensor, axis: int, count: int) -> Tensor:
+    """`x.narrow(axis, 0, count)`, which torch lacks for sparse tensors."""
+    if x.layout == torch.strided:  # not `is`: inside to_hetero, x holds a tensor for each type
+        return x.narrow(axis, 0, count)
+    return x.to_sparse_coo().index_select(axis, torch.arange(count, device=x.device)).coalesce()
+
+
 def both_dense(x_src: Tensor, x_dst: Tensor) -> tuple[Tensor, Tensor]:
     """Still one tensor if they were, so that a message shares its work on them."""
     dense = as_dense(x_src)
@@ -54,10 +61,17 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if is_cast and torch.is_autocast_enabled(kind) else None
 
 
+def wrong_width(expected: int, x: Tensor) -> InputError:
+    return InputError(
+        f"the layer takes {expected} features, but got shape {list(x.shape)}; build it for the width of "
+        "its input"
+    )
+
+
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
-    """Check `x` against a weight ``[out, in]``, and return the dtype of their product."""
+    """Check `x` against a weight `[out, in]`, and return the dtype of their product."""
     if x.shape[-1] != weight.shape[1]:
-        raise InputError(f"the layer takes {weight.shape[1]} features, but got shape {list(x.shape)}")
+        raise wrong_width(weight.shape[1], x)
     check_device("the input", x, "the layer", weight.device)
     dtype = autocast_dtype(x)
     if dtype is not None and weight.dtype != torch.float64:
@@ -70,7 +84,7 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``x @ weight.T + bias``. A sparse x is a graph from features to nodes, with weights."""
+    """`x @ weight.T + bias`. A sparse x is a graph from features to nodes, with weights."""
     dtype = compute_dtype(x, weight)
     if is_sparse(x):
         return add_bias(_sparse_product(x, weight, dtype), bias)
@@ -116,12 +130,12 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def is_plain(module: Any) -> bool:
-    """Whether a module is a linear map whose weights may be used without calling it."""
+    """Whether a module is a linear layer whose weights may be used without calling it."""
     return type(module) in (Linear, nn.Linear) and not has_hooks(module)
 
 
 def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
-    """``out + lin(x)``. If it can, it makes one new tensor, not two."""
+    """`out + lin(x)`. If it can, it makes one new tensor, not two."""
     own = lin(x)
     if is_traced() or not is_plain(lin) or own._is_view() or own.dtype != out.dtype:
         return out + own
@@ -129,7 +143,7 @@ def plus_map(out: Tensor, lin: nn.Module, x: Tensor) -> Tensor:
 
 
 def sum_of_maps(first: nn.Module, a: Tensor, second: nn.Module, b: Tensor) -> Tensor:
-    """``first(a) + second(b)``, where `second` has no bias. If it can, it makes one output, not three."""
+    """`first(a) + second(b)`, where `second` has no bias. If it can, it makes one output, not three."""
     out = first(a)
     is_flat = b.dim() == out.dim() == 2 and not is_sparse(b)
     if is_flat and not is_traced() and is_plain(first) and is_plain(second):
@@ -173,7 +187,7 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     def initialize_parameters(self, x: Tensor, **options: Any) -> None:
         if isinstance(self.weight, nn.UninitializedParameter):
-            with torch.inference_mode(False):  # or autograd would pass the weights over for good
+            with torch.inference_mode(False):  # or the weights could never be trained
                 self.weight.materialize((self.out_features, x.shape[-1]))
                 if isinstance(self.bias, nn.UninitializedParameter):
                     self.bias.materialize((self.out_features,))
@@ -186,7 +200,7 @@ class LazyLinear(LazyModuleMixin, Linear):
 
 
 def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
-    """Give a lazy map its widths without an input. Any other module is left alone."""
+    """Give a lazy linear layer its widths without an input. Any other module is left alone."""
     if isinstance(lin, LazyLinear):
         if lin.out_features == -1:
             lin.out_features = out_features
@@ -195,12 +209,12 @@ def infer(lin: nn.Module, in_features: int, out_features: int = -1) -> None:
 
 
 def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool = False) -> Linear:
-    """A linear map. With ``in_channels=-1`` it takes the width of its first input."""
-    in_channels, out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels)
+    """A linear layer. With `in_channels=-1` it takes the width of its first input."""
+    in_channels, out_channels = integer("in_channels", in_channels), integer("out_channels", out_channels)
     if not (in_channels == -1 or in_channels > 0) or out_channels <= 0:
         raise InputError(
-            f"the channels are {in_channels} in and {out_channels} out; they must be positive, or "
-            "-1 in to infer the width"
+            f"the input width is {in_channels} and the output width {out_channels}; both must be positive, "
+            "but the input width may be -1 to infer it"
         )
     if in_channels == -1:
         return LazyLinear(out_channels, bias, glorot)
@@ -208,7 +222,7 @@ def linear(in_channels: int, out_channels: int, bias: bool = True, glorot: bool 
 
 
 def joint_linear(in_widths: list[int], out_width: int, bias: bool = True) -> Linear:
-    """A linear map of inputs side by side. If any width is -1, it waits for `infer`."""
+    """A linear layer on concatenated inputs. If any width is -1, it waits for `infer`."""
     if -1 in (*in_widths, out_width):
         return LazyLinear(out_width, bias, False)
     return linear(sum(in_widths), out_width, bias)

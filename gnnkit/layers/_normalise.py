@@ -12,6 +12,7 @@ from gnnkit.structure import first_offender
 
 from ._convolution import Convolution
 from ._edge_data import edge_weights
+from ._formulas import zero_where
 from ._loops import loop_weights, looped_data, with_self_loops
 from ._samples import edge_counts, is_drawn_by_weight, rescaled_weights
 
@@ -78,12 +79,11 @@ def _normalised_sample(
 
 
 def inverse_root(degree: Tensor) -> Tensor:
-    # A node of degree 0 sends and receives nothing. Masking first keeps its gradient finite.
-    return degree.masked_fill(degree == 0, 1).rsqrt().masked_fill(degree == 0, 0)
+    return zero_where(degree == 0, torch.rsqrt, degree)  # a node of degree 0 sends and receives nothing
 
 
 class Diffusion(Convolution):
-    """A layer built on the adjacency ``A`` of `GCNConv`: looped and normalised, unless told otherwise."""
+    """A layer built on the adjacency `A` of `GCNConv`: looped and normalised, unless told otherwise."""
 
     message = staticmethod(fn.src_mul_edge)
 
@@ -92,14 +92,14 @@ class Diffusion(Convolution):
     ) -> None:
         super().__init__(aggr, flow=flow)
         if add_self_loops and not normalize:
-            raise InputError("add_self_loops=True needs normalize=True")
+            raise InputError("add_self_loops=True needs normalize=True; leave add_self_loops out")
         self.cached, self.normalize = cached, normalize
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
 
     def _adjacency(
         self, graph: Graph, edge_weight: Tensor | None, dtype: torch.dtype, fill: float = 1.0
     ) -> tuple[Graph, Tensor | None]:
-        """The edges of ``A`` and their weights, which are None if they are all 1."""
+        """The edges of `A` and their weights, which are None if they are all 1."""
         weight = edge_weights(self, graph, edge_weight)
         loop = fill if self.add_self_loops else None
         if self.normalize and graph._is_sample:

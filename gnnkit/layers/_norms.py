@@ -3,12 +3,14 @@
 import copy
 import inspect
 
+import torch
 from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_choice, widened
 from gnnkit.messages import graph_means
 
 from ._activations import Options, spelling
+from ._formulas import zero_where
 from ._graph_norm import GraphNorm
 from ._networks import keep_trainable
 
@@ -40,7 +42,7 @@ class BatchNorm(nn.Module):
 
 
 class LayerNorm(nn.LayerNorm):
-    """Standardise all the values of each graph together, or with ``mode="node"`` of each node."""
+    """Standardise all the values of each graph together, or with `mode="node"` of each node."""
 
     # PyG adds eps after the root when it has no `batch`, and so always inside the layers of a GIN.
     _adds_eps_last = False
@@ -58,8 +60,8 @@ class LayerNorm(nn.LayerNorm):
         values = widened(x).unsqueeze(0)
         gaps = values - to_nodes(mean(values.mean(2, keepdim=True)))
         variance = mean(gaps.square().mean(2, keepdim=True))
-        if batch is None or self._adds_eps_last:  # the root's slope at 0 is infinite
-            spread = variance.masked_fill(variance == 0, 1).sqrt().masked_fill(variance == 0, 0) + self.eps
+        if batch is None or self._adds_eps_last:
+            spread = zero_where(variance == 0, torch.sqrt, variance) + self.eps
         else:
             spread = (variance + self.eps).sqrt()
         out = (gaps / to_nodes(spread)).squeeze(0)
@@ -89,5 +91,5 @@ def normalisation(norm: Norm, channels: int, options: Options) -> nn.Module:
 
 
 def takes_batch(norm: nn.Module) -> bool:
-    """Whether a norm is called as ``norm(x, batch, batch_size)``."""
+    """Whether a norm is called as `norm(x, batch, batch_size)`."""
     return "batch" in inspect.signature(norm.forward).parameters

@@ -9,35 +9,45 @@ from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
 from gnnkit.messages import pure
 
+from ._activations import Options, activation_layer, spelling
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features, joined
-from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear
-from ._parameters import reset
+from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear, wrong_width
 from ._scalers import ScaledAggregates
 
 
 class PNAConv(Convolution):
     """The principal neighbourhood aggregation of Corso et al. (2020).
 
-    Each tower sends ``m[j, i] = pre([x[i], x[j], W_e e[j, i]])`` and gives
-    ``post([x[i], s(degree[i]) a(m[:, i]) for each scaler s and aggregator a])``. A linear map mixes
-    the towers. Maps ``[N, in_channels]`` to ``[N, out_channels]``.
+    ```text
+    m[j, i] = pre([x[i], x[j], W_e e[j, i]]), in each tower
+    h[i]    = post([x[i], s(degree[i]) a(m[j, i] for j -> i) for each scaler s and aggregator a])
+    out[i]  = W [h[i] of each tower] + b
+    ```
+
+    ```python
+    data = gk.datasets.load("karate")
+    deg = gk.layers.PNAConv.get_degree_histogram([data])
+    conv = gk.layers.PNAConv(34, 8, ["mean", "max", "std"], ["identity", "attenuation"], deg)
+    out = conv(data.x, data.graph)
+    ```
 
     Args:
-        in_channels: The input width, or -1 to infer it.
         out_channels: The output width, which the towers divide between them.
-        aggregators: Some of "sum", "mean", "min", "max", "var" and "std".
-        scalers: Some of "identity", "amplification", "attenuation", "linear" and "inverse_linear".
-        deg: How many training nodes have each in-degree; see `get_degree_histogram`.
-        edge_dim: The width of the edge features, if there are any, or -1 to infer it.
+        aggregators: A list out of "sum", "mean", "min", "max", "var" and "std".
+        scalers: A list out of "identity", "amplification", "attenuation", "linear" and "inverse_linear".
+        deg: How many training nodes have each in-degree, from `get_degree_histogram`.
         towers: The number of towers.
-        pre_layers: The number of linear maps in ``pre``.
-        post_layers: The number of linear maps in ``post``.
+        pre_layers: The number of linear layers in `pre`.
+        post_layers: The number of linear layers in `post`.
         divide_input: Give each tower its own slice of `x`, instead of all of it.
-        act: The activation between those maps: a module, the name of one in `torch.nn`, or None.
-        act_kwargs: Arguments for a named activation.
+        act: The activation between those layers: a module, the name of one in `torch.nn`, or None.
+        act_kwargs: Arguments for an activation given by name.
         train_norm: Learn the average degrees that the scalers divide by.
+
+    Differences from PyG:
+        - Other aggregators are not offered, and a subclass cannot override `message`.
     """
 
     _calls_message = False
@@ -67,7 +77,7 @@ class PNAConv(Convolution):
         self.aggr_module = ScaledAggregates(aggregators, scalers, deg, train_norm)
         width = self._share("in_channels", self.in_channels) if divide_input else self.in_channels
         out_width = self._share("out_channels", self.out_channels)
-        _activation(act, act_kwargs)  # refuse a bad one even if no map is followed by it
+        _activation(act, act_kwargs)  # refuse a bad one even if no linear layer is followed by it
 
         def mlp(inputs: int, hidden: int, depth: int) -> nn.Sequential:
             chain = nn.Sequential(joint_linear([width] * inputs, hidden))
@@ -84,14 +94,12 @@ class PNAConv(Convolution):
         self.post_nns = nn.ModuleList(mlp(*post) for _ in range(towers))
         self.lin = linear(out_channels, out_channels)
 
-    def reset_parameters(self) -> None:
-        reset(self)
-
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Map `x [N, in_channels]` to `[N, out_channels]`. `edge_attr` is required if `edge_dim` is set."""
         graph, x = self._bind_one(x, edge_index)
         self._check_flat(x)
         if self.in_channels != -1 and x.shape[1] != self.in_channels:
-            raise InputError(f"the layer takes {self.in_channels} features, but got shape {list(x.shape)}")
+            raise wrong_width(self.in_channels, x)
         x, edge = as_dense(x), edge_features(self, graph, edge_attr, self.edge_dim)
         width = self._share("the width of x", x.shape[1]) if self.divide_input else x.shape[1]
         if self.edge_encoder is not None and edge is not None:
@@ -114,7 +122,11 @@ class PNAConv(Convolution):
 
     @staticmethod
     def get_degree_histogram(loader: Iterable[Graph | Data]) -> Tensor:
-        """The `deg` argument for some graphs: entry d counts their nodes of in-degree d."""
+        """Count the nodes of each in-degree, for the argument `deg`.
+
+        Args:
+            loader: The training set's `gk.Graph` or `gk.Data` objects.
+        """
         counts = torch.zeros(1, dtype=torch.int64, device="cpu")
         for item in loader:
             graph = item.graph if isinstance(item, Data) else item
@@ -132,14 +144,11 @@ def _message(src: Tensor, dst: Tensor, edge: Tensor | None, pre: Any) -> Tensor:
     return widened(pre(joined(dst, src, edge)))
 
 
-def _activation(act: Any, options: dict[str, Any] | None) -> nn.Module:
-    if isinstance(act, str):
-        for name in nn.modules.activation.__all__:
-            if name.lower() == act.lower().replace("_", ""):
-                return getattr(nn, name)(**options or {})
-        raise InputError(f"act is {act!r}; expected the name of an activation in torch.nn, such as 'relu'")
-    if options:
-        raise InputError(f"act_kwargs is {options}, but only a named activation can take them")
-    if act is not None and not isinstance(act, nn.Module):
-        raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
-    return nn.Identity() if act is None else act
+def _activation(act: Any, options: Options) -> nn.Module:
+    """Unlike the models, this layer takes the name of any activation in `torch.nn`."""
+    if not isinstance(act, str):
+        return activation_layer(act, options)
+    for name in nn.modules.activation.__all__:
+        if name.lower() == spelling(act):
+            return getattr(nn, name)(**options or {})
+    raise InputError(f"act is {act!r}; expected the name of an activation in torch.nn, such as 'relu'")

@@ -14,7 +14,6 @@ from gnnkit.base import (
     InputTypeError,
     check_integers,
     check_tensor,
-    describe,
     widened,
 )
 from gnnkit.messages import graphs_of
@@ -22,7 +21,7 @@ from gnnkit.ops import Problem
 from gnnkit.runtime import reduce, softmax
 
 from ._guard import Guarded
-from ._networks import is_mlp, keep_trainable
+from ._networks import check_module, is_mlp
 from ._parameters import reset
 
 
@@ -37,7 +36,7 @@ def pool_nodes(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> T
         return handle_torch_function(pool_nodes, (x,), x, batch, size, how)
     check_nodes(x)
     if not x.is_floating_point() and (how == "mean" or x.is_complex() or x.dtype is torch.bool):
-        raise InputTypeError(f"x has dtype {x.dtype}, which has no pooled {how}. Pass x.float()")
+        raise InputTypeError(f"x has dtype {x.dtype}, which {how} pooling does not take. Pass x.float()")
     axis = max(x.dim() - 2, 0)
     rows = Problem(x, axis, None, None)
     out = rows.shaped(reduce(graphs_of(x, axis, batch, size, "size"), rows.src, how))
@@ -45,29 +44,35 @@ def pool_nodes(x: Tensor, batch: Tensor | None, size: int | None, how: str) -> T
 
 
 def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """Sum the nodes of each graph: ``[..., N, F]`` to ``[..., size, F]``, or ``[N]`` to ``[size]``.
+    """Sum the nodes of each graph.
 
-    A graph with no nodes gives a row of 0.
+    A graph with no nodes gives a row of 0. The result has the dtype of `x`, which may be an integer type.
+    float16 and bfloat16 are added up in float32. A sorted `batch` is the fastest.
+
+    ```python
+    x, batch = torch.tensor([[1.0], [10.0], [3.0]]), torch.tensor([0, 1, 0])
+    assert gk.layers.global_add_pool(x, batch).tolist() == [[4], [10]]
+    ```
 
     Args:
-        x: The node features.
-        batch: ``[N]`` integers in any order: the graph of each node. None means one graph, whose
-            axis is dropped if `x` has more than two.
-        size: The number of graphs. By default that of the `Batch` whose `batch` this is, and for any
-            other vector ``batch.max() + 1``.
+        x: Node features `[..., N, F]` or `[N]`.
+
+    Returns:
+        `[..., size, F]` or `[size]`. If `batch` is None and `x` has more than two axes, that of the graphs is
+        dropped.
     """
     return pool_nodes(x, batch, size, "sum")
 
 
 def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """Average the nodes of each graph. Arguments are as for `global_add_pool`."""
+    """Average the nodes of each graph. It is like `layers.global_add_pool`, but takes no integers."""
     return pool_nodes(x, batch, size, "mean")
 
 
 def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """The greatest value of each feature in each graph. Arguments are as for `global_add_pool`.
+    """Take the greatest value of each feature in each graph. It is like `layers.global_add_pool`.
 
-    NaN propagates, and the first node wins a tie and takes the whole gradient.
+    NaN propagates. The first node wins a tie and gets the whole gradient, which PyG shares between the nodes.
     """
     return pool_nodes(x, batch, size, "max")
 
@@ -75,28 +80,30 @@ def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) ->
 class AttentionalAggregation(Guarded):
     """The attention pooling of Li et al. (2016).
 
-    ``out[g] = sum over i in g of softmax(gate_nn(x))[i] * nn(x)[i]``, with the softmax taken
-    within each graph. Maps ``[N, F]`` to ``[graphs, F']``. A graph with no nodes gives a row of 0.
+    ```text
+    out[g] = sum(softmax(gate_nn(x))[i] * nn(x)[i] for each node i of graph g)
+    ```
+
+    The softmax runs within each graph. A graph with no nodes gives a row of 0.
 
     Args:
-        gate_nn: Gives the scores: ``[N, 1]``, or ``[N, F']`` to weigh each feature separately.
-        nn: Gives the values ``[N, F']``. By default they are `x` itself.
+        gate_nn: A module that gives the scores: `[N, 1]`, or `[N, F]` to weigh each feature separately.
+        nn: A module that gives the values `[N, F]`. By default they are `x` itself.
     """
 
     def __init__(
         self, gate_nn: Callable[[Tensor], Tensor], nn: Callable[[Tensor], Tensor] | None = None
     ) -> None:
         super().__init__()
-        if not callable(gate_nn):
-            raise InputTypeError(f"gate_nn is {describe(gate_nn)}; expected a module such as torch.nn.Linear")
-        if nn is not None and not callable(nn):
-            raise InputTypeError(f"nn is {describe(nn)}; expected a module or None")
-        # A `models.MLP` is told the graphs, for its norms, and PyG files its weights under other keys.
+        check_module("gate_nn", gate_nn)
+        if nn is not None:
+            check_module("nn", nn)
+        # A `models.MLP` is given `index`, for its norms, and PyG keeps its weights under other keys.
         self.gate_nn, self.gate_mlp = _split_by_kind(gate_nn)
         self.nn, self.mlp = _split_by_kind(nn)
-        keep_trainable(self)
 
     def reset_parameters(self) -> None:
+        """Initialise the weights of `gate_nn` and `nn` again."""
         reset(self)
 
     def forward(
@@ -107,9 +114,12 @@ class AttentionalAggregation(Guarded):
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        """Pool the nodes on axis `dim`, given each one's graph (`index`) or the graphs' bounds (`ptr`).
+        """Pool `x` to `[graphs, F]`.
 
-        `dim_size` is the number of graphs. Beside an `index`, `ptr` gives only that number.
+        Args:
+            index: The graph of each node, like `batch`.
+            ptr: Where each graph's nodes start, `[graphs + 1]`. Beside `index`, it only counts the graphs.
+            dim: The axis of the nodes.
         """
         check_nodes(x)
         if not -x.dim() <= dim < x.dim():

@@ -46,7 +46,7 @@ def edge_counts(graph: Graph, total: Tensor | None, dtype: torch.dtype, loops: b
 
 
 def rescaled(graph: Graph, out: Tensor, aggr: str) -> Tensor:
-    """Aggregates ``[num_dst, ...]``, with a sample's sums scaled up."""
+    """Aggregates `[num_dst, ...]`, with a sample's sums scaled up."""
     if not graph._is_sample or aggr not in ("sum", "add") or not out.is_floating_point():
         return out
     return (out * _scale(graph, out.dtype).view(-1, *[1] * (out.dim() - 1))).to(out.dtype)
@@ -65,6 +65,5 @@ def rescaled_weights(graph: Graph, weight: Tensor | None, aggr: str, dtype: torc
         scale = edge_counts(graph, whole_degree(graph) if weight is None else None, dtype)
     else:
         scale = _scale(graph, dtype)[graph.edge_index[1]]
-    return (scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)).to(
-        dtype
-    )
+    scaled = scale if weight is None else torch.where(parent.is_field(weight), weight * scale, weight)
+    return scaled.to(dtype)

@@ -27,7 +27,7 @@ def activation_module(act: Activation, options: Options) -> nn.Module:
     return found if isinstance(found, nn.Module) else _Function(found)
 
 
-def perceptron(first: int, hidden: int, last: int, act: nn.Module, depth: int = 1) -> nn.Sequential:
+def plain_mlp(first: int, hidden: int, last: int, act: nn.Module, depth: int = 1) -> nn.Sequential:
     """An MLP with `depth` hidden layers. Unlike `MLP`, it lets a message be recorded only once."""
     parts = nn.Sequential()
     for layer in range(depth):
@@ -41,6 +41,6 @@ def graph_for(model: nn.Module, x: Tensor, edge_index: Graph | Tensor) -> Graph:
     if x.dim() != 2:
         raise InputError(f"x has shape {list(x.shape)}; {name} takes [N, F]")
     if graph._narrows:
-        raise InputError(f"{name} takes several hops, but a block holds one; use sample.subgraph()")
+        raise InputError(f"{name} takes several hops, but a sampled block has one; use sample.subgraph()")
     check_rows("x", x, graph.num_dst, "nodes", graph)
     return graph

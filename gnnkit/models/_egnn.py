@@ -11,7 +11,7 @@ from gnnkit.layers import Activation, Guarded, Options, edge_features, linear, p
 from gnnkit.messages import check_rows, propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, plain_mlp
 
 Node = tuple[Tensor, Tensor]  # features and position
 
@@ -19,9 +19,9 @@ Node = tuple[Tensor, Tensor]  # features and position
 class EGNNLayer(nn.Module):
     def __init__(self, width: int, edge_dim: int, update_pos: bool, act: nn.Module) -> None:
         super().__init__()
-        self.edge_mlp = perceptron(2 * width + 1 + edge_dim, width, width, act).append(copy.deepcopy(act))
-        self.node_mlp = perceptron(2 * width, width, width, act)
-        self.pos_mlp = perceptron(width, width, 1, act) if update_pos else None
+        self.edge_mlp = plain_mlp(2 * width + 1 + edge_dim, width, width, act).append(copy.deepcopy(act))
+        self.node_mlp = plain_mlp(2 * width, width, width, act)
+        self.pos_mlp = plain_mlp(width, width, 1, act) if update_pos else None
         self._start_still()
 
     def reset_parameters(self) -> None:
@@ -29,7 +29,7 @@ class EGNNLayer(nn.Module):
         self._start_still()
 
     def _start_still(self) -> None:
-        """A move grows as the cube of a distance, so at their usual size a few layers would overflow."""
+        """Start with small moves. They grow as the cube of a distance, so a few layers would overflow."""
         if self.pos_mlp is not None:
             with torch.no_grad():
                 for parameter in self.pos_mlp[-1].parameters():
@@ -48,21 +48,27 @@ class EGNNLayer(nn.Module):
 
 
 class EGNN(Model, Guarded):
-    """The E(n)-equivariant network of Satorras et al. (2021). Between two linear maps, each layer computes
+    """The E(n)-equivariant network of Satorras et al. (2021).
 
-    ``m[j, i] = edge_mlp([h[i], h[j], |pos[i] - pos[j]|², e[j, i]])``,
-    ``pos[i] += mean((pos[i] - pos[j]) * pos_mlp(m[j, i]) for j -> i)`` and
-    ``h[i] += node_mlp([h[i], sum(m[j, i] for j -> i)])``.
+    Between two linear layers, each layer computes this, with its message fused:
+
+    ```text
+    m[j, i] = edge_mlp([h[i], h[j], |pos[i] - pos[j]|², e[j, i]])
+    pos[i] += mean((pos[i] - pos[j]) * pos_mlp(m[j, i]) for j -> i)
+    h[i]   += node_mlp([h[i], sum(m[j, i] for j -> i)])
+    ```
+
+    Rotating, reflecting or translating `pos` does the same to the new positions, and leaves the features as
+    they were. A node with no incoming edge stays where it is, and points may coincide. Distances are not
+    normalised, so scale `pos` until neighbours are about 1 apart.
+
+    Tell `training.fit` which result to train, as in
+    `forward=lambda model, data: model(data.x, data.pos, data.graph)[0]`. On a sample the model needs
+    `sample.subgraph()`, and its sums are not scaled up to the whole neighbourhood.
 
     Args:
-        in_channels: The input width, or -1 to infer it.
-        hidden_channels: The width of the layers and their messages.
-        num_layers: Their number.
-        out_channels: The output width. By default it is `hidden_channels`.
-        edge_dim: The width of the edge features, if there are any.
+        edge_dim: The width of the edge features, if there are any. It cannot be inferred.
         update_pos: Move the positions. If False, they are returned as given.
-        act: The activation: a name, a function, a module to copy, or None.
-        act_kwargs: Arguments for an activation given by name.
     """
 
     def __init__(
@@ -91,7 +97,7 @@ class EGNN(Model, Guarded):
     def forward(
         self, x: Tensor, pos: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Map ``x [N, in_channels]`` and ``pos [N, D]`` to ``[N, out_channels]`` and new positions."""
+        """Map `x [N, in_channels]` and `pos [N, D]` to `[N, out_channels]` and new positions `[N, D]`."""
         x = self._input(x)
         check_tensor("pos", pos)
         if pos.dtype != (dtype := self.lin.weight.dtype):

@@ -8,7 +8,7 @@ from gnnkit.layers import Activation, Guarded, Options, edge_features, inferable
 from gnnkit.messages import propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, perceptron
+from ._edge_networks import activation_module, graph_for, plain_mlp
 
 
 class MeshLayer(nn.Module):
@@ -29,21 +29,23 @@ class MeshLayer(nn.Module):
 
 
 class MeshGraphNet(Model, Guarded):
-    """The network of Pfaff et al. (2021). MLPs encode the nodes and the edges, each layer computes
+    """The learned simulator of Pfaff et al. (2021).
 
-    ``e[j, i] += edge_mlp([h[i], h[j], e[j, i]])`` and ``h[i] += node_mlp([h[i], sum(e[j, i] for j -> i)])``,
+    MLPs encode the nodes and the edges, and another decodes the nodes. Between them, each layer computes
+    this, with its message fused:
 
-    and an MLP decodes the nodes. Every MLP but that one ends in a LayerNorm.
+    ```text
+    e[j, i] += edge_mlp([h[i], h[j], e[j, i]])
+    h[i]    += node_mlp([h[i], sum(e[j, i] for j -> i)])
+    ```
+
+    Every MLP but the decoder ends in a `torch.nn.LayerNorm`. There is one set of edges: to mix mesh edges
+    with contact edges, concatenate them and mark the type in `edge_attr`. On a sample the model needs
+    `sample.subgraph()`, and its sums are not scaled up to the whole neighbourhood.
 
     Args:
-        in_channels: The width of the node features, or -1 to infer it.
-        hidden_channels: The width of nodes, edges and MLPs inside the network.
-        num_layers: The number of message-passing layers.
-        out_channels: The output width. By default it is `hidden_channels`.
         edge_dim: The width of the edge features, or -1 to infer it.
         mlp_hidden_layers: The number of hidden layers in each MLP.
-        act: The activation: a name, a function, a module to copy, or None.
-        act_kwargs: Arguments for an activation given by name.
     """
 
     def __init__(
@@ -62,25 +64,21 @@ class MeshGraphNet(Model, Guarded):
         width, module = positive("hidden_channels", hidden_channels), activation_module(act, act_kwargs)
         self.in_channels, self.num_layers = in_channels, positive("num_layers", num_layers)
         self.out_channels = width if out_channels is None else positive("out_channels", out_channels)
-        self.edge_dim, depth = (
-            inferable("edge_dim", edge_dim),
-            positive("mlp_hidden_layers", mlp_hidden_layers),
-        )
+        self.edge_dim = inferable("edge_dim", edge_dim)
+        depth = positive("mlp_hidden_layers", mlp_hidden_layers)
 
         def normed(first: int) -> nn.Module:
-            return perceptron(first, width, width, module, depth).append(nn.LayerNorm(width))
+            return plain_mlp(first, width, width, module, depth).append(nn.LayerNorm(width))
 
         self.node_encoder, self.edge_encoder = normed(in_channels), normed(edge_dim)
         self.convs = nn.ModuleList(MeshLayer(normed(3 * width), normed(2 * width)) for _ in range(num_layers))
-        self.decoder = perceptron(width, width, self.out_channels, module, depth)
+        self.decoder = plain_mlp(width, width, self.out_channels, module, depth)
 
     def forward(self, x: Tensor, edge_index: Graph | Tensor, edge_attr: Tensor) -> Tensor:
-        """Map ``x [N, in_channels]`` and ``edge_attr [E, edge_dim]`` to ``[N, out_channels]``."""
+        """Map `x [N, in_channels]` and `edge_attr [E, edge_dim]` to `[N, out_channels]`."""
         graph = graph_for(self, x := self._input(x), edge_index)
-        h, edge = (
-            self.node_encoder(x),
-            self.edge_encoder(edge_features(self, graph, edge_attr, self.edge_dim)),
-        )
+        edge = edge_features(self, graph, edge_attr, self.edge_dim)
+        h, edge = self.node_encoder(x), self.edge_encoder(edge)
         for depth, conv in enumerate(self.convs, 1):
             h, edge = conv(h, graph, edge, keeps_edges=depth < len(self.convs))
         return self.decoder(h)

@@ -12,25 +12,23 @@ from ._base import Model
 
 
 class MLP(Model):
-    """Linear maps, each but the last followed by a norm, an activation and dropout. It uses no edges.
+    """Linear layers, each but the last followed by a norm, an activation and dropout. It uses no edges.
 
-    Give the widths as a list, ``MLP([16, 32, 4])``, or by the four keywords after it.
+    Give the widths as a list, as in `MLP([16, 32, 4])`, or as `in_channels`, `hidden_channels`,
+    `out_channels` and `num_layers`.
 
     Args:
-        channel_list: Every width from input to output. One integer stands for `in_channels`.
-        in_channels: The input width, or -1 to infer it.
-        hidden_channels: The width between maps.
-        out_channels: The output width.
-        num_layers: The number of linear maps.
-        dropout: The dropout probability after each activation, or a list with one for each map.
-        act: The activation: a name, a function, a module or None.
-        act_first: Put the activation before the norm.
-        act_kwargs: Arguments for an activation given by name.
-        norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None.
-        norm_kwargs: Arguments for a norm given by name.
-        plain_last: Leave the last map without a norm and an activation.
-        bias: Add learned biases, or a list with a choice for each map.
-        input_dropout: The dropout probability of the input, which may be sparse.
+        channel_list: Every width from input to output. A single integer stands for `in_channels`.
+        num_layers: The number of linear layers.
+        dropout: The dropout probability after each activation, or a list with one for each linear layer.
+        norm: As for the stacks. Unlike them, an `MLP` has batch normalisation unless you pass None.
+        plain_last: Leave the last linear layer without a norm and an activation.
+        bias: Add learned biases, or a list with a choice for each linear layer.
+
+    Differences from PyG:
+        - A module as `norm` is copied for each layer. PyG shares it between them.
+        - An unknown keyword is an error, and so are widths that are given twice.
+        - There is no `return_emb`.
     """
 
     _is_mlp = True  # for the layers, which cannot import this class
@@ -56,21 +54,21 @@ class MLP(Model):
         super().__init__(act, act_first, act_kwargs, norm, norm_kwargs, input_dropout)
         widths = _widths(channel_list, in_channels, hidden_channels, out_channels, num_layers)
         self.in_channels, self.out_channels, self.num_layers = widths[0], widths[-1], len(widths) - 1
-        self.channel_list, self.dropout = widths, _per_map("dropout", dropout, self.num_layers)
+        self.channel_list, self.dropout = widths, _per_layer("dropout", dropout, self.num_layers)
         for probability in self.dropout:
             check_probability("dropout", probability)
         if plain_last and not isinstance(dropout, Sequence):
             self.dropout[-1] = 0.0
-        maps = zip(pairwise(widths), _per_map("bias", bias, self.num_layers), strict=True)
+        maps = zip(pairwise(widths), _per_layer("bias", bias, self.num_layers), strict=True)
         self.lins = nn.ModuleList(linear(*pair, has_bias) for pair, has_bias in maps)
         activated = widths[1:-1] if plain_last else widths[1:]
         self.norms = nn.ModuleList(normalisation(norm, width, norm_kwargs) for width in activated)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None) -> Tensor:
-        """Map ``[N, in_channels]`` to ``[N, out_channels]``. Only the norms read `batch` and `batch_size`."""
-        return self._after_first_map(self.lins[0](self._input(x)), batch, batch_size)
+        """Map `x [N, in_channels]` to `[N, out_channels]`."""
+        return self._after_first(self.lins[0](self._input(x)), batch, batch_size)
 
-    def _after_first_map(self, x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
+    def _after_first(self, x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
         for depth, lin in enumerate(self.lins):
             x = lin(x) if depth else x
             if depth < len(self.norms):
@@ -98,9 +96,9 @@ def _widths(listed: Any, first: Any, hidden: Any, last: Any, depth: Any) -> list
     return [first, *middle, positive("out_channels", last)]
 
 
-def _per_map(name: str, value: Any, maps: int) -> list[Any]:
+def _per_layer(name: str, value: Any, count: int) -> list[Any]:
     if not isinstance(value, Sequence):
-        return [value] * maps
-    if len(value) != maps:
-        raise InputError(f"{name} is {value}; expected one value, or one for each of the {maps} linear maps")
+        return [value] * count
+    if len(value) != count:
+        raise InputError(f"{name} is {value}; expected one value, or one for each of the {count} layers")
     return list(value)

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from gnnkit import layers
-from gnnkit.base import InputError, check_probability, has_hooks
-from gnnkit.graph import Graph
-from gnnkit.layers import Features, LayerNorm, Size, is_sparse, own_rows, positive
+from gnnkit.base import InputError, check_probability
+from gnnkit.layers import LayerNorm, positive
 
 from ._mlp import MLP
 from ._stack import Stack
 
 
 class GCN(Stack):
-    """`layers.GCNConv` layers, after Kipf and Welling (2017). It takes `edge_weight`."""
+    """A stack of `layers.GCNConv` (Kipf and Welling, 2017). It takes `edge_weight`."""
 
     _edge_data = ("edge_weight",)
 
@@ -23,21 +22,24 @@ class GCN(Stack):
 
 
 class GraphSAGE(Stack):
-    """`layers.SAGEConv` layers, after Hamilton et al. (2017)."""
+    """A stack of `layers.SAGEConv` (Hamilton et al., 2017). It takes no edge data."""
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         return layers.SAGEConv(in_channels, out_channels, **options)
 
 
 class GIN(Stack):
-    """`layers.GINConv` layers, after Xu et al. (2019), each around a two-layer `MLP`.
+    """A stack of `layers.GINConv` (Xu et al., 2019), each around a two-layer `models.MLP`.
 
-    As in PyG, a norm given by name is also put inside that MLP.
+    It takes no edge data. As in PyG, a norm given by name is also put inside each MLP.
 
-    Keyword Args:
-        norm_per_graph: If False, a graph or layer norm inside the MLP takes a whole batch for one
-            graph, which is what weights trained in PyG expect. By default True.
+    Differences from PyG:
+        - A graph or layer norm inside the MLPs works on each graph, so a graph gets the same output alone and
+          in a batch. PyG treats the whole batch as one graph there. For weights that were trained in PyG,
+          pass the keyword `norm_per_graph=False`.
     """
+
+    _conv: type[nn.Module] = layers.GINConv
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
         widths, (norm, norm_kwargs) = [in_channels, out_channels, out_channels], self._inner_norm
@@ -46,42 +48,16 @@ class GIN(Stack):
         mlp = MLP(widths, act=self.act, act_first=self.act_first, norm=norm, norm_kwargs=norm_kwargs)
         if isinstance(inner := mlp.norms[0], LayerNorm):
             inner._adds_eps_last = True
-        return self._around(mlp, **options)
-
-    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
-        return _GINConvOnMLP(mlp, **options)
+        return self._conv(mlp, **options)
 
 
 class GINE(GIN):
-    """`GIN` with `layers.GINEConv` layers, after Hu et al. (2020). It needs `edge_attr`."""
+    """`models.GIN` with `layers.GINEConv` layers (Hu et al., 2020). It needs `edge_attr`.
 
-    _edge_data = ("edge_attr",)
+    Pass the width of the edge features as the keyword `edge_dim`.
+    """
 
-    def _around(self, mlp: MLP, **options: Any) -> nn.Module:
-        return layers.GINEConv(mlp, **options)
-
-
-class _GINConvOnMLP(layers.GINConv):
-    """Keeps sparse features sparse, by moving the MLP's first map before the sum."""
-
-    def forward(
-        self,
-        x: Features,
-        edge_index: Graph | Tensor,
-        size: Size = None,
-        *,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-    ) -> Tensor:
-        mlp: Any = self.nn
-        first = mlp.lins[0]
-        is_movable = self._is_linear() and not has_hooks(mlp)
-        if not (isinstance(x, Tensor) and is_sparse(x) and is_movable):
-            return super().forward(x, edge_index, size, batch=batch, batch_size=batch_size)
-        graph = self._bind(x, edge_index, size)[0]
-        h = first(x, with_bias=False)
-        h = self._aggregate(graph, h) + (1 + self.eps).to(h.dtype) * own_rows(graph, h)
-        return mlp._after_first_map(h + first.bias.to(h.dtype), batch, batch_size)
+    _conv, _edge_data = layers.GINEConv, ("edge_attr",)
 
 
 class _AttentionStack(Stack):
@@ -119,15 +95,24 @@ class _AttentionStack(Stack):
 
 
 class GAT(_AttentionStack):
-    """`layers.GATConv` layers, after Veličković et al. (2018). With `edge_dim` it takes `edge_attr`.
+    """A stack of `layers.GATConv` (Veličković et al., 2018). With `edge_dim`, it takes `edge_attr`.
 
-    Keyword Args:
-        v2: Use `layers.GATv2Conv`.
-        heads: The number of heads, by default 1.
-        concat: The heads share `hidden_channels`, which is the default. Otherwise each has that
-            width, and they are averaged. Those of the layer that gives `out_channels` always are.
-        output_heads: The number of heads in that layer, by default `heads`.
-        attention_dropout: The probability of dropping an attention weight, by default `dropout`.
+    It has these keywords beyond those of every stack. The last two are not in PyG.
+
+    - `v2`: Use `layers.GATv2Conv`.
+    - `heads`: The number of heads, by default 1.
+    - `concat`: By default, the heads share `hidden_channels` equally. If False, each has the whole width, and
+      they are averaged.
+    - `output_heads`: The number of heads in the output layer, which always averages them. By default it is
+      `heads`. That layer exists if `out_channels` is given without `jk` or `residual_blocks`.
+    - `attention_dropout`: The probability of dropping an attention weight. By default it is `dropout`.
+
+    `residual=True` is an option of each `GATConv`, as in PyG, and is not the same as `residual_blocks`. This
+    is the paper's network:
+
+    ```python
+    gk.models.GAT(-1, 64, 2, 7, dropout=0.6, act="elu", input_dropout=0.6, heads=8, output_heads=1)
+    ```
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
@@ -136,10 +121,10 @@ class GAT(_AttentionStack):
 
 
 class GraphTransformer(_AttentionStack):
-    """`layers.TransformerConv` layers, after Shi et al. (2021). With `edge_dim` it takes `edge_attr`.
+    """A stack of `layers.TransformerConv` (Shi et al., 2021). With `edge_dim`, it needs `edge_attr`.
 
-    Its keywords are those of `GAT`, without `v2`. With `residual_blocks` and a norm, it is a
-    pre-norm transformer whose attention follows the edges.
+    It has the keywords of `models.GAT`, without `v2`. With `residual_blocks` and a norm, it is a pre-norm
+    transformer whose attention follows the edges.
     """
 
     def _layer(self, in_channels: int, out_channels: int, is_output: bool, **options: Any) -> nn.Module:
