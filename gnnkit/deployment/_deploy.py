@@ -24,18 +24,48 @@ from ._sizes import conditions, size_names, spelled
 def deploy(
     model: nn.Module, example_inputs: Any, path: FilePath, *, dynamic_axes: DynamicAxes | None = None
 ) -> None:
-    """Compile a model to an AOTInductor package for the CPU, which needs libtorch but no Python or gnnkit.
+    """Compile a model to an AOTInductor package that C++ can run on the CPU, with libtorch alone.
 
-    The package takes graphs of any size, and throws for an index out of range or an input of the wrong dtype
-    or shape. It computes what the model does in eval mode. Writing it takes a C++ compiler.
+    The package computes what the model does in eval mode, on graphs of any size. `deploy` compares the two on
+    the example before it writes the file. It needs a C++ compiler; the machine that runs the package does
+    not.
+
+    The package takes the example's tensors in order, as the loader's `get_metadata()["inputs"]` lists them.
+    It returns the model's tensors as a flat list, each contiguous.
+
+    | In the example | In the package |
+    |---|---|
+    | A `gk.Graph` | An int64 `edge_index`. The node count comes from the input that has a row for each node |
+    | Integers of shape `[2, E]` | Any number of columns |
+    | Any other tensor | Any number of rows. With three axes or more, all but the last may vary |
+    | A tuple, list or dict | Its tensors, in order |
+    | A number, a string or `None` | No input: it is fixed. So leave out `batch_size`, and pass only `batch` |
+
+    An axis that varies needs a size of at least 2 in the example. It may then have any size, even 0 or 1.
+    Sizes that happen to be equal in the example are not tied together.
+
+    The package copies an input that is not contiguous. It always checks its inputs, with no need for
+    `AOTI_RUNTIME_CHECK_INPUTS`, and throws `std::runtime_error` for:
+
+    - An edge, batch entry, pointer, edge type or category that is out of range or negative. That includes ids
+      given to your own `nn.Embedding`, `index_select`, `gather` or `scatter`, but `x[ids]` counts a negative
+      id from the end, as in Python.
+    - Another dtype, rank, width or device than the example's, or a sparse tensor.
+    - Inputs that disagree, such as `edge_attr` with too few rows.
+    - A size for which the model's Python code takes another branch. `deploy` warns of such branches.
+
+    The reason goes to stderr. With torch 2.13 it is in the exception too, but not with 2.10.
 
     Args:
-        model: It is left as it was.
-        example_inputs: The model's arguments, as a tuple, or a dict by name. The package takes their tensors
-            in that order, and an edge_index for a `Graph`. Other values are fixed at the example's.
-        path: The file to write, ending in ``.pt2``. If it exists, it must be a package.
-        dynamic_axes: For the inputs that it names, the axes whose sizes vary, as ``{"x": [1], "cell": []}``.
-            By default they are an edge_index's columns and every other tensor's rows.
+        model: The model, on the CPU. It is left as it was.
+        example_inputs: Its arguments, as a tuple or as a dict by name.
+        path: The file to write, ending in `.pt2`. The write is atomic.
+        dynamic_axes: Overrides which axes vary, for the inputs that it names: `{"x": [1], "cell": []}`.
+
+    Raises:
+        InputError: If the model cannot be exported, or its code fixes a size that should vary.
+        FileError: If `path` exists and is not a package, or cannot be written.
+        RuntimeError: If there is no C++ compiler, or the package's results differ from the model's.
     """
     from ._inductor import check_compiler, compile_package  # which imports Inductor, in some seconds
 

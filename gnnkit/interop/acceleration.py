@@ -250,16 +250,43 @@ def _check_version(layer: Any) -> None:
 
 
 def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -> M:
-    """Run every PyG ``MessagePassing`` layer in `model` on fused kernels.
+    """Run every PyG `MessagePassing` layer in a model on gnnkit's fused kernels.
 
-    The model is changed in place and returned. The layers run their own code, and keep their classes and
-    parameters. Outputs and gradients are PyG's up to rounding. `acceleration_report` tells what was fused.
+    Each layer's own `forward`, `message`, `aggregate`, `edge_update` and `update` still run once, in order,
+    with their hooks. Meanwhile gnnkit watches for torch functions that are given a row of `edge_index`:
+
+    | The layer calls | It becomes |
+    |---|---|
+    | `x[row]`, `index_select` or `gather`, as PyG does for `x_i` and `x_j` | A tensor, computed later |
+    | An operation that `gk.propagate` can fuse, on such tensors | A step of a kernel |
+    | A `Linear` or an `Embedding` of edge features | A step of a kernel |
+    | `scatter_add`, `index_add` or `scatter_reduce` | The kernel's reduction |
+    | torch_scatter's sum, mean, max or min | The kernel's reduction |
+    | A product with a sparse `adj_t`, in CSR or COO form | A sum or mean over neighbours |
+    | Anything else | The same call on real tensors. What comes before and after it is still fused |
+
+    PyG's `scatter`, `softmax` and aggregations are made of these calls. So you may override `aggregate` or
+    `propagate`, return a tuple of messages, and use either `flow`, bipartite input or an `EdgeIndex`. What a
+    layer returns or keeps on `self` is a real tensor, with its gradient history. Edges need not be sorted: a
+    layer keeps the sorted form of its last edges and recognises them by value, even if it adds self-loops on
+    every call.
+
+    Edges that tie for a maximum or minimum share its gradient, as in PyG. With torch_scatter's functions the
+    first one gets it. No class or function of PyG or torch is patched, so other models and threads run as
+    before. A copy or a pickle of the model is accelerated too, and loading that pickle needs gnnkit.
 
     Args:
-        model: Any torch module that is or holds PyG layers.
-        enabled: False undoes it.
-        min_size: A call with fewer edges times features goes straight to PyG. By default that is about two
-            million on the CPU, and 32 million on a GPU.
+        model: Any module that is, or contains, a PyG layer.
+        enabled: Pass `False` to undo it, for a whole model or for one of its layers.
+        min_size: A call in which edges times feature width is below this goes straight to PyG. A width under
+            16 counts as 16. The default is about 2 million on the CPU and 32 million on a GPU (an estimate),
+            and then graphs of under 8,192 edges go to PyG at any width.
+
+    Returns:
+        The same model, changed in place. `gk.acceleration_report` tells what was fused.
+
+    Raises:
+        InputError: If the model has no PyG layer, or this version of PyG lacks a method that gnnkit wraps.
     """
     layers = [layer for _, layer in layers_of(model)]
     min_size = None if min_size is None else check_count("min_size", min_size)

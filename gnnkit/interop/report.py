@@ -61,5 +61,16 @@ def _report(name: str, layer: Any) -> LayerReport:
 
 
 def acceleration_report(model: nn.Module) -> Report:
-    """For each PyG layer in `model`: what was fused in its last call, and what was not and why."""
+    """Tell what `gk.accelerate` fused in the last call of each PyG layer in `model`, and what it did not.
+
+    The result is a tuple that prints as a table. It has one record for each layer, with these attributes:
+
+    - `name`: The layer's name in the model.
+    - `kind`: The name of its class.
+    - `status`: `"fused"`, `"partly fused"` or `"PyG"`.
+    - `fused`: The reductions, such as `"sum"`, that ran in one kernel with their messages.
+    - `stored`: The width of each tensor that was stored for every edge.
+    - `reasons`: Why some or all of the layer was not fused.
+    - `note`: The last three as one line of text.
+    """
     return Report(_report(name, layer) for name, layer in layers_of(model))

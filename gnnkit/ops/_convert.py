@@ -56,20 +56,24 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
 
 
 def index_to_ptr(index: Tensor, dim_size: int | None = None) -> Tensor:
-    """The ``dim_size + 1`` pointers of a sorted index, as int64.
+    """Convert a sorted 1-D index to its `dim_size + 1` pointers, as int64.
 
-    >>> index_to_ptr(torch.tensor([0, 0, 2]))
-    tensor([0, 2, 2, 3])
+    ```python
+    assert gk.ops.index_to_ptr(torch.tensor([0, 0, 2])).tolist() == [0, 2, 2, 3]
+    ```
     """
     return _index_to_ptr(index, dim_size)
 
 
 def ptr_to_index(indptr: Tensor, length: int | None = None) -> Tensor:
-    """The sorted int64 index of pointers that start at 0.
+    """Convert 1-D pointers that start at 0 to a sorted int64 index.
 
-    `length` is the last pointer. Giving it keeps the result's size known under compile.
+    ```python
+    assert gk.ops.ptr_to_index(torch.tensor([0, 2, 2, 3])).tolist() == [0, 0, 2]
+    ```
 
-    >>> ptr_to_index(torch.tensor([0, 2, 2, 3]))
-    tensor([0, 0, 2])
+    Args:
+        length: The length of the result, which must equal the last pointer. Pass it under `torch.compile`, so
+            that the size is known, and for meta tensors.
     """
     return _ptr_to_index(indptr, length)

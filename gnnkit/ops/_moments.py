@@ -56,10 +56,10 @@ def scatter_var(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The variance of each group, divided by n - 1 if `unbiased` and otherwise by n.
+    """The variance of each group. A group of fewer than two values gives 0.
 
-    A group of under two values gives 0, and integers give float32. `out` is overwritten. Other
-    arguments are as for `scatter`.
+    Args:
+        unbiased: Divide by `n - 1` for a group of `n` values. If false, divide by `n`.
     """
     return _scatter_spread(src, index, dim, out, dim_size, unbiased, False)
 
@@ -72,10 +72,14 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The square root of `scatter_var`. Where it is 0, so is its gradient."""
+    """The standard deviation of each group: the square root of `ops.scatter_var`, with the same `unbiased`.
+
+    Where it is 0, so is its gradient, while torch-scatter's is NaN. torch-scatter's values are also slightly
+    smaller (1.4142129 for `[1, 3]`, not 1.4142136), and it adds to `out` before it divides.
+    """
     return _scatter_spread(src, index, dim, out, dim_size, unbiased, True)
 
 
 def segment_std_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, unbiased: bool = True) -> Tensor:
-    """`scatter_std` over the ranges of `segment_csr`."""
+    """The standard deviation of each range, as in `ops.scatter_std`, with the same `unbiased`."""
     return _segment_std(src, indptr, out, unbiased)

@@ -58,10 +58,14 @@ def _scatter_topk(
 def scatter_median(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The median of each group and its position. Arguments are as for `scatter`.
+    """The median of each group and its position.
 
-    As in `torch.median`, it is the lower of two middle values, and NaN if the group holds one. An
-    empty group gives 0 and the position ``src.size(dim)``.
+    As in `torch.median`, it is the lower of two middle values, and NaN if the group holds a NaN. It cannot be
+    exported to ONNX.
+
+    Returns:
+        values: The medians, with 0 for an empty group.
+        arg: Their int64 positions along `dim`, with `E` for an empty group.
     """
     return _scatter_median(src, index, dim, dim_size)
 
@@ -74,10 +78,17 @@ def scatter_topk(
     dim_size: int | None = None,
     largest: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` greatest (or least) values of each group, best first, and their positions.
+    """The `k` largest values of each group, from the largest down, and their positions.
 
-    Axis `dim` becomes the two axes ``[groups, k]``. A group of under `k` values is padded with 0
-    and the position ``src.size(dim)``. Earlier positions win ties and, as in `torch.topk`, NaN
-    counts as greatest. Other arguments are as for `scatter`.
+    The earlier position wins a tie. As in `torch.topk`, NaN ranks above every number. It cannot be exported
+    to ONNX.
+
+    Args:
+        k: How many values to keep in each group.
+        largest: If false, keep the smallest values, from the smallest up.
+
+    Returns:
+        values: Axis `dim` becomes the two axes `[groups, k]`. A group with too few values is padded with 0.
+        arg: Their int64 positions along `dim`, with `E` for the padding.
     """
     return _scatter_topk(src, index, k, dim, dim_size, largest)

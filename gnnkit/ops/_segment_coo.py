@@ -29,17 +29,16 @@ def segment_coo(
 ) -> Tensor:
     """Reduce `src` along the last axis of `index`, into the groups that it names.
 
-    An index that is not sorted gives the right result too, by the scatter route.
+    Unlike in torch-scatter, an index that is not sorted gives the right result too.
 
-    >>> segment_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
-    tensor([1, 0, 6])
+    ```python
+    out = gk.ops.segment_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+    assert out.tolist() == [1, 0, 6]
+    ```
 
     Args:
-        src: The values.
-        index: The group of each value. Its leading axes match those of `src`, or are 1.
-        out: A tensor to combine the result with, in place. It fixes the number of groups.
-        dim_size: The number of groups, by default ``index.max() + 1``.
-        reduce: "sum" (or "add"), "mean", "min" or "max". An empty group gives 0.
+        reduce: `"sum"` (or `"add"`), `"mean"`, `"min"` or `"max"`. A minimum or maximum comes without its
+            positions.
     """
     return _segment_coo(src, index, out, dim_size, reduce)
 
@@ -47,38 +46,45 @@ def segment_coo(
 def segment_sum_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """The sum of each group. See `segment_coo`."""
+    """The sum of each group, added to `out` if there is one.
+
+    With `src=[1]`, `index=[1]` and `out=[100, 10]` it gives `[100, 11]`, where torch-scatter gives
+    `[100, 101]`.
+    """
     return _segment_coo(src, index, out, dim_size, "sum")
 
 
 def segment_add_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """Another name for `segment_sum_coo`."""
+    """Another name for `ops.segment_sum_coo`."""
     return _segment_coo(src, index, out, dim_size, "sum")
 
 
 def segment_mean_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """The mean of each group, rounded towards zero for integers. See `segment_coo`."""
+    """The mean of each group, as in `ops.scatter_mean`, except that integers round towards zero."""
     return _segment_coo(src, index, out, dim_size, "mean")
 
 
 def segment_min_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The least value of each group and its first position, as in `scatter_min`."""
+    """The smallest value of each group and its position, as in `ops.scatter_min`."""
     return _segment_coo_arg(src, index, out, dim_size, "min")
 
 
 def segment_max_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The greatest value of each group and its first position, as in `scatter_max`."""
+    """The largest value of each group and its position, as in `ops.scatter_max`."""
     return _segment_coo_arg(src, index, out, dim_size, "max")
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-    """Pick ``src[index]`` along the last axis of `index`. `out` is overwritten."""
+    """Look up `src[index]` along the last axis of `index`.
+
+    A negative id is an error, also in a model that is exported to ONNX.
+    """
     return _gather_coo(src, index, out)

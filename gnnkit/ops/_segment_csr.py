@@ -23,48 +23,57 @@ def _gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
 
 
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:
-    """Reduce the ranges ``indptr[j]:indptr[j + 1]`` of `src`, along the last axis of `indptr`.
+    """Reduce the ranges `indptr[j]:indptr[j + 1]` of `src`, along the last axis of `indptr`.
 
-    >>> segment_csr(torch.tensor([1, 2, 4]), torch.tensor([0, 1, 1, 3]))
-    tensor([1, 0, 6])
+    Unlike torch-scatter, it can fill an `out` that is not contiguous, and the gradient of a value outside
+    all ranges is 0 rather than uninitialised.
+
+    ```python
+    out = gk.ops.segment_csr(torch.tensor([1, 2, 4]), torch.tensor([0, 1, 1, 3]))
+    assert out.tolist() == [1, 0, 6]
+    ```
 
     Args:
-        src: The values. Those before the first pointer or after the last are ignored.
-        indptr: Pointers that do not decrease. Its leading axes match those of `src`, or are 1.
-        out: A tensor to overwrite with the result.
-        reduce: "sum" (or "add"), "mean", "min" or "max". An empty range gives 0.
+        reduce: `"sum"` (or `"add"`), `"mean"`, `"min"` or `"max"`. A minimum or maximum comes without its
+            positions.
     """
     return _segment_csr(src, indptr, out, reduce)
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """The sum of each group. See `segment_csr`."""
+    """The sum of each range."""
     return _segment_csr(src, indptr, out, "sum")
 
 
 def segment_add_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Another name for `segment_sum_csr`."""
+    """Another name for `ops.segment_sum_csr`."""
     return _segment_csr(src, indptr, out, "sum")
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """The mean of each group, rounded towards zero for integers. See `segment_csr`."""
+    """The mean of each range, rounded towards zero for integers."""
     return _segment_csr(src, indptr, out, "mean")
 
 
 def segment_min_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The least value of each group and its first position, as in `scatter_min`."""
+    """The smallest value of each range and its position in `src`, as in `ops.scatter_min`."""
     return _segment_csr_arg(src, indptr, out, "min")
 
 
 def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The greatest value of each group and its first position, as in `scatter_max`."""
+    """The largest value of each range and its position in `src`, as in `ops.scatter_max`."""
     return _segment_csr_arg(src, indptr, out, "max")
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Repeat entry j of `src` over ``indptr[j]:indptr[j + 1]``, with 0 outside all ranges.
+    """Repeat entry `j` of `src` over the range `indptr[j]:indptr[j + 1]`.
 
-    The result is as long as the last pointer, or as `out`, which is overwritten.
+    The result is as long as the last pointer, or as `out`, which meta tensors need. Entries outside all
+    ranges are 0, where torch-scatter leaves them unwritten.
+
+    ```python
+    out = gk.ops.gather_csr(torch.tensor([7, 8, 9]), torch.tensor([0, 1, 1, 3]))
+    assert out.tolist() == [7, 9, 9]
+    ```
     """
     return _gather_csr(src, indptr, out)

@@ -49,9 +49,16 @@ def _segment_softmax(src: Tensor, indptr: Tensor, out: Tensor | None, mode: str)
 
 
 def scatter_softmax(src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None) -> Tensor:
-    """The softmax within each group, in the shape of `src`. Arguments are as for `scatter`.
+    """The softmax within each group, in the shape of `src`.
 
-    A group of only ``-inf`` gives zeros, with zero gradient.
+    A group that is masked out with `-inf` gives zeros, with zero gradient. One that is masked with
+    `torch.finfo().min` gives equal weights. torch-scatter gives NaN for both. A group that holds `+inf` gives
+    NaN.
+
+    ```python
+    scores, target = torch.tensor([1.0, 1.0, 5.0]), torch.tensor([0, 0, 1])
+    assert gk.ops.scatter_softmax(scores, target).tolist() == [0.5, 0.5, 1]
+    ```
     """
     return _scatter_softmax(src, index, dim, None, dim_size, "softmax", 0.0)
 
@@ -59,7 +66,11 @@ def scatter_softmax(src: Tensor, index: Tensor, dim: int = -1, dim_size: int | N
 def scatter_log_softmax(
     src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
-    """The logarithm of `scatter_softmax`. `eps` is added to the sum inside the logarithm."""
+    """The logarithm of `ops.scatter_softmax`. A group of only `-inf` gives `-inf`, with zero gradient.
+
+    Args:
+        eps: As in `ops.scatter_logsumexp`.
+    """
     return _scatter_softmax(src, index, dim, None, dim_size, "log_softmax", eps)
 
 
@@ -71,24 +82,30 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """``log(sum(exp(src)))`` of each group, or 0 if it is empty. Arguments are as for `scatter`.
+    """`log(sum(exp(src)))` of each group, computed without overflow.
 
-    The contents of `out` count as one more term. `eps` is added to the sum inside the logarithm,
-    after the group's greatest value is factored out.
+    A group of only `-inf` gives `-inf`, with zero gradient. A group that holds `+inf` gives `inf`, with NaN
+    gradients, and one that holds NaN gives NaN. torch-scatter gives a finite number in all three cases.
+
+    The old contents of `out` count as one more term of each group, so an empty group keeps its old value.
+    torch-scatter can replace that with 0.
+
+    Args:
+        eps: Added to the sum inside the logarithm, after the group's maximum is factored out.
     """
     return _scatter_softmax(src, index, dim, out, dim_size, "logsumexp", eps)
 
 
 def segment_softmax_csr(src: Tensor, indptr: Tensor) -> Tensor:
-    """`scatter_softmax` over the ranges of `segment_csr`. Entries outside them give 0."""
+    """The softmax within each range, as in `ops.scatter_softmax`. Entries outside all ranges give 0."""
     return _segment_softmax(src, indptr, None, "softmax")
 
 
 def segment_log_softmax_csr(src: Tensor, indptr: Tensor) -> Tensor:
-    """The logarithm of `segment_softmax_csr`."""
+    """The logarithm of `ops.segment_softmax_csr`. Entries outside all ranges give `-inf`."""
     return _segment_softmax(src, indptr, None, "log_softmax")
 
 
 def segment_logsumexp_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """`scatter_logsumexp` over the ranges of `segment_csr`. `out` is overwritten."""
+    """`log(sum(exp(src)))` of each range, as in `ops.scatter_logsumexp`, but `out` is overwritten."""
     return _segment_softmax(src, indptr, out, "logsumexp")

@@ -13,14 +13,16 @@ def knn(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """``[2, E]``: each row of `y` above its `k` nearest rows of `x`, from nearest to farthest.
+    """Find the `k` nearest points of `x` for each point of `y`.
+
+    In the `[2, E]` result, row 0 indexes `y` and row 1 indexes `x`. It is sorted by row 0, then by distance.
 
     Args:
-        x: ``[N, D]`` positions to search among.
-        y: ``[M, D]`` positions to search around.
+        x: `[N, D]` positions to search among.
+        y: `[M, D]` positions to search around.
         k: The number of neighbours. A graph with fewer rows of `x` gives them all.
-        batch_x: ``[N]``, sorted: the graph of each row of `x`.
-        batch_y: ``[M]``, likewise.
+        batch_x: `[N]`, sorted: the graph of each row of `x`.
+        batch_y: `[M]`, likewise.
         cosine: Rank by the angle between rows, not by their distance.
         num_workers: Ignored. `torch.set_num_threads` sets the number of threads.
         batch_size: The number of graphs, which is only checked.
@@ -38,14 +40,14 @@ def knn_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """``[2, E]``: edges into each point from its `k` nearest, sorted by point, then by distance.
+    """Connect each point to its `k` nearest. The `[2, E]` edges are sorted by point, then by distance.
 
     Args:
-        x: ``[N, D]`` positions.
+        x: `[N, D]` positions.
         k: The number of neighbours. In a graph with too few points, each gets all the others.
-        batch: ``[N]``, sorted: the graph of each point.
+        batch: `[N]`, sorted: the graph of each point.
         loop: Whether a point may be its own neighbour, as one of the `k`.
-        flow: The neighbours are in row 0, or with ``"target_to_source"`` in row 1.
+        flow: The neighbours are in row 0, or with `"target_to_source"` in row 1.
         cosine: Rank by the angle between rows, not by their distance.
         num_workers: Ignored. `torch.set_num_threads` sets the number of threads.
         batch_size: The number of graphs, which is only checked.

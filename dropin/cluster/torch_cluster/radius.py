@@ -12,15 +12,17 @@ def radius(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """``[2, E]``: a row of `y` above a row of `x` that is closer than `r`, sorted by the first, then second.
+    """Find the points of `x` that are closer than `r` to each point of `y`.
+
+    In the `[2, E]` result, row 0 indexes `y` and row 1 indexes `x`. It is sorted by row 0, then by row 1.
 
     Args:
-        x: ``[N, D]`` positions to search among.
-        y: ``[M, D]`` positions to search around.
+        x: `[N, D]` positions to search among.
+        y: `[M, D]` positions to search around.
         r: The cutoff. A point at exactly this distance is left out.
-        batch_x: ``[N]``, sorted: the graph of each row of `x`.
-        batch_y: ``[M]``, likewise.
-        max_num_neighbors: Each row of `y` keeps only so many of the nearest.
+        batch_x: `[N]`, sorted: the graph of each row of `x`.
+        batch_y: `[M]`, likewise.
+        max_num_neighbors: The most neighbours for one point of `y`. The nearest are kept.
         num_workers: Ignored. `torch.set_num_threads` sets the number of threads.
         batch_size: The number of graphs, which is only checked.
     """
@@ -37,15 +39,15 @@ def radius_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """``[2, E]``: edges into each point from those closer than `r`, sorted by point, then by neighbour.
+    """Connect each point to those closer than `r`. The `[2, E]` edges are sorted by point, then neighbour.
 
     Args:
-        x: ``[N, D]`` positions.
+        x: `[N, D]` positions.
         r: The cutoff. A point at exactly this distance is left out.
-        batch: ``[N]``, sorted: the graph of each point.
+        batch: `[N]`, sorted: the graph of each point.
         loop: Whether a point is its own neighbour, which then counts towards the cap.
-        max_num_neighbors: Each point keeps only so many of the nearest.
-        flow: The neighbours are in row 0, or with ``"target_to_source"`` in row 1.
+        max_num_neighbors: The most neighbours for one point. The nearest are kept.
+        flow: The neighbours are in row 0, or with `"target_to_source"` in row 1.
         num_workers: Ignored. `torch.set_num_threads` sets the number of threads.
         batch_size: The number of graphs, which is only checked.
     """
