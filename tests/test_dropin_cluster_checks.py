@@ -1,6 +1,6 @@
 """What test_dropin_cluster.py runs where the drop-in can be imported. pytest itself collects nothing here.
 
-The oracles state torch-cluster 1.6.3's rules, and gnnkit's where docs/switching.md lists a difference.
+The oracles state torch-cluster 1.6.3's rules, and gnnkit's where the manual lists a difference.
 Coordinates are small whole numbers, so ties and points on the boundary are common, and exact in every dtype.
 """
 
@@ -114,7 +114,7 @@ def searches(tc):
         if set(in_y) <= set(in_x):
             assert tc.nearest(y, x, by, bx).tolist() == [j for _, j in pairs(across, in_x, in_y, 1)]
         else:
-            with pytest.raises(InputError, match="batch_y lacks its graph"):
+            with pytest.raises(InputError, match="batch_y has no point in graph"):
                 tc.nearest(y, x, by, bx)
 
     x, zeros = torch.randn(4, 20, dtype=torch.float64, requires_grad=True).T, [0] * 20
@@ -185,10 +185,10 @@ def errors(tc):
         "not all whole numbers": lambda: tc.knn_graph(x, 1, x / 4),
         "batch_y is None": lambda: tc.knn(x, x, 1, halves),
         "batch_x is None": lambda: tc.nearest(x, x, None, halves),
-        "batch_size is 1, but batch names graph 1": lambda: tc.knn_graph(x, 1, halves, batch_size=1),
+        "batch_size is 1, but batch contains 1": lambda: tc.knn_graph(x, 1, halves, batch_size=1),
         "batch_size is 0": lambda: tc.radius(x, x, 1, batch_size=0),
         "y is empty": lambda: tc.nearest(x, x[:0]),
-        "batch names graph -1": lambda: tc.fps(x, halves - 1),
+        "batch contains -1": lambda: tc.fps(x, halves - 1),
         "ratio is 0;": lambda: tc.fps(x, ratio=0.0),
         "ratio is 1.5;": lambda: tc.fps(x, halves, torch.tensor([1, 1.5])),
         "ratio has shape [3]": lambda: tc.fps(x, halves, torch.ones(3)),

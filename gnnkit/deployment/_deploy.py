@@ -141,7 +141,7 @@ def _compare(
         if not _agree(ours, theirs) and _agree(eager()[slot], theirs):  # a random result cannot be compared
             raise RuntimeError(
                 f"on the example, result {slot} of the package differs from the model's, so nothing was "
-                "written. Look for code that behaves otherwise under torch.export"
+                "written. Look for code that behaves differently under torch.export"
             )
 
 

@@ -110,7 +110,8 @@ def _tensor_of(name: str, leaf: Any) -> Tensor:
     if isinstance(leaf, Graph):
         if leaf._parent is not None:
             raise InputError(
-                f"{name} is a sample or a part, which knows more than its edges; pass {name}.edge_index"
+                f"{name} is a sampled block or a partition, and a package cannot take its link to the full "
+                f"graph; pass {name}.edge_index"
             )
         leaf = leaf.edge_index
     if not isinstance(leaf, Tensor):

@@ -73,7 +73,7 @@ def _record(model: nn.Module, example: Example, counts: Counts, extra: Sequence[
         advice = "Its Python code must not depend on a tensor's values, as `if x.any()` and `x.numpy()` do"
         raise InputError(
             f"{type(model).__name__} cannot be exported: {cause}"
-            + ("" if isinstance(error, InputError) else f". {advice}; the traceback above has the place")
+            + ("" if isinstance(error, InputError) else f". {advice}; the traceback above shows where")
         ) from error
 
 
@@ -91,8 +91,9 @@ def _node_counts(model: nn.Module, example: Example) -> Counts:
     for (name, _), size in zip(example.counts, sizes, strict=True):
         if not size.is_number and size not in places:
             raise InputError(
-                f"{name} becomes an edge_index, but no other input tells how many nodes it has. Give the "
-                "model a tensor with a row for each node, or have it build its Graph from an edge_index"
+                f"the package takes {name} as an edge_index, but no other input tells how many nodes it has. "
+                "Give the model a tensor with a row for each node, or have it build its Graph from an "
+                "edge_index"
             )
     return lambda given: [
         int(size) if size.is_number else given[places[size][0]].shape[places[size][1]] for size in sizes

@@ -293,7 +293,7 @@ def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -
     if enabled and not layers:
         raise InputError(
             f"{type(model).__name__} holds no PyG MessagePassing layer, so there is nothing to accelerate. "
-            "gnnkit's own layers are fused already, and scripted ones cannot be"
+            "gnnkit's own layers are already fused. For a TorchScript model, pass the original module"
         )
     for layer in layers if enabled else ():
         _check_version(layer)

@@ -51,7 +51,9 @@ def to_networkx(data: Data, directed: bool) -> Any:
         ids, nodes = as_list(data.node_ids), _rows(data.nodes, graph.num_nodes)
     if len(set(ids)) != len(ids):
         repeated = collections.Counter(ids).most_common(1)[0][0]
-        raise InputError(f"node_ids repeats {repeated!r}, and NetworkX would merge those nodes")
+        raise InputError(
+            f"node_ids repeats {repeated!r}, and NetworkX would merge those nodes; make the ids unique"
+        )
     edges = list(zip(*pairs.tolist(), _rows(data.edges, graph.num_edges), strict=True))
     if not directed and not graph.is_bipartite:
         edges = _paired(edges, ids)
@@ -74,7 +76,8 @@ def _paired(edges: list[Any], ids: list[Any]) -> list[Any]:
         if excess:
             start, end = (ids[u], ids[v]) if excess > 0 else (ids[v], ids[u])
             raise InputError(
-                f"directed is False, but the edge {start!r} -> {end!r} has no reverse with the same fields"
+                f"directed is False, but the edge {start!r} -> {end!r} has no reverse with the same fields; "
+                "pass directed=True"
             )
     return [edge for edge in edges if edge[0] <= edge[1]]
 

@@ -32,7 +32,7 @@ def pyg_data() -> Any:
 def to_pyg(data: Data) -> Any:
     pyg = pyg_data()
     if data.graph.is_bipartite:
-        raise InputError("PyG's Data has one node set, but this graph is bipartite; build a HeteroData")
+        raise InputError("this graph is bipartite, which PyG's Data cannot hold; build a HeteroData instead")
     levels: dict[str, str] = {}
     for level in LEVELS:
         for name in getattr(data, level):
@@ -44,9 +44,14 @@ def to_pyg(data: Data) -> Any:
             is_shifted = bool(re.search("index|batch|^face$|^ptr$", name))
             if isinstance(data, Batch) and name in getattr(data, level)._positions:
                 if not is_shifted:
-                    raise InputError(f"{level}[{name!r}] holds node positions, which PyG would not shift")
+                    raise InputError(
+                        f"{level}[{name!r}] holds node indices, but PyG's Batch would not shift them; "
+                        "convert the graphs one by one"
+                    )
             elif isinstance(data, Batch) and is_shifted:
-                raise InputError(f"rename {level}[{name!r}]: PyG takes it for node numbers, and shifts it")
+                raise InputError(
+                    f"rename {level}[{name!r}]: PyG's Batch takes that name for node indices, and shifts it"
+                )
             levels[name] = level
     if not isinstance(data, Batch):
         result = _one_to_pyg(data, data.node_ids != range(data.graph.num_nodes))
@@ -88,7 +93,7 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
         parts = list(source) if isinstance(source, (Sequence, pyg.Dataset)) else [source]
         shown = {}
     if parts and isinstance(parts[0], pyg.HeteroData):
-        raise InputTypeError("data is PyG's HeteroData, which has types of node; use HeteroData.from_pyg")
+        raise InputTypeError("data is PyG's HeteroData, which has node types; use HeteroData.from_pyg")
     if not parts or not all(isinstance(part, pyg.Data) for part in parts):
         raise InputTypeError(
             f"data is {describe(source)}; expected PyG's Data, or a Batch or data set of them"
@@ -144,7 +149,7 @@ def _graph(part: Any) -> Graph:
     edge_index = part.edge_index
     if edge_index is None:
         if "adj_t" in part or "adj" in part:
-            raise InputError("the edges are in a sparse matrix; pass a Data that has edge_index")
+            raise InputError("data has its edges in a sparse matrix (adj or adj_t); give it an edge_index")
         device = next((value.device for _, value in part if isinstance(value, Tensor)), None)
         edge_index = torch.zeros(2, 0, dtype=torch.int64, device=device)
     return Graph(edge_index, part.num_nodes or 0)

@@ -36,8 +36,8 @@ def unbatched(source: Any, declared: Mapping[str, str]) -> tuple[list[Any], dict
 def fitting_level(name: str, rows: int, fitting: list[str], verb: str = "has") -> str | None:
     if len(fitting) > 1:
         raise InputError(
-            f"{name!r} {verb} {rows} rows, which fits {' and '.join(fitting)} alike. Say which, as in "
-            f"levels={{{name!r}: {fitting[0]!r}}}"
+            f"{name!r} {verb} {rows} rows, which fits {' and '.join(fitting)} equally. Say which it "
+            f"belongs to, as in levels={{{name!r}: {fitting[0]!r}}}"
         )
     return fitting[0] if fitting else None
 
@@ -95,7 +95,7 @@ class _Union:
         change = "was added after batching" if slices is None else "does not match the batch"
         counts = "{nodes} nodes, {edges} edges and {globals} graphs".format(**self.totals)
         raise InputError(
-            f"{name!r} {change}: it has no row for each of the {' or '.join(levels)}, of which there are "
+            f"{name!r} {change}: it needs one row for each of the {' or '.join(levels)}, and the batch has "
             f"{counts}. Delete it, or transform the graphs before batching"
         )
 
@@ -126,7 +126,7 @@ class _Union:
             return None
         if not self.has_same_nodes:
             raise InputError(
-                f"{name!r} holds node positions, but the nodes changed after batching; delete it, or "
+                f"{name!r} holds node indices, but the nodes changed after batching; delete it, or "
                 "transform the graphs before batching"
             )
         return shifts

@@ -27,7 +27,9 @@ def hetero_to_pyg(data: HeteroData) -> Any:
         raise InputError("the batch has no graphs, and PyG's needs at least one")
     for key, fields in (*data.nodes.items(), *data.edges.items()):
         for name in filter(re.compile("index|batch|^face$").search, map(str, fields)):
-            raise InputError(f"rename the field {name!r} of {key!r}: PyG takes it for node numbers")
+            raise InputError(
+                f"rename the field {name!r} of {key!r}: PyG's Batch takes that name for node indices"
+            )
     result = pyg_data().Batch.from_data_list([_one_to_pyg(part, data._labelled) for part in data])
     result._gnnkit_info = dict(data.info)
     return result
@@ -64,9 +66,9 @@ def hetero_from_pyg(source: Any) -> HeteroData:
     is_many = is_batch or isinstance(source, (Sequence, pyg.Dataset))
     parts = _unbatched(source) if is_batch else list(source) if is_many else [source]
     if not parts or not all(isinstance(part, pyg.HeteroData) for part in parts):
-        mend = ". For its Data, use Data.from_pyg" if parts and isinstance(parts[0], pyg.Data) else ""
+        advice = ". For its Data, use Data.from_pyg" if parts and isinstance(parts[0], pyg.Data) else ""
         raise InputTypeError(
-            f"data is {describe(source)}; expected PyG's HeteroData, or a Batch or data set of them{mend}"
+            f"data is {describe(source)}; expected PyG's HeteroData, or a Batch or data set of them{advice}"
         )
     stores = [_stores(part) for part in parts]
     # A field that fits its type in one graph only by chance must go where it goes in the others.
@@ -95,7 +97,7 @@ def _stores(part: Any) -> dict[Any, tuple[int, dict[str, Any]]]:
         found[key] = rows, {name: value for name, value in store.items() if name not in _STRUCTURE[level]}
     for kind in (kind for key in list(found) for kind in ([key] if isinstance(key, str) else key[::2])):
         if found.get(kind, [None])[0] is None:
-            raise InputError(f"nothing says how many {kind!r} nodes there are; set data[{kind!r}].num_nodes")
+            raise InputError(f"the number of {kind!r} nodes is unknown; set data[{kind!r}].num_nodes")
     return found
 
 

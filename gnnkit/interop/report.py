@@ -44,17 +44,21 @@ def _report(name: str, layer: Any) -> LayerReport:
     )
     visit = next((visit for visit in visits if visit is not TINY), TINY if visits else None)
     if visit is None:
-        reason = "no call yet, outside compiled code" if methods else "accelerate not being applied to it"
+        reason = (
+            "no call yet (calls inside a compiled graph are not counted)"
+            if methods
+            else "no call to accelerate"
+        )
     elif visit is TINY:
         reason = f"a small input: under {FEW_EDGES:,} edges"
     elif visit.is_transformed and not visit.edges:
-        reason = "a transform or a tracer, which must see every operator"
+        reason = "a torch.func transform or a tracer, which must see every operator"
     elif not (visit.edges or visit.reasons):
-        reason = f"a small input: edges times width is {visit.size:,}"
+        reason = f"a small input: edges times width is {visit.size:,}, which is below min_size"
     else:
         reasons = tuple(dict.fromkeys(visit.reasons))
         if not (reasons or visit.fused or visit.stored):
-            reasons = ("no gather by a row of the edge index, or more nodes than edges",)
+            reasons = ("having more nodes than edges, or never indexing by edge_index",)
         status = "fused" if not reasons else "partly fused" if visit.fused or visit.stored else "PyG"
         return LayerReport(name, kind, status, tuple(visit.fused), tuple(visit.stored), reasons)
     return LayerReport(name, kind, "PyG", reasons=(reason,))

@@ -17,7 +17,7 @@ def from_scipy(matrix: Any, bipartite: bool | None) -> dict[str, Any]:
         raise InputTypeError(f"matrix is {describe(matrix)}; expected a 2-D SciPy sparse matrix")
     rows, columns = matrix.shape
     if bipartite is False and rows != columns:
-        raise InputError(f"matrix has shape {[rows, columns]}; one node set needs a square one")
+        raise InputError(f"matrix has shape {[rows, columns]}; bipartite=False needs a square matrix")
     entries = matrix.tocoo()
     edge_index = torch.from_numpy(numpy.stack([entries.row, entries.col]))
     graph = Graph(edge_index, (rows, columns) if bipartite or rows != columns else rows)
@@ -33,7 +33,9 @@ def to_scipy(data: Data, weight: str | None) -> Any:
     if weight is not None and weight in data.edges:
         values = data.edges[weight]
         if not isinstance(values, Tensor) or values.dim() != 1:
-            raise InputError(f"edges[{weight!r}] is {describe(values)}; a matrix takes one number an edge")
+            raise InputError(
+                f"edges[{weight!r}] is {describe(values)}; expected one number per edge, or pass weight=None"
+            )
     elif weight in (None, "weight"):
         values = torch.ones(graph.num_edges, device="cpu")
     else:

@@ -19,7 +19,7 @@ from ._script import scriptable
 def _check_flat(name: str, tensor: Tensor) -> Tensor:
     tensor = check_integers(name, tensor)
     if tensor.dim() != 1:
-        raise InputError(f"{name} has shape {list(tensor.shape)}; expected one axis")
+        raise InputError(f"{name} has shape {list(tensor.shape)}; expected a 1-D tensor")
     return tensor
 
 
@@ -32,7 +32,9 @@ def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
     if not groups.is_sorted:
         falls = index < torch.cat([index[:1], index[:-1]])
         if groups.checked and may_synchronise(index):
-            raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
+            raise InputError(
+                f"{first_offender('index', index, falls)}, so index is not sorted; sort it first"
+            )
         sizes = refusing(sizes, falls, "index is not sorted")
     return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
@@ -48,10 +50,10 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
         if groups.checked and may_synchronise(indptr):
             raise InputError(
                 f"indptr runs from {indptr[0]} to {indptr[-1]}, which leaves some of the "
-                f"{groups.length} items in no group"
+                f"{groups.length} entries in no group; it must run from 0 to {groups.length}"
             )
         covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
-        return refusing(item_index(groups).flatten(), ~covers, "indptr leaves items in no group")
+        return refusing(item_index(groups).flatten(), ~covers, "indptr leaves entries in no group")
     return item_index(groups).flatten()
 
 

@@ -18,7 +18,7 @@ def _ranked(problem: Problem, descending: bool) -> tuple[Tensor, Tensor, Tensor]
     """
     src = problem.src.detach()
     if src.is_complex() or src.dtype is torch.bool:
-        raise InputTypeError(f"src has dtype {src.dtype}; ranking needs real numbers")
+        raise InputTypeError(f"src has dtype {src.dtype}; a median or top-k needs integers or floating point")
     by_value = src.sort(dim=1, stable=True, descending=descending).indices
     index = index_of(problem.groups).expand(src.shape).gather(1, by_value)
     order = by_value.gather(1, index.sort(dim=1, stable=True).indices)

@@ -95,17 +95,18 @@ def _check_pair(src: Tensor, name: str, index: Tensor) -> Tensor:
     index = check_integers(name, index)
     check_device(name, index, "src", src.device)
     if src.dim() == 0:
-        raise InputError("src has no axes; expected at least one to work along")
+        raise InputError("src has no axes (it is a scalar); expected at least one. Pass src.view(1)")
     if index.dim() > src.dim():
         raise InputError(
-            f"{name} has shape {list(index.shape)}, which is more axes than src, {list(src.shape)}"
+            f"{name} has shape {list(index.shape)} and src {list(src.shape)}; {name} cannot have more axes "
+            "than src"
         )
     return index
 
 
 def _last_axis(name: str, index: Tensor) -> int:
     if index.dim() == 0:
-        raise InputError(f"{name} has no axes; expected at least one")
+        raise InputError(f"{name} has no axes (it is a scalar); expected at least one. Pass {name}.view(1)")
     return index.dim() - 1
 
 
@@ -130,9 +131,12 @@ def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Ten
         shape = [*index.shape] + [1] * (src.dim() - index.dim())
     for axis, (have, want) in enumerate(zip(shape, target, strict=True)):
         if have != want and have != 1:
+            # PyG's scatter has dim=0 as its default, and torch-scatter's has -1.
+            is_for_rows = dim > 0 and index.shape == src.shape[:1]
             raise InputError(
                 f"{name} has shape {list(index.shape)} and src {list(src.shape)}: on axis {axis} "
                 f"of src, {name} must have size {want}{'' if want == 1 else ' or 1'}, not {have}"
+                + (". To group the rows of src, pass dim=0" if is_for_rows else "")
             )
     index = index.reshape(shape)
     if not is_traced():  # undo an expand(), which hides that rows share an index
@@ -186,7 +190,7 @@ def gather_by_index(src: Tensor, index: Tensor, out: Tensor | None) -> Problem:
     problem = Problem(src, axis, out, None)
     spread = _spread("index", index, src, axis, index.shape[axis])
     problem.groups = of_index(spread, src.shape[axis], index, "the length of src")
-    _check_length("out", out, axis, problem.groups.length, "index has")
+    _check_length("out", out, axis, problem.groups.length, "entry of index")
     return problem
 
 
@@ -209,11 +213,13 @@ def by_pointers(
         indptr = indptr.new_zeros(*indptr.shape[:axis], 1)
     ptr = _spread("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2) if axis else indptr.unsqueeze(0)
     per_group, per_item = (src, out) if gathers else (out, src)
-    _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "indptr makes")
+    _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "range of indptr")
     problem.groups = of_ptr(ptr, None if per_item is None else per_item.shape[axis], indptr)
     return problem
 
 
-def _check_length(name: str, tensor: Tensor | None, axis: int, length: int, source: str) -> None:
+def _check_length(name: str, tensor: Tensor | None, axis: int, length: int, each: str) -> None:
     if tensor is not None and tensor.shape[axis] != length:
-        raise InputError(f"{name} has {tensor.shape[axis]} entries on axis {axis}, but {source} {length}")
+        raise InputError(
+            f"{name} has {tensor.shape[axis]} entries on axis {axis}; expected {length}, one for each {each}"
+        )

@@ -18,7 +18,10 @@ def _kernel_input(src: Tensor, name: str) -> Tensor:
     if src.dtype is torch.bool and name != "mean":
         return src.to(torch.uint8)
     if src.dtype is torch.bool or (src.is_complex() and name in ("min", "max", "mul")):
-        raise InputTypeError(f"src has dtype {src.dtype}, which has no {name}")
+        raise InputTypeError(
+            f"src has dtype {src.dtype}, for which reduce={name!r} is not supported; convert it to a real "
+            "floating-point dtype"
+        )
     return src
 
 

@@ -71,7 +71,7 @@ def test_a_scipy_round_trip_keeps_order_and_repeats():
     assert gk.Data(gk.Graph([[0], [2]], (1, 3))).to_scipy().toarray().tolist() == [[0, 0, 1]]
     with pytest.raises(InputError, match="weight is 'wieght'"):
         data.to_scipy("wieght")
-    with pytest.raises(InputError, match="one number an edge"):
+    with pytest.raises(InputError, match="one number per edge"):
         gk.Data(CYCLE, None, {"weight": torch.ones(3, 2)}).to_scipy()
 
 

@@ -32,7 +32,8 @@ def test_malformed_calls_never_crash_or_write_out_of_bounds(forced, calls):
         (torch.ones(1), tensor([0]), {"dim_size": -1}, "dim_size is -1"),
         (torch.ones(1), tensor([0]), {"dim_size": 1.5}, "dim_size must be an integer"),
         (torch.ones(2, 1), tensor([0]), {"out": torch.zeros(3, 1)}, "agree on every axis but 1"),
-        (torch.ones(1).bool(), tensor([0]), {"reduce": "mean"}, "has no mean"),
+        (torch.ones(1).bool(), tensor([0]), {"reduce": "mean"}, "torch.bool, for which reduce='mean'"),
+        (torch.ones(3, 2), tensor([0, 0, 1]), {}, "size 2 or 1, not 3. To group the rows of src, pass dim=0"),
     ],
 )
 def test_errors_name_the_cause(src, index, options, message):

@@ -52,5 +52,5 @@ def test_pointer_round_trip(kind):
 def test_conversions_refuse_what_has_no_answer():
     with pytest.raises(ValueError, match=r"index\[2\] is 1, so index is not sorted"):
         ops.index_to_ptr(tensor([0, 2, 1]))
-    with pytest.raises(ValueError, match="leaves some of the 3 items in no group"):
+    with pytest.raises(ValueError, match="leaves some of the 3 entries in no group"):
         ops.ptr_to_index(tensor([1, 3]))

@@ -45,7 +45,7 @@ def graphs(name: str, batch: Tensor | None, points: Tensor, batch_size: int | No
     batch = whole(name, batch)
     if batch_size is not None and (last := int(batch.max())) >= batch_size:
         raise InputError(
-            f"batch_size is {batch_size}, but {name} names graph {last}; expected at least {last + 1}"
+            f"batch_size is {batch_size}, but {name} contains {last}; expected at least {last + 1}"
         )
     return batch
 
@@ -58,5 +58,5 @@ def paired_graphs(
         return batch_x, batch_y
     for name, other, batch in (("batch_x", "batch_y", batch_x), ("batch_y", "batch_x", batch_y)):
         if batch is not None and batch.any():
-            raise InputError(f"{name} names a graph other than 0, but {other} is None; pass both")
+            raise InputError(f"{name} has entries other than 0, but {other} is None; pass both")
     return None

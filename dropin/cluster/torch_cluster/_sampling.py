@@ -31,7 +31,7 @@ def fps(
         batch = torch.zeros(len(src), dtype=torch.int64, device="cpu")
     batch = batch.cpu()
     if (lowest := int(batch.min())) < 0:
-        raise InputError(f"batch names graph {lowest}; graphs are numbered from 0")
+        raise InputError(f"batch contains {lowest}; graphs are numbered from 0")
     if ratios is None:
         _check_ratio(ratio)
         dtype = src.dtype if src.is_floating_point() else torch.float32

@@ -82,8 +82,8 @@ def nearest(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None
         graph = transforms.knn_graph((y, x), 1, batch and (batch[1], batch[0]))
     if graph.num_edges < len(x):
         row = int(graph.in_degree().argmin())
-        reason = "y is empty" if batch is None else f"batch_y lacks its graph, {int(batch[0][row])}"
-        raise InputError(f"x[{row}] has no nearest point, because {reason}; give each graph a row of y")
+        reason = "y is empty" if batch is None else f"batch_y has no point in graph {int(batch[0][row])}"
+        raise InputError(f"x[{row}] has no nearest point, because {reason}; give each graph a point in y")
     return graph.edge_index[0].clone()
 
 
