@@ -14,12 +14,12 @@ def _result_dtype(src: Tensor) -> torch.dtype:
     return src.dtype if isinstance(src, Tensor) and src.is_floating_point() else torch.float32
 
 
-def _spread(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) -> Tensor:
+def _variance(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) -> Tensor:
     groups, src = problem.groups, problem.src
     if src.is_complex():
         raise InputTypeError(f"src has dtype {src.dtype}; a variance needs real numbers")
     values = widened(src) if src.is_floating_point() else src.long()
-    # Measuring from a member makes a constant group exactly 0, and keeps a large offset from
+    # Subtracting each group's maximum makes a constant group exactly 0, and keeps a large offset from
     # swamping the differences.
     values = values - gather(groups, reduce(groups, values.detach(), "max"))
     values = values if src.is_floating_point() else values.float()
@@ -40,12 +40,12 @@ def _spread(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) ->
 def _scatter_spread(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, unbiased: bool, root: bool
 ) -> Tensor:
-    return _spread(by_index(src, index, dim, out, dim_size, _result_dtype(src)), out, unbiased, root)
+    return _variance(by_index(src, index, dim, out, dim_size, _result_dtype(src)), out, unbiased, root)
 
 
 @scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, bool unbiased) -> Tensor(a!)")
 def _segment_std(src: Tensor, indptr: Tensor, out: Tensor | None, unbiased: bool) -> Tensor:
-    return _spread(by_pointers(src, indptr, out, _result_dtype(src)), out, unbiased, True)
+    return _variance(by_pointers(src, indptr, out, _result_dtype(src)), out, unbiased, True)
 
 
 def scatter_var(

@@ -26,7 +26,10 @@ _INDICES = (torch.int64, torch.int32)
 
 
 class Problem:
-    """A source seen as ``[B, rows, F]`` around one axis, and the groups along that axis."""
+    """`src` reshaped to `[B, rows, F]` around the reduced axis, and the groups along that axis.
+
+    `rows` is what kernels get: it stays `[rows, F]` for a matrix that is reduced along axis 0.
+    """
 
     groups: Groups
 
@@ -34,7 +37,7 @@ class Problem:
         self, src: Tensor, dim: int, out: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> None:
         self.dim, self.shape = dim, src.shape
-        # A matrix whose rows are the items needs no batch axis, and so no views for autograd to record.
+        # Not reshaping a matrix saves the views that autograd would record.
         self.rows = src if dim == 0 and len(self.shape) == 2 else self.flat(src)
         if out is not None:
             self._check_out(src, out, dtype or src.dtype)
@@ -48,7 +51,7 @@ class Problem:
         return tensor.reshape(math.prod(before), tensor.shape[self.dim], math.prod(after))
 
     def shaped(self, tensor: Tensor, *axes: int) -> Tensor:
-        """From ``[B, rows, F]`` or ``[rows, F]``, with the rows as one axis or as `axes`."""
+        """From `[B, rows, F]` or `[rows, F]`, with the rows as one axis or as `axes`."""
         if tensor.ndim == 2:
             return tensor
         return tensor.reshape(
@@ -73,9 +76,9 @@ class Problem:
 
 
 def _is_plain(src: Any, index: Any) -> bool:
-    """Whether these are a matrix and a flat index that only their values can make wrong, in an eager call.
+    """Whether this is an eager call on a dense matrix and a 1-D integer index, both on one device.
 
-    They need none of the reshaping and few of the checks below, which cost a small call more than its kernel.
+    Such a call skips the reshaping and most checks below, which take longer than a small kernel does.
     """
     if type(src) is not Tensor or type(index) is not Tensor or is_traced():
         return False
@@ -120,8 +123,8 @@ def _check_axis(dim: Any, src: Tensor) -> int:
     return int(dim % src.dim())
 
 
-def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Tensor:
-    """`index` as ``[1 or B, length, 1 or F]``, stretching axes of size 1."""
+def _broadcast(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Tensor:
+    """`index` as `[1 or B, length, 1 or F]`, stretching axes of size 1."""
     if index.shape == (length,):
         return index.view(1, length, 1)
     target = [*src.shape[:dim], length, *src.shape[dim + 1 :]]
@@ -157,7 +160,7 @@ def by_index(
     dtype: torch.dtype | None = None,
     reduces: bool = True,
 ) -> Problem:
-    """A reduction or a softmax along `dim`, or with ``dim=None`` along the last axis of the index."""
+    """A reduction or a softmax along `dim`, or with `dim=None` along the last axis of the index."""
     is_usual = out is None and (dim is None or (type(dim) is int and dim in (0, -2)))
     if (
         is_usual
@@ -171,12 +174,12 @@ def by_index(
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index) if dim is None else _check_axis(dim, src)
     problem = Problem(src, axis, out, dtype)
-    spread = _spread("index", index, src, axis, src.shape[axis])
+    ids = _broadcast("index", index, src, axis, src.shape[axis])
     if out is not None:
-        problem.groups = of_index(spread, out.shape[axis], index, "the length of out")
+        problem.groups = of_index(ids, out.shape[axis], index, "the length of out")
     else:
         size = None if dim_size is None else check_count("dim_size", dim_size)
-        problem.groups = of_index(spread, size, index, like=src if reduces else index)
+        problem.groups = of_index(ids, size, index, like=src if reduces else index)
     return problem
 
 
@@ -187,9 +190,9 @@ def gather_by_index(src: Tensor, index: Tensor, out: Tensor | None) -> Problem:
         return problem
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index)
-    problem = Problem(src, axis, out, None)
-    spread = _spread("index", index, src, axis, index.shape[axis])
-    problem.groups = of_index(spread, src.shape[axis], index, "the length of src")
+    problem = Problem(src, axis, out)
+    ids = _broadcast("index", index, src, axis, index.shape[axis])
+    problem.groups = of_index(ids, src.shape[axis], index, "the length of src")
     _check_length("out", out, axis, problem.groups.length, "entry of index")
     return problem
 
@@ -211,7 +214,11 @@ def by_pointers(
     problem = Problem(src, axis, out, dtype)
     if indptr.shape[axis] == 0:
         indptr = indptr.new_zeros(*indptr.shape[:axis], 1)
-    ptr = _spread("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2) if axis else indptr.unsqueeze(0)
+    ptr = (
+        _broadcast("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2)
+        if axis
+        else indptr.unsqueeze(0)
+    )
     per_group, per_item = (src, out) if gathers else (out, src)
     _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "range of indptr")
     problem.groups = of_ptr(ptr, None if per_item is None else per_item.shape[axis], indptr)

@@ -1,4 +1,4 @@
-"""What the scatter, COO and CSR reductions share: dtypes, and combining with ``out``."""
+"""What the scatter, COO and CSR reductions share: dtypes, and combining with `out`."""
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from gnnkit.structure import Groups
 
 from ._problem import Problem
 
-SEGMENT_REDUCTIONS = ("sum", "add", "mean", "min", "max")
-SCATTER_REDUCTIONS = (*SEGMENT_REDUCTIONS, "mul")
+_SEGMENT = ("sum", "add", "mean", "min", "max")
+_CHOICES = {"scatter": (*_SEGMENT, "mul"), "coo": _SEGMENT, "csr": _SEGMENT}
 _JOBS = {"add": "sum", "min": "nanmin", "max": "nanmax"}
 
 
@@ -50,9 +50,9 @@ def _integer_mean(groups: Groups, src: Tensor, old: Tensor | None, floors: bool)
     return (mean if floors else mean + ((mean < 0) & (rest % members != 0))).to(src.dtype)
 
 
-def reduced(problem: Problem, name: str, choices: tuple[str, ...], out: Tensor | None, layout: str) -> Tensor:
+def reduced(problem: Problem, name: str, out: Tensor | None, layout: str) -> Tensor:
     """Run any reduction. The "csr" layout overwrites `out`; "scatter" and "coo" combine with it."""
-    check_choice("reduce", name, choices)
+    check_choice("reduce", name, _CHOICES[layout])
     groups, dtype = problem.groups, problem.rows.dtype
     if out is None and dtype.is_floating_point:
         return problem.shaped(reduce(groups, problem.rows, _JOBS.get(name, name)))
@@ -62,7 +62,7 @@ def reduced(problem: Problem, name: str, choices: tuple[str, ...], out: Tensor |
     if name in ("min", "max"):
         if old is not None:
             return selected(problem, name, out, layout)[0]
-        result = reduce(groups, src, "nan" + name)
+        result = reduce(groups, src, _JOBS[name])
     elif name == "mean" and not (src.is_floating_point() or src.is_complex()):
         result = _integer_mean(groups, problem.src, old, floors=layout == "scatter")
     elif name == "mul":
@@ -76,12 +76,12 @@ def reduced(problem: Problem, name: str, choices: tuple[str, ...], out: Tensor |
     else:
         result = old + _linear(groups, widened(src), "sum")
         result = result / count(groups).clamp(min=1) if name == "mean" else result
-    return problem.finish(result if result.dtype is dtype else result.to(dtype), out)
+    return problem.finish(result.to(dtype), out)
 
 
 def selected(problem: Problem, name: str, out: Tensor | None, layout: str) -> tuple[Tensor, Tensor]:
     """Min or max, with the position of each winner."""
-    values, arg = select(problem.groups, _kernel_input(problem.rows, name), "nan" + name)
+    values, arg = select(problem.groups, _kernel_input(problem.rows, name), _JOBS[name])
     values, length = values.to(problem.rows.dtype), problem.groups.length
     if out is not None and layout != "csr":
         old = problem.flat(out)

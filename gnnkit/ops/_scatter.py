@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ._problem import by_index
-from ._reduce import SCATTER_REDUCTIONS, reduced, selected
+from ._reduce import reduced, selected
 from ._script import scriptable
 
 
@@ -11,7 +11,7 @@ from ._script import scriptable
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
-    return reduced(by_index(src, index, dim, out, dim_size), reduce, SCATTER_REDUCTIONS, out, "scatter")
+    return reduced(by_index(src, index, dim, out, dim_size), reduce, out, "scatter")
 
 
 @scriptable(

@@ -1,6 +1,7 @@
 """Let TorchScript call the functions that do the work behind the public ops."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -24,7 +25,7 @@ def scriptable(schema: str) -> Callable[[F], F]:
         for overload, text in overloads.items():
             LIBRARY.define(overload + text)
             LIBRARY.impl(overload, function, "CompositeImplicitAutograd")
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        names = list(inspect.signature(function).parameters)
         position = names.index("dim_size") if "dim_size" in names else None
 
         @functools.wraps(function)

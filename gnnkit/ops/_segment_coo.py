@@ -3,13 +3,13 @@
 from torch import Tensor
 
 from ._problem import by_index, gather_by_index
-from ._reduce import SEGMENT_REDUCTIONS, gathered, reduced, selected
+from ._reduce import gathered, reduced, selected
 from ._script import scriptable
 
 
 @scriptable("(Tensor src, Tensor index, Tensor(a!)? out, int? dim_size, str reduce) -> Tensor(a!)")
 def _segment_coo(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None, reduce: str) -> Tensor:
-    return reduced(by_index(src, index, None, out, dim_size), reduce, SEGMENT_REDUCTIONS, out, "coo")
+    return reduced(by_index(src, index, None, out, dim_size), reduce, out, "coo")
 
 
 @scriptable("(Tensor src, Tensor index, Tensor(a!)? out, int? dim_size, str reduce) -> (Tensor(a!), Tensor)")

@@ -3,13 +3,13 @@
 from torch import Tensor
 
 from ._problem import by_pointers
-from ._reduce import SEGMENT_REDUCTIONS, gathered, reduced, selected
+from ._reduce import gathered, reduced, selected
 from ._script import scriptable
 
 
 @scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, str reduce) -> Tensor(a!)")
 def _segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
-    return reduced(by_pointers(src, indptr, out), reduce, SEGMENT_REDUCTIONS, out, "csr")
+    return reduced(by_pointers(src, indptr, out), reduce, out, "csr")
 
 
 @scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, str reduce) -> (Tensor(a!), Tensor)")

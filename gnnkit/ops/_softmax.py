@@ -34,7 +34,7 @@ def _scatter_softmax(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, mode: str, eps: float
 ) -> Tensor:
     problem = by_index(src, index, dim, out, dim_size, reduces=mode == "logsumexp")
-    if out is not None:  # each old value is one more member of its group
+    if out is not None:  # only logsumexp has one; each old value is one more member of its group
         given, size = index_of(problem.groups).long(), problem.groups.size
         own = torch.arange(size, device=src.device).view(1, size, 1)
         both = torch.cat([given, own.expand(given.shape[0], size, given.shape[2])], 1)
