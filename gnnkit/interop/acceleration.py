@@ -1,7 +1,8 @@
 """`accelerate`: run PyG's layers, as they are written, on gnnkit's kernels.
 
-A layer gets three attributes that stand for its methods, and call them with their edges watched. The results
-rest on what torch's functions are given, and on nothing that PyG does inside.
+Three of a layer's methods are wrapped by attributes of that instance. A wrapper finds the edges among its
+arguments, and runs the method while gnnkit watches which torch functions use them. So the results depend only
+on those functions, not on PyG's internals.
 """
 
 import functools
@@ -28,23 +29,20 @@ from gnnkit.base import (
     may_break_graph,
     never_compiled,
 )
-from gnnkit.messages import Caller, call_watched, count_edges
+from gnnkit.messages import Caller, call_watched
+
+from .workload import FEW_EDGES, LEAST_SIZE, LEAST_SIZE_ON_GPU, MOST_INPUT_WIDTH, measure
 
 M = TypeVar("M", bound=nn.Module)
 _METHODS = ("forward", "propagate", "edge_updater")
 _HOOKS = [f"_{step}_forward{kind}_hooks" for step in ("message", "aggregate") for kind in ("", "_pre")]
-# Edges times width, below which recording a layer costs more than fusing it saves.
-_LEAST_SIZE, _LEAST_ON_GPU = 1 << 21, 1 << 25
-FEW_EDGES = 1 << 13  # too few at any usual width
-# Torch is as slow on a narrower row. A wider input to `forward` is probably mapped before it is gathered.
-_LEAST_WIDTH, _MOST_WIDTH = 16, 64
 
 
 class Visit(Caller):
-    """One call of a layer."""
+    """One call of a layer, and what the report says about it."""
 
-    size = 0  # the greatest that was too small
-    width = 0  # of what `forward` was given
+    size = 0  # the largest edges times width that was too small to fuse
+    width = 0  # of the features that `forward` was given
     is_transformed = False
 
     def __init__(self, layer: Any) -> None:
@@ -66,7 +64,7 @@ class Visit(Caller):
     def kept(self) -> set[int]:
         values = [value for module in self.layer.modules() for value in vars(module).values()]
         found = {*map(id, values)}
-        for _ in range(3):  # into lists and dicts, of which the latest items will do
+        for _ in range(3):  # look three levels into lists and dicts, at their last 64 items
             inner = [v.values() if type(v) is dict else v for v in values if type(v) in (dict, list, tuple)]
             values = [item for items in inner for item in itertools.islice(reversed(items), 64)]
             found.update(map(id, values))
@@ -77,40 +75,18 @@ class _Running(threading.local):
     visit: Visit | None = None
 
 
-_running, TINY = _Running(), Visit(None)
-
-
-def _items(value: Any) -> Any:
-    if type(value) is tuple:
-        return value
-    is_data = isinstance(value, sys.modules["torch_geometric"].data.Data)
-    return (value.x, value.edge_index, value.edge_attr) if is_data else (value,)
-
-
-def _measure(args: Any, kwargs: dict[str, Any]) -> tuple[Any, int, int, bool]:
-    """The edges among some arguments, their count, the widest features, and whether those are on a GPU."""
-    found, edges, width, is_on_gpu = None, 0, _LEAST_WIDTH, False
-    for value in (*args, *kwargs.values()):
-        for item in (value,) if type(value) is Tensor else () if value is None else _items(value):
-            if type(item) is not Tensor and nn.parameter.is_lazy(item):
-                continue
-            if isinstance(item, Tensor) and item.is_floating_point() and item.layout is torch.strided:
-                shape, is_on_gpu = () if item.is_nested else item.shape, not item.is_cpu
-                # The longest axis is that of the nodes or the edges.
-                width = max(width, item.numel() // max(*shape, 1)) if len(shape) > 1 else width
-            elif item is not None and (count := count_edges(item)) is not None and (count > edges):
-                found, edges = item, count
-    return found, edges, width, is_on_gpu
+_running = _Running()
+TINY = Visit(None)  # stands for any call on fewer than FEW_EDGES edges
 
 
 class Accelerated:
-    """Stands for a method of one layer."""
+    """Wraps one method of one layer."""
 
-    last: Visit | None = None  # if it was not called by another of the layer's methods
+    last: Visit | None = None  # the last call from outside the layer
 
     def __init__(self, layer: nn.Module, name: str, min_size: int | None) -> None:
         self.layer, self.name, self.min_size = layer, name, min_size
-        self.own = vars(layer).get(name)  # what the layer had in place of its class's method
+        self.own = vars(layer).get(name)  # an earlier override on the instance, if any
         self.__module__ = self.__wrapped__.__module__  # PyG knows its generated methods by this
 
     @property
@@ -127,10 +103,10 @@ class Accelerated:
 
     def sized(self, args: Any, kwargs: dict[str, Any], visit: Visit) -> Any:
         """The edges of a call, if it is large enough."""
-        edges, count, width, is_on_gpu = _measure(args, kwargs)
+        edges, count, width, is_on_gpu = measure(args, kwargs)
         if self.name == "forward":
-            width = visit.width = min(width, _MOST_WIDTH)
-        size, least = count * max(width, visit.width), _LEAST_ON_GPU if is_on_gpu else _LEAST_SIZE
+            width = visit.width = min(width, MOST_INPUT_WIDTH)
+        size, least = count * max(width, visit.width), LEAST_SIZE_ON_GPU if is_on_gpu else LEAST_SIZE
         if size >= (least if self.min_size is None else self.min_size):
             return edges
         visit.size = max(visit.size, size)
@@ -142,7 +118,7 @@ class Accelerated:
             if may_fuse and self.sized(args, kwargs, Visit(None)) is not None:
                 return _call_uncompiled(self, args, kwargs)
             return self.__wrapped__(*args, **kwargs)
-        for arg in args if self.min_size is None else ():  # a tiny graph notices each microsecond
+        for arg in args if self.min_size is None else ():  # a tiny graph skips even the measuring
             if type(arg) is Tensor and arg.dtype is torch.int64 and arg.dim() == 2 and arg.size(0) == 2:
                 if arg.size(1) >= FEW_EDGES or function_modes():
                     break
@@ -173,7 +149,7 @@ _call_uncompiled = never_compiled(_call)
 
 
 def _replicate(layer: Any, min_size: int | None) -> Any:
-    """DataParallel's copy of a layer, with methods of its own."""
+    """DataParallel's copy of a layer, with wrappers of its own."""
     replica = type(layer)._replicate_for_data_parallel(layer)
     _uninstall(vars(replica))
     _install(replica, min_size)
@@ -181,7 +157,7 @@ def _replicate(layer: Any, min_size: int | None) -> Any:
 
 
 def _reduce(layer: Any, min_size: int | None, protocol: int) -> Any:
-    """For copy and pickle: the layer as it was, to be filled into one that has methods of its own."""
+    """For copy and pickle: the state without the wrappers, and `restore`, which gives the copy its own."""
     kind: Any = type(layer)
     make, args, state, *rest = kind.__reduce_ex__(layer, protocol)
     if isinstance(state, dict):
@@ -239,9 +215,11 @@ def _check_version(layer: Any) -> None:
 
     base = torch_geometric.nn.MessagePassing
     missing = [name for name in (*_METHODS, "aggregate", "aggr_module", *_HOOKS) if not hasattr(layer, name)]
-    for name in () if missing else _METHODS[1:]:
-        if [*inspect.signature(getattr(base, name)).parameters][1:2] != ["edge_index"]:
-            missing.append(f"{name}(edge_index, ...)")
+    missing = missing or [
+        f"{name}(edge_index, ...)"
+        for name in ("propagate", "edge_updater")
+        if [*inspect.signature(getattr(base, name)).parameters][1:2] != ["edge_index"]
+    ]
     if missing:
         raise InputError(
             f"cannot accelerate {type(layer).__name__}: with PyG {torch_geometric.__version__} it has no "

@@ -6,17 +6,20 @@ from typing import Any
 
 from torch import nn
 
-from .acceleration import FEW_EDGES, TINY, Accelerated, layers_of
+from .acceleration import TINY, Accelerated, Visit, layers_of
+from .workload import FEW_EDGES
 
 
 @dataclasses.dataclass(frozen=True)
 class LayerReport:
-    name: str  # in the model
-    kind: str  # its class
-    status: str  # "fused", "partly fused" or "PyG"
-    fused: tuple[str, ...] = ()  # the reductions that computed their own messages
-    stored: tuple[int, ...] = ()  # the widths of the tensors that were computed for every edge
-    reasons: tuple[str, ...] = ()  # why some or all of it was not fused
+    """`acceleration_report` describes the fields."""
+
+    name: str
+    kind: str
+    status: str
+    fused: tuple[str, ...] = ()
+    stored: tuple[int, ...] = ()
+    reasons: tuple[str, ...] = ()
 
     @property
     def note(self) -> str:
@@ -36,32 +39,34 @@ class Report(tuple[LayerReport, ...]):
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _why_skipped(visit: Visit) -> str | None:
+    """Why the call went straight to PyG, if it did."""
+    if visit is TINY:
+        return f"a small input: under {FEW_EDGES:,} edges"
+    if visit.is_transformed and not visit.edges:
+        return "a torch.func transform or a tracer, which must see every operator"
+    if not (visit.edges or visit.reasons):
+        return f"a small input: edges times width is {visit.size:,}, which is below min_size"
+    return None
+
+
 def _report(name: str, layer: Any) -> LayerReport:
+    def left_to_pyg(reason: str) -> LayerReport:
+        return LayerReport(name, type(layer).__name__, "PyG", reasons=(reason,))
+
     methods = [method for method in vars(layer).values() if type(method) is Accelerated]
-    visits, kind = (
-        [m.last for m in sorted(methods, key=lambda m: m.name != "forward") if m.last],
-        type(layer).__name__,
-    )
-    visit = next((visit for visit in visits if visit is not TINY), TINY if visits else None)
-    if visit is None:
-        reason = (
-            "no call yet (calls inside a compiled graph are not counted)"
-            if methods
-            else "no call to accelerate"
-        )
-    elif visit is TINY:
-        reason = f"a small input: under {FEW_EDGES:,} edges"
-    elif visit.is_transformed and not visit.edges:
-        reason = "a torch.func transform or a tracer, which must see every operator"
-    elif not (visit.edges or visit.reasons):
-        reason = f"a small input: edges times width is {visit.size:,}, which is below min_size"
-    else:
-        reasons = tuple(dict.fromkeys(visit.reasons))
-        if not (reasons or visit.fused or visit.stored):
-            reasons = ("having more nodes than edges, or never indexing by edge_index",)
-        status = "fused" if not reasons else "partly fused" if visit.fused or visit.stored else "PyG"
-        return LayerReport(name, kind, status, tuple(visit.fused), tuple(visit.stored), reasons)
-    return LayerReport(name, kind, "PyG", reasons=(reason,))
+    if not methods:
+        return left_to_pyg("no call to accelerate")
+    if not (called := [method for method in methods if method.last]):
+        return left_to_pyg("no call yet (calls inside a compiled graph are not counted)")
+    visit: Any = min(called, key=lambda method: (method.last is TINY, method.name != "forward")).last
+    if reason := _why_skipped(visit):
+        return left_to_pyg(reason)
+    reasons = tuple(dict.fromkeys(visit.reasons))
+    if not (reasons or visit.fused or visit.stored):
+        return left_to_pyg("having more nodes than edges, or never indexing by edge_index")
+    status = "fused" if not reasons else "partly fused" if visit.fused or visit.stored else "PyG"
+    return LayerReport(name, type(layer).__name__, status, tuple(visit.fused), tuple(visit.stored), reasons)
 
 
 def acceleration_report(model: nn.Module) -> Report:
