@@ -124,7 +124,7 @@ def _is_package(path: Path) -> bool:
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:
-    """Against the size of the whole result: sums go in another order, which may also tip an argmax."""
+    """Loosely, and relative to the largest value: sums run in another order, which may flip an argmax."""
     if found.shape != expected.shape or found.dtype != expected.dtype:
         return False
     if not expected.is_floating_point():

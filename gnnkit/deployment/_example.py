@@ -16,7 +16,7 @@ _CONSTANTS = type(None), bool, int, float, str
 
 
 class Input(NamedTuple):
-    """If its `axes` are a guess, the model may fix all but one of them. If the user chose them, none."""
+    """`axes` are those that vary. The model may fix all but one guessed axis, but no chosen one."""
 
     name: str
     tensor: Tensor
@@ -25,7 +25,7 @@ class Input(NamedTuple):
 
 
 class Example:
-    """A `Graph` gives its edge_index. Numbers, strings and None are constants, and give no input."""
+    """Each tensor is an input, and so is a `Graph`'s edge_index. Numbers, strings and None are fixed."""
 
     def __init__(self, model: nn.Module, given: Any, dynamic_axes: DynamicAxes | None) -> None:
         if not (dynamic_axes is None or isinstance(dynamic_axes, Mapping)):
@@ -98,11 +98,8 @@ def _positional_names(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str
         ) from None
     names: list[str] = []
     for name, parameter in signature.parameters.items():
-        names += (
-            [f"{name}[{i}]" for i in range(len(args))]
-            if parameter.kind is parameter.VAR_POSITIONAL
-            else [name]
-        )
+        is_starred = parameter.kind is parameter.VAR_POSITIONAL
+        names += [f"{name}[{i}]" for i in range(len(args))] if is_starred else [name]
     return names[: len(args)]
 
 

@@ -48,10 +48,8 @@ def export(model: nn.Module, example: Example) -> ExportedProgram:
     if _settle_edge_lists(program, example):
         program = _record(model, example, counts, ())
     _check_dynamic(program, example)
-    modules = [
-        module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)
-    ]
-    for node in (node for module in modules for node in module.graph.nodes):
+    graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
+    for node in (node for graph in graphs for node in graph.nodes):
         if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace not in ("aten", "prims"):
             raise InputError(
                 f"the model calls the operator {node.target.name()}, which libtorch does not have. Use "
@@ -78,7 +76,10 @@ def _record(model: nn.Module, example: Example, counts: Counts, extra: Sequence[
 
 
 def _node_counts(model: nn.Module, example: Example) -> Counts:
-    """An edge_index does not tell its node count, so find the input's axis that the model holds it to."""
+    """For each `Graph`, find the axis of another input that has its node count, which an edge_index lacks.
+
+    A trial export takes each count from a spare input, and torch then equates it with that axis.
+    """
     if not example.counts:
         return lambda tensors: []
     start, spares = len(example.inputs), [torch.empty(count, 0) for _, count in example.counts]
@@ -101,7 +102,7 @@ def _node_counts(model: nn.Module, example: Example) -> Counts:
 
 
 def _settle_edge_lists(program: ExportedProgram, example: Example) -> bool:
-    """Fix at 2 the rows of integers ``[2, E]`` that the model reads one by one. Whether there are any."""
+    """Stop the rows of a `[2, E]` input from varying if the model unpacks them. True if any did change."""
     asked = {symbol for holds, _ in conditions(program) for symbol in holds.free_symbols}
     before = list(example.inputs)
     for slot, (entry, shape) in enumerate(zip(before, input_shapes(program), strict=True)):

@@ -24,7 +24,7 @@ def any_size() -> contextlib.AbstractContextManager[Any]:
 
 
 def input_values(program: ExportedProgram) -> list[Any]:
-    """Fake tensors."""
+    """A fake tensor for each input."""
     nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     return [nodes[name].meta["val"] for name in program.graph_signature.user_inputs]
 

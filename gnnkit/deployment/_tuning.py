@@ -1,4 +1,4 @@
-"""Two rewrites of Inductor's graph, which has no edits in place by then. They change no value."""
+"""Two speed-ups of Inductor's graph, which by then has no in-place operations. Neither changes a value."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def _meaning(node: fx.Node) -> Any:
 
 
 def _is_repeatable(node: fx.Node) -> bool:
-    """Results stay apart, since the caller may edit one."""
+    """Whether an equal node may replace this one. Results stay separate, since the caller may edit one."""
     if not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable:
         return False
     is_random = torch.Tag.nondeterministic_seeded in node.target.tags

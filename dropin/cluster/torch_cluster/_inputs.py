@@ -21,8 +21,8 @@ def renamed(names: dict[str, str]) -> Iterator[None]:
         raise
 
 
-def whole(name: str, values: Tensor) -> Tensor:
-    """As int64. torch-cluster's searches take a batch such as ``torch.zeros(n)``."""
+def as_int64(name: str, values: Tensor) -> Tensor:
+    """torch-cluster's searches accept a floating-point batch, such as `torch.zeros(n)`."""
     if values.dtype is torch.int64:
         return values
     if values.is_complex() or (values.is_floating_point() and (values.frac() != 0).any()):
@@ -30,7 +30,7 @@ def whole(name: str, values: Tensor) -> Tensor:
     return values.long()
 
 
-def graphs(name: str, batch: Tensor | None, points: Tensor, batch_size: int | None) -> Tensor | None:
+def checked_batch(name: str, batch: Tensor | None, points: Tensor, batch_size: int | None) -> Tensor | None:
     """`batch` as int64. The search checks that it is sorted."""
     if not points.dim():
         raise InputError("the positions have shape []; expected [N, D], or [N] for points on a line")
@@ -42,7 +42,7 @@ def graphs(name: str, batch: Tensor | None, points: Tensor, batch_size: int | No
         raise InputError(
             f"{name} has shape {list(batch.shape)}; expected [{len(points)}], the graph of each point"
         )
-    batch = whole(name, batch)
+    batch = as_int64(name, batch)
     if batch_size is not None and (last := int(batch.max())) >= batch_size:
         raise InputError(
             f"batch_size is {batch_size}, but {name} contains {last}; expected at least {last + 1}"
@@ -50,10 +50,11 @@ def graphs(name: str, batch: Tensor | None, points: Tensor, batch_size: int | No
     return batch
 
 
-def paired_graphs(
+def checked_batches(
     x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, batch_size: int | None
 ) -> tuple[Tensor, Tensor] | None:
-    batch_x, batch_y = graphs("batch_x", batch_x, x, batch_size), graphs("batch_y", batch_y, y, batch_size)
+    batch_x = checked_batch("batch_x", batch_x, x, batch_size)
+    batch_y = checked_batch("batch_y", batch_y, y, batch_size)
     if batch_x is not None and batch_y is not None:
         return batch_x, batch_y
     for name, other, batch in (("batch_x", "batch_y", batch_x), ("batch_y", "batch_x", batch_y)):

@@ -1,4 +1,4 @@
-"""Each search is an operator, which TorchScript, the compilers and torch.func can call without entering."""
+"""Each search is an operator, so TorchScript, the compilers and torch.func treat it as one opaque call."""
 
 import sys
 from collections.abc import Callable

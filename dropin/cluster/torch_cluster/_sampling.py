@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnkit import InputError, transforms
 
-from ._inputs import graphs, renamed, whole
+from ._inputs import as_int64, checked_batch, renamed
 
 
 def fps(
@@ -26,7 +26,7 @@ def fps(
         src, batch = src[first : int(ptr[-1])], torch.repeat_interleave(ptr.diff())
     if not len(src):
         return src.new_empty(0, dtype=torch.int64)
-    batch = graphs("batch", batch, src, batch_size)
+    batch = checked_batch("batch", batch, src, batch_size)
     if batch is None:
         batch = torch.zeros(len(src), dtype=torch.int64, device="cpu")
     batch = batch.cpu()
@@ -53,7 +53,7 @@ def fps(
 def _pointers(ptr: Tensor, count: int) -> Tensor:
     if ptr.dim() != 1 or not len(ptr):
         raise InputError(f"ptr has shape {list(ptr.shape)}; expected [G + 1] for G graphs")
-    ptr = whole("ptr", ptr).cpu()
+    ptr = as_int64("ptr", ptr).cpu()
     if (falls := (ptr.diff() < 0).nonzero()).numel():
         at = int(falls[0]) + 1
         raise InputError(f"ptr is not sorted: ptr[{at}] is {int(ptr[at])}, after {int(ptr[at - 1])}")

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnkit import InputError, transforms
 
-from ._inputs import graphs, paired_graphs, renamed
+from ._inputs import checked_batch, checked_batches, renamed
 
 _AMONG_X = {"x[0]": "x", "x[1]": "y", "batch[0]": "batch_x", "batch[1]": "batch_y"}
 _AMONG_Y = {"x[0]": "y", "x[1]": "x", "batch[0]": "batch_y", "batch[1]": "batch_x"}
@@ -22,7 +22,7 @@ def radius(
 ) -> Tensor:
     if not x.numel() or not y.numel():
         return _no_edges(x)
-    batch = paired_graphs(x, y, batch_x, batch_y, batch_size)
+    batch = checked_batches(x, y, batch_x, batch_y, batch_size)
     cap = _cap(max_num_neighbors, x, batch and batch[0])
     with renamed(_AMONG_X):
         edges = transforms.radius_graph((x, y), r, batch, max_num_neighbors=cap).edge_index
@@ -41,7 +41,7 @@ def radius_graph(
     is_flipped = _is_flipped(flow)
     if not x.numel():
         return _no_edges(x)
-    batch = graphs("batch", batch, x, batch_size)
+    batch = checked_batch("batch", batch, x, batch_size)
     cap = _cap(max_num_neighbors, x, batch)
     edges = transforms.radius_graph(x, r, batch, loop, cap).edge_index
     edges = edges if cap is None else _by_row(edges, len(x))
@@ -59,7 +59,7 @@ def knn(
 ) -> Tensor:
     if not x.numel() or not y.numel():
         return _no_edges(x)
-    batch = paired_graphs(x, y, batch_x, batch_y, batch_size)
+    batch = checked_batches(x, y, batch_x, batch_y, batch_size)
     with renamed(_AMONG_X):
         return transforms.knn_graph((x, y), k, batch, cosine=cosine).edge_index.flip(0)
 
@@ -70,14 +70,15 @@ def knn_graph(
     is_flipped = _is_flipped(flow)
     if not x.numel():
         return _no_edges(x)
-    edges = transforms.knn_graph(x, k, graphs("batch", batch, x, batch_size), loop, cosine=cosine).edge_index
+    batch = checked_batch("batch", batch, x, batch_size)
+    edges = transforms.knn_graph(x, k, batch, loop, cosine=cosine).edge_index
     return edges.flip(0) if is_flipped else edges
 
 
 def nearest(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None) -> Tensor:
     if x.shape[:1] == (0,):
         return x.new_empty(0, dtype=torch.int64)
-    batch = paired_graphs(x, y, batch_x, batch_y, None)
+    batch = checked_batches(x, y, batch_x, batch_y, None)
     with renamed(_AMONG_Y):
         graph = transforms.knn_graph((y, x), 1, batch and (batch[1], batch[0]))
     if graph.num_edges < len(x):
@@ -101,8 +102,8 @@ def _cap(most: int, x: Tensor, batch: Tensor | None) -> int | None:
     """None if no graph has over `most` points, which spares ranking the neighbours and sorting them back."""
     if most < 1:
         return most
-    is_idle = len(x) <= most or (batch is not None and bool((batch[most:] != batch[:-most]).all()))
-    return None if is_idle else most
+    is_unreachable = len(x) <= most or (batch is not None and bool((batch[most:] != batch[:-most]).all()))
+    return None if is_unreachable else most
 
 
 def _by_row(edges: Tensor, sources: int) -> Tensor:
