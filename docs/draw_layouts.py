@@ -1,4 +1,4 @@
-"""Draw layouts.png, the picture in ops.md. Needs matplotlib: ``python docs/draw_layouts.py``."""
+"""Draw layouts.png, for guides/replace-torch-scatter.md. Needs matplotlib: `python docs/draw_layouts.py`."""
 
 from pathlib import Path
 

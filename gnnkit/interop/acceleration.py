@@ -258,7 +258,7 @@ def accelerate(model: M, *, enabled: bool = True, min_size: int | None = None) -
         enabled: Pass `False` to undo it, for a whole model or for one of its layers.
         min_size: A call in which edges times feature width is below this goes straight to PyG. A width under
             16 counts as 16. The default is about 2 million on the CPU and 32 million on a GPU (an estimate),
-            and then graphs of under 8,192 edges go to PyG at any width.
+            and then an `edge_index` of under 8,192 edges goes to PyG at any width.
 
     Returns:
         The same model, changed in place. `gk.acceleration_report` tells what was fused.

@@ -56,7 +56,7 @@ def scatter_var(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The variance of each group. A group of fewer than two values gives 0.
+    """The variance of each group. A group with a single finite value gives 0.
 
     Args:
         unbiased: Divide by `n - 1` for a group of `n` values. If false, divide by `n`.

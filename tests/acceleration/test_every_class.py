@@ -11,8 +11,8 @@ from benchmarks.pyg_layers import NAMES, NEED_BINARIES, case, find
 from .support import EDGES, NODES, WIDTH, compare, features, graph, pyg
 
 pytestmark = pytest.mark.parity
-MANUAL = (Path(__file__).parents[2] / "docs" / "accelerate.md").read_text(encoding="utf-8")
-ROWS = re.findall(r"^\| (Fused|Partly fused)\b.*\|(.*)\|$", MANUAL, re.MULTILINE)
+MANUAL = (Path(__file__).parents[2] / "docs" / "guides" / "speed-up-pyg.md").read_text(encoding="utf-8")
+ROWS = re.findall(r"^- \*\*(Fused|Partly fused)\b.*?: (.*(?:\n  .*)*)", MANUAL, re.MULTILINE)
 LISTED = {name: status.lower() for status, names in ROWS for name in re.findall(r"`(\w+)`", names)}
 
 
