@@ -1,10 +1,8 @@
 """Graphs to and from PyTorch Geometric, whose fields do not say what level they belong to."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
@@ -12,6 +10,7 @@ from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import LEVELS, Batch, Data, Graph
 
 from .pyg_batch import fitting_level, unbatched
+from .pyg_rules import batch_of, is_changed_by_batching, plain_ids, pyg_data, rows_of
 
 _STRUCTURE = ("edge_index", "num_nodes", "node_ids")
 # The names whose level PyG itself defines.
@@ -21,49 +20,35 @@ _DEFINED = {
 }
 
 
-def pyg_data() -> Any:
-    try:
-        import torch_geometric.data
-    except ImportError as error:
-        raise ImportError("this conversion needs PyG: pip install torch-geometric") from error
-    return torch_geometric.data
-
-
 def to_pyg(data: Data) -> Any:
-    pyg = pyg_data()
     if data.graph.is_bipartite:
         raise InputError("this graph is bipartite, which PyG's Data cannot hold; build a HeteroData instead")
     levels: dict[str, str] = {}
     for level in LEVELS:
         for name in getattr(data, level):
-            if not isinstance(name, str) or name in _STRUCTURE or name in levels:
-                other = (
-                    f"{levels[name]}[{name!r}] has that name too" if name in levels else "PyG cannot use it"
-                )
-                raise InputError(f"rename {level}[{name!r}]: {other}")
-            is_shifted = bool(re.search("index|batch|^face$|^ptr$", name))
-            if isinstance(data, Batch) and name in getattr(data, level)._positions:
-                if not is_shifted:
-                    raise InputError(
-                        f"{level}[{name!r}] holds node indices, but PyG's Batch would not shift them; "
-                        "convert the graphs one by one"
-                    )
-            elif isinstance(data, Batch) and is_shifted:
-                raise InputError(
-                    f"rename {level}[{name!r}]: PyG's Batch takes that name for node indices, and shifts it"
-                )
+            if not isinstance(name, str) or name in _STRUCTURE:
+                raise InputError(f"rename {level}[{name!r}]: PyG cannot use it")
+            if name in levels:
+                raise InputError(f"rename {level}[{name!r}]: {levels[name]}[{name!r}] has that name too")
+            if isinstance(data, Batch):
+                _check_shift(f"{level}[{name!r}]", name, name in getattr(data, level)._positions)
             levels[name] = level
-    if not isinstance(data, Batch):
-        result = _one_to_pyg(data, data.node_ids != range(data.graph.num_nodes))
-    elif len(data):
-        result = pyg.Batch.from_data_list([_one_to_pyg(part, data._has_ids) for part in data])
-        result._gnnkit_info = dict(data.info)
+    if isinstance(data, Batch):
+        result = batch_of([_one_to_pyg(part, data._has_ids) for part in data], data.info)
     else:
-        raise InputError("the Batch has no graphs, and PyG's needs at least one")
-    # PyG keeps a private attribute beside the fields, and `from_pyg` looks for these.
-    result._gnnkit_levels = levels
+        result = _one_to_pyg(data, data.node_ids != range(data.graph.num_nodes))
+    result._gnnkit_levels = levels  # for `from_pyg`
     result._gnnkit_positions = [name for names in data._positions.values() for name in names]
     return result
+
+
+def _check_shift(field: str, name: str, holds_positions: bool) -> None:
+    if holds_positions and not is_changed_by_batching(name):
+        raise InputError(
+            f"{field} holds node indices, but PyG's Batch would not shift them; convert the graphs one by one"
+        )
+    if is_changed_by_batching(name) and not holds_positions:
+        raise InputError(f"rename {field}: PyG's Batch takes that name for node indices, and shifts it")
 
 
 def _one_to_pyg(data: Data, has_ids: bool) -> Any:
@@ -79,15 +64,11 @@ def _one_to_pyg(data: Data, has_ids: bool) -> Any:
     return result
 
 
-def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
+def _parts(source: Any, levels: Mapping[str, str]) -> tuple[list[Any], dict[str, str]]:
+    """PyG's `Data` for each graph, and the levels of the fields as far as a batch shows them."""
     pyg = pyg_data()
-    is_one = isinstance(source, pyg.Data) and not isinstance(source, pyg.Batch)
-    if levels is not None and not isinstance(levels, Mapping):
-        raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
-    for name, level in (levels or {}).items():
-        check_choice(f"levels[{name!r}]", level, LEVELS)
     if isinstance(source, pyg.Batch) and isinstance(source, pyg.Data):
-        declared = {**_DEFINED, **getattr(source, "_gnnkit_levels", {}), **(levels or {})}
+        declared = {**_DEFINED, **getattr(source, "_gnnkit_levels", {}), **levels}
         parts, shown = unbatched(source, declared)
     else:
         parts = list(source) if isinstance(source, (Sequence, pyg.Dataset)) else [source]
@@ -98,10 +79,20 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
         raise InputTypeError(
             f"data is {describe(source)}; expected PyG's Data, or a Batch or data set of them"
         )
+    return parts, shown
+
+
+def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
+    if levels is not None and not isinstance(levels, Mapping):
+        raise InputTypeError(f"levels is {describe(levels)}; expected a dictionary such as {{'y': 'nodes'}}")
+    levels = levels or {}
+    for name, level in levels.items():
+        check_choice(f"levels[{name!r}]", level, LEVELS)
+    parts, shown = _parts(source, levels)
     graphs = [_graph(part) for part in parts]
     fields = [{k: value for k, value in part.to_dict().items() if k not in _STRUCTURE} for part in parts]
     names = dict.fromkeys(name for own in fields for name in own)
-    for name in levels or {}:
+    for name in levels:
         if name not in names:
             raise InputError(f"levels names {name!r}, but the fields are {', '.join(names) or 'none'}")
     origin = source if hasattr(source, "_gnnkit_levels") else parts[0]
@@ -112,9 +103,9 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
         if (name not in recorded or name in getattr(origin, "_gnnkit_positions", ()))
         and all(_holds_positions(part, name) for part in parts if name in part)
     ]
-    # As in `face [3, F]`, the first axis of these counts nothing.
+    # PyG joins these along their last axis, as it does `face`, so their length tells nothing of their level.
     wide = {name for name in positions for part in parts if name in part and _runs_along_last(part, name)}
-    known = {**dict.fromkeys(wide, "globals"), **shown, **_DEFINED, **recorded, **(levels or {})}
+    known = {**dict.fromkeys(wide, "globals"), **shown, **_DEFINED, **recorded, **levels}
     found = {name: known.get(name) or _level(name, fields, graphs) for name in names}
     ragged = wide | {name for own in fields for name, value in own.items() if rows_of(value) != 1}
 
@@ -122,10 +113,9 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     for part, graph, own in zip(parts, graphs, fields, strict=True):
         nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in LEVELS)
         whole = {k: v[0] if isinstance(v, Tensor) and k not in ragged else v for k, v in whole.items()}
-        ids: Any = getattr(part, "node_ids", None)
-        data = Data(graph, nodes, edges, whole, ids.tolist() if hasattr(ids, "tolist") else ids)
+        data = Data(graph, nodes, edges, whole, plain_ids(getattr(part, "node_ids", None)))
         converted.append(data._marked(dict.fromkeys(LEVELS, positions)))
-    return converted[0] if is_one else Batch(converted, getattr(source, "_gnnkit_info", None))
+    return converted[0] if parts[0] is source else Batch(converted, getattr(source, "_gnnkit_info", None))
 
 
 def _holds_positions(part: Any, name: str) -> bool:
@@ -153,11 +143,6 @@ def _graph(part: Any) -> Graph:
         device = next((value.device for _, value in part if isinstance(value, Tensor)), None)
         edge_index = torch.zeros(2, 0, dtype=torch.int64, device=device)
     return Graph(edge_index, part.num_nodes or 0)
-
-
-def rows_of(value: Any) -> int | None:
-    has_rows = isinstance(value, list) or (isinstance(value, (Tensor, numpy.ndarray)) and value.ndim)
-    return len(value) if has_rows else None
 
 
 def _level(name: str, fields: list[dict[str, Any]], graphs: list[Graph]) -> str:

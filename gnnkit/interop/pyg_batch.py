@@ -10,6 +10,8 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import Graph, take
 
+from .pyg_rules import added_by_batching
+
 _BOOKKEEPING = ("batch", "ptr", "num_nodes", "edge_index")
 
 
@@ -43,6 +45,8 @@ def fitting_level(name: str, rows: int, fitting: list[str], verb: str = "has") -
 
 
 class _Union:
+    """PyG's batch as it is now: which nodes and edges belong to which graph."""
+
     def __init__(self, source: Any) -> None:
         self.source, self.slices = source, getattr(source, "_slice_dict", {})
         owners, count = source.batch, source.num_graphs
@@ -71,11 +75,11 @@ class _Union:
         }
         is_sorted = bool((owners.diff() >= 0).all())
         self.has_same_nodes = is_sorted and self.sizes_then["nodes"] == sizes["nodes"].tolist()
-        followed = {f"{name}_{end}" for name in self.slices for end in ("batch", "ptr")} - self.slices.keys()
+        followed = added_by_batching(self.slices) - self.slices.keys()
         self.names = [name for name in source._store if name not in (*_BOOKKEEPING, *followed)]
 
     def level(self, name: str, declared: str | None) -> str | None:
-        """The level that has a row of the field for each member, or None to cut it where it was joined."""
+        """The level that the field has one row for each of, or None to split it as PyG recorded."""
         value, slices = self.source[name], self.slices.get(name)
         is_tensor = isinstance(value, Tensor) and value.dim() > 0
         axis = self.source.__cat_dim__(name, value, self.source._store) if is_tensor else 0

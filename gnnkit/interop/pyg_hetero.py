@@ -1,7 +1,6 @@
 """Heterogeneous graphs to and from PyTorch Geometric."""
 
 import copy
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import HeteroBatch, HeteroData, global_name
 
-from .pyg import pyg_data, rows_of
+from .pyg_rules import added_by_batching, batch_of, is_changed_by_batching, plain_ids, pyg_data, rows_of
 
 _STRUCTURE = {"nodes": ("num_nodes", "node_ids"), "edges": ("edge_index",)}
 _ROW_FOR_EACH = {"nodes": ("x", "pos", "time"), "edges": ("edge_attr", "edge_weight", "edge_time", "time")}
@@ -23,16 +22,12 @@ def hetero_to_pyg(data: HeteroData) -> Any:
         return _one_to_pyg(
             data, [k for k, own in ids if not isinstance(own, range) or own != range(len(own))]
         )
-    if not len(data):
-        raise InputError("the batch has no graphs, and PyG's needs at least one")
     for key, fields in (*data.nodes.items(), *data.edges.items()):
-        for name in filter(re.compile("index|batch|^face$").search, map(str, fields)):
+        for name in filter(is_changed_by_batching, map(str, fields)):
             raise InputError(
                 f"rename the field {name!r} of {key!r}: PyG's Batch takes that name for node indices"
             )
-    result = pyg_data().Batch.from_data_list([_one_to_pyg(part, data._labelled) for part in data])
-    result._gnnkit_info = dict(data.info)
-    return result
+    return batch_of([_one_to_pyg(part, data._labelled) for part in data], data.info)
 
 
 def _one_to_pyg(data: HeteroData, labelled: Sequence[str]) -> Any:
@@ -45,8 +40,7 @@ def _one_to_pyg(data: HeteroData, labelled: Sequence[str]) -> Any:
             else:
                 store.num_nodes = fields._rows
             if key in labelled:
-                ids: Any = data.node_ids[key]
-                store.node_ids = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+                store.node_ids = list(plain_ids(data.node_ids[key]))
             for name, value in fields.items():
                 if not isinstance(name, str) or name in reserved:
                     raise InputError(f"rename the field {name!r} of {key!r}: PyG cannot use it")
@@ -123,8 +117,7 @@ def _one_from_pyg(part: Any, stores: dict[Any, Any], loose: set[Any], ragged: se
         whole.update({global_name(key, name): v for name, v in fields.items() if (key, name) in loose})
     none = torch.zeros(2, 0, dtype=torch.int64)
     graphs = {key: store.get("edge_index", none) for key, store in part.edge_items()}
-    ids = {kind: store.node_ids for kind, store in part.node_items() if "node_ids" in store}
-    ids = {kind: own.tolist() if hasattr(own, "tolist") else own for kind, own in ids.items()}
+    ids = {kind: plain_ids(store.node_ids) for kind, store in part.node_items() if "node_ids" in store}
     return HeteroData(graphs, nodes, edges, whole, ids, num_nodes={kind: stores[kind][0] for kind in nodes})
 
 
@@ -134,9 +127,9 @@ def _unbatched(source: Any) -> list[Any]:
     stores: list[Any] = [(None, source._global_store), *source.node_items(), *source.edge_items()]
     for key, store in stores:
         slices = recorded if key is None else recorded.get(key, {})
-        followed = {f"{name}_{end}" for name in slices for end in ("batch", "ptr")}
+        bookkeeping = {"batch", "ptr", "num_nodes", *added_by_batching(slices)}
         for name, value in store.items():
-            if name in ("batch", "ptr", "num_nodes", *followed):
+            if name in bookkeeping:
                 continue
             is_stale = name not in slices
             if not is_stale and isinstance(value, Tensor) and isinstance(slices[name], Tensor):
@@ -151,9 +144,7 @@ def _unbatched(source: Any) -> list[Any]:
                     "graphs before batching"
                 )
     # PyG records nothing for a type with no fields, and then fails to look it up.
-    whole, blank = (
-        copy.copy(source),
-        {key: dict[str, Any]() for key in (*source.node_types, *source.edge_types)},
-    )
+    blank: dict[Any, Any] = {key: {} for key in (*source.node_types, *source.edge_types)}
+    whole = copy.copy(source)
     whole._slice_dict, whole._inc_dict = blank | recorded, blank | getattr(source, "_inc_dict", {})
     return whole.to_data_list()
