@@ -1,4 +1,4 @@
-"""Draw layouts.png, for the guide to replacing torch-scatter. Needs matplotlib."""
+"""Draw layouts.png, for guides/replace-torch-scatter.md. Needs matplotlib: `python docs/draw_layouts.py`."""
 
 from pathlib import Path
 

@@ -19,7 +19,7 @@ from ._script import scriptable
 def _check_flat(name: str, tensor: Tensor) -> Tensor:
     tensor = check_integers(name, tensor)
     if tensor.dim() != 1:
-        raise InputError(f"{name} has shape {list(tensor.shape)}; expected one axis")
+        raise InputError(f"{name} has shape {list(tensor.shape)}; expected a 1-D tensor")
     return tensor
 
 
@@ -32,7 +32,9 @@ def _index_to_ptr(index: Tensor, dim_size: int | None) -> Tensor:
     if not groups.is_sorted:
         falls = index < torch.cat([index[:1], index[:-1]])
         if groups.checked and may_synchronise(index):
-            raise InputError(f"{first_offender('index', index, falls)}, so index is not sorted")
+            raise InputError(
+                f"{first_offender('index', index, falls)}, so index is not sorted; sort it first"
+            )
         sizes = refusing(sizes, falls, "index is not sorted")
     return torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
 
@@ -48,28 +50,32 @@ def _ptr_to_index(indptr: Tensor, dim_size: int | None) -> Tensor:
         if groups.checked and may_synchronise(indptr):
             raise InputError(
                 f"indptr runs from {indptr[0]} to {indptr[-1]}, which leaves some of the "
-                f"{groups.length} items in no group"
+                f"{groups.length} entries in no group; it must run from 0 to {groups.length}"
             )
         covers = (indptr[0] == 0) & (indptr[-1] == groups.length)
-        return refusing(item_index(groups).flatten(), ~covers, "indptr leaves items in no group")
+        return refusing(item_index(groups).flatten(), ~covers, "indptr leaves entries in no group")
     return item_index(groups).flatten()
 
 
 def index_to_ptr(index: Tensor, dim_size: int | None = None) -> Tensor:
-    """The ``dim_size + 1`` pointers of a sorted index, as int64.
+    """Convert a sorted 1-D index to its `dim_size + 1` pointers, as int64.
 
-    >>> index_to_ptr(torch.tensor([0, 0, 2]))
-    tensor([0, 2, 2, 3])
+    ```python
+    assert gk.ops.index_to_ptr(torch.tensor([0, 0, 2])).tolist() == [0, 2, 2, 3]
+    ```
     """
     return _index_to_ptr(index, dim_size)
 
 
 def ptr_to_index(indptr: Tensor, length: int | None = None) -> Tensor:
-    """The sorted int64 index of pointers that start at 0.
+    """Convert 1-D pointers that start at 0 to a sorted int64 index.
 
-    `length` is the last pointer. Giving it keeps the result's size known under compile.
+    ```python
+    assert gk.ops.ptr_to_index(torch.tensor([0, 2, 2, 3])).tolist() == [0, 0, 2]
+    ```
 
-    >>> ptr_to_index(torch.tensor([0, 2, 2, 3]))
-    tensor([0, 0, 2])
+    Args:
+        length: The length of the result, which must equal the last pointer. Pass it under `torch.compile`, so
+            that the size is known, and for meta tensors.
     """
     return _ptr_to_index(indptr, length)

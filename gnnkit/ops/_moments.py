@@ -14,12 +14,12 @@ def _result_dtype(src: Tensor) -> torch.dtype:
     return src.dtype if isinstance(src, Tensor) and src.is_floating_point() else torch.float32
 
 
-def _spread(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) -> Tensor:
+def _variance(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) -> Tensor:
     groups, src = problem.groups, problem.src
     if src.is_complex():
         raise InputTypeError(f"src has dtype {src.dtype}; a variance needs real numbers")
     values = widened(src) if src.is_floating_point() else src.long()
-    # Measuring from a member makes a constant group exactly 0, and keeps a large offset from
+    # Subtracting each group's maximum makes a constant group exactly 0, and keeps a large offset from
     # swamping the differences.
     values = values - gather(groups, reduce(groups, values.detach(), "max"))
     values = values if src.is_floating_point() else values.float()
@@ -40,12 +40,12 @@ def _spread(problem: Problem, out: Tensor | None, unbiased: bool, root: bool) ->
 def _scatter_spread(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, unbiased: bool, root: bool
 ) -> Tensor:
-    return _spread(by_index(src, index, dim, out, dim_size, _result_dtype(src)), out, unbiased, root)
+    return _variance(by_index(src, index, dim, out, dim_size, _result_dtype(src)), out, unbiased, root)
 
 
 @scriptable("(Tensor src, Tensor indptr, Tensor(a!)? out, bool unbiased) -> Tensor(a!)")
 def _segment_std(src: Tensor, indptr: Tensor, out: Tensor | None, unbiased: bool) -> Tensor:
-    return _spread(by_pointers(src, indptr, out, _result_dtype(src)), out, unbiased, True)
+    return _variance(by_pointers(src, indptr, out, _result_dtype(src)), out, unbiased, True)
 
 
 def scatter_var(
@@ -56,10 +56,10 @@ def scatter_var(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The variance of each group, divided by n - 1 if `unbiased` and otherwise by n.
+    """The variance of each group. A group with a single finite value gives 0.
 
-    A group of under two values gives 0, and integers give float32. `out` is overwritten. Other
-    arguments are as for `scatter`.
+    Args:
+        unbiased: Divide by `n - 1` for a group of `n` values. If false, divide by `n`.
     """
     return _scatter_spread(src, index, dim, out, dim_size, unbiased, False)
 
@@ -72,10 +72,14 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The square root of `scatter_var`. Where it is 0, so is its gradient."""
+    """The standard deviation of each group: the square root of `ops.scatter_var`, with the same `unbiased`.
+
+    Where it is 0, so is its gradient, while torch-scatter's is NaN. torch-scatter's values are also slightly
+    smaller (1.4142129 for `[1, 3]`, not 1.4142136), and it adds to `out` before it divides.
+    """
     return _scatter_spread(src, index, dim, out, dim_size, unbiased, True)
 
 
 def segment_std_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, unbiased: bool = True) -> Tensor:
-    """`scatter_std` over the ranges of `segment_csr`."""
+    """The standard deviation of each range, as in `ops.scatter_std`, with the same `unbiased`."""
     return _segment_std(src, indptr, out, unbiased)

@@ -26,7 +26,10 @@ _INDICES = (torch.int64, torch.int32)
 
 
 class Problem:
-    """A source seen as ``[B, rows, F]`` around one axis, and the groups along that axis."""
+    """`src` reshaped to `[B, rows, F]` around the reduced axis, and the groups along that axis.
+
+    `rows` is what kernels get: it stays `[rows, F]` for a matrix that is reduced along axis 0.
+    """
 
     groups: Groups
 
@@ -34,7 +37,7 @@ class Problem:
         self, src: Tensor, dim: int, out: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> None:
         self.dim, self.shape = dim, src.shape
-        # A matrix whose rows are the items needs no batch axis, and so no views for autograd to record.
+        # Not reshaping a matrix saves the views that autograd would record.
         self.rows = src if dim == 0 and len(self.shape) == 2 else self.flat(src)
         if out is not None:
             self._check_out(src, out, dtype or src.dtype)
@@ -48,7 +51,7 @@ class Problem:
         return tensor.reshape(math.prod(before), tensor.shape[self.dim], math.prod(after))
 
     def shaped(self, tensor: Tensor, *axes: int) -> Tensor:
-        """From ``[B, rows, F]`` or ``[rows, F]``, with the rows as one axis or as `axes`."""
+        """From `[B, rows, F]` or `[rows, F]`, with the rows as one axis or as `axes`."""
         if tensor.ndim == 2:
             return tensor
         return tensor.reshape(
@@ -73,9 +76,9 @@ class Problem:
 
 
 def _is_plain(src: Any, index: Any) -> bool:
-    """Whether these are a matrix and a flat index that only their values can make wrong, in an eager call.
+    """Whether this is an eager call on a dense matrix and a 1-D integer index, both on one device.
 
-    They need none of the reshaping and few of the checks below, which cost a small call more than its kernel.
+    Such a call skips the reshaping and most checks below, which take longer than a small kernel does.
     """
     if type(src) is not Tensor or type(index) is not Tensor or is_traced():
         return False
@@ -95,17 +98,18 @@ def _check_pair(src: Tensor, name: str, index: Tensor) -> Tensor:
     index = check_integers(name, index)
     check_device(name, index, "src", src.device)
     if src.dim() == 0:
-        raise InputError("src has no axes; expected at least one to work along")
+        raise InputError("src has no axes (it is a scalar); expected at least one. Pass src.view(1)")
     if index.dim() > src.dim():
         raise InputError(
-            f"{name} has shape {list(index.shape)}, which is more axes than src, {list(src.shape)}"
+            f"{name} has shape {list(index.shape)} and src {list(src.shape)}; {name} cannot have more axes "
+            "than src"
         )
     return index
 
 
 def _last_axis(name: str, index: Tensor) -> int:
     if index.dim() == 0:
-        raise InputError(f"{name} has no axes; expected at least one")
+        raise InputError(f"{name} has no axes (it is a scalar); expected at least one. Pass {name}.view(1)")
     return index.dim() - 1
 
 
@@ -119,8 +123,8 @@ def _check_axis(dim: Any, src: Tensor) -> int:
     return int(dim % src.dim())
 
 
-def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Tensor:
-    """`index` as ``[1 or B, length, 1 or F]``, stretching axes of size 1."""
+def _broadcast(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Tensor:
+    """`index` as `[1 or B, length, 1 or F]`, stretching axes of size 1."""
     if index.shape == (length,):
         return index.view(1, length, 1)
     target = [*src.shape[:dim], length, *src.shape[dim + 1 :]]
@@ -130,9 +134,12 @@ def _spread(name: str, index: Tensor, src: Tensor, dim: int, length: int) -> Ten
         shape = [*index.shape] + [1] * (src.dim() - index.dim())
     for axis, (have, want) in enumerate(zip(shape, target, strict=True)):
         if have != want and have != 1:
+            # PyG's scatter has dim=0 as its default, and torch-scatter's has -1.
+            is_for_rows = dim > 0 and index.shape == src.shape[:1]
             raise InputError(
                 f"{name} has shape {list(index.shape)} and src {list(src.shape)}: on axis {axis} "
                 f"of src, {name} must have size {want}{'' if want == 1 else ' or 1'}, not {have}"
+                + (". To group the rows of src, pass dim=0" if is_for_rows else "")
             )
     index = index.reshape(shape)
     if not is_traced():  # undo an expand(), which hides that rows share an index
@@ -153,7 +160,7 @@ def by_index(
     dtype: torch.dtype | None = None,
     reduces: bool = True,
 ) -> Problem:
-    """A reduction or a softmax along `dim`, or with ``dim=None`` along the last axis of the index."""
+    """A reduction or a softmax along `dim`, or with `dim=None` along the last axis of the index."""
     is_usual = out is None and (dim is None or (type(dim) is int and dim in (0, -2)))
     if (
         is_usual
@@ -167,12 +174,12 @@ def by_index(
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index) if dim is None else _check_axis(dim, src)
     problem = Problem(src, axis, out, dtype)
-    spread = _spread("index", index, src, axis, src.shape[axis])
+    ids = _broadcast("index", index, src, axis, src.shape[axis])
     if out is not None:
-        problem.groups = of_index(spread, out.shape[axis], index, "the length of out")
+        problem.groups = of_index(ids, out.shape[axis], index, "the length of out")
     else:
         size = None if dim_size is None else check_count("dim_size", dim_size)
-        problem.groups = of_index(spread, size, index, like=src if reduces else index)
+        problem.groups = of_index(ids, size, index, like=src if reduces else index)
     return problem
 
 
@@ -183,10 +190,10 @@ def gather_by_index(src: Tensor, index: Tensor, out: Tensor | None) -> Problem:
         return problem
     index = _check_pair(src, "index", index)
     axis = _last_axis("index", index)
-    problem = Problem(src, axis, out, None)
-    spread = _spread("index", index, src, axis, index.shape[axis])
-    problem.groups = of_index(spread, src.shape[axis], index, "the length of src")
-    _check_length("out", out, axis, problem.groups.length, "index has")
+    problem = Problem(src, axis, out)
+    ids = _broadcast("index", index, src, axis, index.shape[axis])
+    problem.groups = of_index(ids, src.shape[axis], index, "the length of src")
+    _check_length("out", out, axis, problem.groups.length, "entry of index")
     return problem
 
 
@@ -207,13 +214,19 @@ def by_pointers(
     problem = Problem(src, axis, out, dtype)
     if indptr.shape[axis] == 0:
         indptr = indptr.new_zeros(*indptr.shape[:axis], 1)
-    ptr = _spread("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2) if axis else indptr.unsqueeze(0)
+    ptr = (
+        _broadcast("indptr", indptr, src, axis, indptr.shape[axis]).squeeze(2)
+        if axis
+        else indptr.unsqueeze(0)
+    )
     per_group, per_item = (src, out) if gathers else (out, src)
-    _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "indptr makes")
+    _check_length("src" if gathers else "out", per_group, axis, ptr.shape[1] - 1, "range of indptr")
     problem.groups = of_ptr(ptr, None if per_item is None else per_item.shape[axis], indptr)
     return problem
 
 
-def _check_length(name: str, tensor: Tensor | None, axis: int, length: int, source: str) -> None:
+def _check_length(name: str, tensor: Tensor | None, axis: int, length: int, each: str) -> None:
     if tensor is not None and tensor.shape[axis] != length:
-        raise InputError(f"{name} has {tensor.shape[axis]} entries on axis {axis}, but {source} {length}")
+        raise InputError(
+            f"{name} has {tensor.shape[axis]} entries on axis {axis}; expected {length}, one for each {each}"
+        )
