@@ -28,20 +28,33 @@ def read_atoms(
     format: str | None = None,
     dtype: torch.dtype | None = None,
 ) -> Batch:
-    """Structures as a `Batch` of graphs with no edges, in the file's own units.
+    """Read molecules or crystals with their energies and forces.
 
-    The nodes have ``z [N]``, ``pos [N, 3]`` and ``forces [N, 3]``. The globals are ``cell [G, 3, 3]``,
-    ``pbc [G, 3]`` and, in float64, ``energy [G]``. A label that no structure has is left out.
+    This needs ASE: `pip install ".[ase]"`. It converts no units, starts no calculation, ignores constraints
+    and does not read stress.
 
     Args:
-        source: A file that ``ase.io.read`` takes, such as extended XYZ, compressed or not; or one
-            ``ase.Atoms``, or several.
-        energy: The name of the energies, or False to leave them out. By default "energy" or "REF_energy",
-            in any letter case. If there are both, or only others that look like energies, it is an error.
-        forces: The same for the forces.
-        allow_missing: Give NaN for the label of a structure that lacks one, which `training.fit` skips.
-        format: ASE's name for the file's format, if the file's name does not tell.
-        dtype: That of the positions, cells and forces. By default torch's.
+        source: A file that `ase.io.read` takes, such as extended XYZ, compressed or not. It may also be an
+            `ase.Atoms` or a list of them.
+        energy: The name under which the energies are stored, or `False` to leave them out. `True` looks for
+            `energy`, `REF_energy` or `total_energy`, in any letter case. Finding two of those, or only a name
+            such as `dft_energy`, is an error until you name one.
+        forces: The same for the forces. `True` looks for `forces`, `force` or `REF_forces`.
+        allow_missing: Whether a structure that lacks a label gets NaN, which `training.fit` skips, instead of
+            raising an error.
+        format: ASE's name for the file format, if the file's name does not show it.
+        dtype: The dtype of the positions, cells and forces. By default it is torch's default dtype.
+
+    Returns:
+        A graph with no edges for each structure. The nodes have `z [N]`, `pos [N, 3]` and `forces [N, 3]`,
+            and the graphs have `cell [G, 3, 3]`, `pbc [G, 3]` and, in float64, `energy [G]`. A label that no
+            structure has is left out.
+
+    Raises:
+        FileError: The file is missing, empty or damaged, or ASE would silently skip part of it, as it does
+            after a blank line or with `lattice=` for `Lattice=`.
+        ValueError: A structure has an unknown element or a position that is not finite, was changed after its
+            calculator ran, or shares its calculator with another.
     """
     dtype = torch.get_default_dtype() if dtype is None else dtype
     if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:

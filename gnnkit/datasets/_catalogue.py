@@ -186,22 +186,79 @@ def entry(name: str | os.PathLike[str]) -> Entry:
 
 
 def names() -> list[str]:
-    """The names that `load` takes."""
+    """List the names that `datasets.load` takes, in alphabetical order."""
     return sorted(_ENTRIES)
 
 
 def load(name: str | os.PathLike[str], **options: Any) -> Data:
-    """A data set, with features ``x``, labels ``y`` and edges both ways, sorted by destination.
+    """Load a public or generated data set by name, or one of your own in the same layout.
 
-    One graph is a `Data`, and a set of graphs is a `Batch` whose ``y`` has a row for each. A set with
-    a published split also has ``train_mask``, ``val_mask`` and ``test_mask``. Files are looked for
-    in the folder that GNNKIT_DATA names, and otherwise downloaded to the user's cache.
+    Files are taken from the folder that `GNNKIT_DATA` names, or else downloaded once to your cache folder.
+
+    ```python
+    club = gk.datasets.load("karate")
+    graphs = gk.datasets.load("motifs", graphs=60, seed=1)
+    assert club.x.shape == (34, 34) and graphs.y.shape == (60,)
+    ```
+
+    **Fields.** Every graph has each edge once in each direction and no self-loops, sorted by destination.
+
+    | Field | Holds |
+    |---|---|
+    | `x` | float32 `[N, F]`, not normalised; int64 `[N, 9]` for molecules |
+    | `y`, one graph | int64 `[N]`, or -1 for no label (15 nodes of CiteSeer) |
+    | `y`, many graphs | int64 `[G]`; int64 `[G, T]` with -1 for several tasks; or float32 `[G]` with NaN |
+    | `train_mask`, `val_mask`, `test_mask` | `[N]` or `[G]`, where a split is published |
+    | `classes` | The names of the classes, as text; absent for regression |
+    | `edge_attr` | One-hot float32 for a TU set with edge labels; int64 `[E, 3]` for molecules |
+    | `num_splits` | The number of published splits of a heterophilous set |
+    | `node_categories`, `edge_categories` | For molecules, the number of categories in each column |
+
+    The Amazon and Coauthor features are binary, as in PyG. `karate` has one-hot features and an integer edge
+    `weight`. A TU set's `x` is one-hot over its node labels, or over the degrees if it has none.
+
+    **Options.**
+
+    | Sets | Option and default | Meaning |
+    |---|---|---|
+    | Heterophilous | `split=0` | Which published split gives the masks |
+    | TU | `attributes` | Append the continuous attributes to `x` and `edge_attr`. Off for the public sets |
+    | | `max_degree` | Higher degrees share the last one-hot column. By default the largest; 63 for Reddit |
+    | `block-model`, `power-law` | `nodes=1000`, `classes=4`, `features=16` | Classes are equally large |
+    | | `degree=10` | The mean degree, before repeated edges and self-loops are removed |
+    | | `homophily=0.8` | The share of edges within a class |
+    | | `noise=1.0` | The standard deviation of each feature around its class's centre, a unit vector |
+    | `power-law` | `exponent=2.5` | The exponent of the degree distribution, at least 2 |
+    | `motifs` | `graphs=300`, `nodes=20` | The number of graphs, and their mean size |
+    | All generated sets | `seed=0` | The global random state is neither read nor changed |
+
+    **Layouts that a path may have.**
+
+    - gnn-benchmark: an `.npz` file with `labels`; the CSR arrays `adj_data`, `adj_indices`, `adj_indptr` and
+      `adj_shape`; the same four for `attr`, or a dense `attr_matrix`; and optionally `node_names` and
+      `class_names`. Adjacency values other than 1 become `weight`.
+    - Heterophilous: an `.npz` file with `node_features`, `node_labels`, `edges`, `train_masks`, `val_masks`
+      and `test_masks`.
+    - TU: a folder, PyG's folder around `raw/`, or a zip file, with `NAME_A.txt`, `NAME_graph_indicator.txt`,
+      `NAME_graph_labels.txt` and optionally the labels and attributes of nodes and edges.
+    - OGB molecules: a folder or zip file with `raw/` and `split/scaffold/`. Targets other than 0 and 1 make
+      it a regression.
+
+    Your own set keeps its feature values and attributes, unless its files have a public set's name.
+
+    **Limits.** A download or an unpacked file may have 1 GiB, and dense features 2²⁹ entries. A generated
+    graph may have 2²⁸ nodes and as many edges, and `motifs` 2²⁵ nodes in all.
 
     Args:
-        name: One of `names`. Case, ``_`` for ``-`` and the prefix ``ogbg-`` do not matter. Or the
-            path of a gnn-benchmark or heterophilous npz file, or of a TU or OGB folder or zip file.
-        options: ``split`` for the heterophilous sets; ``attributes`` and ``max_degree`` for the TU
-            sets; ``nodes``, ``seed`` and others for the generators.
+        name: One of `datasets.names`, or a path. Letter case, `_` for `-` and the prefix `ogbg-` make no
+            difference. A name wins over a folder of that name, so write `./karate` for the folder.
+        **options: The options in the table above.
+
+    Returns:
+        A `gk.Data` for one graph, or a `gk.Batch` for many.
+
+    Raises:
+        DatasetError: The files are damaged or cannot be downloaded. It says which files to put where.
     """
     found = entry(name)
     for option, value in options.items():  # before any download

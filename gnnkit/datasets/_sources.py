@@ -22,7 +22,11 @@ URLS = {
 
 
 class DatasetError(OSError):
-    """A data set's files are missing, cannot be downloaded, or are damaged."""
+    """A file is missing, damaged or too large, or cannot be downloaded.
+
+    A zip or gzip file that unpacks to over 128 MiB and over 200 times its own size is refused as a possible
+    decompression bomb. If you trust it, unpack it first.
+    """
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,19 +40,34 @@ def read_triples(
     header: bool | None = None,
     order: str | None = None,
 ) -> Data:
-    """A knowledge graph with one edge from head to tail for each triple, sorted by destination.
+    """Read a knowledge graph from text files with a head, a relation and a tail on each line.
 
-    The entities' labels are `node_ids`, and ``edges["edge_type"]`` indexes ``globals["relations"]``.
-    Both lists are sorted, and their labels stay text. With several files, the edges also have
-    ``train_mask``, ``val_mask`` and ``test_mask``. ``globals["assumptions"]`` says how they were read.
+    Files may be gzipped, and may unpack to 256 MiB. Empty lines, `#` comments and a title above the header
+    are skipped, and any other line that is not a triple is an error. Labels stay text. Repeated triples are
+    kept, and labels that differ only in letter case or Unicode form stay apart; `assumptions` counts both.
+
+    ```python
+    from pathlib import Path
+
+    Path("facts.csv").write_text("ann,knows,bob\\nbob,lives in,Oslo\\n")
+    facts = gk.datasets.read_triples("facts.csv")
+    assert facts.node_ids == ["Oslo", "ann", "bob"] and facts.relations == ["knows", "lives in"]
+    ```
 
     Args:
-        path: A text file, gzipped or not; or a folder with files named train, valid and test.
-        val: The validation triples. `path` then holds the training triples.
-        test: The test triples.
-        separator: One character, where " " is any run of spaces and tabs. By default it is detected.
-        header: Whether the first row names the columns. By default it does if the names are usual ones.
-        order: The columns, such as "htr" for head, tail, relation. By default a header says, or "hrt".
+        path: A file of triples, or a folder with files named `train`, `valid` and `test`.
+        val: A file of validation triples. `path` then holds the training triples.
+        test: A file of test triples.
+        separator: One character, where `" "` means any run of spaces and tabs. By default it is detected.
+        header: Whether the first row names the columns. By default it does if the names are usual ones, such
+            as `subject`, `predicate` and `object`.
+        order: The order of the columns, such as `"htr"` for head, tail, relation. By default it is the
+            header's, or else `"hrt"`.
+
+    Returns:
+        A graph with one edge from head to tail for each triple, sorted by destination. `edge_type` indexes
+            `relations`, and both `relations` and `node_ids` are sorted. With several files, the edges also
+            have `train_mask`, `val_mask` and `test_mask`.
     """
     if header is not None and not isinstance(header, bool):
         raise InputTypeError(f"header is {header!r}; expected True, False or None")
