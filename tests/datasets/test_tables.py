@@ -376,3 +376,10 @@ def test_public_tables(public_data, files, target, nodes, edges, loops, features
 def test_public_triples(public_data):
     data = read_graph(public_data / "triples/umls/train.txt", directed=True)
     assert (data.graph.num_nodes, data.graph.num_edges, len(data.relations)) == (135, 5216, 46)
+
+
+@pytest.mark.parametrize("graph_column", [None, "auto", "none"])
+def test_an_encoder_names_the_columns_of_a_table_with_no_header(graph_column):
+    data = read(EDGES, NODES, target="label")
+    again = read(EDGES, NODES.split("\n", 1)[1], encoder=data.encoder, graph_column=graph_column)
+    assert torch.equal(again.x, data.x) and torch.equal(again.y, data.y)

@@ -114,5 +114,6 @@ def restore_names(table: Table, names: list[str], target: str | None) -> None:
     if len(table.names) != len(own):
         cause = f"has {len(table.names)} columns and no header, but the encoder was made from {len(names)}"
         raise InputError(f"{table.label} {cause}; give it the same columns, or a header (header=)")
-    table.names, less = own, "" if is_whole else ", less the target"
+    table.rename(own)
+    less = "" if is_whole else ", without the target"
     table.say(f"the columns are taken in the order of the encoder's table{less}", "header")

@@ -37,6 +37,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def rename(self, names: list[str]) -> None:
+        self.names = names
+        self.memo.clear()  # which holds the old names
+
     def say(self, assumption: str, option: str) -> None:
         self.notes[f"{self.label}: {assumption}"] = option
 
