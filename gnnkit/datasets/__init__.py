@@ -38,8 +38,8 @@ line and spaces around cells. A line that starts with `#` or `%` is a comment, u
 
 **Cells.**
 
-- Among numbers, an empty cell, `NA`, `N/A`, `#N/A`, `<NA>`, `NaN`, `null`, `None`, `\\N`, `?`, `-` and `.` are
-  missing. Thousands separators are read, and so is a currency or per cent sign that the whole column has
+- Among numbers, an empty cell, `NA`, `N/A`, `#N/A`, `<NA>`, `NaN`, `null`, `None`, `\\N`, `?`, `-` and `.`
+  are missing. Thousands separators are read, and so is a currency or per cent sign that the whole column has
   (`12%` is 12).
 - Among classes, `None` is a class, and so is `NA` beside other two-letter codes. `250` and `250.0` are one
   class, unless the column also has codes such as `V10`.

@@ -1,13 +1,11 @@
 """Parse the comma-separated tables of numbers in the TU and OGB sets."""
 
-import io
 import re
-import warnings
 
 import numpy
 
 from ._sources import DatasetError
-from ._unpack import Bundle
+from ._unpack import Bundle, reading
 
 
 def read_numbers(
@@ -20,41 +18,38 @@ def read_numbers(
     has_gaps: bool = False,
 ) -> numpy.ndarray:
     """``[rows, columns]``, in which row i is line i + 1. With `has_gaps`, an empty cell is NaN."""
-    label = files.path / name
-    content = files.read(name).removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if has_gaps:
-        lines = content.removesuffix(b"\n").replace(b'""', b"")
-        content = re.sub(rb"(?<![^,\n])(?![^,\n])", b"nan", lines)
-    content = content.rstrip()
-    count = content.count(b"\n") + 1 if content else 0
-    if rows is not None and count != rows:
-        raise DatasetError(f"{label} has {count} rows, but the other files call for {rows}")
-    if not count:
-        return numpy.zeros((0, columns or 1), dtype)
+    label, content = files.path / name, files.read(name)
+    content = content if has_gaps else content.rstrip()
+    columns = columns or re.split(rb"[\r\n]", content[: 2**24], maxsplit=1)[0].count(b",") + 1
+    with reading(label):
+        table = (
+            _parse(label, content, dtype, columns, has_gaps) if content else numpy.zeros((0, columns), dtype)
+        )
+    if rows not in (None, len(table)):
+        raise DatasetError(f"{label} has {len(table)} rows, but the other files call for {rows}")
+    return table
+
+
+def _parse(label: object, content: bytes, dtype: str, width: int, has_gaps: bool) -> numpy.ndarray:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    names = [str(i) for i in range(width)]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", DeprecationWarning)  # NumPy 1 would round 1.5 to an integer
-            table = numpy.loadtxt(io.BytesIO(content), dtype, None, ",", ndmin=2, encoding="latin1")
-        if len(table) == count and columns in (None, table.shape[1]):
-            return table
-    except (ValueError, OverflowError, DeprecationWarning):
-        pass
-    raise DatasetError(f"{label}{_fault(content, dtype, columns)}")
-
-
-def _fault(content: bytes, dtype: str, columns: int | None) -> str:
-    parse, kind = (lambda cell: numpy.int64(int(cell)), "integer") if dtype == "int64" else (float, "number")
-    for number, line in enumerate(io.BytesIO(content), 1):
-        cells = line.decode("latin1").strip().split(",")
-        columns = columns or len(cells)
-        try:
-            if len([parse(cell) for cell in cells]) == columns:
-                continue
-        except (ValueError, OverflowError):
-            pass
-        expected = f"{columns} {kind}s with commas between" if columns > 1 else f"one {kind}"
-        return f", line {number}: found {','.join(cells)[:60]!r}; expected {expected}"
-    return f" is not a table of {kind}s"
+        table = csv.read_csv(
+            pa.BufferReader(re.sub(rb"\+(?<![\w.+-]\+)(?=\d)", b"", content)),  # Arrow refuses the label +1
+            csv.ReadOptions(column_names=names, use_threads=False),  # so that its errors give the row
+            csv.ParseOptions(ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, dtype), null_values=[""] * has_gaps),
+        )
+    except pa.ArrowInvalid as error:
+        if not (row := re.search(r"Row #(\d+)", str(error))):
+            raise
+        found = content.splitlines()[int(row[1]) - 1].decode("latin1").strip()[:60]
+        kind = "integer" if dtype == "int64" else "number"
+        expected = f"{width} {kind}s with commas between" if width > 1 else f"one {kind}"
+        raise DatasetError(f"{label}, line {row[1]}: found {found!r}; expected {expected}") from None
+    return numpy.column_stack([column.to_numpy() for column in table.columns])
 
 
 def check_rows(files: Bundle, name: str, is_right: numpy.ndarray, problem: str) -> None:

@@ -76,6 +76,13 @@ def test_tu_keeps_a_last_line_with_no_newline_and_a_last_graph_with_no_edges(roo
     assert torch.equal(graphs.edge_attr, torch.eye(3)[[0, 0, 1, 1, 2, 2]])
 
 
+@pytest.mark.parametrize("labels", ["+1\n-1\n+1", "\ufeff1\r-1\r1\r", " 1\r\n-1 \r\n1"])
+def test_tu_labels_as_other_programs_write_them(root, labels):
+    write(root / "tu", tu_files(graph_labels=labels))
+    graphs = datasets.load("mutag")
+    assert (graphs.y.tolist(), graphs.classes) == ([1, 0, 1], ["-1", "1"])
+
+
 def test_tu_features_by_option(root):
     write(root / "tu", tu_files() | tu_files("COLLAB", node_labels=None, node_attributes=None))
     assert datasets.load("mutag", attributes=True).x[1].tolist() == [0, 1, 1.5, 10]
