@@ -14,6 +14,7 @@ from ._table import Table, show
 DAY, ORDERS = 86_400.0, ("dmy", "mdy")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 _NUMERIC = r"^(?P<a>\d{1,4})(?P<mark>[-/.])(?P<b>\d{1,2})[-/.](?P<c>\d{1,4}),?(?P<rest>$|[T ].*)"
+_CENTURIES = {r"\d{4}": "", r"69|[7-9]\d": "19", r"\d\d": "20", r"\d": "200"}  # the first that fits a year
 _WHEN = set("date time timestamp datetime ts dt day step timestep unixtime epoch created".split())
 # Counts of these per second, since 1970, are dates between 1973 and 2286.
 _UNIX, _UNITS = (1e8, 1e10), {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -79,9 +80,7 @@ def unit_of(table: Table, column: int) -> str:
 
 def _seconds(values: Any, form: str | None = None) -> np.ndarray:
     found = pd.DatetimeIndex(pd.to_datetime(values, format=form, utc=True, errors="coerce"))
-    return (
-        (found.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-    ).copy()
+    return (found.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def _compact(numbers: np.ndarray) -> np.ndarray:
@@ -102,16 +101,12 @@ def _spelled(table: Table, column: int, known: str | None) -> Moments:
     year_last = pc.less(pc.utf8_length(pc.struct_field(parts, "a")), 3).fill_null(False)
     if year_last.true_count:
         order = _order(table, column, parts, year_last, known)
-        day, month, year, rest = (
-            pc.struct_field(parts, n) for n in (*("ab" if order == "dmy" else "ba"), "c", "rest")
-        )
-        number = pc.cast(year, pa.int64())
-        if pc.any(pc.and_(year_last, pc.less(number, 100))).as_py():
+        if pc.any(pc.and_(year_last, pc.less(pc.struct_field(parts, "c").cast(pa.int64()), 100))).as_py():
             table.say(f"{table.title(column)} has years of two digits, taken as 1969 to 2068", "date_order")
-        century = pc.if_else(pc.less(number, 69), 2000, pc.if_else(pc.less(number, 100), 1900, 0))
-        day = pc.binary_join_element_wise(pc.utf8_lpad(day, 2, "0"), rest, pa.scalar("", text.type))
-        pieces = pc.add(number, century).cast(text.type), pc.utf8_lpad(month, 2, "0"), day
-        text = pc.if_else(year_last, pc.binary_join_element_wise(*pieces, pa.scalar("-", text.type)), text)
+        month_day = r"\2-\1" if order == "dmy" else r"\1-\2"
+        for year, century in _CENTURIES.items():
+            pattern = rf"^(\d\d?)[-/.](\d\d?)[-/.]({year}),?($|[T ].*)"
+            text = pc.replace_substring_regex(text, pattern, rf"{century}\3-{month_day}\4")
     is_date, cells = _values.are_dates(text), text.to_numpy(zero_copy_only=False)
     seconds = _seconds(np.where(is_date, cells, None), "ISO8601")
     if (others := np.isnan(seconds) & is_date).any():  # one at a time, and so far slower
@@ -131,7 +126,7 @@ def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | N
         if proof.any()
     }
     if (order := table.date_order) is not None:
-        for row in (row for other, row in shown.items() if other != order):
+        if (row := shown.get("mdy" if order == "dmy" else "dmy")) is not None:
             raise table.bad_cell(column, row, f", but date_order={order} puts the {_ORDER_NAMES[order]}")
         return order
     if len(shown) == 2:
