@@ -151,10 +151,7 @@ def _header_order(cells: list[str]) -> str | None:
 def _triples(
     file: Path, separator: str | None, header: bool | None, order: str | None, notes: list[str]
 ) -> Iterator[tuple[str, str, str]]:
-    try:
-        text, encoding = decoded(read_bytes(file, MAX_BYTES), file)
-    except InputError as error:
-        raise DatasetError(str(error).removesuffix(" or pass encoding=")) from None
+    text, encoding = decoded(read_bytes(file, MAX_BYTES), file)
     lines, sample = text.split("\n"), _dialect.first_lines(text[: 2**20].encode())
     fitting = [mark for mark in "\t,;|" if all(len(_cells(line, mark)) == 3 for line in sample)]
     if separator is None and sample and len(fitting) > 1 and "\t" not in fitting:

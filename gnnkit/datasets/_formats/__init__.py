@@ -60,11 +60,7 @@ def read_file(
 
 def _text(path: Path, limit: int, notes: list[str]) -> str:
     declared = _DECLARED.match(content := read_bytes(path, limit))
-    try:
-        text, encoding = decoded(content, path, declared[1].decode() if declared else None)
-    except InputError as error:
-        problem = str(error).removesuffix(" or pass encoding=")
-        raise DatasetError(problem.replace("encoding=", f"{path}, line 1: its encoding")) from None
+    text, encoding = decoded(content, path, declared[1].decode() if declared else None)
     if not (declared or text.isascii() or encoding.lower().startswith("utf")):
         notes.append(f"{path.name} is not UTF-8, so it is read as {encoding}.")
     return text

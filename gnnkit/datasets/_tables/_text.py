@@ -51,7 +51,7 @@ class Text:
 
     def _clean(self, content: bytes, encoding: str | None, separator: str | None) -> None:
         """Find the separator, and make the content UTF-8 with no comments or stray spaces."""
-        text, encoding = decoded(content, self.path, encoding)
+        text, encoding = decoded(content, self.path, encoding, has_option=True)
         content = unicodedata.normalize("NFC", text).encode(errors="replace")
         del text
         self._say(f"the text is {encoding}", "encoding")
