@@ -17,13 +17,10 @@ from ._table import Table, count, first, matches, show
 class EdgeList:
     """`ids` are distinct, and `ends` is ``[2, rows]`` positions among them. `kept` rows are edges, or all.
 
-    `graph` is the column that says which graph an edge is in. The `rest` have no role, and are said to be
-    unused unless the caller `uses_rest`.
+    `graph` is the column that says which graph an edge is in, and the `rest` have no role.
     """
 
-    def __init__(
-        self, table: Table, options: Options, graph: int | None = None, uses_rest: bool = False
-    ) -> None:
+    def __init__(self, table: Table, options: Options, graph: int | None = None) -> None:
         self.table, self.graph, encoder = table, graph, options.encoder
         self.source, self.destination = ends = _ends.find_ends(table, options, graph)
         table.say(f"edges run from {table.title(self.source)}", "source_column")
@@ -34,21 +31,12 @@ class EdgeList:
         for option, column in (("weight_column", self.weight), ("link_column", self.link)):
             if column is not None and column in ends:
                 raise table.error(f"{option}= names {table.title(column)}, which holds ids; choose another")
-        if self.weight is not None:
-            table.say(f"{table.title(self.weight)} is the weight; none turns it off", "weight_column")
         if options.link_column is None and self.link is None:
             settled = encoder["edge_columns"] if encoder else ()
             asked = None if options.weight_column is None else self.weight
             _check_all_are_links(table, [i for i in rest if i != asked and table.names[i] not in settled])
         self.relation = _find_relation(table, [i for i in rest if i != self.weight], encoder)
-        if self.relation is not None:
-            table.say(f"{table.title(self.relation)} is kept as the relation", "destination_column")
         self.rest = [i for i in rest if i not in (self.weight, self.relation)]
-        used = {fold(feature["column"]) for feature in (encoder or {}).get("edge_features", ()) if uses_rest}
-        if (encoder or not uses_rest) and (
-            unused := [i for i in self.rest if fold(table.names[i]) not in used]
-        ):
-            table.say(f"unused columns: {table.titles(unused)}", "weight_column")
         texts = [table.ids(column) for column in ends]
         for one, other in (texts, texts[::-1]):
             if len(one) and matches(one[:1000], r"\d+\.0").all() and matches(other[:1000], r"\d+").all():
@@ -64,6 +52,37 @@ class EdgeList:
             if not folded.equals(self.ids) and (alike := len(folded) - pc.count_distinct(folded).as_py()):
                 how = "differ from another only in letter case, width or a final period"
                 table.say(f"{alike:,} of the ids {how}, and are nodes of their own", "source_column")
+
+    def say_fields(self, encoder: dict[str, Any] | None) -> None:
+        """Note the weight, the relation, and the columns that a given encoder has no use for."""
+        table = self.table
+        if self.weight is not None:
+            table.say(f"{table.title(self.weight)} is the weight; none turns it off", "weight_column")
+        if self.relation is not None:
+            table.say(f"{table.title(self.relation)} is kept as the relation", "destination_column")
+        used = {fold(feature["column"]) for feature in (encoder or {}).get("edge_features", ())}
+        if encoder and (unused := [i for i in self.rest if fold(table.names[i]) not in used]):
+            table.say(f"unused columns: {table.titles(unused)}", "weight_column")
+
+    def say_two_sets(self) -> None:
+        titles = map(self.table.title, (self.source, self.destination))
+        sets = (f"{count(self.used(side).sum(), 'id')} in {title}" for side, title in enumerate(titles))
+        self.table.say(f"the graph has two sets of nodes, the {' and the '.join(sets)}", "bipartite")
+
+    def sorted_ids(self, side: int | None, numbers_first: bool = False) -> tuple[Any, np.ndarray]:
+        """The ids at one end or at either, sorted, and the place of each of `ids` among them.
+
+        9 is before 10 if all ids are numbers. With `numbers_first` it always is, so that no id changes the
+        order of two others.
+        """
+        ids = self.ids.take(used := np.flatnonzero(self.used(side)))
+        keys, is_number = {"id": ids}, pc.ascii_is_decimal(ids)
+        if numbers_first or pc.all(is_number).as_py():
+            keys = {"digits": pc.if_else(is_number, pc.binary_length(ids), 2**31), **keys}
+        order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
+        places = np.zeros(len(self.ids), np.int64)
+        places[used[order]] = np.arange(len(order))
+        return ids.take(order), places
 
     def restart_ids(self) -> None:
         """Take an id to name another node in each graph."""

@@ -1,6 +1,5 @@
 """A node table with a column that says which graph each node is in, as a `Batch`."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -121,10 +120,7 @@ class GraphTable(NodeTable):
         if is_local:
             table.say("the ids restart in each graph", "id_column")
             edges.restart_ids()
-            columns = [
-                within(graphs, ids) if i == self.id_column else own for i, own in enumerate(table.columns)
-            ]
-            self.table = dataclasses.replace(table, columns=columns)
+            self.table = table.with_column(self.id_column, within(graphs, ids))
         places = super().match(edges, side)[1]
         self._check_apart(edges, ids, places[edges.ends])
         return ids, places

@@ -17,18 +17,6 @@ from ._table import Table, count, first, flags, show
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def ids_in_order(edges: EdgeList, side: int | None) -> tuple[Any, np.ndarray]:
-    """Without a node table: the ids sorted, shorter numbers first, and the place of each of `edges.ids`."""
-    ids = edges.ids.take(used := np.flatnonzero(edges.used(side)))
-    keys = ({"length": pc.binary_length(ids)} if pc.all(pc.ascii_is_decimal(ids)).as_py() else {}) | {
-        "id": ids
-    }
-    order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
-    places = np.zeros(len(edges.ids), np.int64)
-    places[used[order]] = np.arange(len(order))
-    return ids.take(order), places
-
-
 def _found(table: Table, column: int, ids: Any) -> int:
     """How many of the distinct `ids` the column holds."""
     return len(pc.index_in(table.coded(column)[0], ids).drop_null())

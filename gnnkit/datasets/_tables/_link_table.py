@@ -12,7 +12,7 @@ from .. import _formats
 from . import _encoder, _ends, _link_split, _open
 from ._edges import EdgeList
 from ._options import SIDES, Options
-from ._table import Notes, Table, count, first, show
+from ._table import Notes, Table, assumptions, count, first, show
 
 _COLUMNS = ("source_column", "destination_column", "link_column")
 
@@ -30,7 +30,7 @@ def read(
 ) -> tuple[LinkTable, "_link_split.Split"]:
     options, notes = Options(**reading, weight_column="none", seed=seed), Notes()
     table = _table(edges, "edges", options, notes)
-    rows = _edge_list(table, options)
+    rows = EdgeList(table, options)
     ends = rows.source, rows.destination
     if options.bipartite and options.directed:
         raise InputError("directed= has no use for two kinds of node, whose links run one way; leave it out")
@@ -39,8 +39,7 @@ def read(
         is_two = _ends.are_two_sets(table, ends, rows.ids, rows.ends)
     kind = "bipartite" if is_two else "directed" if options.directed else "undirected"
     if is_two:
-        sets = (f"{count(rows.used(n).sum(), 'id')} in {table.title(ends[n])}" for n in (0, 1))
-        table.say(f"the graph has two sets of nodes, the {' and the '.join(sets)}", "bipartite")
+        rows.say_two_sets()
     else:
         table.say(f"the graph has one set of nodes, and is {kind}", "directed")
     ids, links, link_of_row = _links(rows, kind)
@@ -49,7 +48,7 @@ def read(
         table.say(
             f"unused columns: {table.titles(unused)}; a row is a link, whatever its rating", "link_column"
         )
-    return LinkTable(kind, ids, links, _columns(rows), _sentences(notes)), split
+    return LinkTable(kind, ids, links, _columns(rows), assumptions(notes)), split
 
 
 def read_again(
@@ -58,33 +57,23 @@ def read_again(
     """Links that are read as an earlier table's were, and the ends ``[2, rows]`` of a table of `pairs`."""
     options, notes = Options(**reading, weight_column="none", encoder=columns), Notes()
     table = _table(edges, "edges", options, notes)
-    ids, links, _ = _links(rows := _edge_list(table, options), kind)
+    ids, links, _ = _links(rows := EdgeList(table, options), kind)
     ends = None
     if pairs:
         dialect = {name: value for name, value in reading.items() if name not in _COLUMNS}
         own = Options(**dialect, weight_column="none", link_column="none", encoder=_columns(rows))
-        ends = _asked(_edge_list(_table(pairs, "pairs", own, notes, table), own), ids, table)
-    return LinkTable(kind, ids, links, columns, _sentences(notes)), ends
+        ends = _asked(EdgeList(_table(pairs, "pairs", own, notes, table), own), ids, table)
+    return LinkTable(kind, ids, links, columns, assumptions(notes)), ends
 
 
 def _table(sources: Any, name: str, options: Options, notes: Notes, *others: Table) -> Table:
-    for path in filter(_formats.is_graph_file, sources):
+    if path := next(filter(_formats.is_graph_file, sources), None):
         raise InputError(f"{path} is a graph file, but links are read from a table; save its edges as CSV")
     table = _open.settle(_open.open_tables(sources, True, options, notes, name), others, options, True)
-    if not len(table):
-        raise InputError(f"{table.label} has a header but no rows")
+    table.check_has_rows()
     if options.encoder and len(table.names) == len(options.encoder["edge_columns"]):
         _encoder.restore_names(table, options.encoder["edge_columns"], None)
     return table
-
-
-def _edge_list(table: Table, options: Options) -> EdgeList:
-    """Less what it says of weights and relations, which links do not have."""
-    before, rows = set(table.notes), EdgeList(table, options)
-    for said in table.notes.keys() - before:
-        if table.notes[said] == "weight_column" or said.endswith("kept as the relation"):
-            del table.notes[said]
-    return rows
 
 
 def _columns(rows: EdgeList) -> dict[str, Any]:
@@ -93,28 +82,12 @@ def _columns(rows: EdgeList) -> dict[str, Any]:
     return {"edge_columns": list(names), **{role: None if i is None else names[i] for role, i in roles}}
 
 
-def _sentences(notes: Notes) -> list[str]:
-    return [f"{sentence} ({option}=)" for sentence, option in notes.items()]
-
-
-def _numbered(rows: EdgeList, side: int | None) -> tuple[list[str], np.ndarray]:
-    """The ids sorted, and the place of each of `rows.ids`. No id has a say in the order of two others."""
-    ids = rows.ids.take(used := np.flatnonzero(rows.used(side)))
-    digits = pc.if_else(pc.ascii_is_decimal(ids), pc.binary_length(ids), 2**31)  # so that 9 is before 10
-    keys = [("digits", "ascending"), ("id", "ascending")]
-    order = pc.sort_indices(pa.table({"digits": digits, "id": ids}), keys).to_numpy()
-    places = np.zeros(len(rows.ids), np.int64)
-    places[used[order]] = np.arange(len(order))
-    return ids.take(order).to_pylist(), places
-
-
 def _links(rows: EdgeList, kind: str) -> tuple[tuple[list[str], list[str]], np.ndarray, np.ndarray]:
     """The ids, the distinct links, and which of those each row is, or -1."""
-    table, sides = (
-        rows.table,
-        [_numbered(rows, side) for side in ((0, 1) if kind == "bipartite" else (None,))],
-    )
-    ids, ends = (sides[0][0], sides[-1][0]), np.stack([sides[-n][1][rows.ends[n]] for n in (0, 1)])
+    table, sides = rows.table, (0, 1) if kind == "bipartite" else (None,)
+    numbered = [rows.sorted_ids(side, numbers_first=True) for side in sides]
+    names = [ids.to_pylist() for ids, _ in numbered]
+    ids, ends = (names[0], names[-1]), np.stack([numbered[-n][1][rows.ends[n]] for n in (0, 1)])
     kept = np.ones(len(table), bool) if rows.kept is None else rows.kept
     if kind != "bipartite" and (loops := kept & (ends[0] == ends[1])).any():
         table.say(f"left out {count(loops.sum(), 'row')} with the same id at both ends", "bipartite")

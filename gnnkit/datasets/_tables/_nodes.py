@@ -21,8 +21,7 @@ class NodeTable:
 
     def __init__(self, table: Table, options: Options, encoder: dict[str, Any]) -> None:
         self.table, self.options, self.encoder, self.is_new = table, options, encoder, not options.encoder
-        if not len(table):
-            raise InputError(f"{table.label} has a header but no rows")
+        table.check_has_rows()
         if not self.is_new:
             _encoder.restore_names(table, encoder["node_columns"], encoder["target"])
         roles = {option: options.column(table, option) for option in NODE_COLUMNS}

@@ -13,14 +13,14 @@ from ._edges import EdgeList
 from ._graph_sets import GraphTable, NotApart
 from ._nodes import NodeTable
 from ._options import ABOUT_NODES, SIDES, Options
-from ._table import Notes, Table, count
+from ._table import Notes, Table, assumptions
 
 
 def read(edges: Any, nodes: Any, options: Options) -> Data:
     if options.encoder is not None:
         _encoder.check(options.encoder, options)
-    for name in filter(vars(options).get, ("task", "unlabelled")):
-        if options.target is None and options.encoder is None:
+    for name in ("task", "unlabelled"):
+        if getattr(options, name) and options.target is None and options.encoder is None:
             raise InputError(f"{name}= needs a column to predict; pass target=")
     files, notes = edges if isinstance(edges, (list, tuple)) else [edges], Notes()
     for path in filter(_formats.is_graph_file, files):
@@ -38,8 +38,8 @@ def read(edges: Any, nodes: Any, options: Options) -> Data:
 def _read_graph_file(path: Any, nodes: Any, options: Options, notes: Notes) -> Data:
     asked = {name for name, value in vars(options).items() if value not in (None, (None, None), [])}
     asked -= {"graph_column"} if options.graph_column in ("auto", "none") else set()
-    for name in sorted(asked & {"source_column", "destination_column"}):
-        raise InputError(f"{name}= is for tables, but {path} says where its edges run; leave it out")
+    if ends := asked & {"source_column", "destination_column"}:
+        raise InputError(f"{min(ends)}= is for tables, but {path} says where its edges run; leave it out")
     if nodes is None and asked <= {"directed", "bipartite", "seed"}:
         return _formats.read_file(path, directed=options.directed, bipartite=options.bipartite)
     directed = options.encoder["directed"] if options.encoder else options.directed
@@ -94,7 +94,8 @@ def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, op
     given, notes, nodes, column = options.encoder, edge_table.notes, None, None
     if table is not None and graph_column is not None:
         column = _graph_sets.column_of_edges(edge_table, table, graph_column, given)
-    edges = EdgeList(edge_table, options, column, uses_rest=True)
+    edges = EdgeList(edge_table, options, column)
+    edges.say_fields(given)
     for_edges, options = _edge_features.share_out(options, edges, table)
     encoder = copy.deepcopy(given) or _encoder.start(edges, table, options)
     if table is None:
@@ -109,7 +110,7 @@ def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, op
     own = SIDES.index(encoder["node_side"]) if "node_side" in encoder else None
     if nodes and own not in sides:
         raise InputError("the encoder was made without a node table; leave out nodes=")
-    found = [nodes.match(edges, s) if nodes and s == own else _ids.ids_in_order(edges, s) for s in sides]
+    found = [nodes.match(edges, s) if nodes and s == own else edges.sorted_ids(s) for s in sides]
     ids = [labels.to_pylist() for labels, _ in found]
     ends = [found[-side][1][edges.ends[side]] for side in (0, 1)]
     size = len(ids[0]) if len(ids) == 1 else (len(ids[0]), len(ids[1]))
@@ -130,7 +131,7 @@ def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, op
         notes["there is no feature column, so x holds structural features made from degrees"] = "features"
     if encoder["classes"] is not None:
         globals["classes"] = list(encoder["classes"])
-    globals["assumptions"] = [f"{sentence} ({option}=)" for sentence, option in notes.items()]
+    globals["assumptions"] = assumptions(notes)
     globals["encoder"] = encoder if given else _encoder.versioned(encoder)
     data = Data(graph, fields, edge_fields, globals, ids[0] if len(ids) == 1 else tuple(ids))
     return nodes.batch(data) if isinstance(nodes, GraphTable) else data
@@ -160,8 +161,7 @@ def _choose_sets(edges: EdgeList, nodes: NodeTable | None, options: Options, enc
         encoder["node_side"], end = side, table.title(columns[SIDES.index(side)])
         nodes.table.say(f"its rows are the nodes of {end}", "node_side")
     encoder["bipartite"] = True
-    sets = (f"{count(edges.used(n).sum(), 'id')} in {table.title(columns[n])}" for n in (0, 1))
-    table.say(f"the graph has two sets of nodes, the {' and the '.join(sets)}", "bipartite")
+    edges.say_two_sets()
 
 
 def _check_without_nodes(edge_table: Table, options: Options) -> None:
@@ -170,5 +170,4 @@ def _check_without_nodes(edge_table: Table, options: Options) -> None:
             raise InputError(f"{option}= is about the node table, but there is none; pass nodes=")
     if options.encoder and options.encoder["features"]:
         raise InputError("the encoder takes its features from a node table, but there is none; pass nodes=")
-    if not len(edge_table):
-        raise InputError(f"{edge_table.label} has a header but no rows")
+    edge_table.check_has_rows()

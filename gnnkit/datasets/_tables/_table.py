@@ -50,6 +50,10 @@ class Table:
     def bad_cell(self, column: int, row: int, rest: str) -> InputError:
         return self.error(f"{self.title(column)} has {show(self.text(column)[row])}{rest}", row)
 
+    def check_has_rows(self) -> None:
+        if not len(self):
+            raise InputError(f"{self.label} has a header but no rows")
+
     def lacks(self, names: list[str], use: str) -> InputError:
         lacking = listing([*map(show, names)])
         return InputError(f"{self.label} has no column {lacking}, which the encoder {use}")
@@ -130,6 +134,11 @@ class Table:
             self.memo["top", rows] = dataclasses.replace(self, columns=[own[:rows] for own in self.columns])
         return self.memo["top", rows]
 
+    def with_column(self, column: int, values: Any) -> "Table":
+        return dataclasses.replace(
+            self, columns=[*self.columns[:column], values, *self.columns[column + 1 :]]
+        )
+
     def take(self, rows: np.ndarray) -> "Table":
         """Some rows, which errors still name by their places in the file."""
         columns = [values.take(rows) for values in self.columns]
@@ -150,6 +159,10 @@ class Table:
             if numbers.max() < 10**digits and (numbers % 1 == 0).all():
                 return pa.array(numbers.astype(np.int64)).cast(text.type)
         return text
+
+
+def assumptions(notes: Notes) -> list[str]:
+    return [f"{sentence} ({option}=)" for sentence, option in notes.items()]
 
 
 def check_size(label: str, rows: int, columns: int) -> None:

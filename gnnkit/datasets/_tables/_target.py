@@ -1,6 +1,5 @@
 """The column to predict."""
 
-import dataclasses
 import re
 from typing import Any
 
@@ -77,4 +76,4 @@ def encode(table: Table, column: int, classes: list[str] | None, of: str = "row"
 def blanked(table: Table, column: int, value: str) -> Table:
     """The table with empty cells for the value that stands for no label."""
     text = pc.if_else(_values.positions(table, column, [value])[0] == 0, "", table.text(column))
-    return dataclasses.replace(table, columns=[*table.columns[:column], text, *table.columns[column + 1 :]])
+    return table.with_column(column, text)
