@@ -10,13 +10,11 @@ import torch
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data, Graph
 
-from . import _ids, _split, _target, _values
-from ._edge_features import Labels
+from . import _ids, _values
 from ._edges import EdgeList, within
-from ._leaks import Leaks
 from ._names import graph_word, is_id_name, is_unnamed
 from ._nodes import NodeTable, known_labels
-from ._options import LISTS, NODE_COLUMNS, Options
+from ._options import NODE_COLUMNS, Options
 from ._table import Table, count, first, show
 
 
@@ -190,31 +188,13 @@ class GraphTable(NodeTable):
             graphs.columns[column] = table.columns[column].take(rows)
         return graphs, list(chosen)
 
+    def _roles(self) -> dict[Any, str]:
+        return super()._roles() | {self.column: "the graphs' ids"}
+
     def _fit(self, graph: Graph) -> dict[str, Any]:
-        table, options, encoder, target = self.table, self.options, self.encoder, self.target
-        if target is not None and options.split_column is None:
-            named = (table.find(own, key) for own in LISTS for key in getattr(options, own) or ())
-            self.split = _split.find(table, [self.id_column, self.column, target, *named])
-        graphs, constant = self._by_graph([i for i in (target, *self.split) if i is not None])
-        roles = {self.id_column: "the ids", self.column: "the graphs' ids", target: "the target"}
-        roles |= dict.fromkeys(self.split, "the split")
-        labelled, leaks, y = np.ones(len(graphs), bool), None, None
-        if target is not None:
-            encoder["task"], encoder["classes"] = _target.fit(graphs, target, options.task)
-            self.whole["y"], labelled = _target.encode(graphs, target, encoder["classes"], "graph")
-            leaks, y = Leaks(graphs, target, self.whole["y"].numpy(), labelled), self.whole["y"].numpy()
-            leaks.inspect([i for i in constant if i not in roles], None)
-        train = labelled
-        if target is not None or self.split:
-            self.whole |= _split.choose(graphs, self.split, labelled, leaks, options.seed, "graphs")
-            if not (train := self.whole["train_mask"].numpy()).any():
-                raise table.error("no labelled graph is marked as train (split_column=)")
-        self.labels = Labels(
-            None if target is None else table.names[target],
-            y if y is None else y[self.owners],
-            train[self.owners],
-        )
-        self._fit_features(roles, leaks, train[self.owners])
+        self._find_split()
+        graphs, constant = self._by_graph([i for i in (self.target, *self.split) if i is not None])
+        self.whole |= self._fit_rows(graphs, constant, None, self.owners, "graph")
         return {}
 
     def _known_labels(self) -> dict[str, Any]:

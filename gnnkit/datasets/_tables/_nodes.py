@@ -1,6 +1,7 @@
 """From a node table to the nodes' ids, labels, masks and features."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -56,34 +57,49 @@ class NodeTable:
         fields, features = self._fit(graph) if self.is_new else self._known_labels(), self.encoder["features"]
         return {"x": _features.apply(self.table, features), **fields} if features else fields
 
+    def _roles(self) -> dict[Any, str]:
+        """What each column that cannot be a feature holds."""
+        return {self.id_column: "the ids", self.target: "the target"} | dict.fromkeys(self.split, "the split")
+
+    def _find_split(self) -> None:
+        if self.target is not None and self.options.split_column is None:
+            named = (self.table.find(own, key) for own in LISTS for key in getattr(self.options, own) or ())
+            self.split = _split.find(self.table, [*self._roles(), *named])
+
     def _fit(self, graph: Graph) -> dict[str, Any]:
-        """`y` and the masks of a table to train on."""
-        table, options, encoder, target = self.table, self.options, self.encoder, self.target
-        fields, labelled, leaks = {}, np.ones(len(table), bool), None
+        """Fill in the encoder, and give the nodes' `y` and masks."""
+        self._find_split()
+        return self._fit_rows(self.table, self.table.all, graph, slice(None), "node")
+
+    def _fit_rows(
+        self, rows: Table, columns: Iterable[int], graph: Graph | None, owners: Any, of: str
+    ) -> dict[str, Any]:
+        """`y` and the masks of `rows`, which are the nodes or the graphs. `owners` is each node's row.
+
+        The `columns`, and the components of `graph`, are checked for leaks.
+        """
+        encoder, target, noun = self.encoder, self.target, "row" if of == "node" else of
+        fields, labelled, leaks = {}, np.ones(len(rows), bool), None
         if target is not None:
-            encoder["task"], encoder["classes"] = _target.fit(table, target, options.task)
-            fields["y"], labelled = _target.encode(table, target, encoder["classes"])
-            if options.split_column is None:
-                named = (table.find(own, key) for own in LISTS for key in getattr(options, own) or ())
-                self.split = _split.find(table, [self.id_column, target, *named])
-            leaks = Leaks(table, target, fields["y"].numpy(), labelled)
-            leaks.inspect([i for i in table.all if i not in (self.id_column, target, *self.split)], graph)
+            encoder["task"], encoder["classes"] = _target.fit(rows, target, self.options.task)
+            fields["y"], labelled = _target.encode(rows, target, encoder["classes"], noun)
+            leaks, roles = Leaks(rows, target, fields["y"].numpy(), labelled), self._roles()
+            leaks.inspect([i for i in columns if i not in roles], graph)
         if target is not None or self.split:
-            fields |= _split.choose(table, self.split, labelled, leaks, options.seed)
+            fields |= _split.choose(rows, self.split, labelled, leaks, self.options.seed, f"{of}s")
             if not fields["train_mask"].any():
-                raise table.error("no labelled row is marked as train (split_column=)")
-            name, y = (None, None) if target is None else (table.names[target], fields["y"].numpy())
-            self.labels = Labels(name, y, fields["train_mask"].numpy())
-        roles = {self.id_column: "the ids", target: "the target"} | dict.fromkeys(self.split, "the split")
-        self._fit_features(roles, leaks, self.labels.train if self.labels else labelled)
+                raise rows.error(f"no labelled {noun} is marked as train (split_column=)")
+            name, y = (None, None) if target is None else (rows.names[target], fields["y"].numpy()[owners])
+            self.labels = Labels(name, y, fields["train_mask"].numpy()[owners])
+        self._fit_features(leaks, self.labels.train if self.labels else labelled[owners])
         return fields
 
-    def _fit_features(self, roles: dict[Any, str], leaks: Leaks | None, train: np.ndarray) -> None:
+    def _fit_features(self, leaks: Leaks | None, train: np.ndarray) -> None:
         table, encoder = self.table, self.encoder
         columns = zip(NODE_COLUMNS, (self.id_column, self.target, *self.split), strict=False)
         encoder |= {option: table.names[i] for option, i in columns if i is not None}
         useless = dict.fromkeys(self.twins, "ids") | (leaks.columns if leaks else {})
-        encoder["features"] = _features.fit(table, roles, useless, train, self.options)
+        encoder["features"] = _features.fit(table, self._roles(), useless, train, self.options)
         encoder["structural"] = not encoder["features"]
 
     def _known_labels(self) -> dict[str, Any]:
