@@ -24,22 +24,22 @@ def undirected(pairs: numpy.ndarray, nodes: int) -> tuple[Graph, numpy.ndarray]:
     return Graph(torch.from_numpy(numpy.stack([src, dst])), nodes), numpy.tile(rows, 2)[first]
 
 
-def one_hot(codes: numpy.ndarray, width: int, mend: str) -> Tensor:
+def one_hot(codes: numpy.ndarray, width: int, fix: str) -> Tensor:
     if len(codes) * width > MAX_DENSE_ENTRIES:
         raise InputError(
             f"one-hot features of shape {[len(codes), width]} are over the limit of "
-            f"{MAX_DENSE_ENTRIES:,} entries; {mend}"
+            f"{MAX_DENSE_ENTRIES:,} entries; {fix}"
         )
     result = numpy.zeros((len(codes), width), "float32")
     result[numpy.arange(len(codes)), codes] = 1
     return torch.from_numpy(result)
 
 
-def degree_features(graph: Graph, top: int | None, mend: str) -> Tensor:
+def degree_features(graph: Graph, top: int | None, fix: str) -> Tensor:
     """One-hot degrees. Those above `top` share its column."""
     degrees = numpy.bincount(graph.edge_index[1].numpy(), minlength=graph.num_nodes)
     top = int(degrees.max(initial=0)) if top is None else top
-    return one_hot(degrees.clip(max=top), top + 1, mend)
+    return one_hot(degrees.clip(max=top), top + 1, fix)
 
 
 def csr(values: Any, columns: Any, starts: Any, shape: Any, is_dense: bool) -> Any:

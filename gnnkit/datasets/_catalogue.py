@@ -61,19 +61,20 @@ _TU = {
     "REDDIT-MULTI-5K": "Discussion threads from five forums (Yanardag and Vishwanathan 2015)",
 }
 _MOLECULES = {
-    "bace": "Inhibition of BACE-1 (Subramanian et al. 2016; ",
-    "bbbp": "Passing the blood-brain barrier (",
-    "clintox": "Toxicity in trials and drug approval, 2 tasks (",
-    "hiv": "Inhibition of HIV replication (",
-    "muv": "Virtual screening, 17 tasks (",
-    "pcba": "PubChem bioassays, 128 tasks (",
-    "sider": "Side effects of drugs, 27 tasks (",
-    "tox21": "Toxicity, 12 tasks (",
-    "toxcast": "Toxicity, 617 tasks (",
-    "esol": "Solubility in water (Delaney 2004; ",
-    "freesolv": "Hydration free energy (",
-    "lipo": "Lipophilicity (",
+    "bace": "Inhibition of BACE-1",
+    "bbbp": "Passing the blood-brain barrier",
+    "clintox": "Toxicity in trials and drug approval, 2 tasks",
+    "hiv": "Inhibition of HIV replication",
+    "muv": "Virtual screening, 17 tasks",
+    "pcba": "PubChem bioassays, 128 tasks",
+    "sider": "Side effects of drugs, 27 tasks",
+    "tox21": "Toxicity, 12 tasks",
+    "toxcast": "Toxicity, 617 tasks",
+    "esol": "Solubility in water",
+    "freesolv": "Hydration free energy",
+    "lipo": "Lipophilicity",
 }
+_MEASURED_BY = {"bace": "Subramanian et al. 2016; ", "esol": "Delaney 2004; "}
 # The sets that their publishers score otherwise than the rest of their family.
 _METRICS = {"minesweeper": "auc", "tolokers": "auc", "questions": "auc", "muv": "ap", "pcba": "ap"}
 
@@ -133,7 +134,7 @@ def entries() -> Iterator[Entry]:
         task, metric = (_VALUES, "rmse") if name in ("esol", "freesolv", "lipo") else (_GRAPHS, "auc")
         file, read = name.replace("lipo", "lipophilicity"), partial(_ogb.load, has_values=task == _VALUES)
         source = Source("ogb", (f"{file}.zip",), (f"ogbg_mol{name}", file, f"{file}.zip"))
-        text += "Wu et al. 2018; Hu et al. 2020)"
+        text += f" ({_MEASURED_BY.get(name, '')}Wu et al. 2018; Hu et al. 2020)"
         yield Entry(f"ogbg-mol{name}", "OGB", task, text, read, _METRICS.get(name, metric), source)
 
 

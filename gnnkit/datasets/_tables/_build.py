@@ -25,9 +25,9 @@ def build(
     rows, kept = (slice(None), True) if edges.kept is None else (edges.kept, edges.kept)
     source, destination, bits = ends[0][rows], ends[1][rows], int(np.max(size)).bit_length()
     if edges.weight is not None:
-        weight = _values.numbers(table, edges.weight, mend := "pass weight_column= as none")
+        weight = _values.numbers(table, edges.weight, fix := "pass weight_column= as none")
         if (row := first(np.isnan(weight) & kept)) is not None:
-            raise table.error(f"{table.title(edges.weight)} has no weight; fill it in or {mend}", row)
+            raise table.error(f"{table.title(edges.weight)} has no weight; fill it in or {fix}", row)
         weight = weight[rows]
     kinds, relation = 1, np.zeros(1, np.int64)
     if edges.relation is not None and (len(table) or "relations" in encoder):

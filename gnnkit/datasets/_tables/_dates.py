@@ -139,9 +139,9 @@ def _order(table: Table, column: int, parts: Any, year_last: Any, known: str | N
     if order is None and (a == b).all():  # which says nothing of how a later file is to be read
         return None
     if order is None:
-        mend = "pass date_order=dmy or date_order=mdy, or write it as in 2024-01-31"
+        fix = "pass date_order=dmy or date_order=mdy, or write it as in 2024-01-31"
         raise table.bad_cell(
-            column, int((a != b)[rows].argmax()), f", where the day or the month may be first; {mend}"
+            column, int((a != b)[rows].argmax()), f", where the day or the month may be first; {fix}"
         )
     table.say(f"{table.title(column)} has the {_ORDER_NAMES[order]}", "date_order")
     return order

@@ -43,8 +43,8 @@ def share_out(options: Options, edges: EdgeList, nodes: Table | None) -> tuple[O
             if nodes is None or (column is not None and not nodes.has(key)):
                 own.append(column := table.find(option, key))
                 if option == "ignore" and column in (edges.weight, edges.relation):
-                    mend = "pass weight_column=none" if column == edges.weight else "rename or remove it"
-                    raise table.error(f"ignore= names {table.title(column)}, which is no feature; {mend}")
+                    fix = "pass weight_column=none" if column == edges.weight else "rename or remove it"
+                    raise table.error(f"ignore= names {table.title(column)}, which is no feature; {fix}")
             else:
                 others.append(key)
                 own += [column] * (column in edges.rest and nodes.named(str(key)) is not None)
@@ -117,11 +117,9 @@ def fields(
             source, destination = np.minimum(source, destination), np.maximum(source, destination)
         return (destination.astype(np.int64) * graph.num_src + source) * len(names or [0]) + kind
 
-    kinds = (
-        _values.positions(table, edges.relation, names)[0][rows]
-        if names and edges.relation is not None
-        else 0
-    )
+    kinds: Any = 0
+    if names and edges.relation is not None:
+        kinds = _values.positions(table, edges.relation, names)[0][rows]
     x, own = x[rows], keys(ends[0][rows], ends[1][rows], kinds)
     if encoder["directed"]:
         return {"edge_attr": x[np.argsort(own, kind="stable")]}

@@ -179,8 +179,8 @@ def _check_all_are_links(table: Table, columns: list[int]) -> None:
         else:
             says = _values.switches(table, column) if column == 2 == len(table.names) - 1 else None
         if says is not None and (row := first(~says & ~matches(table.text(column), ""))) is not None:
-            mend = f"link_column={table.names[column]} if such rows are not links, or link_column=none"
-            raise table.bad_cell(column, row, f"; pass {mend} if every row is one")
+            fix = f"link_column={table.names[column]} if such rows are not links, or link_column=none"
+            raise table.bad_cell(column, row, f"; pass {fix} if every row is one")
 
 
 def _links(table: Table, column: int) -> np.ndarray:

@@ -1,8 +1,7 @@
 """The encoder: what `read_graph` learned from one pair of tables, as plain JSON values.
 
-Saved models hold it, so the meaning of each key in docs/tables.md is frozen, the structural
-features included. Version 2 adds optional keys, and version 3 kinds of feature, edge features and sets of
-graphs. An encoder has the lowest version that can hold it.
+Saved models hold it, so the meaning of each key in docs/internals/encoders.md is frozen, the structural
+features included.
 """
 
 from typing import Any

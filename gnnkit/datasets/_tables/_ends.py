@@ -14,7 +14,7 @@ from ._options import SIDES, Options
 from ._table import Table, matches
 
 NUMBERED = r"\d+(\.0)?|\d{1,3}([,. ]\d{3})+"
-_MEND = "pass source_column= and destination_column="
+_FIX = "pass source_column= and destination_column="
 
 
 def find_ends(table: Table, options: Options, other: int | None = None) -> tuple[int, int]:
@@ -36,7 +36,7 @@ def find_ends(table: Table, options: Options, other: int | None = None) -> tuple
         for side in (side for side in (0, 1) if ends[side] is None):
             ends[side] = next((i for i in guess[side:] + guess if i not in ends), None)
     if ends[0] is None or ends[1] is None or ends[0] == ends[1]:
-        raise InputError(f"{table.label} needs two columns of ids among {table.titles(table.all)}; {_MEND}")
+        raise InputError(f"{table.label} needs two columns of ids among {table.titles(table.all)}; {_FIX}")
     return ends[0], ends[1]
 
 
@@ -58,7 +58,7 @@ def _guess(table: Table, weight: Any) -> list[int]:
         return free[:2]
     elif _values.kind_of(top, 2) != "number" or _overlap(table, 1, 2) > 0.5:
         return [1, 2]
-    raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_MEND}")
+    raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_FIX}")
 
 
 def _among(table: Table, columns: list[int], keys: list[int]) -> list[int] | None:
@@ -149,5 +149,5 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
         if (known and not same_range) or not (known or (is_doubtful and not is_too_shared)):
             return known
     both, id = " and ".join(map(table.title, columns)), ids[int((out * into > 0).argmax())].as_py()
-    mend = "pass bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
-    raise table.error(f"{both} both hold {id!r}; {mend}")
+    fix = "pass bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
+    raise table.error(f"{both} both hold {id!r}; {fix}")

@@ -37,7 +37,7 @@ def fit(
     """
     lists = {option: {table.find(option, key) for key in getattr(options, option) or ()} for option in LISTS}
     asked, ignored = lists["features"] | lists["categorical"], lists["ignore"]
-    for column in sorted(asked & (ignored | roles.keys())):
+    if (column := min(asked & (ignored | roles.keys()), default=None)) is not None:
         cause = f"holds {roles[column]} and cannot be a feature" if column in roles else "is also in ignore="
         option = "features" if column in lists["features"] else "categorical"
         raise table.error(f"{option}= names {table.title(column)}, which {cause}")
@@ -84,9 +84,8 @@ def fit_column(
         return (_fit_category if kind == "category" else _contents.fit_list)(table, column, train, most)
     if kind in ("number", "boolean"):
         return _fit_number(table, column, train, kind == "boolean")
-    return {"date": _fit_date, "text": _contents.fit_text, "vector": _contents.fit_vector}[kind](
-        table, column, train
-    )
+    fitters = {"date": _fit_date, "text": _contents.fit_text, "vector": _contents.fit_vector}
+    return fitters[kind](table, column, train)
 
 
 def choose(table: Table, column: int, asked: bool) -> str:

@@ -21,8 +21,8 @@ from ._table import Table, count, first, show
 class NotApart(InputError):
     """An edge, a label or a split shows that the groups of nodes are not graphs to predict for."""
 
-    def __init__(self, cause: InputError, mend: str) -> None:
-        super().__init__(f"{cause}; {mend}")
+    def __init__(self, cause: InputError, fix: str) -> None:
+        super().__init__(f"{cause}; {fix}")
         self.cause = cause
 
 
@@ -111,10 +111,8 @@ class GraphTable(NodeTable):
         if is_local and edges.graph is None:
             row = int((pc.index_in(ids, ids).to_numpy() != np.arange(len(ids))).argmax())
             cause = f"id {show(ids[row])} in {table.title(self.id_column)} is on an earlier row too"
-            mend = (
-                f"if ids restart in each graph, give {edges.table.label} {table.title(self.column)} as well"
-            )
-            raise table.error(f"{cause}; {mend}", row)
+            fix = f"if ids restart in each graph, give {edges.table.label} {table.title(self.column)} as well"
+            raise table.error(f"{cause}; {fix}", row)
         if is_local:
             table.say("the ids restart in each graph", "id_column")
             edges.restart_ids()
@@ -149,8 +147,8 @@ class GraphTable(NodeTable):
         table, owners, kept = edges.table, self.owners[ends], True if edges.kept is None else edges.kept
         if (row := first((owners[0] != owners[1]) & kept)) is not None:
             one, other = (f"{show(ids[n])} of graph {show(self.names[self.owners[n]])}" for n in ends[:, row])
-            mend = "correct it, or pass graph_column=none if all the nodes are one graph"
-            raise NotApart(table.error(f"the edge joins {one} to {other}", row), mend)
+            fix = "correct it, or pass graph_column=none if all the nodes are one graph"
+            raise NotApart(table.error(f"the edge joins {one} to {other}", row), fix)
         if edges.graph is not None:
             stated = pc.index_in(table.ids(edges.graph), self.names).fill_null(-1).to_numpy()
             if (row := first((stated != owners[0]) & kept)) is not None:

@@ -51,8 +51,8 @@ def described_side(table: Table, edges: EdgeList, id_column: int | None, may_be_
     if len(fits) == 2:  # the ids of one side are among those of the other
         fits = [side for side in fits if len(sides[side]) == len(table)]
     if len(fits) != 1:
-        mend = "pass node_side= as source or destination, or bipartite=False if they are one set"
-        raise table.error(f"its ids could be those of {show(ends[0])} or of {show(ends[1])}; {mend}")
+        fix = "pass node_side= as source or destination, or bipartite=False if they are one set"
+        raise table.error(f"its ids could be those of {show(ends[0])} or of {show(ends[1])}; {fix}")
     return SIDES[fits[0]]
 
 
@@ -91,10 +91,10 @@ def match_ids(table: Table, column: int, edges: EdgeList, side: int | None, unkn
         near = next((v for v in ids[:100_000].to_pylist() if _loosely(v) == _loosely(name)), None)
         hint = "" if near is None else f", which has {show(near)}"
         hint += f" ({count(missing.sum(), 'id')} in all)" if missing.sum() > 1 else ""
-        mend = "" if unknown else "pass unknown_ids=add for new nodes or unknown_ids=drop for no such edges, "
-        mend += "or pass id_column=" + (" or header=" if row == 0 and not edges.table.has_header else "")
+        fix = "" if unknown else "pass unknown_ids=add for new nodes or unknown_ids=drop for no such edges, "
+        fix += "or pass id_column=" + (" or header=" if row == 0 and not edges.table.has_header else "")
         cause = f"id {show(name)} is not in {title} of {table.label}{hint}"
-        raise edges.table.error(f"{cause}; correct it, {mend}", row)
+        raise edges.table.error(f"{cause}; correct it, {fix}", row)
     if not table.is_distinct(column):
         row = int(((firsts := pc.index_in(ids, ids).to_numpy()) != np.arange(len(ids))).argmax())
         cause = f"id {show(ids[row])} in {title} is already on {table.place(int(firsts[row]))}"

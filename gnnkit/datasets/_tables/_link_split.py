@@ -102,20 +102,20 @@ def _find_time(table: Table, columns: list[int]) -> int | None:
 
     found = [*filter(is_time, columns)] or [*filter(counts_steps, columns)]
     if len(found) > 1:
-        mend = f"choose one, as in time_column={table.names[found[0]]}, or pass time_column=none"
-        raise table.error(f"columns {table.titles(found)} could each be the time of a link; {mend}")
+        fix = f"choose one, as in time_column={table.names[found[0]]}, or pass time_column=none"
+        raise table.error(f"columns {table.titles(found)} could each be the time of a link; {fix}")
     return found[0] if found else None
 
 
 def _by_time(table: Table, column: int, link_of_row: np.ndarray) -> np.ndarray:
     moments, title = _dates.moments(table, column), table.title(column)
-    mend = "pass time_column=none for a random split"
+    fix = "pass time_column=none for a random split"
     if (row := first(~np.isfinite(moments.seconds) & (link_of_row >= 0))) is not None:
-        raise table.error(f"{title} has no time; fill it in, remove the row or {mend}", row)
+        raise table.error(f"{title} has no time; fill it in, remove the row or {fix}", row)
     distinct, counts = np.unique(times := _least(moments.seconds, link_of_row), return_counts=True)
     if len(distinct) < 3:
         cause = f"{title} gives the links {count(len(distinct), 'distinct time')}"
-        raise table.error(f"{cause}, but a split by time takes three; {mend}")
+        raise table.error(f"{cause}, but a split by time takes three; {fix}")
     # The cuts fall between two times, as near to the usual shares as leaves each part some links.
     before = (counts.cumsum() - counts) / len(times)
     test = 2 + int(np.abs(before[2:] - (1 - _TEST)).argmin())

@@ -42,11 +42,8 @@ class Options(types.SimpleNamespace):
         # Of an encoder's names, short ones such as a and b are as likely to be values.
         known = (self.encoder or {}).get("edge_columns" if is_edges else "node_columns", ())
         keys += [name for name in known if len(name) > 2]
-        return {fold(k) for k in keys if isinstance(k, str) and not k.lstrip("-").isdecimal()} - {
-            "",
-            "none",
-            "auto",
-        }
+        names = {fold(key) for key in keys if isinstance(key, str) and not key.lstrip("-").isdecimal()}
+        return names - {"", "none", "auto"}
 
     def column(self, table: Table, option: str) -> int | None:
         """The column that an option names, or else the one that the encoder names, if it is there."""

@@ -93,8 +93,8 @@ def _read(table: Table, columns: list[int]) -> np.ndarray:
     text, rows = table.coded(columns[0])
     parts = np.array([_part(name) for name in text.to_pylist()])[rows]
     if (row := first(parts == _UNKNOWN)) is not None:
-        mend = "; expected train, val, test or an empty cell. If it is not the split, pass split_column=none"
-        raise table.bad_cell(columns[0], row, mend)
+        fix = "; expected train, val, test or an empty cell. If it is not the split, pass split_column=none"
+        raise table.bad_cell(columns[0], row, fix)
     return parts
 
 

@@ -48,9 +48,9 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
         raise table.bad_cell(column, int((rows == odd).argmax()), rest)
     minus, zero, two = ({name, f"{name}.0"} & set(classes) for name in ("-1", "0", "-2"))
     if not asked and minus and zero and not two:
-        mend = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
+        fix = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
         row = int((rows == names.index(min(minus))).argmax())
-        raise table.bad_cell(column, row, f" beside classes from 0; {mend}")
+        raise table.bad_cell(column, row, f" beside classes from 0; {fix}")
     return task, classes
 
 

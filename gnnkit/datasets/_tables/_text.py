@@ -25,9 +25,8 @@ class Text:
 
     def __init__(self, content: bytes, path: str, is_edges: bool, options: Options, notes: Notes) -> None:
         self.path, self.is_edges, self.notes, side = path, is_edges, notes, 1 - is_edges
-        self._pads = getattr(
-            options, "pads_rows", False
-        )  # a database's last columns are often left off if empty
+        # A database's export often leaves off the last cells of a row if they are empty.
+        self._pads = getattr(options, "pads_rows", False)
         self._clean(content, options.encoding[side], options.separator[side])
         sample = list(itertools.islice(_dialect.rows(self.content, path, self.separator), 50))
         if not sample:
@@ -167,9 +166,9 @@ class Text:
     def _ragged(self, row: Row) -> InputError:
         width = len(self.top.cells)
         filled = len(row.cells) if len(row.cells) != width else sum(map(bool, row.cells))
-        mend = "quote cells that hold the separator" if filled > width else "complete the row or remove it"
+        fix = "quote cells that hold the separator" if filled > width else "complete the row or remove it"
         cause = f"has {count(filled, 'cell')} where the table has {width}, starting with {show(row.cells[0])}"
-        return InputError(f"{self.path}, line {row.line}: {cause}; {mend}, or pass separator=")
+        return InputError(f"{self.path}, line {row.line}: {cause}; {fix}, or pass separator=")
 
 
 def _is_prose(row: Row) -> bool:

@@ -91,20 +91,20 @@ def are_numbers(table: Table, column: int) -> bool:
     return table.is_numeric(column) or bool(number_cells(filled(table, column)[0]).all())
 
 
-def numbers(table: Table, column: int, mend: str, booleans: bool = False) -> np.ndarray:
+def numbers(table: Table, column: int, fix: str, booleans: bool = False) -> np.ndarray:
     """The column as float64, with NaN for missing values."""
     if not table.is_text(column) and kind_of(table, column) in ("number", "boolean"):
         result = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
         if (key := (column, booleans)) not in table.memo:
-            table.memo[key] = _parse(table, column, mend, booleans)
+            table.memo[key] = _parse(table, column, fix, booleans)
         result = table.memo[key][table.coded(column)[1]]
     if (row := first(np.abs(result) > np.finfo(np.float32).max)) is not None:
-        raise table.bad_cell(column, row, f", which is beyond float32; correct it or {mend}")
+        raise table.bad_cell(column, row, f", which is beyond float32; correct it or {fix}")
     return result
 
 
-def _parse(table: Table, column: int, mend: str, booleans: bool) -> np.ndarray:
+def _parse(table: Table, column: int, fix: str, booleans: bool) -> np.ndarray:
     """The value of each distinct cell."""
     text, rows = table.coded(column)
 
@@ -123,7 +123,7 @@ def _parse(table: Table, column: int, mend: str, booleans: bool) -> np.ndarray:
             text = pc.utf8_trim(text, unit + _GAP)
             table.say(f"{table.title(column)} is read without its {unit} sign", "ignore")
     point, comma = matches(text, _NUMBER["."]), matches(text, _NUMBER[","])
-    refuse(~point & ~comma, f"which is not a number; correct it or {mend}")
+    refuse(~point & ~comma, f"which is not a number; correct it or {fix}")
     decimal = table.decimal
     if decimal is None and (point != comma).any():
         decimal = "." if (point & ~comma)[rows].sum() >= (comma & ~point)[rows].sum() else ","
