@@ -116,7 +116,7 @@ def test_the_lists_name_columns_of_either_table():
     assert data.edge_attr.shape[1] == 3 and data.encoder["structural"]
     assert features(read_graph(edges, nodes, target="label", features=["age"])) == []
     assert features(read_graph(edges, ignore=[-1])) == ["km"]
-    with pytest.raises(ValueError, match="features= names column 'source', which holds the ends"):
+    with pytest.raises(ValueError, match="features= names column 'source', which holds an edge's source"):
         read_graph(edges, nodes, features=["source"])
     with pytest.raises(ValueError, match="weight_column=none"):
         read_graph(edges.assign(weight=2), nodes, ignore=["weight"])

@@ -177,7 +177,7 @@ AB = "from,to\na,b\n"
         (AB, "id;x\na;1.234\nb;5\n", "n, line 2: column 'x' has '1.234', where .*decimal="),
         (AB, "id;x\na;1,5\nb;2.5\nc;3,5\n", "n, line 3: column 'x' has '2.5', but .*decimal comma"),
         (AB, "id,x\na,1\nb,ten\nc,3\n", "n, line 3: column 'x' has 'ten', .*not a number.*categorical="),
-        (AB, "id,x\na,1\nb,1e99\n", "n, line 3: .*beyond float32"),
+        (AB, "id,x\na,1\nb,1e99\n", "n, line 3: .*too large for float32"),
         (AB, "id,x,x\na,1,2\nb,3,4\n", "columns 1 and 2 are both named 'x'"),
         (AB, "id,x\na,1\nb,2\nTotal,3\n", "n, line 4: 'Total' looks like a row of totals"),
         ("from,to,weight\na,b,1\nb,c,\n", None, "e, line 3: column 'weight' has no weight"),

@@ -318,7 +318,7 @@ def test_scores_are_taken_on_a_sample_of_many_sources(monkeypatch):
         (lambda t: t.assign(timestamp=1_600_000_000), {}, "1 distinct time, .* time_column=none"),
         (lambda t: t.assign(timestamp=["01/02/2024"] + ["03/04/2024"] * (len(t) - 1)), {}, "date_order=dmy"),
         (lambda t: t.assign(timestamp=t.user.str[1:].astype(int)), {}, "an end with no earlier link"),
-        (lambda t: t[:2], {"time_column": "none", "bipartite": True}, "takes some of each"),
+        (lambda t: t[:2], {"time_column": "none", "bipartite": True}, "each part needs some"),
         (lambda t: t[:0], {}, "no rows"),
         (lambda t: t, {"time_column": "user"}, "gives the links"),
         (lambda t: t.assign(s="train"), {"time_column": 2, "split_column": "s"}, "leave one out"),

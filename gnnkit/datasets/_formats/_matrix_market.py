@@ -89,7 +89,8 @@ def _matrix(text: str, layout: str, field: str, symmetry: str) -> Any:
         pairs = numpy.stack([matrix.row[:count], matrix.col[:count]], 1).astype("int64")  # without mirrors
         upper = (pairs[:, 0] < pairs[:, 1]).nonzero()[0]
         for row in upper[numpy.isin(pairs[upper] @ (1, rows), pairs @ (rows, 1))]:
-            _refuse(text, row + 1, f"the entry {{}} is in both triangles of a {symmetry} matrix. Say general")
+            problem = f"is in both triangles of a {symmetry} matrix; change the header to general"
+            _refuse(text, row + 1, f"the entry {{}} {problem}")
     return matrix
 
 

@@ -73,7 +73,9 @@ def build(
     pairs, relation = unpack(keys)
     fields = {} if weight is None else {"weight": torch.from_numpy(weight).float()}
     if fields and not fields["weight"].isfinite().all():
-        raise table.error("the weights of repeated rows add up beyond float32; scale them down")
+        raise table.error(
+            "the weights of repeated rows add up to more than float32 can hold; scale them down"
+        )
     if globals:
         fields["relation"] = torch.from_numpy(np.broadcast_to(relation, keys.shape).copy())
     return Graph(torch.from_numpy(pairs), size), fields, globals
@@ -92,7 +94,7 @@ def _merge_repeats(keys: np.ndarray, weight: Weight, table: Table) -> tuple[np.n
     if repeats := np.count_nonzero(is_repeat := keys[1:] == keys[:-1]):
         starts = np.flatnonzero(np.r_[True, ~is_repeat])
         added = "" if weight is None else ", adding up the weights"
-        table.say(f"merged {count(repeats, 'repeated row')} with the first of its kind{added}", "directed")
+        table.say(f"merged {count(repeats, 'repeated row')} into earlier ones{added}", "directed")
         keys, weight = keys[starts], None if weight is None else np.add.reduceat(weight, starts)
     return keys, weight
 

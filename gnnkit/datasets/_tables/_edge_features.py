@@ -44,7 +44,7 @@ def share_out(options: Options, edges: EdgeList, nodes: Table | None) -> tuple[O
                 own.append(column := table.find(option, key))
                 if option == "ignore" and column in (edges.weight, edges.relation):
                     fix = "pass weight_column=none" if column == edges.weight else "rename or remove it"
-                    raise table.error(f"ignore= names {table.title(column)}, which is no feature; {fix}")
+                    raise table.error(f"ignore= names {table.title(column)}, which is not a feature; {fix}")
             else:
                 others.append(key)
                 own += [column] * (column in edges.rest and nodes.named(str(key)) is not None)
@@ -56,7 +56,9 @@ def share_out(options: Options, edges: EdgeList, nodes: Table | None) -> tuple[O
 def fit(edges: EdgeList, ends: list[Any], labels: Labels | None, options: Options) -> dict[str, Any]:
     """The entry of the encoder, if a column is usable. `ends` is the two nodes of each row."""
     table = edges.table
-    roles = dict.fromkeys(set(table.all) - set(edges.rest), "the ends, the weight or the kind of an edge")
+    roles = dict.fromkeys(
+        set(table.all) - set(edges.rest), "an edge's source, destination, weight or relation"
+    )
     kept = np.ones(len(table), bool) if edges.kept is None else edges.kept
     useless = {i: "the weight, which is turned off" for i in edges.rest if fold(table.names[i]) in WEIGHTS}
     useless = useless if options.weight_column == "none" else {}

@@ -187,5 +187,5 @@ def _links(table: Table, column: int) -> np.ndarray:
     kept, title = _says_linked(table, column) if len(table) else np.ones(0, bool), table.title(column)
     if kept is None or _values.among(table.text(column), _values.MISSING).any():
         raise table.error(f"link_column= names {title}, but not every row has 0 or 1 there")
-    table.say(f"left out {count((~kept).sum(), 'row')} that {title} says are no links", "link_column")
+    table.say(f"left out {count((~kept).sum(), 'row')} that {title} says are not links", "link_column")
     return kept

@@ -58,7 +58,7 @@ def _guess(table: Table, weight: Any) -> list[int]:
         return free[:2]
     elif _values.kind_of(top, 2) != "number" or _overlap(table, 1, 2) > 0.5:
         return [1, 2]
-    raise table.error(f"cannot tell which of {table.titles(free)} are the ends of an edge; {_FIX}")
+    raise table.error(f"cannot tell which of {table.titles(free)} are the source and the destination; {_FIX}")
 
 
 def _among(table: Table, columns: list[int], keys: list[int]) -> list[int] | None:
@@ -149,5 +149,5 @@ def are_two_sets(table: Table, columns: tuple[int, int], ids: Any, ends: np.ndar
         if (known and not same_range) or not (known or (is_doubtful and not is_too_shared)):
             return known
     both, id = " and ".join(map(table.title, columns)), ids[int((out * into > 0).argmax())].as_py()
-    fix = "pass bipartite=True if they are two kinds of thing, or bipartite=False if it is one node"
+    fix = "pass bipartite=True if they are two node types, or bipartite=False if that is one node"
     raise table.error(f"{both} both hold {id!r}; {fix}")

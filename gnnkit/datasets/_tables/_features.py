@@ -213,7 +213,9 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
             values = values if is_boolean else (values - feature["mean"]) / feature["scale"]
             out[0] = np.where(missing, feature["fill"] if is_boolean else 0, values)
         if (row := first(np.isinf(out[0]))) is not None:
-            raise table.error(f"{table.title(column)} is beyond float32 once standardised; correct it", row)
+            raise table.error(
+                f"{table.title(column)} is too large for float32 once standardised; fix it", row
+            )
     if gaps:
         imputed = f"{count(sum(gaps.values()), 'missing value')} in {table.titles(list(gaps))}"
         table.say(f"imputed {imputed} with the training mean, or the commoner of 0 and 1", "ignore")

@@ -73,9 +73,7 @@ def _sizes(table: Table, parts: np.ndarray) -> str:
     train, val, test, left = np.bincount(parts, minlength=4)
     sizes = f"{train:,} training, {val:,} validation and {test:,} test links"
     if not (train and val and test):
-        raise table.error(
-            f"the split has {sizes}; it takes some of each, so add rows or change split_column="
-        )
+        raise table.error(f"the split has {sizes}; each part needs some, so add rows or change split_column=")
     return sizes + f", and leaves out {count(left, 'link')}" * bool(left)
 
 
@@ -115,7 +113,7 @@ def _by_time(table: Table, column: int, link_of_row: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(times := _least(moments.seconds, link_of_row), return_counts=True)
     if len(distinct) < 3:
         cause = f"{title} gives the links {count(len(distinct), 'distinct time')}"
-        raise table.error(f"{cause}, but a split by time takes three; {fix}")
+        raise table.error(f"{cause}, but a split by time needs three; {fix}")
     # The cuts fall between two times, as near to the usual shares as leaves each part some links.
     before = (counts.cumsum() - counts) / len(times)
     test = 2 + int(np.abs(before[2:] - (1 - _TEST)).argmin())

@@ -33,7 +33,7 @@ def read(
     rows = EdgeList(table, options)
     ends = rows.source, rows.destination
     if options.bipartite and options.directed:
-        raise InputError("directed= has no use for two kinds of node, whose links run one way; leave it out")
+        raise InputError("directed= is not for a bipartite graph, whose links run one way; leave it out")
     is_two = options.bipartite
     if is_two is None:
         is_two = _ends.are_two_sets(table, ends, rows.ids, rows.ends)
@@ -90,7 +90,7 @@ def _links(rows: EdgeList, kind: str) -> tuple[tuple[list[str], list[str]], np.n
     ids, ends = (names[0], names[-1]), np.stack([numbered[-n][1][rows.ends[n]] for n in (0, 1)])
     kept = np.ones(len(table), bool) if rows.kept is None else rows.kept
     if kind != "bipartite" and (loops := kept & (ends[0] == ends[1])).any():
-        table.say(f"left out {count(loops.sum(), 'row')} with the same id at both ends", "bipartite")
+        table.say(f"left out {count(loops.sum(), 'row')} whose source is its destination", "bipartite")
         kept = kept & ~loops
     if not kept.any():
         raise table.error("no row is a link between two nodes; check link_column= and bipartite=")

@@ -118,7 +118,11 @@ def choose(
             if not columns:
                 raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
         parts[labelled], names = own, " and ".join(MASKS[part].removesuffix("_mask") for part in drawn)
-        origin = f"took {names} rows from train, which gives" if columns else "with no split_column=, drew"
+        origin = (
+            f"took {names} rows from train, which gives"
+            if columns
+            else "with no split_column=, split at random into"
+        )
         kept = leaks.groups_from and f", keeping together the {leaks.groups_from}, each with one label"
         table.say(f"{origin} {sizes(own, of)}{kept}", "seed")
     return {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}

@@ -50,7 +50,7 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
     if not asked and minus and zero and not two:
         fix = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
         row = int((rows == names.index(min(minus))).argmax())
-        raise table.bad_cell(column, row, f" beside classes from 0; {fix}")
+        raise table.bad_cell(column, row, f", and the other classes count from 0; {fix}")
     return task, classes
 
 

@@ -100,7 +100,7 @@ def numbers(table: Table, column: int, fix: str, booleans: bool = False) -> np.n
             table.memo[key] = _parse(table, column, fix, booleans)
         result = table.memo[key][table.coded(column)[1]]
     if (row := first(np.abs(result) > np.finfo(np.float32).max)) is not None:
-        raise table.bad_cell(column, row, f", which is beyond float32; correct it or {fix}")
+        raise table.bad_cell(column, row, f", which is too large for float32; correct it or {fix}")
     return result
 
 
@@ -133,12 +133,12 @@ def _parse(table: Table, column: int, fix: str, booleans: bool) -> np.ndarray:
         # A file with semicolons probably comes from a place that writes a thousand as 1.000.
         doubt = commas | (points & (table.separator == ";"))
         if decimal is None or (decimal == "," and table.separator == ","):
-            refuse(doubt, "where the mark could be decimal or could set off thousands; pass decimal=")
+            refuse(doubt, "where the mark could be a decimal or a thousands separator; pass decimal=")
             decimal = "."
     name, thousands, fits = ("point", ",", point) if decimal == "." else ("comma", ".", comma)
     refuse(~fits, f"but the column is read with a decimal {name}; correct it or pass decimal=")
     if decimal == "," or pc.any(pc.match_substring(text, ",")).as_py():
-        table.say(f"numbers have a decimal {name}, and {thousands!r} sets off thousands", "decimal")
+        table.say(f"numbers have a decimal {name}, and {thousands!r} separates thousands", "decimal")
     text = pc.replace_substring_regex(text, f"[{thousands}{_GAP}+]", "")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
     return np.where(missing, np.nan, text.cast(pa.float64()).to_numpy())
