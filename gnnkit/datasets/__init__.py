@@ -47,9 +47,9 @@ line and spaces around cells. A line that starts with `#` or `%` is a comment, u
   `31 Jan 2024`. A time with no zone is UTC, and a two-digit year is 1969 to 2068. Under a name such as `date`
   or `created_at`, `20240131` is a date too, and Unix times are never taken for ids.
 
-**Errors and limits.** A mistake in a table raises a `ValueError` that names the file, the line and the fix.
-Lines and Parquet rows count from 1, and DataFrame rows from 0. A file may unpack to 2 GiB. A table or its
-feature matrix may have 20,000 columns and 500 million cells, and a target 10,000 classes. A cell of over
+**Errors and limits.** A mistake in a table raises a `gk.InputError` that names the file, the line and the
+fix. Lines and Parquet rows count from 1, and DataFrame rows from 0. A file may unpack to 2 GiB. A table or
+its feature matrix may have 20,000 columns and 500 million cells, and a target 10,000 classes. A cell of over
 131,072 characters in a text file may be refused.
 """
 

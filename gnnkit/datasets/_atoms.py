@@ -53,7 +53,7 @@ def read_atoms(
     Raises:
         FileError: The file is missing, empty or damaged, or ASE would silently skip part of it, as it does
             after a blank line or with `lattice=` for `Lattice=`.
-        ValueError: A structure has an unknown element or a position that is not finite, was changed after its
+        InputError: A structure has an unknown element or a position that is not finite, was changed after its
             calculator ran, or shares its calculator with another.
     """
     dtype = torch.get_default_dtype() if dtype is None else dtype

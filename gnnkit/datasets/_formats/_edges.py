@@ -58,7 +58,8 @@ class Records:
         for place, (line, name, _) in enumerate(self.nodes):
             if (first := places.setdefault(name, place)) != place:
                 raise Fault(line, f"the node id {name!r:.60} is already used on line {self.nodes[first][0]}")
-        for line, name in ((edge[0], end) for edge in self.edges for end in edge[1:3] if end not in places):
+        if unknown := [(edge[0], end) for edge in self.edges for end in edge[1:3] if end not in places]:
+            line, name = unknown[0]
             raise Fault(line, f"the edge names the node {name!r:.60}, which is not declared")
         pairs = numpy.array([places[end] for edge in self.edges for end in edge[1:3]], "int64")
         is_directed = numpy.array([edge[3] for edge in self.edges], bool)

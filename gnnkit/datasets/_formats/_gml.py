@@ -88,8 +88,8 @@ def read(text: str, records: Records) -> None:
     if direction not in ("0", "1"):
         raise Fault(graph["X"], f"directed is {direction!r:.60}; expected 0 or 1")
     nodes, edges, _ = (_take(graph, key) for key in ("node", "edge", "multigraph"))
-    for item in (item for item in nodes + edges if not isinstance(item, dict)):
-        raise Fault(graph["X"], f"a node or an edge of the graph is {_text(item)!r:.60}; expected [")
+    if odd := [item for item in nodes + edges if not isinstance(item, dict)]:
+        raise Fault(graph["X"], f"a node or an edge of the graph is {_text(odd[0])!r:.60}; expected [")
     labels = [_text(node["label"]) for node in nodes if isinstance(node.get("label"), str | int)]
     if is_labelled := len(set(labels)) == len(nodes):
         records.labels = labels

@@ -173,7 +173,7 @@ def read_graph(
             each graph.
 
     Raises:
-        ValueError: A table has a mistake or is ambiguous.
+        InputError: A table has a mistake or is ambiguous.
         DatasetError: A file cannot be opened or unpacked or is too large, or a graph file is damaged.
     """
     options = {name: value for name, value in locals().items() if name not in ("edges", "nodes")}

@@ -96,7 +96,7 @@ def check(encoder: Any, options: Options) -> None:
     require(encoder, {"structural": (not encoder["features"],)})
     for feature in (*encoder["features"], *encoder.get("edge_features", ())):
         check_feature(feature)
-    for name in filter(vars(options).get, LISTS):
+    if name := next(filter(vars(options).get, LISTS), None):
         raise InputError(f"{name}= cannot be changed with encoder=, which fixes the features; leave it out")
     for name in ("directed", "task", "bipartite", "node_side", "target"):
         asked, fixed = getattr(options, name), {"bipartite": False, **encoder}.get(name)

@@ -86,7 +86,8 @@ class GraphTable(NodeTable):
         for option, other in zip(NODE_COLUMNS, taken, strict=True):
             if column in other:
                 raise InputError(f"graph_column= and {option}= both name {title}; choose two columns")
-        for option in filter(vars(options).get, ("bipartite", "node_side")):
+        if options.bipartite or options.node_side:
+            option = "bipartite" if options.bipartite else "node_side"
             raise InputError(f"graph_column= makes graphs with one set of nodes; leave out {option}=")
         if options.unknown_ids == "add":
             raise InputError("unknown_ids=add would put nodes in no graph; add their rows, or pass drop")
@@ -138,8 +139,8 @@ class GraphTable(NodeTable):
             raise table.error("there is no column of ids; add one, or pass id_column=")
         scores = {column: fitness(column) for column in columns}
         best, *rivals = (column for column in columns if scores[column] == max(scores.values()))
-        for rival in (i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))):
-            both = f"{table.title(best)} and {table.title(rival)} could both be the ids that the edges use"
+        if rivals := [i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))]:
+            both = f"{table.title(best)} and {table.title(rivals[0])} could both be the ids that the edges use"
             raise table.error(f"{both}; choose one with id_column=")
         return best
 

@@ -65,8 +65,8 @@ def find_id_column(table: Table, ids: Any, complete: list[int], taken: Collectio
     likely = [i for i in complete if i not in taken and (is_id_name(table.names[i]) or table.is_distinct(i))]
     if not len(ids):
         likely = [i for i in likely if is_id_name(table.names[i])] or likely[:1]
-    for rival in (i for i in likely[1:] if not table.text(i).equals(table.text(likely[0]))):
-        both = f"{table.title(likely[0])} and {table.title(rival)} both hold every id that the edges use"
+    if rivals := [i for i in likely[1:] if not table.text(i).equals(table.text(likely[0]))]:
+        both = f"{table.title(likely[0])} and {table.title(rivals[0])} both hold every id that the edges use"
         raise table.error(f"{both}, in different rows; choose one with id_column=")
     if likely:
         chosen, share = max(likely, key=lambda i: bool(table.names[i])), "every id"

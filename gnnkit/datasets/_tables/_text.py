@@ -138,8 +138,8 @@ class Text:
         if header:
             self._say(f"line {self.top.line} is the header", "header")
         else:
-            for row in itertools.filterfalse(_is_prose, titles):
-                raise self._ragged(row)
+            if odd := [row for row in titles if not _is_prose(row)]:
+                raise self._ragged(odd[0])
             tops = [pa.array([row.cells[i] for row in rows], pa.large_string()) for i in range(len(cells))]
             columns = [pa.concat_arrays(pair) for pair in zip(tops, columns, strict=True)]
             # NumPy and SNAP write the names in a comment just above the rows.
