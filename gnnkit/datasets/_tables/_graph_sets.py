@@ -140,7 +140,9 @@ class GraphTable(NodeTable):
         scores = {column: fitness(column) for column in columns}
         best, *rivals = (column for column in columns if scores[column] == max(scores.values()))
         if rivals := [i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))]:
-            both = f"{table.title(best)} and {table.title(rivals[0])} could both be the ids that the edges use"
+            both = (
+                f"{table.title(best)} and {table.title(rivals[0])} could both be the ids that the edges use"
+            )
             raise table.error(f"{both}; choose one with id_column=")
         return best
 
