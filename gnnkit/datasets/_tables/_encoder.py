@@ -1,8 +1,7 @@
 """The encoder: what `read_graph` learned from one pair of tables, as plain JSON values.
 
-Saved models hold it, so the meaning of each key in docs/tables.md is frozen, the structural
-features included. Version 2 adds optional keys, and version 3 kinds of feature, edge features and sets of
-graphs. An encoder has the lowest version that can hold it.
+Saved models hold it, so the meaning of each key in docs/internals/encoders.md is frozen, the structural
+features included.
 """
 
 from typing import Any
@@ -97,7 +96,7 @@ def check(encoder: Any, options: Options) -> None:
     require(encoder, {"structural": (not encoder["features"],)})
     for feature in (*encoder["features"], *encoder.get("edge_features", ())):
         check_feature(feature)
-    for name in filter(vars(options).get, LISTS):
+    if name := next(filter(vars(options).get, LISTS), None):
         raise InputError(f"{name}= cannot be changed with encoder=, which fixes the features; leave it out")
     for name in ("directed", "task", "bipartite", "node_side", "target"):
         asked, fixed = getattr(options, name), {"bipartite": False, **encoder}.get(name)
@@ -114,5 +113,6 @@ def restore_names(table: Table, names: list[str], target: str | None) -> None:
     if len(table.names) != len(own):
         cause = f"has {len(table.names)} columns and no header, but the encoder was made from {len(names)}"
         raise InputError(f"{table.label} {cause}; give it the same columns, or a header (header=)")
-    table.names, less = own, "" if is_whole else ", less the target"
+    table.rename(own)
+    less = "" if is_whole else ", without the target"
     table.say(f"the columns are taken in the order of the encoder's table{less}", "header")

@@ -1,6 +1,5 @@
 """A node table with a column that says which graph each node is in, as a `Batch`."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,19 @@ import torch
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data, Graph
 
-from . import _ids, _split, _target, _values
-from ._edge_features import Labels
+from . import _ids, _values
 from ._edges import EdgeList, within
-from ._leaks import Leaks
 from ._names import graph_word, is_id_name, is_unnamed
 from ._nodes import NodeTable, known_labels
-from ._options import LISTS, NODE_COLUMNS, Options
+from ._options import NODE_COLUMNS, Options
 from ._table import Table, count, first, show
 
 
 class NotApart(InputError):
     """An edge, a label or a split shows that the groups of nodes are not graphs to predict for."""
 
-    def __init__(self, cause: InputError, mend: str) -> None:
-        super().__init__(f"{cause}; {mend}")
+    def __init__(self, cause: InputError, fix: str) -> None:
+        super().__init__(f"{cause}; {fix}")
         self.cause = cause
 
 
@@ -89,7 +86,8 @@ class GraphTable(NodeTable):
         for option, other in zip(NODE_COLUMNS, taken, strict=True):
             if column in other:
                 raise InputError(f"graph_column= and {option}= both name {title}; choose two columns")
-        for option in filter(vars(options).get, ("bipartite", "node_side")):
+        if options.bipartite or options.node_side:
+            option = "bipartite" if options.bipartite else "node_side"
             raise InputError(f"graph_column= makes graphs with one set of nodes; leave out {option}=")
         if options.unknown_ids == "add":
             raise InputError("unknown_ids=add would put nodes in no graph; add their rows, or pass drop")
@@ -114,17 +112,12 @@ class GraphTable(NodeTable):
         if is_local and edges.graph is None:
             row = int((pc.index_in(ids, ids).to_numpy() != np.arange(len(ids))).argmax())
             cause = f"id {show(ids[row])} in {table.title(self.id_column)} is on an earlier row too"
-            mend = (
-                f"if ids restart in each graph, give {edges.table.label} {table.title(self.column)} as well"
-            )
-            raise table.error(f"{cause}; {mend}", row)
+            fix = f"if ids restart in each graph, give {edges.table.label} {table.title(self.column)} as well"
+            raise table.error(f"{cause}; {fix}", row)
         if is_local:
             table.say("the ids restart in each graph", "id_column")
             edges.restart_ids()
-            columns = [
-                within(graphs, ids) if i == self.id_column else own for i, own in enumerate(table.columns)
-            ]
-            self.table = dataclasses.replace(table, columns=columns)
+            self.table = table.with_column(self.id_column, within(graphs, ids))
         places = super().match(edges, side)[1]
         self._check_apart(edges, ids, places[edges.ends])
         return ids, places
@@ -146,8 +139,10 @@ class GraphTable(NodeTable):
             raise table.error("there is no column of ids; add one, or pass id_column=")
         scores = {column: fitness(column) for column in columns}
         best, *rivals = (column for column in columns if scores[column] == max(scores.values()))
-        for rival in (i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))):
-            both = f"{table.title(best)} and {table.title(rival)} could both be the ids that the edges use"
+        if rivals := [i for i in rivals if len(wanted) and not table.text(i).equals(table.text(best))]:
+            both = (
+                f"{table.title(best)} and {table.title(rivals[0])} could both be the ids that the edges use"
+            )
             raise table.error(f"{both}; choose one with id_column=")
         return best
 
@@ -155,8 +150,8 @@ class GraphTable(NodeTable):
         table, owners, kept = edges.table, self.owners[ends], True if edges.kept is None else edges.kept
         if (row := first((owners[0] != owners[1]) & kept)) is not None:
             one, other = (f"{show(ids[n])} of graph {show(self.names[self.owners[n]])}" for n in ends[:, row])
-            mend = "correct it, or pass graph_column=none if all the nodes are one graph"
-            raise NotApart(table.error(f"the edge joins {one} to {other}", row), mend)
+            fix = "correct it, or pass graph_column=none if all the nodes are one graph"
+            raise NotApart(table.error(f"the edge joins {one} to {other}", row), fix)
         if edges.graph is not None:
             stated = pc.index_in(table.ids(edges.graph), self.names).fill_null(-1).to_numpy()
             if (row := first((stated != owners[0]) & kept)) is not None:
@@ -194,31 +189,13 @@ class GraphTable(NodeTable):
             graphs.columns[column] = table.columns[column].take(rows)
         return graphs, list(chosen)
 
+    def _roles(self) -> dict[Any, str]:
+        return super()._roles() | {self.column: "the graphs' ids"}
+
     def _fit(self, graph: Graph) -> dict[str, Any]:
-        table, options, encoder, target = self.table, self.options, self.encoder, self.target
-        if target is not None and options.split_column is None:
-            named = (table.find(own, key) for own in LISTS for key in getattr(options, own) or ())
-            self.split = _split.find(table, [self.id_column, self.column, target, *named])
-        graphs, constant = self._by_graph([i for i in (target, *self.split) if i is not None])
-        roles = {self.id_column: "the ids", self.column: "the graphs' ids", target: "the target"}
-        roles |= dict.fromkeys(self.split, "the split")
-        labelled, leaks, y = np.ones(len(graphs), bool), None, None
-        if target is not None:
-            encoder["task"], encoder["classes"] = _target.fit(graphs, target, options.task)
-            self.whole["y"], labelled = _target.encode(graphs, target, encoder["classes"], "graph")
-            leaks, y = Leaks(graphs, target, self.whole["y"].numpy(), labelled), self.whole["y"].numpy()
-            leaks.inspect([i for i in constant if i not in roles], None)
-        train = labelled
-        if target is not None or self.split:
-            self.whole |= _split.choose(graphs, self.split, labelled, leaks, options.seed, "graphs")
-            if not (train := self.whole["train_mask"].numpy()).any():
-                raise table.error("no labelled graph is marked as train (split_column=)")
-        self.labels = Labels(
-            None if target is None else table.names[target],
-            y if y is None else y[self.owners],
-            train[self.owners],
-        )
-        self._fit_features(roles, leaks, train[self.owners])
+        self._find_split()
+        graphs, constant = self._by_graph([i for i in (self.target, *self.split) if i is not None])
+        self.whole |= self._fit_rows(graphs, constant, None, self.owners, "graph")
         return {}
 
     def _known_labels(self) -> dict[str, Any]:

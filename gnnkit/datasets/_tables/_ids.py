@@ -17,18 +17,6 @@ from ._table import Table, count, first, flags, show
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def ids_in_order(edges: EdgeList, side: int | None) -> tuple[Any, np.ndarray]:
-    """Without a node table: the ids sorted, shorter numbers first, and the place of each of `edges.ids`."""
-    ids = edges.ids.take(used := np.flatnonzero(edges.used(side)))
-    keys = ({"length": pc.binary_length(ids)} if pc.all(pc.ascii_is_decimal(ids)).as_py() else {}) | {
-        "id": ids
-    }
-    order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
-    places = np.zeros(len(edges.ids), np.int64)
-    places[used[order]] = np.arange(len(order))
-    return ids.take(order), places
-
-
 def _found(table: Table, column: int, ids: Any) -> int:
     """How many of the distinct `ids` the column holds."""
     return len(pc.index_in(table.coded(column)[0], ids).drop_null())
@@ -63,8 +51,8 @@ def described_side(table: Table, edges: EdgeList, id_column: int | None, may_be_
     if len(fits) == 2:  # the ids of one side are among those of the other
         fits = [side for side in fits if len(sides[side]) == len(table)]
     if len(fits) != 1:
-        mend = "pass node_side= as source or destination, or bipartite=False if they are one set"
-        raise table.error(f"its ids could be those of {show(ends[0])} or of {show(ends[1])}; {mend}")
+        fix = "pass node_side= as source or destination, or bipartite=False if they are one set"
+        raise table.error(f"its ids could be those of {show(ends[0])} or of {show(ends[1])}; {fix}")
     return SIDES[fits[0]]
 
 
@@ -77,8 +65,8 @@ def find_id_column(table: Table, ids: Any, complete: list[int], taken: Collectio
     likely = [i for i in complete if i not in taken and (is_id_name(table.names[i]) or table.is_distinct(i))]
     if not len(ids):
         likely = [i for i in likely if is_id_name(table.names[i])] or likely[:1]
-    for rival in (i for i in likely[1:] if not table.text(i).equals(table.text(likely[0]))):
-        both = f"{table.title(likely[0])} and {table.title(rival)} both hold every id that the edges use"
+    if rivals := [i for i in likely[1:] if not table.text(i).equals(table.text(likely[0]))]:
+        both = f"{table.title(likely[0])} and {table.title(rivals[0])} both hold every id that the edges use"
         raise table.error(f"{both}, in different rows; choose one with id_column=")
     if likely:
         chosen, share = max(likely, key=lambda i: bool(table.names[i])), "every id"
@@ -103,10 +91,10 @@ def match_ids(table: Table, column: int, edges: EdgeList, side: int | None, unkn
         near = next((v for v in ids[:100_000].to_pylist() if _loosely(v) == _loosely(name)), None)
         hint = "" if near is None else f", which has {show(near)}"
         hint += f" ({count(missing.sum(), 'id')} in all)" if missing.sum() > 1 else ""
-        mend = "" if unknown else "pass unknown_ids=add for new nodes or unknown_ids=drop for no such edges, "
-        mend += "or pass id_column=" + (" or header=" if row == 0 and not edges.table.has_header else "")
+        fix = "" if unknown else "pass unknown_ids=add for new nodes or unknown_ids=drop for no such edges, "
+        fix += "or pass id_column=" + (" or header=" if row == 0 and not edges.table.has_header else "")
         cause = f"id {show(name)} is not in {title} of {table.label}{hint}"
-        raise edges.table.error(f"{cause}; correct it, {mend}", row)
+        raise edges.table.error(f"{cause}; correct it, {fix}", row)
     if not table.is_distinct(column):
         row = int(((firsts := pc.index_in(ids, ids).to_numpy()) != np.arange(len(ids))).argmax())
         cause = f"id {show(ids[row])} in {title} is already on {table.place(int(firsts[row]))}"

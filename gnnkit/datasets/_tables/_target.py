@@ -1,6 +1,5 @@
 """The column to predict."""
 
-import dataclasses
 import re
 from typing import Any
 
@@ -49,9 +48,9 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
         raise table.bad_cell(column, int((rows == odd).argmax()), rest)
     minus, zero, two = ({name, f"{name}.0"} & set(classes) for name in ("-1", "0", "-2"))
     if not asked and minus and zero and not two:
-        mend = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
+        fix = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
         row = int((rows == names.index(min(minus))).argmax())
-        raise table.bad_cell(column, row, f" beside classes from 0; {mend}")
+        raise table.bad_cell(column, row, f", and the other classes count from 0; {fix}")
     return task, classes
 
 
@@ -77,4 +76,4 @@ def encode(table: Table, column: int, classes: list[str] | None, of: str = "row"
 def blanked(table: Table, column: int, value: str) -> Table:
     """The table with empty cells for the value that stands for no label."""
     text = pc.if_else(_values.positions(table, column, [value])[0] == 0, "", table.text(column))
-    return dataclasses.replace(table, columns=[*table.columns[:column], text, *table.columns[column + 1 :]])
+    return table.with_column(column, text)

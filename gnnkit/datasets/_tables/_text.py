@@ -25,9 +25,8 @@ class Text:
 
     def __init__(self, content: bytes, path: str, is_edges: bool, options: Options, notes: Notes) -> None:
         self.path, self.is_edges, self.notes, side = path, is_edges, notes, 1 - is_edges
-        self._pads = getattr(
-            options, "pads_rows", False
-        )  # a database's last columns are often left off if empty
+        # A database's export often leaves off the last cells of a row if they are empty.
+        self._pads = getattr(options, "pads_rows", False)
         self._clean(content, options.encoding[side], options.separator[side])
         sample = list(itertools.islice(_dialect.rows(self.content, path, self.separator), 50))
         if not sample:
@@ -51,7 +50,7 @@ class Text:
 
     def _clean(self, content: bytes, encoding: str | None, separator: str | None) -> None:
         """Find the separator, and make the content UTF-8 with no comments or stray spaces."""
-        text, encoding = decoded(content, self.path, encoding)
+        text, encoding = decoded(content, self.path, encoding, has_option=True)
         content = unicodedata.normalize("NFC", text).encode(errors="replace")
         del text
         self._say(f"the text is {encoding}", "encoding")
@@ -139,8 +138,8 @@ class Text:
         if header:
             self._say(f"line {self.top.line} is the header", "header")
         else:
-            for row in itertools.filterfalse(_is_prose, titles):
-                raise self._ragged(row)
+            if odd := [row for row in titles if not _is_prose(row)]:
+                raise self._ragged(odd[0])
             tops = [pa.array([row.cells[i] for row in rows], pa.large_string()) for i in range(len(cells))]
             columns = [pa.concat_arrays(pair) for pair in zip(tops, columns, strict=True)]
             # NumPy and SNAP write the names in a comment just above the rows.
@@ -167,9 +166,9 @@ class Text:
     def _ragged(self, row: Row) -> InputError:
         width = len(self.top.cells)
         filled = len(row.cells) if len(row.cells) != width else sum(map(bool, row.cells))
-        mend = "quote cells that hold the separator" if filled > width else "complete the row or remove it"
+        fix = "quote cells that hold the separator" if filled > width else "complete the row or remove it"
         cause = f"has {count(filled, 'cell')} where the table has {width}, starting with {show(row.cells[0])}"
-        return InputError(f"{self.path}, line {row.line}: {cause}; {mend}, or pass separator=")
+        return InputError(f"{self.path}, line {row.line}: {cause}; {fix}, or pass separator=")
 
 
 def _is_prose(row: Row) -> bool:
