@@ -79,9 +79,7 @@ def check(family: str, device: torch.device) -> dict[str, Any]:
         with _forcing("reference"):
             expected = _outcome(family, torch.device("cpu"))
         backend = backend_for(torch.empty(0, device=device)).NAME
-        with _forcing(
-            backend
-        ):  # so that a kernel that fails its first-use check is an error, with no fall-back
+        with _forcing(backend):  # a kernel that fails its first-use check is then an error, not a fallback
             found = _outcome(family, device)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
     except Exception as error:  # whatever goes wrong is this command's answer
@@ -90,7 +88,7 @@ def check(family: str, device: torch.device) -> dict[str, Any]:
 
 
 def check_afresh(device: torch.device) -> Iterator[dict[str, Any]]:
-    """Check each family. Triton's kernels first lose their verdicts, and so earn new ones as they run."""
+    """Check each family. Triton's cached first-use results are dropped, so those checks run again."""
     with contextlib.suppress(InputError):  # a back end that cannot run here fails each check below
         if (backend := backend_for(torch.empty(0, device=device))).NAME == "triton":
             backend.forget_verdicts(device)

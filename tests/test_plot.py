@@ -251,7 +251,7 @@ def test_a_missing_matplotlib_names_the_extra(monkeypatch):
         (lambda: plot.graph(PATH, weight=[1, 2, 3, NAN]), "NaN"),
         (lambda: plot.graph(PATH, attention=torch.ones(4)), r"expected \(edge_index, alpha\)"),
         (lambda: plot.graph(PATH, attention=(PATH.edge_index, torch.ones(7, 2))), "there are 4 edges"),
-        (lambda: plot.graph(lone(10**9)), "draw a part"),
+        (lambda: plot.graph(lone(10**9)), "draw a subgraph"),
         (lambda: plot.degrees(PATH, ax=[]), "one matplotlib Axes"),
         (lambda: plot.history([]), "no 'train_loss'"),
         (lambda: plot.history([0.5]), "dictionary for each epoch"),

@@ -108,8 +108,7 @@ def info(
         facts, notes = _partition(Path(source.name)), []
     else:
         facts = _facts(data := source.load())
-        (voice := _output.voice()).note(*about(data).get("assumptions", ()))
-        notes = voice.notes
+        notes = _output.assumptions_of(data)
     if as_json:
         _output.print_json({**facts, "assumptions": notes})
         return

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gnnkit.distributed import Group, join
-from gnnkit.graph import Data
 from gnnkit.jobs import Voice
+from gnnkit.training import about
 
 from ._options import flagged
 
@@ -43,9 +43,9 @@ def voice() -> Voice:
     return Voice(spell=flagged)
 
 
-def assumptions_of(data: Data) -> list[str]:
+def assumptions_of(data: Any) -> list[str]:
     """What was assumed in reading, which is also said on stderr."""
-    (own := voice()).note(*data.globals.get("assumptions", ()))
+    (own := voice()).note(*about(data).get("assumptions", ()))
     return own.notes
 
 

@@ -26,8 +26,8 @@ def _whole(source: jobs.Source, seed: int) -> tuple[Any, list[str]]:
     if isinstance(data, Batch):
         raise InputError(f"{source.name} is a set of graphs, which gnnkit train takes as it is")
     if isinstance(data, Data) and data.graph.is_bipartite:
-        mend = "; if its ids name one kind of thing, pass --no-bipartite" * (source.kind == "tables")
-        raise InputError(f"{source.name} has two sets of nodes, but a store or a partition holds one{mend}")
+        fix = "; if its ids name one type of node, pass --no-bipartite" * (source.kind == "tables")
+        raise InputError(f"{source.name} has two sets of nodes, but a store or a partition holds one{fix}")
     if isinstance(data, Data) and "y" in data.nodes and "train_mask" not in data.nodes:
         data = transforms.split_nodes(data, seed=seed)
     if source.kind == "data set":
@@ -57,7 +57,7 @@ def store(
     source = jobs.source(name, edges, nodes, reading)
     if source.kind == "store":
         raise InputError(f"{name} is a store already")
-    jobs.check_output("out", out, "a store", is_store, *source.files)
+    jobs.check_output("out", out, "a store", is_store, *jobs.Request(name, edges, nodes).files)
     data, notes = _whole(source, seed)
     written = GraphStore.create(out, data)
     facts = {"out": str(out), "nodes": written.num_nodes, "edges": written.num_edges, "assumptions": notes}

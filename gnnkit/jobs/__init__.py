@@ -1,4 +1,4 @@
-"""What the commands ``train`` and ``predict`` do, from files to files. `gnnkit` offers each as one call."""
+"""What the commands `train` and `predict` do, from files to files. `gnnkit` offers each as one call."""
 
 from ._checks import check_output, devices
 from ._predict import predict, run_prediction

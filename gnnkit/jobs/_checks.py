@@ -30,12 +30,12 @@ def check_output(
 def devices() -> list[torch.device]:
     """The CPU, and each device of torch's accelerator, such as CUDA, MPS or XPU."""
     kind = torch.accelerator.current_accelerator(check_available=True)
-    cards = [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())] if kind else []
-    return [torch.device("cpu"), *cards]
+    gpus = [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())] if kind else []
+    return [torch.device("cpu"), *gpus]
 
 
 def present(device: str | torch.device) -> torch.device:
     for candidate in devices():
         if str(device) in (str(candidate), candidate.type):
             return candidate
-    raise InputError(f"there is no device {device!r}; found {', '.join(map(str, devices()))}")
+    raise InputError(f"there is no device {device!r}; set device= to one of {', '.join(map(str, devices()))}")

@@ -1,16 +1,13 @@
 """The job of predicting for labelled nodes or graphs, of a data set, a file or tables."""
 
 import dataclasses
-import inspect
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
-from gnnkit import datasets, storage, training
+from gnnkit import datasets, training
 from gnnkit.base import InputError, check_choice
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Batch, Data
@@ -34,37 +31,35 @@ from gnnkit.training import (
     weight_field,
 )
 
-from . import _report
-from ._output import Columns, Output
+from . import _baselines, _report
+from ._output import Output
 from ._predictions import prediction_table
-from ._request import READING, TRAINING, Request, Voice
-from ._sources import Source, molecules, source
+from ._request import READING, SETTINGS, TRAINING, Request, Voice, options_of
+from ._sources import Source, source, title_of
 
 _SOURCES = ("name", "edges", "nodes", *READING)
-_MOLECULES = tuple(inspect.signature(datasets.read_molecules).parameters)[:-2]
+_MOLECULES = ("molecules", *options_of(datasets.read_molecules))
 _READ = ("tables", "molecules")  # the kinds of source that come with an encoder and assumptions
 
 
 def _source(request: Request, others: Iterable[str], purpose: str) -> Source:
     if request.molecules:
         request.allow([*_MOLECULES, *(name for name in others if name != "fanout")], "for molecules")
-        return molecules(request.molecules, request.reading)
+        return Source("molecules", title_of(request.molecules), request.molecules, reading=request.reading)
     request.allow([*_SOURCES, *others], purpose)
     return source(request.name, request.edges, request.nodes, request.reading)
 
 
 def train(request: Request) -> _report.Outcome:
-    settings = [*TRAINING, "model", "dropout", "batch_size", "fanout"]
-    origin, group = _source(request, settings, "for nodes or graphs"), join()
+    origin, group = _source(request, ("model", *TRAINING), "for nodes or graphs"), join()
     if origin.kind in _READ and "target" not in request.reading:
         raise InputError("say which column to predict, with target=COLUMN")
     # Sampling, and a model that cannot pool, ask for nodes whatever the tables look like.
     may_pool = origin.kind == "tables" and not request.fanout and request.model in (None, *FOR_GRAPHS)
     data = origin.load(seed=request.seed, **({"graph_column": "auto"} if may_pool else {}))
-    device, first = torch.device(request.device), request.first_checkpoint
+    device, first = torch.device(request.device), request.checkpoint_of()
     dataset, recipe = origin.dataset(data), _recipe(request, origin, data)
-    flags = {"model": recipe.model, "runs": request.runs, "seed": request.seed}
-    flags |= {name: getattr(request, name) for name in (*TRAINING[2:-2], "dropout", "batch_size", "fanout")}
+    flags = {"model": recipe.model, **{name: getattr(request, name) for name in ("runs", "seed", *SETTINGS)}}
     group.check_same({"kind of data": origin.kind, **{f"{name}=": value for name, value in flags.items()}})
     if origin.kind in _READ:
         _check_table(data, recipe)
@@ -76,12 +71,17 @@ def train(request: Request) -> _report.Outcome:
         if origin.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
             data = datasets.load(origin.name, split=seed % splits)
         own = None if first is None else checkpoints(first, recipe, run)
-        title = request.voice.title(f"run {run + 1}/{request.runs}")
-        results.append(train_run(data, recipe, seed, device, title, own, request.resume and bool(own)))
+        results.append(
+            train_run(data, recipe, seed, device, request.title_of(run), own, request.resume and bool(own))
+        )
         files += own or []
     report = {"dataset": origin.name, **_report.summary(recipe.model, results)}
-    if origin.kind in _READ:
-        report["baseline"] = _report.baseline(data, recipe, results, device, request.voice.title("baseline"))
+    if origin.kind in _READ and isinstance(data, Batch):
+        report["baseline"] = _baselines.for_graphs(data, results)
+    elif origin.kind in _READ:
+        report["baseline"] = _baselines.for_nodes(
+            data, recipe, results, device, request.voice.title("baseline")
+        )
     return _report.Outcome(
         dataclasses.replace(_report.best_of(results).fitted, dataset=dataset), report, files
     )
@@ -93,11 +93,13 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
         raise InputError(f"{label} was trained on molecules; give a table of SMILES with molecules=")
     origin, group = _source(request, (), f"for {label}, which predicts for nodes or graphs"), join()
     if group.size > 1 and origin.kind != "partition":
-        raise InputError(f"only a partition is predicted by several processes; run one for {origin.name}")
+        raise InputError(
+            f"{origin.name} is not a partition, so predict for it in one process, without torchrun"
+        )
     if fitted.task == "link":
         raise InputError(
-            f"{label} holds a link model, which training.predict uses, not a model of nodes or graphs from "
-            "gnnkit train"
+            f"{label} holds a link model with no node ids, such as gae; score pairs in Python with "
+            "training.predict, or train a recomfixer with task=link"
         )
     if is_part(data := _data(origin, fitted, label, request.voice)):
         group.check_same({"model": digest_of(fitted.model.state_dict().values())})
@@ -107,60 +109,35 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
         order = group.joined(data.global_ids).argsort()
         ids, splits = (_in_order(group, order, rows) for rows in (map(str, ids), splits))
         predictions = group.joined(predictions)[order]
-    table = prediction_table(fitted, ids, predictions, splits)
-    return _blanked(table, data.ptr.diff().numpy() == 0) if origin.kind == "molecules" else table
-
-
-def _blanked(table: Output, is_empty: numpy.ndarray) -> Output:
-    """A row with no molecule keeps its place, so that the predictions line up with the table."""
-
-    def parts() -> Iterator[Columns]:
-        start = 0
-        for columns in table.parts():
-            empty = is_empty[start : (start := start + len(columns["id"]))]
-            for name in columns.keys() - {"id", "split"}:
-                if isinstance(values := columns[name], list):
-                    columns[name] = numpy.where(empty, "", values).tolist()
-                else:
-                    columns[name] = numpy.where(empty, numpy.nan, values)
-            yield columns
-
-    return Output(parts, table.facts)
+    is_blank = data.ptr.diff().numpy() == 0 if origin.kind == "molecules" else None
+    return prediction_table(fitted, ids, predictions, splits, is_blank=is_blank)
 
 
 def _recipe(request: Request, origin: Source, data: Any) -> Recipe:
-    first = request.first_checkpoint
-    if chosen := request.model or join().from_first(
-        lambda: _resumed_model(first) if request.resume else None
-    ):
-        check_choice("model", chosen, MODELS)
+    if request.model:
+        check_choice("model", request.model, MODELS)
     family, published = origin.origin(data)
-    recipe = dataclasses.replace(recipe_for(family, chosen, data, published), **request.settings())
+    recipe = dataclasses.replace(recipe_for(family, request.model, data, published), **request.settings())
     if recipe.model == "sgc" and (request.hidden, request.dropout) != (None, None):
-        raise InputError("sgc is one linear map, so it takes neither hidden= nor dropout=")
+        raise InputError("sgc is one linear layer, so it takes neither hidden= nor dropout=")
     _check_recipe(recipe, origin, data)
     return recipe
-
-
-def _resumed_model(checkpoint: Path | None) -> str | None:
-    """A run that began with sage goes on with it, whatever the default for its data is now."""
-    if checkpoint is None or not checkpoint.exists():
-        return None
-    return "sage" if storage.read(checkpoint)[1]["identity"]["model"][1][0] == "GraphSAGE" else None
 
 
 def _check_recipe(recipe: Recipe, source: Source, data: Any) -> None:
     is_large = source.kind in ("store", "partition")
     if recipe.batch_size and not recipe.fanout and not isinstance(data, Batch):
-        mend = "leave it out" if source.kind == "partition" else "add fanout=, such as fanout=[15, 10]"
-        raise InputError(f"batch_size= has no use when each step takes the whole graph; {mend}")
+        fix = "leave it out" if source.kind == "partition" else "add fanout=, such as fanout=[15, 10]"
+        raise InputError(f"batch_size= has no use when each step takes the whole graph; {fix}")
     if source.kind == "store" and not recipe.fanout:
-        raise InputError("a store is trained on samples; add a number for each layer, as in fanout=[15, 10]")
+        raise InputError(
+            "training on a store needs neighbour sampling; add a number for each layer, as in fanout=[15, 10]"
+        )
     if recipe.model == "gae" and is_large:
-        raise InputError(f"gae holds out links, which takes the graph in memory, and not a {source.kind}")
+        raise InputError(f"gae needs the graph in memory, not a {source.kind}; give the original data")
     sides = x if isinstance(x := data.nodes.get("x"), tuple) else [x]
     if not all(isinstance(x, torch.Tensor) and x.dim() == 2 for x in sides):
-        raise InputError(f"{source.name} has no features; they are the node field x, of shape [N, F]")
+        raise InputError(f"{source.name} has no features; give it a node field x of shape [N, F]")
     for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
         if field not in labelled_level(data):
             raise InputError(
@@ -171,7 +148,7 @@ def _check_recipe(recipe: Recipe, source: Source, data: Any) -> None:
 def _check_table(data: Data, recipe: Recipe) -> None:
     if recipe.model == "gae":
         raise InputError(
-            "gae predicts links, not a target=. In Python, fit takes transforms.split_links(data)"
+            "gae predicts links, not a target=; choose another model, or recommend links with task=link"
         )
     sizes = {split: int(labelled_level(data)[f"{split}_mask"].sum()) for split in SPLITS}
     rows = "graphs" if isinstance(data, Batch) else "nodes"
@@ -179,19 +156,19 @@ def _check_table(data: Data, recipe: Recipe) -> None:
         if not size:
             raise InputError(
                 f"none of the {sum(sizes.values())} labelled {rows} is in the {split} split; "
-                "it takes one in each"
+                "train, val and test each need one, so add labels or change the split (split_column=)"
             )
 
 
 def _unused(origin: Source, data: Any, recipe: Recipe) -> list[str]:
-    """What the edges hold and a model that was asked for cannot read."""
+    """Notes on what the edges hold that the chosen model cannot read."""
     unused = {
         "edge weights": weight_field(data) and recipe.model not in WEIGHTED,
         "relations": relations_of(data) > 1 and recipe.model != "rgcn",
         "edge features": origin.dataset(data) is None and edge_width(data) and not recipe.edge_dim,
     }
     if origin.kind == "molecules" and recipe.model in ("gcn", "sage", "rgcn"):
-        return [f"{recipe.model} does not use the kinds of bond; gin does (model=)."]
+        return [f"{recipe.model} does not use the bond types; gin does (model=)."]
     names = [name for name, is_unused in unused.items() if is_unused and recipe.model != "mlp"]
     return [f"{recipe.model} does not use {name}; rgcn does (model=)." for name in names]
 
@@ -210,8 +187,7 @@ def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
         for said in (said for said in data.assumptions if said.startswith(datasets.NO_EDGE_FEATURES)):
             if reads_edges:
                 raise InputError(said.removeprefix(datasets.NO_EDGE_FEATURES).removesuffix(" (ignore=)"))
-        about_labels = ("(target=)", "(split_column=)")  # which play no part here
-        voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
+        voice.note_for_predicting(data.assumptions)
         return data
     data = source.load()
     encoder, dataset = about(data).get("encoder"), source.dataset(data)
@@ -227,6 +203,6 @@ def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
 
 
 def _in_order(group: Group, order: Tensor, own: Iterable[str]) -> list[str]:
-    """Something of each node of every part, in the order of the whole graph."""
+    """A value for each node of every part, in the order of the whole graph."""
     values = [value for part in group.gather(list(own)) for value in part]
     return [values[row] for row in order.tolist()]

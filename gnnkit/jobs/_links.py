@@ -3,8 +3,6 @@
 import dataclasses
 import itertools
 import statistics
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -16,7 +14,7 @@ from gnnkit.models import LightGCN
 from gnnkit.training import CUTOFF, Exam, LinkGraph, LinkRecipe, fit_recommender, ranking_metric
 
 from ._links_encoder import edge_source, encoder_of, model_rows
-from ._report import Outcome
+from ._report import Outcome, mean_scores
 from ._request import DIALECT, TRAINING, Request
 
 MODEL = "lightgcn"
@@ -28,7 +26,7 @@ Scores = dict[str, float]
 
 
 class _Stage:
-    """The links of one held-out part, to be found from those of the parts before it and from nothing else."""
+    """The validation or test links (`exam`), and the earlier links from which they are ranked (`known`)."""
 
     def __init__(self, whole: LinkGraph, parts: Tensor, name: str, request: Request, label: str) -> None:
         part = 1 + list(_MOST_SOURCES).index(name)
@@ -39,16 +37,16 @@ class _Stage:
         seen, total = held[:, (held >= 0).all(0)], held.shape[1]
         if not seen.numel():
             raise InputError(
-                f"{label}: each of the {total:,} {name} links has an end with no earlier link, so none can "
-                "be scored; add rows, or choose another split, as with time_column=none or split_column=none"
+                f"{label}: each of the {total:,} {name} links has a source or destination with no earlier "
+                "link, so none can be scored; add rows, or split at random with time_column=none or "
+                "split_column=none"
             )
         self.exam = exam = Exam(self.known, seen, _MOST_SOURCES[name], request.seed)
         self.facts = {"links": total, "unseen": total - seen.shape[1], "sources": len(exam.sources)}
-        drawn = f", drawn from {exam.num_sources:,}" * (exam.num_sources > len(exam.sources))
+        sampled = f", sampled from {exam.num_sources:,}" * (exam.num_sources > len(exam.sources))
         request.voice.note(
-            f"{self.facts['unseen']:,} of the {total:,} {name} links have an end never seen before, and "
-            f"count for neither model nor baseline; the {name} scores are means over {len(exam.sources):,} "
-            f"sources{drawn}"
+            f"the {name} scores are means over {len(exam.sources):,} sources{sampled}; they leave out "
+            f"{self.facts['unseen']:,} of the {total:,} {name} links, whose source or destination is new"
         )
 
 
@@ -57,7 +55,8 @@ def _among(whole: LinkGraph, chosen: Tensor) -> tuple[LinkGraph, tuple[Tensor, T
 
 
 def train(request: Request) -> Outcome:
-    options = ["edges", "task", "model", "batch_size", "directed", "bipartite", *_READING, *TRAINING]
+    settings = [name for name in TRAINING if name not in ("dropout", "fanout")]
+    options = ["edges", "task", "model", "directed", "bipartite", *_READING, *settings]
     request.allow(options, "for recommending, which learns from the links of edges= alone")
     check_choice("model=", request.model or MODEL, (MODEL,))
     check_choice("task=", request.reading.get("task", "link"), ("link",))
@@ -77,11 +76,11 @@ def train(request: Request) -> Outcome:
     best, history = max(runs, key=lambda run: run[0]["validation"])
     known, numbers = _among(whole, parts <= 2)
     again, title = dataclasses.replace(recipe, epochs=best["best_epoch"]), request.voice.title("all links")
-    file = _checkpoint(request, results.index(best), _ALL)
+    file = request.checkpoint_of(results.index(best), _ALL)
     last = fit_recommender(known, None, again, best["seed"], device, title, file, request.resume)
     request.voice.note(
-        f"once the scores were taken, the model was trained anew on all {known.links.shape[1]:,} links up to "
-        f"the chosen epoch, {again.epochs}, so that it knows the latest sources and destinations"
+        f"after scoring, the model was retrained on all {known.links.shape[1]:,} links up to the best epoch, "
+        f"{again.epochs}, so that it knows the latest sources and destinations"
     )
     ids = [[*itertools.compress(table.ids[side], (numbers[side] >= 0).tolist())] for side in (0, 1)]
     fitted = dataclasses.replace(last, history=history, encoder=encoder_of(table.kind, table.columns, ids))
@@ -89,16 +88,16 @@ def train(request: Request) -> Outcome:
     report = {"dataset": label, "model": MODEL, "task": "link", "metric": recipe.metric, **_means(results)}
     report |= {"baseline": baselines[0], "other_baselines": baselines[1:]}
     report |= {"split": {"by": split.how, **sizes}, "runs": len(results), "results": results}
-    files = [_checkpoint(request, run, ending) for run in range(request.runs) for ending in ("", _ALL)]
-    return Outcome(fitted, report, [*filter(None, files)], _lines)
+    files = [request.checkpoint_of(run, ending) for run in range(request.runs) for ending in ("", _ALL)]
+    return Outcome(fitted, report, [*filter(None, files)])
 
 
 def _run(
     val: _Stage, test: _Stage, recipe: LinkRecipe, request: Request, run: int
 ) -> tuple[dict[str, Any], list[Scores]]:
-    """Its result and history. For the test, validation links are folded in, as new rows are by `predict`."""
-    seed, title = request.seed + run, request.voice.title(f"run {run + 1}/{request.runs}")
-    device, file = torch.device(request.device), _checkpoint(request, run)
+    """One run's result and history. For the test, validation links join the graph as new rows do."""
+    seed, title = request.seed + run, request.title_of(run)
+    device, file = torch.device(request.device), request.checkpoint_of(run)
     fitted = fit_recommender(val.known, val.exam, recipe, seed, device, title, file, request.resume)
     places = [old[new >= 0] for old, new in zip(val.numbers, test.numbers, strict=True)]
     rows = model_rows(places, val.known.sizes[0], val.known.kind)
@@ -120,36 +119,11 @@ def _metrics(chosen: str) -> list[str]:
     return [*(f"{name}@{k}" for k in cutoffs for name in ("recall", "ndcg")), "auc"]
 
 
-def _checkpoint(request: Request, run: int, ending: str = "") -> Path | None:
-    first = request.first_checkpoint
-    return first and first.with_name(first.name + f".{run}" * bool(run) + ending)
-
-
 def _scored(validation: float, test: Scores, metric: str) -> dict[str, Any]:
     return {"validation": validation, "test": test[metric], "test_metrics": test}
 
 
 def _means(results: list[dict[str, Any]]) -> dict[str, Any]:
-    tests, metrics = [run["test"] for run in results], [run["test_metrics"] for run in results]
-    return {
-        "test": statistics.fmean(tests),
-        "test_std": statistics.stdev(tests) if len(tests) > 1 else None,
-        "validation": statistics.fmean(run["validation"] for run in results),
-        "test_metrics": {name: statistics.fmean(own[name] for own in metrics) for name in metrics[0]},
-    }
-
-
-def _lines(report: dict[str, Any]) -> Iterator[str]:
-    metric = report["metric"]
-
-    def test(part: dict[str, Any]) -> str:
-        spread = f" +/- {part['test_std']:.1%} over {report['runs']} runs" if part["test_std"] else ""
-        others = "".join(
-            f", {name} {value:.1%}" for name, value in part["test_metrics"].items() if name != metric
-        )
-        return f"test {metric} {part['test']:.1%}{spread}{others}"
-
-    extra = f"validation {report['validation']:.1%}, {report['seconds']:.1f} s"
-    yield f"{report['model']} on {report['dataset']}: {test(report)} ({extra})"
-    for baseline in (report["baseline"], *report["other_baselines"]):
-        yield f"{baseline['model']} baseline: {test(baseline)}"
+    metrics = [run["test_metrics"] for run in results]
+    means = {name: statistics.fmean(own[name] for own in metrics) for name in metrics[0]}
+    return {**mean_scores([(run["validation"], run["test"]) for run in results]), "test_metrics": means}

@@ -1,4 +1,4 @@
-"""What a saved recommender knows of its table. docs/recommending.md freezes the meaning of each key."""
+"""What a saved recommender knows of its table. docs/internals/encoders.md describes each key."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +21,9 @@ COLUMNS = ("edge_columns", "source_column", "destination_column", "link_column")
 def edge_source(request: Request) -> str:
     """What messages call the edge table."""
     if not request.edges:
-        raise InputError("recommending takes the table of known links; pass edges=FILE")
+        raise InputError("recommending needs the table of known links; pass edges=FILE")
     if (size := join().size) > 1:
-        raise InputError(f"each of the {size} processes would repeat the same work; recommend with one")
+        raise InputError(f"recommending runs in one process, but there are {size}; start it without torchrun")
     return source(None, request.edges, None, {}).name
 
 
@@ -33,7 +33,7 @@ def encoder_of(kind: str, columns: dict[str, Any], ids: Sequence[list[str]]) -> 
 
 
 def model_rows(places: Sequence[Tensor], num_sources: int, kind: str) -> Tensor:
-    """Each node's row in a model of so many sources, from its place among the ids of its side. -1 is none."""
+    """Each node's row in the embedding, from its position among the model's ids of its side. -1 is none."""
     if kind == "undirected":
         return places[0]
     return torch.cat([places[0], torch.where(places[1] < 0, -1, places[1] + num_sources)])

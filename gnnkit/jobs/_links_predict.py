@@ -40,7 +40,9 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     new = {noun: int((own < 0).sum()) for noun, own in zip(nouns, places, strict=False)}
     for noun, own, ids in zip(nouns, places, trained, strict=False):
         if new[noun]:
-            request.voice.note(f"{title}: new {noun}, {new[noun]:,} in all, are scored through their links")
+            request.voice.note(
+                f"{title}: {new[noun]:,} of the {noun} are new, and scored through their links"
+            )
         if absent := len(ids) - len(own) + new[noun]:
             request.voice.note(
                 f"{title} lacks {absent:,} of the model's {noun}, which are left out; the model holds no "
@@ -50,8 +52,8 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     src, dst = known.embeddings(model, model_rows(places, len(trained[0]), kind))
     if blank := int(src[:, -1].count_nonzero()):
         request.voice.note(
-            f"{blank:,} of the sources have no link near a node that the model knows, so their scores are "
-            "the destinations' popularity"
+            f"{blank:,} of the sources are too far from every node that the model knows, so they get the "
+            "most popular destinations"
         )
 
     def named(side: int, nodes: Tensor) -> list[str]:

@@ -14,23 +14,32 @@ from gnnkit.graph import EdgeType, HeteroData, reverse_of
 from gnnkit.models import TableGNN
 from gnnkit.training import Fitted, Run, progress_bar, scorer, seeded
 
-from . import _boosting, _report
+from . import _baselines, _report
 from ._output import Output
 from ._predictions import prediction_table
 from ._request import DIALECT, TRAINING, Request
 from ._sources import title_of
 
 _TABLE_OPTIONS = ("target", "task", "id_column", "time_column", "split_column", "unlabelled", "unknown_ids")
-_SETTINGS = (*TRAINING, "dropout", "batch_size", "fanout")
 _FIRST, _SECOND = 32, 4  # the latest rows that refer to a row, and the latest that refer to each of those
-_USUAL_PATHS = ("u", "d", "uu", "ud", "du", "dd", "udu", "udd", "ddu")  # of steps up and down
+_USUAL_PATHS = (
+    "u",
+    "d",
+    "uu",
+    "ud",
+    "du",
+    "dd",
+    "udu",
+    "udd",
+    "ddu",
+)  # u: up to a parent, d: down to its rows
 _MOST_SEEDS = 1_000_000  # that all the epochs take together, unless that is under three epochs
 
 
 def train(request: Request) -> _report.Outcome:
-    data = _read(request, _SETTINGS, seed=request.seed)
+    data = _read(request, TRAINING, seed=request.seed)
     request.voice.note(*data.assumptions)
-    for table, column, _ in sorted(set(_untaught(data)) - set(map(reverse_of, data.edge_types))):
+    for table, column, _ in sorted(set(_unseen_relations(data)) - set(map(reverse_of, data.edge_types))):
         request.voice.note(
             f"the key {column!r} of {table!r} is not followed, as no training label sees a row with it"
         )
@@ -39,25 +48,23 @@ def train(request: Request) -> _report.Outcome:
             f"  {json.dumps(dict([entry]), ensure_ascii=False)[1:-1]}" for entry in data.schema.items()
         )
         request.voice.show(
-            request.voice.spell("the schema, which schema= takes as a file:") + f"\n{{\n{entries}\n}}"
+            request.voice.spell("the schema (to change it, save it as a file, edit it and pass schema=FILE):")
+            + f"\n{{\n{entries}\n}}"
         )
-    first = request.first_checkpoint
-    files = (
-        []
-        if first is None
-        else [first.with_name(f"{first.name}.{n}") if n else first for n in range(request.runs)]
-    )
-    results = [_run(data, request, run, files[run] if files else None) for run in range(request.runs)]
+    results = [_run(data, request, run) for run in range(request.runs)]
     name = title_of(request.edges or [request.tables])
     report = {"dataset": name, **_report.summary("table_gnn", results), "schema": data.schema}
-    report["baseline"] = _boosting.baseline(data, results)
-    return _report.Outcome(_report.best_of(results).fitted, report, files)
+    report["baseline"] = _baselines.for_related(data, results[0])
+    files = filter(None, map(request.checkpoint_of, range(request.runs)))
+    return _report.Outcome(_report.best_of(results).fitted, report, list(files))
 
 
 def _read(request: Request, allowed: tuple[str, ...], **more: Any) -> HeteroData:
     is_training = "encoder" not in more
     if request.tables is None if is_training else more["encoder"]["job"] == "edges":
-        request.allow(["edges", "nodes", *EDGE_OPTIONS, *allowed], "where the edges have the labels")
+        request.allow(
+            ["edges", "nodes", *EDGE_OPTIONS, *allowed], "when the target is a column of the edge table"
+        )
         if not request.edges:
             raise InputError("the model predicts for the rows of an edge table; pass edges=")
         return datasets.read_labelled_edges(request.edges, request.nodes or None, **request.reading, **more)
@@ -67,15 +74,15 @@ def _read(request: Request, allowed: tuple[str, ...], **more: Any) -> HeteroData
     )
     if request.tables is None or not request.labels:
         raise InputError(
-            "related tables take both tables= and labels=, which has the ids and dates to predict for"
+            "related tables take both tables= and labels=, a table of the ids and dates to predict for"
         )
     return datasets.read_tables(
         request.tables, request.labels, schema=request.schema, **request.reading, **more
     )
 
 
-def _untaught(data: HeteroData) -> list[EdgeType]:
-    """The relations that no training label can see. They would reach later ones through random weights."""
+def _unseen_relations(data: HeteroData) -> list[EdgeType]:
+    """The relations that no training label can see. Their weights would stay random, so they are not used."""
     end, found = data.seed_times[data.train_mask].max(), []
     for key, graph in data.graphs.items():
         is_seen = torch.ones(graph.num_edges, dtype=torch.bool)
@@ -96,7 +103,7 @@ def fanout_for(
     races, would multiply the sample, and is done only if `counts` or a number of `hops` is asked for.
     """
     found: dict[EdgeType, list[int]] = {key: [] for key in data.edge_types}
-    upward, untaught = set(map(reverse_of, data.edge_types)), _untaught(data)
+    upward, unseen = set(map(reverse_of, data.edge_types)), _unseen_relations(data)
     # Each type that a hop starts from, and the steps up and down that led there.
     paths = {(data.seed_type, "")}
     for hop in range(len(counts) if counts else hops or 3):
@@ -104,7 +111,7 @@ def fanout_for(
             (key, path + ("u" if key in upward else "d"))
             for kind, path in paths
             for key in found
-            if key[2] == kind and key not in untaught
+            if key[2] == kind and key not in unseen
         ]
         if not (counts or hops):
             steps = [(key, path) for key, path in steps if path in _USUAL_PATHS]
@@ -120,7 +127,7 @@ def fanout_for(
     return found
 
 
-def _run(data: HeteroData, request: Request, run: int, checkpoint: Any) -> Run:
+def _run(data: HeteroData, request: Request, run: int) -> Run:
     seed, device, classes = request.seed + run, torch.device(request.device), data.globals.get("classes")
     fanout, rows = fanout_for(data, request.fanout, request.layers), int(data.train_mask.sum())
     hops = max(map(len, fanout.values()), default=1)
@@ -129,13 +136,14 @@ def _run(data: HeteroData, request: Request, run: int, checkpoint: Any) -> Run:
     with seeded(seed, device):
         dropout = 0.2 if request.dropout is None else request.dropout
         model = TableGNN.like(data, request.hidden or 32, hops, len(classes or [0]), dropout).to(device)
-    title = request.voice.title(f"run {run + 1}/{request.runs}")
+    title = request.title_of(run)
     with progress_bar(title is not None, epochs, title or "") as report:
         fitted = training.fit(
             model, data, epochs=epochs, patience=request.patience or 4, metric=metric,
             lr=0.003 if request.lr is None else request.lr, fanout=fanout or [0] * hops, recent=True,
             batch_size=request.batch_size or max(32, min(512, rows // 40)), standardize_targets=True,
-            average_weights=True, seed=seed, progress=report, checkpoint=checkpoint, resume=request.resume,
+            average_weights=True, seed=seed, progress=report, checkpoint=request.checkpoint_of(run),
+            resume=request.resume,
         )  # fmt: skip
     score = scorer(fitted, data)
     reported = fitted.metric if fitted.metric != "loss" else "mae" if classes is None else "accuracy"
@@ -144,8 +152,7 @@ def _run(data: HeteroData, request: Request, run: int, checkpoint: Any) -> Run:
 
 def predict(fitted: Fitted, label: str, request: Request) -> Output:
     data = _read(request, (), encoder=fitted.encoder)
-    about_labels = ("(target=)", "(split_column=)")  # which play no part here
-    request.voice.note(*(said for said in data.assumptions if not said.endswith(about_labels)))
+    request.voice.note_for_predicting(data.assumptions)
     # How a matrix product rounds depends on how many rows it has, and so on what the other seeds see. In
     # float64 that is lost in the rounding to float32.
     is_widened = has_float64(torch.device(request.device))

@@ -13,7 +13,17 @@ import torch
 from gnnkit import datasets
 from gnnkit.base import InputError, InputTypeError, as_path
 
-READING = tuple(inspect.signature(datasets.read_graph).parameters)[2:-2]
+
+def options_of(reader: Callable[..., Any]) -> tuple[str, ...]:
+    """The keywords that a user may pass on to a reader. The job supplies its seed and encoder."""
+    parameters = inspect.signature(reader).parameters.values()
+    return tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in ("seed", "encoder"))
+
+
+READING = options_of(datasets.read_graph)
+DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
+SETTINGS = ("epochs", "patience", "hidden", "layers", "dropout", "lr", "batch_size", "fanout", "metric")
+TRAINING = (*SETTINGS, "runs", "seed", "checkpoint", "resume")
 OTHER_COLUMNS = ("time_column", "smiles_column", "bad_smiles")  # of tables that `read_graph` does not read
 _TABLES = ("edges", "nodes", "molecules", "labels", "pairs")  # each is one table or a list of them
 _ALWAYS = ("reading", "out", "device", "voice")
@@ -30,12 +40,16 @@ class Voice:
             self.notes.append(sentence)
             self.show(f"note: {sentence}")
 
+    def note_for_predicting(self, sentences: Iterable[str]) -> None:
+        """Leaves out what a reader says of the labels and their split, which play no part."""
+        self.note(*(said for said in sentences if not said.endswith(("(target=)", "(split_column=)"))))
+
     def show(self, text: str) -> None:
         if self.is_heard:
             print(text, file=sys.stderr)
 
     def title(self, text: str) -> str | None:
-        """That of a progress bar, or None for no bar."""
+        """The title of a progress bar, or None for no bar."""
         return text if self.is_heard else None
 
 
@@ -73,7 +87,8 @@ class Request:
 
     def __post_init__(self) -> None:
         for name in sorted(self.reading.keys() - {*READING, *OTHER_COLUMNS}):
-            raise InputTypeError(f"{name}= is no option here; those for tables are {', '.join(READING)}")
+            known = ", ".join((*READING, *OTHER_COLUMNS))
+            raise InputTypeError(f"{name}= is not an option; the options for reading tables are {known}")
         self.reading = {name: value for name, value in self.reading.items() if value is not None}
         self.name = None if self.name is None else os.fspath(self.name)
         self.out, self.checkpoint = (path and as_path(path) for path in (self.out, self.checkpoint))
@@ -90,14 +105,16 @@ class Request:
         given += [self.name] * (self.name not in datasets.names())
         return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
 
-    @property
-    def first_checkpoint(self) -> Path | None:
-        return self.checkpoint or (self.out and self.out.parent / f"{self.out.name}.checkpoint")
+    def checkpoint_of(self, run: int = 0, ending: str = "") -> Path | None:
+        first = self.checkpoint or (self.out and self.out.parent / f"{self.out.name}.checkpoint")
+        return first and first.parent / (first.name + f".{run}" * bool(run) + ending)
+
+    def title_of(self, run: int) -> str | None:
+        return self.voice.title(f"run {run + 1}/{self.runs}")
 
     def settings(self) -> dict[str, Any]:
-        """The settings of training that were given, in place of a model's usual ones."""
-        names = ("epochs", "patience", "hidden", "layers", "dropout", "lr", "batch_size", "fanout", "metric")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        """The settings of training that were given, in place of a model's defaults."""
+        return {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
 
     def allow(self, names: Iterable[str], purpose: str) -> None:
         """Refuse any other option that was given, since it would have no effect."""
@@ -115,8 +132,3 @@ def _is_given(value: Any, default: Any) -> bool:
     if isinstance(value, list):
         return bool(value)
     return value is not None if default is None else bool(value != default)
-
-
-# What every kind of training takes.
-TRAINING = ("runs", "seed", "epochs", "patience", "hidden", "layers", "lr", "metric", "checkpoint", "resume")
-DIALECT = ("separator", "decimal", "encoding", "header", "date_order")

@@ -34,24 +34,17 @@ def kind_of(path: Path) -> str | None:
 class Source(NamedTuple):
     kind: str  # "data set", "tables", "molecules", or what `kind_of` gives
     name: str
-    edges: Sequence[Path] = ()
-    nodes: Sequence[Path] = ()
+    tables: Sequence[Any] = ()  # of edges or of molecules
+    nodes: Sequence[Any] = ()
     reading: Mapping[str, Any] = {}
-    molecules: Sequence[Path] = ()
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        """What an output must not replace."""
-        tables = (*self.edges, *self.nodes, *self.molecules)
-        return tables or (() if self.name in datasets.names() else (Path(self.name),))
 
     def load(self, **table_options: Any) -> Any:
         if self.kind == "data set":
             return datasets.load(self.name)
         if self.kind == "tables":
-            return datasets.read_graph(self.edges, self.nodes or None, **{**table_options, **self.reading})
+            return datasets.read_graph(self.tables, self.nodes or None, **{**table_options, **self.reading})
         if self.kind == "molecules":
-            return datasets.read_molecules(self.molecules, **table_options, **self.reading)
+            return datasets.read_molecules(self.tables, **table_options, **self.reading)
         if self.kind != "saved file":
             return GraphStore(self.name) if self.kind == "store" else load_part(self.name)
         data = load(self.name)
@@ -82,10 +75,6 @@ def title_of(tables: Sequence[Any]) -> str:
     )
 
 
-def molecules(tables: list[Any], reading: dict[str, Any]) -> Source:
-    return Source("molecules", title_of(tables), reading=reading, molecules=tables)
-
-
 def source(
     name: str | None, edges: list[Any] | None, nodes: list[Any] | None, reading: dict[str, Any]
 ) -> Source:
@@ -94,7 +83,7 @@ def source(
     for path in filter(_is_path, edges or ()):
         if kind := kind_of(Path(path)):
             raise InputError(
-                f"{path} is a {kind} of gnnkit's, not a table of edges; give it without edges=, in place "
+                f"{path} is a gnnkit {kind}, not a table of edges; give it without edges=, in place "
                 "of a data set's name"
             )
     if name is None:
@@ -110,6 +99,7 @@ def source(
             raise
         if os.path.isdir(name):
             raise InputError(
-                f"{name} is a folder with no {MANIFEST}, which gnnkit partition writes, and no TU or OGB set"
+                f"{name} is a folder with no {MANIFEST}, so it is not a partition, and it holds no TU or OGB "
+                "data set; for a folder of related tables, pass tables="
             ) from None
         raise InputError(f"{name} is not a store or a saved graph; for a table, pass edges=") from None

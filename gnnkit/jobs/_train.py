@@ -17,9 +17,8 @@ from gnnkit.layers import positive
 from gnnkit.loaders import fanout_counts
 from gnnkit.training import Fitted
 
-from . import _labelled, _links, _related
+from . import _labelled, _links, _related, _report
 from ._checks import check_output, present
-from ._report import Outcome
 from ._request import Request, Voice
 
 
@@ -29,7 +28,7 @@ class Trained:
 
     Attributes:
         fitted: The run that validated best, for `predict` and `save`.
-        report: The scores, baselines and assumptions, as ``gnnkit train --json`` prints them.
+        report: The scores, baselines and assumptions, as `gnnkit train --json` prints them.
     """
 
     fitted: Fitted
@@ -108,10 +107,10 @@ def run_training(request: Request) -> Trained:
     report = {**outcome.report, "assumptions": request.voice.notes, "out": request.out and str(request.out)}
     report["seconds"] = round(time.perf_counter() - start, 3)
     saved = [f"saved the model to {request.out}"] * (request.out is not None)
-    return Trained(outcome.fitted, report, [*outcome.lines(report), *saved])
+    return Trained(outcome.fitted, report, [*_report.lines(report), *saved])
 
 
-def _run(request: Request) -> Outcome:
+def _run(request: Request) -> _report.Outcome:
     if request.reading.get("task") == "link" or request.model == _links.MODEL:
         return _links.train(request)
     if request.tables is not None or request.labels:
@@ -134,7 +133,7 @@ def _check_settings(request: Request) -> None:
         if request.layers not in (None, len(request.fanout)):
             raise InputError(
                 f"layers= is {request.layers}, but fanout= is {','.join(map(str, request.fanout))}; it "
-                "takes a number for each layer"
+                "takes a number for each layer, so leave out layers="
             )
         request.layers = len(request.fanout)
 
@@ -144,7 +143,7 @@ def _holds(kind: str) -> Callable[[Path], bool]:
 
 
 def _check_files(request: Request) -> None:
-    first = request.first_checkpoint
+    first = request.checkpoint_of()
     check_output("out", request.out, "a trained model", _holds("fitted"), *request.files, request.checkpoint)
     check_output("checkpoint", first, "a checkpoint", _holds("checkpoint"), *request.files)
     if request.resume and first is None:

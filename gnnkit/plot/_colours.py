@@ -56,7 +56,9 @@ class Colours:
         if kind == "f" or (kind in "iu" and (len(found) > _MOST_CLASSES or known.min(initial=0) < 0)):
             self.values[is_known] = known
         elif len(found) > _MOST_CLASSES:
-            raise InputError(f"color has {len(found)} different labels; a legend tells {_MOST_CLASSES} apart")
+            raise InputError(
+                f"color has {len(found)} different labels; a legend can show {_MOST_CLASSES}, so merge some"
+            )
         else:
             self.values[is_known], self.names = codes, [plain(name) for name in found]
 

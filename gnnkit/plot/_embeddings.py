@@ -44,7 +44,9 @@ def embeddings(
     if not is_flat and (points == points[0]).all():
         raise InputError(f"all {count} rows of z are equal, so there is no direction to project on")
     if not is_flat and method == "tsne" and count > _MOST_FOR_TSNE:
-        raise InputError(f"z has {count} rows, and t-SNE takes {_MOST_FOR_TSNE}; pass fewer, or method='pca'")
+        raise InputError(
+            f"z has {count} rows, and t-SNE takes at most {_MOST_FOR_TSNE}; pass fewer, or method='pca'"
+        )
     colours = Colours(color, count, classes)
     ax = axes(ax, (6.5, 5.0))
     if is_flat:

@@ -86,12 +86,14 @@ def graph(
 
 
 def _check_size(nodes: int, edges: int, needs_layout: bool) -> None:
-    mend = "draw a part, such as transforms.k_hop_subgraph(data, node, 2)"
+    fix = "draw a subgraph, such as transforms.k_hop_subgraph(data, node, 2)"
     if max(nodes, edges) > _MOST_TO_DRAW:
-        raise InputError(f"the graph has {nodes} nodes and {edges} edges, over {_MOST_TO_DRAW}; {mend}")
+        raise InputError(
+            f"the graph has {nodes} nodes and {edges} edges, over the limit of {_MOST_TO_DRAW}; {fix}"
+        )
     if needs_layout and nodes > _MOST_TO_LAY_OUT:
         raise InputError(
-            f"the graph has {nodes} nodes, and the layout takes {_MOST_TO_LAY_OUT}; pass pos, or {mend}"
+            f"the graph has {nodes} nodes, over the layout's limit of {_MOST_TO_LAY_OUT}; pass pos, or {fix}"
         )
 
 

@@ -34,7 +34,8 @@ def history(fitted: Any, *, ax: "Axes | None" = None) -> "Axes":
     rows = getattr(fitted, "history", fitted)
     if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):
         raise InputTypeError(
-            f"fitted is {describe(fitted)}; expected a Fitted, or a dictionary for each epoch"
+            f"fitted is {describe(fitted)}; expected the result of training.fit, gk.train(...).fitted, or a "
+            "dictionary for each epoch"
         )
     keys = dict.fromkeys(key for row in rows for key in row if str(key).startswith(("train_", "val_")))
     if not keys:

@@ -116,7 +116,7 @@ def test_a_database_gives_keys_that_no_name_shows(tmp_path):
         [0, 1],
         [3, 2],
     ]
-    with pytest.raises(DatasetError, match="not a folder of tables or a sound SQLite file"):
+    with pytest.raises(DatasetError, match="not a folder of tables or a valid SQLite file"):
         read(__file__, pd.DataFrame({"id": [1], "y": [1]}))
 
 
@@ -249,7 +249,7 @@ def test_a_schema_is_corrected_in_part_or_passed_back_whole(small, tmp_path):
         (
             "orders",
             lambda t: t.rename(columns={"order_date": "a_day"}).assign(b_day=days([3] * 160)),
-            """line 2: any of 'a_day', 'b_day' could say when.*schema= with {"orders": {"time": "a_day"}}""",
+            """line 2: any of 'a_day', 'b_day' could say when.*put {"orders": {"time": "a_day"}}.*schema=""",
         ),
         (
             "orders",
@@ -311,6 +311,14 @@ def test_the_target_of_an_edge_table_is_no_feature_and_nor_is_a_copy_of_it():
     assert data.seed_times.equal(data["edges"].time) and data.node_types == ["edges", "nodes"]
     again = read_labelled_edges(table.drop(columns=["is_fraud", "verdict"]), encoder=data.encoder)
     assert again["edges"].x.equal(data["edges"].x) and "y" not in again.globals
+
+
+def test_unknown_ids_of_labelled_edges_are_not_dropped_when_asked_to_be_added():
+    nodes = pd.DataFrame({"id": [f"a{n}" for n in range(59)], "size": np.arange(59) / 7})
+    with pytest.raises(InputError, match=r"unknown_ids=.*'add'.*drop"):
+        read_labelled_edges(payments(200), nodes, target="is_fraud", unknown_ids="add")
+    data = read_labelled_edges(payments(200), nodes, target="is_fraud", unknown_ids="drop")
+    assert said(data, "taken as empty")
 
 
 def test_an_edge_table_with_two_kinds_of_end_and_a_node_table():

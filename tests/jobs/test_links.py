@@ -303,7 +303,7 @@ def test_patience_stops_the_run():
 def test_scores_are_taken_on_a_sample_of_many_sources(monkeypatch):
     monkeypatch.setitem(_links._MOST_SOURCES, "test", 7)
     report = train(ratings()).report
-    assert report["split"]["test"]["sources"] == 7 and "7 sources, drawn from" in str(report["assumptions"])
+    assert report["split"]["test"]["sources"] == 7 and "7 sources, sampled from" in str(report["assumptions"])
 
 
 @pytest.mark.parametrize(
@@ -317,7 +317,11 @@ def test_scores_are_taken_on_a_sample_of_many_sources(monkeypatch):
         (lambda t: t.assign(timestamp=t.timestamp.where(t.index != 5)), {}, "row 5: .* has no time"),
         (lambda t: t.assign(timestamp=1_600_000_000), {}, "1 distinct time, .* time_column=none"),
         (lambda t: t.assign(timestamp=["01/02/2024"] + ["03/04/2024"] * (len(t) - 1)), {}, "date_order=dmy"),
-        (lambda t: t.assign(timestamp=t.user.str[1:].astype(int)), {}, "an end with no earlier link"),
+        (
+            lambda t: t.assign(timestamp=t.user.str[1:].astype(int)),
+            {},
+            "a source or destination with no earlier link",
+        ),
         (lambda t: t[:2], {"time_column": "none", "bipartite": True}, "takes some of each"),
         (lambda t: t[:0], {}, "no rows"),
         (lambda t: t, {"time_column": "user"}, "gives the links"),

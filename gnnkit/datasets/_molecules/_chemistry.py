@@ -9,7 +9,7 @@ from rdkit.Chem import rdCIPLabeler
 from rdkit.Chem.MolStandardize import rdMolStandardize
 from rdkit.Chem.Scaffolds import MurckoScaffold
 
-# Saved models depend on these codes, which docs/molecules.md lists.
+# Saved models depend on these codes, which docs/internals/encoders.md lists.
 NODE_CATEGORIES, EDGE_CATEGORIES = (119, 4, 12, 11, 9, 5, 6, 2, 2), (5, 3, 2)
 _HANDS, _SIDES = {"": 0, "R": 1, "S": 2}, {"E": 1, "Z": 2}
 _ORBITALS = {
@@ -40,7 +40,7 @@ def fault(smiles: str) -> str:
     raw = parsed(smiles, sanitise=False)
     problems = () if raw is None else Chem.DetectChemistryProblems(raw)
     return (
-        f"which is no valid molecule ({' '.join(problems[0].Message().split())})"
+        f"which is not a valid molecule ({' '.join(problems[0].Message().split())})"
         if problems
         else "which is not SMILES"
     )

@@ -91,7 +91,7 @@ def _own_split(table: Table, options: Options) -> list[int]:
 def _ids(table: Table, smiles: int, names: int | None) -> list[str]:
     """A molecule that has no name goes by its SMILES, as it was spelled."""
     column = smiles if names is None else names
-    table.say(f"{table.title(column)} names the predictions", "id_column")
+    table.say(f"{table.title(column)} gives the ids of the predictions", "id_column")
     return pc.if_else(pc.equal(table.text(column), ""), table.text(smiles), table.text(column)).to_pylist()
 
 
@@ -103,9 +103,9 @@ def _molecules(table: Table, column: int, skips: bool) -> list[Molecule]:
     is_hopeless = (bad | empty[rows]).all()
     if (row := first(bad)) is not None and (is_hopeless or not skips):
         others = f" ({count(bad.sum(), 'row')} in all cannot be read)" if bad.sum() > 1 else ""
-        mend = "pass smiles_column=" if is_hopeless else "pass bad_smiles=skip to go on without such rows"
+        fix = "pass smiles_column=" if is_hopeless else "pass bad_smiles=skip to go on without such rows"
         raise table.bad_cell(
-            column, row, f", {_chemistry.fault(cells[rows[row]])}{others}; correct it, or {mend}"
+            column, row, f", {_chemistry.fault(cells[rows[row]])}{others}; correct it, or {fix}"
         )
     if is_hopeless:
         raise table.error(f"{table.title(column)} holds no molecule; pass smiles_column=")
@@ -168,7 +168,7 @@ def _drawn(
     if not _scaffolds.is_too_small(drawn, parts):
         how = f"holding out whole scaffolds for {names}, of {len(set(scaffolds) - {''}):,} in all"
         chains = scaffolds.count("")
-        return drawn, how + f"; the {count(chains, 'molecule')} with no ring may go to any part" * (
+        return drawn, how + f"; the {count(chains, 'molecule')} with no ring may go to any split" * (
             chains > 0
         )
     drawn = _scaffolds.held_out(parents, classes, parts, seed)
@@ -178,7 +178,7 @@ def _drawn(
         raise table.error(f"{cause}; add more, or give a split with split_column=")
     return (
         drawn,
-        "drawn by molecule, as the scaffolds are too few to hold out; the score is for known scaffolds",
+        "split by molecule, as the scaffolds are too few to hold out; the score is for known scaffolds",
     )
 
 
@@ -190,7 +190,7 @@ def _say_flaws(
     if (row := first(again)) is not None:
         rows = f"{count(again.sum(), 'held-out row')}, the first on {table.place(row)}"
         table.say(
-            f"the table's split also trains on the molecule of {rows}, which flatters the score",
+            f"the table's split also trains on the molecule of {rows}, which inflates the score",
             "split_column",
         )
     for part, name in enumerate(_PARTS):

@@ -89,10 +89,10 @@ def _fit_measure(table: Table, column: int) -> Feature | None:
             for word in sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_WORDS]
             if counts[word] >= max(2, len(table) / 1000)
         ]
-        cause = f"{table.title(column)} has other cells than numbers in {count(counts.total(), 'row')}"
+        cause = f"{table.title(column)} has text among its numbers in {count(counts.total(), 'row')}"
         table.say(
             f"{cause}, such as {listing([show(word) for word, _ in counts.most_common(3)])}; each is a "
-            "category if it is common, and else missing",
+            "category if it is common, and otherwise missing",
             "schema",
         )
     if not len(seen) or (seen.min() == seen.max() and len(seen) == len(values)):

@@ -1,39 +1,44 @@
 """`Database`: tables with their keys and times settled, and the graph that they make."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from gnnkit.base import check_choice
 from gnnkit.graph import Graph, HeteroData
 
 from .._tables import _dates
 from .._tables._options import Options
 from .._tables._table import Notes, Table, count
 from . import _columns, _keys, _times
-from ._schema import Schema, column_named, mend, parent_of, time_columns
+from ._schema import Schema, column_named, parent_of, schema_fix, time_columns
+
+Links = dict[tuple[str, str], tuple[str, np.ndarray]]  # by table and column: the parent, and its rows
 
 
 class Database:
     """`schema` has every table's key and links. Its times are found if they are not there."""
 
     def __init__(self, tables: dict[str, Table], schema: Schema, times: _times.Times, drops: bool) -> None:
-        self.tables, self.schema, self.times, self.links = tables, schema, times, _times.Links()
+        self.tables, self.schema, self.times, self.links = tables, schema, times, Links()
         for name, entry in schema.items():
             for column, link in entry["links"].items():
                 others = {own: to for own, to in entry["links"].items() if own != column}
-                advice = "correct it, or pass unknown_ids=drop to take such ids as empty; if it is no key, "
-                advice += mend(name, links=others)
+                advice = (
+                    "correct it, or pass unknown_ids=drop to treat such ids as missing; if it is not a key, "
+                )
+                advice += schema_fix(name, links=others)
                 own = column_named(tables[name], column)
                 self.links[name, column] = self.follow(tables[name], own, link, None if drops else advice)
 
     def follow(self, table: Table, column: int, link: str, advice: str | None) -> tuple[str, np.ndarray]:
         parent, key = parent_of(link, self.schema)
         if key is None:
-            raise table.error(
-                f"{table.title(column)} refers to {parent!r}, which has no key; {mend(parent, key='COLUMN')}"
-            )
+            cause = f"{table.title(column)} refers to {parent!r}, which has no key"
+            raise table.error(f"{cause}; {schema_fix(parent, key='COLUMN')}")
         return parent, _keys.rows_in(
             table, column, self.tables[parent], column_named(self.tables[parent], key), advice
         )
@@ -67,11 +72,31 @@ class Database:
         return not time_columns(self.schema[name]) or self.time_source(name) == entity
 
     def seconds(self, name: str) -> Any:
-        return _times.row_times(name, self.tables, self.schema, self.links, self.times.read)
+        """Each row's time, or None for a table with none. A row that lacks its first time column has NaN."""
+        return self._row_times(name, self.times.read)
+
+    def _row_times(self, name: str, read: Callable[..., np.ndarray], above: tuple[str, ...] = ()) -> Any:
+        table, found, path = self.tables[name], [], (*above, name)
+        links = {table.named(column): link for (child, column), link in self.links.items() if child == name}
+        for column in (column_named(table, own) for own in time_columns(self.schema[name])):
+            if column not in links:
+                found.append(read(name, table, column))
+                continue
+            parent, rows = links[column]
+            if parent in path or (theirs := self._row_times(parent, read, path)) is None:
+                raise table.error(
+                    f"its time is to come from {parent!r}, which has none; {schema_fix(name, time=None)}"
+                )
+            found.append(_times.taken_at(theirs, rows))
+        if not found:
+            return None
+        if (unknown := np.isnan(found[0])).any() and not above:
+            table.say(f"no label sees the {count(unknown.sum(), 'row')} with no time", "schema")
+        return np.where(unknown, np.nan, np.fmax.reduce(found))
 
     def _seen_after(self, name: str, has_whole_days: bool) -> torch.Tensor | None:
         """When each row's edges are first seen, if that is later than its time."""
-        latest = _times.row_times(name, self.tables, self.schema, self.links, self.times.latest)
+        latest = self._row_times(name, self.times.latest)
         if latest is None or (not has_whole_days and np.array_equal(latest, self.seconds(name), True)):
             return None
         latest = np.where(np.isnan(latest), np.inf, _times.at_days_end(latest) if has_whole_days else latest)
@@ -117,7 +142,7 @@ class Database:
         }
         about: dict[str, Any] = {"classes": list(encoder["classes"])} if encoder["classes"] else {}
         about |= {"schema": copy.deepcopy(encoder["schema"]), "encoder": encoder}
-        about["assumptions"] = sentences(
+        about["assumptions"] = _sentences(
             self.tables[entity].notes, [table.label for table in self.tables.values()]
         )
         return HeteroData(graphs, nodes, edges, {**seeds, **more, **about})
@@ -130,7 +155,7 @@ def _with_blank(name: str, rows: torch.Tensor) -> torch.Tensor:
     )
 
 
-def sentences(notes: Notes, labels: list[str]) -> list[str]:
+def _sentences(notes: Notes, labels: list[str]) -> list[str]:
     """The notes, with one for what holds of three tables or more."""
     grouped: dict[tuple[str, str], list[str]] = {}
     for note, option in notes.items():
@@ -148,5 +173,6 @@ def sentences(notes: Notes, labels: list[str]) -> list[str]:
 
 def options_from(given: dict[str, Any]) -> Options:
     """Keys are found by name, so a table has a header unless it is said not to."""
+    check_choice("unknown_ids=", given.get("unknown_ids") or "drop", ("drop",))
     header = True if given.get("header") is None else given["header"]
     return Options(**{"time_column": None, **given, "header": header, "pads_rows": True})

@@ -1,4 +1,4 @@
-"""Finding each table's time. In doubt a row is seen late or an error is raised, since seen early it leaks."""
+"""Inferring each table's time. A row that is seen too early leaks, so doubt makes it late, or an error."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .._tables import _dates, _values
 from .._tables._names import fold, words
 from .._tables._table import Table
 from ._database import Database
-from ._schema import column_named, mend
+from ._schema import column_named, schema_fix
 from ._times import Times, taken_at
 
 _BIRTH = re.compile(r"^(dob|born|founded)$|birth")
@@ -60,7 +60,7 @@ def _names_a_moment(name: str, column: str) -> bool:
 
 
 def candidates(name: str, table: Table, times: Times, taken: set[int], also: str | None = None) -> list[int]:
-    """The columns that could say when a row came to be. Plain numbers may also be named `also`."""
+    """The columns that could say when a row was created. Plain numbers may also be named `also`."""
     free = [i for i in table.all if i not in taken and not _is_birthday(table.names[i])]
     dated = [i for i in free if _dates.holds_dates(table, i)]
     if times.is_steps is False or (
@@ -78,7 +78,7 @@ def candidates(name: str, table: Table, times: Times, taken: set[int], also: str
 
 
 def likeliest(name: str, table: Table, columns: list[int], is_strict: bool = False) -> list[int]:
-    """Of some columns of times, those that their names make the likeliest to say when a row came to be.
+    """Of some columns of times, those that their names make the likeliest to say when a row was created.
 
     With `is_strict` it is not enough that the others are named for something later.
     """
@@ -146,12 +146,14 @@ def _own_time(database: Database, name: str, columns: list[int], asked: Asked) -
     found = likeliest(name, table, kept or (columns if is_event else []))
     if columns and not found:
         cause = "as the rows or labels that refer to it come earlier"
-        table.say(f"a row's time is not {table.titles(columns)}, {cause}", "schema")
+        table.say(f"did not use {table.titles(columns)} as the rows' time, {cause}", "schema")
     is_mixed = len({_dates.holds_dates(table, column) for column in found}) > 1  # dates, and plain numbers
     rivals = [] if is_mixed else [times.read(name, table, column) for column in found]
     if is_mixed or any(not np.array_equal(rivals[0], other, equal_nan=True) for other in rivals[1:]):
-        cause = f"any of {table.titles(found)} could say when a row came to be"
-        raise table.error(f"{cause}; {mend(name, time=table.names[found[0]])}, or name another there", 0)
+        cause = f"any of {table.titles(found)} could say when a row was created"
+        raise table.error(
+            f"{cause}; {schema_fix(name, time=table.names[found[0]])}, or name another there", 0
+        )
     return table.names[found[0]] if found else None
 
 
@@ -194,9 +196,9 @@ def _check_undated(database: Database, name: str, entity: str, has_dates: bool) 
     ):
         form = "a number, like the labels' times" if database.times.is_steps else "a date like 2024-01-31"
         row = int((~_values.among(table.text(column), _values.MISSING)).argmax())
-        rest = f", which is not {form}, so labels would see later rows; write it so, or if it is not the "
+        rest = f", which is not {form}, so labels would see later rows; convert it, or if it is not the "
         raise table.bad_cell(
-            column, row, f"{rest}row's time, {mend(name, time=database.schema[name]['time'])}"
+            column, row, f"{rest}row's time, {schema_fix(name, time=database.schema[name]['time'])}"
         )
     if source is not None:
         table.say(f"its rows have no date, so each is seen as soon as its row of {source!r} is", "schema")

@@ -19,7 +19,7 @@ from . import EDGE_OPTIONS, _encoder, _keys, _labels
 from ._database import Database, options_from
 from ._dating import Asked
 from ._read import finish, with_tables_of_ids
-from ._schema import Schema, column_named
+from ._schema import Schema, column_named, ids_only
 from ._times import Times
 
 EDGES = "edges"
@@ -27,7 +27,9 @@ EDGES = "edges"
 
 def read_edges(edges: Any, nodes: Any, given: dict[str, Any]) -> HeteroData:
     for name in sorted(given.keys() - {*EDGE_OPTIONS, "seed", "encoder"}):
-        raise InputTypeError(f"{name}= has no use where the edges have the labels; leave it out")
+        raise InputTypeError(
+            f"{name}= has no use when the target is a column of the edge table; leave it out"
+        )
     options, notes = options_from(given), Notes()
     if (known := options.encoder) is not None:
         _encoder.check(known, "edges")
@@ -67,9 +69,9 @@ def _schema_of(table: Table, nodes: Table | None, roles: _labels.Roles, options:
     is_two = options.bipartite
     if is_two is None:
         is_two = bool(options.node_side) or (
-            not _lists_both(nodes, ids, places) and _ends.are_two_sets(table, ends, ids, places)
+            not _lists_both(nodes, ids) and _ends.are_two_sets(table, ends, ids, places)
         )
-    table.say(f"the two columns name {'two kinds' if is_two else 'one kind'} of thing", "bipartite")
+    table.say(f"the two columns name {'two types' if is_two else 'one type'} of node", "bipartite")
     kinds = list(SIDES) if is_two else ["nodes"] * 2
     keys = [
         i
@@ -80,7 +82,7 @@ def _schema_of(table: Table, nodes: Table | None, roles: _labels.Roles, options:
     schema: Schema = {EDGES: {"key": table.names[keys[0]] if keys else None, "links": links}}
     schema[EDGES]["time"] = None if roles.time is None else table.names[roles.time]
     schema[EDGES]["ignore"] = [table.names[i] for i in (roles.target, *roles.split) if i is not None]
-    schema |= {kind: {"key": "id", "links": {}, "time": None, "ids_only": True} for kind in kinds}
+    schema |= {kind: ids_only() for kind in kinds}
     holders = {EDGES: table}
     if nodes is not None:
         wanted = {
@@ -121,7 +123,8 @@ def _shares(nodes: Table, ids: Any) -> dict[int, float]:
     }
 
 
-def _lists_both(nodes: Table | None, ids: Any, places: np.ndarray) -> bool:
+def _lists_both(nodes: Table | None, ids: Any) -> bool:
+    """Whether the node table has every source and every destination, which are then of one type."""
     is_numbers = pc.all(pc.ascii_is_decimal(ids)).as_py()  # two numberings may overlap by chance
     return nodes is not None and not is_numbers and 1 in _shares(nodes, ids).values()
 
@@ -129,7 +132,7 @@ def _lists_both(nodes: Table | None, ids: Any, places: np.ndarray) -> bool:
 def _described(
     nodes: Table, wanted: dict[str, Any], links: dict[str, str], options: Options
 ) -> tuple[str, int]:
-    """Which kind of thing the node table describes, and its column of ids."""
+    """Which node type the node table describes, and its column of ids."""
     given = None if options.id_column is None else nodes.find("id_column", options.id_column)
     scores = {
         (kind, i): (share >= 0.5, links.get(nodes.names[i]) == kind, share, is_id_name(nodes.names[i]))
@@ -140,7 +143,7 @@ def _described(
     }
     best = [choice for choice, score in scores.items() if score == max(scores.values()) and score[0]]
     if len(best) != 1:
-        mend = "node_side= as source or destination" if len({kind for kind, _ in best}) > 1 else "id_column="
-        raise nodes.error(f"cannot tell which column holds the ids of which end of the edges; pass {mend}")
+        fix = "node_side= as source or destination" if len({kind for kind, _ in best}) > 1 else "id_column="
+        raise nodes.error(f"cannot tell which column holds the source or destination ids; pass {fix}")
     nodes.say(f"{nodes.title(best[0][1])} holds the ids of the {best[0][0]}", "id_column")
     return best[0]

@@ -1,4 +1,4 @@
-"""What was learned from related tables, as JSON values. Saved models hold it, so its keys are frozen."""
+"""What was learned from related tables, as JSON values. docs/internals/encoders.md describes each key."""
 
 from typing import Any
 

@@ -68,7 +68,7 @@ def _from_database(
             tables = {name: _table(database, path, name, notes) for name in names}
             declared = {name: _keys(database, name, tables) for name in names}
     except sqlite3.Error as error:
-        raise DatasetError(f"{path} is not a folder of tables or a sound SQLite file ({error})") from None
+        raise DatasetError(f"{path} is not a folder of tables or a valid SQLite file ({error})") from None
     for table in tables.values():
         table.decimal, table.date_order = options.decimal[1], options.date_order
     return tables, declared

@@ -11,14 +11,15 @@ from .._tables._table import Table
 from ._database import Database
 from ._dating import Asked
 from ._labels import Roles
-from ._schema import mend
+from ._schema import schema_fix
 
 _OF_LABELS = re.compile(r"label|train|val|test|ask|predict|submi|score|quer|new|target")
-_OVERWRITTEN = re.compile(r"last|latest|recent|updated?|modified|current")
+_UPDATED = re.compile(r"last|latest|recent|updated?|modified|current")
+OVERWRITTEN = "whose name suggests that it is updated later, which would leak the future"
 
 
 def is_of_labels(name: str, table: Table, asked: Table, roles: Roles) -> bool:
-    """Such a table tells of the time after its dates, which may be the very time that is asked about."""
+    """Whether a table holds labels or predictions, whose rows describe the time after their dates."""
     own, theirs = ({fold(column) for column in one.names} for one in (table, asked))
     if {"id", "split"} <= own and not own.isdisjoint({"prediction", "prediction_0"}):
         return True
@@ -42,17 +43,19 @@ def check_other_labels(database: Database, asked: Asked, unsaid: list[str]) -> N
         within = (seconds >= asked.when.min()) & (seconds <= asked.when.max())
         is_asked = np.isin((rows + 1j * seconds)[within], asked.rows + 1j * asked.when)
         if len(is_asked) >= 10 and is_asked.mean() > 0.9:
-            cause = "its rows have the ids and dates of the labels, so they may tell of the time after them"
-            leave, keep = f'pass schema= with {{"{name}": null}}', mend(name, time=entry["time"])
-            raise table.error(f"{cause}; {leave} if they do, or {keep} if they were known by then", 0)
+            cause = (
+                "its rows have the ids and dates of the labels, so they may be labels that leak the future"
+            )
+            leave, keep = schema_fix(name), schema_fix(name, time=entry["time"])
+            raise table.error(f"{cause}; {leave} if they are, or {keep} if they were known at that date", 0)
 
 
 def is_overwritten(column: str) -> bool:
-    return any(map(_OVERWRITTEN.fullmatch, words(column)))
+    return any(map(_UPDATED.fullmatch, words(column)))
 
 
 def overwritten_dates(database: Database, period: dict[str, np.ndarray]) -> dict[str, set[int]]:
-    """A date such as last_login is still to come just if there is a later login, which a gap would tell."""
+    """Dates such as last_login. Hiding one that is after the label would itself reveal a later login."""
     found = {}
     for name, table in database.tables.items():
         rows, seconds = np.flatnonzero(period[name]), database.seconds(name)
@@ -64,8 +67,7 @@ def overwritten_dates(database: Database, period: dict[str, np.ndarray]) -> dict
             if seconds is None or (database.times.read(name, table, i) >= seconds + _dates.DAY)[rows].any()
         ]
         if columns:
-            cause = "which by its name is overwritten as time goes on; rename it if it is not"
-            table.say(f"left out {table.titles(columns)}, {cause}", "schema")
+            table.say(f"left out {table.titles(columns)}, {OVERWRITTEN}; rename it to keep it", "schema")
         found[name] = set(columns)
     return found
 
@@ -113,7 +115,7 @@ def _check_presence(table: Table, name: str, rows: np.ndarray, has_row: np.ndarr
     marks = Table(table.label, ["has a row"], [pa.array(has_row[firsts])], table.place, {})
     if y.dtype.kind == "i" and _restating(marks, [0], "", y[firsts]):
         cause = "its rows have no date, and having one of them gives the target away"
-        raise table.error(f'{cause}; add their dates, or pass schema= with {{"{name}": null}}', 0)
+        raise table.error(f"{cause}; add their dates, or {schema_fix(name)}", 0)
 
 
 def _is_constant(rows: np.ndarray, y: np.ndarray) -> bool:

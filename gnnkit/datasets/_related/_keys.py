@@ -11,7 +11,7 @@ from .._tables import _values
 from .._tables._edges import damaged_ids
 from .._tables._names import is_id_name, is_role, is_unnamed, words
 from .._tables._table import Table, count, first, listing, show
-from ._schema import Schema, column_named, mend
+from ._schema import Schema, column_named, schema_fix
 
 _ENDINGS = ("id", "key", "uuid", "no", "nr", "number", "code", "ref", "")
 
@@ -150,7 +150,7 @@ def foreign_keys(
         doubts += [(column, found)] * (len(found) > 1)
     for column, found in doubts:
         cause = f"{table.title(column)} could refer to {listing([*map(repr, found)])}"
-        raise table.error(f"{cause}; {mend(name, links=links)} for the first, or name another there", 0)
+        raise table.error(f"{cause}; {schema_fix(name, links=links)} for the first, or name another there", 0)
     return links
 
 

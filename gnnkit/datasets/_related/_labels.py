@@ -40,8 +40,8 @@ def roles_in(name: str, table: Table, options: Options, times: Times, taken: lis
         others = {i for i in (*taken, target) if i is not None}
         found = likeliest(name, table, candidates(name, table, times, others), True)
         if not found and (column := unread(name, table, others, True)) is not None:
-            mend = "write it as in 2024-01-31, name it with time_column= if it counts steps, or pass"
-            raise table.bad_cell(column, 0, f", which is not a date; {mend} time_column=none")
+            fix = "write it as in 2024-01-31, name it with time_column= if it counts steps, or pass"
+            raise table.bad_cell(column, 0, f", which is not a date; {fix} time_column=none")
         if len(found) > 1:
             raise table.error(f"any of {table.titles(found)} could be the time; choose one with time_column=")
         if not found and encoder:
@@ -82,14 +82,12 @@ def answers(
             return {}
     task, classes = _target.fit(table, roles.target, options.task)
     y, labelled = _target.encode(table, roles.target, classes)
-    names = {
-        role: None if i is None else table.names[i]
-        for role, i in zip(
-            ("target", "time_column", "split_column"),
-            (*roles[:2], next(iter(roles.split), None)),
-            strict=True,
-        )
+    columns = {
+        "target": roles.target,
+        "time_column": roles.time,
+        "split_column": next(iter(roles.split), None),
     }
+    names = {role: None if i is None else table.names[i] for role, i in columns.items()}
     encoder |= {"task": task, "classes": classes, "unlabelled": unlabelled, **names}
     parts = np.where(labelled, _split._read(table, roles.split) if roles.split else 0, -1)
     _hold_out(table, parts, when, y.numpy() * (classes is not None), options.seed)
@@ -134,16 +132,11 @@ def _describe(table: Table, roles: Roles, parts: np.ndarray, when: np.ndarray | 
             said[-1] += " from " + " to ".join(
                 _dates.spelled(end(when[parts == part]), unit) for end in (np.min, np.max)
             )
-    origin = (
-        f"{table.title(roles.split[0])} gives"
-        if roles.split
-        else "a random split gives"
-        if when is None
-        else "a split by time gives"
-    )
-    table.say(f"{origin} {', '.join(said)}", "split_column")
+    origin = "a random split" if when is None else "a split by time"
+    origin = table.title(roles.split[0]) if roles.split else origin
+    table.say(f"{origin} gives {', '.join(said)}", "split_column")
     if when is not None and when[parts == 0].max() > when[parts == 2].min():
         table.say(
-            "some training rows are later than test rows, so the score may be too good for the future",
+            "some training rows are later than test rows, so the test score may be optimistic",
             "split_column",
         )

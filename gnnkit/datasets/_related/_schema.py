@@ -68,7 +68,9 @@ def _fits(field: str, value: Any) -> bool:
 def table_named(name: str, names: Any, purpose: str = "schema= names") -> str:
     found = [own for own in names if own == name] or [own for own in names if fold(own) == fold(name)]
     if len(found) != 1:
-        raise InputError(f"{purpose} the table {name!r}, but there are {listing([*map(repr, names)], 20)}")
+        raise InputError(
+            f"{purpose} the table {name!r}, but the tables are {listing([*map(repr, names)], 20)}"
+        )
     return found[0]
 
 
@@ -91,5 +93,11 @@ def time_columns(entry: dict[str, Any]) -> list[str]:
     return [entry["time"]] if isinstance(entry.get("time"), str) else list(entry.get("time") or ())
 
 
-def mend(name: str, **entry: Any) -> str:
-    return f"pass schema= with {json.dumps({name: entry}, ensure_ascii=False)}"
+def ids_only() -> dict[str, Any]:
+    """The entry of a table that has no file, and holds just the ids that other tables refer to."""
+    return {"key": "id", "links": {}, "time": None, "ids_only": True}
+
+
+def schema_fix(name: str, **entry: Any) -> str:
+    """Advice that ends an error message. With no `entry`, it is to leave the table out."""
+    return f"put {json.dumps({name: entry or None}, ensure_ascii=False)} in the schema (schema=)"

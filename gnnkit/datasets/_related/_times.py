@@ -1,19 +1,14 @@
-"""Reading when each row came to be: by a date of its own, or by the rows that it refers to."""
-
-from collections.abc import Callable
-from typing import Any
+"""Reading columns of dates, or of plain numbers that count steps."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._tables import _dates, _values
-from .._tables._table import Table, count
-from ._schema import Schema, column_named, mend, time_columns
+from .._tables._table import Table
 
 _OFFSET = r":\d\d(?:\.\d+)? ?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?$"
 _LAST_INSTANT = _dates.DAY - 1e-3
-Links = dict[tuple[str, str], tuple[str, np.ndarray]]  # by table and column: the parent, and its rows
 
 
 class Times:
@@ -33,7 +28,7 @@ class Times:
                 self.is_steps = unit == "steps" if self.is_steps is None else self.is_steps
                 if self.is_steps != (unit == "steps"):
                     kinds = ("plain numbers", "dates")[:: 1 if self.is_steps else -1]
-                    rest = f", but other times are {kinds[0]} and not {kinds[1]}; write them alike"
+                    rest = f", but other times are {kinds[0]} and not {kinds[1]}; use one form in all tables"
                     raise table.bad_cell(column, int(np.isnan(seconds).argmin()), rest)
             self.orders |= {} if order is None else {label: order}
             table.memo[key] = seconds
@@ -76,39 +71,3 @@ def at_days_end(seconds: np.ndarray) -> np.ndarray:
 
 def taken_at(seconds: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.append(seconds, np.nan)[rows]
-
-
-def row_times(
-    name: str,
-    tables: dict[str, Table],
-    schema: Schema,
-    links: Links,
-    read: Callable[[str, Table, int], np.ndarray],
-    above: tuple[str, ...] = (),
-) -> Any:
-    """Seconds for each row, or None for a table with no time. A row that lacks its first column has NaN."""
-    table, found = tables[name], []
-    for column in time_columns(schema[name]):
-        position = column_named(table, column)
-        if (
-            link := next(
-                (own for (t, c), own in links.items() if t == name and table.named(c) == position), None
-            )
-        ) is None:
-            found.append(read(name, table, position))
-            continue
-        theirs = (
-            None
-            if link[0] in (*above, name)
-            else row_times(link[0], tables, schema, links, read, (*above, name))
-        )
-        if theirs is None:
-            raise table.error(
-                f"its time is to come from {link[0]!r}, which has none; {mend(name, time=None)}"
-            )
-        found.append(taken_at(theirs, link[1]))
-    if not found:
-        return None
-    if (unknown := np.isnan(found[0])).any() and not above:
-        table.say(f"no label sees the {count(unknown.sum(), 'row')} with no time", "schema")
-    return np.where(unknown, np.nan, np.fmax.reduce(found))
