@@ -11,7 +11,7 @@ import torch
 import gnnkit as gk
 from tests.support import run_python, succeeds
 
-pytest.importorskip("typer")
+typer, cli = pytest.importorskip("typer"), pytest.importorskip("gnnkit.cli")
 
 
 def test_json_is_all_that_stdout_holds():
@@ -29,6 +29,15 @@ def test_the_plain_report():
     assert succeeds("-m", "gnnkit", "train", "karate", "--epochs", 5).startswith(
         "gcn on karate: test accuracy"
     )
+
+
+def test_help_describes_every_option_in_plain_sections(command):
+    for name, parsed in typer.main.get_command(cli.app).commands.items():
+        status, out, _ = command(f"{name} --help")
+        assert status == 0 and "\nOutput:\n" in out and not re.search(r"<\w|<=|None", out), out
+        for flag in (flag for flag in parsed.params if flag.param_type_name == "option"):
+            assert flag.help and f"\n  {flag.opts[0]}" in out
+    assert "..." not in command("--help")[1].partition("Commands:")[2]
 
 
 ODD_IDS = ["007", "7", "NA", "Zoë", "=1+1", "-5", "a;@b"]

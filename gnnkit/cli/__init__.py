@@ -1,4 +1,4 @@
-"""The ``gnnkit`` command."""
+"""The `gnnkit` command."""
 
 import re
 import sys
@@ -28,7 +28,12 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Graph neural networks on PyTorch."""
+    """Graph neural networks on PyTorch.
+
+    Run gnnkit COMMAND --help for a command's options. Results go to stdout, and notes and progress to stderr.
+    An error is one line on stderr, with exit status 2 for an unknown, missing or malformed option, and 1
+    otherwise.
+    """
 
 
 _WORK = _train.train, _predict.predict, _write.store, _write.partition

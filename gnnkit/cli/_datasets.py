@@ -1,4 +1,4 @@
-"""``gnnkit datasets``."""
+"""`gnnkit datasets`."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from ._options import AsJson
 
 
 def datasets(as_json: AsJson = False) -> None:
-    """List the data sets that train and info take by name."""
+    """List the data sets that can be given by name.
+
+    Each line has the name, the task, whether the data is here or needs a download, and a description.
+    """
     rows = [
         {"name": e.name, "task": e.task, "available": e.available, "description": e.description}
         for e in entries()

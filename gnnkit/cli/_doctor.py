@@ -1,4 +1,4 @@
-"""``gnnkit doctor``."""
+"""`gnnkit doctor`."""
 
 import typer
 
@@ -9,7 +9,12 @@ from ._options import AsJson
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Show versions, back ends and threads, and check every kernel family on every device."""
+    """Check the installation and its kernels.
+
+    It shows versions, threads and devices, and compares the values and gradients of each kernel family with
+    plain torch on every device. A GPU's cached first-use checks are dropped, so they run again. The exit
+    status is 1 if a check fails or a kernel does not build.
+    """
     report = _checks.report()
     if as_json:
         _output.print_json(report)

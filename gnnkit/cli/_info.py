@@ -1,10 +1,9 @@
-"""``gnnkit info``."""
+"""`gnnkit info`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-import typer
 from torch import Tensor
 
 from gnnkit import jobs
@@ -87,8 +86,9 @@ def _facts(data: Data | GraphStore) -> dict[str, Any]:
 def info(
     name: Annotated[
         str | None,
-        typer.Argument(
-            help="A data set, an edge table, a graph file, a saved graph, a store or a partition."
+        _options.name_argument(
+            "A data set's name, or the path of an edge table, a graph file, a saved graph, a store or a "
+            "partition."
         ),
     ] = None,
     edges: EdgeFile = None,
@@ -97,7 +97,12 @@ def info(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Describe a graph: its size, degrees, components, classes and fields."""
+    """Describe a graph.
+
+    It counts nodes, edges, repeated edges, linked pairs, self-loops, isolated nodes and components, and shows
+    the in-degrees, classes, split and fields. Of a store's structure it shows only the nodes, edges and
+    in-degrees. Of a partition it shows the nodes, edges and halo nodes of each part on this machine.
+    """
     if name is not None and not edges and not jobs.kind_of(path := Path(name)):
         is_table = (path.is_file() or path.suffix) and not recipe_at(path)
         edges, name = ([path], None) if is_table else (None, name)

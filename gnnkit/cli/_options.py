@@ -6,73 +6,146 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand
 
 from gnnkit.jobs import Request
 
+# The sections of --help, in order.
+DATA, TARGET, TRAINING, OUTPUT = "Data", "Target and split", "Model and training", "Output"
+COLUMNS, FORMAT, OTHER = "Columns (inferred unless given)", "File format (inferred unless given)", "Other"
+_SECTIONS = ("Arguments", DATA, TARGET, TRAINING, OUTPUT, COLUMNS, FORMAT, OTHER)
+
+
+def option(section: str, metavar: str | None, text: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=section, **settings)
+
+
+def _files(text: str) -> Any:
+    return option(DATA, "FILE", f"{text} Repeat the option to join several files.")
+
+
+def name_argument(text: str) -> Any:
+    return typer.Argument(metavar="NAME", help=f"{text} Leave it out to read tables.")
+
+
 Name = Annotated[
     str | None,
-    typer.Argument(
-        help="A data set's name (see gnnkit datasets) or files, a saved graph, a store or a partition."
+    name_argument(
+        "A data set's name (see gnnkit datasets), or the path of its files, a saved graph, a store or a "
+        "partition."
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
-Device = Annotated[str, typer.Option(help="Where to run, such as cuda.")]
+AsJson = Annotated[
+    bool, option(OUTPUT, None, "Print one JSON object, and nothing else, on stdout.", "--json")
+]
+Device = Annotated[str, option(OTHER, "DEVICE", "Where to run, such as cuda or cuda:1.")]
 EdgeFile = Annotated[
     list[Path] | None,
-    typer.Option("--edges", help="A table of edges, or a graph file. Repeat it to join several tables."),
+    _files("A table of edges (CSV, TSV or Parquet), or a Matrix Market, GraphML, GML or GEXF file."),
 ]
-NodeFile = Annotated[
-    list[Path] | None, typer.Option("--nodes", help="A table with a row for each node. It may be repeated.")
+NodeFile = Annotated[list[Path] | None, _files("A table with a row for each node.")]
+MoleculeFile = Annotated[list[Path] | None, _files("A table with a column of SMILES, or a .smi file.")]
+Tables = Annotated[Path | None, option(DATA, "PATH", "Related tables: a folder of them, or an SQLite file.")]
+LabelFile = Annotated[
+    list[Path] | None, _files("For --tables: a table of ids and dates and, for training, the target.")
 ]
 
-MoleculeFile = Annotated[
-    list[Path] | None,
-    typer.Option("--molecules", help="A table with a column of SMILES. It may be repeated."),
-]
-Tables = Annotated[Path | None, typer.Option(help="Related tables: a folder of them, or an SQLite file.")]
-LabelFile = Annotated[
-    list[Path] | None, typer.Option("--labels", help="For --tables: an id, a date and, to train, the target.")
-]
+
+class _Flag(NamedTuple):
+    section: str
+    metavar: str | None
+    text: str
+    kind: Any = str
+    negation: str = ""  # of a switch
+
+
+def _column(text: str) -> _Flag:
+    return _Flag(COLUMNS, "COLUMN", text)
+
+
+def _columns(text: str) -> _Flag:
+    return _Flag(COLUMNS, "COLUMN", f"{text} Repeat the option for more columns.", list[str])
+
 
 # The keywords for reading tables, each of which is a flag of the same name.
-_READING: dict[str, tuple[Any, str, str]] = {
-    "target": (str, "", "The column to predict. A column is given by name, or by position from 0."),
-    "task": (str, "", "classification or regression; or link, to recommend."),
-    "unlabelled": (str, "", "A value of the target that means no label."),
-    "id_column": (str, "", "The column of ids, in the table of nodes or molecules."),
-    "source_column": (str, "", "The edge table's column of sources."),
-    "destination_column": (str, "", "Its column of destinations."),
-    "weight_column": (str, "", "Its column of weights, or none."),
-    "link_column": (str, "", "Its column that is 0 where a row is no link, or none."),
-    "bipartite": (bool, "/--no-bipartite", "Whether sources and destinations are two kinds of thing."),
-    "node_side": (str, "", "Which of them the node table describes: source or destination."),
-    "unknown_ids": (str, "", "For ids that the node table lacks: add nodes, or drop their edges."),
-    "features": (list[str], "", "Use only this column as a feature. It may be repeated."),
-    "ignore": (list[str], "", "Leave this column out. It may be repeated."),
-    "categorical": (list[str], "", "Take this column's values for categories. It may be repeated."),
-    "time_column": (str, "", "The column that says when each edge or label is from, or none."),
-    "smiles_column": (str, "", "The column of molecules."),
-    "bad_smiles": (str, "", "At a SMILES that cannot be read: stop, or skip its row."),
-    "graph_column": (str, "", "The node table's column that says which graph a node is in, or none."),
-    "split_column": (str, "", "A column that says train, val or test, or none."),
-    "directed": (bool, "/--undirected", "Whether an edge goes one way only."),
-    "separator": (str, "", "The character between columns."),
-    "decimal": (str, "", "The decimal mark."),
-    "encoding": (str, "", "The text encoding."),
-    "date_order": (str, "", "dmy or mdy: whether 01/02/2024 has the day or the month first."),
-    "header": (bool, "/--no-header", "Whether the first row names the columns."),
-}
+_READING = {
+    "target": _Flag(TARGET, "COLUMN", "The column to predict. A COLUMN is a name, or a position from 0."),
+    "task": _Flag(
+        TARGET, "TASK", "classification or regression; by default inferred from the target. gnnkit train "
+        "also takes link, to recommend."
+    ),
+    "unlabelled": _Flag(TARGET, "VALUE", "A value of the target that means no label, such as -1."),
+    "id_column": _column("The ids, in the table of nodes, molecules or labels."),
+    "source_column": _column("The source of each edge."),
+    "destination_column": _column("The destination of each edge."),
+    "weight_column": _column("The weight of each edge, or none."),
+    "link_column": _column("An edge column that is 1 for a link and 0 for a row to skip, or none."),
+    "bipartite": _Flag(
+        COLUMNS, None, "Whether sources and destinations are two types of node, such as users and items.",
+        bool, "--no-bipartite",
+    ),
+    "node_side": _Flag(COLUMNS, "SIDE", "Which of the two types --nodes describes: source or destination."),
+    "unknown_ids": _Flag(
+        DATA, "ACTION", "For an id that its table lacks: add a node, or drop the edge. By default it is an "
+        "error. Related tables and labelled edges take only drop."
+    ),
+    "features": _columns("Use only this column as a feature."),
+    "ignore": _columns("Do not use this column."),
+    "categorical": _columns("One-hot encode this column, even if it holds numbers."),
+    "time_column": _column("The time of each link, labelled edge or label, or none."),
+    "smiles_column": _column("The SMILES of each molecule."),
+    "bad_smiles": _Flag(
+        DATA, "ACTION", "For a SMILES that cannot be read: stop (the default), or skip its row. A model "
+        "remembers the choice."
+    ),
+    "graph_column": _column(
+        "The node column that says which graph a node is in, to predict for whole graphs, or none. gnnkit "
+        "train looks for one unless it has --fanout or a model that cannot pool."
+    ),
+    "split_column": _Flag(
+        TARGET, "COLUMN", "The column that says train, val or test; by default inferred. Pass none to make a "
+        "new split."
+    ),
+    "directed": _Flag(
+        DATA, None, "Whether an edge goes one way only. By default a table's edges go both ways, unless a "
+        "saved model was trained otherwise.", bool, "--undirected",
+    ),
+    "separator": _Flag(FORMAT, "CHAR", "The character between columns, or tab or space."),
+    "decimal": _Flag(FORMAT, "MARK", "The decimal mark: point or comma."),
+    "encoding": _Flag(FORMAT, "NAME", "The text encoding, such as utf-8."),
+    "date_order": _Flag(FORMAT, "ORDER", "dmy or mdy: whether 01/02/2024 has the day or the month first."),
+    "header": _Flag(FORMAT, None, "Whether the first row names the columns.", bool, "--no-header"),
+}  # fmt: skip
 _OTHER_FLAGS = {field.name for field in dataclasses.fields(Request)} - {"name"}
 
 
 class Command(TyperCommand):
-    """Refuses a repeated flag, of which the parser would keep the last and drop the others."""
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [own for own in self.params if own.param_type_name == "argument"]
+        return ["[OPTIONS]", *(f"{own.metavar}" if own.required else f"[{own.metavar}]" for own in arguments)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Plain text in sections. Typer groups options only in boxes, and prints every numeric range."""
+        rows: dict[str, list[tuple[str, str]]] = {section: [] for section in _SECTIONS}
+        flag: Any
+        for flag in self.get_params(ctx):
+            has_default = flag.default is not None and not isinstance(flag.default, bool) and flag.metavar
+            note = " Required." if flag.required else f" Default: {flag.default}." if has_default else ""
+            if flag.param_type_name == "argument":
+                rows["Arguments"].append((flag.metavar, flag.help))
+            else:
+                section = getattr(flag, "rich_help_panel", None) or OTHER
+                rows[section].append((flag.get_help_record(ctx)[0], flag.help + note))
+        for section, own in rows.items():
+            if own:
+                with formatter.section(section):
+                    formatter.write_dl(own)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a repeated flag, of which the parser would keep the last and drop the others."""
         used = self.make_parser(ctx).parse_args(list(args))[2]
         for flag in used:
             if not flag.multiple and used.count(flag) > 1:
@@ -93,10 +166,9 @@ def flagged(text: str) -> str:
         name, value = match[1], match[2]
         if name not in _READING and name not in _OTHER_FLAGS:
             return match[0]
-        is_switch = name in _READING and _READING[name][0] is bool
-        if is_switch and value in ("True", "False"):
-            return as_flag(name) if value == "True" else _READING[name][1][1:]
-        return as_flag(name) + (_READING[name][1] if is_switch else " " * bool(value) + value)
+        if name not in _READING or not (negation := _READING[name].negation):
+            return f"{as_flag(name)} {value}".rstrip()
+        return {"True": as_flag(name), "False": negation}.get(value, f"{as_flag(name)}/{negation}")
 
     # A call in Python, as in load(path, model=...), stays as it is.
     return re.sub(r"\w\([^()]*\)|(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
@@ -115,8 +187,9 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
 
         kept = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
         for name in names:
-            kind, negation, text = _READING[name]
-            annotation: Any = Annotated[kind | None, typer.Option(as_flag(name) + negation, help=text)]
+            section, metavar, text, kind, negation = _READING[name]
+            flags = f"{as_flag(name)}/{negation}".rstrip("/")
+            annotation: Any = Annotated[kind | None, option(section, metavar, text, flags)]
             kept.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )

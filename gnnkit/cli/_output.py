@@ -16,7 +16,7 @@ from ._options import flagged
 
 
 def _join_quietly() -> Group:
-    """In torch 2.10, gloo reports each connection on stdout, which would spoil ``--json``."""
+    """In torch 2.10, gloo reports each connection on stdout, which would spoil `--json`."""
     if "RANK" not in os.environ:
         return join()
     sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""``gnnkit predict``."""
+"""`gnnkit predict`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,35 +9,59 @@ from gnnkit.base import InputError
 from gnnkit.jobs import Request, run_prediction
 
 from . import _options, _output
-from ._options import AsJson, Device, EdgeFile, NodeFile
+from ._options import DATA, OUTPUT, AsJson, Device, EdgeFile, NodeFile, option
 
 _FIXED = ("target", "task", "unlabelled", "features", "ignore", "categorical", "split_column")
 
 
 @_options.reads_tables(*_FIXED, "bipartite", "node_side")
 def predict(
-    model: Annotated[Path, typer.Argument(help="A file from gnnkit train --out.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that gnnkit train --out saved.")],
     name: _options.Name = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
     molecules: _options.MoleculeFile = None,
     tables: _options.Tables = None,
     labels: _options.LabelFile = None,
-    top: Annotated[int | None, typer.Option(min=1, help="List so many new links for each source.")] = None,
-    pairs: Annotated[list[Path] | None, typer.Option(help="A table of links to score.")] = None,
+    top: Annotated[
+        int | None,
+        option(
+            OUTPUT, "N", "For a recommender: how many new links to list for each source. Default: 20.", min=1
+        ),
+    ] = None,
+    pairs: Annotated[
+        list[Path] | None,
+        option(
+            DATA,
+            "FILE",
+            "For a recommender: a table of sources and destinations to score, in place of --top.",
+        ),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The CSV or .parquet file to write; by default stdout.")
+        Path | None,
+        option(
+            OUTPUT,
+            "FILE",
+            "Write here: Parquet for a .parquet name, else CSV. By default CSV goes to stdout.",
+        ),
     ] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write a prediction for every node, graph or row of labels, or recommend links."""
+    """Write a saved model's predictions or recommendations.
+
+    Give the data as for gnnkit train. Tables are encoded as they were in training, so they may hold new
+    rows and need no target. The model fixes the target, the task and the features.
+
+    The output has a row for each node, graph, molecule or label: its id, the prediction, each class's
+    probability, and the split that it was in during training. --json needs --out.
+    """
     options = {key: value for key, value in locals().items() if key not in ("model", "as_json")}
     with _output.together() as group:
         if as_json and out is None:
-            raise InputError("--json takes stdout, so the predictions need --out FILE")
+            raise InputError("--json uses stdout, so the predictions need --out FILE")
         table = run_prediction(model, Request(**options, voice=(voice := _output.voice())))
     if group.rank:
         return
@@ -49,7 +73,7 @@ def predict(
     if table.escaped:
         voice.note(
             f"in {table.escaped:,} of the rows, an id or a class that a spreadsheet would run as a formula "
-            "got an apostrophe; a .parquet file holds them exactly (out=)",
+            "was escaped with an apostrophe; a .parquet file holds them exactly (out=)",
         )
     if as_json:
         report = {"out": str(out), "rows": table.rows, **table.facts, "columns": table.header}

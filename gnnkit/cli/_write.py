@@ -1,10 +1,8 @@
-"""``gnnkit store`` and ``gnnkit partition``."""
+"""`gnnkit store` and `gnnkit partition`."""
 
 import enum
 from pathlib import Path
 from typing import Annotated, Any
-
-import typer
 
 from gnnkit import distributed, jobs, transforms
 from gnnkit.base import InputError
@@ -12,10 +10,15 @@ from gnnkit.graph import Batch, Data
 from gnnkit.storage import GraphStore, is_store, read_manifest
 
 from . import _options, _output
-from ._options import AsJson, EdgeFile, NodeFile
+from ._options import OUTPUT, TARGET, AsJson, EdgeFile, NodeFile, name_argument, option
 
 Method = enum.Enum("Method", {name: name for name in ("metis", "ranges")})  # type: ignore[misc]
-Seed = Annotated[int, typer.Option(min=0, max=2**62, help="The seed of the split, if the data has none.")]
+_METHODS = (
+    'metis cuts few edges, and needs pip install ".[metis]". ranges splits by node number, in little memory.'
+)
+Seed = Annotated[
+    int, option(TARGET, "N", "The seed of the split, if the labelled nodes have none.", min=0, max=2**62)
+]
 
 
 def _whole(source: jobs.Source, seed: int) -> tuple[Any, list[str]]:
@@ -27,7 +30,7 @@ def _whole(source: jobs.Source, seed: int) -> tuple[Any, list[str]]:
         raise InputError(f"{source.name} is a set of graphs, which gnnkit train takes as it is")
     if isinstance(data, Data) and data.graph.is_bipartite:
         fix = "; if its ids name one type of node, pass --no-bipartite" * (source.kind == "tables")
-        raise InputError(f"{source.name} has two sets of nodes, but a store or a partition holds one{fix}")
+        raise InputError(f"{source.name} has two types of node, but a store or a partition holds one{fix}")
     if isinstance(data, Data) and "y" in data.nodes and "train_mask" not in data.nodes:
         data = transforms.split_nodes(data, seed=seed)
     if source.kind == "data set":
@@ -44,16 +47,20 @@ def _report(facts: dict[str, Any], as_json: bool, what: str) -> None:
 
 @_options.reads_tables(*jobs.OTHER_COLUMNS)
 def store(
-    name: Annotated[str | None, typer.Argument(help="A data set or a saved graph.")] = None,
+    name: Annotated[str | None, name_argument("A data set's name or files, or a saved graph.")] = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
     *,
-    out: Annotated[Path, typer.Option(help="The file to write.")],
+    out: Annotated[Path, option(OUTPUT, "FILE", "The file to write.")],
     seed: Seed = 0,
     as_json: AsJson = False,
     reading: dict[str, Any],
 ) -> None:
-    """Write a graph as a store, which gnnkit train --fanout maps and does not load."""
+    """Write a graph to one memory-mapped file.
+
+    gnnkit train --fanout samples from this store without loading it. Writing it does read the graph into
+    memory; build a larger one in Python with GraphStore.writer. The graph must have one type of node.
+    """
     source = jobs.source(name, edges, nodes, reading)
     if source.kind == "store":
         raise InputError(f"{name} is a store already")
@@ -66,20 +73,24 @@ def store(
 
 @_options.reads_tables(*jobs.OTHER_COLUMNS)
 def partition(
-    name: Annotated[str | None, typer.Argument(help="A data set, a saved graph or a store.")] = None,
+    name: Annotated[
+        str | None, name_argument("A data set's name or files, a saved graph or a store.")
+    ] = None,
     edges: EdgeFile = None,
     nodes: NodeFile = None,
     *,
-    parts: Annotated[int, typer.Option(min=1, help="How many processes will train on it.")],
-    out: Annotated[Path, typer.Option(help="The folder to write.")],
-    method: Annotated[
-        Method, typer.Option(help="metis cuts few edges; ranges takes little memory.")
-    ] = "metis",  # type: ignore[assignment]
+    parts: Annotated[int, option(OUTPUT, "N", "The number of parts, one for each training process.", min=1)],
+    out: Annotated[Path, option(OUTPUT, "FOLDER", "The folder to write.")],
+    method: Annotated[Method, option(OUTPUT, "METHOD", _METHODS, "--method")] = "metis",  # type: ignore[assignment]
     seed: Seed = 0,
     as_json: AsJson = False,
     reading: dict[str, Any],
 ) -> None:
-    """Cut a graph into parts, for gnnkit train under torchrun with one process for each."""
+    """Split a graph into parts for distributed training.
+
+    Run gnnkit train on the folder under torchrun, with one process for each part. A store is read one part
+    at a time, and other data into memory. The graph must have one type of node.
+    """
     source = jobs.source(name, edges, nodes, reading)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out is {out}, which is not a folder")
