@@ -42,11 +42,13 @@ class _Stage:
                 "split_column=none"
             )
         self.exam = exam = Exam(self.known, seen, _MOST_SOURCES[name], request.seed)
-        self.facts = {"links": total, "unseen": total - seen.shape[1], "sources": len(exam.sources)}
+        unseen = total - seen.shape[1]
+        self.facts = {"links": total, "unseen": unseen, "sources": len(exam.sources)}
         sampled = f", sampled from {exam.num_sources:,}" * (exam.num_sources > len(exam.sources))
         request.voice.note(
-            f"the {name} scores are means over {len(exam.sources):,} sources{sampled}; they leave out "
-            f"{self.facts['unseen']:,} of the {total:,} {name} links, whose source or destination is new"
+            f"the {name} scores are means over {len(exam.sources):,} sources{sampled}"
+            + f"; they leave out {unseen:,} of the {total:,} links, for a new source or destination"
+            * bool(unseen)
         )
 
 

@@ -40,9 +40,7 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     new = {noun: int((own < 0).sum()) for noun, own in zip(nouns, places, strict=False)}
     for noun, own, ids in zip(nouns, places, trained, strict=False):
         if new[noun]:
-            request.voice.note(
-                f"{title}: {new[noun]:,} of the {noun} are new, and scored through their links"
-            )
+            request.voice.note(f"{title}: new {noun} ({new[noun]:,} in all) are scored through their links")
         if absent := len(ids) - len(own) + new[noun]:
             request.voice.note(
                 f"{title} lacks {absent:,} of the model's {noun}, which are left out; the model holds no "

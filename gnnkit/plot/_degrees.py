@@ -18,14 +18,13 @@ _MOST_BARS = 50
 
 
 def degrees(data: Data | Graph, *, direction: str = "in", ax: "Axes | None" = None) -> "Axes":
-    """Draw how many nodes have each degree, and return the axes.
+    """Draw how many nodes have each degree.
 
-    Degrees up to 50 are bars. Beyond that, both axes are logarithmic, with room for degree 0.
+    It draws bars, or points on logarithmic axes if a degree is above 50.
 
     Args:
-        data: A `Data`, `Batch` or `Graph`.
-        direction: Count the edges "in" to each node, or "out" of it.
-        ax: Where to draw; by default a new figure.
+        data: A `gk.Data`, `gk.Batch` or `gk.Graph`.
+        direction: `"in"` for in-degrees, or `"out"`.
     """
     check_choice("direction", direction, ("in", "out"))
     graph = as_data(data).graph

@@ -26,15 +26,11 @@ def embeddings(
     seed: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the rows of `z` as points in the plane, and return the axes.
+    """Draw embeddings as points, projected to two dimensions.
 
     Args:
-        z: ``[N, F]``. With two columns, they are drawn as they are.
-        color: A class or a number for each row.
-        classes: The name of each class number.
-        method: "pca", or "tsne" for up to 20,000 rows.
-        seed: Fixes the projection.
-        ax: Where to draw; by default a new figure.
+        z: The embeddings, `[N, F]`. Two columns are drawn as they are.
+        method: `"pca"`, or `"tsne"` for up to 20,000 rows.
     """
     check_choice("method", method, ("pca", "tsne"))
     points, seed = as_finite("z", z), check_count("seed", seed) % 2**32

@@ -35,25 +35,28 @@ def graph(
     seed: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the nodes and edges, and return the axes.
+    """Draw a graph's nodes and edges.
 
-    A self-loop is a ring around its node. Repeated edges are drawn once, with their weights added.
-    Up to 400 edges get arrows, unless each has an equal reverse. A bipartite graph is two columns,
-    and its values for nodes list the sources and then the destinations.
+    A self-loop is a ring around its node. Repeated edges are drawn once, with their weights added. Up to 400
+    edges get arrows, unless each has a reverse of equal weight; beyond that, the heavier direction is drawn
+    on top. A bipartite graph is drawn as two columns, and values for its nodes list the sources first.
+
+    ```python
+    ax = gk.plot.graph(gk.datasets.load("karate"))
+    ax.figure.savefig("karate.png")
+    ```
 
     Args:
-        data: A `Data`, `Batch` or `Graph`.
-        color: The name of a node field, or a value for each node; by default ``nodes["y"]``, if that
-            is one value a node, and False for none. Classes get a legend and numbers a colour bar.
-        classes: The name of each class number. For y, it defaults to ``data.classes``.
-        weight: The name of an edge field, or a number for each edge. Heavy edges are dark and thick.
-        attention: The ``(edge_index, alpha)`` that an attention layer returns, drawn in place of the
-            graph's own edges. Heads are averaged.
-        labels: True for the node ids, False for none, or a node field or a text for each node. By
-            default, graphs of up to 50 nodes show their ids.
-        pos: ``[N, 2]`` positions, or the node field that has them. Needed above 5,000 nodes.
-        seed: Fixes the layout.
-        ax: Where to draw; by default a new figure.
+        data: A `gk.Data`, `gk.Batch` or `gk.Graph`, with up to 300,000 nodes and as many edges.
+        color: Also the name of a node field, or `False` for none. The default is `y`, if that has one value
+            for each node, with the names in `data.classes`.
+        weight: The name of an edge field, or `[E]` numbers. Heavy edges are dark and thick.
+        attention: The `(edge_index, alpha)` that an attention layer returns, drawn in place of the graph's
+            own edges. Heads are averaged; for one head, pass `(edge_index, alpha[:, h])`.
+        labels: `True` for the node ids, `False` for none, the name of a node field, or a text for each node.
+            By default, graphs of up to 50 nodes show their ids.
+        pos: `[N, 2]` positions, or the name of a node field. The default is a force-directed layout with the
+            components side by side, for up to 5,000 nodes.
     """
     data = as_data(data)
     count = data.graph.num_src + data.graph.num_dst * data.graph.is_bipartite

@@ -23,13 +23,17 @@ _SIGNS = {
 
 
 def history(fitted: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the losses by epoch, and validation scores on a second axis. Return the axes of the losses.
+    """Draw the losses by epoch, with the validation score on a second axis.
+
+    A vertical line marks the best epoch, and a dotted one the score of the best constant prediction.
 
     Args:
-        fitted: What `training.fit` returns, whose best epoch and constant answer's score are marked. Or a
-            list with a dictionary for each epoch, of "epoch", "train_loss", "val_loss" and "val_" followed
-            by a metric. The mark is then at the best score or, for an unknown metric, the least "val_loss".
-        ax: Where to draw; by default a new figure.
+        fitted: What `training.fit` returns, or a list with a dict for each epoch, with the keys `epoch`,
+            `train_loss`, `val_loss` and `val_<metric>`. A list's best epoch is that of the best score or,
+            for an unknown metric, of the lowest `val_loss`.
+
+    Returns:
+        The axes of the losses.
     """
     rows = getattr(fitted, "history", fitted)
     if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):

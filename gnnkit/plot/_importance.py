@@ -27,15 +27,15 @@ def importance(
     seed: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the result of `training.importance`, and return the axes.
+    """Draw which edges and nodes a prediction depends on.
 
-    For a node, which gets a ring, it draws only the edges whose importance is not 0.
+    Edges are weighted by their importance. An explained node gets a ring, and only edges whose importance is
+    not 0 are drawn. `labels` and `pos` are as for `plot.graph`, with values for all nodes of the graph.
 
     Args:
-        found: That result.
-        color: As for `graph`; by default the sum of each node's feature importance.
-        top: Draw only so many edges, those of greatest absolute importance, and any that tie with the last.
-        labels: As for `graph`, as are `pos`, `seed` and `ax`. Values for nodes cover the whole graph.
+        found: The result of `training.importance`.
+        color: As for `plot.graph`. The default is the sum of each node's feature importance.
+        top: Draw only this many edges of greatest absolute importance, and any that tie with the last.
     """
     if not isinstance(found, Importance):
         raise InputTypeError(f"found is {describe(found)}; expected the result of training.importance")

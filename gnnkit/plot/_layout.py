@@ -13,7 +13,7 @@ _BLOCK = 256
 
 
 def layout(pairs: numpy.ndarray, count: int, seed: int) -> numpy.ndarray:
-    """``[count, 2]`` positions. Direction, repeats and self-loops play no part."""
+    """`[count, 2]` positions. Direction, repeats and self-loops play no part."""
     from scipy import sparse
 
     pairs = pairs[:, pairs[0] != pairs[1]]

@@ -20,13 +20,13 @@ Link = tuple[str, str, str, bool]  # its ends, its label, and whether it goes bo
 
 
 def schema(data: HeteroData, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw each node type as a box and each edge type as an arrow, with their counts, and return the axes.
+    """Draw a heterogeneous graph's node types as boxes and its edge types as arrows, with their counts.
 
-    An edge type and its reverse, as `HeteroData.with_reverses` names it, are one arrow with two heads.
+    An edge type and its `rev_` reverse are one arrow with two heads. A type's relations with itself share one
+    loop. A new figure grows with the number of types.
 
     Args:
-        data: A `HeteroData` or `HeteroBatch`, gnnkit's or PyG's.
-        ax: Where to draw; by default a new figure that grows with the number of types.
+        data: A `gk.HeteroData` or `gk.HeteroBatch`, or PyG's equivalent.
     """
     if not isinstance(data := converted(data), HeteroData):
         raise InputTypeError(

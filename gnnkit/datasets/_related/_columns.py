@@ -140,7 +140,7 @@ def cycles_in(seconds: np.ndarray) -> list[str]:
 
 
 def apply(name: str, table: Table, known: dict[str, Any], seconds: np.ndarray | None, times: Times) -> Any:
-    """The fields ``x`` and ``dates``."""
+    """The fields `x` and `dates`."""
     wanted = [own["column"] for own in (*known["features"], *known["dates"])]
     if lacking := [column for column in wanted if table.named(column) is None]:
         raise table.lacks(lacking, f"needs as a feature; its columns are {table.titles(table.all)}")

@@ -68,7 +68,7 @@ def seed_times(name: str, table: Table, roles: Roles, times: Times) -> np.ndarra
 def answers(
     table: Table, roles: Roles, when: np.ndarray | None, options: Options, encoder: dict[str, Any]
 ) -> Any:
-    """``y`` and the masks, as far as the table has them. A new encoder is told the task."""
+    """`y` and the masks, as far as the table has them. A new encoder is told the task."""
     if roles.target is None:
         return {}
     if (unlabelled := options.unlabelled or encoder.get("unlabelled")) is not None:
