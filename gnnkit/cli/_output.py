@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from gnnkit.distributed import Group, join
-from gnnkit.graph import Data
 from gnnkit.jobs import Voice
+from gnnkit.training import about
 
 from ._options import flagged
 
 
 def _join_quietly() -> Group:
-    """In torch 2.10, gloo reports each connection on stdout, which would spoil ``--json``."""
+    """In torch 2.10, gloo reports each connection on stdout, which would spoil `--json`."""
     if "RANK" not in os.environ:
         return join()
     sys.stdout.flush()
@@ -43,9 +43,9 @@ def voice() -> Voice:
     return Voice(spell=flagged)
 
 
-def assumptions_of(data: Data) -> list[str]:
+def assumptions_of(data: Any) -> list[str]:
     """What was assumed in reading, which is also said on stderr."""
-    (own := voice()).note(*data.globals.get("assumptions", ()))
+    (own := voice()).note(*about(data).get("assumptions", ()))
     return own.notes
 
 

@@ -26,15 +26,11 @@ def embeddings(
     seed: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the rows of `z` as points in the plane, and return the axes.
+    """Draw embeddings as points, projected to two dimensions.
 
     Args:
-        z: ``[N, F]``. With two columns, they are drawn as they are.
-        color: A class or a number for each row.
-        classes: The name of each class number.
-        method: "pca", or "tsne" for up to 20,000 rows.
-        seed: Fixes the projection.
-        ax: Where to draw; by default a new figure.
+        z: The embeddings, `[N, F]`. Two columns are drawn as they are.
+        method: `"pca"`, or `"tsne"` for up to 20,000 rows.
     """
     check_choice("method", method, ("pca", "tsne"))
     points, seed = as_finite("z", z), check_count("seed", seed) % 2**32
@@ -44,7 +40,9 @@ def embeddings(
     if not is_flat and (points == points[0]).all():
         raise InputError(f"all {count} rows of z are equal, so there is no direction to project on")
     if not is_flat and method == "tsne" and count > _MOST_FOR_TSNE:
-        raise InputError(f"z has {count} rows, and t-SNE takes {_MOST_FOR_TSNE}; pass fewer, or method='pca'")
+        raise InputError(
+            f"z has {count} rows, and t-SNE takes at most {_MOST_FOR_TSNE}; pass fewer, or method='pca'"
+        )
     colours = Colours(color, count, classes)
     ax = axes(ax, (6.5, 5.0))
     if is_flat:

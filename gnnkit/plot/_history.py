@@ -23,18 +23,23 @@ _SIGNS = {
 
 
 def history(fitted: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the losses by epoch, and validation scores on a second axis. Return the axes of the losses.
+    """Draw the losses by epoch, with the validation score on a second axis.
+
+    A vertical line marks the best epoch, and a dotted one the score of the best constant prediction.
 
     Args:
-        fitted: What `training.fit` returns, whose best epoch and constant answer's score are marked. Or a
-            list with a dictionary for each epoch, of "epoch", "train_loss", "val_loss" and "val_" followed
-            by a metric. The mark is then at the best score or, for an unknown metric, the least "val_loss".
-        ax: Where to draw; by default a new figure.
+        fitted: What `training.fit` returns, or a list with a dict for each epoch, with the keys `epoch`,
+            `train_loss`, `val_loss` and `val_<metric>`. A list's best epoch is that of the best score or,
+            for an unknown metric, of the lowest `val_loss`.
+
+    Returns:
+        The axes of the losses.
     """
     rows = getattr(fitted, "history", fitted)
     if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):
         raise InputTypeError(
-            f"fitted is {describe(fitted)}; expected a Fitted, or a dictionary for each epoch"
+            f"fitted is {describe(fitted)}; expected the result of training.fit, gk.train(...).fitted, or a "
+            "dictionary for each epoch"
         )
     keys = dict.fromkeys(key for row in rows for key in row if str(key).startswith(("train_", "val_")))
     if not keys:
