@@ -19,14 +19,22 @@ def evaluate(
     fanout: Fanout = None,
     forward: Forward | None = None,
 ) -> dict[str, float]:
-    """The loss and every metric of the task, on the labelled rows of "train", "val", "test" or "all".
+    """Compute the loss and every metric of the task on one split.
 
-    Beside each metric, such as "accuracy", is what the best constant answer scores: "constant_accuracy".
-    A metric that the rows cannot give, such as the AUC of one class, is NaN. A store, or a model that
-    was trained on samples, is run a mini-batch at a time and with every neighbour, unless `fanout` asks
-    for a sample, which is the same on each call. A model that keeps to times is sampled as in training.
-    On a `distributed.Part`, every rank must call this, and
-    gets the scores of the whole graph. The other arguments are as for `fit`.
+    On a `distributed.Part`, every rank must call it, and each gets the scores of the whole graph. On other
+    data, any rank may call it alone.
+
+    Args:
+        split: `"train"`, `"val"` or `"test"`; or, except for links, `"all"` for every labelled row.
+        batch_size: The size of a mini-batch, where the data is run in mini-batches. By default it is 256
+            graphs, 32 structures for forces, 1,024 seed nodes, or 4,096 nodes when run layer by layer.
+        fanout: Estimate the scores on a sample, which is the same on each call. By default every neighbour
+            is used, except that a model trained with times is sampled as in training.
+
+    Returns:
+        `"loss"` and each metric by name. A key such as `"constant_accuracy"` holds the score of the best
+            constant prediction on the same rows. A metric that is undefined, such as the AUC or balanced
+            accuracy of a split with one class, is NaN.
     """
     data = as_dataset(data)
     with group_for(data).guard():

@@ -58,59 +58,75 @@ def fit(
     checkpoint: str | Path | None = None,
     resume: bool = False,
 ) -> Fitted:
-    """Train `model` in place, and leave it with the weights of the epoch that validated best.
+    """Train a model in place, and keep the weights of the epoch with the best validation score.
 
-    Test labels are never read. Without a validation split, the last epoch is kept.
+    Test labels are never read. Without a validation split, the last epoch is kept. Nodes and links train on
+    the whole graph, one step an epoch, unless `fanout` is given.
 
-    Under torchrun or in a process group, every rank must call it with the same arguments. They share
-    each mini-batch, or each holds a part of the graph, and all end with the same weights. Only rank 0's
-    `progress`, `checkpoint` and `resume` are used.
+    Under `torchrun` or in a process group, every rank must call `fit` with the same arguments. The ranks
+    share each mini-batch, or each holds a part of the graph. All start from rank 0's weights and end with the
+    same weights and history. Only rank 0's `progress`, `checkpoint` and `resume` are used.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    model = gk.models.GCN(-1, 16, num_layers=2, out_channels=2)
+    fitted = gk.training.fit(model, data, epochs=50, patience=10)
+    print(gk.training.evaluate(fitted, data)["accuracy"])
+    ```
 
     Args:
-        model: Any module. It is given ``x``, the graph, and whichever of ``batch``, ``batch_size``
-            and the data's fields its ``forward`` names. A first parameter called ``data`` gets the
-            whole `Data` instead. With `fanout`, gnnkit's node models and a ``forward`` that names
-            ``blocks`` get a sample's blocks, and any other gets its ``subgraph()``.
-        data: A `Data`, `loaders.GraphStore` or `distributed.Part` with ``y``, ``train_mask`` and usually
-            ``val_mask`` on its nodes; a `Batch` or list of graphs with those as globals; or a
-            `transforms.LinkSplit`. A `HeteroData` has them on one type of node, or as globals beside
-            ``seed_type``, ``seed_ids`` and ``seed_times``, and its model gets and gives dicts by type.
-            For forces, graphs with ``z``, ``pos`` and ``forces`` on their nodes and
-            a global ``energy``, as `datasets.read_atoms` gives; the model returns each one's energy.
-        task: "classification", "multilabel", "regression", "link" or "forces". By default integers
-            ``[rows]`` are classes, integers ``[rows, T]`` are labels, and floats are values.
-        epochs: The most passes over the training split.
-        patience: Stop once so many epochs have passed without a better validation score.
-        metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC, RMSE
-            or force MAE, and balanced accuracy if the classes are uneven. The validation loss breaks ties.
-        lr: The learning rate of Adam: by default 0.01, or 0.002 for forces.
-        weight_decay: Its L2 penalty.
-        optimizer: A function from the model to an optimiser, to use instead of that Adam.
-        batch_size: The size of a mini-batch, over all ranks. By default 32 graphs, or with `fanout` 1,024
-            nodes or links.
-        fanout: Train on sampled neighbourhoods, with so many neighbours for each layer, from the seeds
-            outward; -1 takes all. Validation is sampled too, in the same way each epoch. On a `HeteroData`
-            it may be a dict by edge type.
-        time: The node or edge field of times. Each labelled row then sees only rows from strictly before its
-            own, which takes a `fanout`. By default that is a `HeteroData`'s field ``time``; False is none.
-        recent: With times, sample each node's latest neighbours in place of random ones.
-        normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
-        standardize_targets: Learn regression targets with the training rows' mean and deviation
-            taken out, or energies in units of the training forces' root mean square.
-        use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. By default, if the data has
-            that field and the model that parameter.
-        balance_classes: Give each class an equal share of the loss. By default, if they are uneven (one has
-            70% of the training rows, or five times those of another) and `metric` is not "accuracy".
-        energy_weight: For forces: the weight in the loss of the energy's error per atom. By default 1.
-        average_weights: Validate and keep a moving average of the weights. By default, only for forces.
-        forward: A function of ``(model, data)`` that calls the model some other way.
-        seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generators as
-            they were. The initial weights are those that the model has.
-        device: Where to train. By default, where the model is. Under torchrun, "cuda" is the GPU
-            numbered ``LOCAL_RANK``.
-        progress: Show a bar on stderr; or a function, which is given each epoch's row of the history.
-        checkpoint: A file in which to keep the run's state. A kill at any moment leaves it whole.
-        resume: Continue from that file, if it exists, to the result of an unbroken run.
+        model: Any module. Do not wrap it in `DistributedDataParallel`, which `fit` applies itself.
+        epochs: The maximum number of passes over the training split.
+        patience: Stop after this many epochs without a better validation score.
+        metric: That score: `"loss"` or one of the task's metrics. The validation loss breaks ties. With
+            imbalanced classes the default is `"balanced_accuracy"`, or `"loss"` if the validation split has
+            only one class.
+        lr: Adam's learning rate: by default 0.01, or 0.002 for forces.
+        weight_decay: Adam's L2 penalty.
+        optimizer: A function from the model to another optimiser. `lr` and `weight_decay` are then unused.
+        batch_size: The size of a mini-batch, over all ranks: by default 32 graphs, or with `fanout` 1,024
+            nodes or links. A single leftover seed node joins the last mini-batch. A graph that alone would
+            give a batch norm one row joins the mini-batch beside it.
+        fanout: Train on sampled neighbourhoods, as a `loaders.GraphStore` requires. Every epoch is validated
+            on the same sample with this fan-out, so the scores in the history are estimates.
+        time: The node or edge field of timestamps. Each labelled row then sees only strictly earlier nodes
+            and edges, which needs a `fanout`. A `gk.HeteroData` uses its field `time` by default, and `False`
+            turns that off. A plain `gk.Data` uses times only if they are named here, and not for links.
+        recent: With times, sample each node's latest neighbours instead of random ones.
+        normalize_features: Scale each row of `x` to unit L1 norm, as suits word counts.
+        standardize_targets: For regression, learn targets that are standardised by the training split's mean
+            and standard deviation. For forces, multiply the model's output by the root mean square of the
+            training forces. Predictions are in the original units. Other tasks ignore it.
+        use_weights: Pass `edges["weight"]` to the model as `edge_weight`. It is on by default if the data has
+            that field, except for a `gk.HeteroData` and for data whose `globals["use_weights"]` is `False`,
+            such as the karate club. If one of gnnkit's models takes no weights, the default warns and `True`
+            is an error.
+        balance_classes: Weight the loss so that each class has an equal share. It is on by default if the
+            classes are imbalanced and `metric` is not `"accuracy"`. They are imbalanced if one has 70% of the
+            training rows, or five times the rows of another. A class with under 10 rows and under 1% of the
+            rows does not count as that other.
+        energy_weight: For forces, the weight of the energy error in the loss. The default is 1.
+        average_weights: Validate and keep a moving average of the parameters, over about the last tenth of
+            the steps and at most 1,000. By default it is on only for forces.
+        seed: Seeds dropout, shuffling, sampling and negative links, but not the weights that the model
+            already has. With a seed, torch's generators on the CPU and every GPU are left as they were.
+        device: Where to train; by default, where the model is. The data follows, and a set of graphs moves
+            one mini-batch at a time. Under `torchrun`, `"cuda"` is the GPU numbered `LOCAL_RANK`.
+        progress: `True` for a bar on stderr, or a function to call with each epoch's row of the history.
+        checkpoint: A file for the weights, optimiser, history and torch's random state. It is written after
+            the first and last epochs, and between them as often as takes about 5% of the time. Each write is
+            atomic. Without `resume`, an old checkpoint is overwritten, but never any other file.
+        resume: Continue from `checkpoint`, if it exists. On the CPU the result is bit for bit that of an
+            unbroken run, unless the model takes random numbers from NumPy or Python. The data, model and
+            settings must be the same, but `epochs` may grow. For your own module, the shapes of the weights
+            and the types of the submodules are compared, not the code.
+
+    Returns:
+        The model, in evaluation mode, with its history and all that is needed to use it again.
+
+    Raises:
+        InputError: If the masks overlap, the model does not fit the labels, the training loss is not finite,
+            or the checkpoint is from another run.
     """
     with (group := join()).guard():
         if not isinstance(model, nn.Module):

@@ -8,32 +8,41 @@ from torch import nn
 
 @dataclasses.dataclass(repr=False)
 class Fitted:
-    """What `fit` returns, and what `evaluate`, `predict` and `gnnkit.save` take.
+    """A trained model, with its history and how its data was prepared.
+
+    `fit` returns it. Pass it to `evaluate`, `predict`, `importance`, `plot.history` or `gk.save`.
 
     Attributes:
         model: The model, with the weights of the best epoch, in evaluation mode.
-        task: "classification", "multilabel", "regression", "link" or "forces".
-        metric: The validation score that chose the epoch.
+        task: `"classification"`, `"multilabel"`, `"regression"`, `"link"` or `"forces"`.
+        metric: The name of the validation score that chose the epoch.
         best_epoch: That epoch, counted from 1.
-        history: For each epoch: "epoch", "train_loss" and, if there is a validation split,
-            "val_loss" and "val_" followed by the metric.
+        history: A dict for each epoch, with `epoch`, `train_loss` and, if there is a validation split,
+            `val_loss` and `val_<metric>`.
         classes: The class names, if the data had them.
-        encoder: How the data's columns became features, if it came from `datasets.read_graph`.
-        normalize_features: Whether the model takes rows of x that are scaled to unit L1 norm.
-        target_scale: The means and deviations by which regression targets were standardised.
-        use_weights: Whether the model is given ``edges["weight"]`` as its ``edge_weight``.
-        level: What the model predicts for: "node", "graph" or "link".
+        encoder: How the table columns became features, if the data was read from tables.
+        normalize_features: Whether the rows of `x` are scaled to unit L1 norm.
+        target_scale: `[means, deviations]` of the regression targets, if they were standardised. For forces,
+            `target_scale[1][0]` is the factor on the model's output.
+        use_weights: Whether the model gets `edges["weight"]` as its `edge_weight`.
+        level: What the model predicts for: `"node"`, `"graph"` or `"link"`.
         dataset: The name of the data set, if the command line trained on one.
-        fanout: The fan-out with which it was trained, if it was sampled. A dict is kept as its items.
-        side: For the nodes of a bipartite graph: 0 if it predicts for the sources, 1 for the destinations.
-        class_weights: The weight of each class in the loss, if they were balanced.
-        constant_score: What the best constant answer scores on the validation split.
-        seen: Which rows were in each split, for `splits_of`.
-        reference_energies: For forces: the energy that each atom adds to the model's, by atomic number.
-        energy_weight: For forces: the weight of the energies in the loss.
-        node_type, edge_type: On a `HeteroData`: the nodes or the links that it predicts for.
-        time: The field of times that its samples keep to, if any.
-        recent: Whether they take the latest neighbours.
+        fanout: The training fan-out, if there was one. A dict is kept as a list of its items.
+        side: On a bipartite graph, 0 if the model predicts for the sources and 1 for the destinations.
+        class_weights: Each class's weight in the loss, if the classes were balanced. Predicted probabilities
+            then assume that all classes are equally common. To get them for the training split's proportions,
+            divide by these weights and scale each row to sum to 1.
+        constant_score: The validation score of the best constant prediction.
+        seen: The rows of each split, as positions or as hashes of their ids. `splits_of` reads it.
+        reference_energies: For forces, the energy that `predict` adds for each atom, by atomic number. They
+            are fitted by least squares to the model's errors on the training energies, before the first epoch
+            and again for the weights that are kept. `evaluate` may therefore give another energy error and
+            loss than `history`. `gk.save` keeps them with the bare model too.
+        energy_weight: For forces, the weight of the energy error in the loss.
+        node_type: On a `gk.HeteroData`, the node type that the model predicts for.
+        edge_type: On a `gk.HeteroData`, the edge type whose links the model predicts.
+        time: The field of timestamps that sampling respects, if any.
+        recent: Whether sampling takes the latest neighbours.
     """
 
     model: nn.Module

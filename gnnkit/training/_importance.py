@@ -34,16 +34,20 @@ _START = 2.0  # a weight of 0.88: far from 1, a model may be flat, and give no g
 
 @dataclasses.dataclass(repr=False, eq=False)
 class Importance:
-    """What `importance` returns, and `plot.importance` draws. The tensors are on the CPU.
+    """How much each edge and feature matters to one prediction.
+
+    `importance` returns it, and `plot.importance` draws it. The scores are on the CPU.
 
     Attributes:
-        edges: ``[E]``, in the order of the edges of `data`.
-        features: In the shape of x, or None if the model reads no floating-point x.
-        data: The graph that was explained: with ``graph=i``, that one of the set.
-        node: The node that was explained, or None for the whole graph.
+        edges: `[E]` scores, in the order of the edges of `data`. An edge outside a node's receptive field has
+            0, unless it shares the score of its reverse.
+        features: Scores in the shape of `x`, or `None` if the model reads no floating-point `x`. An entry
+            that is 0 in `x` has 0.
+        data: The graph that was explained. With `graph=i`, it is that graph of the set.
+        node: The node that was explained, or `None` for a whole graph.
         target: The class, or the column of the output.
-        label: That class's name, or else a few words for the target.
-        method: "mask" or "gradients".
+        label: The name of that class, or else text such as `"output 0"`.
+        method: `"mask"` or `"gradients"`.
     """
 
     edges: Tensor
@@ -74,25 +78,52 @@ def importance(
     task: str | None = None,
     forward: Forward | None = None,
 ) -> Importance:
-    """How much each edge and each feature matters to the prediction for one node or one graph.
+    """Score how much each edge and each feature matters to the prediction for one node or graph.
 
-    It multiplies the messages of `propagate` and `attend` by a weight for each edge, and x by one for each
-    entry. The model runs in evaluation mode. Its mode, its gradients and torch's generators stay as they are.
+    It multiplies each entry of `x` by a weight, and each message of `gk.propagate` and `gk.attend` by its
+    edge's weight. That happens before the aggregation, and in attention after the softmax. So a weight of 0
+    silences an edge but does not remove it: degrees and attention weights stay those of the whole graph.
+
+    - The weights follow edges that the model selects, reorders, reverses or groups. Self-loops that it adds
+      keep the weight 1. Your own self-loops score 0 if a layer replaces them, as `layers.GCNConv` does.
+    - Integer messages are not weighted. Nor is `propagate(graph, fn.copy_edge, edge=w)` with `w` of shape
+      `[E]`, which is taken for a degree.
+    - Messages are left out, with a warning, if they come from PyG's layers, run on a graph that the model
+      builds itself (as in `models.SchNet`), or run on only some copies of a repeated edge.
+    - Messages summed by `ops` or plain torch, or cached from an earlier call, are left out **silently**.
+
+    The model runs in evaluation mode. Its mode, its gradients and torch's random state are left as they were,
+    and neither method is random. Compiled models run uncompiled meanwhile, in every thread. On a large graph,
+    a node costs about two passes over the whole. The steps then run on its neighbourhood, if the model gives
+    the same output and gradients there. Links, forces, bipartite and heterogeneous graphs, stores and parts
+    are not supported.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    fitted = gk.training.fit(gk.models.GCN(-1, 16, 2, 2), data, epochs=20)
+    found = gk.training.importance(fitted, data, node=8)
+    print(data.edge_index[:, found.edges.topk(4).indices])
+    ```
 
     Args:
-        model: The result of `fit`, or any module, which is called as `predict` calls it.
-        data: A graph on one node set, or a set of them.
-        node: The position of the node to explain.
-        graph: The position of the graph to explain. With neither, `data` is that graph.
-        target: The class, by default the predicted one; or the column of a multilabel or regression output.
-        method: "mask" learns small weights from 0 to 1 that keep the prediction (GNNExplainer, Ying et al.
-            2019). "gradients" gives signed shares of the change from weights of 0 to weights of 1
-            (integrated gradients, Sundararajan et al. 2017).
-        steps: Steps of learning, by default 100, or of the integral, by default 32.
-        sparsity: For "mask", the price of keeping things. A greater one keeps fewer.
-        directed: Give an edge and its reverse a value each, even if every edge has a reverse.
-        task: "classification", "multilabel" or "regression", if neither the model nor the labels say.
-        forward: A function of the model and a `Data` that calls the one on the other.
+        data: A graph, or a set of graphs.
+        node: The index of the node to explain.
+        graph: The index of the graph to explain. With neither, `data` must be a single graph.
+        target: The class whose log-odds are explained; by default the predicted one. For a multilabel or
+            regression model with several outputs, the column.
+        method: `"mask"` learns small weights from 0 to 1 that leave the output as it is (GNNExplainer, Ying
+            et al. 2019). It keeps strong evidence both for and against. `"gradients"` gives signed scores,
+            where positive raises the output (integrated gradients, Sundararajan et al. 2017). The edges'
+            scores then add up to about the change in output from no messages to all, and the features' to
+            the change from `x = 0`.
+        steps: Forward and backward passes for the edges: by default 100 for `"mask"` and 32 for
+            `"gradients"`. The features take as many again.
+        sparsity: For `"mask"`, a greater value keeps fewer edges and features.
+        directed: Score an edge and its reverse separately. By default they share a score if every edge has a
+            reverse.
+
+    Raises:
+        InputError: If the graph has edges, but none of the model's messages can be weighted.
     """
     check_choice("method", method, tuple(_STEPS))
     steps = _STEPS[method] if steps is None else positive("steps", steps)

@@ -80,21 +80,33 @@ def infer(
     prepare: Callable[[Tensor], Tensor] | None = None,
     device: torch.device | str | None = None,
 ) -> Tensor:
-    """A model's output for every node, ``[N, out]`` on the CPU, exactly as on the whole graph.
+    """Compute a model's exact output for every node of a graph that is too large for one pass.
 
-    Each layer runs over all nodes, a mini-batch at a time, before the next begins. So each edge is
-    walked once a layer, and only two layers' results are held. Modules run in evaluation mode. A model
-    that `fit` trained gets the edge fields and normalised features that it had then, unless told otherwise.
+    Each layer runs over all nodes, in mini-batches, before the next begins. So each edge is visited once a
+    layer. Only two layers' results are held (all of them with `jk`), and `x` is never loaded whole. Modules
+    run in evaluation mode, including those that a function calls. A model that `fit` trained gets the same
+    edge fields and normalised features as in training, unless the arguments here replace them.
+
+    ```python
+    data = gk.datasets.load("karate")
+    logits = gk.training.infer(gk.models.GraphSAGE(34, 16, 2, 2), data, batch_size=8)
+    ```
 
     Args:
-        model: One of gnnkit's node models; or a list of layers, each called as ``layer(x, block)``.
-        data: The graph, with the node field ``x``.
-        batch_size: The number of destinations in a block.
-        edge_weight: The name of an edge field, to pass on under this keyword.
-        edge_attr: The same for edge features.
-        edge_type: The same for relations.
-        prepare: A function to apply to each mini-batch of rows of ``x``.
-        device: Where to compute; the model is moved there, as by `fit`. By default, where the model is.
+        model: One of gnnkit's layer stacks (such as `models.GCN`), `models.GCNII` or `models.SGC`, or its
+            `Fitted`; or a list of layers or functions, each called as `layer(x, block)`. A model trained
+            with times needs `predict` instead.
+        data: A graph or store with the node field `x`.
+        batch_size: The number of destination nodes in a block.
+        edge_weight: The name of the edge field that each layer gets as `edge_weight`.
+        edge_attr: The same for `edge_attr`.
+        edge_type: The same for `edge_type`.
+        prepare: A function to apply to each mini-batch of rows of `x`.
+        device: Where to compute; by default, where the model is. The model is moved there.
+
+    Returns:
+        The model's raw output `[N, out]`, on the CPU. For probabilities, or values in the units of the
+            labels, use `predict`.
     """
     model = model.model if isinstance(model, Fitted) else model
     is_chain = isinstance(model, (list, tuple, nn.ModuleList))

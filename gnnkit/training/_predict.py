@@ -32,19 +32,36 @@ def predict(
     forward: Forward | None = None,
     seed_times: Tensor | None = None,
 ) -> Any:
-    """A prediction for every node or graph, with or without a label, or for ``pairs [2, P]`` of nodes.
+    """Predict for every node or graph, with or without a label, or for pairs of nodes.
 
-    Classification gives the probabilities ``[rows, classes]``, whose argmax is the class. A
-    multilabel task gives a probability for each label, regression the values, and links a
-    probability for each pair, by default a split's test pairs. The result is on the CPU.
-    For forces it is a named tuple: ``energy [graphs]`` in float64, and ``forces [N, 3]``.
-    On a `distributed.Part`, each rank gets the rows of its own nodes, ``part.global_ids``.
-    On a bipartite graph, the nodes are those of the side that had the labels, and a pair is a source and a
-    destination, each numbered within its side.
-    On a `HeteroData` they are those of the labelled type, or its global ``seed_ids``. If it has times,
-    `seed_times` says when each row or pair is asked about: by default a row at its own time, and a given pair
-    after all that the data holds.
-    The other arguments are as for `evaluate`.
+    | Task | Result, on the CPU |
+    |---|---|
+    | Classification | Probabilities `[N, classes]` |
+    | Multilabel | Probabilities `[N, T]` |
+    | Regression | Values, in the units of the labels |
+    | Link | A probability for each pair, `[P]` |
+    | Forces | The named tuple `(energy, forces)`: total energies `[G]` in float64, and `[N, 3]` |
+
+    On a bipartite graph, the rows are those of the side that had the labels. On a `gk.HeteroData` they are
+    those of the labelled type, or of its global `seed_ids`. On a `distributed.Part`, every rank must call it,
+    and gets the rows of `part.global_ids`. A model for graphs or forces also takes a single `gk.Data`.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    fitted = gk.training.fit(gk.models.GCN(-1, 16, 2, 2), data, epochs=10)
+    classes = gk.training.predict(fitted, data).argmax(1)
+    ```
+
+    Args:
+        pairs: For links, the `[2, P]` pairs to score; by default the test pairs of a `transforms.LinkSplit`.
+            On a bipartite graph, sources and destinations are each numbered within their side.
+        batch_size: As for `evaluate`.
+        fanout: As for `evaluate`.
+        seed_times: For a model trained on a `gk.HeteroData` with times, the time at which to predict each row
+            or pair. By default a row uses its own time, and given `pairs` come after everything in the data.
+
+    Raises:
+        InputError: If a prediction is NaN or infinite.
     """
     given = as_dataset(data)
     data = given.test if isinstance(given, LinkSplit) else given

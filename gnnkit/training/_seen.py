@@ -92,11 +92,18 @@ def seen_by(feed: Feed, data: Any) -> dict[str, Any]:
 
 
 def splits_of(fitted: Fitted, data: Dataset) -> list[str]:
-    """For each row that `predict` gives, what `fit` used it for: "train", "val", "test" or "none".
+    """Tell which split each row of the predictions was in when the model was trained.
 
-    Nodes and graphs are recognised by their ids, and molecules by their structure, so the data may have
-    grown or changed its order. Rows with no ids but their positions are "unknown" on any other graph than
-    the one that was trained on.
+    Nodes and graphs are recognised by their ids, and molecules by their structure, so the data may have grown
+    or changed its order. It does not apply to links.
+
+    Args:
+        fitted: The result of `fit`.
+
+    Returns:
+        `"train"`, `"val"`, `"test"` or `"none"` for each row that `predict` gives. Rows without ids are
+            `"unknown"` on a graph of another size or on any other set of graphs. So is every row if
+            `fitted.seen` is `None`.
     """
     given = as_dataset(data)
     if not isinstance(fitted, Fitted):

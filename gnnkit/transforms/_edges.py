@@ -16,7 +16,10 @@ Reduce = str | Mapping[str, str] | None
 
 
 def sort_edges(data: AnyGraph) -> AnyGraph:
-    """Sort the edges by destination. Those into one node keep their order."""
+    """Sort the edges by destination.
+
+    The edges into one node keep their order.
+    """
     whole = as_data(data)
     return same_kind(data, rebuilt(whole, pairs_of(whole.graph), whole.edges))
 
@@ -25,20 +28,27 @@ def coalesce(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
     """Merge repeated edges, and sort by destination and then by source.
 
     Args:
-        data: A `Data`, `Batch` or `Graph`.
-        reduce: How edge fields merge: "sum", "mean", "min", "max" or "first", or a dictionary of
-            those by field. A field without one must agree among the edges that merge. Sums of
-            integers are int64, and their means are floats.
+        reduce: How edge fields merge: `"sum"`, `"mean"`, `"min"`, `"max"` or `"first"`, or a dict of those
+            by field. Sums of integers are int64, and their means are floats.
+
+    Raises:
+        InputError: If a field has no `reduce` and differs among the edges that merge.
     """
     whole = as_data(data)
     return same_kind(data, _coalesced(whole, pairs_of(whole.graph), whole.edges, reduce))
 
 
 def to_undirected(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
-    """Give each linked pair of nodes exactly one edge each way, both with the same fields.
+    """Give each linked pair of nodes exactly one edge in each direction, both with the same fields.
 
-    All the edges between two nodes merge by `reduce`, as in `coalesce`. So "sum" doubles the weight
-    of a link that was already stored both ways. A self-loop counts once.
+    ```python
+    data = gk.Data(gk.Graph([[0, 1], [1, 0]], 2), edges={"weight": torch.tensor([1.0, 3.0])})
+    assert gk.transforms.to_undirected(data, reduce="mean").weight.tolist() == [2, 2]
+    ```
+
+    Args:
+        reduce: How the fields of all the edges between two nodes merge, as in `coalesce`. So `"sum"` doubles
+            the weight of a link that was already stored both ways. A self-loop counts once.
     """
     whole = as_data(data)
     check_one_node_set("to_undirected", whole.graph)
@@ -51,12 +61,13 @@ def to_undirected(data: AnyGraph, reduce: Reduce = None) -> AnyGraph:
 
 
 def add_self_loops(data: AnyGraph, fill: Any = None) -> AnyGraph:
-    """Give a self-loop to each node that has none. Existing loops stay as they are.
+    """Add a self-loop to each node that has none.
+
+    Existing loops stay as they are.
 
     Args:
-        data: A `Data`, `Batch` or `Graph` on one node set.
-        fill: The value of the edge fields on the new loops: a number or one row, or a dictionary of
-            those by field. Every edge field needs one.
+        fill: The value of the edge fields on the new loops: a number or one row, or a dict of those by field.
+            Every edge field needs one.
     """
     whole = as_data(data)
     check_one_node_set("add_self_loops", whole.graph)

@@ -19,11 +19,17 @@ from ._typed_links import edge_type_of, split_in_time, without_held_out
 
 
 class LinkSplit(NamedTuple):
-    """Three `Data` on the same graph of training edges.
+    """The training, validation and test data for link prediction, as `split_links` returns them.
 
-    Each has the globals ``pairs``, int64 ``[2, P]``, and ``labels``, float32 ``[P]``: 1 for a link
-    and 0 for a non-edge. `train` lists links only. The others list as many non-edges after theirs.
-    Those of a `HeteroData` also have ``edge_type``, and if they were split by time ``seed_times``.
+    Each is a `gk.Data` or `gk.HeteroData` without the held-out edges. It has the globals `pairs`, int64
+    `[2, P]`, and `labels`, float32 `[P]`, which is 1 for a link and 0 for a non-edge. On a bipartite graph,
+    sources and destinations are each numbered within their side. A `gk.HeteroData` also has the global
+    `edge_type`, and `seed_times` if it was split by time.
+
+    Attributes:
+        train: Lists the training links, and no negatives.
+        val: Lists the validation links, and then as many non-edges.
+        test: Lists the test links, and then as many non-edges.
     """
 
     train: Any
@@ -41,25 +47,35 @@ def split_links(
     edge_type: EdgeType | str | None = None,
     time: str | bool | None = None,
 ) -> LinkSplit:
-    """Split the linked pairs of nodes, and take the held-out ones out of the graph.
+    """Hold out links for validation and testing, and remove them from the graph.
 
-    All the edges between two nodes, repeated or reversed, go to the same part, so no held-out link
-    can be read off the training graph. Self-loops stay in the graph and are never predicted.
-    Negatives are non-edges of the whole graph that could be links, as from `negative_edges`, and
-    validation and test share none. Between two sides or kinds, as many negatives as links have an end with
-    no training link.
+    All the edges between two nodes, repeated or reversed, go to the same split, even in a directed graph. So
+    no held-out link can be read off the training graph. `val` and `test` count such linked pairs. Self-loops
+    stay in the graph and are never predicted. No edge is added, so call `to_undirected` first if messages
+    should flow both ways.
+
+    The negatives are non-edges of the whole graph, chosen as by `negative_edges`. Validation and test share
+    none. Between two sides or two types of node, nodes without a training link are as common in the negatives
+    as in the held-out links. A table of purchases lists only users who bought something, so such a user would
+    otherwise give a link away.
+
+    ```python
+    train, val, test = gk.transforms.split_links(gk.datasets.load("karate"))
+    assert train.pairs.shape == (2, 66) and test.labels.tolist() == [1] * 8 + [0] * 8
+    ```
 
     Args:
-        data: One graph. Its node fields and globals are kept, and its edge fields follow the edges.
-            Degree features from `datasets.read_graph` are made again from the training edges.
-        val: A fraction of the linked pairs, or a count if it is an int.
-        test: Likewise. Training gets the rest, and is never empty.
-        undirected: List each pair once, lower node first. Otherwise each direction that is an edge
-            is listed. By default, true if every edge has its reverse. No edge is ever added.
-        seed: Fixes the split, on every device. Torch's own generator is not used.
-        edge_type: The links of a `HeteroData`. Held-out ones also leave the type's reverse.
-        time: The field by which the latest links of a `HeteroData` are held out: by default ``time`` if it
-            has that, and with False none. Each held-out part then has all the edges from before its period.
+        data: One graph, which may be bipartite or heterogeneous. Node fields and globals are kept, and edge
+            fields follow the edges. Degree features from `datasets.read_graph` are computed again from the
+            training edges.
+        undirected: List each link once, lower node first. Otherwise each direction that is an edge is
+            listed. By default it is true if every edge has its reverse.
+        edge_type: The edge type to predict in a `gk.HeteroData`. Held-out links also leave its reverse type,
+            and any type that joins exactly the same pairs.
+        time: The field of timestamps in a `gk.HeteroData`: by default `time` if it exists, and with `False`
+            none. The latest links are then held out, and the validation and test graphs each keep the edges
+            from before their own period. A negative is the link's source with another destination that
+            existed then, and is left out if none is found.
     """
     if isinstance(data := converted(data), HeteroData):
         key, rng = edge_type_of(data, edge_type), numpy.random.default_rng(check_count("seed", seed))

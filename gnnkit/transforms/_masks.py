@@ -27,22 +27,30 @@ def split_nodes(
     stratify: bool = True,
     groups: Tensor | Literal[False] | None = None,
 ) -> AnyData:
-    """A copy of `data` with new boolean node fields ``train_mask``, ``val_mask`` and ``test_mask``.
+    """Split the labelled nodes at random into training, validation and test sets.
 
-    Each labelled node is in exactly one of them, and an unlabelled node is in none.
+    The labels are the node field `y`: integers with -1 for none, or floats with NaN for none. A row of
+    `[N, T]` labels counts if any entry is known.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"), val=4, test=10)
+    assert data.train_mask.sum() == 20
+    ```
 
     Args:
-        data: Has labels ``nodes["y"]``: integers with -1 for none, or floats with NaN for none. A
-            row of ``[N, T]`` labels counts if any entry is known. On a bipartite graph, each side
-            that has labels is split, and of a `HeteroData` each such type: by its ``time``, if it has one.
-        val: A fraction of the labelled nodes, or a count if it is an int.
-        test: Likewise. Training gets the rest, and is never empty.
-        seed: Fixes the split, on every device. Torch's own generator is not used.
-        stratify: If y is one integer a node, keep the classes in proportion in each part, and
-            leave a member of each in training where the sizes allow.
-        groups: An integer for each node, or False. A group stays in one part, and `val` and `test` then
-            count groups. By default, if those are fractions, the groups are the connected components where
-            they are many and each has one label, as when atoms carry their molecule's.
+        data: A `gk.Data`, `gk.Batch` or `gk.HeteroData`. Each labelled side of a bipartite graph is split, as
+            is each labelled node type. A node type that has the field `time` is split by it instead, with the
+            latest nodes for testing and equal times kept together.
+        stratify: If `y` is one integer for each node, keep the classes in proportion in each split. Where
+            the sizes allow, a member of every class stays in training.
+        groups: An integer for each node. A group stays in one split, and `val` and `test` then count groups.
+            By default, connected components are the groups if they are many (at least six, and three for
+            each class) and each has one label, as when atoms carry their molecule's label. `False`, or a
+            count for `val` or `test`, turns that default off.
+
+    Returns:
+        A copy with the boolean node fields `train_mask`, `val_mask` and `test_mask`, which replace any that
+            were there. An unlabelled node is in none of them.
     """
     if isinstance(data := converted(data), HeteroData):
         return _split_types(data, val=val, test=test, seed=seed, stratify=stratify, groups=groups)
@@ -107,16 +115,25 @@ def split_graphs(
     fold: int = 0,
     stratify: bool = True,
 ) -> Batch:
-    """A copy of `batch` with new boolean globals ``train_mask``, ``val_mask`` and ``test_mask``.
+    """Split a set of graphs at random into training, validation and test sets.
 
-    ``batch[batch.train_mask]`` is then the training set. Labels are ``globals["y"]``, and they,
-    `val`, `test`, `seed` and `stratify` follow the rules of `split_nodes`. Structures with energies or
-    forces need no ``y``, and are all split at random.
+    The labels are the global `y`, read as in `split_nodes`. Structures with energies or forces need no `y`.
+
+    ```python
+    graphs = gk.transforms.split_graphs(gk.datasets.load("motifs"), folds=5, fold=0)
+    train, test = graphs[graphs.train_mask], graphs[graphs.test_mask]
+    ```
 
     Args:
-        folds: For cross-validation, the number of folds. The test part is then one fold, and `val`
-            is a fraction of the other graphs. With one seed, each graph is tested in one fold.
-        fold: Which fold to test on, counted from 0.
+        batch: A `gk.Batch` or `gk.HeteroBatch`.
+        folds: For cross-validation, the number of folds. The test set is then one fold, so leave `test` out,
+            and `val` is a fraction of the other graphs. Use one seed for all folds, and each graph is tested
+            once.
+        fold: The fold to test on, counted from 0.
+        stratify: As in `split_nodes`.
+
+    Returns:
+        A copy with the boolean globals `train_mask`, `val_mask` and `test_mask`.
     """
     if not isinstance(batch := converted(batch), (Batch, HeteroBatch)):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")

@@ -28,19 +28,45 @@ _MOST = 2**31
 def negative_edges(
     graph: Graph | Data, count: int, *, undirected: bool = False, seed: int | None = None
 ) -> Tensor:
-    """``[2, count]`` distinct pairs that are neither edges nor self-loops, in random order.
+    """Sample distinct pairs of nodes that are neither edges nor self-loops.
 
-    They are uniform, except that they follow the links in two things. If those mostly join two kinds of
-    node, such as users and items in one range of ids, as many of the pairs do. If those mostly list their
-    lower node first, or last, as many of the pairs do.
-    The first call on a graph sorts its edges; later calls cost only what they draw.
+    The pairs are uniform, except that they copy two patterns of the links. A model could otherwise tell links
+    from negatives by the pattern alone.
+
+    **Order.** If clearly more links list their lower node first, or last (54% or more, and beyond chance),
+    the same share of the pairs does.
+
+    **Two types of node.** Users and items may share one numbering. Pairs of two users, of two items and of
+    one of each are then sampled in the shares that the links have, among the nodes that have a link. A share
+    under 2% counts as none. The types are found by the best of three guesses:
+
+    - At least 65% of the edges lead from a node that mostly sends to one that mostly receives.
+    - At least 65% join a node below some index to one above it.
+    - The nodes can be given two colours that the links tend to join, as in a grid.
+
+    A guess counts if a random graph would hardly fit one as well, and neither type is a single node. That
+    takes at least 12 links. With no more links than nodes, the first two guesses need 95%. The third needs at
+    least 8 independent cycles, so the denser the graph, the more links may lie within a type. To state the
+    types yourself, build a bipartite `gk.Graph`.
+
+    The first call on a graph sorts its edges on the CPU. Later calls cost only what they sample, and memory
+    is needed only for the edges and the sample.
+
+    ```python
+    graph = gk.datasets.load("karate").graph
+    assert gk.transforms.negative_edges(graph, 50, undirected=True).shape == (2, 50)
+    ```
 
     Args:
-        graph: The edges to avoid. On a bipartite graph, (i, i) is a pair like any other.
-        count: How many. More than exist is an error.
-        undirected: Treat (u, v) and (v, u) as one pair, which is free only if neither is an edge.
-            It is given with the lower node first.
-        seed: Fixes the draw. By default it follows `torch.manual_seed`, and differs on each call.
+        graph: The edges to avoid, in one graph and not a `gk.Batch`. On a bipartite graph, `(i, i)` is a pair
+            like any other.
+        count: The number of pairs. Asking for more than exist is an error.
+        undirected: Treat `(u, v)` and `(v, u)` as one pair, which is sampled only if neither is an edge. It
+            is returned with the lower node first.
+        seed: Fixes the sample. By default it follows `torch.manual_seed`, and differs on each call.
+
+    Returns:
+        The pairs `[2, count]`, in random order, on the graph's device.
     """
     data = as_data(graph, "graph")
     check_one_graph("negative_edges", data)

@@ -21,16 +21,17 @@ def add_random_walk_pe(
     name: str | None = "random_walk_pe",
     weight: str | None = "weight",
 ) -> Data:
-    """A copy with ``[N, walk_length]``: the chance that a walk from a node is there after 1, 2, ... steps.
+    """Add, for each node, the probability that a random walk returns to it after 1, 2, ... steps.
 
-    A step follows an outgoing edge, chosen in proportion to its weight. A walk ends at a node that has none.
+    A step follows an outgoing edge, chosen in proportion to its weight. A walk ends at a node that has none,
+    so an isolated node gets zeros. Weights and repeated edges count in every step. PyG's `AddRandomWalkPE`
+    counts weights, and on graphs of up to 2,000 nodes also repeats, only in the degrees.
+
+    Each node costs the edges within `walk_length / 2` hops of it. So the time is quadratic only if those are
+    most of the graph, and the memory never is.
 
     Args:
-        data: A graph on one node set, or a `Batch` of them.
-        walk_length: The greatest number of steps.
-        name: The node field to write. With None, the columns are appended to ``x``.
-        weight: The edge field of weights, or None for none. By default ``weight`` or ``edge_weight``, if
-            there is one.
+        walk_length: The number of steps. The new field is `[N, walk_length]`.
     """
     data, steps = _checked("add_random_walk_pe", data, name), _positive("walk_length", walk_length)
     return _with_field(data, name, return_probabilities(_adjacency(data, weight, loops=True), steps))
@@ -44,18 +45,21 @@ def add_laplacian_eigenvector_pe(
     weight: str | None = "weight",
     random_signs: bool = True,
 ) -> Data:
-    """A copy with ``[N, k]``: the lowest unit eigenvectors, but the first, of each graph's Laplacian.
+    """Add the lowest eigenvectors of each graph's normalised Laplacian as node features.
 
-    The Laplacian is ``I - D^-1/2 A D^-1/2``, without self-loops. A graph of n nodes has only n - 1 such
-    vectors, and any further columns are 0.
+    They are the unit eigenvectors 2 to `k + 1` of `I - D^-1/2 A D^-1/2`, by rising eigenvalue. Self-loops are
+    left out. The graph must be undirected, so call `to_undirected` first if it is not.
+
+    - A graph of `n` nodes has only `n - 1` such vectors, and any further columns are 0.
+    - Each vector lies on one connected component. Every component with an edge has one of eigenvalue 0, and
+      these come first, in node order. An isolated node has a vector to itself, of eigenvalue 1.
+    - The vectors of a repeated eigenvalue, as on a ring, are one orthonormal basis among many.
+    - Components of over 400 nodes go to a sparse solver.
 
     Args:
-        data: An undirected graph on one node set, or a `Batch` of them.
-        k: The number of eigenvectors.
-        name: The node field to write. With None, the columns are appended to ``x``.
-        weight: As for `add_random_walk_pe`.
+        k: The number of eigenvectors. The new field is `[N, k]`.
         random_signs: Give each vector of each graph a random sign, which follows `torch.manual_seed`.
-            Otherwise its first entry of the greatest size is positive.
+            Otherwise the entry of greatest magnitude is positive.
     """
     data, k = _checked("add_laplacian_eigenvector_pe", data, name), _positive("k", k)
     adjacency = _adjacency(data, weight, loops=False)

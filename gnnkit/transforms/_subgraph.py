@@ -22,18 +22,24 @@ from ._rebuild import AnyGraph, as_data, check_one_graph, check_one_node_set, pa
 
 
 def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
-    """The chosen nodes, in the order given, with every edge among them.
+    """Keep some nodes, in the order given, and every edge among them.
 
-    Node and edge fields are cut to match, and so are the pairs of a part of a `LinkSplit`. Other globals
-    are kept. Fields that `Data.from_pyg` found to hold node positions are renumbered, with -1 for a node
-    that is left out. The `node_ids` of the result say where each node came from. A `Batch` keeps all its
-    graphs, even those left empty.
+    The `node_ids` of the result say where each node came from. A `gk.Batch` keeps all its graphs, even those
+    left empty, and its nodes must be listed graph by graph.
+
+    The `pairs` of one part of a `LinkSplit` are renumbered, and a pair that loses a node is dropped with its
+    label. The fields that `gk.Data.from_pyg` found to hold node indices are renumbered too, with -1 for a
+    node that is left out. Any other field is plain data, whatever its name.
+
+    ```python
+    part = gk.transforms.subgraph(gk.datasets.load("karate"), [5, 6, 16])
+    assert part.node_ids == [5, 6, 16] and part.num_edges == 6
+    ```
 
     Args:
-        data: A `Data`, `Batch` or `Graph`.
-        nodes: Distinct positions, or a boolean mask. On a bipartite graph, a pair
-            ``(sources, destinations)`` in which None keeps that whole side.
-        ids: In place of `nodes`: labels, as in ``data.node_ids``.
+        nodes: Distinct node indices, or a boolean mask. On a bipartite graph, a pair
+            `(sources, destinations)` in which `None` keeps that whole side.
+        ids: Instead of `nodes`, values from `data.node_ids`.
     """
     whole = as_data(data)
     name, chosen = _one_of(nodes, ids)
@@ -53,17 +59,17 @@ def subgraph(data: AnyGraph, nodes: Any = None, *, ids: Any = None) -> AnyGraph:
 def k_hop_subgraph(
     data: AnyGraph, nodes: Any = None, hops: int = 1, *, ids: Any = None, direction: str = "in"
 ) -> AnyGraph:
-    """The `subgraph` of all that lies within `hops` edges of some nodes.
+    """Take the `subgraph` of all nodes within `hops` edges of some given nodes.
 
-    Those nodes come first, in the order given, and the others follow by distance.
+    The given nodes come first, in their order, and the others follow by distance. The outermost nodes lose
+    edges, so a layer that scales by degree, such as `layers.GCNConv`, needs one hop more than its depth.
 
     Args:
-        data: A `Data` or `Graph` on one node set.
-        nodes: A position, distinct positions, or a boolean mask.
+        nodes: A node index, distinct indices, or a boolean mask.
         hops: How many edges to follow.
-        ids: In place of `nodes`: labels, as in ``data.node_ids``.
-        direction: "in" finds the nodes whose messages reach them, and "out" those that theirs
-            reach. "both" ignores the direction of edges.
+        ids: Instead of `nodes`, values from `data.node_ids`.
+        direction: `"in"` finds the nodes whose messages reach the given nodes, and `"out"` the nodes that
+            their messages reach. `"both"` ignores the direction of edges.
     """
     whole = as_data(data)
     check_one_graph("k_hop_subgraph", whole)

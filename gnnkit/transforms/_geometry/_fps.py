@@ -25,16 +25,25 @@ def fps(
     *,
     seed: int | None = None,
 ) -> Tensor:
-    """Distinct rows of `x`, each the farthest in its graph from those picked before it.
+    """Pick well-spread points by farthest-point sampling.
 
-    The int64 result lists them graph by graph, in the order picked. The first row wins a tie.
+    It starts each graph at one point, then repeatedly picks the point farthest from all picked so far. The
+    lower row wins a tie, and no row is picked twice. Each graph runs on one thread, and in a large one the
+    regions that a pick cannot affect are skipped.
+
+    ```python
+    picked = gk.transforms.fps(torch.arange(9.0), ratio=1 / 3, random_start=False)
+    assert picked.tolist() == [0, 8, 4]
+    ```
 
     Args:
-        x: ``[N, D]`` positions.
-        batch: ``[N]``, sorted: the graph of each point.
-        ratio: The share of each graph's points to pick, rounded up. A tensor ``[G]`` has one for each.
-        random_start: Start each graph at a random point, and not at its first.
+        ratio: The share of each graph's points to pick, rounded up. A tensor `[G]` has a value for each
+            graph, so `m / batch.bincount()` picks exactly `m` from each.
+        random_start: Start each graph at a random point instead of its first.
         seed: Fixes the starts. By default they follow `torch.manual_seed`, and differ on each call.
+
+    Returns:
+        The int64 indices of the picked rows, graph by graph, in the order picked.
     """
     return _sample(x, batch, ratio, random_start, seed)
 

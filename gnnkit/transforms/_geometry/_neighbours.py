@@ -25,16 +25,20 @@ Periodicity = bool | Sequence[bool] | Tensor
 def knn_graph(
     x: OneOrTwo, k: int, batch: OneOrTwo | None = None, loop: bool = False, *, cosine: bool = False
 ) -> Graph:
-    """An edge into each point from its `k` nearest, or from all if its graph has fewer.
+    """Build a graph with an edge into each point from its `k` nearest neighbours.
 
-    Edges are sorted by destination, then by distance, then by source.
+    PyG's function returns a tensor; here that is `graph.edge_index`. For its `flow="target_to_source"`, use
+    `graph.reverse()`. Its `knn(x, y, k, batch_x, batch_y)` is `knn_graph((x, y), k, (batch_x, batch_y))`,
+    where row 0 indexes `x`, so do not flip the edges. `num_workers` and `batch_size` are not needed.
+
+    ```python
+    graph = gk.transforms.knn_graph(torch.rand(100, 3), k=6)
+    assert graph.num_edges == 600
+    ```
 
     Args:
-        x: ``[N, D]`` positions. A pair ``(sources, destinations)`` gives a bipartite graph.
-        k: The number of neighbours.
-        batch: ``[N]``, sorted: the graph of each point. No edge joins two graphs. A pair if `x` is.
-        loop: Whether a point may be its own neighbour, as one of the `k`.
-        cosine: Rank by the angle between rows, not by their distance.
+        k: The number of neighbours. In a graph with too few points, each gets all the others.
+        cosine: Rank by the angle between rows instead of their distance. A row of zeros is then an error.
     """
     return _open(x, batch, math.inf, k, loop, cosine, "k")
 
@@ -46,16 +50,18 @@ def radius_graph(
     loop: bool = False,
     max_num_neighbors: int | None = None,
 ) -> Graph:
-    """An edge into each point from every point that is closer than `r`.
+    """Build a graph with an edge into each point from every point closer than `r`.
 
-    Edges are sorted by destination, then by source. With a cap they are in `knn_graph`'s order.
+    In one point cloud and without a cap, every edge has its reverse. It differs from PyG's `radius_graph` and
+    `radius` as described for `knn_graph`.
+
+    ```python
+    graph = gk.transforms.radius_graph(torch.tensor([0.0, 1, 3]), r=1.5)
+    assert graph.edge_index.tolist() == [[1, 0], [0, 1]]
+    ```
 
     Args:
-        x: ``[N, D]`` positions. A pair ``(sources, destinations)`` gives a bipartite graph.
         r: The cutoff. A point at exactly this distance is left out.
-        batch: ``[N]``, sorted: the graph of each point. No edge joins two graphs. A pair if `x` is.
-        loop: Whether a point is its own neighbour.
-        max_num_neighbors: Keep only so many of the nearest. By default there is no cap.
     """
     return _open(x, batch, r, max_num_neighbors, loop, False, "max_num_neighbors")
 
@@ -69,7 +75,14 @@ def periodic_knn_graph(
     *,
     pbc: Periodicity = True,
 ) -> tuple[Graph, Tensor]:
-    """`knn_graph` among all periodic images. The result and the cell are as for `periodic_radius_graph`."""
+    """Build a `knn_graph` among all periodic images of the points.
+
+    `cell`, `pbc`, `loop` and the result are as for `periodic_radius_graph`.
+
+    Args:
+        k: The number of neighbours. It can split a shell of equally distant atoms, whereas a radius between
+            two shells keeps the crystal's symmetry.
+    """
     return _periodic(x, batch, math.inf, k, loop, cell, pbc, "k")
 
 
@@ -83,19 +96,36 @@ def periodic_radius_graph(
     *,
     pbc: Periodicity = True,
 ) -> tuple[Graph, Tensor]:
-    """`radius_graph` among all periodic images: the graph, and the int64 shifts ``[E, D]`` of its edges.
+    """Build a `radius_graph` among all periodic images of the points.
 
-    An edge j -> i comes from the image at ``x[j] + shifts[e] @ cell``, so a pair may have several.
-    ``edge_vectors(graph, x, shifts, cell, batch)`` gives the differentiable vectors.
+    Edge `e` from `j` to `i` comes from the image at `x[j] + shifts[e] @ cell`. So two points may be joined
+    several times, and a point to itself. Keep those edges: `coalesce` and `remove_self_loops` do not know
+    that they differ, and a layer with `add_self_loops=True` may replace them. Edges that tie on source come
+    in order of their shifts.
+
+    To search each structure only once, store it as a `gk.Data` with `shifts` among its edge fields and `cell`
+    among its globals. A `gk.Batch` of those has the shapes that `edge_vectors` takes.
+
+    ```python
+    pos, cell = torch.zeros(1, 3), 1.8 * (1 - torch.eye(3))  # face-centred cubic, with one atom
+    graph, shifts = gk.transforms.periodic_radius_graph(pos, 3.0, cell)
+    assert gk.transforms.edge_vectors(graph, pos, shifts, cell).shape == (12, 3)
+    ```
 
     Args:
-        x: ``[N, D]`` Cartesian positions, inside the cell or not.
-        r: The cutoff, which may exceed the cell.
-        cell: ``[D, D]`` with a lattice vector in each row, or ``[G, D, D]`` with one cell for each graph.
-        batch: ``[N]``, sorted: the graph of each point.
-        loop: Whether a point is its own neighbour with no shift. Its other images always count.
-        max_num_neighbors: Keep only so many of the nearest. By default there is no cap.
-        pbc: Which lattice vectors repeat: one bool, ``[D]`` or ``[G, D]``. The others may be zero.
+        x: Cartesian positions. They may lie outside the cell, and the shifts refer to them as given.
+        r: The cutoff, which may be larger than the cell.
+        cell: `[D, D]` with a lattice vector in each row, or `[G, D, D]` with a cell for each graph. It may be
+            slanted.
+        loop: Whether a point is its own neighbour with no shift. Its other images are always candidates.
+        pbc: Which lattice vectors repeat: one bool, `[D]` or `[G, D]`. The others may be zero, so molecules,
+            slabs and crystals can share a batch.
+
+    Returns:
+        The graph, and the int64 `shifts` of its edges, `[E, D]`.
+
+    Raises:
+        InputError: If one graph needs over 2²⁴ images, and more than 27 of each point.
     """
     return _periodic(x, batch, r, max_num_neighbors, loop, cell, pbc, "max_num_neighbors")
 

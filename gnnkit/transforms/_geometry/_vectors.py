@@ -17,16 +17,21 @@ def edge_vectors(
     cell: Tensor | None = None,
     batch: Tensor | None = None,
 ) -> Tensor:
-    """``[E, D]``: for each edge j -> i, ``x[j] - x[i] + shifts[e] @ cell``, which points at the neighbour.
+    """Compute the vector from each edge's destination to its source.
 
-    It has derivatives of every order in `x` and `cell`.
+    For edge `e` from `j` to `i`, that is `x[j] - x[i] + shifts[e] @ cell`. It has derivatives of every order
+    in `x` and `cell`, so forces can be trained. Unlike the searches, it works under `torch.compile`,
+    `torch.func` and export.
 
     Args:
-        graph: A `Graph` or an ``edge_index``.
-        x: ``[N, D]`` positions, or a pair ``(sources, destinations)``.
-        shifts: ``[E, D]``, from a periodic search.
-        cell: With `shifts`: ``[D, D]``, or ``[G, D, D]`` with one cell for each graph.
-        batch: With several cells: the graph of each destination.
+        graph: A `gk.Graph` or an `edge_index`.
+        x: `[N, D]` positions, or a pair `(sources, destinations)`.
+        shifts: `[E, D]`, from a periodic search.
+        cell: With `shifts`, `[D, D]`, or `[G, D, D]` with a cell for each graph.
+        batch: With several cells, the graph of each destination node.
+
+    Returns:
+        The vectors, `[E, D]`.
     """
     is_pair = isinstance(x, tuple) and len(x) == 2
     src, dst = (_rows("x[0]", x[0]), _rows("x[1]", x[1])) if is_pair else (_rows("x", x),) * 2
