@@ -117,8 +117,8 @@ Without force labels, the default metric is `energy_mae`.
 """
 
 from ._data import SPLITS, about, labelled_level
-from ._defaults import weight_field
 from ._digests import digest_of
+from ._edge_weights import weight_field
 from ._evaluate import evaluate
 from ._fit import fit
 from ._fitted import Fitted

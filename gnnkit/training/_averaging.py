@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ._modules import trainable
+
 _LEAST_SHARE = 1e-3
 
 
@@ -17,7 +19,7 @@ class Average:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        self.weights = [p for p in model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
+        self.weights = trainable(model)
         self.means, self.steps = [weight.detach().clone() for weight in self.weights], 0
 
     @torch.no_grad()

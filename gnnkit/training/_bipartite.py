@@ -12,24 +12,21 @@ from gnnkit.models import unwrapped
 from gnnkit.transforms import SIDES, features_by_side, joined, side_by_side, structural
 
 from ._calling import Forward
+from ._modules import model_dtype, name_of
 from ._trials import tried
-
-
-def _dtype_of(model: nn.Module) -> torch.dtype:
-    return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.get_default_dtype())
 
 
 def with_features(data: Data, model: nn.Module) -> Data:
     """Data with no ``x`` gets structural features."""
     if "x" in data.nodes:
         return data
-    x = tuple(side.to(_dtype_of(model)) for side in structural(data.graph))
+    x = tuple(side.to(model_dtype(model)) for side in structural(data.graph))
     return data._with(data.graph, {**data.nodes, "x": x}, data.edges, data.globals)
 
 
 def as_one_set(data: Data, model: nn.Module) -> Data:
     """The sides joined, each with its own columns of ``x`` unless the model was built for shared ones."""
-    sides = [x.to(_dtype_of(model)) for x in features_by_side(data)]
+    sides = [x.to(model_dtype(model)) for x in features_by_side(data)]
     width = getattr(unwrapped(model), "in_channels", None)
     if sides[0].shape[1] == sides[1].shape[1] == width:
         is_dense = any(x.layout is torch.strided for x in sides)
@@ -37,7 +34,7 @@ def as_one_set(data: Data, model: nn.Module) -> Data:
     x = side_by_side(*sides)
     if isinstance(width, int) and width not in (-1, x.shape[1]):
         raise InputError(
-            f"{type(unwrapped(model)).__name__} has in_channels={width}, but the sources' "
+            f"{name_of(model)} has in_channels={width}, but the sources' "
             f"{sides[0].shape[1]} features stand beside the destinations' {sides[1].shape[1]}; build it "
             f"with in_channels={x.shape[1]}, or -1"
         )
@@ -81,6 +78,6 @@ def takes_sides(model: nn.Module, forward: Forward, data: Data, side: int | None
         else f"it gives {describe(out)}, and not a pair with the rows of each"
     )
     raise InputError(
-        f"{type(unwrapped(model)).__name__} fails on the two sides of the bipartite graph ({problem}), and "
+        f"{name_of(model)} fails on the two sides of the bipartite graph ({problem}), and "
         f"on the sides as one node set ({type(other).__name__}: {other})"
     ) from other

@@ -1,9 +1,7 @@
-"""Call any model on a `Data`, by the names of its parameters, and in the right mode."""
+"""Call any model on a `Data`, by the names of its parameters."""
 
-import contextlib
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +9,13 @@ from torch.utils._pytree import tree_map_only
 
 from gnnkit.base import InputError, has_float64, rounded_onto
 from gnnkit.graph import Batch, Data, Graph
-from gnnkit.layers import ChebConv, Diffusion
-from gnnkit.models import Layered, LightGCN, Model, unwrapped
+from gnnkit.models import LightGCN, Model, unwrapped
+
+from ._modules import GRAPH, inputs_of, model_device, reads_degrees, takes_data
 
 Forward = Callable[[Any, Any], Tensor]
-GRAPH = ("graph", "g", "adj", "adj_t")
 _ROUNDED = ("x", "pos", "cell", "edge_weight", "edge_attr")
-MEND = "Pass forward=lambda model, data: model(...)"
+USE_FORWARD = "Pass forward=lambda model, data: model(...)"
 
 
 class Blocks(NamedTuple):
@@ -29,63 +27,14 @@ class Blocks(NamedTuple):
     globals: Mapping[str, Any]
 
 
-@contextlib.contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradients, after which each submodule has the mode that it had."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
+def is_answer(name: str) -> bool:
+    """Whether a field would give the labels away, so that it is never passed by name."""
+    return name in ("y", "labels") or name.endswith("_mask")
 
 
-def _parameters(module: nn.Module) -> list[inspect.Parameter]:
-    found = inspect.signature(module.forward).parameters.values()
-    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-def names_of(model: nn.Module) -> dict[str, bool]:
-    """The parameters of `forward`, and whether each is required."""
-    return {p.name: p.default is p.empty for p in _parameters(unwrapped(model))}
-
-
-def reads_degrees(model: nn.Module) -> bool:
-    return any(
-        isinstance(part, ChebConv) or (isinstance(part, Diffusion) and part.normalize)
-        for part in model.modules()
-    )
-
-
-def _is_unchanged(module: nn.Module) -> TypeGuard[Model]:
-    """Whether it is one of gnnkit's models, and no subclass has replaced its `forward`."""
-    return isinstance(module, Model) and type(module).forward.__module__.startswith("gnnkit.")
-
-
-def is_layered(model: nn.Module) -> bool:
-    return _is_unchanged(module := unwrapped(model)) and isinstance(module, Layered)
-
-
-def ignores_weights(model: nn.Module) -> bool:
-    """A user's own model may read them in a way that does not show."""
-    if not _is_unchanged(module := unwrapped(model)):
-        return False
-    is_named = any(p.name == "edge_weight" for p in _parameters(module))
-    return not is_named or "edge_weight" in module._unused_inputs()
-
-
-def takes_blocks(model: nn.Module) -> bool:
-    return is_layered(model) or any(p.name == "blocks" for p in _parameters(unwrapped(model)))
-
-
-def takes_edges(model: nn.Module) -> bool:
-    parameters = _parameters(unwrapped(model))
-    if not parameters or parameters[0].name in ("data", "batch"):
-        return True
-    is_named = any(p.name in (*GRAPH, "blocks") or p.name.startswith("edge") for p in parameters)
-    return is_named or sum(p.default is p.empty for p in parameters) > 1
+def edge_index_of(graph: Graph) -> Tensor:
+    """The same tensor on every call, so that the graph's layouts are found again from it."""
+    return graph._end.edges.cached(("edge_index", graph._end.side), lambda: graph.edge_index)
 
 
 def _lookup(name: str, data: Any, is_own: bool) -> Any:
@@ -93,12 +42,11 @@ def _lookup(name: str, data: Any, is_own: bool) -> Any:
         return data.graph if name == "blocks" or is_own else None
     if name in GRAPH or (name == "edge_index" and is_own):
         return data.graph
-    if name == "edge_index":  # one tensor for each graph, so that its layouts are found again
-        end = data.graph._end
-        return end.edges.cached(("edge_index", end.side), lambda: data.graph.edge_index)
+    if name == "edge_index":
+        return edge_index_of(data.graph)
     if isinstance(data, Batch) and name in ("batch", "ptr", "batch_size", "num_graphs"):
         return getattr(data, name if name in ("batch", "ptr") else "num_graphs")
-    if name in ("y", "labels") or name.endswith("_mask"):  # never hand a model its answers
+    if is_answer(name):
         return None
     return next((level[name] for level in (data.nodes, data.edges, data.globals) if name in level), None)
 
@@ -125,11 +73,11 @@ def as_weights(data: Data | Blocks) -> Any:
 
 
 def rounding_for(model: nn.Module) -> Callable[[str, Any], Any]:
-    """What makes an argument usable if the model's device has no float64, which left it on the CPU.
+    """On a device without float64, such fields stay on the CPU. This rounds and moves those of `_ROUNDED`.
 
-    Any that is not known to bear rounding stays there, as it may hold times.
+    Any other may hold timestamps, which rounding would corrupt.
     """
-    device = next((p.device for p in model.parameters()), torch.device("cpu"))
+    device = model_device(model)
 
     def rounded(name: str, value: Any) -> Any:
         if name.removesuffix("_dict") not in _ROUNDED or has_float64(device):
@@ -143,11 +91,11 @@ def caller(model: nn.Module) -> Forward:
     module = unwrapped(model)
     if isinstance(module, LightGCN):  # whose forward scores pairs, as PyG's does
         return lambda model, data: model.get_embedding(data.graph)
-    is_own, parameters = isinstance(module, Model), _parameters(module)
-    normalises, rounded = reads_degrees(module), rounding_for(module)
+    is_own, parameters = isinstance(module, Model), inputs_of(module)
+    normalises, rounded, is_whole = reads_degrees(module), rounding_for(module), takes_data(module)
     unused = module._unused_inputs() if isinstance(module, Model) else ()
     if not parameters:
-        raise InputError(f"{type(module).__name__}.forward has no named parameter. {MEND}")
+        raise InputError(f"{type(module).__name__}.forward has no named parameter. {USE_FORWARD}")
 
     # Required parameters with other names take, in order, whichever of these no name has claimed.
     names = {p.name for p in parameters}
@@ -157,7 +105,7 @@ def caller(model: nn.Module) -> Forward:
         # A tensor would lose a part's link to the others, and a sample's degrees in the whole graph.
         parent = None if isinstance(data, Blocks) else data.graph._parent
         needs_graph = is_own or (parent is not None and (parent.exchanges or normalises))
-        if parameters[0].name in ("data", "batch") and not isinstance(data, Blocks):
+        if is_whole and not isinstance(data, Blocks):
             return model(_with_pyg_names(data, needs_graph))
         args: list[Any] = []
         keywords, spare = {}, iter(unclaimed)
@@ -180,7 +128,7 @@ def caller(model: nn.Module) -> Forward:
                     value = _lookup(next(spare, name), data, is_own)
                 if value is None:
                     raise InputError(
-                        f"{type(module).__name__}.forward needs {name!r}, which the data lacks. {MEND}"
+                        f"{type(module).__name__}.forward needs {name!r}, which the data lacks. {USE_FORWARD}"
                     )
             if is_required and parameter.kind is not parameter.KEYWORD_ONLY:
                 args.append(rounded(name, value))

@@ -27,7 +27,7 @@ class Checkpoint:
 
     @property
     def is_unweighted(self) -> bool:
-        """Whether it has no record of class weights. Such a run weighed no class, nor edges unless told."""
+        """Whether the file predates class weights. Its run used none, and edge weights only if asked."""
         return self._found is not None and CLASS_WEIGHTS not in self._found["identity"]
 
     def _generators(self) -> list[Any]:

@@ -9,12 +9,11 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Batch, Data, HeteroBatch, HeteroData, converted, pairs_field
 from gnnkit.storage import GraphStore
-from gnnkit.transforms import LinkSplit
+from gnnkit.transforms import LinkSplit, has_force_labels
 
 from ._objectives import TASKS, task_of
 
 SPLITS = ("train", "val", "test")
-FORCE_FIELDS = ("forces", "force")  # the second is that of PyG's MD17
 Labelled = Data | GraphStore | HeteroData
 Dataset = Labelled | LinkSplit | Sequence[Data]
 
@@ -82,10 +81,13 @@ def labelled_side(data: Labelled | LinkSplit) -> int | None:
     return sides[0] if sides else None
 
 
+def whole_of(data: Labelled | LinkSplit) -> Any:
+    """The data itself, or the training part of a link split."""
+    return data.train if isinstance(data, LinkSplit) else data
+
+
 def typed_part(data: Labelled | LinkSplit) -> HeteroData | None:
-    """The data, or the training part of a split, if it has types."""
-    whole = data.train if isinstance(data, LinkSplit) else data
-    return whole if isinstance(whole, HeteroData) else None
+    return whole if isinstance(whole := whole_of(data), HeteroData) else None
 
 
 def labelled_type(data: Labelled | LinkSplit) -> str | None:
@@ -136,12 +138,6 @@ def labels_of(data: Labelled) -> Tensor:
         level = "globals" if isinstance(data, Batch) else "nodes[type]" if typed_part(data) else "nodes"
         raise InputError(f"data.{level}['y'] is {describe(y)}; expected a tensor of labels")
     return y.long() if y.dtype is torch.bool else y
-
-
-def has_force_labels(data: Labelled | LinkSplit) -> bool:
-    if not isinstance(data, Data) or "pos" not in data.nodes or "y" in data.nodes or "y" in data.globals:
-        return False
-    return "energy" in data.globals or any(name in data.nodes for name in FORCE_FIELDS)
 
 
 def choose_task(data: Labelled | LinkSplit, task: str | None) -> str:

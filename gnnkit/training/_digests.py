@@ -16,7 +16,7 @@ def fingerprint(parts: list[Data]) -> str:
 
     def values(data: Data) -> list[Any]:
         fields = [*sorted(data.nodes.items()), *sorted(data.edges.items()), *sorted(data.globals.items())]
-        # Checkpoints of a set of bipartite graphs hold a digest without the pairs.
+        # Saved checkpoints fix this digest: for a set of bipartite graphs, it leaves out the node fields.
         has_pairs = data.graph.is_bipartite and "y" not in data.globals
         sides = (value if has_pairs and isinstance(value, tuple) else [value] for _, value in fields)
         return [data.graph.edge_index, *itertools.chain.from_iterable(sides)]

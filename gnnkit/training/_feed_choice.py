@@ -13,13 +13,23 @@ from gnnkit.loaders import fanout_counts
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import SIDES, LinkSplit, edge_type_of, time_field
 
-from ._calling import Forward, names_of, takes_blocks
-from ._data import Labelled, about, labelled_level, labelled_side, labelled_type, level_of, typed_part
-from ._defaults import as_fitted
+from ._calling import Forward
+from ._data import (
+    Labelled,
+    about,
+    labelled_level,
+    labelled_side,
+    labelled_type,
+    level_of,
+    typed_part,
+    whole_of,
+)
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
+from ._modules import names_of, takes_blocks
 from ._parts import PartFeed, is_part
+from ._preparation import as_fitted
 from ._sampled import SampledFeed
 from ._typed_feed import TypedFeed
 
@@ -44,7 +54,7 @@ def checked_time(
     data: Labelled | LinkSplit, time: str | bool | None, fanout: Any, recent: bool
 ) -> str | None:
     """The field of times to keep to."""
-    whole = data.train if isinstance(data, LinkSplit) else data
+    whole = whole_of(data)
     if level_of(data) == "graph" and time is None:
         time = False
     if isinstance(data, LinkSplit) and "seed_times" not in whole.globals:
@@ -67,9 +77,9 @@ def checked_time(
         isinstance(data, LinkSplit) or name is None or not (level := labelled_level(data)) or name in level
     )
     if not has_own and "seed_times" not in level:
-        mend = "give them one" + ", list them in the globals seed_ids and seed_times" * bool(typed_part(data))
+        fix = "give them one" + ", list them in the globals seed_ids and seed_times" * bool(typed_part(data))
         raise InputError(
-            f"other rows have a {name}, but the labelled ones have none; {mend}, or pass time=False"
+            f"other rows have a {name}, but the labelled ones have none; {fix}, or pass time=False"
         )
     return name
 
@@ -101,10 +111,10 @@ def training_feed(fitted: Fitted, data: Any, forward: Forward | None, batch_size
             "fanout=[15, 10], or load all of it with store.to_data()"
         )
     if group.size > 1 and fitted.level != "graph":
-        mend = "" if fitted.level == "link" else ", or give each a part of a partition"
+        fix = "" if fitted.level == "link" else ", or give each a part of a partition"
         raise InputError(
             f"each of the {group.size} processes would repeat the same work on the whole graph; share "
-            f"mini-batches between them, as with fanout=[15, 10]{mend}"
+            f"mini-batches between them, as with fanout=[15, 10]{fix}"
         )
     return Feed(fitted, data, forward, batch_size, group)
 

@@ -15,13 +15,14 @@ from gnnkit.models import Model, unwrapped
 from gnnkit.transforms import LinkSplit, joined_pairs
 
 from ._bipartite import as_one_set, side_rows, takes_sides, with_features
-from ._calling import Blocks, Forward, as_weights, caller, takes_blocks
+from ._calling import Blocks, Forward, as_weights, caller
 from ._data import SPLITS, Labelled, device_of, is_bipartite, labelled_level, labels_of, level_of
-from ._defaults import normalised
 from ._digests import fingerprint
 from ._fitted import Fitted
 from ._links import Negatives, decoded, in_order, order_of
+from ._modules import model_device, takes_blocks
 from ._objectives import Objective, objective_for
+from ._preparation import normalised
 from ._trials import counting_norms, starves_a_norm
 
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
@@ -48,8 +49,7 @@ class Feed:
     ) -> None:
         self.fitted, self.model, self.batch_size = fitted, fitted.model, batch_size
         self.group, self.stands_in = group, False
-        first = next(iter([*self.model.parameters(), *self.model.buffers()]), None)
-        self.device = torch.device("cpu") if first is None else first.device
+        self.device = model_device(self.model)
         self.forward = forward or caller(self.model)
         self.by_graph = isinstance(data, (Batch, HeteroBatch)) and (fitted.level or level_of(data)) == "graph"
         is_own = forward is None and isinstance(unwrapped(self.model), Model)
@@ -150,8 +150,8 @@ class Feed:
                 f"time than batch_size={self.batch_size}, or use a layer norm"
             ) from error
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
-            mend = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
-            raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{mend}")
+            fix = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
+            raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{fix}")
         return widened(out)
 
     def outputs(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:

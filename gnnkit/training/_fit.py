@@ -1,6 +1,5 @@
 """`fit`."""
 
-import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -14,19 +13,21 @@ from gnnkit.distributed import Group, join
 from gnnkit.layers import positive
 from gnnkit.models import unwrapped
 
-from ._calling import Forward, evaluating
+from ._calling import Forward
 from ._checkpoint import Checkpoint
-from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
-from ._defaults import class_weights, is_uneven, remember, uses_weights
+from ._data import Dataset, about, as_dataset, choose_task, level_of
+from ._edge_weights import uses_weights
 from ._epochs import Epochs, settings_of
 from ._feed_choice import Fanout, checked_fanout, checked_time, training_feed
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
-from ._objectives import objective_for
+from ._modules import trainable
+from ._objectives import class_weights, is_uneven, objective_for
+from ._preflight import check_splits, dry_run
+from ._preparation import remember
 from ._progress import Report, progress_bar
 from ._random import seeded
-from ._scoring import CONSTANT, check_classes, judged, scores
 from ._seen import seen_by
 
 
@@ -169,7 +170,7 @@ def fit(
             settings = {"data set": feed.digest(), **settings}
             group.check_same(settings)
         if task != "link":
-            _check_splits(feed)
+            check_splits(feed)
         if standardize_targets and task == "regression":
             fitted.target_scale = _scale(feed.labels("train"))
         if task == "classification" and not is_unweighted and is_uneven(feed.labels("train")):
@@ -185,7 +186,7 @@ def fit(
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
             _calibrate(feed)
-            fitted.constant_score = _rehearse(feed)
+            fitted.constant_score = dry_run(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
             fitted.seen = None if task == "link" else seen_by(feed, data)
             optimiser = optimizer(model) if optimizer else _adam(feed, lr, weight_decay)
@@ -218,9 +219,7 @@ def _finish(
     fitted = run.fitted
 
     def is_over() -> bool:
-        return len(fitted.history) >= min(
-            epochs, math.inf if patience is None else fitted.best_epoch + patience
-        )
+        return len(fitted.history) >= min(epochs, fitted.best_epoch + (patience or epochs))
 
     def record() -> None:
         if keeper:
@@ -250,55 +249,10 @@ def _energy_weight(weight: float | None, task: str) -> float | None:
 def _adam(feed: Feed, lr: float | None, weight_decay: float) -> torch.optim.Optimizer:
     if lr is None:
         lr = 0.002 if feed.fitted.task == "forces" else 0.01
-    parameters = [p for p in feed.model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
-    if not parameters:
+    if not (parameters := trainable(feed.model)):
         raise InputError("the model has no parameters to train")
     fused = feed.device.type in ("cpu", "cuda") and all(p.is_floating_point() for p in parameters)
     return torch.optim.Adam(parameters, lr, weight_decay=weight_decay, fused=fused)
-
-
-def _check_splits(feed: Feed) -> None:
-    y, fields = feed.labels("train"), labelled_level(feed.data)
-    masks = {name: fields.get(name) for name in ("train_mask", "val_mask", "test_mask")}
-    given = [(name, mask) for name, mask in masks.items() if getattr(mask, "dtype", None) is torch.bool]
-    for (one, first), (other, second) in itertools.combinations(given, 2):
-        if first.shape == second.shape and (first & second).any():
-            raise InputError(f"row {int((first & second).nonzero()[0, 0])} is in both {one} and {other}")
-    if feed.fitted.task == "classification" and len(y.unique()) == 1:
-        raise InputError(
-            f"every training row has class {int(y[0])}. Classes count from 0, and -1 means no label"
-        )
-
-
-def _rehearse(feed: Feed) -> float | None:
-    """Meet any mismatch of model, labels and metric before training. This also settles lazy widths.
-
-    It returns what the best constant answer scores on the validation split.
-    """
-    metric = feed.fitted.metric
-    if feed.is_sampled:
-        found = _rehearse_on_a_sample(feed)
-    else:
-        scores(feed, "train", [metric])
-        found = scores(feed, "val", [metric, CONSTANT + metric]) if feed.has("val") else {}
-    if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
-        raise InputError(
-            f"the validation labels are all alike, so they give no {metric}; choose another metric"
-        )
-    return found.get(CONSTANT + metric)
-
-
-def _rehearse_on_a_sample(feed: Feed) -> dict[str, float]:
-    """One mini-batch shows the outputs' shape, and the labels alone decide the rest."""
-    with evaluating(feed.model):
-        out, y = map(feed.group.joined, next(feed.steps("train", True, 0)))
-    judged(feed, out, y, [feed.fitted.metric])
-    if feed.fitted.task == "classification":
-        check_classes(feed, feed.objective.predictions(out).shape[1], feed.labels("train"))
-    if not feed.has("val"):
-        return {}
-    y, names = feed.labels("val"), [feed.fitted.metric, CONSTANT + feed.fitted.metric]
-    return judged(feed, out[:1].to(y.device).expand(len(y), *out.shape[1:]), y, names)
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:

@@ -13,13 +13,14 @@ from torch import Tensor
 from gnnkit.base import InputError, describe, holder_of
 from gnnkit.distributed import Group
 from gnnkit.graph import Batch
-from gnnkit.models import is_periodic, unwrapped
+from gnnkit.models import is_periodic
+from gnnkit.transforms import FORCE_FIELDS
 
-from ._calling import Forward, evaluating, names_of
-from ._data import FORCE_FIELDS
+from ._calling import Forward
 from ._digests import digest_of
 from ._feeds import Feed
 from ._fitted import Fitted
+from ._modules import evaluating, model_dtype, name_of, names_of, takes_data
 from ._objectives import first_atoms
 
 
@@ -39,8 +40,7 @@ class ForceFeed(Feed):
         _check_structures(data)
         if forward is None:
             _check_cells_are_read(fitted, data)
-        floats = (p.dtype for p in fitted.model.parameters() if p.is_floating_point())
-        self.dtype, self._labelled_data = next(floats, data.nodes["pos"].dtype), data
+        self.dtype, self._labelled_data = model_dtype(fitted.model, data.nodes["pos"].dtype), data
         super().__init__(fitted, data, forward, batch_size, group)
 
     def _prepared(self, data: Any) -> Any:
@@ -200,9 +200,9 @@ def _check_structures(data: Any) -> None:
 
 def _check_cells_are_read(fitted: Fitted, data: Batch) -> None:
     names, cell, pbc = names_of(fitted.model), data.globals.get("cell"), data.globals.get("pbc")
-    if next(iter(names), None) in ("data", "batch"):
+    if takes_data(fitted.model):
         return
-    model = type(unwrapped(fitted.model)).__name__
+    model = name_of(fitted.model)
     if "cell" not in names and is_periodic(cell, pbc):
         raise InputError(f"the structures are periodic, but {model}.forward takes no cell; add cell and pbc")
     if "cell" in names and "pbc" not in names and isinstance(pbc, Tensor) and not pbc.all():

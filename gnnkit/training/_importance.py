@@ -12,17 +12,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from gnnkit.base import InputError, InputIndexError, InputTypeError, check_choice, check_count, describe
 from gnnkit.graph import Batch, Data, Graph, converted
 from gnnkit.layers import positive
 
-from ._calling import Forward, evaluating
+from ._calling import Forward
 from ._data import about, choose_task, labelled_level
-from ._defaults import gives_forces
 from ._feed_choice import feed_for
 from ._fitted import Fitted
+from ._modules import evaluating
+from ._objectives import class_logits
+from ._preparation import known_task
 from ._question import Question, Score
 from ._random import restoring_generators
 
@@ -200,9 +201,7 @@ def _subject(model: Any, data: Any, node: Any, graph: Any) -> tuple[Data, Data, 
 
 
 def _task(model: Any, data: Data, task: str | None) -> str:
-    task = task or (
-        model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
-    )
+    task = task or known_task(model, data)
     if task is None and "y" not in labelled_level(data):
         raise InputError("neither the model nor the data says what is predicted; pass task=")
     check_choice("task", task := task or choose_task(data, None), _TASKS)
@@ -225,14 +224,11 @@ def _score(answer: Tensor, task: str, target: Any, scale: Any) -> tuple[int, Sco
         )
     if task == "classification":
 
-        def logits(row: Tensor) -> Tensor:
-            return F.pad(row, (1, 0)) if len(row) == 1 else row  # one logit is that of class 1
-
         def odds(row: Tensor) -> Tensor:
-            row = logits(row)
+            row = class_logits(row[None])[0]
             return row[at] - torch.cat([row[:at], row[at + 1 :]]).logsumexp(0)
 
-        first = logits(answer)
+        first = class_logits(answer[None])[0]
         at = int(first.argmax()) if target is None else _position("target", target, len(first), "classes")
         return at, odds
     if target is None and len(answer) > 1:

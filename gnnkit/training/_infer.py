@@ -16,9 +16,9 @@ from gnnkit.loaders import NeighborLoader, Source, gathered
 from gnnkit.models import EDGE_DATA, Layered, State
 from gnnkit.storage import GraphStore
 
-from ._calling import evaluating
-from ._defaults import normalised
 from ._fitted import Fitted
+from ._modules import evaluating, model_device
+from ._preparation import normalised, preparation_of
 
 Layer = Callable[..., Tensor]
 
@@ -119,7 +119,7 @@ def infer(
     data = converted(data)
     named: Any = {"edge_weight": edge_weight, "edge_attr": edge_attr, "edge_type": edge_type}
     fields = net._edge_arguments(**named)
-    if known := getattr(net, "_preparation", None):
+    if known := preparation_of(net):
         if known.get("time"):
             raise InputError("the model keeps to times, which the whole graph does not; use predict")
         fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
@@ -155,7 +155,7 @@ def by_layer(
         if not isinstance(field, str) or field not in source.edges:
             raise InputError(f"{name} must name one of the edge fields, which are {list(source.edges)}")
     if device is None:
-        device = next(iter([*net.parameters(), *net.buffers()]), source).device
+        device = model_device(net, source.device)
     hides_modules = isinstance(net, _Chain) and not all(isinstance(part, nn.Module) for part in net.layers)
     with evaluating(net), _evaluating_whatever_runs() if hides_modules else contextlib.nullcontext():
         return _Passes(net, source, data, batch_size, fields, prepare, device).run()

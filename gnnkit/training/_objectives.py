@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from gnnkit.base import InputError, describe
 
 Metric = Callable[[Tensor, Tensor], float]  # of predictions and labels, both on the CPU
+# Classes are imbalanced if one has this share of the rows, or so many times the rows of another.
+_LARGE_SHARE, _LARGE_RATIO = 0.7, 5
 
 
 def merit(metric: str, score: float) -> float:
@@ -47,15 +49,16 @@ def _macro_f1(chances: Tensor, labels: Tensor) -> float:
     return float(f1_score(labels.numpy(), chances.argmax(1).numpy(), average="macro", zero_division=0))
 
 
-def recalls(chances: Tensor, labels: Tensor) -> Tensor:
-    """The share of each class's rows that is found, or NaN for a class with none."""
-    found = labels[chances.argmax(1) == labels].long().bincount(minlength=chances.shape[1])
-    return found.double() / labels.long().bincount(minlength=chances.shape[1])
+def _accuracy(chances: Tensor, labels: Tensor) -> float:
+    return int((chances.argmax(1) == labels).sum()) / len(labels) if chances.isfinite().all() else math.nan
 
 
 def _balanced_accuracy(chances: Tensor, labels: Tensor) -> float:
-    is_defined = chances.isfinite().all() and labels.min() < labels.max()
-    return float(recalls(chances, labels).nanmean()) if is_defined else math.nan
+    """The mean recall of the classes that occur."""
+    if not chances.isfinite().all() or labels.min() == labels.max():
+        return math.nan
+    found = labels[chances.argmax(1) == labels].long().bincount(minlength=chances.shape[1])
+    return float((found.double() / labels.long().bincount(minlength=chances.shape[1])).nanmean())
 
 
 _AUC, _AP = _ranking("roc_auc_score"), _ranking("average_precision_score")
@@ -97,20 +100,21 @@ class Objective:
         return out.reshape(y.shape)
 
 
+def class_logits(out: Tensor) -> Tensor:
+    if out.dim() > 2:
+        raise InputError(f"the model gives shape {list(out.shape)}; expected a logit for each class")
+    out = out.unsqueeze(1) if out.dim() == 1 else out
+    return F.pad(out, (1, 0)) if out.shape[1] == 1 else out  # one logit is that of class 1
+
+
 class Classification(Objective):
     usual = "accuracy"
 
     def __init__(self, weights: list[float] | None = None) -> None:
         self.weights = weights
 
-    def _logits(self, out: Tensor) -> Tensor:
-        if out.dim() > 2:
-            raise InputError(f"the model gives shape {list(out.shape)}; expected a logit for each class")
-        out = out.unsqueeze(1) if out.dim() == 1 else out
-        return F.pad(out, (1, 0)) if out.shape[1] == 1 else out  # one logit is that of class 1
-
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        logits = self._logits(out)
+        logits = class_logits(out)
         if self.weights is None:
             return F.cross_entropy(logits, y.long())
         weights = logits.new_tensor(self.weights + [1.0] * (logits.shape[1] - len(self.weights)))
@@ -121,13 +125,11 @@ class Classification(Objective):
         return y.long().bincount(minlength=predictions.shape[1]).to(predictions.dtype).expand_as(predictions)
 
     def predictions(self, out: Tensor) -> Tensor:
-        return self._logits(out).softmax(1)
+        return class_logits(out).softmax(1)
 
     def metrics(self, columns: int) -> dict[str, Metric]:
         found: dict[str, Metric] = {
-            "accuracy": lambda p, y: (
-                int((p.argmax(1) == y).sum()) / len(y) if p.isfinite().all() else math.nan
-            ),
+            "accuracy": _accuracy,
             "balanced_accuracy": _balanced_accuracy,
             "macro_f1": _macro_f1,
         }
@@ -175,7 +177,8 @@ class Regression(Objective):
         ):
             out = out.cpu().double()  # float32 would round away much of the variation
         mean, deviation = self._affine(out)
-        return (out * deviation + mean).squeeze(-1) if out.dim() > 1 else out * deviation + mean
+        values = out * deviation + mean
+        return values.squeeze(-1) if out.dim() > 1 else values
 
     def constant(self, predictions: Tensor, y: Tensor, metric: str) -> Tensor:
         y = y.double()
@@ -271,3 +274,16 @@ def task_of(y: Tensor, task: str | None) -> str:
     if task == "regression" and y.isinf().any():
         raise InputError("y has an infinite value; mark an unknown one with NaN")
     return task
+
+
+def is_uneven(y: Tensor) -> bool:
+    """Whether a model could score a good accuracy and never find some class, a few stray rows aside."""
+    sizes = y.unique(return_counts=True)[1]
+    sizes = sizes[sizes >= min(10, len(y) / 100, int(sizes.max()))]
+    return bool(sizes.max() >= _LARGE_SHARE * len(y) or sizes.max() >= _LARGE_RATIO * sizes.min())
+
+
+def class_weights(y: Tensor) -> list[float]:
+    """The weights, 1 on average over the rows, that give each class an equal share of the loss."""
+    sizes = y.long().cpu().bincount().double()
+    return torch.where(sizes > 0, len(y) / (sizes.count_nonzero() * sizes), 1).tolist()

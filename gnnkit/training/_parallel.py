@@ -13,6 +13,7 @@ from gnnkit.distributed import Channel, OverRanks
 from gnnkit.messages import Ranks
 
 from ._feeds import Feed
+from ._modules import trainable
 from ._parts import PartFeed
 from ._random import seeded
 
@@ -53,9 +54,11 @@ class Replicas:
     def __init__(self, feed: Feed) -> None:
         self.feed, self.group, model = feed, feed.group, feed.model
         self._copy_first([*model.parameters(), *model.buffers()])
-        trained = (p for p in model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
         self._reducer = nn.parallel.DistributedDataParallel(
-            _Loss(trained), init_sync=False, bucket_cap_mb=_BUCKET_MEGABYTES, find_unused_parameters=True
+            _Loss(trainable(model)),
+            init_sync=False,
+            bucket_cap_mb=_BUCKET_MEGABYTES,
+            find_unused_parameters=True,
         )
         # Torch's SyncBatchNorm needs a GPU. A part shares the statistics by itself.
         shares, modules = _Shares(feed), () if isinstance(feed, PartFeed) else model.modules()

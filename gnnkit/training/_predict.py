@@ -1,5 +1,6 @@
 """`predict`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -7,18 +8,19 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, check_choice, describe
 from gnnkit.graph import Batch, HeteroBatch, HeteroData, as_tensor
-from gnnkit.models import GraphPredictor, unwrapped
+from gnnkit.models import GraphPredictor
 from gnnkit.storage import GraphStore
-from gnnkit.transforms import LinkSplit, checked_pairs
+from gnnkit.transforms import LinkSplit, checked_pairs, has_force_labels
 
-from ._calling import Forward, evaluating
-from ._data import Dataset, as_dataset, choose_task, has_force_labels, labelled_level
-from ._defaults import gives_forces
+from ._calling import Forward
+from ._data import Dataset, as_dataset, choose_task, labelled_level
 from ._feed_choice import Fanout, feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
+from ._modules import evaluating
 from ._objectives import TASKS
+from ._preparation import known_task, preparation_of
 
 
 def predict(
@@ -72,9 +74,7 @@ def predict(
     if seed_times is not None:
         data = _asked_at(model, data, as_tensor("seed_times", seed_times), pairs is None)
     pools = model.level == "graph" if isinstance(model, Fitted) else isinstance(model, GraphPredictor)
-    task = task or (
-        model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
-    )
+    task = task or known_task(model, data)
     pools = pools or task == "forces"
     data = Batch([data]) if pools and not isinstance(data, (Batch, HeteroBatch)) else data  # type: ignore[list-item]
     if task is None and (pairs is not None or isinstance(given, LinkSplit)):
@@ -99,14 +99,9 @@ def predict(
     return predictions.reshape(y.shape) if fits else predictions
 
 
-def _trained_with(model: nn.Module | Fitted, name: str) -> Any:
-    known = vars(model) if isinstance(model, Fitted) else getattr(unwrapped(model), "_preparation", {})
-    return known.get(name)
-
-
 def _now(model: nn.Module | Fitted, data: HeteroData, pairs: Tensor) -> Tensor | None:
     """For each pair, the first moment after every row."""
-    name, levels = _trained_with(model, "time"), (*data.nodes.values(), *data.edges.values())
+    name, levels = preparation_of(model).get("time"), (*data.nodes.values(), *data.edges.values())
     if not (times := [own[name].flatten().cpu() for own in levels if name in own]):
         return None
     dtype = torch.float64 if len({own.dtype for own in times}) > 1 else times[0].dtype
@@ -117,7 +112,7 @@ def _now(model: nn.Module | Fitted, data: HeteroData, pairs: Tensor) -> Tensor |
 
 
 def _asked_at(model: nn.Module | Fitted, data: Any, times: Tensor, is_for_nodes: bool) -> HeteroData:
-    if not isinstance(data, HeteroData) or _trained_with(model, "time") is None:
+    if not isinstance(data, HeteroData) or preparation_of(model).get("time") is None:
         raise InputError(
             "seed_times is for a model that was trained on a HeteroData with times; leave it out"
         )
@@ -125,7 +120,7 @@ def _asked_at(model: nn.Module | Fitted, data: Any, times: Tensor, is_for_nodes:
     if (
         is_for_nodes
         and "seed_ids" not in data.globals
-        and (kind := _trained_with(model, "node_type")) in data
+        and (kind := preparation_of(model).get("node_type")) in data
     ):
         asked |= {"seed_type": kind, "seed_ids": torch.arange(data.nodes[kind].num_nodes, device="cpu")}
     return data._with(data.graphs, data.nodes, data.edges, {**data.globals, **asked})
@@ -134,11 +129,10 @@ def _asked_at(model: nn.Module | Fitted, data: Any, times: Tensor, is_for_nodes:
 def _predictions(feed: Feed, pairs: Tensor | None) -> Tensor:
     with evaluating(feed.model):
         if pairs is None:
-            parts = [feed.objective.predictions(out).cpu() for out, _ in feed.outputs(None)]
+            outputs: Iterable[Tensor] = (out for out, _ in feed.outputs(None))
         else:
-            parts = [
-                feed.objective.predictions(feed.link_scores(feed.data, _checked_pairs(pairs, feed))).cpu()
-            ]
+            outputs = [feed.link_scores(feed.data, _checked_pairs(pairs, feed))]
+        parts = [feed.objective.predictions(out).cpu() for out in outputs]
     predictions = parts[0] if len(parts) == 1 else torch.cat(parts)
     if len(bad := (~predictions.isfinite()).nonzero()):
         raise InputError(

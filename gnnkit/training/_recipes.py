@@ -12,7 +12,7 @@ from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data
 
 from ._data import about
-from ._defaults import weight_field
+from ._edge_weights import weight_field
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),

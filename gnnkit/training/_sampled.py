@@ -15,15 +15,16 @@ from gnnkit.layers import GPSConv, GraphNorm, MessagePassing
 from gnnkit.loaders import LinkNeighborLoader, NeighborLoader, Sample, TypedSource, with_both_times
 from gnnkit.models import unwrapped
 from gnnkit.storage import GraphStore
-from gnnkit.transforms import LinkSplit, joined_pairs
+from gnnkit.transforms import MASKS, LinkSplit, joined_pairs
 
-from ._calling import Blocks, Forward, is_layered, takes_blocks, takes_edges
-from ._data import SPLITS, Labelled, is_bipartite, labels_of
+from ._calling import Blocks, Forward
+from ._data import Labelled, is_bipartite, labels_of
 from ._digests import digest_of
 from ._feeds import NO_WEIGHTS, Feed
 from ._fitted import Fitted
 from ._infer import by_layer, edge_fields
 from ._links import decoded, in_order
+from ._modules import is_layered, model_dtype, name_of, takes_blocks, takes_edges
 
 
 class SampledFeed(Feed):
@@ -54,7 +55,7 @@ class SampledFeed(Feed):
     def _everything(self) -> list[int]:
         if self.fitted.fanout is None:
             raise InputError(
-                f"a store is run a mini-batch at a time, and {type(unwrapped(self.model)).__name__} does not "
+                f"a store is run a mini-batch at a time, and {name_of(self.model)} does not "
                 "say how many hops it takes; pass fanout= with -1 for each, or the result of a sampled fit"
             )
         hops, parts = len(self.fitted.fanout), list(self.model.modules())
@@ -78,8 +79,7 @@ class SampledFeed(Feed):
 
     def _features(self, x: Tensor) -> Tensor:
         if isinstance(self.data, GraphStore) and x.is_floating_point():  # its rows cannot be converted first
-            dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), x.dtype)
-            x = x.to(dtype).to(self.device)
+            x = x.to(model_dtype(self.model, x.dtype)).to(self.device)
         return super()._features(x)
 
     def _held(self, data: Any) -> Any:
@@ -97,8 +97,7 @@ class SampledFeed(Feed):
         if not isinstance(self.data, GraphStore):
             return super().digest()
         # A process may have written into these, which the file's digest would not show.
-        names = ("y", *(f"{split}_mask" for split in SPLITS))
-        return self.data._digest + digest_of(map(self.data.nodes.get, names))
+        return self.data._digest + digest_of(map(self.data.nodes.get, ("y", *MASKS)))
 
     def _options(self) -> dict[str, Any]:
         return {"seed": 0, "num_workers": 1, "shard": tuple(self.group), "recent": self.fitted.recent}
@@ -143,7 +142,7 @@ class SampledFeed(Feed):
 
     def _two_sides(self, data: Data) -> Data:
         raise InputError(
-            f"{type(unwrapped(self.model)).__name__} takes the two sides of a bipartite graph, but a sample "
+            f"{name_of(self.model)} takes the two sides of a bipartite graph, but a sample "
             "is one node set; leave fanout out, or use a model for one node set, such as models.GraphSAGE"
         )
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gnnkit.base import InputError, check_choice
 
-from ._calling import evaluating
 from ._data import about
 from ._feeds import Feed
+from ._modules import evaluating
 
 CONSTANT = "constant_"
 

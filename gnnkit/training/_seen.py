@@ -111,7 +111,7 @@ def splits_of(fitted: Fitted, data: Dataset) -> list[str]:
     if isinstance(given, LinkSplit) or fitted.task == "link":
         raise InputError("splits_of is for nodes and graphs; the parts of a LinkSplit hold their own pairs")
     ids, seen = _identities(given, fitted), fitted.seen
-    # Files from the last release have a digest without the positions.
+    # A saved model may hold the digest without pos.
     if seen is None or seen["shape"] not in (None, _shape(given, ids), _shape(given, ids, with_pos=False)):
         return ["unknown"] * len(ids)
     keys = _keys(given, ids, torch.arange(len(ids), device="cpu"), seen["shape"] is not None)

@@ -9,8 +9,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from gnnkit.graph import Data
 from gnnkit.models import unwrapped
 
-from ._calling import Forward, evaluating
+from ._calling import Forward
 from ._data import device_of
+from ._modules import evaluating
 from ._random import restoring_generators
 
 

@@ -10,8 +10,9 @@ from gnnkit.graph import HeteroData
 from gnnkit.layers import MessagePassing
 from gnnkit.models import HeteroModel, Model, unwrapped
 
-from ._calling import GRAPH, MEND, Blocks, Forward, is_layered, names_of, rounding_for
+from ._calling import USE_FORWARD, Blocks, Forward, edge_index_of, is_answer, rounding_for
 from ._data import device_of
+from ._modules import GRAPH, is_layered, name_of, names_of
 
 
 def _takes_graphs(model: nn.Module) -> bool:
@@ -30,7 +31,7 @@ def takes_typed_blocks(model: nn.Module) -> bool:
 
 def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
     name = name.removesuffix("_dict")
-    if name in ("y", "labels") or name.endswith("_mask"):  # never hand a model its answers
+    if is_answer(name):
         return None
     if isinstance(data, Blocks):
         if name in ("blocks", "edge_index"):
@@ -40,11 +41,8 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
             return [dict(zip(found, rows, strict=True)) for rows in zip(*found.values(), strict=True)]
     elif name in (*GRAPH, "graphs") or (name == "edge_index" and takes_graphs):
         return dict(data.graphs)
-    elif name == "edge_index":  # one tensor for each graph, so that its layouts are found again
-        return {
-            key: graph._end.edges.cached(("edge_index", graph._end.side), lambda g=graph: g.edge_index)  # type: ignore[misc]
-            for key, graph in data.graphs.items()
-        }
+    elif name == "edge_index":
+        return {key: edge_index_of(graph) for key, graph in data.graphs.items()}
     levels: list[tuple[Any, Any]] = [*data.nodes.items(), *data.edges.items()]
     if found := {key: fields[name] for key, fields in levels if name in fields}:
         return found
@@ -61,19 +59,19 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
 
 def typed_caller(model: nn.Module) -> Forward:
     names, takes_graphs, rounded = names_of(model), _takes_graphs(model), rounding_for(model)
-    title = f"{type(unwrapped(model)).__name__}.forward"
+    title = f"{name_of(model)}.forward"
     unused = module._unused_inputs() if isinstance(module := unwrapped(model), (Model, HeteroModel)) else ()
     names = {name: is_required for name, is_required in names.items() if name not in unused}
     if not names:
-        raise InputError(f"{title} has no named parameter. {MEND}")
+        raise InputError(f"{title} has no named parameter. {USE_FORWARD}")
 
     def forward(model: nn.Module, data: HeteroData | Blocks) -> Any:
         if next(iter(names)) in ("data", "batch") and not isinstance(data, Blocks):
             return model(data)
         values = {name: _lookup(name, data, takes_graphs) for name in names}
         for name in (name for name, is_required in names.items() if is_required and values[name] is None):
-            mend = "They come from sampling; pass fanout=" if name == "blocks" else MEND
-            raise InputError(f"{title} needs {name!r}, which the data lacks. {mend}")
+            fix = "They come from sampling; pass fanout=" if name == "blocks" else USE_FORWARD
+            raise InputError(f"{title} needs {name!r}, which the data lacks. {fix}")
         return model(**{name: rounded(name, value) for name, value in values.items() if value is not None})
 
     return forward

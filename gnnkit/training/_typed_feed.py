@@ -12,7 +12,7 @@ from gnnkit.base import InputError, check_choice, describe
 from gnnkit.distributed import Group
 from gnnkit.graph import Data, HeteroData, on_device
 from gnnkit.loaders import HeteroSample, LinkNeighborLoader, NeighborLoader, TypedSource, node_ids
-from gnnkit.transforms import LinkSplit
+from gnnkit.transforms import MASKS, LinkSplit
 
 from ._calling import Blocks, Forward
 from ._data import SPLITS, labels_of
@@ -109,7 +109,7 @@ class TypedFeed(Feed):
         if "seed_ids" not in given:
             return kind, torch.arange(size, device="cpu"), None
         ids, times = node_ids("seed_ids", given["seed_ids"], size), given.get("seed_times")
-        for name in ("y", "seed_times", *(f"{split}_mask" for split in SPLITS)):
+        for name in ("y", "seed_times", *MASKS):
             if name in given and getattr(given[name], "shape", ())[:1] != ids.shape:
                 raise InputError(f"{name} is {describe(given[name])}, but seed_ids is {describe(ids)}")
         return kind, ids, None if times is None or self.fitted.time is None else times.cpu()

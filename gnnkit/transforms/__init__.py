@@ -65,7 +65,7 @@ from ._geometry import edge_vectors, fps, knn_graph, periodic_knn_graph, periodi
 from ._groups import are_many, decides, labelled_components, without_giants
 from ._kinds import Pattern, find_pattern, order_in, slope
 from ._links import LinkSplit, split_links
-from ._masks import MASKS, draw_parts, split_graphs, split_nodes
+from ._masks import FORCE_FIELDS, MASKS, draw_parts, has_force_labels, split_graphs, split_nodes
 from ._negatives import count_any, count_free, negative_edges, pattern_of
 from ._positional import add_laplacian_eigenvector_pe, add_random_walk_pe
 from ._rebuild import as_data, distinct, pairs_of, sorted_set, stable_order

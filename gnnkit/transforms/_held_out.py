@@ -7,7 +7,7 @@ import torch
 
 from gnnkit.graph import Graph
 
-from ._kinds import places, positions_among
+from ._kinds import is_in, positions_among
 from ._negatives import count_any, draw_any, draw_in_blocks, draw_like_links, in_block, pattern_of
 from ._rebuild import pairs_of, sorted_set
 
@@ -41,7 +41,7 @@ def _matched(
     one, and a model could score well on that alone.
     """
     seen = [sorted_set(ends) for ends in training]
-    is_new = numpy.stack([places(held_out[end], seen[end]) < 0 for end in (0, 1)])
+    is_new = numpy.stack([~is_in(held_out[end], seen[end]) for end in (0, 1)])
     if not is_new.any():
         return draw_any(graph, count, False, rng)
     edges, out = pairs_of(graph), numpy.full((2, count), -1)

@@ -20,7 +20,7 @@ _LEAST_GAIN = 0.1  # in bits a link, for kinds that only the links show
 _MOSTLY, _NEARLY_ALL = 0.65, 0.95  # shares of the links, for kinds that the numbering or the direction shows
 _CHUNK, _SAMPLED = 1 << 16, 3  # kinds are sought in a chunk of edges, or in so many for each node
 _SMOOTHINGS, _VOTES = 8, 8
-_HOPEFUL = 0.55  # of the gain that is needed; a guess with less is not worth mending
+_HOPEFUL = 0.55  # of the gain that is needed; a guess with less is not worth refining
 Read = Callable[[numpy.ndarray], numpy.ndarray]
 
 
@@ -35,7 +35,7 @@ class Pattern(NamedTuple):
     links: numpy.ndarray
 
     def sides(self, pairs: numpy.ndarray) -> numpy.ndarray:
-        return _is_in(pairs, self.kinds[1]).astype(numpy.int64) if self.kinds else numpy.zeros_like(pairs)
+        return is_in(pairs, self.kinds[1]).astype(numpy.int64) if self.kinds else numpy.zeros_like(pairs)
 
     def shares(self) -> numpy.ndarray:
         """Of the links with 0, 1 and 2 ends of the second kind."""
@@ -60,11 +60,11 @@ class Pattern(NamedTuple):
     def of(self, pairs: numpy.ndarray) -> "Pattern":
         """The pattern of other `pairs` of the same two kinds. A new node is not of its partner's kind."""
         pairs = _without_loops(pairs)
-        first, second = (_is_in(pairs, nodes) for nodes in self.kinds)
+        first, second = (is_in(pairs, nodes) for nodes in self.kinds)
         is_new = ~(first | second)
         firsts = sorted_set(numpy.concatenate([self.kinds[0], pairs[is_new & second[::-1]]]))
         seconds = sorted_set(numpy.concatenate([self.kinds[1], pairs[is_new & first[::-1]]]))
-        wider = Pattern((firsts, seconds[~_is_in(seconds, firsts)]), self.links)
+        wider = Pattern((firsts, seconds[~is_in(seconds, firsts)]), self.links)
         pairs = pairs.compress(~is_new.all(0), axis=1)
         return Pattern(wider.kinds, _tally(pairs, wider.sides(pairs))) if pairs.size else wider
 
@@ -80,8 +80,9 @@ def places(nodes: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
     return table.take(nodes, mode="clip")
 
 
-def _is_in(nodes: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
-    return places(nodes, among) >= 0
+def is_in(numbers: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
+    """`numpy.isin`, without sorting `among` again."""
+    return places(numbers, among) >= 0
 
 
 def positions_among(first: numpy.ndarray, second: numpy.ndarray, pairs: numpy.ndarray) -> numpy.ndarray:
@@ -201,7 +202,7 @@ class _Links:
     def lacking(self, pairs: numpy.ndarray) -> numpy.ndarray:
         """Those of `pairs` that are not among these links, once each."""
         numbers = sorted_set(self._numbers(pairs))
-        return numpy.stack(numpy.divmod(numbers[~_is_in(numbers, self.numbers)], self.size))
+        return numpy.stack(numpy.divmod(numbers[~is_in(numbers, self.numbers)], self.size))
 
     def gain(self, signs: numpy.ndarray) -> float:
         return _crossing_gain(_joint(signs, self.matrix @ signs, self.degree))
@@ -251,7 +252,7 @@ def _two_kinds(links: _Links) -> tuple[numpy.ndarray, bool]:
 
 
 def _by_cycles(links: _Links) -> tuple[numpy.ndarray, int]:
-    """Kinds that alternate along a spanning forest, mended where other links disagree; and their bits."""
+    """Kinds that alternate along a spanning forest, corrected where other links disagree; and their bits."""
     values, cost = _alternating(links)
     if links.count - cost < _EVIDENCE or numpy.array_equal(links.matrix @ values, -values * links.degree):
         return values, cost

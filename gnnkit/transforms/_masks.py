@@ -15,6 +15,7 @@ from ._times import Clock, parts_in_time
 
 AnyData = TypeVar("AnyData", bound=Data)
 MASKS = ("train_mask", "val_mask", "test_mask")
+FORCE_FIELDS = ("forces", "force")  # the second is that of PyG's MD17
 _GRAPH_SHARE = 0.1
 
 
@@ -73,8 +74,8 @@ def split_nodes(
         return _masks(labelled, draw_parts(classes, own, val, test, rng), data.graph.device)
 
     if "y" not in data.nodes:
-        mend = "use split_graphs for labels of whole graphs" if "y" in data.globals else "put them there"
-        raise InputError(f"split_nodes needs labels in nodes['y'], but the fields are {data.nodes}; {mend}")
+        fix = "use split_graphs for labels of whole graphs" if "y" in data.globals else "put them there"
+        raise InputError(f"split_nodes needs labels in nodes['y'], but the fields are {data.nodes}; {fix}")
     y = data.nodes["y"]
     masks: Any
     if data.graph.is_bipartite and any(side is not None for side in y):
@@ -103,6 +104,12 @@ def _split_types(data: HeteroData, val: float, test: float, **options: Any) -> A
             masks = [split.nodes[name] for name in MASKS]
         nodes[kind] = {**nodes[kind], **dict(zip(MASKS, masks, strict=True))}
     return data._with(data.graphs, nodes, data.edges, data.globals)
+
+
+def has_force_labels(data: Any) -> bool:
+    if not isinstance(data, Data) or "pos" not in data.nodes or "y" in data.nodes or "y" in data.globals:
+        return False
+    return "energy" in data.globals or any(name in data.nodes for name in FORCE_FIELDS)
 
 
 def split_graphs(
@@ -137,14 +144,10 @@ def split_graphs(
     """
     if not isinstance(batch := converted(batch), (Batch, HeteroBatch)):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
-    has_atoms = "pos" in batch.nodes and "y" not in batch.nodes
-    has_energies = has_atoms and (
-        "energy" in batch.globals or not {"forces", "force"}.isdisjoint(batch.nodes)
-    )
-    if "y" not in batch.globals and not has_energies:
-        mend = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"
+    if "y" not in batch.globals and not has_force_labels(batch):
+        fix = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"
         raise InputError(
-            f"split_graphs needs labels in globals['y'], but the fields are {batch.globals}; {mend}"
+            f"split_graphs needs labels in globals['y'], but the fields are {batch.globals}; {fix}"
         )
     rng = numpy.random.default_rng(check_count("seed", seed))
     y = batch.globals["y"] if "y" in batch.globals else torch.zeros(len(batch))

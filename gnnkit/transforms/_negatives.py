@@ -15,7 +15,7 @@ from torch import Tensor
 from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._kinds import Pattern, pattern_in, positions_among
+from ._kinds import Pattern, ascending, pattern_in, positions_among
 from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of, sorted_set
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
@@ -174,7 +174,8 @@ def draw_any(graph: Graph, count: int, undirected: bool, rng: numpy.random.Gener
     numbers = rng.permutation(ranks + _gaps(graph, undirected).searchsorted(ranks, side="right"))
     step, src = numpy.divmod(numbers, graph.num_src)
     dst = step if graph.is_bipartite else (src + step + 1) % graph.num_src
-    return numpy.stack([numpy.minimum(src, dst), numpy.maximum(src, dst)] if undirected else [src, dst])
+    pairs = numpy.stack([src, dst])
+    return ascending(pairs) if undirected else pairs
 
 
 def _count_pairs(graph: Graph, undirected: bool) -> int:

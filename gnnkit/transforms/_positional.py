@@ -110,13 +110,13 @@ def _weights(data: Data, name: str | None) -> numpy.ndarray:
         return numpy.ones(data.graph.num_edges)
     if name not in data.edges:
         raise InputError(f"weight is {name!r}, but the edge fields are {list(data.edges)}")
-    field, mend = data.edges[name], "Pass weight=None to leave it out"
+    field, fix = data.edges[name], "Pass weight=None to leave it out"
     if not isinstance(field, Tensor) or field.shape[1:] not in ((), (1,)) or field.is_complex():
-        raise InputError(f"edges[{name!r}] is {describe(field)}; expected a weight for each edge. {mend}")
+        raise InputError(f"edges[{name!r}] is {describe(field)}; expected a weight for each edge. {fix}")
     values = field.detach().cpu().double().flatten().numpy()
     if (bad := (~numpy.isfinite(values) | (values < 0)).nonzero()[0]).size:
         raise InputError(
-            f"edges[{name!r}][{bad[0]}] is {values[bad[0]]}; weights must be finite and at least 0. {mend}"
+            f"edges[{name!r}][{bad[0]}] is {values[bad[0]]}; weights must be finite and at least 0. {fix}"
         )
     return values
 

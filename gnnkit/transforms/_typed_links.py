@@ -10,7 +10,8 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import EdgeType, Graph, HeteroData, reverse_of, take
 
-from ._rebuild import sorted_set, stable_order
+from ._kinds import is_in
+from ._rebuild import pairs_of, sorted_set, stable_order
 from ._times import EARLIEST, LATEST, Clock, parts_in_time
 
 _ROUNDS = 40  # of drawing again the negatives that were links
@@ -34,10 +35,6 @@ def numbered(pairs: numpy.ndarray, num_src: int) -> numpy.ndarray:
     return pairs[1].astype(numpy.int64) * num_src + pairs[0]
 
 
-def _ends(graph: Graph) -> numpy.ndarray:
-    return graph.edge_index.cpu().numpy()
-
-
 def mirrors_of(data: HeteroData, key: EdgeType) -> list[tuple[EdgeType, bool]]:
     """The edge types from which a link of `key` could be read off, and whether each has it turned round.
 
@@ -47,7 +44,7 @@ def mirrors_of(data: HeteroData, key: EdgeType) -> list[tuple[EdgeType, bool]]:
     @functools.cache
     def links(other: EdgeType, is_turned: bool) -> numpy.ndarray:
         return sorted_set(
-            numbered(_ends(data.graphs[other])[:: -1 if is_turned else 1], data.graphs[key].num_src)
+            numbered(pairs_of(data.graphs[other])[:: -1 if is_turned else 1], data.graphs[key].num_src)
         )
 
     found = []
@@ -57,12 +54,6 @@ def mirrors_of(data: HeteroData, key: EdgeType) -> list[tuple[EdgeType, bool]]:
         if is_named or any(numpy.array_equal(links(key, False), links(other, way)) for way in ways):
             found += [(other, way) for way in ways]  # within one type, a link is hidden both ways
     return found
-
-
-def is_in(numbers: numpy.ndarray, ascending: numpy.ndarray) -> numpy.ndarray:
-    if not len(ascending):
-        return numpy.zeros(len(numbers), bool)
-    return ascending.take(ascending.searchsorted(numbers), mode="clip") == numbers
 
 
 class Negatives:
@@ -75,7 +66,7 @@ class Negatives:
     def __init__(self, data: HeteroData, key: EdgeType, clock: Clock | None, first: int = 0) -> None:
         """The destinations below `first` are never drawn."""
         graph, self._is_one_type = data.graphs[key], key[0] == key[2]
-        self._size, pairs = graph.num_src, _ends(graph)
+        self._size, pairs = graph.num_src, pairs_of(graph)
         if graph.num_src * graph.num_dst >= 2**63:
             raise InputError(f"{key} has too many nodes to number its pairs in 64 bits")
         times = numpy.full(pairs.shape[1], EARLIEST) if clock is None else clock.of[key]
@@ -141,7 +132,7 @@ def without_held_out(data: HeteroData, key: EdgeType, parts: Any) -> list[Hetero
     size, stays = data.graphs[key].num_src, dict[EdgeType, Any]()
     held = torch.cat([part.pairs[:, part.labels == 1] for part in parts[1:]], 1).cpu().numpy()
     for other, is_turned in mirrors_of(data, key):
-        ends = _ends(data.graphs[other])[:: -1 if is_turned else 1]
+        ends = pairs_of(data.graphs[other])[:: -1 if is_turned else 1]
         is_held = is_in(numbered(ends, size), sorted_set(numbered(held, size)))
         stays[other] = stays.get(other, True) & ~is_held
     rest = _kept(data, stays, {"edge_type": key})
@@ -154,7 +145,7 @@ def split_in_time(
     """The latest links are held out. A held-out part has no edge, of any type, from its own period on."""
     check_link_times(data, key, time)
     clock, graph = Clock(data, time), data.graphs[key]
-    times, pairs, negatives = clock.of[key], _ends(graph), Negatives(data, key, clock)
+    times, pairs, negatives = clock.of[key], pairs_of(graph), Negatives(data, key, clock)
     numbers, parts = parts_in_time(times, f"links of {key}", val, test), []
     for number in range(3):
         rows, start = (

@@ -50,7 +50,6 @@ def fps(
 
 @eager
 def _sample(x: Any, batch: Any, ratio: Any, random_start: Any, seed: Any) -> Tensor:
-
     points = positions("x", x)
     graphs, ptr = runs(owners("batch", batch, len(points)))
     sizes, firsts = numpy.diff(ptr), ptr[:-1]

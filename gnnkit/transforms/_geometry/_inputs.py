@@ -78,8 +78,8 @@ def positions(name: str, x: Any) -> numpy.ndarray:
     if array.ndim == 1:
         return array[:, None]
     if array.ndim != 2 or not array.shape[1]:
-        mend = f". For several clouds, pass {name}.flatten(0, 1) and a batch" if array.ndim == 3 else ""
-        raise InputError(f"{name} has shape {list(array.shape)}; expected [N, D] with D at least 1{mend}")
+        fix = f". For several clouds, pass {name}.flatten(0, 1) and a batch" if array.ndim == 3 else ""
+        raise InputError(f"{name} has shape {list(array.shape)}; expected [N, D] with D at least 1{fix}")
     return array
 
 

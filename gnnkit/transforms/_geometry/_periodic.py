@@ -75,10 +75,8 @@ class Crystals:
                 again.append(some[~is_done])
             rows, reach = numpy.concatenate(again), numpy.minimum(1.5 * reach, r)
         found = merged(parts, len(self.x))
-        order = found.sources
-        return found._replace(sources=numpy.concatenate(sources).take(order)), numpy.concatenate(shifts).take(
-            order, 0
-        )
+        source, shift = (numpy.concatenate(values).take(found.sources, 0) for values in (sources, shifts))
+        return found._replace(sources=source), shift
 
     def _likely_reach(self, k: int) -> ndarray:
         """A little more than the radius that holds k neighbours at the cell's mean density."""
@@ -109,33 +107,16 @@ class Crystals:
     def _images(self, graphs: ndarray, reach: ndarray) -> tuple[Images, ndarray, ndarray, ndarray]:
         """The images that `graphs` need, their positions, each graph's bounds, and each point's own image."""
         loops, width = cpu_backend().geometry, self.x.shape[1]
-        loop, cells, sizes = (
-            loops.list_images(loops.fixed_width(width)),
-            self.cells[graphs],
-            self.sizes[graphs],
-        )
+        loop = loops.list_images(loops.fixed_width(width))
+        cells, sizes = self.cells[graphs], self.sizes[graphs]
         pads, counts = self._pads(graphs, reach) * self.repeats[graphs], numpy.empty(len(graphs), "i8")
         given = self.x, self.along, self.homes, width, self.ptr[graphs], sizes, cells, pads, counts
         loops.run(loop, len(graphs), 4 * width * sizes.sum() // len(graphs), *given, *[None] * 6)
         bounds = offsets(counts)
         placed, shifts = numpy.empty((2, bounds[-1], width))
-        origins, own, slacks = (
-            numpy.empty(bounds[-1], "i8"),
-            numpy.empty(len(self.x), "i8"),
-            numpy.empty(len(graphs)),
-        )
-        loops.run(
-            loop,
-            len(graphs),
-            8 * placed.size // len(graphs),
-            *given,
-            bounds,
-            placed,
-            shifts,
-            origins,
-            own,
-            slacks,
-        )
+        origins, own = numpy.empty(bounds[-1], "i8"), numpy.empty(len(self.x), "i8")
+        slacks, cost = numpy.empty(len(graphs)), 8 * placed.size // len(graphs)
+        loops.run(loop, len(graphs), cost, *given, bounds, placed, shifts, origins, own, slacks)
         return Images(self.x, origins, shifts, cells, slacks), placed, bounds, own
 
     def _within(
