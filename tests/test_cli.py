@@ -175,7 +175,7 @@ def test_info_and_datasets(command):
         ("train karate --fanout 5,-2", "--fanout"),
         ("train karate --fanout 5,5 --layers 3", "a number for each layer"),
         ("train karate --batch-size 8", "add --fanout"),
-        ("train motifs --fanout 5,5", "taken whole"),
+        ("train motifs --fanout 5,5", "are not sampled"),
         ("train a_edges.csv", "for a table, pass --edges"),
         ("train gone.store", "no file or folder gone.store"),
         ("train .", "folder with no partition.safetensors"),

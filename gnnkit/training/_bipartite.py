@@ -34,9 +34,9 @@ def as_one_set(data: Data, model: nn.Module) -> Data:
     x = side_by_side(*sides)
     if isinstance(width, int) and width not in (-1, x.shape[1]):
         raise InputError(
-            f"{name_of(model)} has in_channels={width}, but the sources' "
-            f"{sides[0].shape[1]} features stand beside the destinations' {sides[1].shape[1]}; build it "
-            f"with in_channels={x.shape[1]}, or -1"
+            f"{name_of(model)} has in_channels={width}, but it gets the sources' {sides[0].shape[1]} "
+            f"features and the destinations' {sides[1].shape[1]} in separate columns; build it with "
+            f"in_channels={x.shape[1]}, or -1"
         )
     return joined(data, x)
 
@@ -50,7 +50,8 @@ def side_rows(out: Any, data: Data, side: int) -> Tensor:
     rows = out[side] if isinstance(out, (tuple, list)) and len(out) == 2 else out
     if not isinstance(rows, Tensor) or rows.shape[:1] != (_sizes(data)[side],):
         raise InputError(
-            f"the model gives {describe(rows)} for the {SIDES[side]}, but there are {_sizes(data)[side]}"
+            f"the model gives {describe(rows)} for the {SIDES[side]}, but there are {_sizes(data)[side]}; "
+            "return a row for each"
         )
     return widened(rows)
 
@@ -79,5 +80,5 @@ def takes_sides(model: nn.Module, forward: Forward, data: Data, side: int | None
     )
     raise InputError(
         f"{name_of(model)} fails on the two sides of the bipartite graph ({problem}), and "
-        f"on the sides as one node set ({type(other).__name__}: {other})"
+        f"on the sides joined into one graph ({type(other).__name__}: {other})"
     ) from other

@@ -141,8 +141,8 @@ def caller(model: nn.Module) -> Forward:
                 raise
             raise InputError(
                 f"{type(module).__name__} uses edge_index as a tensor ({error}), but on a sample or a part "
-                "it is the Graph, which knows the whole. Hand it to the layers as it is, and read the "
-                "tensor from its .edge_index"
+                "of a partition it is a Graph, which carries the whole graph's degrees. Pass it to the "
+                "layers as it is, and read the tensor from its .edge_index"
             ) from error
 
     return forward

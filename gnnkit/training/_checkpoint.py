@@ -47,7 +47,8 @@ class Checkpoint:
             return None
         if changed := [name for name, value in self.identity.items() if state["identity"].get(name) != value]:
             raise InputError(
-                f"{self.path} is from a run with another {changed[0]}; repeat that run, or start anew"
+                f"{self.path} is from a run with another {changed[0]}; resume with that run's data and "
+                "settings, or delete the file to start again"
             )
         cpu, *others = self._generators()
         cpu.set_rng_state(state["random"][0])

@@ -86,8 +86,8 @@ def uses_weights(asked: bool | None, model: nn.Module, data: Any, forward: Forwa
         raise InputError("edges['weight'] holds NaN or infinity; fill those in, or pass use_weights=False")
     if least < 0 and reads_degrees(model):
         raise InputError(
-            f"an edge has the weight {least:g}, but {name} divides by the root of a sum of "
-            "weights; use models.RGCN, which takes negative ones, or pass use_weights=False"
+            f"an edge has the weight {least:g}, but {name} normalises by the square root of the weighted "
+            "degree; use models.RGCN, which takes negative weights, or pass use_weights=False"
         )
     return True
 

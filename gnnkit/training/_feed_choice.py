@@ -40,7 +40,7 @@ def checked_fanout(data: Labelled | LinkSplit, fanout: Fanout) -> list[Any] | No
     if fanout is None:
         return None
     if level_of(data) == "graph":
-        raise InputError(f"fanout is {fanout}, but each graph of a set is taken whole; leave it out")
+        raise InputError(f"fanout is {fanout}, but the graphs of a Batch are not sampled; leave it out")
     if is_part(data):
         raise InputError(
             f"fanout is {fanout}, but parts are run as one whole graph; leave it out, or sample a GraphStore"
@@ -60,7 +60,8 @@ def checked_time(
     if isinstance(data, LinkSplit) and "seed_times" not in whole.globals:
         if time:
             raise InputError(
-                "time is given, but the links were not split by it; split a HeteroData with time="
+                f"time is {time!r}, but the links were not split by time; make the split from a HeteroData, "
+                "with split_links(data, time=...)"
             )
         time = False
     name = time_field(
@@ -70,16 +71,19 @@ def checked_time(
         raise InputError("recent is True, but there are no times; name their field with time=")
     if name is not None and not fanout:
         raise InputError(
-            f"the graph has the field {name!r}, and on the whole graph every row would see later ones; pass "
-            "fanout= with a number of earlier neighbours for each layer, or time=False"
+            f"the graph has timestamps in {name!r}, and without sampling every node would see its future; "
+            "pass fanout= with a number of earlier neighbours for each layer, or time=False"
         )
     has_own = (
         isinstance(data, LinkSplit) or name is None or not (level := labelled_level(data)) or name in level
     )
     if not has_own and "seed_times" not in level:
-        fix = "give them one" + ", list them in the globals seed_ids and seed_times" * bool(typed_part(data))
+        fix = "give them that field" + ", list them in the globals seed_ids and seed_times" * bool(
+            typed_part(data)
+        )
         raise InputError(
-            f"other rows have a {name}, but the labelled ones have none; {fix}, or pass time=False"
+            f"the graph has timestamps in {name!r}, but the labelled nodes have none; {fix}, or pass "
+            "time=False"
         )
     return name
 
@@ -134,11 +138,13 @@ def feed_for(
     encoder, classes = about(data).get("encoder"), about(data).get("classes")
     if None not in (fitted.encoder, encoder) and fitted.encoder != encoder:
         raise InputError(
-            "the data was encoded otherwise than in training; read it with encoder=fitted.encoder"
+            "the data's columns were encoded differently from the training data's; read it with "
+            "encoder=fitted.encoder"
         )
     if fitted.classes is not None and classes is not None and list(fitted.classes) != list(classes):
         raise InputError(
-            f"the model's classes are {list(fitted.classes)[:9]}, but the data's are {list(classes)[:9]}"
+            f"the model's classes are {list(fitted.classes)[:9]}, but the data's are {list(classes)[:9]}; "
+            "use data with the same classes in the same order"
         )
     side = None if task == "link" else labelled_side(data)
     if side is None:

@@ -27,7 +27,7 @@ from ._trials import counting_norms, starves_a_norm
 
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
 _SPARSE_BELOW = 0.15
-NO_WEIGHTS = "the model is given edge weights, but the data has no edges['weight']"
+NO_WEIGHTS = "use_weights is True for this model, but the data has no edges['weight']; add that field"
 
 
 class Feed:
@@ -146,8 +146,8 @@ class Feed:
             if "more than 1 value per channel" not in str(error):
                 raise
             raise InputError(
-                "a batch norm in the model got one row, which gives it no statistics; train on more at a "
-                f"time than batch_size={self.batch_size}, or use a layer norm"
+                "a batch norm in the model got one row, and needs at least two; raise "
+                f"batch_size={self.batch_size}, or use a layer norm"
             ) from error
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
             fix = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""

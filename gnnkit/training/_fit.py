@@ -182,7 +182,9 @@ def fit(
             fitted.metric = feed.metric_for(metric)
             fitted.target_scale = feed.scale() if standardize_targets else None
         if patience is not None and not feed.has("val"):
-            raise InputError(f"patience is {patience}, but there is no validation split")
+            raise InputError(
+                f"patience is {patience}, but there is no validation split; add one, or leave it out"
+            )
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
             _calibrate(feed)
@@ -197,7 +199,9 @@ def fit(
             if state := group.from_first(lambda: keeper.read() if keeper and resume else None):
                 run.restore(state)
             if len(fitted.history) > epochs:
-                raise InputError(f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}")
+                raise InputError(
+                    f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}; raise epochs"
+                )
             _finish(run, epochs, patience, keeper, report)
             run.load(run.best_weights)
             _calibrate(feed)  # forces say nothing of a constant, so the model's will have drifted

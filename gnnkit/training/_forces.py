@@ -150,7 +150,9 @@ class ForceFeed(Feed):
         split = "val" if self.has("val") else "train"
         has = {"force": self._has_forces(split), "energy": not self.labels(split)[:, 3].isnan().all()}
         if asked and not has.get(label := asked.partition("_")[0], True):
-            raise InputError(f"metric is {asked!r}, but the {split} split has no {label}; choose another")
+            raise InputError(
+                f"metric is {asked!r}, but the {split} split has no {label} labels; choose another"
+            )
         return asked or ("force_mae" if has["force"] else "energy_mae")
 
     def _by_element(self, own: numpy.ndarray | float) -> tuple[dict[int, float], numpy.ndarray]:

@@ -151,9 +151,7 @@ def importance(
                 for kind in range(len(slopes))
             )
         if not all(values.isfinite().all() for values in (edges, *features)):
-            raise InputError(
-                "the model's gradient is NaN or infinite when edges or features are weighed down"
-            )
+            raise InputError("the model's gradient is NaN or infinite when edges or features are scaled down")
         edges = edges.new_zeros(len(partners)).index_copy_(0, part.edge_ids, edges)
         edges = edges.maximum(edges[partners]) if method == "mask" else (edges + edges[partners]) / 2
         found = None
@@ -162,8 +160,8 @@ def importance(
     has_edges = len(edges) if node is None else shown.graph.in_degree()[node]
     if has_edges and not edges.any():
         warnings.warn(
-            "every edge has importance 0: this output does not respond to the messages, as when it is the "
-            "model's answer for having seen nothing else",
+            "every edge has importance 0: this output does not depend on the messages, as when the model "
+            "gives this answer by default",
             stacklevel=2,
         )
     label = _label(task, target, feed.fitted.classes or classes)
@@ -172,7 +170,7 @@ def importance(
 
 def _position(name: str, value: Any, count: int, what: str) -> int:
     if isinstance(value, bool):
-        raise InputTypeError(f"{name} is {value}; expected a position")
+        raise InputTypeError(f"{name} is {value}; expected an index")
     if (position := check_count(name, value)) >= count:
         raise InputIndexError(f"{name} is {position}, but there are {count} {what}")
     return position
@@ -185,7 +183,7 @@ def _subject(model: Any, data: Any, node: Any, graph: Any) -> tuple[Data, Data, 
     if not isinstance(data, Data):
         raise InputTypeError(f"data is {describe(data)}; expected a Data, a Batch or a list of Data")
     if data.graph.is_bipartite:
-        raise InputError("the graph is bipartite, but importance needs one node set")
+        raise InputError("the graph is bipartite, which importance does not support")
     if node is not None and graph is not None:
         raise InputError("node and graph are both given; pass one, as in importance(model, data[i], node=j)")
     level, classes = model.level if isinstance(model, Fitted) else None, about(data).get("classes")
@@ -240,7 +238,7 @@ def _score(answer: Tensor, task: str, target: Any, scale: Any) -> tuple[int, Sco
 
 def _check_reach(question: Question, model: nn.Module, slope: Tensor | None) -> None:
     mask, name, first = question.mask, type(model).__name__, "".join(question.mask.missed[:1])
-    others = f"a graph that is not the data's, or that picks among its repeated edges ({first})"
+    others = f"a graph that is not the data's, or only some of its repeated edges ({first})"
     if question.data.graph.num_edges and slope is None:
         if mask.reached:
             reason = "gives an output with no gradient to its messages; is there a detach or a no_grad?"
@@ -248,7 +246,7 @@ def _check_reach(question: Question, model: nn.Module, slope: Tensor | None) -> 
             reason = f"passes its messages on {others}; build that graph first, and put it in the data"
         else:
             reason = "never calls gnnkit's propagate or attend on them, or has kept an earlier result"
-        raise InputError(f"no edge of the data can be weighed: {name} {reason}")
+        raise InputError(f"importance cannot weight any edge of the data: {name} {reason}")
     if mask.missed:
         warnings.warn(
             f"{name} also passes messages on {others}; the importance leaves those out", stacklevel=3

@@ -121,7 +121,7 @@ def infer(
     fields = net._edge_arguments(**named)
     if known := preparation_of(net):
         if known.get("time"):
-            raise InputError("the model keeps to times, which the whole graph does not; use predict")
+            raise InputError("the model was trained with timestamps, which infer would ignore; use predict")
         fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
         prepare = prepare or (normalised if known["normalize_features"] else None)
     if device is not None:

@@ -95,7 +95,8 @@ class Objective:
         """`out` in the shape of `y`, which broadcasting would otherwise get wrong in silence."""
         if out.numel() != y.numel():
             raise InputError(
-                f"the model gives {list(out.shape[1:])} for each row, but y has {list(y.shape[1:])}"
+                f"the model gives {list(out.shape[1:])} for each row, but y has {list(y.shape[1:])}; give "
+                "it one output for each column of y"
             )
         return out.reshape(y.shape)
 

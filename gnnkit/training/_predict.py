@@ -87,7 +87,8 @@ def predict(
     check_choice("task", task, TASKS)
     if (pairs is None) == (task == "link"):
         raise InputError(
-            f"the task is {task}, but pairs is {describe(pairs)}; links need pairs [2, P], and only they do"
+            f"the task is {task}, but pairs is {describe(pairs)}; pass pairs [2, P] for links, and no pairs "
+            "for any other task"
         )
     with group_for(data).guard():
         feed = feed_for(model, data, task, forward, batch_size, fanout)

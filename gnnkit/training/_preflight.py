@@ -20,7 +20,9 @@ def check_splits(feed: Feed) -> None:
     given = [(name, mask) for name, mask in masks.items() if getattr(mask, "dtype", None) is torch.bool]
     for (one, first), (other, second) in itertools.combinations(given, 2):
         if first.shape == second.shape and (first & second).any():
-            raise InputError(f"row {int((first & second).nonzero()[0, 0])} is in both {one} and {other}")
+            raise InputError(
+                f"row {int((first & second).nonzero()[0, 0])} is in both {one} and {other}; keep it in one"
+            )
     if feed.fitted.task == "classification" and len(y.unique()) == 1:
         raise InputError(
             f"every training row has class {int(y[0])}. Classes count from 0, and -1 means no label"
@@ -40,7 +42,7 @@ def dry_run(feed: Feed) -> float | None:
         found = scores(feed, "val", [metric, CONSTANT + metric]) if feed.has("val") else {}
     if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
         raise InputError(
-            f"the validation labels are all alike, so they give no {metric}; choose another metric"
+            f"the validation labels are all the same, so {metric} is undefined; choose another metric"
         )
     return found.get(CONSTANT + metric)
 

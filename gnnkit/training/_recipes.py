@@ -64,7 +64,8 @@ class Recipe:
             }
         if self.model in _ATTENTION and self.hidden % 8:
             raise InputError(
-                f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally"
+                f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally; "
+                "use a multiple of 8"
             )
         if self.edge_dim and self.model in FEATURED:
             options["edge_dim"] = self.edge_dim

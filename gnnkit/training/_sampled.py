@@ -143,7 +143,7 @@ class SampledFeed(Feed):
     def _two_sides(self, data: Data) -> Data:
         raise InputError(
             f"{name_of(self.model)} takes the two sides of a bipartite graph, but a sample "
-            "is one node set; leave fanout out, or use a model for one node set, such as models.GraphSAGE"
+            "joins them; leave fanout out, or use a model that takes one x, such as models.GraphSAGE"
         )
 
     def _scores(self, data: Any, pairs: Tensor) -> Tensor:

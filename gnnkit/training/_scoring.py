@@ -47,6 +47,12 @@ def judged(feed: Feed, out: Tensor, y: Tensor, names: Collection[str] | None = N
 def check_classes(feed: Feed, given: int, labels: Tensor) -> None:
     names = about(feed.data).get("classes")
     if labels.max() >= given:
-        raise InputError(f"y has class {int(labels.max())}, but the model gives only {given} classes")
+        raise InputError(
+            f"y has class {int(labels.max())}, but the model gives only {given} classes; give it one "
+            "output for each class"
+        )
     if names is not None and given > max(len(names), 2):
-        raise InputError(f"the data has {len(names)} classes, but the model gives {given} outputs")
+        raise InputError(
+            f"the data has {len(names)} classes, but the model gives {given} outputs; give it one "
+            "output for each class"
+        )

@@ -84,7 +84,7 @@ def split_links(
         alone = split_links(data.graphs[key], val=val, test=test, undirected=undirected, seed=seed)
         return LinkSplit(*without_held_out(data, key, alone))
     if edge_type is not None or time:
-        raise InputError("edge_type and time are for a HeteroData, which may have one type of node")
+        raise InputError("edge_type and time need a HeteroData; build one, even if it has only one node type")
     data = as_data(data)
     check_one_graph("split_links", data)
     graph, rng = data.graph, numpy.random.default_rng(check_count("seed", seed))

@@ -74,7 +74,7 @@ def split_nodes(
         return _masks(labelled, draw_parts(classes, own, val, test, rng), data.graph.device)
 
     if "y" not in data.nodes:
-        fix = "use split_graphs for labels of whole graphs" if "y" in data.globals else "put them there"
+        fix = "use split_graphs for labels of whole graphs" if "y" in data.globals else "add that field"
         raise InputError(f"split_nodes needs labels in nodes['y'], but the fields are {data.nodes}; {fix}")
     y = data.nodes["y"]
     masks: Any
@@ -145,7 +145,7 @@ def split_graphs(
     if not isinstance(batch := converted(batch), (Batch, HeteroBatch)):
         raise InputTypeError(f"batch is {describe(batch)}; expected a Batch, such as Batch(graphs)")
     if "y" not in batch.globals and not has_force_labels(batch):
-        fix = "use split_nodes for labels of nodes" if "y" in batch.nodes else "put them there"
+        fix = "use split_nodes for labels of nodes" if "y" in batch.nodes else "add that field"
         raise InputError(
             f"split_graphs needs labels in globals['y'], but the fields are {batch.globals}; {fix}"
         )

@@ -77,14 +77,14 @@ def negative_edges(
     if count > free:
         raise InputError(f"count is {count}, but {only_free(graph, free)}; ask for fewer")
     if count > _MOST:
-        raise InputError(f"count is {count}; one call draws at most {_MOST} pairs")
+        raise InputError(f"count is {count}; one call samples at most {_MOST} pairs")
     seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else check_count("seed", seed)
     pairs = draw_like_links(graph, count, undirected, numpy.random.default_rng(seed))
     return torch.from_numpy(pairs).to(graph.device)
 
 
 def only_free(graph: Graph, free: int) -> str:
-    which = "the two kinds of node that the links join" if blocks_of(graph) else "nodes"
+    which = "the two types of node that the links join" if blocks_of(graph) else "nodes"
     return f"only {free} pairs of {which} are not edges"
 
 

@@ -17,7 +17,7 @@ def as_data(value: Any, name: str = "data") -> Data:
         raise InputTypeError(f"{name} is {describe(value)}; pass a Data, or Graph(edge_index, num_nodes)")
     data = Data(value) if isinstance(value, Graph) else value
     if data.graph._parent is not None and data.graph._parent.exchanges:
-        raise InputError(f"{name} is one part of a graph; work on the whole graph, and then partition it")
+        raise InputError(f"{name} is one part of a partition; work on the whole graph, and then partition it")
     if data.graph.device.type == "meta":
         raise InputError(f"{name} is on the meta device, so its edges cannot be read; use a real one")
     return data
@@ -35,7 +35,10 @@ def check_one_graph(function: str, data: Data) -> None:
 
 def check_one_node_set(function: str, graph: Graph) -> None:
     if graph.is_bipartite:
-        raise InputError(f"{function} needs a graph on one node set, but this one is bipartite")
+        raise InputError(
+            f"{function} needs a graph on one node set, but this one is bipartite; if sources and "
+            "destinations are the same nodes, build it as Graph(edge_index, num_nodes)"
+        )
 
 
 def pairs_of(graph: Graph) -> numpy.ndarray:

@@ -84,6 +84,6 @@ def parts_in_time(times: numpy.ndarray, what: str, val: float, test: float) -> n
     for part, (name, wanted) in enumerate({"train": True, "val": num_val, "test": num_test}.items()):
         if wanted and part not in parts:
             raise InputError(
-                f"so many {what} share one time that the {name} part would be empty; hold out other shares"
+                f"so many {what} share one time that the {name} part would be empty; change val or test"
             )
     return parts

@@ -113,8 +113,8 @@ def check_link_times(data: HeteroData, key: EdgeType, time: str) -> None:
     for other, _ in mirrors_of(data, key):
         if time not in data.edges[other]:
             raise InputError(
-                f"other rows have a {time}, but the edges of {other} have none, so a link could be read off "
-                "them; give them that field, or pass time=False"
+                f"the graph has timestamps in {time!r}, but the edges of {other} have none, so they would "
+                "leak later links; give them that field, or pass time=False"
             )
 
 

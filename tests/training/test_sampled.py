@@ -267,7 +267,7 @@ def test_errors_name_the_cause(tmp_path):
         (lambda: fit(built("gcn"), data, fanout=[5]), "2 hops, but there are 1 blocks"),
         (lambda: fit(built("gcn"), data, fanout=5), "a number for each layer"),
         (lambda: fit(built("gcn"), data, fanout=[]), "a number for each layer"),
-        (lambda: fit(built("gcn"), small_graphs(), fanout=[5, 5]), "taken whole"),
+        (lambda: fit(built("gcn"), small_graphs(), fanout=[5, 5]), "are not sampled"),
         (lambda: fit(built("gcn"), rare, fanout=[1, 1], batch_size=1, seed=0), "y has class 3"),
         (lambda: fit(two, alike, fanout=[1, 1], metric="auc"), "give no auc"),
         (lambda: fit(built("blocks"), data), "takes blocks.*fanout="),

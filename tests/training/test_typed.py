@@ -69,13 +69,13 @@ def test_an_event_at_or_after_the_labels_time_leaves_the_score_at_chance(delay, 
 
 def test_times_are_kept_to_unless_they_are_turned_off():
     data = orders(1)
-    with pytest.raises(InputError, match=r"every row would see later ones; pass fanout=.* or time=False"):
+    with pytest.raises(InputError, match=r"every node would see its future; pass fanout=.* or time=False"):
         trained(data)
-    with pytest.raises(InputError, match="every row would see later ones"):
+    with pytest.raises(InputError, match="every node would see its future"):
         evaluate(Net(data), data)
     assert evaluate(trained(data, time=False), data)["auc"] > 0.95
     del data["user"]["time"]
-    with pytest.raises(InputError, match="the labelled ones have none"):
+    with pytest.raises(InputError, match="the labelled nodes have none"):
         trained(data, fanout=[2])
 
 

@@ -29,8 +29,9 @@ class Crystals:
         is_used = numpy.arange(x.shape[1]) < repeats.sum(1, keepdims=True)
         if (flat := numpy.flatnonzero((is_used & (values <= 1e-9 * values[:, :1])).any(1))).size:
             raise InputError(
-                f"the cell of graph {names[flat[0]]} is flat: its periodic vectors are "
-                f"{cells[flat[0], repeats[flat[0]]].tolist()}. Set pbc to False for one that does not repeat"
+                f"the cell of graph {names[flat[0]]} is flat: its periodic vectors "
+                f"{cells[flat[0], repeats[flat[0]]].tolist()} span no volume. Set pbc to False for any that "
+                "does not repeat"
             )
         self.scales = numpy.where(is_used, values, 1)
         # The pseudo-inverse, transposed: row v gives a position's coordinate along lattice vector v.
