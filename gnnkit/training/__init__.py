@@ -33,8 +33,9 @@ without a label get a prediction, but are neither trained on nor scored.
 | `"link"` | | | Binary cross-entropy | `auc`, `ap` |
 | `"forces"` | | NaN | See below | `force_mae`, `force_rmse`, `energy_mae`, `energy_rmse` |
 
-With two classes, the model may give one logit, and `auc` and `ap` (average precision) are available too. For
-a multilabel task, those two are means over the labels that have both outcomes.
+Balanced accuracy is the mean of the classes' recalls. With two classes, the model may give one logit, and
+`auc` and `ap` (average precision) are available too. For a multilabel task, those two are means over the
+labels that have both outcomes.
 
 A link model returns node embeddings. A pair's logit is their dot product, or `model.decode(z, pairs)` if the
 model has that method. Each epoch samples as many new negatives as there are training pairs, or all that a

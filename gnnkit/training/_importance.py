@@ -96,8 +96,8 @@ def importance(
     The model runs in evaluation mode. Its mode, its gradients and torch's random state are left as they were,
     and neither method is random. Compiled models run uncompiled meanwhile, in every thread. On a large graph,
     a node costs about two passes over the whole. The steps then run on its neighbourhood, if the model gives
-    the same output and gradients there. Links, forces, bipartite and heterogeneous graphs, stores and parts
-    are not supported.
+    the same output and gradients there. Links, forces, times, bipartite and heterogeneous graphs, stores and
+    parts are not supported.
 
     ```python
     data = gk.transforms.split_nodes(gk.datasets.load("karate"))

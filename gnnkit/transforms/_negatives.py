@@ -46,8 +46,9 @@ def negative_edges(
 
     A guess counts if a random graph would hardly fit one as well, and neither type is a single node. That
     takes at least 12 links. With no more links than nodes, the first two guesses need 95%. The third needs at
-    least 8 independent cycles, so the denser the graph, the more links may lie within a type. To state the
-    types yourself, build a bipartite `gk.Graph`.
+    least 8 independent cycles, so the denser the graph, the more links may lie within a type. With 400
+    users, 100 items and 3,000 purchases, 45% of the links may join two users; with two purchases a user,
+    about 15%. To state the types yourself, build a bipartite `gk.Graph`.
 
     The first call on a graph sorts its edges on the CPU. Later calls cost only what they sample, and memory
     is needed only for the edges and the sample.
