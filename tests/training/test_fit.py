@@ -153,7 +153,7 @@ def test_evaluating_leaves_the_mode_as_it_was(club):
         (lambda d: d.nodes.update(x=d.x * math.nan), {}, "loss is nan in epoch 1"),
         (lambda d: d.nodes.update(test_mask=d.train_mask), {}, "both train_mask and test_mask"),
         (lambda d: d.nodes.update(y=2 * d.y - 1), {}, "every training row has class 1"),
-        (lambda d: d.nodes.update(y=d.y * ~d.val_mask), {"metric": "auc"}, "give no auc"),
+        (lambda d: d.nodes.update(y=d.y * ~d.val_mask), {"metric": "auc"}, "so auc is undefined"),
         (repr, {"patience": 0}, "patience is 0"),
         (repr, {"metric": "rmse"}, "metric is 'rmse'"),
         (repr, {"task": "link"}, "LinkSplit"),

@@ -269,7 +269,7 @@ def test_errors_name_the_cause(tmp_path):
         (lambda: fit(built("gcn"), data, fanout=[]), "a number for each layer"),
         (lambda: fit(built("gcn"), small_graphs(), fanout=[5, 5]), "are not sampled"),
         (lambda: fit(built("gcn"), rare, fanout=[1, 1], batch_size=1, seed=0), "y has class 3"),
-        (lambda: fit(two, alike, fanout=[1, 1], metric="auc"), "give no auc"),
+        (lambda: fit(two, alike, fanout=[1, 1], metric="auc"), "so auc is undefined"),
         (lambda: fit(built("blocks"), data), "takes blocks.*fanout="),
         (lambda: fit(Indexes(), data, fanout=[2]), r"read the tensor from its \.edge_index"),
         (lambda: predict(built("whole"), store), "how many hops"),
