@@ -27,7 +27,7 @@ class Checkpoint:
 
     @property
     def is_unweighted(self) -> bool:
-        """Whether it has no record of class weights. Such a run weighed no class, nor edges unless told."""
+        """Whether the file predates class weights. Its run used none, and edge weights only if asked."""
         return self._found is not None and CLASS_WEIGHTS not in self._found["identity"]
 
     def _generators(self) -> list[Any]:
@@ -47,7 +47,8 @@ class Checkpoint:
             return None
         if changed := [name for name, value in self.identity.items() if state["identity"].get(name) != value]:
             raise InputError(
-                f"{self.path} is from a run with another {changed[0]}; repeat that run, or start anew"
+                f"{self.path} is from a run with another {changed[0]}; resume with that run's data and "
+                "settings, or delete the file to start again"
             )
         cpu, *others = self._generators()
         cpu.set_rng_state(state["random"][0])

@@ -1,6 +1,5 @@
 """`fit`."""
 
-import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -14,19 +13,21 @@ from gnnkit.distributed import Group, join
 from gnnkit.layers import positive
 from gnnkit.models import unwrapped
 
-from ._calling import Forward, evaluating
+from ._calling import Forward
 from ._checkpoint import Checkpoint
-from ._data import Dataset, about, as_dataset, choose_task, labelled_level, level_of
-from ._defaults import class_weights, is_uneven, remember, uses_weights
+from ._data import Dataset, about, as_dataset, choose_task, level_of
+from ._edge_weights import uses_weights
 from ._epochs import Epochs, settings_of
 from ._feed_choice import Fanout, checked_fanout, checked_time, training_feed
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
-from ._objectives import objective_for
+from ._modules import trainable
+from ._objectives import class_weights, is_uneven, objective_for
+from ._preflight import check_splits, dry_run
+from ._preparation import remember
 from ._progress import Report, progress_bar
 from ._random import seeded
-from ._scoring import CONSTANT, check_classes, judged, scores
 from ._seen import seen_by
 
 
@@ -58,59 +59,75 @@ def fit(
     checkpoint: str | Path | None = None,
     resume: bool = False,
 ) -> Fitted:
-    """Train `model` in place, and leave it with the weights of the epoch that validated best.
+    """Train a model in place, and keep the weights of the epoch with the best validation score.
 
-    Test labels are never read. Without a validation split, the last epoch is kept.
+    Test labels are never read. Without a validation split, the last epoch is kept. Nodes and links train on
+    the whole graph, one step an epoch, unless `fanout` is given.
 
-    Under torchrun or in a process group, every rank must call it with the same arguments. They share
-    each mini-batch, or each holds a part of the graph, and all end with the same weights. Only rank 0's
-    `progress`, `checkpoint` and `resume` are used.
+    Under `torchrun` or in a process group, every rank must call `fit` with the same arguments. The ranks
+    share each mini-batch, or each holds a part of the graph. All start from rank 0's weights and end with the
+    same weights and history. Only rank 0's `progress`, `checkpoint` and `resume` are used.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    model = gk.models.GCN(-1, 16, num_layers=2, out_channels=2)
+    fitted = gk.training.fit(model, data, epochs=50, patience=10)
+    print(gk.training.evaluate(fitted, data)["accuracy"])
+    ```
 
     Args:
-        model: Any module. It is given ``x``, the graph, and whichever of ``batch``, ``batch_size``
-            and the data's fields its ``forward`` names. A first parameter called ``data`` gets the
-            whole `Data` instead. With `fanout`, gnnkit's node models and a ``forward`` that names
-            ``blocks`` get a sample's blocks, and any other gets its ``subgraph()``.
-        data: A `Data`, `loaders.GraphStore` or `distributed.Part` with ``y``, ``train_mask`` and usually
-            ``val_mask`` on its nodes; a `Batch` or list of graphs with those as globals; or a
-            `transforms.LinkSplit`. A `HeteroData` has them on one type of node, or as globals beside
-            ``seed_type``, ``seed_ids`` and ``seed_times``, and its model gets and gives dicts by type.
-            For forces, graphs with ``z``, ``pos`` and ``forces`` on their nodes and
-            a global ``energy``, as `datasets.read_atoms` gives; the model returns each one's energy.
-        task: "classification", "multilabel", "regression", "link" or "forces". By default integers
-            ``[rows]`` are classes, integers ``[rows, T]`` are labels, and floats are values.
-        epochs: The most passes over the training split.
-        patience: Stop once so many epochs have passed without a better validation score.
-        metric: That score: "loss", or a name that `evaluate` gives. By default accuracy, AUC, RMSE
-            or force MAE, and balanced accuracy if the classes are uneven. The validation loss breaks ties.
-        lr: The learning rate of Adam: by default 0.01, or 0.002 for forces.
-        weight_decay: Its L2 penalty.
-        optimizer: A function from the model to an optimiser, to use instead of that Adam.
-        batch_size: The size of a mini-batch, over all ranks. By default 32 graphs, or with `fanout` 1,024
-            nodes or links.
-        fanout: Train on sampled neighbourhoods, with so many neighbours for each layer, from the seeds
-            outward; -1 takes all. Validation is sampled too, in the same way each epoch. On a `HeteroData`
-            it may be a dict by edge type.
-        time: The node or edge field of times. Each labelled row then sees only rows from strictly before its
-            own, which takes a `fanout`. By default that is a `HeteroData`'s field ``time``; False is none.
-        recent: With times, sample each node's latest neighbours in place of random ones.
-        normalize_features: Scale each row of x to unit L1 norm, as suits word counts.
-        standardize_targets: Learn regression targets with the training rows' mean and deviation
-            taken out, or energies in units of the training forces' root mean square.
-        use_weights: Give the model ``edges["weight"]`` as its ``edge_weight``. By default, if the data has
-            that field and the model that parameter.
-        balance_classes: Give each class an equal share of the loss. By default, if they are uneven (one has
-            70% of the training rows, or five times those of another) and `metric` is not "accuracy".
-        energy_weight: For forces: the weight in the loss of the energy's error per atom. By default 1.
-        average_weights: Validate and keep a moving average of the weights. By default, only for forces.
-        forward: A function of ``(model, data)`` that calls the model some other way.
-        seed: Seeds dropout, shuffling, sampling and negative links, and leaves torch's own generators as
-            they were. The initial weights are those that the model has.
-        device: Where to train. By default, where the model is. Under torchrun, "cuda" is the GPU
-            numbered ``LOCAL_RANK``.
-        progress: Show a bar on stderr; or a function, which is given each epoch's row of the history.
-        checkpoint: A file in which to keep the run's state. A kill at any moment leaves it whole.
-        resume: Continue from that file, if it exists, to the result of an unbroken run.
+        model: Any module. Do not wrap it in `DistributedDataParallel`, which `fit` applies itself.
+        epochs: The maximum number of passes over the training split.
+        patience: Stop after this many epochs without a better validation score.
+        metric: That score: `"loss"` or one of the task's metrics. The validation loss breaks ties. With
+            imbalanced classes the default is `"balanced_accuracy"`, or `"loss"` if the validation split has
+            only one class.
+        lr: Adam's learning rate: by default 0.01, or 0.002 for forces.
+        weight_decay: Adam's L2 penalty.
+        optimizer: A function from the model to another optimiser. `lr` and `weight_decay` are then unused.
+        batch_size: The size of a mini-batch, over all ranks: by default 32 graphs, or with `fanout` 1,024
+            nodes or links. A single leftover seed node joins the last mini-batch. A graph that alone would
+            give a batch norm one row joins the mini-batch beside it.
+        fanout: Train on sampled neighbourhoods, as a `loaders.GraphStore` requires. Every epoch is validated
+            on the same sample with this fan-out, so the scores in the history are estimates.
+        time: The node or edge field of timestamps. Each labelled row then sees only strictly earlier nodes
+            and edges, which needs a `fanout`. A `gk.HeteroData` uses its field `time` by default, and `False`
+            turns that off. A plain `gk.Data` uses times only if they are named here, and not for links.
+        recent: With times, sample each node's latest neighbours instead of random ones.
+        normalize_features: Scale each row of `x` to unit L1 norm, as suits word counts.
+        standardize_targets: For regression, learn targets that are standardised by the training split's mean
+            and standard deviation. For forces, multiply the model's output by the root mean square of the
+            training forces. Predictions are in the original units. Other tasks ignore it.
+        use_weights: Pass `edges["weight"]` to the model as `edge_weight`. It is on by default if the data has
+            that field, except for a `gk.HeteroData` and for data whose `globals["use_weights"]` is `False`,
+            such as the karate club. If one of gnnkit's models takes no weights, the default warns and `True`
+            is an error.
+        balance_classes: Weight the loss so that each class has an equal share. It is on by default if the
+            classes are imbalanced and `metric` is not `"accuracy"`. They are imbalanced if one has 70% of the
+            training rows, or five times the rows of another. A class with under 10 rows and under 1% of the
+            rows does not count as that other.
+        energy_weight: For forces, the weight of the energy error in the loss. The default is 1.
+        average_weights: Validate and keep a moving average of the parameters, over about the last tenth of
+            the steps and at most 1,000. By default it is on only for forces.
+        seed: Seeds dropout, shuffling, sampling and negative links, but not the weights that the model
+            already has. With a seed, torch's generators on the CPU and every GPU are left as they were.
+        device: Where to train; by default, where the model is. The data follows, and a set of graphs moves
+            one mini-batch at a time. Under `torchrun`, `"cuda"` is the GPU numbered `LOCAL_RANK`.
+        progress: `True` for a bar on stderr, or a function to call with each epoch's row of the history.
+        checkpoint: A file for the weights, optimiser, history and torch's random state. It is written after
+            the first and last epochs, and between them as often as takes about 5% of the time. Each write is
+            atomic. Without `resume`, an old checkpoint is overwritten, but never any other file.
+        resume: Continue from `checkpoint`, if it exists. On the CPU the result is bit for bit that of an
+            unbroken run, unless the model takes random numbers from NumPy or Python. The data, model and
+            settings must be the same, but `epochs` may grow. For your own module, the shapes of the weights
+            and the types of the submodules are compared, not the code.
+
+    Returns:
+        The model, in evaluation mode, with its history and all that is needed to use it again.
+
+    Raises:
+        InputError: If the masks overlap, the model does not fit the labels, the training loss is not finite,
+            or the checkpoint is from another run.
     """
     with (group := join()).guard():
         if not isinstance(model, nn.Module):
@@ -153,7 +170,7 @@ def fit(
             settings = {"data set": feed.digest(), **settings}
             group.check_same(settings)
         if task != "link":
-            _check_splits(feed)
+            check_splits(feed)
         if standardize_targets and task == "regression":
             fitted.target_scale = _scale(feed.labels("train"))
         if task == "classification" and not is_unweighted and is_uneven(feed.labels("train")):
@@ -165,11 +182,13 @@ def fit(
             fitted.metric = feed.metric_for(metric)
             fitted.target_scale = feed.scale() if standardize_targets else None
         if patience is not None and not feed.has("val"):
-            raise InputError(f"patience is {patience}, but there is no validation split")
+            raise InputError(
+                f"patience is {patience}, but there is no validation split; add one, or leave it out"
+            )
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
             _calibrate(feed)
-            fitted.constant_score = _rehearse(feed)
+            fitted.constant_score = dry_run(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
             fitted.seen = None if task == "link" else seen_by(feed, data)
             optimiser = optimizer(model) if optimizer else _adam(feed, lr, weight_decay)
@@ -180,7 +199,9 @@ def fit(
             if state := group.from_first(lambda: keeper.read() if keeper and resume else None):
                 run.restore(state)
             if len(fitted.history) > epochs:
-                raise InputError(f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}")
+                raise InputError(
+                    f"epochs is {epochs}, but {checkpoint} is already at {len(fitted.history)}; raise epochs"
+                )
             _finish(run, epochs, patience, keeper, report)
             run.load(run.best_weights)
             _calibrate(feed)  # forces say nothing of a constant, so the model's will have drifted
@@ -202,9 +223,7 @@ def _finish(
     fitted = run.fitted
 
     def is_over() -> bool:
-        return len(fitted.history) >= min(
-            epochs, math.inf if patience is None else fitted.best_epoch + patience
-        )
+        return len(fitted.history) >= min(epochs, fitted.best_epoch + (patience or epochs))
 
     def record() -> None:
         if keeper:
@@ -234,55 +253,10 @@ def _energy_weight(weight: float | None, task: str) -> float | None:
 def _adam(feed: Feed, lr: float | None, weight_decay: float) -> torch.optim.Optimizer:
     if lr is None:
         lr = 0.002 if feed.fitted.task == "forces" else 0.01
-    parameters = [p for p in feed.model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
-    if not parameters:
+    if not (parameters := trainable(feed.model)):
         raise InputError("the model has no parameters to train")
     fused = feed.device.type in ("cpu", "cuda") and all(p.is_floating_point() for p in parameters)
     return torch.optim.Adam(parameters, lr, weight_decay=weight_decay, fused=fused)
-
-
-def _check_splits(feed: Feed) -> None:
-    y, fields = feed.labels("train"), labelled_level(feed.data)
-    masks = {name: fields.get(name) for name in ("train_mask", "val_mask", "test_mask")}
-    given = [(name, mask) for name, mask in masks.items() if getattr(mask, "dtype", None) is torch.bool]
-    for (one, first), (other, second) in itertools.combinations(given, 2):
-        if first.shape == second.shape and (first & second).any():
-            raise InputError(f"row {int((first & second).nonzero()[0, 0])} is in both {one} and {other}")
-    if feed.fitted.task == "classification" and len(y.unique()) == 1:
-        raise InputError(
-            f"every training row has class {int(y[0])}. Classes count from 0, and -1 means no label"
-        )
-
-
-def _rehearse(feed: Feed) -> float | None:
-    """Meet any mismatch of model, labels and metric before training. This also settles lazy widths.
-
-    It returns what the best constant answer scores on the validation split.
-    """
-    metric = feed.fitted.metric
-    if feed.is_sampled:
-        found = _rehearse_on_a_sample(feed)
-    else:
-        scores(feed, "train", [metric])
-        found = scores(feed, "val", [metric, CONSTANT + metric]) if feed.has("val") else {}
-    if found and math.isfinite(found["loss"]) and not math.isfinite(found[metric]):
-        raise InputError(
-            f"the validation labels are all alike, so they give no {metric}; choose another metric"
-        )
-    return found.get(CONSTANT + metric)
-
-
-def _rehearse_on_a_sample(feed: Feed) -> dict[str, float]:
-    """One mini-batch shows the outputs' shape, and the labels alone decide the rest."""
-    with evaluating(feed.model):
-        out, y = map(feed.group.joined, next(feed.steps("train", True, 0)))
-    judged(feed, out, y, [feed.fitted.metric])
-    if feed.fitted.task == "classification":
-        check_classes(feed, feed.objective.predictions(out).shape[1], feed.labels("train"))
-    if not feed.has("val"):
-        return {}
-    y, names = feed.labels("val"), [feed.fitted.metric, CONSTANT + feed.fitted.metric]
-    return judged(feed, out[:1].to(y.device).expand(len(y), *out.shape[1:]), y, names)
 
 
 def _scale(y: torch.Tensor) -> list[list[float]]:

@@ -12,17 +12,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from gnnkit.base import InputError, InputIndexError, InputTypeError, check_choice, check_count, describe
 from gnnkit.graph import Batch, Data, Graph, converted
 from gnnkit.layers import positive
 
-from ._calling import Forward, evaluating
+from ._calling import Forward
 from ._data import about, choose_task, labelled_level
-from ._defaults import gives_forces
 from ._feed_choice import feed_for
 from ._fitted import Fitted
+from ._modules import evaluating
+from ._objectives import class_logits
+from ._preparation import known_task
 from ._question import Question, Score
 from ._random import restoring_generators
 
@@ -34,16 +35,20 @@ _START = 2.0  # a weight of 0.88: far from 1, a model may be flat, and give no g
 
 @dataclasses.dataclass(repr=False, eq=False)
 class Importance:
-    """What `importance` returns, and `plot.importance` draws. The tensors are on the CPU.
+    """How much each edge and feature matters to one prediction.
+
+    `importance` returns it, and `plot.importance` draws it. The scores are on the CPU.
 
     Attributes:
-        edges: ``[E]``, in the order of the edges of `data`.
-        features: In the shape of x, or None if the model reads no floating-point x.
-        data: The graph that was explained: with ``graph=i``, that one of the set.
-        node: The node that was explained, or None for the whole graph.
+        edges: `[E]` scores, in the order of the edges of `data`. An edge outside a node's receptive field has
+            0, unless it shares the score of its reverse.
+        features: Scores in the shape of `x`, or `None` if the model reads no floating-point `x`. An entry
+            that is 0 in `x` has 0.
+        data: The graph that was explained. With `graph=i`, it is that graph of the set.
+        node: The node that was explained, or `None` for a whole graph.
         target: The class, or the column of the output.
-        label: That class's name, or else a few words for the target.
-        method: "mask" or "gradients".
+        label: The name of that class, or else text such as `"output 0"`.
+        method: `"mask"` or `"gradients"`.
     """
 
     edges: Tensor
@@ -74,25 +79,52 @@ def importance(
     task: str | None = None,
     forward: Forward | None = None,
 ) -> Importance:
-    """How much each edge and each feature matters to the prediction for one node or one graph.
+    """Score how much each edge and each feature matters to the prediction for one node or graph.
 
-    It multiplies the messages of `propagate` and `attend` by a weight for each edge, and x by one for each
-    entry. The model runs in evaluation mode. Its mode, its gradients and torch's generators stay as they are.
+    It multiplies each entry of `x` by a weight, and each message of `gk.propagate` and `gk.attend` by its
+    edge's weight. That happens before the aggregation, and in attention after the softmax. So a weight of 0
+    silences an edge but does not remove it: degrees and attention weights stay those of the whole graph.
+
+    - The weights follow edges that the model selects, reorders, reverses or groups. Self-loops that it adds
+      keep the weight 1. Your own self-loops score 0 if a layer replaces them, as `layers.GCNConv` does.
+    - Integer messages are not weighted. Nor is `propagate(graph, fn.copy_edge, edge=w)` with `w` of shape
+      `[E]`, which is taken for a degree.
+    - Messages are left out, with a warning, if they come from PyG's layers, run on a graph that the model
+      builds itself (as in `models.SchNet`), or run on only some copies of a repeated edge.
+    - Messages summed by `ops` or plain torch, or cached from an earlier call, are left out **silently**.
+
+    The model runs in evaluation mode. Its mode, its gradients and torch's random state are left as they were,
+    and neither method is random. Compiled models run uncompiled meanwhile, in every thread. On a large graph,
+    a node costs about two passes over the whole. The steps then run on its neighbourhood, if the model gives
+    the same output and gradients there. Links, forces, times, bipartite and heterogeneous graphs, stores and
+    parts are not supported.
+
+    ```python
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    fitted = gk.training.fit(gk.models.GCN(-1, 16, 2, 2), data, epochs=20)
+    found = gk.training.importance(fitted, data, node=8)
+    print(data.edge_index[:, found.edges.topk(4).indices])
+    ```
 
     Args:
-        model: The result of `fit`, or any module, which is called as `predict` calls it.
-        data: A graph on one node set, or a set of them.
-        node: The position of the node to explain.
-        graph: The position of the graph to explain. With neither, `data` is that graph.
-        target: The class, by default the predicted one; or the column of a multilabel or regression output.
-        method: "mask" learns small weights from 0 to 1 that keep the prediction (GNNExplainer, Ying et al.
-            2019). "gradients" gives signed shares of the change from weights of 0 to weights of 1
-            (integrated gradients, Sundararajan et al. 2017).
-        steps: Steps of learning, by default 100, or of the integral, by default 32.
-        sparsity: For "mask", the price of keeping things. A greater one keeps fewer.
-        directed: Give an edge and its reverse a value each, even if every edge has a reverse.
-        task: "classification", "multilabel" or "regression", if neither the model nor the labels say.
-        forward: A function of the model and a `Data` that calls the one on the other.
+        data: A graph, or a set of graphs.
+        node: The index of the node to explain.
+        graph: The index of the graph to explain. With neither, `data` must be a single graph.
+        target: The class whose log-odds are explained; by default the predicted one. For a multilabel or
+            regression model with several outputs, the column.
+        method: `"mask"` learns small weights from 0 to 1 that leave the output as it is (GNNExplainer, Ying
+            et al. 2019). It keeps strong evidence both for and against. `"gradients"` gives signed scores,
+            where positive raises the output (integrated gradients, Sundararajan et al. 2017). The edges'
+            scores then add up to about the change in output from no messages to all, and the features' to
+            the change from `x = 0`.
+        steps: Forward and backward passes for the edges: by default 100 for `"mask"` and 32 for
+            `"gradients"`. The features take as many again.
+        sparsity: For `"mask"`, a greater value keeps fewer edges and features.
+        directed: Score an edge and its reverse separately. By default they share a score if every edge has a
+            reverse.
+
+    Raises:
+        InputError: If the graph has edges, but none of the model's messages can be weighted.
     """
     check_choice("method", method, tuple(_STEPS))
     steps = _STEPS[method] if steps is None else positive("steps", steps)
@@ -119,9 +151,7 @@ def importance(
                 for kind in range(len(slopes))
             )
         if not all(values.isfinite().all() for values in (edges, *features)):
-            raise InputError(
-                "the model's gradient is NaN or infinite when edges or features are weighed down"
-            )
+            raise InputError("the model's gradient is NaN or infinite when edges or features are scaled down")
         edges = edges.new_zeros(len(partners)).index_copy_(0, part.edge_ids, edges)
         edges = edges.maximum(edges[partners]) if method == "mask" else (edges + edges[partners]) / 2
         found = None
@@ -130,8 +160,8 @@ def importance(
     has_edges = len(edges) if node is None else shown.graph.in_degree()[node]
     if has_edges and not edges.any():
         warnings.warn(
-            "every edge has importance 0: this output does not respond to the messages, as when it is the "
-            "model's answer for having seen nothing else",
+            "every edge has importance 0: this output does not depend on the messages, as when the model "
+            "gives this answer by default",
             stacklevel=2,
         )
     label = _label(task, target, feed.fitted.classes or classes)
@@ -140,7 +170,7 @@ def importance(
 
 def _position(name: str, value: Any, count: int, what: str) -> int:
     if isinstance(value, bool):
-        raise InputTypeError(f"{name} is {value}; expected a position")
+        raise InputTypeError(f"{name} is {value}; expected an index")
     if (position := check_count(name, value)) >= count:
         raise InputIndexError(f"{name} is {position}, but there are {count} {what}")
     return position
@@ -153,7 +183,7 @@ def _subject(model: Any, data: Any, node: Any, graph: Any) -> tuple[Data, Data, 
     if not isinstance(data, Data):
         raise InputTypeError(f"data is {describe(data)}; expected a Data, a Batch or a list of Data")
     if data.graph.is_bipartite:
-        raise InputError("the graph is bipartite, but importance needs one node set")
+        raise InputError("the graph is bipartite, which importance does not support")
     if node is not None and graph is not None:
         raise InputError("node and graph are both given; pass one, as in importance(model, data[i], node=j)")
     level, classes = model.level if isinstance(model, Fitted) else None, about(data).get("classes")
@@ -169,9 +199,7 @@ def _subject(model: Any, data: Any, node: Any, graph: Any) -> tuple[Data, Data, 
 
 
 def _task(model: Any, data: Data, task: str | None) -> str:
-    task = task or (
-        model.task if isinstance(model, Fitted) else "forces" if gives_forces(model, data) else None
-    )
+    task = task or known_task(model, data)
     if task is None and "y" not in labelled_level(data):
         raise InputError("neither the model nor the data says what is predicted; pass task=")
     check_choice("task", task := task or choose_task(data, None), _TASKS)
@@ -194,14 +222,11 @@ def _score(answer: Tensor, task: str, target: Any, scale: Any) -> tuple[int, Sco
         )
     if task == "classification":
 
-        def logits(row: Tensor) -> Tensor:
-            return F.pad(row, (1, 0)) if len(row) == 1 else row  # one logit is that of class 1
-
         def odds(row: Tensor) -> Tensor:
-            row = logits(row)
+            row = class_logits(row[None])[0]
             return row[at] - torch.cat([row[:at], row[at + 1 :]]).logsumexp(0)
 
-        first = logits(answer)
+        first = class_logits(answer[None])[0]
         at = int(first.argmax()) if target is None else _position("target", target, len(first), "classes")
         return at, odds
     if target is None and len(answer) > 1:
@@ -213,7 +238,7 @@ def _score(answer: Tensor, task: str, target: Any, scale: Any) -> tuple[int, Sco
 
 def _check_reach(question: Question, model: nn.Module, slope: Tensor | None) -> None:
     mask, name, first = question.mask, type(model).__name__, "".join(question.mask.missed[:1])
-    others = f"a graph that is not the data's, or that picks among its repeated edges ({first})"
+    others = f"a graph that is not the data's, or only some of its repeated edges ({first})"
     if question.data.graph.num_edges and slope is None:
         if mask.reached:
             reason = "gives an output with no gradient to its messages; is there a detach or a no_grad?"
@@ -221,7 +246,7 @@ def _check_reach(question: Question, model: nn.Module, slope: Tensor | None) -> 
             reason = f"passes its messages on {others}; build that graph first, and put it in the data"
         else:
             reason = "never calls gnnkit's propagate or attend on them, or has kept an earlier result"
-        raise InputError(f"no edge of the data can be weighed: {name} {reason}")
+        raise InputError(f"importance cannot weight any edge of the data: {name} {reason}")
     if mask.missed:
         warnings.warn(
             f"{name} also passes messages on {others}; the importance leaves those out", stacklevel=3

@@ -12,7 +12,7 @@ from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data
 
 from ._data import about
-from ._defaults import weight_field
+from ._edge_weights import weight_field
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),
@@ -64,7 +64,8 @@ class Recipe:
             }
         if self.model in _ATTENTION and self.hidden % 8:
             raise InputError(
-                f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally"
+                f"the hidden width is {self.hidden}, which {self.model}'s 8 heads cannot share equally; "
+                "use a multiple of 8"
             )
         if self.edge_dim and self.model in FEATURED:
             options["edge_dim"] = self.edge_dim

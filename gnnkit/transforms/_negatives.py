@@ -15,7 +15,7 @@ from torch import Tensor
 from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._kinds import Pattern, pattern_in, positions_among
+from ._kinds import Pattern, ascending, pattern_in, positions_among
 from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of, sorted_set
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
@@ -28,19 +28,46 @@ _MOST = 2**31
 def negative_edges(
     graph: Graph | Data, count: int, *, undirected: bool = False, seed: int | None = None
 ) -> Tensor:
-    """``[2, count]`` distinct pairs that are neither edges nor self-loops, in random order.
+    """Sample distinct pairs of nodes that are neither edges nor self-loops.
 
-    They are uniform, except that they follow the links in two things. If those mostly join two kinds of
-    node, such as users and items in one range of ids, as many of the pairs do. If those mostly list their
-    lower node first, or last, as many of the pairs do.
-    The first call on a graph sorts its edges; later calls cost only what they draw.
+    The pairs are uniform, except that they copy two patterns of the links. A model could otherwise tell links
+    from negatives by the pattern alone.
+
+    **Order.** If clearly more links list their lower node first, or last (54% or more, and beyond chance),
+    the same share of the pairs does.
+
+    **Two types of node.** Users and items may share one numbering. Pairs of two users, of two items and of
+    one of each are then sampled in the shares that the links have, among the nodes that have a link. A share
+    under 2% counts as none. The types are found by the best of three guesses:
+
+    - At least 65% of the edges lead from a node that mostly sends to one that mostly receives.
+    - At least 65% join a node below some index to one above it.
+    - The nodes can be given two colours that the links tend to join, as in a grid.
+
+    A guess counts if a random graph would hardly fit one as well, and neither type is a single node. That
+    takes at least 12 links. With no more links than nodes, the first two guesses need 95%. The third needs at
+    least 8 independent cycles, so the denser the graph, the more links may lie within a type. With 400
+    users, 100 items and 3,000 purchases, 45% of the links may join two users; with two purchases a user,
+    about 15%. To state the types yourself, build a bipartite `gk.Graph`.
+
+    The first call on a graph sorts its edges on the CPU. Later calls cost only what they sample, and memory
+    is needed only for the edges and the sample.
+
+    ```python
+    graph = gk.datasets.load("karate").graph
+    assert gk.transforms.negative_edges(graph, 50, undirected=True).shape == (2, 50)
+    ```
 
     Args:
-        graph: The edges to avoid. On a bipartite graph, (i, i) is a pair like any other.
-        count: How many. More than exist is an error.
-        undirected: Treat (u, v) and (v, u) as one pair, which is free only if neither is an edge.
-            It is given with the lower node first.
-        seed: Fixes the draw. By default it follows `torch.manual_seed`, and differs on each call.
+        graph: The edges to avoid, in one graph and not a `gk.Batch`. On a bipartite graph, `(i, i)` is a pair
+            like any other.
+        count: The number of pairs. Asking for more than exist is an error.
+        undirected: Treat `(u, v)` and `(v, u)` as one pair, which is sampled only if neither is an edge. It
+            is returned with the lower node first.
+        seed: Fixes the sample. By default it follows `torch.manual_seed`, and differs on each call.
+
+    Returns:
+        The pairs `[2, count]`, in random order, on the graph's device.
     """
     data = as_data(graph, "graph")
     check_one_graph("negative_edges", data)
@@ -51,14 +78,14 @@ def negative_edges(
     if count > free:
         raise InputError(f"count is {count}, but {only_free(graph, free)}; ask for fewer")
     if count > _MOST:
-        raise InputError(f"count is {count}; one call draws at most {_MOST} pairs")
+        raise InputError(f"count is {count}; one call samples at most {_MOST} pairs")
     seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else check_count("seed", seed)
     pairs = draw_like_links(graph, count, undirected, numpy.random.default_rng(seed))
     return torch.from_numpy(pairs).to(graph.device)
 
 
 def only_free(graph: Graph, free: int) -> str:
-    which = "the two kinds of node that the links join" if blocks_of(graph) else "nodes"
+    which = "the two types of node that the links join" if blocks_of(graph) else "nodes"
     return f"only {free} pairs of {which} are not edges"
 
 
@@ -148,7 +175,8 @@ def draw_any(graph: Graph, count: int, undirected: bool, rng: numpy.random.Gener
     numbers = rng.permutation(ranks + _gaps(graph, undirected).searchsorted(ranks, side="right"))
     step, src = numpy.divmod(numbers, graph.num_src)
     dst = step if graph.is_bipartite else (src + step + 1) % graph.num_src
-    return numpy.stack([numpy.minimum(src, dst), numpy.maximum(src, dst)] if undirected else [src, dst])
+    pairs = numpy.stack([src, dst])
+    return ascending(pairs) if undirected else pairs
 
 
 def _count_pairs(graph: Graph, undirected: bool) -> int:
