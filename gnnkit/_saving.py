@@ -24,13 +24,43 @@ _UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade
 
 
 def save(obj: Any, path: FilePath) -> None:
-    """Write one safetensors file, with no pickle. A kill leaves the old file or the new one whole.
+    """Save a graph, a data set or a model as one safetensors file, without pickle.
+
+    **Graphs** keep their edge order, fields, `node_ids` and `info`. These may hold tensors (dense or sparse,
+    but not quantized), NumPy arrays and scalars, numbers, strings, booleans and None, in lists, tuples,
+    ranges and dicts with string or integer keys, nested up to 100 deep. A subclass of a container or tensor
+    comes back as the plain type, and a CSR or CSC matrix comes back with its indices sorted and merged.
+
+    **Models** keep their parameters, buffers and extra state, with their dtypes; which tensors are shared,
+    frozen or still lazy; and each submodule's train or eval mode. Gradients and the values of non-persistent
+    buffers are not saved. A `torch.compile` wrapper is removed. A model from `gk.models` also keeps its
+    arguments, so that `gk.load` can rebuild it. Only the weights are saved for:
+
+    - a module of your own, including a subclass of one of gnnkit's;
+    - a model that was given a function or another library's module, such as `act=torch.tanh`;
+    - a model in which you replaced a layer, changed an attribute or added a forward hook. This one warns.
+
+    The file is written under a temporary name, flushed and renamed, so an error or a kill leaves the old file
+    intact. The next save in that folder removes any `.gnnkit-*.tmp` file that was left. Missing folders are
+    created, a symbolic link is followed, and a replaced file keeps its permissions. Saving needs memory for
+    at least one more copy of the tensors. Neither saving nor loading uses torch's random generator.
 
     Args:
-        obj: A `Graph`, `Data`, `Batch`, `HeteroData` or `HeteroBatch`, a heterogeneous dict of graphs, a
-            `transforms.LinkSplit`, a `torch.nn.Module`, or a `training.Fitted`. A model in `gnnkit.models`
-            is saved with its arguments, and any other module as weights only.
-        path: The file to write. If it exists, it must hold saved graphs, or for a model a saved model.
+        obj: A `gk.Graph`, `gk.Data`, `gk.Batch`, `gk.HeteroData`, `gk.HeteroBatch`, `transforms.LinkSplit`,
+            `training.Fitted` or `torch.nn.Module`, or a dict from edge types to `gk.Graph`. Samples and parts
+            of a partition are refused, because they depend on the whole graph.
+        path: The file to write. A model replaces only a saved model, and graphs replace only saved graphs.
+            Either replaces an empty file.
+
+    Raises:
+        InputError: A value cannot be saved. The message says where in `obj` it is.
+        FileError: The file cannot be written, or `path` holds something else.
+
+    Examples:
+        ```python
+        gk.save(gk.models.GCN(8, 16, num_layers=2), "model.safetensors")
+        model = gk.load("model.safetensors")
+        ```
     """
     kind, tree = _pack(obj)
     storage.check_replaceable(path, _MODELS if kind in _MODELS else _GRAPHS)
@@ -38,12 +68,26 @@ def save(obj: Any, path: FilePath) -> None:
 
 
 def load(path: FilePath, *, model: nn.Module | None = None, device: Device = None) -> Any:
-    """Read what `save` wrote. No code from the file runs.
+    """Load what `gk.save` wrote. No code from the file runs.
+
+    The checksum detects damage, but does not prove who wrote the file, so the content is checked too. Edge
+    indices must be in range, and classes are looked up only in `gk.models`. A model is built without
+    allocating weights, and is refused if the file's weights do not fill it or if it asks for more than 10,000
+    hops. Loading briefly holds two copies of the tensors. The result does not depend on the file afterwards.
 
     Args:
-        path: The file. If it is missing, damaged, foreign or too new, the error is an `OSError`.
-        model: The module to put the weights into, which a file of weights only needs.
-        device: Where to put the tensors. By default they are on the CPU, or where `model` is.
+        path: The file to read.
+        model: A module to load the weights into, which is required if only weights were saved. It is filled
+            in place and takes the file's dtypes. Names and shapes are checked before anything changes.
+        device: Where to put the tensors. By default they go to the CPU, or to the device of `model`.
+
+    Returns:
+        An object of the type that was saved.
+
+    Raises:
+        FileError: The file is missing, damaged, not from `gk.save` or from a newer gnnkit. Training
+            checkpoints, stores and partitions are not read by this function.
+        InputError: `model` is needed but missing, or does not match the file.
     """
     if not (model is None or isinstance(model, nn.Module)):
         what = f"the class {model.__name__}" if isinstance(model, type) else describe(model)

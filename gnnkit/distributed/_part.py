@@ -48,20 +48,58 @@ class PartGraph(Graph):
 
 
 class Part(Data):
-    """One process's nodes and the edges into them, with their fields and the whole graph's globals.
+    """One process's share of a partitioned graph: a `gk.Data` with its nodes and all the edges into them.
 
-    Layers take ``part.graph`` and a row for each of these nodes, and give what they would on the whole
-    graph. Every rank must run the same layers in the same order. `load_part` makes one.
+    `distributed.load_part` makes one. Give layers `part.graph` and a row for each of the part's nodes. They
+    fetch the rows of neighbours in other parts (the *halo*), and give the outputs and gradients of the whole
+    graph, up to rounding. This holds for gnnkit's node models and convolutions, for second derivatives, and
+    for your own layers if they reach their neighbours through `gk.propagate`, `gk.edgewise` or `gk.attend`.
+    `PNAConv.get_degree_histogram([part])` covers the whole graph. `torch.compile` works, with a graph break
+    at each transfer.
+
+    Every rank must run the same layers in the same order, forward and backward, even if it has no labelled
+    node. The ranks compare the number, dtype, width and `requires_grad` of each transfer, and all raise if
+    those differ. If a rank skips ahead to some other collective, the others wait until the group times out.
+
+    Plain torch code that mixes nodes, such as `x.mean(0)`, **silently covers only this part**. These raise an
+    error:
+
+    - pooling, `layers.to_dense_batch`, a norm that is given `batch`, `layers.GPSConv`,
+      `layers.DynamicEdgeConv`, `layers.knn_interpolate` and `part.edge_index`;
+    - `graph.reverse()` and `flow="target_to_source"`: partition the reversed graph instead;
+    - `layers.RGCNConv` with `x=None`: pass `part.global_ids` instead;
+    - features that are sparse on only some ranks;
+    - `torch.func`, forward-mode derivatives and export;
+    - changing the edges, and converting, saving or pickling a part.
 
     Attributes:
-        global_ids: The position of each node in the whole graph, ascending.
-        halo_ids: The same for the other parts' nodes that have an edge into this one. In
-            ``graph.edge_index`` they are numbered after this part's nodes.
+        graph: The edges, sorted by destination. Its `edge_index`, like the edges returned with attention
+            weights, numbers the part's nodes first and then the halo, so
+            `torch.cat([global_ids, halo_ids])[graph.edge_index]` gives ids in the whole graph. `num_nodes`
+            counts the part's own nodes, and `in_degree()` and `out_degree()` give their degrees in the whole
+            graph. A partition into one part has an ordinary graph.
+        global_ids: The position of each of the part's nodes in the whole graph, in ascending order.
+        halo_ids: The positions of the other parts' nodes that have an edge into this part.
         edge_ids: The position of each edge in the whole graph.
-        rank: The number of this part.
+        rank: The number of this part, from 0.
         num_parts: The number of parts.
         total_nodes: The number of nodes in the whole graph.
-        total_edges: The number of its edges.
+        total_edges: The number of edges in the whole graph.
+
+    Examples:
+        In a loop of your own, the whole graph's loss is the sum of the ranks' losses.
+        `DistributedDataParallel` averages gradients, so multiply by the number of parts:
+
+        ```py
+        part = gk.distributed.load_part("parts")
+        model = torch.nn.parallel.DistributedDataParallel(gk.models.GCN(part.num_features, 16, 2, 2))
+        torch.manual_seed(part.rank)  # different dropout masks on each rank
+        torch.distributed.all_reduce(labelled := part.train_mask.sum())
+        with part.shared_statistics():
+            out = model(part.x, part.graph)[part.train_mask]
+            loss = torch.nn.functional.cross_entropy(out, part.y[part.train_mask], reduction="sum")
+            (loss / labelled * part.num_parts).backward()
+        ```
     """
 
     global_ids: Tensor
@@ -79,11 +117,21 @@ class Part(Data):
         )
 
     def shared_statistics(self) -> contextlib.AbstractContextManager[None]:
-        """A ``with`` block in which batch, graph and layer norm take their statistics over all parts."""
+        """Return a context manager in which norms take their statistics over all parts.
+
+        It applies to batch norm (torch's too), `layers.GraphNorm` and `norm="layer_norm"`, which otherwise
+        raise an error on a part. `training.fit` enters it for you. Norms and pooling are not given the graph,
+        so they recognise a part by its number of rows: that of its nodes or, for a norm, of its edges. To
+        find torch's batch norm, a process has two global module hooks for as long as it holds a part.
+        """
         boundary = self.graph._parent
         return _statistics.shared(boundary) if isinstance(boundary, Boundary) else contextlib.nullcontext()
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Part":
+        """Return the part on `device`. For a GPU, call `torch.cuda.set_device` first.
+
+        `non_blocking` is as in `torch.Tensor.to`.
+        """
         ids = {name: on_device(self.__dict__[name], device, non_blocking) for name in _IDS}
         part = _assemble({**self.__dict__, **ids}, self.graph, self.nodes, self.edges, self.globals)
         return cast(Part, Data.to(part, device, non_blocking))
@@ -123,14 +171,18 @@ def _assemble(facts: dict[str, Any], graph: Graph, nodes: Any, edges: Any, globa
 
 
 def load_part(folder: FilePath, rank: int | None = None) -> Part:
-    """Read this process's part of what `partition` wrote. Under torchrun, call it on every rank.
+    """Load this process's part of what `distributed.partition` wrote.
 
-    It joins torchrun's process group, unless there is one already. If any rank's files are missing,
-    damaged or from another partition, or the ranks are not as many as the parts, every rank raises.
+    Under torchrun, call it on every rank. It starts the process group if there is none yet. If it fails on
+    one rank, every rank raises an error that names the cause.
 
     Args:
-        folder: It needs only the manifest and this rank's file.
-        rank: Read this part without waiting for any other process, as to inspect it.
+        folder: The partition. Only `partition.safetensors` and this rank's own file need to be in it.
+        rank: Load this part without waiting for any other process, to inspect it.
+
+    Raises:
+        FileError: A file is missing, damaged or from another partition.
+        InputError: The number of processes is not the number of parts.
     """
     if rank is not None:
         return _read(as_path(folder, "folder"), check_count("rank", rank), None)

@@ -19,16 +19,33 @@ _METHODS = {"metis": by_metis, "ranges": by_ranges}
 def partition(
     data: Data | GraphStore, num_parts: int, folder: FilePath, *, method: Literal["metis", "ranges"] = "metis"
 ) -> None:
-    """Write a graph as parts, for `load_part`. Run it once, in one process.
+    """Cut a graph into parts and write them to a folder, for `distributed.load_part`.
 
-    Each part has some of the nodes, all the edges into them, the fields of both, and the globals.
+    Run it once, in one process. Each part gets some of the nodes, all the edges into them, the fields of
+    both, and the globals. The parts are balanced by their share of the nodes plus their share of the edges.
+    Apply transforms and standardise features first, because those need the whole graph.
+
+    The parts are built one at a time. Writing or loading one briefly takes two to three times its file's size
+    in memory. An interrupted call leaves an old partition intact.
 
     Args:
-        data: A graph on one node set, with its fields. A store's fields are read a part at a time.
+        data: One graph with one node set. A store's fields are read one part at a time.
         num_parts: The number of processes that will train on it.
-        folder: Where to write. A partition that is already there is replaced, and other files stay.
-        method: "metis" cuts few edges, but needs pymetis and all the edges in memory. "ranges" gives
-            each part consecutive nodes, and holds the edges of one part at a time.
+        folder: Where to write. A partition that is already there is replaced, and other files are kept.
+        method: `"metis"` cuts few edges, so the processes exchange little. It needs `pip install ".[metis]"`
+            and memory for several copies of the edges. On a tiny graph, or one with a very large hub, it may
+            leave a part empty, and that rank is then idle. `"ranges"` gives each part consecutive nodes, at
+            least one, and needs only a few numbers per node. It cuts few edges only if neighbours have nearby
+            ids.
+
+    Raises:
+        FileError: The folder cannot be written, or its `partition.safetensors` is some other file.
+
+    Examples:
+        ```python
+        gk.distributed.partition(gk.datasets.load("karate"), 2, "parts", method="ranges")
+        part = gk.distributed.load_part("parts", rank=1)
+        ```
     """
     check_choice("method", method, tuple(_METHODS))
     num_parts, path = check_count("num_parts", num_parts), as_path(folder, "folder")

@@ -101,14 +101,25 @@ def _is_made_on_access(dataset: Any) -> bool:
 
 
 class DataLoader(torch.utils.data.DataLoader):
-    """`torch.utils.data.DataLoader` for graphs: each item that it gives is a `Batch`.
+    """Torch's `DataLoader` for graphs: it gives each mini-batch as one `gk.Batch`.
+
+    Heterogeneous graphs come as a `gk.HeteroBatch`. A list of them is joined once, when the loader is built,
+    so that every mini-batch has every type. In the same way, each field of a list of graphs gets the dtype
+    that the whole list would have.
 
     Args:
-        dataset: A `Batch`, which is the fastest, or any data set or list of `Data` or `Graph`, or
-            of PyG's ``Data``. Heterogeneous graphs, gnnkit's or PyG's, come as a `HeteroBatch`.
+        dataset: A `gk.Batch`, which is the fastest, or any list or torch data set of `gk.Data`, `gk.Graph` or
+            `gk.HeteroData`. PyG's graphs are converted.
         batch_size: The number of graphs in a mini-batch.
-        shuffle: Take them in a new random order on each pass.
-        **options: Torch's other options, such as `drop_last`, `generator` and `num_workers`.
+        shuffle: Take the graphs in a new random order in each epoch.
+        **options: Torch's other options, such as `drop_last`, `generator`, `num_workers` and `pin_memory`.
+
+    Examples:
+        ```python
+        graphs = [gk.Data(gk.Graph([[0], [1]], n), nodes={"x": torch.rand(n, 4)}) for n in range(2, 12)]
+        for batch in gk.loaders.DataLoader(graphs, batch_size=4, shuffle=True):
+            pooled = gk.layers.global_mean_pool(batch.x, batch.batch, batch.num_graphs)
+        ```
     """
 
     def __init__(

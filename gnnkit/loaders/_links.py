@@ -34,32 +34,41 @@ _MOST_TRIES = 1 << 22  # without finding one non-edge
 
 
 class LinkNeighborLoader(SamplingLoader[Any]):
-    """Each pass gives a `LinkSample`, or of a `HeteroData` a `HeteroLinkSample`, for each
-    mini-batch of the pairs.
+    """Mini-batches of node pairs for link prediction, with negatives and sampled neighbourhoods.
 
-    No block holds an edge between the two nodes of one of its mini-batch's given pairs, in either
-    direction, and GCN's degrees leave those edges out too. So a model cannot read off its answers.
+    Iterating gives one `loaders.LinkSample` per mini-batch, or a `loaders.HeteroLinkSample` on a
+    heterogeneous graph. The other arguments are described at the top of `gk.loaders`.
 
-    A bipartite graph is sampled as one node set with each edge both ways: the sources, and then the
-    destinations, each with its own columns of ``x``. Every pair leads from a source to a destination.
+    The model cannot see the links that it is asked about. Edges between the two nodes of a given pair, in
+    either direction, are left out of that mini-batch's blocks and of GCN's degrees. On a heterogeneous graph
+    they are also left out of the `rev_` edge type, and of any type that joins exactly the same pairs. With
+    `shard`, a rank hides only its own pairs. With times, a pair sees only what came strictly before it, so
+    earlier links between the same two nodes stay.
 
-    With types or times, a negative has the source of a given pair and another destination. With times, a pair
-    and its negatives see only what came strictly before it, and its earlier links stay.
+    Negatives are sampled anew for each mini-batch, uniformly and with replacement. They are never edges,
+    self-loops, given pairs or their reverses. Like those of `transforms.negative_edges`, they resemble the
+    given pairs: if those lead from users to items, so do the negatives. On a heterogeneous graph or with
+    times, a negative keeps the source of a given pair. With times, its destination already existed and was
+    not yet linked to that source; a pair with no such destination gets no negative.
 
     Args:
-        data: A `Graph`, its `Data`, a `GraphStore` or a `HeteroData`.
-        pairs: ``[2, P]`` pairs to score, which need not be edges. By default, every edge. On a bipartite
-            graph, each end has its number within its side.
-        fanout: How many edges each node draws, from the pairs' hop outward; -1 takes all.
-        batch_size: The number of given pairs in a mini-batch, over all shards.
-        labels: ``[P]`` labels of the pairs, by default 1.0.
-        negatives: How many pairs of label 0 to add for each given one. They are drawn afresh and
-            uniformly from those that are not edges, self-loops, given pairs or their reverses. They
-            follow the given pairs in the kinds and the order of their ends, as in `negative_edges`.
-        edge_type: Which links of a `HeteroData` the pairs are, if it has several types besides reverses.
-        seed_times: The time of each given pair. If no pairs are given, each edge has its own.
+        pairs: The `[2, P]` pairs to score (PyG's `edge_label_index`), which need not be edges. By default,
+            every edge. On a bipartite or heterogeneous graph, each node is numbered within its own type.
+            Required for the `val` and `test` of a `transforms.LinkSplit`, and for any result of PyG's
+            `RandomLinkSplit`.
+        labels: The `[P]` labels of `pairs`. By default, all are 1.0.
+        negatives: How many pairs with the label 0 to add per given pair.
+        edge_type: The edge type of the pairs, if the graph has several besides their reverses.
 
-    The other arguments are as for `NeighborLoader`.
+    Examples:
+        ```python
+        data = gk.datasets.load("karate")
+        model = gk.models.GraphSAGE(34, 16, num_layers=2)
+        for sample in gk.loaders.LinkNeighborLoader(data, fanout=[5, 3], batch_size=32, shuffle=True):
+            z = model(sample.x, sample.blocks)
+            scores = (z[sample.pairs[0]] * z[sample.pairs[1]]).sum(1)
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(scores, sample.labels)
+        ```
     """
 
     def __init__(

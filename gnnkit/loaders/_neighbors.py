@@ -21,33 +21,25 @@ _USUAL = (15, 10, 5)
 
 
 class NeighborLoader(SamplingLoader[Any]):
-    """Each pass gives a `Sample`, or of a `HeteroData` a `HeteroSample`, for each mini-batch of the seeds.
+    """Mini-batches of seed nodes, each with a sample of their neighbourhood.
 
-    Nodes draw their incoming edges without replacement. With times, a seed sees only the nodes and edges from
-    strictly before its own time, at every hop, and so shares no node with another seed.
+    Iterating gives one `loaders.Sample` per mini-batch, or a `loaders.HeteroSample` on a heterogeneous graph.
+    The other arguments are described at the top of `gk.loaders`.
 
     Args:
-        data: A `Graph`, its `Data`, a `GraphStore` or a `HeteroData`. A bipartite graph is sampled as one
-            node set with each edge both ways: the sources, and then the destinations.
-        seeds: The nodes to compute, as ids or as a boolean mask. By default, all. Of a `HeteroData` they are
-            ``(type, ids)`` or a type, and of a bipartite graph the same with "source" or "destination". The
-            type may be left out if only one has ``y``.
-        fanout: How many edges each node draws, from the seeds' hop outward; -1 takes all. Of a `HeteroData`,
-            it draws so many of each type, or this is a dict with a list for each edge type.
-        batch_size: The number of seeds in a mini-batch, over all shards.
-        shuffle: Take the seeds in a new random order on each pass.
-        drop_last: Leave out a last mini-batch that is short.
-        weights: A number for each edge, or the name of such a field. Each draw picks one of the
-            remaining edges in proportion to it, and never one of weight 0. They are copied.
-        seed: Fixes every pass, whatever the number of threads, workers and shards. By default each
-            pass follows `torch.manual_seed`.
-        num_workers: Threads that prepare the next samples, with their ``x`` and ``y``.
-        shard: ``(rank, number of ranks)``: take only this rank's share of each mini-batch, which may be
-            empty. Every rank gets the same number of samples, and no seed is repeated.
-        time: The node or edge field that says when each came to be. By default a `HeteroData` keeps to its
-            field ``time``, as does any data if `seed_times` is given. False ignores times.
-        seed_times: The time of each seed, by default its node's.
-        recent: Take each node's latest edges from before that time, in place of random ones.
+        seeds: The nodes to compute outputs for (PyG's `input_nodes`): ids, which may repeat, or a boolean
+            mask. By default, all nodes. On a heterogeneous graph, pass `(type, ids)`, or a type for all its
+            nodes. The types of a bipartite graph are `"source"` and `"destination"`. The type may be left out
+            if only one has `y`. If `seeds` is a list, `fanout` must be given too, because PyG has the fan-out
+            in this position.
+
+    Examples:
+        ```python
+        data = gk.datasets.load("karate")
+        model = gk.models.GraphSAGE(34, 16, num_layers=2, out_channels=2)
+        for sample in gk.loaders.NeighborLoader(data, seeds=range(20), fanout=[5, 3], batch_size=8):
+            loss = torch.nn.functional.cross_entropy(model(sample.x, sample.blocks), sample.y)
+        ```
     """
 
     def __init__(

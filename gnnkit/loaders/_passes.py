@@ -56,7 +56,7 @@ class SamplingLoader(Generic[S]):
         self._shard = _checked_shard(shard, seed)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass number `epoch`, counted from 0. With `seed`, that fixes what it gives."""
+        """Set the number of the next `epoch`, from 0. With `seed`, that number decides the samples."""
         self._epoch = check_count("epoch", epoch)
 
     def __len__(self) -> int:

@@ -54,18 +54,24 @@ class Lazy(Mapping[Any, Any]):
 
 
 class Sample:
-    """What a model needs to compute its seeds. Only the loaders make these.
+    """One mini-batch from `loaders.NeighborLoader`: the seed nodes, and the edges sampled around them.
 
-    Nodes keep their numbers from block to block: the seeds come first, and a block's destinations
-    are the sources of the next. A field's rows are gathered when they are first asked for.
+    The edges come as *blocks*, one `gk.Graph` per layer. A layer takes a block and a row for each of its
+    sources, and returns a row for each of its destinations, which are the sources of the next block. The
+    destinations are also the block's first sources, so a layer of your own finds their features in
+    `x[: block.num_dst]`. gnnkit's node models take the whole list of blocks, with edge data as a list too,
+    and compile with `torch.compile(fullgraph=True)`.
+
+    A field's rows are gathered when they are first read. A sample can be pickled, but `gk.save` refuses it.
 
     Attributes:
-        blocks: A `Graph` for each layer, outermost first, each sorted by destination.
-        input_ids: The graph's id of each source of the first block.
-        seed_ids: The graph's id of each destination of the last block.
-        inputs: The node fields, with a row for each of `input_ids`.
-        seeds: The node fields, with a row for each of `seed_ids`.
-        edges: The edge fields, each a list with the rows of each block.
+        blocks: The blocks, in the order of the layers. Each is sorted by destination.
+        input_ids: The id in the whole graph of each source of the first block, seeds first (PyG's `n_id`).
+        seed_ids: The id in the whole graph of each seed. The seeds are the last block's destinations.
+        inputs: The node fields by name, with a row for each of `input_ids`. With times, `inputs["seed_time"]`
+            is the time of the seed for which each node was sampled.
+        seeds: The node fields by name, with a row for each of `seed_ids`.
+        edges: The edge fields by name, each as a list with one entry per block.
     """
 
     blocks: list[Graph]
@@ -79,17 +85,17 @@ class Sample:
 
     @property
     def edge_ids(self) -> list[Tensor]:
-        """For each block, the position of each of its edges among the graph's."""
+        """For each block, the positions of its edges in the whole graph (PyG's `e_id`)."""
         return [on_device(ids, self.seed_ids.device) for ids in self._edge_ids.values()]
 
     @property
     def x(self) -> Any:
-        """``inputs["x"]``."""
+        """The features of the input nodes: `inputs["x"]`."""
         return _field(self.inputs, "x")
 
     @property
     def y(self) -> Any:
-        """``seeds["y"]``."""
+        """The labels of the seeds: `seeds["y"]`."""
         return _field(self.seeds, "y")
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -97,11 +103,16 @@ class Sample:
         raise AttributeError(f"the sample has no {name!r}. {mend}")
 
     def subgraph(self) -> Data:
-        """The sample as one graph on the input nodes, for a model that was written for whole graphs.
+        """Return the sample as one `gk.Data` with the seeds first, like a mini-batch in PyG.
 
-        Each node has the edges of the hop that first reached it. The model's first ``len(seed_ids)``
-        rows are then the seeds' output. It does more work than on `blocks`, as every layer covers
-        every node. ``node_ids`` are `input_ids`.
+        Use it for a model that was written for whole graphs, and for `layers.SGConv`, `layers.APPNP` and
+        `layers.GatedGraphConv`, which take several hops and refuse a block. The first `len(seed_ids)` rows of
+        the output are the seeds'. This costs more than `blocks`, because every layer computes every node.
+
+        Each node has the edges of the hop that first reached it, so `fanout` needs a number for every hop
+        that the model takes. The result's `node_ids` are `input_ids`, and its `graph` knows the degrees in
+        the whole graph. A plain `edge_index` does not, nor does a transformed graph. On those, or in a layer
+        that counts degrees itself, a GCN needs one more hop of -1 to be exact.
         """
         inner_first, done = self.blocks[::-1], 0
         starts = []
@@ -124,7 +135,10 @@ class Sample:
         return Data(graph, self.inputs, edges, self._globals, self.input_ids.cpu().numpy())  # type: ignore[arg-type]
 
     def to(self, device: Device, non_blocking: bool = False) -> Any:
-        """The same sample on `device`. Fields follow as they are asked for. See also `Graph.to`."""
+        """Return the sample on `device`. Each field is copied when it is first read.
+
+        `non_blocking` is as in `torch.Tensor.to`.
+        """
         moved = copy.copy(self)
         for name, value in vars(self).items():
             if name == "blocks":
@@ -145,11 +159,14 @@ class Sample:
 
 
 class LinkSample(Sample):
-    """A `Sample` whose seeds are the ends of some pairs of nodes.
+    """One mini-batch from `loaders.LinkNeighborLoader`: a `loaders.Sample` with pairs to score.
+
+    Its seeds are the nodes of those pairs.
 
     Attributes:
-        pairs: ``[2, P]`` rows of the model's output: the given pairs, and then the negatives.
-        labels: ``[P]``, with 0 for a negative.
+        pairs: `[2, P]` row numbers in the model's output: the given pairs, and then the negatives.
+            `seed_ids[pairs]` gives their ids in the whole graph.
+        labels: The `[P]` labels, with 0 for a negative.
     """
 
     pairs: Tensor

@@ -22,20 +22,21 @@ from ._typed_source import EDGE, NODE
 
 
 class HeteroSample:
-    """What a model needs to compute some seeds of a `HeteroData`. Only the loaders make these.
+    """One mini-batch from `loaders.NeighborLoader` on a heterogeneous graph.
 
-    It is a `Sample` with a dict by type in the place of each tensor or graph. In each type the seeds come
-    first, and a block's destinations are its first nodes.
+    It has a dict by type wherever a `loaders.Sample` has a tensor or a graph. The seeds come first in their
+    type. `layers.HeteroConv` and `layers.HGTConv` take one entry of `blocks`, and one of gnnkit's models
+    converted by `models.to_hetero` takes the whole list.
 
     Attributes:
-        blocks: For each layer, outermost first, a `Graph` for each edge type.
-        input_ids: The graph's ids of the nodes of each type. With times, a node comes once for each seed
-            that reached it.
-        seed_ids: Those of the seeds, for each type that has some.
-        inputs: The fields of each node type, with a row for each of `input_ids`. ``n_id`` is those ids, and
-            with times ``seed_time`` is the time of the seed for which a node was drawn.
-        seeds: The fields of each type of seed, with a row for each of `seed_ids`.
-        edges: The fields of each edge type, each a list with the rows of each block.
+        blocks: For each layer, a dict with a `gk.Graph` for each edge type.
+        input_ids: For each node type, the ids in the whole graph of the sampled nodes.
+        seed_ids: The ids of the seeds, for each type that has some.
+        inputs: `inputs[type][name]` is a node field, with a row for each of `input_ids[type]`. The field
+            `n_id` holds those ids. With times, `seed_time` is the time of the seed for which each node was
+            sampled.
+        seeds: `seeds[type][name]` is a node field, with a row for each of `seed_ids[type]`.
+        edges: `edges[edge_type][name]` is an edge field, as a list with one entry per block.
     """
 
     blocks: list[dict[EdgeType, Graph]]
@@ -49,7 +50,7 @@ class HeteroSample:
 
     @property
     def edge_ids(self) -> list[dict[EdgeType, Tensor]]:
-        """For each block and edge type, the position of each of its edges among the graph's."""
+        """For each block and edge type, the positions of its edges in the whole graph."""
         return [
             {key: self._edge_ids[key][: graph.num_edges].to(graph.device) for key, graph in block.items()}
             for block in self.blocks
@@ -57,12 +58,12 @@ class HeteroSample:
 
     @property
     def x_dict(self) -> dict[str, Any]:
-        """``inputs[type]["x"]`` for each type that has it."""
+        """The features of the input nodes, for each type that has an `x`."""
         return {kind: fields["x"] for kind, fields in self.inputs.items() if "x" in fields}
 
     @property
     def y(self) -> Any:
-        """``seeds[type]["y"]``, where the seeds are of one type."""
+        """The labels of the seeds, if these are all of one type."""
         if len(self.seeds) != 1 or "y" not in (fields := next(iter(self.seeds.values()))):
             raise AttributeError("y")
         return fields["y"]
@@ -74,9 +75,9 @@ class HeteroSample:
         )
 
     def subgraph(self) -> HeteroData:
-        """The sample as one graph, for a model that was written for whole graphs.
+        """Return the sample as one `gk.HeteroData`, for a model that was written for whole graphs.
 
-        The model's first rows of each type are then the output for `seed_ids`.
+        The first `len(seed_ids[type])` rows of the model's output for a type are the seeds'.
         """
         graphs = {}
         for key, block in self.blocks[0].items():
@@ -88,7 +89,7 @@ class HeteroSample:
         return HeteroData(graphs, self.inputs, edges, self._globals, ids)
 
     def to(self, device: Device, non_blocking: bool = False) -> Any:
-        """The same sample on `device`. Fields follow as they are asked for. See also `Graph.to`."""
+        """Return the sample on `device`. Fields and `non_blocking` are as in `loaders.Sample.to`."""
 
         def moved(value: Any) -> Any:
             if isinstance(value, Lazy):
@@ -115,12 +116,14 @@ class HeteroSample:
 
 
 class HeteroLinkSample(HeteroSample):
-    """A `HeteroSample` whose seeds are the ends of some pairs of nodes.
+    """One mini-batch from `loaders.LinkNeighborLoader` on a heterogeneous graph.
+
+    It is a `loaders.HeteroSample` whose seeds are the nodes of the pairs to score.
 
     Attributes:
-        pairs: ``[2, P]`` rows of the model's output for the source type and for the destination type: the
-            given pairs, and then the negatives.
-        labels: ``[P]``, with 0 for a negative.
+        pairs: `[2, P]` row numbers: `pairs[0]` in the model's output for the source type, and `pairs[1]` in
+            that for the destination type. The given pairs come first, and then the negatives.
+        labels: The `[P]` labels, with 0 for a negative.
     """
 
     pairs: Tensor

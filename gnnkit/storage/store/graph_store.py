@@ -56,19 +56,49 @@ class StoredFields(Mapping[str, Any]):
 
 
 class GraphStore:
-    """A graph on one node set and its fields, in a file that need not fit in memory.
+    """A graph and its fields in one memory-mapped file, which need not fit in memory.
 
-    Tensors are mapped, so only the rows that are used are read, and processes share them. A write
-    into one stays in this process and never reaches the file. ``store.x`` is short for
-    ``store.nodes["x"]``, and likewise at the other levels. A store pickles as its path.
+    The neighbour loaders, `training.infer` and `training.fit` with a `fanout` take a store in place of a
+    `gk.Data`. Only the rows in use are read, and the processes on a machine share them. `store.x` is short
+    for `store.nodes["x"]`, and likewise for edge fields and globals.
+
+    **Checks.** Opening verifies the checksums of the edges and of every field up to 4 GiB. Of a larger field
+    it reads 64 evenly spaced blocks of 4 MiB, and the rest when the field is first used. An empty file under
+    `stores/` in gnnkit's cache folder records that check, so it is repeated only after the store is changed,
+    copied or renamed, or if that folder is read-only. No code from the file runs.
+
+    **Edits.** Tensors are mapped copy-on-write. An in-place edit takes memory and never reaches the file. On
+    Windows, and on Linux with `vm.overcommit_memory=2`, such a mapping must fit in memory plus swap.
+
+    **Workers.** A store pickles as its path and a digest of its content, so it can be sent to spawned workers
+    unless it was edited. Unpickling fails if the path now holds something else. It repeats the checks only if
+    the file's inode, size or modification time has changed.
+
+    **Replacing a store that is in use.** Use `mv` or a writer, and open stores keep reading the old file.
+    Never write into it, as `cp` does. The store notices that when a field is next read, but using a tensor
+    that was read earlier can crash the process, as can a disk that disappears.
 
     Args:
-        path: A file from `create` or `writer`. Its structure and every field of up to 4 GiB are
-            checked on opening. A larger field is checked when it is first used, once for each copy
-            of the file.
+        path: A file that `create`, `writer` or `gnnkit store` wrote.
+
+    Attributes:
+        path: The absolute path of the file.
+        num_nodes: The number of nodes.
+        num_edges: The number of edges.
+        nodes: The node fields, as a read-only mapping.
+        edges: The edge fields, in the order in which the edges were written.
+        globals: The fields that describe the whole graph.
+        node_ids: The original id of each node.
 
     Raises:
-        FileError: The file is missing, damaged, foreign or too new.
+        FileError: The file is missing, damaged, not a store, or from a newer gnnkit.
+
+    Examples:
+        ```python
+        gk.loaders.GraphStore.create("karate.store", gk.datasets.load("karate"))
+        store = gk.loaders.GraphStore("karate.store")
+        rows = store.x[[2, 0]]
+        ```
     """
 
     path: Path
@@ -103,7 +133,12 @@ class GraphStore:
 
     @classmethod
     def create(cls, path: FilePath, data: Data) -> "GraphStore":
-        """Write `data` as a store, in place of any store at `path`, and open it."""
+        """Write a graph that is in memory as a store, and open it.
+
+        Args:
+            path: Where to write, as in `writer`.
+            data: One graph with one node set. Batches and bipartite or heterogeneous graphs are refused.
+        """
         if not isinstance(data := converted(data), Data) or isinstance(data, Batch):
             raise InputTypeError(f"data is {describe(data)}; expected the Data of one graph")
         graph = data.graph
@@ -127,26 +162,57 @@ class GraphStore:
         globals: Mapping[str, Any] | None = None,
         node_ids: Sequence[Hashable] | None = None,
     ) -> StoreWriter:
-        """Build a store from chunks, with memory that does not grow with the number of edges.
+        """Build a store from chunks, without ever holding the whole graph in memory.
 
-        Use it in a ``with`` block, and call its `add_edges` and `add_nodes`. The store appears at
-        `path` when the block ends. After an exception, whatever was there stays as it was.
+        Use the result in a `with` block, and call its two methods as often as needed:
+
+        - `add_edges(edge_index, **fields)` appends `[2, e]` edges in any order, with `e` rows of each edge
+          field. Every call has the same fields. Repeated edges and self-loops are kept, and no reverse edges
+          are added.
+        - `add_nodes(**fields)` appends the next rows of the node fields that it names. Each field must have
+          `num_nodes` rows when the block ends.
+
+        A chunk is a dense tensor that is not quantized, or a numeric NumPy array, which may be memory-mapped.
+        It must have the dtype and row shape of the field's first chunk. A refused chunk changes nothing.
+        Lists, strings, `globals` and `node_ids` may hold whatever `gk.save` accepts, but every process keeps
+        them in memory. Store very many integer ids as a node field instead.
+
+        The store appears when the block ends. After an exception or a kill, an old store is still intact,
+        and the next writer in that folder removes any `.gnnkit-*.tmp` file that was left. On Windows, a store
+        that another process has open cannot be replaced, and the writer gives up after two seconds.
+
+        The writer keeps 8 bytes per node and about two million edges in memory. Its scratch files, beside the
+        store, take 20 bytes per edge plus a copy of the edge fields. The store takes 8 bytes per node and 8
+        per edge, plus the fields. Edges that arrive sorted by destination take 8 bytes each in scratch files
+        and 4 in the store. From `2**31` nodes or edges, the bytes per edge are up to twice as many.
 
         Args:
-            path: A new name, or a store to replace.
+            path: Where to write. Only a store or an empty file is replaced.
             num_nodes: The number of nodes.
-            globals: Anything that describes the whole graph and that `gnnkit.save` accepts.
-            node_ids: The label of each node where it came from, by default its position.
+            globals: Fields that describe the whole graph.
+            node_ids: The original id of each node. By default, its position.
+
+        Examples:
+            ```python
+            with gk.loaders.GraphStore.writer("random.store", num_nodes=1000) as writer:
+                for _ in range(10):
+                    writer.add_edges(torch.randint(1000, (2, 500)), weight=torch.rand(500))
+                    writer.add_nodes(x=torch.randn(100, 16))
+            ```
         """
         return StoreWriter(path, num_nodes, globals, node_ids)
 
     def verify(self) -> None:
-        """Read the whole file, and raise a FileError if any bit of it has changed."""
+        """Read the whole file, and raise a `gk.FileError` if any checksum fails."""
         self._reader.check_index()
         self._reader.check_arrays(everything=True)
 
     def to_data(self) -> Data:
-        """All that the file holds, checked and copied into memory, with the edges in their first order."""
+        """Load the whole store into memory as a `gk.Data`, verifying every checksum.
+
+        The edges are in the order in which they were written. In-place edits of the store's tensors are not
+        included.
+        """
         reader, index = self._reader, self._reader.index
         reader.check_unchanged()
         destinations = torch.repeat_interleave(reader.loaded(index.ptr).diff(), output_size=self.num_edges)

@@ -57,7 +57,7 @@ class _Field:
 
 
 class StoreWriter:
-    """What `GraphStore.writer` returns. A chunk that it refuses leaves it as it was."""
+    """What `loaders.GraphStore.writer` returns. Its rules are described there."""
 
     def __init__(self, path: FilePath, num_nodes: int, globals: Any, node_ids: Any) -> None:
         self._path = Path(os.path.realpath(as_path(path)))
@@ -95,14 +95,11 @@ class StoreWriter:
             self._cleanup.__exit__(*failure)  # with a failure, this discards the file
 
     def add_edges(self, edge_index: Any, /, **fields: Any) -> None:
-        """Append ``[2, e]`` edges, in any order, and ``e`` rows of every edge field.
-
-        Row 0 is the source. Edges are numbered in the order in which they are added.
-        """
+        """Append the edges in `edge_index`, and their rows of the edge `fields`."""
         self._add_edges(edge_index, fields)
 
     def add_nodes(self, /, **fields: Any) -> None:
-        """Append the next rows of these node fields. Each field must reach `num_nodes` rows."""
+        """Append the next rows of these node `fields`."""
         self._add_nodes(fields)
 
     def _add_edges(self, edge_index: Any, fields: Mapping[str, Any]) -> None:
