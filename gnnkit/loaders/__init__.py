@@ -7,7 +7,7 @@ sample from one large graph, which may stay on disk in a `loaders.GraphStore`.
 
 - `data`: A `gk.Graph`, a `gk.Data` or `gk.HeteroData` (or PyG's), or a `loaders.GraphStore`. A bipartite
   graph is sampled as one node set, with every edge in both directions: the sources come first, then the
-  destinations, and each side has its own columns of `x`. In `edge_ids`, the reverse of edge i is E + i.
+  destinations, and each side has its own columns of `x`. Its `edge_ids` count the reversed edges first.
 - `fanout`: How many incoming edges to sample for each node, with one number per layer; -1 takes all.
   `fanout[0]` is for the seeds, as in PyG's `num_neighbors`. DGL's list is the reverse. On a heterogeneous
   graph the number applies to each edge type, or `fanout` is a dict with a list for every edge type.

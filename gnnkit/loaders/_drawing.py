@@ -1,4 +1,4 @@
-"""Draw one `Sample`."""
+"""The sampler for a graph with one node type and no times."""
 
 import functools
 from collections.abc import Sequence
@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gnnkit.graph import Graph, wrap
-from gnnkit.kernels import Csr, Excluded, Hop, Rows, cpu_backend
-from gnnkit.structure import Edges, End, adopt
+from gnnkit.kernels import Excluded, Hop, Rows, cpu_backend
 
+from ._blocks import block, degrees_without
 from ._counts import counts_of
 from ._parent import SampledParent
 from ._sample import Lazy, Sample
@@ -31,7 +30,7 @@ def draw(
     """Fill in `sample`, on the CPU. `seeds` are contiguous int64 ids in range."""
     cpu, rows, ids, hops = cpu_backend(), source.rows(weights), seeds, []
     # An inference tensor could not be saved for a later backward pass.
-    with source.table() as table, torch.inference_mode(False):
+    with source.scratch().borrowed() as table, torch.inference_mode(False):
         cpu.mark(table, seeds, True)
         for count, key in zip(fanout, keys, strict=True):
             hops.append(cpu.sample_hop(rows, ids, count, key, table, excluded))
@@ -60,7 +59,7 @@ def draw(
     if weights is not None:
         for parent, hop, count in zip(parents, hops, fanout[::-1], strict=True):
             parent.weighted = Lazy(["counts"], functools.partial(_counts, hop, count, rows, excluded))
-    sample.blocks = list(map(_block, hops, parents))
+    sample.blocks = [block(h.pairs, h.ptr, h.num_loops, p) for h, p in zip(hops, parents, strict=True)]
     sample._edge_ids = Lazy(edge_ids, lambda i: edge_ids[i].clone())
     sample._globals = Lazy(source.globals, source.globals.__getitem__)
     sample.inputs = Lazy(source.nodes, lambda name: gathered(source.nodes[name], ids))
@@ -78,23 +77,9 @@ def _counts(hop: Hop, fanout: int, rows: Rows, excluded: Excluded | None, _: str
     return counts_of(hop, fanout, rows, excluded)
 
 
-def _block(hop: Hop, parent: SampledParent) -> Graph:
-    with torch.inference_mode(False):
-        sources, destinations = hop.pairs.unbind()
-    edges = Edges(hop.pairs, (len(hop.ids), hop.ptr.shape[1] - 1), True, (False, True), hop.num_loops)
-    edges.remember(1, destinations, Csr(hop.ptr, None), sources)
-    return wrap(End(adopt(edges), 1), False, parent, True)
-
-
 def _degrees(source: Source, ids: Tensor, excluded: Excluded | None, field: str | None) -> Tensor:
-    """The degrees of `ids` in the whole graph less the excluded edges."""
-    table = source.degrees(field, ids)
-    if excluded is None:
-        return table
-    positions = excluded.positions
-    owners = torch.repeat_interleave(excluded.ptr.diff())
-    is_loop = source.rows().sources[positions] == ids[owners]
-    values = table.new_ones(()) if field is None else source.values_at(source.edges[field], positions)
-    table.index_put_((owners, is_loop.long()), -values, accumulate=True)
-    # Where no edge remains, rounding must not leave a degree.
-    return table if field is None else table.masked_fill_(_degrees(source, ids, excluded, None) == 0, 0)
+    def values_at(name: str, positions: Tensor) -> Tensor:
+        return source.values_at(source.edges[name], positions)
+
+    degrees = functools.partial(source.degrees, ids=ids)
+    return degrees_without(excluded, source.rows(), ids, field, degrees, values_at)

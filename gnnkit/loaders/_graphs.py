@@ -51,10 +51,13 @@ class _Slices(torch.utils.data.Dataset):
         return self.graphs[positions]
 
 
+def _whole(dataset: Any) -> Any:
+    return _whole(dataset.dataset) if isinstance(dataset, torch.utils.data.Subset) else dataset
+
+
 def _dtypes(dataset: Any) -> dict[tuple[str, str], torch.dtype]:
     """For the fields of a list of graphs whose dtype could vary among mini-batches, that of the whole."""
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
+    dataset = _whole(dataset)
     columns: dict[tuple[str, str], list[Any]] = {}
     for part in dataset if isinstance(dataset, (list, tuple)) else ():
         for level in LEVELS if isinstance(part, Data) else ():
@@ -87,9 +90,7 @@ def _collate(dtypes: dict[tuple[str, str], torch.dtype], graphs: Any) -> Batch |
 
 def _joined_if_typed(dataset: Any) -> Any:
     """A list of `HeteroData` as one batch, so that every mini-batch has every type and field."""
-    whole = dataset
-    while isinstance(whole, torch.utils.data.Subset):
-        whole = whole.dataset
+    whole = _whole(dataset)
     is_typed = isinstance(whole, (list, tuple)) and len(dataset) and isinstance(whole[0], HeteroData)
     return HeteroBatch([dataset[position] for position in range(len(dataset))]) if is_typed else dataset
 
@@ -129,10 +130,8 @@ class DataLoader(torch.utils.data.DataLoader):
         shuffle: bool = False,
         **options: Any,
     ) -> None:
-        if "collate_fn" not in options and not _is_made_on_access(dataset):
-            dataset = converted(dataset)
         if "collate_fn" not in options:
-            dataset = _joined_if_typed(dataset)
+            dataset = _joined_if_typed(dataset if _is_made_on_access(dataset) else converted(dataset))
         if isinstance(dataset, (Data, Graph, HeteroData)) and not isinstance(dataset, _BATCHES):
             raise InputError("dataset is one graph; pass a Batch or a list of graphs")
         if batch_size is None:
@@ -140,10 +139,11 @@ class DataLoader(torch.utils.data.DataLoader):
         if isinstance(dataset, torch.utils.data.Subset) and isinstance(dataset.dataset, _BATCHES):
             dataset = dataset.dataset[dataset.indices]
         items: Any = _Slices(dataset) if isinstance(dataset, _BATCHES) else dataset
-        collate = functools.partial(_collate, {} if "collate_fn" in options else _dtypes(dataset))
-        super().__init__(items, batch_size, shuffle, **{"collate_fn": collate, **options})
         # A sampler or a collate_fn of the user's may depend on what training has done so far.
         is_plain = options.keys().isdisjoint(("sampler", "batch_sampler", "collate_fn"))
+        if "collate_fn" not in options:
+            options["collate_fn"] = functools.partial(_collate, _dtypes(dataset))
+        super().__init__(items, batch_size, shuffle, **options)
         self._works_ahead = isinstance(dataset, _BATCHES) and is_plain and not self.num_workers
 
     def __iter__(self) -> Any:

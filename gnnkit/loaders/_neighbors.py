@@ -17,7 +17,7 @@ from ._typed_seeds import AskedNodes
 from ._typed_source import NODE, TypedSource
 
 Nodes = Tensor | Sequence[int] | None
-_USUAL = (15, 10, 5)
+_DEFAULT_FANOUT = (15, 10, 5)
 
 
 class NeighborLoader(SamplingLoader[Any]):
@@ -46,7 +46,7 @@ class NeighborLoader(SamplingLoader[Any]):
         self,
         data: Sampleable,
         seeds: Nodes | str | tuple[str, Nodes] = None,
-        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = _USUAL,
+        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = _DEFAULT_FANOUT,
         batch_size: int = 1024,
         *,
         shuffle: bool = False,
@@ -63,13 +63,15 @@ class NeighborLoader(SamplingLoader[Any]):
         kind, ids = named if _is_named(named) else (None, seeds)
         self._seeds: Tensor | None
         self._side: tuple[dict[str, Any], int] | None = None  # its fields, and its first joined node
-        if fanout is _USUAL and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
+        if fanout is _DEFAULT_FANOUT and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
             raise InputError(
                 "the second argument is the seeds, where PyG has the fan-out. With a list there, say which "
                 "is which: NeighborLoader(data, seeds=..., fanout=...)"
             )
         source, sides = source_of(data, time, seed_times is not None)
-        super().__init__(source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
+        super().__init__(
+            source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard, recent
+        )
         if sides is not None:
             timed = source.time if isinstance(source, TypedSource) and seed_times is None else None
             side, self._seeds = _on_a_side(sides, kind, ids, timed)
@@ -89,8 +91,6 @@ class NeighborLoader(SamplingLoader[Any]):
         if isinstance(source, TypedSource):
             listed = _checked(None, self._num_items) if self._seeds is None else self._seeds
             self._asked = AskedNodes(source, fanout, recent, kind, listed, seed_times)
-        elif recent:
-            raise InputError("recent is True, but there are no times; name their field with time=")
 
     def _sample(self, items: Tensor, rng: Rng) -> Any:
         items = items[self._share(len(items))]

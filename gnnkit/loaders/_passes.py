@@ -24,7 +24,8 @@ Rng = numpy.random.Generator
 
 class SamplingLoader(Generic[S]):
     _num_items: int
-    _joins_lone_item = False  # to the mini-batch before it, since batch norm cannot train on one row
+    # Whether a last mini-batch of one item joins the one before it: batch norm cannot train on one row.
+    _joins_lone_item = False
 
     def __init__(
         self,
@@ -37,18 +38,19 @@ class SamplingLoader(Generic[S]):
         seed: int | None,
         num_workers: int,
         shard: tuple[int, int],
+        recent: bool,
     ) -> None:
         self._source: Any = source
         self._weights: Tensor | None = None
+        if recent and (isinstance(source, Source) or source.time is None):
+            raise InputError("recent is True, but there are no times; name their field with time=")
         if isinstance(source, Source):
             self._fanout = fanout_counts(fanout)
             self._weights = None if weights is None else _by_position(source, weights)
         elif weights is not None:
             raise InputError("weights is for a graph with one type of node and no times; leave it out")
-        self._batch_size, self._workers = (
-            check_count("batch_size", batch_size),
-            check_count("num_workers", num_workers),
-        )
+        self._batch_size = check_count("batch_size", batch_size)
+        self._workers = check_count("num_workers", num_workers)
         if not self._batch_size:
             raise InputError("batch_size is 0; it must be at least 1")
         self._shuffle, self._drop_last, self._epoch = shuffle, drop_last, 0
@@ -82,7 +84,7 @@ class SamplingLoader(Generic[S]):
 
         if not self._workers:
             return map(make, range(len(self)))
-        return _ahead(lambda step: self._with_rows(make(step)), len(self), self._workers)
+        return _ahead(lambda step: self._with_x_and_y(make(step)), len(self), self._workers)
 
     def _sample(self, items: Tensor, rng: Rng) -> S:
         """This shard's sample of a whole mini-batch of items."""
@@ -96,7 +98,8 @@ class SamplingLoader(Generic[S]):
         keys = rng.integers(2**63, size=len(self._fanout)).tolist()
         return draw(sample, self._source, seeds, self._fanout, keys, self._weights, excluded)
 
-    def _with_rows(self, sample: Any) -> Any:
+    def _with_x_and_y(self, sample: Any) -> Any:
+        """Gather these two fields now, on the worker's thread."""
         for name, rows in (("x", sample.inputs), ("y", sample.seeds)):
             if isinstance(sample, HeteroSample):
                 levels = [(own, self._source.data.nodes[kind]) for kind, own in rows.items()]

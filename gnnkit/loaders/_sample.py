@@ -13,7 +13,7 @@ from gnnkit.graph import Data, Graph, on_device
 from ._parent import SampledParent
 
 Device = torch.device | str | int
-_MENDS = {
+_HINTS = {
     **dict.fromkeys(("edge_index", "graph"), "Give each layer one of its blocks, or use subgraph()"),
     "n_id": "Use input_ids",
     "e_id": "Use edge_ids",
@@ -99,8 +99,8 @@ class Sample:
         return _field(self.seeds, "y")
 
     def __getattr__(self, name: str) -> NoReturn:
-        mend = _MENDS.get(name, "Its fields are in inputs, seeds and edges")
-        raise AttributeError(f"the sample has no {name!r}. {mend}")
+        hint = _HINTS.get(name, "Its fields are in inputs, seeds and edges")
+        raise AttributeError(f"the sample has no {name!r}. {hint}")
 
     def subgraph(self) -> Data:
         """Return the sample as one `gk.Data` with the seeds first, like a mini-batch in PyG.
@@ -121,7 +121,7 @@ class Sample:
             done = block.num_dst
 
         def merged(parts: list[Any]) -> Any:
-            tails = [_tail(part, start) for part, start in zip(parts, starts, strict=True)]
+            tails = [row_range(part, start, len(part)) for part, start in zip(parts, starts, strict=True)]
             return torch.cat(tails) if isinstance(tails[0], Tensor) else functools.reduce(list.__add__, tails)
 
         graph = Graph(merged([block._end.edges.pairs.T for block in inner_first]).T, len(self.input_ids))
@@ -139,17 +139,7 @@ class Sample:
 
         `non_blocking` is as in `torch.Tensor.to`.
         """
-        moved = copy.copy(self)
-        for name, value in vars(self).items():
-            if name == "blocks":
-                moved.blocks = [block.to(device, non_blocking) for block in value]
-            elif isinstance(value, Tensor):
-                setattr(moved, name, on_device(value, device, non_blocking))
-            elif name != "_edge_ids":
-                setattr(
-                    moved, name, Lazy(value, functools.partial(_moved_field, value, device, non_blocking))
-                )
-        return moved
+        return moved_to(self, device, non_blocking)
 
     def __repr__(self) -> str:
         edges = [block.num_edges for block in self.blocks]
@@ -179,11 +169,26 @@ def _field(fields: Mapping[str, Any], name: str) -> Any:
     return fields[name]
 
 
-def _tail(rows: Any, start: int) -> Any:
-    if isinstance(rows, Tensor) and rows.layout is not torch.strided:
-        return rows.narrow_copy(0, start, len(rows) - start)
-    return rows[start:]
+def row_range(rows: Any, start: int, stop: int) -> Any:
+    """`rows[start:stop]`, which a sparse tensor does not offer."""
+    is_sparse = isinstance(rows, Tensor) and rows.layout is not torch.strided
+    return rows.narrow_copy(0, start, stop - start) if is_sparse else rows[start:stop]
 
 
-def _moved_field(fields: Mapping[str, Any], device: Device, non_blocking: bool, name: str) -> Any:
-    return on_device(fields[name], device, non_blocking)
+def moved_to(sample: Any, device: Device, non_blocking: bool) -> Any:
+    """A copy of a `Sample` or a `HeteroSample` on `device`."""
+    new = copy.copy(sample)
+    for name in vars(sample).keys() - {"_edge_ids", "blocks"}:
+        setattr(new, name, _moved(getattr(sample, name), device, non_blocking))
+    new.blocks = [_moved(block, device, non_blocking) for block in sample.blocks]
+    return new
+
+
+def _moved(value: Any, device: Device, non_blocking: bool) -> Any:
+    if isinstance(value, Graph):
+        return value.to(device, non_blocking)
+    if isinstance(value, Lazy):
+        return Lazy(value, lambda name: on_device(value[name], device, non_blocking))
+    if isinstance(value, dict):
+        return {key: _moved(part, device, non_blocking) for key, part in value.items()}
+    return on_device(value, device, non_blocking)

@@ -17,8 +17,8 @@ from gnnkit.storage import GraphStore
 
 Sampleable = Graph | Data | GraphStore | HeteroData
 _CHUNK = 1 << 20  # edges that a pass over the whole graph holds at a time
-_COMPARED = 16  # so many weights are compared in the time that one is looked up and added
-# What the structure alone determines, so that a second loader on a graph costs nothing.
+_COMPARED = 16  # comparing this many weights costs as much as looking up and adding one
+# Layouts and degrees depend only on the edges, so all loaders on one graph share them.
 _KEPT: weakref.WeakKeyDictionary[Graph | GraphStore, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -34,11 +34,31 @@ def gathered(value: Any, rows: Tensor) -> Any:
     return reshape_untracked(cpu.gather(rows[None, :, None], table), [len(rows), *value.shape[1:]])
 
 
+class ScratchTables:
+    """Tables with a zero for each node, in which the sampler numbers the nodes that it has reached.
+
+    Each thread borrows its own, and must leave it all zeros. The dtype holds twice `most_nodes`.
+    """
+
+    def __init__(self, num_nodes: int, most_nodes: int) -> None:
+        self._shape = num_nodes, "int32" if index_dtype(2 * most_nodes) is torch.int32 else "int64"
+        self._spare: list[Tensor] = []
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[Tensor]:
+        try:
+            table = self._spare.pop()
+        except IndexError:
+            table = torch.from_numpy(numpy.zeros(*self._shape))  # NumPy's pages take no memory until used
+        yield table
+        self._spare.append(table)  # not after an exception, which may have left numbers in it
+
+
 class Source:
     nodes: Mapping[str, Any]
     edges: Mapping[str, Any]
     globals: Mapping[str, Any]
-    stays_unedited = False  # for a caller that runs the whole pass itself
+    stays_unedited = False  # set by a caller that knows that no edge field changes between samples
 
     def __init__(self, data: Sampleable) -> None:
         if not isinstance(data := converted(data), (Graph, Data, GraphStore)):
@@ -77,17 +97,14 @@ class Source:
         order = self._layout()[2]
         return positions if order is None else gathered(order, positions).long().clamp_(0, self.num_edges - 1)
 
-    @contextlib.contextmanager
-    def table(self) -> Iterator[Tensor]:
-        """A zero for each node, to hand back as zeros. After an exception it is not used again."""
-        spare = self._kept.setdefault("tables", [])
-        try:
-            table = spare.pop()
-        except IndexError:
-            dtype = "int32" if index_dtype(2 * self.num_nodes) is torch.int32 else "int64"
-            table = torch.from_numpy(numpy.zeros(self.num_nodes, dtype))  # its pages come as they are used
-        yield table
-        spare.append(table)
+    def edges_at(self, positions: Tensor) -> Tensor:
+        """The `[2, len(positions)]` edges at those positions of `rows`."""
+        ptr, sources, _ = self.rows()
+        ends = sources[positions].long(), torch.searchsorted(ptr, positions, right=True) - 1
+        return torch.stack(ends).clamp(0, self.num_nodes - 1)
+
+    def scratch(self) -> ScratchTables:
+        return self._kept.setdefault("scratch", ScratchTables(self.num_nodes, self.num_nodes))
 
     def values_at(self, field: Tensor, positions: Tensor) -> Tensor:
         """An edge field with one number an edge, as float64 on the CPU."""

@@ -107,7 +107,7 @@ class Walk:
                 step.offsets.numpy()[self.ptr[key[2]][hop].numpy() - self._start(key[2], hop)] + before
                 for (key, step), before in zip(drawn.items(), numpy.cumsum([0, *lengths]), strict=False)
             ]
-            with self.source.table(kind) as table:
+            with self.source.scratch[kind].borrowed() as table:
                 known, cut = torch.stack(self.ptr[kind]), torch.from_numpy(numpy.stack(parts))
                 self.ids[kind], new = cpu_backend().number_apart(table, ids, known, far, cut)
             self.ptr[kind].append(new)

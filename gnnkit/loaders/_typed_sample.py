@@ -1,6 +1,5 @@
 """`HeteroSample`, and how a sample of either kind is filled in from a `Walk`."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -9,13 +8,13 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.graph import EdgeType, Graph, HeteroData, on_device, wrap
-from gnnkit.kernels import Csr, cpu_backend
-from gnnkit.structure import Edges, End, adopt
+from gnnkit.graph import EdgeType, Graph, HeteroData
+from gnnkit.kernels import cpu_backend
 
+from ._blocks import block, degrees_without
 from ._drawing import is_one_number_each
 from ._parent import SampledParent
-from ._sample import Device, Lazy, Sample
+from ._sample import Device, Lazy, Sample, moved_to, row_range
 from ._source import gathered
 from ._typed_drawing import Walk
 from ._typed_source import EDGE, NODE
@@ -52,8 +51,8 @@ class HeteroSample:
     def edge_ids(self) -> list[dict[EdgeType, Tensor]]:
         """For each block and edge type, the positions of its edges in the whole graph."""
         return [
-            {key: self._edge_ids[key][: graph.num_edges].to(graph.device) for key, graph in block.items()}
-            for block in self.blocks
+            {key: self._edge_ids[key][: graph.num_edges].to(graph.device) for key, graph in graphs.items()}
+            for graphs in self.blocks
         ]
 
     @property
@@ -80,38 +79,23 @@ class HeteroSample:
         The first `len(seed_ids[type])` rows of the model's output for a type are the seeds'.
         """
         graphs = {}
-        for key, block in self.blocks[0].items():
+        for key, first in self.blocks[0].items():
             sizes: Any = tuple(len(self.input_ids[kind]) for kind in key[::2])
-            graphs[key] = Graph(block._end.edges.pairs, sizes if block.is_bipartite else sizes[0])
-            graphs[key]._parent = block._parent
+            graphs[key] = Graph(first._end.edges.pairs, sizes if first.is_bipartite else sizes[0])
+            graphs[key]._parent = first._parent
         edges = {key: {name: own[0] for name, own in fields.items()} for key, fields in self.edges.items()}
         ids: Any = {kind: own.cpu().numpy() for kind, own in self.input_ids.items()}
         return HeteroData(graphs, self.inputs, edges, self._globals, ids)
 
     def to(self, device: Device, non_blocking: bool = False) -> Any:
         """Return the sample on `device`. Fields and `non_blocking` are as in `loaders.Sample.to`."""
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, Lazy):
-                return Lazy(value, lambda name: on_device(value[name], device, non_blocking))
-            if isinstance(value, dict):
-                return {key: moved(part) for key, part in value.items()}
-            return (
-                value.to(device, non_blocking)
-                if isinstance(value, Graph)
-                else on_device(value, device, non_blocking)
-            )
-
-        new = copy.copy(self)
-        for name in vars(self).keys() - {"_edge_ids"}:
-            setattr(new, name, [*map(moved, self.blocks)] if name == "blocks" else moved(getattr(self, name)))
-        return new
+        return moved_to(self, device, non_blocking)
 
     def __repr__(self) -> str:
         inputs, seeds = (
             {kind: len(ids) for kind, ids in own.items()} for own in (self.input_ids, self.seed_ids)
         )
-        edges = [sum(graph.num_edges for graph in block.values()) for block in self.blocks]
+        edges = [sum(graph.num_edges for graph in graphs.values()) for graphs in self.blocks]
         return f"{type(self).__name__}(inputs={inputs}, seeds={seeds}, edges={edges})"
 
 
@@ -197,18 +181,16 @@ class _Relation:
             pairs = _end_to_end([own.pairs for own in steps[: hop + 1]], 1)
             sizes = walk.sizes[key[0]][hop + 1], walk.sizes[key[2]][hop]
             loops = sum(own.num_loops for own in steps[: hop + 1]) if key[0] == key[2] else None
-            edges = Edges(pairs, sizes, True, (False, True), loops)
-            far, near = pairs.unbind()
-            edges.remember(1, near, Csr(torch.from_numpy(ptr[:, : sizes[1] + 1].copy()), None), far)
             fields = Lazy(numeric, functools.partial(_first_rows, self._rows, length))
             parent = SampledParent(tables, fields, sizes[0], whole)
-            self.blocks.insert(0, wrap(End(adopt(edges), 1), key[0] != key[2], parent, key[0] == key[2]))
+            starts = torch.from_numpy(ptr[:, : sizes[1] + 1].copy())
+            self.blocks.insert(0, block(pairs, starts, loops, parent, key[0] != key[2]))
 
     def fields(self) -> Lazy:
         def given(name: str) -> list[Any]:
-            parents: list[Any] = [block._parent for block in self.blocks]
-            for block, parent in zip(self.blocks, parents, strict=True):
-                rows = _first_rows(self._rows, block.num_edges, name)
+            parents: list[Any] = [graph._parent for graph in self.blocks]
+            for graph, parent in zip(self.blocks, parents, strict=True):
+                rows = _first_rows(self._rows, graph.num_edges, name)
                 parent.given[name] = rows.clone() if name in parent.fields else rows
             return [parent.given[name] for parent in parents]
 
@@ -220,32 +202,25 @@ def _edge_rows(fields: Mapping[str, Any], edge_ids: Lazy, key: EdgeType, name: s
 
 
 def _first_rows(fields: Lazy, count: int, name: str) -> Any:
-    rows = fields[name]
-    is_sparse = isinstance(rows, Tensor) and rows.layout is not torch.strided
-    return rows.narrow_copy(0, 0, count) if is_sparse else rows[:count]
+    return row_range(fields[name], 0, count)
 
 
 def _degrees(walk: Walk, key: EdgeType, field: str | None) -> Tensor:
     """The columns of `Degrees` for the input nodes, over the edges that each could see."""
     layout, ids, cpu = walk.source.layouts[key], walk.ids[key[2]], cpu_backend()
     limits = None if layout.times is None else walk.by_node(walk.seeds.keys, key[2])
-    (bounds, _), excluded = (
-        cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits),
-        walk.seeds.excluded.get(key),
-    )
-    if field is None:
-        loops = torch.searchsorted(ids[:0] if layout.loops is None else layout.loops, bounds).diff()
-        table = torch.cat([bounds.diff() - loops, loops, loops > 0], 1).double()
-    else:
-        weights = walk.source.data.edges[key][field].detach().cpu()
+    bounds, _ = cpu.bounds_before(layout.rows.ptr, layout.times, ids, limits)
+    fields = walk.source.data.edges[key]
+
+    def degrees(name: str | None) -> Tensor:
+        if name is None:
+            loops = torch.searchsorted(ids[:0] if layout.loops is None else layout.loops, bounds).diff()
+            return torch.cat([bounds.diff() - loops, loops, loops > 0], 1).double()
+        weights = fields[name].detach().cpu()
         weights = weights if weights.dtype in cpu.DTYPES else weights.double()
-        table = cpu.weighted_degrees(layout.rows, layout.order, weights, ids, bounds)
-    if excluded is None:
-        return table
-    owners = torch.repeat_interleave(excluded.ptr.diff())
-    is_loop = layout.rows.sources[excluded.positions] == ids[owners]
-    if field is None:
-        return table.index_put_((owners, is_loop.long()), -table.new_ones(()), accumulate=True)
-    values = weights.flatten()[walk.source.edge_ids(key, excluded.positions)].double()
-    table.index_put_((owners, is_loop.long()), -values, accumulate=True)
-    return table.masked_fill_(_degrees(walk, key, None) == 0, 0)  # rounding must not leave a degree
+        return cpu.weighted_degrees(layout.rows, layout.order, weights, ids, bounds)
+
+    def values_at(name: str, positions: Tensor) -> Tensor:
+        return gathered(fields[name].detach(), walk.source.edge_ids(key, positions)).flatten().cpu().double()
+
+    return degrees_without(walk.seeds.excluded.get(key), layout.rows, ids, field, degrees, values_at)

@@ -13,6 +13,7 @@ from gnnkit.graph import EdgeType
 from gnnkit.kernels import Excluded, cpu_backend
 from gnnkit.transforms import Negatives, check_link_times, checked_times, mirrors_of, numbered, sorted_set
 
+from ._blocks import by_destination
 from ._sample import LinkSample, Sample
 from ._typed_drawing import Seeds, Walk
 from ._typed_sample import HeteroLinkSample, HeteroSample, filled
@@ -23,8 +24,6 @@ Rng = numpy.random.Generator
 
 class _Asked:
     def __init__(self, source: TypedSource, fanout: Any, recent: bool) -> None:
-        if recent and source.clock is None:
-            raise InputError("recent is True, but there are no times; name their field with time=")
         self.source, self._fanouts, self._recent = source, source.fanouts(fanout), recent
         self._times: Tensor | None = None
         self._keys: Tensor | None = None
@@ -141,10 +140,7 @@ class AskedLinks(_Asked):
             )
         found = {}
         for key, parts in wanted.items():
-            ends, sources = numpy.divmod(
-                sorted_set(numpy.concatenate(parts)), max(self.source.sizes[key[0]], 1)
-            )
-            ptr = torch.from_numpy(numpy.append(ends.searchsorted(ids[key[2]].numpy()), len(ends)))
-            rows = self.source.layouts[key].rows
-            found[key] = cpu_backend().find_edges(rows, ids[key[2]], ptr, torch.from_numpy(sources))
+            numbers = sorted_set(numpy.concatenate(parts))
+            pairs = by_destination(ids[key[2]].numpy(), numbers, self.source.sizes[key[0]])
+            found[key] = cpu_backend().find_edges(self.source.layouts[key].rows, *pairs)
         return found

@@ -1,7 +1,6 @@
 """`TypedSource`: a graph with several types of node, or with times, as the sampler reads it."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from gnnkit.kernels import Rows, cpu_backend, index_dtype
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import Clock
 
-from ._source import check_readable, fanout_counts, gathered
+from ._source import ScratchTables, check_readable, fanout_counts, gathered
 
 NODE = "node"
 EDGE = (NODE, "to", NODE)  # the types of a graph that has one of each
@@ -24,9 +23,7 @@ class Layout(NamedTuple):
 
     rows: Rows
     order: Tensor | None  # the caller's edge at each position
-    times: (
-        Tensor | None
-    )  # the key from which an edge is known: its own time or its source's, if that is later
+    times: Tensor | None  # the later of each edge's time and its source's, as `Clock` keys
     loops: Tensor | None  # the positions of the self-loops, if there are any
 
 
@@ -44,10 +41,11 @@ class TypedSource:
         for graph in data.graphs.values():
             check_readable(graph)
         self.device = next((graph.device for graph in data.graphs.values()), torch.device("cpu"))
-        self.dtype = index_dtype(2 * max(self.sizes.values(), default=0))
+        most = max(self.sizes.values(), default=0)
+        self.dtype = index_dtype(2 * most)
         self.clock = None if time is None else Clock(data, time)
         self.layouts = {key: self._layout(key, graph.to("cpu")) for key, graph in data.graphs.items()}
-        self._tables: dict[str, list[Tensor]] = {kind: [] for kind in self.sizes}
+        self.scratch = {kind: ScratchTables(size, most) for kind, size in self.sizes.items()}
 
     def _layout(self, key: EdgeType, graph: Graph) -> Layout:
         known: Any = {} if self.clock is None else self.clock.of
@@ -86,13 +84,3 @@ class TypedSource:
     def edge_ids(self, key: EdgeType, positions: Tensor) -> Tensor:
         order = self.layouts[key].order
         return positions if order is None else gathered(order, positions).long()
-
-    @contextlib.contextmanager
-    def table(self, kind: str) -> Iterator[Tensor]:
-        """A zero for each node of a type, to hand back as zeros. After an exception it is not used again."""
-        try:
-            table = self._tables[kind].pop()
-        except IndexError:
-            table = torch.zeros(self.sizes[kind], dtype=self.dtype, device="cpu")
-        yield table
-        self._tables[kind].append(table)

@@ -87,7 +87,7 @@ def test_workers_change_nothing_and_shards_share_the_pairs():
 
 
 def test_a_complete_graph_has_no_negatives(monkeypatch):
-    monkeypatch.setattr("gnnkit.loaders._links._MOST_TRIES", 1000)
+    monkeypatch.setattr("gnnkit.loaders._non_edges._MOST_TRIES", 1000)
     with pytest.raises(gk.InputError, match="pass negatives=0"):
         only(LinkNeighborLoader(gk.Graph([[0, 1], [1, 0]], 2), None, [1]))
 
