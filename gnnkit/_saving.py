@@ -16,9 +16,9 @@ from gnnkit.transforms import LinkSplit
 
 Device = torch.device | str | int | None
 
-_KINDS = {**storage.GRAPH_KINDS, **storage.HETERO_KINDS}
+_KINDS = storage.GRAPH_KINDS
 # For each kind of file that holds a LinkSplit, the kind of its three parts.
-_SPLITS = {"link_split": "data", "hetero_link_split": "hetero_data"}
+_SPLITS = {"link_split": _KINDS["data"], "hetero_link_split": _KINDS["hetero_data"]}
 _MODELS, _GRAPHS = ("model", "fitted"), (*_SPLITS, *_KINDS)
 _UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
 
@@ -114,7 +114,7 @@ def _pack(obj: Any) -> tuple[str, Any]:
     if type(obj) is Fitted:
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)}
         return "fitted", {**fields, "model": pack_model(obj.model)}
-    for kind, (held, pack, _) in ((kind, _KINDS[inner]) for kind, inner in _SPLITS.items()):
+    for kind, (held, pack, _) in _SPLITS.items():
         if type(obj) is LinkSplit and all(type(part) is held for part in obj):
             return kind, {split: pack(part) for split, part in obj._asdict().items()}
     if isinstance(obj, (str, os.PathLike)):
@@ -137,8 +137,8 @@ def _unpack(kind: str, tree: Any, model: nn.Module | None) -> Any:
             raise TooNew(f"a Fitted with the field {min(unknown)!r:.80}")
         return Fitted(**{**tree, "model": unpack_model(tree["model"], model)})
     if kind in _SPLITS:
-        return LinkSplit(*(_KINDS[_SPLITS[kind]][2](tree[split]) for split in LinkSplit._fields))
-    return _KINDS[kind][2](tree)
+        return LinkSplit(*(_SPLITS[kind].unpack(tree[split]) for split in LinkSplit._fields))
+    return _KINDS[kind].unpack(tree)
 
 
 def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:

@@ -107,7 +107,7 @@ class Boundary(Ranks):
 
     @never_compiled
     def exchange(self, rows: Tensor) -> Tensor:
-        if rows.dim() == 1:  # cat cuts an empty vector out of its derivative, so on some ranks only
+        if rows.dim() == 1:  # cat gives an empty 1-D tensor no gradient, so its rank would skip a transfer
             return self.exchange(rows.unsqueeze(1)).squeeze(1)
         leaving, routes = edgewise(self._connected(), fn.copy_src, src=rows), self.routes
         return torch.cat([rows, routes.channel.swap("an exchange", leaving, routes.sent, routes.received)])

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from gnnkit.base import FileError, InputError
 
-from ._swap import carrier_for, local_card
+from ._swap import carrier_for, local_gpu
 
 _TIMEOUT = datetime.timedelta(minutes=30)
 # How long a rank that fails waits for the others to meet the same error.
 _GRACE_SECONDS = 3.0
+# While `Group.guard` is active: the key in the group's store under which a rank that fails says why.
 _guarded: list[str] = []
 
 
@@ -90,7 +91,7 @@ class Group(NamedTuple):
         if self.size == 1 or device.type != "cuda":
             return device
         if not device.index and "LOCAL_RANK" in os.environ:
-            device = torch.device("cuda", local_card())
+            device = torch.device("cuda", local_gpu())
         if device.index is not None:
             torch.cuda.set_device(device)
         return torch.device("cuda", torch.cuda.current_device())
@@ -133,10 +134,8 @@ class Group(NamedTuple):
         """Gloo's abort leaves the others waiting, but a receive that times out closes every connection."""
         for rank in range(self.size) if "cpu:gloo" in dist.get_backend_config() else ():
             with contextlib.suppress(RuntimeError):
-                work = (
-                    None if rank == self.rank else dist.irecv(torch.zeros(1, device="cpu"), rank, tag=2**30)
-                )
-                if work is not None:
+                if rank != self.rank:
+                    work: Any = dist.irecv(torch.zeros(1, device="cpu"), rank, tag=2**30)
                     work.wait(datetime.timedelta(milliseconds=1))
 
 

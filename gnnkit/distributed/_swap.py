@@ -19,10 +19,10 @@ def carrier_for(device: torch.device) -> torch.device:
     backends = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
     if backends.get(device.type, "gloo") != "gloo":
         return device
-    return torch.device("cpu") if "cpu" in backends else _own_card()
+    return torch.device("cpu") if "cpu" in backends else _own_gpu()
 
 
-def local_card() -> int:
+def local_gpu() -> int:
     """The number of this process's GPU: ``LOCAL_RANK``, or without it the ranks take the GPUs in turn."""
     count = torch.cuda.device_count()
     index = int(os.environ.get("LOCAL_RANK") or dist.get_rank() % count) if count > 1 else 0
@@ -34,11 +34,11 @@ def local_card() -> int:
     return index
 
 
-def _own_card() -> torch.device:
-    """Card 0 is current on every rank until one is set, and NCCL refuses two ranks on one card."""
+def _own_gpu() -> torch.device:
+    """GPU 0 is current on every rank until one is set, and NCCL refuses two ranks on one GPU."""
     if not torch.cuda.current_device():
         bound = getattr(dist.group.WORLD, "bound_device_id", None)
-        torch.cuda.set_device(bound or torch.device("cuda", local_card()))
+        torch.cuda.set_device(bound or torch.device("cuda", local_gpu()))
     return torch.device("cuda", torch.cuda.current_device())
 
 

@@ -1,4 +1,4 @@
-"""Which sampler reads a graph: that for one type of node and no times, or the other."""
+"""Choose a graph's sampler: `Source` for one node type and no times, and otherwise `TypedSource`."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from ._typed_source import TypedSource
 def source_of(
     data: Any, time: str | bool | None, has_seed_times: bool
 ) -> tuple[Source | TypedSource, Data | None]:
-    """Also a bipartite graph as it was given, since the source has its sides as one node set."""
+    """The source, and the original `Data` if it is bipartite, since the source joins its two sides."""
     if isinstance(data, TypedSource):  # so that several loaders sort the edges once
         return data, None
     data, sides = converted(data), None

@@ -16,10 +16,14 @@ _living: "weakref.WeakValueDictionary[int, SampledParent]" = weakref.WeakValueDi
 
 
 class SampledParent(Parent):
-    """`tables` holds the input nodes' degrees by each field of `fields`, and by None their edge counts.
+    """Gives layers the whole graph's degrees for the nodes of one block.
 
-    `whole` is where the edges of each node that drew some lie in the whole graph, and the pointers of the
-    seeds' excluded ones.
+    Args:
+        tables: The input nodes' `Degrees`, weighted by each numeric edge field. None is unweighted.
+        fields: This block's rows of those fields, to recognise an `edge_weight` by.
+        size: The number of the block's sources.
+        whole: The `[nodes, 2]` range of each sampled node's edges in the whole graph, and the CSR pointers
+            of the seeds' hidden edges, if there are any.
     """
 
     key: Tensor
@@ -44,7 +48,7 @@ class SampledParent(Parent):
         _living[number] = self
 
     def in_degree(self, count: int) -> Tensor:
-        """How many edges each of the first nodes could draw from. Those at the rim drew from none."""
+        """How many edges each of the first nodes was sampled from. That is 0 for the outermost nodes."""
         bounds, excluded = self.whole
         degree = bounds[:count, 1] - bounds[:count, 0]
         if excluded is not None:

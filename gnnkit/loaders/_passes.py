@@ -1,4 +1,4 @@
-"""What the sampling loaders share: their options, and a pass over their items in seeded mini-batches."""
+"""What the sampling loaders share: their options, and an epoch of seeded mini-batches."""
 
 import collections
 from collections.abc import Callable, Iterator

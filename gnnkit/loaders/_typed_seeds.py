@@ -1,4 +1,4 @@
-"""What the loaders were asked to compute on a typed or timed graph, and the sample for some of it."""
+"""The seed nodes or pairs of a loader on a graph with types or times, and their mini-batches."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class _Asked:
         self._keys: Tensor | None = None
 
     def _keep_times(self, given: Any, count: int, own: Tensor | None, what: str) -> None:
-        """`own` are the times of the things asked about, if they have some."""
+        """`given` is `seed_times`. `own` is its default: the times of the nodes or edges themselves."""
         if (clock := self.source.clock) is None:
             return
         if given is None and own is None:
@@ -41,7 +41,7 @@ class _Asked:
         self._keys = torch.from_numpy(clock.keys(self._times))
 
     def _check_exist(self, kind: str, ids: numpy.ndarray, what: str) -> None:
-        """A seed's own fields are always given, so they must not be from after its time."""
+        """The model always gets a seed's own fields, so the node must exist at the seed's time."""
         known: Any = {} if self.source.clock is None else self.source.clock.of
         if (
             self._keys is not None
@@ -96,7 +96,7 @@ class AskedLinks(_Asked):
         self._negatives: Negatives | None = None
 
     def add_negatives(self, share: float, first: int) -> None:
-        """So many for each pair. They lead to nodes from `first` on."""
+        """Add `share` negatives per pair, with destinations numbered `first` or above."""
         self._share, self._negatives = share, Negatives(self.source.data, self._key, self.source.clock, first)
         if self._is_given:
             self._negatives.know(self.pairs, None if self._keys is None else self._keys.numpy())

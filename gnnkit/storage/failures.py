@@ -39,11 +39,11 @@ def reading(path: Path) -> Iterator[None]:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
 
 
-def check_regular(path: Path, mend: str) -> None:
+def check_regular(path: Path, fix: str) -> None:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
         what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
-        raise FileError(f"{path} is {what}; {mend}")
+        raise FileError(f"{path} is {what}; {fix}")
 
 
 def too_new(path: Path, version: int, known: int, is_whole: bool) -> FileError:

@@ -99,12 +99,3 @@ def _check_bounds(bounds: numpy.ndarray, graph: Graph, edge_index: Tensor) -> No
     for starts, ends in zip(bounds[:2], edge_index.numpy(), strict=True):
         if ((ends < starts[:-1].repeat(counts)) | (ends >= starts[1:].repeat(counts))).any():
             raise InputError("an edge of the batch leaves its graph")
-
-
-# For each kind of file: the class that it holds, and the way to its tree and back.
-GRAPH_KINDS: dict[str, tuple[type, Any, Any]] = {
-    "graph": (Graph, pack_graph, unpack_graph),
-    "data": (Data, pack_data, unpack_data),
-    "batch": (Batch, pack_batch, unpack_batch),
-    "heterogeneous": (dict, pack_heterogeneous, unpack_heterogeneous),
-}

@@ -56,9 +56,3 @@ def unpack_hetero_batch(tree: Tree) -> HeteroBatch:
     return HeteroBatch._blank()._fill(
         graphs, nodes, edges, whole, tree["node_ids"], bounds, count, {**tree["info"]}
     )
-
-
-HETERO_KINDS: dict[str, tuple[type, Any, Any]] = {
-    "hetero_data": (HeteroData, pack_hetero_data, unpack_hetero_data),
-    "hetero_batch": (HeteroBatch, pack_hetero_batch, unpack_hetero_batch),
-}

@@ -162,8 +162,8 @@ class _Packer:
     def _place(self, path: list[Any]) -> str:
         return self.root + "".join(f"[{_shown(key)}]" for key in path)
 
-    def _refusal(self, what: str, mend: str) -> InputError:
-        return InputTypeError(f"{self._place(self.path)} is {what}, which cannot be saved; {mend}")
+    def _refusal(self, what: str, fix: str) -> InputError:
+        return InputTypeError(f"{self._place(self.path)} is {what}, which cannot be saved; {fix}")
 
 
 def _shown(key: Any) -> str:

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy
-from torch import Tensor
-
 from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, check_count, describe
 
 from ..failures import writing
+from ..graphs import plain_ids
 from ..tree import pack
 from . import chunks, format
 from .chunks import Chunk, check_kind, checked_edges, checked_field, kind_of, pieces
@@ -198,4 +196,4 @@ def _checked_ids(ids: Any, num_nodes: int) -> Any:
         raise InputTypeError(f"node_ids is {describe(ids)}; expected a sequence with one label a node")
     if len(ids) != num_nodes:
         raise InputError(f"node_ids has {len(ids)} entries, but num_nodes is {num_nodes}")
-    return ids if isinstance(ids, (list, tuple, range, Tensor, numpy.ndarray)) else list(ids)
+    return plain_ids(ids)
