@@ -20,7 +20,7 @@ _KINDS = storage.GRAPH_KINDS
 # For each kind of file that holds a LinkSplit, the kind of its three parts.
 _SPLITS = {"link_split": _KINDS["data"], "hetero_link_split": _KINDS["hetero_data"]}
 _MODELS, _GRAPHS = ("model", "fitted"), (*_SPLITS, *_KINDS)
-_UPGRADE = "which this gnnkit does not know; upgrade with: pip install --upgrade gnnkit"
+_UPGRADE = "which this gnnkit does not know; upgrade gnnkit"
 
 
 def save(obj: Any, path: FilePath) -> None:
@@ -150,9 +150,11 @@ def _check_kind(path: str, kind: str, model: nn.Module | None) -> None:
     if kind in ("part", "partition"):
         raise FileError(f"{path} belongs to a partition; open its folder with distributed.load_part")
     if kind not in (*_MODELS, *_GRAPHS):
-        raise FileError(f"{path} holds the kind {kind!r:.80}, {_UPGRADE}")
+        raise FileError(f"{path} holds an object of the type {kind!r:.80}, {_UPGRADE}")
     if model is not None and kind not in _MODELS:
-        raise InputError(f"model is given, but {path} holds the kind {kind!r}, with no weights; leave it out")
+        raise InputError(
+            f"model is given, but {path} is a saved {kind!r} file, with no weights; leave it out"
+        )
 
 
 def _explain(path: str, error: Exception, model: nn.Module | None) -> NoReturn:

@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, check_tensor, describe
+from gnnkit.base import InputError, InputTypeError, check_tensor, describe
 from gnnkit.graph import EdgeType, check_edge_index, pairs_field
 from gnnkit.kernels import cpu_backend
 from gnnkit.transforms import (
@@ -87,13 +87,20 @@ class LinkNeighborLoader(SamplingLoader[Any]):
         seed_times: Tensor | None = None,
         recent: bool = False,
     ) -> None:
+        if isinstance(pairs, (list, tuple, Mapping)):
+            raise InputTypeError(
+                f"pairs is {describe(pairs)}; expected a [2, P] tensor. The second argument is pairs, where "
+                "PyG has the fan-out, so pass that as fanout=..."
+            )
         source, sides = source_of(data, time, seed_times is not None)
         super().__init__(
             source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard, recent
         )
         is_typed = isinstance(source, TypedSource) and not source.is_one_type
         if not is_typed and source.num_nodes > _MOST_NODES:
-            raise InputError(f"the graph has {source.num_nodes} nodes; links take at most {_MOST_NODES}")
+            raise InputError(
+                f"the graph has {source.num_nodes} nodes; this loader supports at most {_MOST_NODES}"
+            )
         if not isinstance(negatives, (int, float)) or not 0 <= negatives < 2**31:
             raise InputError(
                 f"negatives is {negatives!r}; expected how many to draw for each pair, at least 0"
@@ -170,7 +177,9 @@ def _check_edges_are_the_pairs(data: Any) -> None:
 
 def _checked_labels(labels: Tensor, pairs: Tensor | None, negatives: float) -> Tensor:
     check_tensor("labels", labels)
-    if pairs is None or labels.shape != pairs.shape[1:]:
+    if pairs is None:
+        raise InputError("labels is given without pairs; pass both, with a label for each column of pairs")
+    if labels.shape != pairs.shape[1:]:
         raise InputError(f"labels is {describe(labels)}; expected one for each column of pairs")
     if negatives and not labels.is_floating_point() and (labels == 0).any() and (labels > 1).any():
         raise InputError(

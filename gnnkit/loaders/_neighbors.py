@@ -65,8 +65,8 @@ class NeighborLoader(SamplingLoader[Any]):
         self._side: tuple[dict[str, Any], int] | None = None  # its fields, and its first joined node
         if fanout is _DEFAULT_FANOUT and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
             raise InputError(
-                "the second argument is the seeds, where PyG has the fan-out. With a list there, say which "
-                "is which: NeighborLoader(data, seeds=..., fanout=...)"
+                "seeds is a list and fanout is not given. The second argument is seeds, where PyG has the "
+                "fan-out, so name both: NeighborLoader(data, seeds=..., fanout=...)"
             )
         source, sides = source_of(data, time, seed_times is not None)
         super().__init__(
@@ -114,7 +114,7 @@ def _chosen(kind: str | None, kinds: Any, labelled: list[str]) -> str:
     if kind is None and len(labelled) == 1:
         return labelled[0]
     if kind is None or kind not in kinds:
-        problem = "does not say which type they are" if kind is None else f"names the type {kind!r}"
+        problem = "does not name a node type" if kind is None else f"names the unknown type {kind!r}"
         raise InputError(f"seeds {problem}; pass seeds=(type, ids) with one of {list(kinds)}")
     return kind
 

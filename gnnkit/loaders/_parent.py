@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import Degrees, Parent
 
-_PROBLEM = "normalising a sample takes the weights of all edges in the whole graph"
+_PROBLEM = "GCN normalisation on a sample needs the whole graph's edge weights"
 _living: "weakref.WeakValueDictionary[int, SampledParent]" = weakref.WeakValueDictionary()
 
 
@@ -110,7 +110,7 @@ def _table(key: Tensor, weight: Tensor | None, shape: list[int]) -> Tensor:
     names the parent by a tensor, which lets one compilation serve every sample.
     """
     if (parent := _living.get(int(key))) is None:
-        raise InputError("this program reads the degrees of a sample that is gone; keep the sample alive")
+        raise InputError("compiled code needs the degrees of a sample that was freed; keep a reference to it")
     table = parent.counts(*shape) if len(shape) == 1 else parent._degree_table(weight)
     return table.clone(memory_format=torch.contiguous_format)
 

@@ -48,7 +48,7 @@ class SamplingLoader(Generic[S]):
             self._fanout = fanout_counts(fanout)
             self._weights = None if weights is None else _by_position(source, weights)
         elif weights is not None:
-            raise InputError("weights is for a graph with one type of node and no times; leave it out")
+            raise InputError("weights is not supported on a heterogeneous graph or with times; leave it out")
         self._batch_size = check_count("batch_size", batch_size)
         self._workers = check_count("num_workers", num_workers)
         if not self._batch_size:

@@ -13,10 +13,13 @@ from gnnkit.graph import Data, Graph, on_device
 from ._parent import SampledParent
 
 Device = torch.device | str | int
+_FIELDS = ("inputs", "seeds", "edges")
 _HINTS = {
     **dict.fromkeys(("edge_index", "graph"), "Give each layer one of its blocks, or use subgraph()"),
-    "n_id": "Use input_ids",
-    "e_id": "Use edge_ids",
+    "n_id": "Use sample.input_ids",
+    "e_id": "Use sample.edge_ids",
+    "edge_label_index": "With LinkNeighborLoader, use sample.pairs",
+    "edge_label": "With LinkNeighborLoader, use sample.labels",
     "batch_size": "Use len(sample.seed_ids)",
 }
 
@@ -31,7 +34,7 @@ class Lazy(Mapping[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         if key not in self.made:
             if key not in self._keys:
-                raise KeyError(f"there is no field {key!r} at this level, only {self._keys}")
+                raise KeyError(f"there is no field {key!r} here; the fields are {self._keys}")
             # It is kept, so a learned field must have its gradient whoever asks first.
             with torch.inference_mode(False), torch.enable_grad():
                 self.made[key] = self._make(key)
@@ -99,7 +102,9 @@ class Sample:
         return _field(self.seeds, "y")
 
     def __getattr__(self, name: str) -> NoReturn:
-        hint = _HINTS.get(name, "Its fields are in inputs, seeds and edges")
+        places = [f"sample.{at}[{name!r}]" for at in _FIELDS if name in vars(self).get(at, ())]
+        hint = _HINTS.get(name, "Its fields are in sample.inputs, sample.seeds and sample.edges")
+        hint = f"Use {' or '.join(places)}" if places else hint
         raise AttributeError(f"the sample has no {name!r}. {hint}")
 
     def subgraph(self) -> Data:

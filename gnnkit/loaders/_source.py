@@ -70,7 +70,9 @@ class Source:
         self._owner = owner = data if isinstance(data, GraphStore) else data.graph
         if isinstance(owner, Graph):
             if owner.is_bipartite:
-                raise InputError("the graph is bipartite, but this takes one node set")
+                raise InputError(
+                    "data is bipartite, but this needs one node set; run the model on the whole graph"
+                )
             check_readable(owner)
         self.device = owner.device if isinstance(owner, Graph) else torch.device("cpu")
         self.num_nodes, self.num_edges = owner.num_nodes, owner.num_edges
@@ -175,5 +177,6 @@ def check_readable(graph: Graph) -> None:
         raise InputError("the graph is itself a sample or a part; sample the graph that it was cut from")
     if graph.device.type == "meta" or not graph._end.checked:
         raise InputError(
-            "the graph's edges cannot be read here; build it on a real device, outside a compiler"
+            "the graph is on the meta device or was built under torch.compile, so it cannot be sampled; "
+            "build it on a real device, outside compiled code"
         )

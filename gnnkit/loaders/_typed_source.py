@@ -32,7 +32,7 @@ class TypedSource:
 
     def __init__(self, data: Data | GraphStore | HeteroData, time: str | None) -> None:
         if isinstance(data, GraphStore):
-            raise InputError("a store's edges are not in order of time; load it with store.to_data()")
+            raise InputError("data is a GraphStore, which cannot be sampled by time; pass store.to_data()")
         self.is_one_type = isinstance(data, Data)
         if isinstance(data, Data):
             self.nodes, self.num_nodes = data.nodes, data.graph.num_nodes
@@ -72,12 +72,13 @@ class TypedSource:
             counts = fanout_counts(fanout)
             return dict.fromkeys(self.layouts or [EDGE], counts)
         for key in fanout.keys() ^ self.layouts.keys():
-            problem = f"has {key!r}, which is no edge type" if key in fanout else f"lacks {key}; 0 takes none"
-            raise InputError(f"fanout {problem}")
+            if key in fanout:
+                raise InputError(f"fanout has the key {key!r}, but the edge types are {list(self.layouts)}")
+            raise InputError(f"fanout lacks the edge type {key}; to sample none of it, give a list of zeros")
         found = {key: fanout_counts(fanout[key]) for key in self.layouts}
         if len(lengths := {len(counts) for counts in found.values()}) != 1:
             raise InputError(
-                f"fanout has lists of {sorted(lengths)} hops; give each edge type the same number"
+                f"fanout has lists of the lengths {sorted(lengths)}; give every edge type one number per layer"
             )
         return found
 

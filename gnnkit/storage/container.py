@@ -57,7 +57,7 @@ def check_replaceable(path: FilePath, kinds: Container[str]) -> None:
             return
         kind = kind_of(path)
     if kind is None or kind not in kinds:
-        what = "is not a file that gnnkit saved" if kind is None else f"holds the kind {kind!r}"
+        what = "is not a file that gnnkit saved" if kind is None else f"is a saved {kind!r} file"
         raise FileError(f"cannot write {path}: it exists and {what}; remove it or choose another name")
 
 

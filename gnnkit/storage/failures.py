@@ -46,10 +46,10 @@ def check_regular(path: Path, fix: str) -> None:
         raise FileError(f"{path} is {what}; {fix}")
 
 
-def too_new(path: Path, version: int, known: int, is_whole: bool) -> FileError:
+def too_new(path: Path, version: int, known: int, is_whole: bool = True, what: str = "format") -> FileError:
     return FileError(
-        f"{path} {'has' if is_whole else 'is damaged or has'} format version {version}, newer than "
-        f"the {known} that this gnnkit reads; upgrade with: pip install --upgrade gnnkit"
+        f"{path} {'has' if is_whole else 'is damaged or has'} {what} version {version}, newer than "
+        f"the {known} that this gnnkit reads; upgrade gnnkit"
     )
 
 

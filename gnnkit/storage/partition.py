@@ -13,7 +13,7 @@ from torch import Tensor
 from gnnkit.base import FileError, describe
 
 from . import container
-from .failures import checking
+from .failures import checking, too_new
 from .tree import Tree, pack
 
 VERSION = 1
@@ -101,7 +101,7 @@ def _digest(tree: Tree) -> str:
 def _read(path: Path, expected: str) -> Any:
     kind, tree = container.read(path)
     if kind != expected:
-        raise FileError(f"{path} holds the kind {kind!r:.80}, not a {expected}; write the partition again")
+        raise FileError(f"{path} is a saved {kind!r:.80} file, not a {expected}; write the partition again")
     return tree
 
 
@@ -124,10 +124,7 @@ def read_manifest(folder: Path) -> Manifest:
     with checking(path):
         _require(_is_count(tree["version"]) and tree["version"], "it gives no format version")
         if tree["version"] > VERSION:
-            raise FileError(
-                f"{path} has partition version {tree['version']}, newer than the {VERSION} that this gnnkit "
-                "reads; upgrade with: pip install --upgrade gnnkit"
-            )
+            raise too_new(path, tree["version"], VERSION, what="partition")
         nodes, edges, digests = manifest = Manifest(*(tree[name] for name in Manifest._fields))
         _require(_is_count(nodes) and _is_count(edges), "its node and edge counts are not counts")
         is_list = type(digests) is list and digests

@@ -230,7 +230,7 @@ DAMAGE = {
     "partition.safetensors is damaged: its checksum": shortened(None),
     "part-0.* is damaged: its checksum": shortened(0),
     "is not part 0": lambda folder: file_of(folder, 1).replace(file_of(folder, 0)),
-    "holds the kind 'data'": lambda folder: storage.write(file_of(folder, 0), "data", {}),
+    "is a saved 'data' file": lambda folder: storage.write(file_of(folder, 0), "data", {}),
     "partition version 2.*upgrade": edited(None, version=2, digests=None),
     "lists no parts": edited(None, digests=["../x"]),
     "are not counts": edited(None, total_nodes="5"),
@@ -264,6 +264,6 @@ def test_a_file_is_not_a_folder(folder):
 
 def test_another_file_with_the_manifests_name_is_kept(tmp_path):
     gk.save(labelled(), tmp_path / storage.MANIFEST)
-    with pytest.raises(gk.FileError, match="holds the kind 'data'"):
+    with pytest.raises(gk.FileError, match="is a saved 'data' file"):
         partition(labelled(), 2, tmp_path, method="ranges")
     assert [gk.load(path).node_ids for path in tmp_path.iterdir()] == [list("abcde")]

@@ -2,6 +2,7 @@ import collections
 import gc
 import itertools
 import pickle
+import re
 import threading
 import weakref
 
@@ -228,7 +229,7 @@ def test_an_abandoned_pass_frees_its_threads_and_its_graph():
     ("options", "message"),
     [
         ({"data": torch.zeros(2, 3, dtype=torch.int64)}, r"Graph\(edge_index, num_nodes\)"),
-        ({"data": gk.Graph([[0], [1]], (2, 2))}, "which type they are"),
+        ({"data": gk.Graph([[0], [1]], (2, 2))}, "seeds does not name a node type"),
         ({"seeds": [0, NODES]}, r"seeds\[1\] is 40, which is out of range"),
         ({"seeds": [-1]}, r"seeds\[0\] is -1"),
         ({"seeds": [0.5]}, "expected integers"),
@@ -260,3 +261,7 @@ def test_pygs_habits_get_a_pointer():
     assert not hasattr(sample, "y")
     with pytest.raises(AttributeError, match=r"use subgraph\(\)"):
         _ = sample.edge_index
+    sample = only(NeighborLoader(awkward()))
+    for name, hint in [("weight", "sample.edges['weight']"), ("edge_label_index", "sample.pairs")]:
+        with pytest.raises(AttributeError, match=re.escape(hint)):
+            getattr(sample, name)

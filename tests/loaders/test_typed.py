@@ -243,7 +243,7 @@ def test_a_bipartite_graph_is_sampled_from_its_labelled_side():
         ({"time": "date"}, "no node or edge has the field 'date'"),
         ({"time": False}, "leave one out"),
         ({"time": False, "seed_times": None, "recent": True}, "there are no times"),
-        ({"weights": "price"}, "weights is for a graph with one type"),
+        ({"weights": "price"}, "weights is not supported on a heterogeneous graph"),
         ({"fanout": {BUYS: [1]}}, "fanout lacks"),
     ],
 )

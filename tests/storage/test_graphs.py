@@ -121,6 +121,6 @@ def test_saving_replaces_only_a_file_of_its_own_kind(path):
     save(RING, path)
     path.write_bytes(path.read_bytes()[:-1])
     save(batch(), path)
-    with pytest.raises(FileError, match="holds the kind 'batch'"):
+    with pytest.raises(FileError, match="is a saved 'batch' file"):
         save(own_module(), path)
     assert len(load(path)) == 3
