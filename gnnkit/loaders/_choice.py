@@ -31,6 +31,13 @@ def source_of(
     return TypedSource(data, name) if is_typed else Source(data), sides
 
 
+def for_both_directions(weights: Any, sides: Data | None) -> Any:
+    """Sampling weights for a bipartite graph's edges, repeated for their reverses as an edge field is."""
+    if sides is None or not isinstance(weights, torch.Tensor):
+        return weights
+    return torch.cat([weights, weights]) if weights.shape[:1] == (sides.graph.num_edges,) else weights
+
+
 def with_both_times(data: Data, name: str | None) -> Data:
     """A side of a bipartite graph that has no times has always been there."""
     if name is None or name not in data.nodes:

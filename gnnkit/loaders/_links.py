@@ -18,7 +18,7 @@ from gnnkit.transforms import (
 )
 
 from ._blocks import by_destination
-from ._choice import source_of
+from ._choice import for_both_directions, source_of
 from ._non_edges import NonEdges, both_ways
 from ._passes import Rng, SamplingLoader, node_ids
 from ._sample import LinkSample
@@ -93,6 +93,7 @@ class LinkNeighborLoader(SamplingLoader[Any]):
                 "PyG has the fan-out, so pass that as fanout=..."
             )
         source, sides = source_of(data, time, seed_times is not None)
+        weights = for_both_directions(weights, sides)
         super().__init__(
             source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard, recent
         )

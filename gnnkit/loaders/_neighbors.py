@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import Data, EdgeType, HeteroData, as_tensor
 
-from ._choice import source_of
+from ._choice import for_both_directions, source_of
 from ._passes import Rng, SamplingLoader, node_ids
 from ._sample import Lazy, Sample
 from ._source import Sampleable, gathered
@@ -69,6 +69,7 @@ class NeighborLoader(SamplingLoader[Any]):
                 "fan-out, so name both: NeighborLoader(data, seeds=..., fanout=...)"
             )
         source, sides = source_of(data, time, seed_times is not None)
+        weights = for_both_directions(weights, sides)
         super().__init__(
             source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard, recent
         )

@@ -11,7 +11,7 @@ import scipy.stats
 import torch
 
 import gnnkit as gk
-from gnnkit.loaders import GraphStore, NeighborLoader
+from gnnkit.loaders import GraphStore, LinkNeighborLoader, NeighborLoader
 
 from .support import NODES, awkward, contents, only
 
@@ -252,6 +252,15 @@ def test_an_abandoned_pass_frees_its_threads_and_its_graph():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(gk.InputError, match=message):
         NeighborLoader(**{"data": awkward(), "fanout": [2], **options})
+
+
+@pytest.mark.parametrize(("loader", "items"), [(NeighborLoader, "source"), (LinkNeighborLoader, None)])
+def test_a_bipartite_graph_takes_one_weight_for_each_of_its_own_edges(loader, items):
+    edges = torch.stack([torch.randint(size, (60,)) for size in (12, 7)])
+    data = gk.Data(gk.Graph(edges, (12, 7)), edges={"weight": torch.arange(60.0) % 3})
+    named, given = (list(loader(data, items, [2, 2], 5, weights=w, seed=0)) for w in ("weight", data.weight))
+    assert list(map(contents, named)) == list(map(contents, given))
+    assert all(rows.all() for sample in given for rows in sample.edges["weight"])
 
 
 def test_pygs_habits_get_a_pointer():
