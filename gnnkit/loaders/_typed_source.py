@@ -78,7 +78,7 @@ class TypedSource:
         found = {key: fanout_counts(fanout[key]) for key in self.layouts}
         if len(lengths := {len(counts) for counts in found.values()}) != 1:
             raise InputError(
-                f"fanout has lists of the lengths {sorted(lengths)}; give every edge type one number per layer"
+                f"fanout has lists of lengths {sorted(lengths)}; give every edge type one number per layer"
             )
         return found
 

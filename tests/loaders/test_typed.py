@@ -234,7 +234,7 @@ def test_a_bipartite_graph_is_sampled_from_its_labelled_side():
     ("options", "message"),
     [
         ({"seed_times": None}, "the seeds have none; pass seed_times=, or time=False"),
-        ({"seeds": "person"}, "names the type 'person'"),
+        ({"seeds": "person"}, "names the unknown type 'person'"),
         ({"seeds": ("user", [30])}, "out of range"),
         ({"seed_times": torch.zeros(2, dtype=torch.int64)}, "expected 1 numbers"),
         ({"seed_times": torch.tensor([torch.nan], dtype=torch.float64)}, "NaN in row 0"),
