@@ -1,4 +1,4 @@
-"""The file around a tree: its header, version and checksum. docs/files.md gives the format."""
+"""The file around a tree: its header, version and checksum. The format: docs/internals/formats.md."""
 
 import hashlib
 import json

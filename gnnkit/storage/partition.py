@@ -1,4 +1,4 @@
-"""A partition's folder: a manifest, and a file for each part. docs/partitions.md gives the format."""
+"""A partition's folder: a manifest, and a file for each part. The format: docs/internals/formats.md."""
 
 import contextlib
 import hashlib

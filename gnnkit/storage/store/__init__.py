@@ -1,4 +1,4 @@
-"""A graph and its fields in one memory-mapped file. docs/store.md gives the format."""
+"""A graph and its fields in one memory-mapped file. The format: docs/internals/formats.md."""
 
 from .format import is_store
 from .graph_store import GraphStore
