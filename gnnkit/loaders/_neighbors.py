@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import Data, EdgeType, HeteroData, as_tensor
 
-from ._choice import source_of
+from ._choice import for_both_directions, source_of
 from ._passes import Rng, SamplingLoader, node_ids
 from ._sample import Lazy, Sample
 from ._source import Sampleable, gathered
@@ -17,44 +17,36 @@ from ._typed_seeds import AskedNodes
 from ._typed_source import NODE, TypedSource
 
 Nodes = Tensor | Sequence[int] | None
-_USUAL = (15, 10, 5)
+_DEFAULT_FANOUT = (15, 10, 5)
 
 
 class NeighborLoader(SamplingLoader[Any]):
-    """Each pass gives a `Sample`, or of a `HeteroData` a `HeteroSample`, for each mini-batch of the seeds.
+    """Mini-batches of seed nodes, each with a sample of their neighbourhood.
 
-    Nodes draw their incoming edges without replacement. With times, a seed sees only the nodes and edges from
-    strictly before its own time, at every hop, and so shares no node with another seed.
+    Iterating gives one `loaders.Sample` per mini-batch, or a `loaders.HeteroSample` on a heterogeneous graph.
+    The other arguments are described at the top of `gk.loaders`.
 
     Args:
-        data: A `Graph`, its `Data`, a `GraphStore` or a `HeteroData`. A bipartite graph is sampled as one
-            node set with each edge both ways: the sources, and then the destinations.
-        seeds: The nodes to compute, as ids or as a boolean mask. By default, all. Of a `HeteroData` they are
-            ``(type, ids)`` or a type, and of a bipartite graph the same with "source" or "destination". The
-            type may be left out if only one has ``y``.
-        fanout: How many edges each node draws, from the seeds' hop outward; -1 takes all. Of a `HeteroData`,
-            it draws so many of each type, or this is a dict with a list for each edge type.
-        batch_size: The number of seeds in a mini-batch, over all shards.
-        shuffle: Take the seeds in a new random order on each pass.
-        drop_last: Leave out a last mini-batch that is short.
-        weights: A number for each edge, or the name of such a field. Each draw picks one of the
-            remaining edges in proportion to it, and never one of weight 0. They are copied.
-        seed: Fixes every pass, whatever the number of threads, workers and shards. By default each
-            pass follows `torch.manual_seed`.
-        num_workers: Threads that prepare the next samples, with their ``x`` and ``y``.
-        shard: ``(rank, number of ranks)``: take only this rank's share of each mini-batch, which may be
-            empty. Every rank gets the same number of samples, and no seed is repeated.
-        time: The node or edge field that says when each came to be. By default a `HeteroData` keeps to its
-            field ``time``, as does any data if `seed_times` is given. False ignores times.
-        seed_times: The time of each seed, by default its node's.
-        recent: Take each node's latest edges from before that time, in place of random ones.
+        seeds: The nodes to compute outputs for (PyG's `input_nodes`): ids, which may repeat, or a boolean
+            mask. By default, all nodes. On a heterogeneous graph, pass `(type, ids)`, or a type for all its
+            nodes. The types of a bipartite graph are `"source"` and `"destination"`. The type may be left out
+            if only one has `y`. If `seeds` is a list, `fanout` must be given too, because PyG has the fan-out
+            in this position.
+
+    Examples:
+        ```python
+        data = gk.datasets.load("karate")
+        model = gk.models.GraphSAGE(34, 16, num_layers=2, out_channels=2)
+        for sample in gk.loaders.NeighborLoader(data, seeds=range(20), fanout=[5, 3], batch_size=8):
+            loss = torch.nn.functional.cross_entropy(model(sample.x, sample.blocks), sample.y)
+        ```
     """
 
     def __init__(
         self,
         data: Sampleable,
         seeds: Nodes | str | tuple[str, Nodes] = None,
-        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = _USUAL,
+        fanout: Sequence[int] | Mapping[EdgeType, Sequence[int]] = _DEFAULT_FANOUT,
         batch_size: int = 1024,
         *,
         shuffle: bool = False,
@@ -71,13 +63,16 @@ class NeighborLoader(SamplingLoader[Any]):
         kind, ids = named if _is_named(named) else (None, seeds)
         self._seeds: Tensor | None
         self._side: tuple[dict[str, Any], int] | None = None  # its fields, and its first joined node
-        if fanout is _USUAL and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
+        if fanout is _DEFAULT_FANOUT and kind is None and isinstance(seeds, (list, tuple, Mapping)) and seeds:
             raise InputError(
-                "the second argument is the seeds, where PyG has the fan-out. With a list there, say which "
-                "is which: NeighborLoader(data, seeds=..., fanout=...)"
+                "seeds is a list and fanout is not given. The second argument is seeds, where PyG has the "
+                "fan-out, so name both: NeighborLoader(data, seeds=..., fanout=...)"
             )
         source, sides = source_of(data, time, seed_times is not None)
-        super().__init__(source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard)
+        weights = for_both_directions(weights, sides)
+        super().__init__(
+            source, fanout, batch_size, shuffle, drop_last, weights, seed, num_workers, shard, recent
+        )
         if sides is not None:
             timed = source.time if isinstance(source, TypedSource) and seed_times is None else None
             side, self._seeds = _on_a_side(sides, kind, ids, timed)
@@ -97,8 +92,6 @@ class NeighborLoader(SamplingLoader[Any]):
         if isinstance(source, TypedSource):
             listed = _checked(None, self._num_items) if self._seeds is None else self._seeds
             self._asked = AskedNodes(source, fanout, recent, kind, listed, seed_times)
-        elif recent:
-            raise InputError("recent is True, but there are no times; name their field with time=")
 
     def _sample(self, items: Tensor, rng: Rng) -> Any:
         items = items[self._share(len(items))]
@@ -122,7 +115,7 @@ def _chosen(kind: str | None, kinds: Any, labelled: list[str]) -> str:
     if kind is None and len(labelled) == 1:
         return labelled[0]
     if kind is None or kind not in kinds:
-        problem = "does not say which type they are" if kind is None else f"names the type {kind!r}"
+        problem = "does not name a node type" if kind is None else f"names the unknown type {kind!r}"
         raise InputError(f"seeds {problem}; pass seeds=(type, ids) with one of {list(kinds)}")
     return kind
 

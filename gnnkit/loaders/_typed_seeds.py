@@ -1,4 +1,4 @@
-"""What the loaders were asked to compute on a typed or timed graph, and the sample for some of it."""
+"""The seed nodes or pairs of a loader on a graph with types or times, and their mini-batches."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from gnnkit.graph import EdgeType
 from gnnkit.kernels import Excluded, cpu_backend
 from gnnkit.transforms import Negatives, check_link_times, checked_times, mirrors_of, numbered, sorted_set
 
+from ._blocks import by_destination
 from ._sample import LinkSample, Sample
 from ._typed_drawing import Seeds, Walk
 from ._typed_sample import HeteroLinkSample, HeteroSample, filled
@@ -23,14 +24,12 @@ Rng = numpy.random.Generator
 
 class _Asked:
     def __init__(self, source: TypedSource, fanout: Any, recent: bool) -> None:
-        if recent and source.clock is None:
-            raise InputError("recent is True, but there are no times; name their field with time=")
         self.source, self._fanouts, self._recent = source, source.fanouts(fanout), recent
         self._times: Tensor | None = None
         self._keys: Tensor | None = None
 
     def _keep_times(self, given: Any, count: int, own: Tensor | None, what: str) -> None:
-        """`own` are the times of the things asked about, if they have some."""
+        """`given` is `seed_times`. `own` is its default: the times of the nodes or edges themselves."""
         if (clock := self.source.clock) is None:
             return
         if given is None and own is None:
@@ -42,7 +41,7 @@ class _Asked:
         self._keys = torch.from_numpy(clock.keys(self._times))
 
     def _check_exist(self, kind: str, ids: numpy.ndarray, what: str) -> None:
-        """A seed's own fields are always given, so they must not be from after its time."""
+        """The model always gets a seed's own fields, so the node must exist at the seed's time."""
         known: Any = {} if self.source.clock is None else self.source.clock.of
         if (
             self._keys is not None
@@ -97,7 +96,7 @@ class AskedLinks(_Asked):
         self._negatives: Negatives | None = None
 
     def add_negatives(self, share: float, first: int) -> None:
-        """So many for each pair. They lead to nodes from `first` on."""
+        """Add `share` negatives per pair, with destinations numbered `first` or above."""
         self._share, self._negatives = share, Negatives(self.source.data, self._key, self.source.clock, first)
         if self._is_given:
             self._negatives.know(self.pairs, None if self._keys is None else self._keys.numpy())
@@ -141,10 +140,7 @@ class AskedLinks(_Asked):
             )
         found = {}
         for key, parts in wanted.items():
-            ends, sources = numpy.divmod(
-                sorted_set(numpy.concatenate(parts)), max(self.source.sizes[key[0]], 1)
-            )
-            ptr = torch.from_numpy(numpy.append(ends.searchsorted(ids[key[2]].numpy()), len(ends)))
-            rows = self.source.layouts[key].rows
-            found[key] = cpu_backend().find_edges(rows, ids[key[2]], ptr, torch.from_numpy(sources))
+            numbers = sorted_set(numpy.concatenate(parts))
+            pairs = by_destination(ids[key[2]].numpy(), numbers, self.source.sizes[key[0]])
+            found[key] = cpu_backend().find_edges(self.source.layouts[key].rows, *pairs)
         return found

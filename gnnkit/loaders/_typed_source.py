@@ -1,7 +1,6 @@
 """`TypedSource`: a graph with several types of node, or with times, as the sampler reads it."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from gnnkit.kernels import Rows, cpu_backend, index_dtype
 from gnnkit.storage import GraphStore
 from gnnkit.transforms import Clock
 
-from ._source import check_readable, fanout_counts, gathered
+from ._source import ScratchTables, check_readable, fanout_counts, gathered
 
 NODE = "node"
 EDGE = (NODE, "to", NODE)  # the types of a graph that has one of each
@@ -24,9 +23,7 @@ class Layout(NamedTuple):
 
     rows: Rows
     order: Tensor | None  # the caller's edge at each position
-    times: (
-        Tensor | None
-    )  # the key from which an edge is known: its own time or its source's, if that is later
+    times: Tensor | None  # the later of each edge's time and its source's, as `Clock` keys
     loops: Tensor | None  # the positions of the self-loops, if there are any
 
 
@@ -35,7 +32,7 @@ class TypedSource:
 
     def __init__(self, data: Data | GraphStore | HeteroData, time: str | None) -> None:
         if isinstance(data, GraphStore):
-            raise InputError("a store's edges are not in order of time; load it with store.to_data()")
+            raise InputError("data is a GraphStore, which cannot be sampled by time; pass store.to_data()")
         self.is_one_type = isinstance(data, Data)
         if isinstance(data, Data):
             self.nodes, self.num_nodes = data.nodes, data.graph.num_nodes
@@ -44,10 +41,11 @@ class TypedSource:
         for graph in data.graphs.values():
             check_readable(graph)
         self.device = next((graph.device for graph in data.graphs.values()), torch.device("cpu"))
-        self.dtype = index_dtype(2 * max(self.sizes.values(), default=0))
+        most = max(self.sizes.values(), default=0)
+        self.dtype = index_dtype(2 * most)
         self.clock = None if time is None else Clock(data, time)
         self.layouts = {key: self._layout(key, graph.to("cpu")) for key, graph in data.graphs.items()}
-        self._tables: dict[str, list[Tensor]] = {kind: [] for kind in self.sizes}
+        self.scratch = {kind: ScratchTables(size, most) for kind, size in self.sizes.items()}
 
     def _layout(self, key: EdgeType, graph: Graph) -> Layout:
         known: Any = {} if self.clock is None else self.clock.of
@@ -74,25 +72,16 @@ class TypedSource:
             counts = fanout_counts(fanout)
             return dict.fromkeys(self.layouts or [EDGE], counts)
         for key in fanout.keys() ^ self.layouts.keys():
-            problem = f"has {key!r}, which is no edge type" if key in fanout else f"lacks {key}; 0 takes none"
-            raise InputError(f"fanout {problem}")
+            if key in fanout:
+                raise InputError(f"fanout has the key {key!r}, but the edge types are {list(self.layouts)}")
+            raise InputError(f"fanout lacks the edge type {key}; to sample none of it, give a list of zeros")
         found = {key: fanout_counts(fanout[key]) for key in self.layouts}
         if len(lengths := {len(counts) for counts in found.values()}) != 1:
             raise InputError(
-                f"fanout has lists of {sorted(lengths)} hops; give each edge type the same number"
+                f"fanout has lists of lengths {sorted(lengths)}; give every edge type one number per layer"
             )
         return found
 
     def edge_ids(self, key: EdgeType, positions: Tensor) -> Tensor:
         order = self.layouts[key].order
         return positions if order is None else gathered(order, positions).long()
-
-    @contextlib.contextmanager
-    def table(self, kind: str) -> Iterator[Tensor]:
-        """A zero for each node of a type, to hand back as zeros. After an exception it is not used again."""
-        try:
-            table = self._tables[kind].pop()
-        except IndexError:
-            table = torch.zeros(self.sizes[kind], dtype=self.dtype, device="cpu")
-        yield table
-        self._tables[kind].append(table)

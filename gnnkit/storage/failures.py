@@ -39,17 +39,17 @@ def reading(path: Path) -> Iterator[None]:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
 
 
-def check_regular(path: Path, mend: str) -> None:
+def check_regular(path: Path, fix: str) -> None:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):  # opening a pipe would wait for ever
         what = "a folder" if stat.S_ISDIR(mode) else "a device or pipe"
-        raise FileError(f"{path} is {what}; {mend}")
+        raise FileError(f"{path} is {what}; {fix}")
 
 
-def too_new(path: Path, version: int, known: int, is_whole: bool) -> FileError:
+def too_new(path: Path, version: int, known: int, is_whole: bool = True, what: str = "format") -> FileError:
     return FileError(
-        f"{path} {'has' if is_whole else 'is damaged or has'} format version {version}, newer than "
-        f"the {known} that this gnnkit reads; upgrade with: pip install --upgrade gnnkit"
+        f"{path} {'has' if is_whole else 'is damaged or has'} {what} version {version}, newer than "
+        f"the {known} that this gnnkit reads; upgrade gnnkit"
     )
 
 

@@ -87,7 +87,7 @@ def test_workers_change_nothing_and_shards_share_the_pairs():
 
 
 def test_a_complete_graph_has_no_negatives(monkeypatch):
-    monkeypatch.setattr("gnnkit.loaders._links._MOST_TRIES", 1000)
+    monkeypatch.setattr("gnnkit.loaders._non_edges._MOST_TRIES", 1000)
     with pytest.raises(gk.InputError, match="pass negatives=0"):
         only(LinkNeighborLoader(gk.Graph([[0, 1], [1, 0]], 2), None, [1]))
 
@@ -98,7 +98,8 @@ def test_a_complete_graph_has_no_negatives(monkeypatch):
         ({"pairs": torch.zeros(5, 2, dtype=torch.int64)}, "Pass pairs.T"),
         ({"pairs": torch.tensor([[0], [NODES]])}, r"pairs\[1, 0\] is 40"),
         ({"pairs": torch.tensor([[0], [1]]), "labels": torch.ones(2)}, "one for each column of pairs"),
-        ({"labels": torch.ones(134)}, "one for each column of pairs"),
+        ({"labels": torch.ones(134)}, "labels is given without pairs"),
+        ({"pairs": [15, 10]}, "where PyG has the fan-out"),
         ({"pairs": torch.tensor([[0, 1], [1, 2]]), "labels": torch.tensor([0, 2])}, r"pass labels \+ 1"),
         ({"negatives": -1}, "negatives is -1"),
         ({"negatives": float("nan")}, "negatives is nan"),

@@ -2,6 +2,7 @@ import collections
 import gc
 import itertools
 import pickle
+import re
 import threading
 import weakref
 
@@ -10,7 +11,7 @@ import scipy.stats
 import torch
 
 import gnnkit as gk
-from gnnkit.loaders import GraphStore, NeighborLoader
+from gnnkit.loaders import GraphStore, LinkNeighborLoader, NeighborLoader
 
 from .support import NODES, awkward, contents, only
 
@@ -228,7 +229,7 @@ def test_an_abandoned_pass_frees_its_threads_and_its_graph():
     ("options", "message"),
     [
         ({"data": torch.zeros(2, 3, dtype=torch.int64)}, r"Graph\(edge_index, num_nodes\)"),
-        ({"data": gk.Graph([[0], [1]], (2, 2))}, "which type they are"),
+        ({"data": gk.Graph([[0], [1]], (2, 2))}, "seeds does not name a node type"),
         ({"seeds": [0, NODES]}, r"seeds\[1\] is 40, which is out of range"),
         ({"seeds": [-1]}, r"seeds\[0\] is -1"),
         ({"seeds": [0.5]}, "expected integers"),
@@ -253,6 +254,15 @@ def test_bad_arguments_are_named(options, message):
         NeighborLoader(**{"data": awkward(), "fanout": [2], **options})
 
 
+@pytest.mark.parametrize(("loader", "items"), [(NeighborLoader, "source"), (LinkNeighborLoader, None)])
+def test_a_bipartite_graph_takes_one_weight_for_each_of_its_own_edges(loader, items):
+    edges = torch.stack([torch.randint(size, (60,)) for size in (12, 7)])
+    data = gk.Data(gk.Graph(edges, (12, 7)), edges={"weight": torch.arange(60.0) % 3})
+    named, given = (list(loader(data, items, [2, 2], 5, weights=w, seed=0)) for w in ("weight", data.weight))
+    assert list(map(contents, named)) == list(map(contents, given))
+    assert all(rows.all() for sample in given for rows in sample.edges["weight"])
+
+
 def test_pygs_habits_get_a_pointer():
     with pytest.raises(gk.InputError, match="where PyG has the fan-out"):
         NeighborLoader(awkward(), [15, 10, 5])
@@ -260,3 +270,7 @@ def test_pygs_habits_get_a_pointer():
     assert not hasattr(sample, "y")
     with pytest.raises(AttributeError, match=r"use subgraph\(\)"):
         _ = sample.edge_index
+    sample = only(NeighborLoader(awkward()))
+    for name, hint in [("weight", "sample.edges['weight']"), ("edge_label_index", "sample.pairs")]:
+        with pytest.raises(AttributeError, match=re.escape(hint)):
+            getattr(sample, name)

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy
-from torch import Tensor
-
 from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, check_count, describe
 
 from ..failures import writing
+from ..graphs import plain_ids
 from ..tree import pack
 from . import chunks, format
 from .chunks import Chunk, check_kind, checked_edges, checked_field, kind_of, pieces
@@ -57,7 +55,7 @@ class _Field:
 
 
 class StoreWriter:
-    """What `GraphStore.writer` returns. A chunk that it refuses leaves it as it was."""
+    """What `loaders.GraphStore.writer` returns. Its rules are described there."""
 
     def __init__(self, path: FilePath, num_nodes: int, globals: Any, node_ids: Any) -> None:
         self._path = Path(os.path.realpath(as_path(path)))
@@ -95,14 +93,11 @@ class StoreWriter:
             self._cleanup.__exit__(*failure)  # with a failure, this discards the file
 
     def add_edges(self, edge_index: Any, /, **fields: Any) -> None:
-        """Append ``[2, e]`` edges, in any order, and ``e`` rows of every edge field.
-
-        Row 0 is the source. Edges are numbered in the order in which they are added.
-        """
+        """Append the edges in `edge_index`, and their rows of the edge `fields`."""
         self._add_edges(edge_index, fields)
 
     def add_nodes(self, /, **fields: Any) -> None:
-        """Append the next rows of these node fields. Each field must reach `num_nodes` rows."""
+        """Append the next rows of these node `fields`."""
         self._add_nodes(fields)
 
     def _add_edges(self, edge_index: Any, fields: Mapping[str, Any]) -> None:
@@ -201,4 +196,4 @@ def _checked_ids(ids: Any, num_nodes: int) -> Any:
         raise InputTypeError(f"node_ids is {describe(ids)}; expected a sequence with one label a node")
     if len(ids) != num_nodes:
         raise InputError(f"node_ids has {len(ids)} entries, but num_nodes is {num_nodes}")
-    return ids if isinstance(ids, (list, tuple, range, Tensor, numpy.ndarray)) else list(ids)
+    return plain_ids(ids)
