@@ -1,4 +1,7 @@
-"""Record which kernels run, and why."""
+"""`explain`: a record, for users, of the kernels that ran.
+
+`Plan` and `Step` here are that record. They are unrelated to the compiler's classes of the same names.
+"""
 
 import contextlib
 import contextvars
@@ -14,18 +17,36 @@ from gnnkit.structure import Groups
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One reduction, softmax or fused kernel that walked the edges."""
+    """One kernel that ran inside an `explain` block, or one part of a message that could not be fused.
+
+    Attributes:
+        op: What was computed. `propagate_sum`, `edgewise` and `attend` come from the calls of those names,
+            `spmm_sum` and `sddmm` from the built-in messages, and `scatter_sum` or `scatter_softmax` from
+            reducing an existing tensor. Other reductions replace `sum`, and a backward pass adds
+            `_backward`. `message` is an operation in your function that ran in plain torch.
+        route: How the edges were read. `"csr"`: they were already sorted by the node that receives the
+            result. `"permuted-csr"`: they needed a stable sort first, which a `gk.Graph` does only once.
+            `"scatter"`: they were read in the order given.
+        backend: `"numba"` for the CPU kernels, `"triton"` for the GPU kernels, or `"reference"` for plain
+            torch operators. Setting the environment variable `GNNKIT_BACKEND` to one of these forces it.
+        fused: Whether the kernel computed the messages itself, so that no `[E, F]` tensor of them was stored.
+        note: The reason for the route and, if all or part of the step was not fused, why not.
+    """
 
     op: str
-    route: str  # "csr", "permuted-csr" or "scatter"
+    route: str
     backend: str
-    fused: bool  # the kernel computed a message itself, so that it was not stored for each edge
+    fused: bool
     note: str
 
 
 @dataclasses.dataclass
 class Plan:
-    """The steps that ran inside an `explain` block, in order."""
+    """What ran inside an `explain` block. Printing it gives a table with a row for each step.
+
+    Attributes:
+        steps: The steps in the order in which they ran.
+    """
 
     steps: list[Step] = dataclasses.field(default_factory=list)
 
@@ -44,11 +65,22 @@ active_plans = _plans.get
 
 @contextlib.contextmanager
 def explain() -> Iterator[Plan]:
-    """Collect the kernels that this thread runs inside the block.
+    """Record which kernels run inside a `with` block, and whether each message was fused.
 
-    >>> with explain() as plan:
-    ...     conv(x, graph)
-    >>> print(plan)
+    Use it to find out why a layer is slow, or which back end ran. It records the reductions, softmaxes and
+    fused messages of the current thread, including those of a backward pass that starts inside the block. It
+    never changes which kernels run. Blocks may be nested.
+
+    ```python
+    graph, x = gk.Graph(torch.randint(100, (2, 2000)), 100), torch.randn(100, 16)
+    with gk.explain() as plan:
+        gk.propagate(graph, lambda src, dst, edge: (src - dst).tanh(), src=x, dst=x)
+    print(plan)
+    assert all(step.fused for step in plan.steps)
+    ```
+
+    Yields:
+        A `Plan`, whose `steps` grow as the block runs.
     """
     plan = Plan()
     token = _plans.set((*_plans.get(), plan))
@@ -66,15 +98,15 @@ def _record(step: Step) -> None:
 
 
 def note(op: str, groups: Groups, backend: Any, on_csr: bool, fused: bool = False) -> None:
-    """Tell of a kernel that has run."""
-    order = "plain torch operators" if backend is reference else "walked in the given order"
+    """Add a step for a kernel that has run. Callers check `active_plans` first, which is cheaper."""
+    order = "plain torch operators" if backend is reference else "read in the given order"
     route, reason = groups.route() if on_csr else ("scatter", order)
-    reason += "" if fused else "; not fused: it is given a row for each item"
+    reason += "" if fused else "; not fused: its input was already computed"
     _record(Step(op, route, backend.NAME, fused, reason))
 
 
 def annotate(op: str, reason: str, is_step: bool = False) -> None:
-    """Say why all or part of a message was not fused: in a step of its own, or on the last one."""
+    """Say why a message was not fused: in a new step if `is_step`, or else in the last step's note."""
     if torch.compiler.is_compiling() or not op:
         return
     text = f"not fused because {reason}"

@@ -154,7 +154,7 @@ OBSTACLES = {
     "repeat": lambda s, d, e: s.repeat(1, 20) * d[:, :1],
     "over 48 parts": lambda s, d, e: torch.stack([s.repeat(1, 8), d.repeat(1, 8)], -1) * s[:, :1, None],
     "across the edge axis": lambda s, d, e: s.view(-1).view(-1, 4),
-    "a row for each item": lambda s, d, e: torch.ones(len(s), 2),
+    "its input was already computed": lambda s, d, e: torch.ones(len(s), 2),
     "its length": lambda s, d, e: sum(s / n for n in range(1, 120)),
 }
 
