@@ -1,17 +1,20 @@
-"""`Expr`: a value for each edge and head, as a graph of the operations in `program`.
+"""`Expr`: the value of a message for one edge and one head, as a graph of elementary operations.
 
-It may also use the operations of `formulas`, which have derivatives of their own. The data of an "input" or
-"won" is a key that names its tensor, and a `Port`. With one head, these take an operand for "all" as a
-matrix:
+The operations are those listed in `program`, those of `formulas`, and the four below. These need a single
+head, and view an operand of the role "all" as a matrix.
 
-=========================  ===================================================================================
-``product(x, matrix)``     ``x @ matrix``, or if its data is 1, ``x @ matrix.T``
-``lookup(id, table)``      That row. Its data is the lowest id allowed, and a negative one counts from the end
-``outer(a, b)``            The gradient of a matrix. It is only ever added up, to a result for "all"
-``bin(id, values)``        The same for a table
-=========================  ===================================================================================
+- ``product(x, matrix)``: ``x @ matrix``, or ``x @ matrix.T`` if its data is 1.
+- ``lookup(id, table)``: that row of the table. Its data is the lowest id allowed. A negative id counts from
+  the end.
+- ``outer(a, b)``: one edge's term in the gradient of a matrix. It may only be added up, into a result for
+  "all".
+- ``bin(id, values)``: the same for the gradient of a table.
+
+A value of width 0 is a scalar that is the same on every edge, and combines with any width.
 """
 
+import functools
+import operator
 import os
 import threading
 import weakref
@@ -22,7 +25,7 @@ MATRIX_OPS = ("product", "lookup", "outer", "bin")
 
 
 class Unfusable(Exception):
-    """No kernel can compute this. The text says why."""
+    """No kernel can compute this. `explain` shows the text to users, after "not fused because of"."""
 
 
 class Expr:
@@ -32,6 +35,16 @@ class Expr:
     args: tuple["Expr", ...]
     width: int
     data: Any
+
+    @property
+    def key(self) -> Any:
+        """What names the tensor of an "input" or "won": its slot in a plan, or the call that makes it."""
+        return self.data[0]
+
+    @property
+    def port(self) -> Any:
+        """The `Port` of an "input" or "won"."""
+        return self.data[1]
 
     def __add__(self, other: "Value") -> "Expr":
         return apply("add", self, other)
@@ -97,6 +110,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def node(op: str, args: tuple[Expr, ...], width: int, data: Any = 0) -> Expr:
+    """The one `Expr` with these fields."""
     new = Expr()
     new.op, new.args, new.width, new.data = op, args, width, data
     with _lock:
@@ -108,15 +122,22 @@ def as_expr(value: Value) -> Expr:
 
 
 def spread(value: Value, width: int) -> Expr:
+    """A value of width 0 or 1, broadcast to `width` columns."""
     value = as_expr(value)
     return value if value.width == width else node("spread", (value,), width)
 
 
 def total(value: Expr) -> Expr:
+    """The sum over one head's columns."""
     return node("sum", (value,), 1) if value.width > 1 else value
 
 
+def added(values: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.add, values)
+
+
 def apply(op: str, *values: Value) -> Expr:
+    """An elementwise operation, with its arguments broadcast to one width."""
     args = [as_expr(value) for value in values]
     width = max(arg.width for arg in args)
     return node(op, tuple(spread(arg, width) if arg.width else arg for arg in args), width)
@@ -130,7 +151,7 @@ def where(condition: Value, a: Value, b: Value) -> Expr:
     return apply("where", condition, a, b)
 
 
-def product(x: Expr, matrix: Expr, is_transposed: int) -> Expr:
+def product(x: Expr, matrix: Expr, is_transposed: int = 0) -> Expr:
     if matrix.op == "add":  # of the gradients of results that were one outer product
         return product(x, matrix.args[0], is_transposed) + product(x, matrix.args[1], is_transposed)
     return node("product", (x, matrix), matrix.width // x.width, int(is_transposed))
@@ -147,7 +168,7 @@ def outer(a: Expr, b: Expr) -> Expr:
 
 
 def ordered(roots: Iterable[Any], stop: Callable[[Any], bool] = lambda _: False) -> list[Any]:
-    """All that `roots` need, arguments first. It does not look inside a node where `stop` holds."""
+    """A topological order of `roots` and their `args`. It does not look inside a node where `stop` holds."""
     done: dict[Any, None] = {}
     stack = list(roots)[::-1]
     while stack:

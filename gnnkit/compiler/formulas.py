@@ -1,7 +1,7 @@
-"""Functions that no back end has to provide, in terms of those that each does.
+"""Functions that are written in terms of simpler ones, so that no back end has to implement them.
 
-They are expanded after differentiation, since the derivative of such a formula can be NaN where
-that of the function is not.
+They are expanded only after differentiation, because the derivative of such a formula can be NaN where that
+of the function is not.
 """
 
 import functools
@@ -51,6 +51,8 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
 
 
 def expand(roots: list[Expr]) -> list[Expr]:
+    """`roots` in only the operations that a `Program` may have."""
+
     def change(old: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if old.op == "power":
             return _power(args[0], old.data)

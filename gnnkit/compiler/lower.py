@@ -1,7 +1,8 @@
-"""From a tape to its recipe.
+"""Lowering: from a tape to the recipe that computes it.
 
-Most messages are one plan over heads and columns. Those that rearrange features or multiply them by a matrix
-are taken in pieces, and what can be is moved to the nodes.
+There are two methods, and each is the other's fallback. Most messages become one plan over heads and columns
+(`heads`). Those that join or split features, or multiply them by a matrix, are cut into pieces (`pieces`),
+and their products move to the nodes where possible (`moving`).
 """
 
 import contextlib
@@ -23,21 +24,21 @@ from .recipe import Call, Recipe, Script, aten
 from .tape import Fixed, Step
 
 _MOST_CODE = 1200
-_MOST_WEIGHTS = 1 << 20  # each share of the edges has its own gradient of them
+_MOST_WEIGHTS = 1 << 20  # the CPU keeps up to 64 partial gradients of a matrix at once
 
 
 class Goal(NamedTuple):
-    """What is to become of a message."""
+    """What the caller wants done with a message. With the tape, it is the key of the recipe cache."""
 
-    # "sum", "mean", "max", "min" or "var", or several with "+" between; "edgewise"; or "softmax", whose roots
-    # are a score and a value
+    # "sum", "mean", "max", "min" or "var", or several joined by "+"; "edgewise", for no reduction; or
+    # "softmax", for attention, whose roots are a score and a value
     how: str
-    winners: str = ""  # the dtype that names an edge, if there may be a backward pass
-    by_source: bool = False  # a neighbour's max or min may name the winning source instead
+    winners: str = ""  # the dtype of the winning edges' ids, or "" if no backward pass can follow
+    by_source: bool = False  # a max or min of plain source features may record the winning node instead
     drops: bool = False  # a softmax has dropout
-    ends: tuple[str, ...] = ("src", "dst")  # those that have fewer nodes than there are edges
-    keeps: bool = False  # the messages follow their sums or means as further results
-    is_tuple: bool = False
+    ends: tuple[str, ...] = ("src", "dst")  # the sides that have fewer nodes than there are edges
+    keeps: bool = False  # the messages themselves are also results, after their sums or means
+    is_tuple: bool = False  # the message returned a tuple
     dtype: torch.dtype | None = None  # of a softmax's result
 
     @property
@@ -48,6 +49,7 @@ class Goal(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def recipe_for(steps: tuple[Step, ...], roots: tuple[int, ...], goal: Goal) -> Recipe:
+    """The recipe that computes the steps `roots` and meets the goal. Raises `Unfusable` if there is none."""
     if any(step.dtype not in (None, *KERNEL_DTYPES) for step in steps) or any(
         steps[root].dtype not in FLOATS or 0 in steps[root].shape for root in roots
     ):
@@ -55,14 +57,16 @@ def recipe_for(steps: tuple[Step, ...], roots: tuple[int, ...], goal: Goal) -> R
     if not goal.is_linear and goal.how != "softmax" and len(roots) > 1:
         raise Unfusable(f"a {goal.how} of several results")
     lowering = _Lowering(steps, goal)
-    ways = [lowering.by_heads, lowering.in_pieces][: 1 if goal.how == "softmax" else 2]
-    first, *others = ways[::-1] if any(map(needs_pieces, itertools.repeat(steps), steps)) else ways
+    first, second = lowering.by_heads, lowering.in_pieces
+    if goal.how == "softmax":  # only heads can line a score up with its values
+        return lowering.script.finish(first(roots))
+    if any(needs_pieces(steps, step) for step in steps):
+        first, second = second, first
     try:
         return lowering.script.finish(first(roots))
     except Unfusable:
-        for way in others:
-            with contextlib.suppress(Unfusable):
-                return lowering.script.finish(way(roots))
+        with contextlib.suppress(Unfusable):
+            return lowering.script.finish(second(roots))
         raise
 
 
@@ -94,15 +98,15 @@ class _Lowering:
         return self.script.plan(heads, "softmax", values, ports)[2:3]
 
     def operands(self, indices: Sequence[int]) -> list[tuple[Call, Port]]:
-        """For some inputs, and for steps that have to be taken in pieces first."""
+        """A tensor and a port for each step. One that is not an input is computed in pieces first."""
         found, later = {}, [index for index in indices if self.steps[index].op != "input"]
         for index in set(indices).difference(later):
             role, exposed, _ = (arg.value for arg in self.steps[index].args)
             found[index] = self.script("source", index), self.port(role, index)._replace(exposed=exposed)
         for index, values in zip(later, self.pieces(later), strict=True):
-            ports = {value.data[1]._replace(shape=()) if value.op == "input" else None for value in values}
+            ports = {value.port._replace(shape=()) if value.op == "input" else None for value in values}
             if len(ports) == 1 and (port := ports.pop()) and port.role != "all":
-                parts = [value.data[0] for value in values]
+                parts = [value.key for value in values]
             else:
                 port = self.port("edge", index)
                 parts = self.script.plan(1, "sum", values, [self.port("edge", index, v) for v in values])
@@ -111,13 +115,14 @@ class _Lowering:
         return [found[index] for index in indices]
 
     def pieces(self, roots: Sequence[int]) -> list[list[Expr]]:
+        """The expressions of each root's pieces, after moving work to the nodes."""
         rows = [self.rows.row(root).pieces() for root in roots]
         values = self.mover.hoist([value for row in rows for value in row])
         if len(ordered(values)) > _MOST_CODE:
-            raise Unfusable(f"its length, which is over {_MOST_CODE} instructions")
+            raise Unfusable(f"its length, which is over {_MOST_CODE} elementary operations")
         if any(n.op == "product" and n.args[1].width > _MOST_WEIGHTS for n in ordered(values)):
             raise Unfusable(f"a product on the edges with a matrix of over {_MOST_WEIGHTS} elements")
-        return _like(rows, values)
+        return _regrouped(rows, values)
 
     def in_pieces(self, roots: Sequence[int]) -> list[Call]:
         script, goal, rows = self.script, self.goal, self.pieces(roots)
@@ -136,10 +141,12 @@ class _Lowering:
             results = self.sunk(values, nodes)
         copies = len(results) // len(values)
         shapes = [self.steps[root].shape for root in roots] * copies
-        return [joined(script, *pair) for pair in zip(_like(rows * copies, results), shapes, strict=True)]
+        return [
+            joined(script, *pair) for pair in zip(_regrouped(rows * copies, results), shapes, strict=True)
+        ]
 
     def sunk(self, values: list[Expr], ports: Sequence[Port]) -> list[Call]:
-        """Sums or means, with their last products on the nodes."""
+        """Sums or means, with a final linear layer applied after the reduction instead of on each edge."""
         script, rows, results = self.script, self.mover.sink(values), []
         keys = [
             [(value, Port("dst", self.real, (value.width,)) if row[-1][1] else port) for value, _ in row]
@@ -161,9 +168,14 @@ class _Lowering:
         return results
 
     def totals(
-        self, heads: int, reduced: Sequence[Expr], nodes: Sequence[Port], kept: Sequence[Expr], edges: Any
+        self,
+        heads: int,
+        reduced: Sequence[Expr],
+        nodes: Sequence[Port],
+        kept: Sequence[Expr],
+        edges: Sequence[Port],
     ) -> list[Call]:
-        """The sums or means of some values, and others as they are, where the goal has them."""
+        """One plan that sums or averages `reduced`, and stores `kept` per edge if the goal asks for that."""
         how = self.goal.how
         if how == "edgewise":
             return self.script.plan(heads, "sum", kept, edges)
@@ -173,16 +185,16 @@ class _Lowering:
         return self.script.plan(heads, how, [*reduced, *kept], [*nodes, *edges])
 
     def reduced(self, how: str, heads: int, value: Expr, port: Port) -> Call:
-        """One value, in a pass of its own."""
-        goal, is_neighbour = self.goal, value.op == "input" and value.data[1].role == "src"
+        """The plan for a reduction that takes only one value, such as a max."""
+        goal, is_neighbour = self.goal, value.op == "input" and value.port.role == "src"
         if how == "var":  # about the mean: mean(m^2) - mean(m)^2 would cancel to nothing far from 0
             exact = port._replace(dtype=self.real, exposed="mean" in goal.how)
             gap = value - self.script.leaf(self.reduced("mean", heads, value, exact), exact, value.width)
             how, value = "mean", gap * gap
-        label = goal.winners * (how in ("max", "min")) and (
-            "src" if goal.by_source and is_neighbour else "edge"
-        )
-        ports = [port._replace(exposed=False), *[port._replace(dtype=goal.winners)] * bool(label)]
+        label, ports = "", [port._replace(exposed=False)]
+        if goal.winners and how in ("max", "min"):
+            label = "src" if goal.by_source and is_neighbour else "edge"
+            ports.append(port._replace(dtype=goal.winners))
         return self.script.plan(heads, how, [value], ports, label)[0]
 
 
@@ -190,7 +202,7 @@ def _multiplies(values: Sequence[Expr]) -> bool:
     return any(n.op in MATRIX_OPS for n in ordered(values))
 
 
-def _like(rows: Sequence[Sequence[Any]], items: Sequence[Any]) -> list[list[Any]]:
-    """`items`, in rows as long as those."""
+def _regrouped(rows: Sequence[Sequence[Any]], items: Sequence[Any]) -> list[list[Any]]:
+    """`items`, cut into lists of the same lengths as `rows`."""
     ends = [0, *itertools.accumulate(map(len, rows))]
     return [list(items[start:stop]) for start, stop in itertools.pairwise(ends)]

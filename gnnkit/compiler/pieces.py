@@ -1,8 +1,9 @@
-"""From a tape to expressions, for messages that join, split or multiply features by a matrix.
+"""Lowering in pieces: for messages that join or split features, or multiply them by a matrix.
 
-The features of a value are taken as one flat row, which is cut into pieces that are each one expression. A
-part of a value is computed from parts of its arguments, and so in the end from parts of operands, which torch
-takes before the kernel runs. Joining and splitting then cost a kernel nothing.
+The features of a value are one flat `Row`, cut into *pieces* that are each one expression. In
+``cat([src, dst], -1).relu()`` the pieces are ``relu(src)`` and ``relu(dst)``. A slice of a value is computed
+from slices of its arguments, and so in the end from slices of operands, which torch takes before the kernel
+runs. Joining and splitting therefore cost the kernel nothing.
 """
 
 import bisect
@@ -17,28 +18,31 @@ import numpy
 
 from gnnkit.base import KERNEL_DTYPES
 
-from .expression import Expr, Unfusable, apply, lookup, node, spread, total, where
+from .expression import Expr, Unfusable, added, apply, lookup, node, product, spread, total, where
 from .moving import Mover
 from .plan import Port
 from .recipe import Call, Script, aten
-from .rules import REDUCTIONS, RULES
-from .tape import Fixed, Step
+from .rules import FEATURE_SUMS, RULES
+from .tape import Fixed, Step, call_with
 
 _MOST_PIECES = 48
-_NARROW = 4  # up to so many columns, a matrix is a few vectors
+_NARROW = 4  # a matrix with at most this many rows or columns is treated as separate vectors
 
 
 class Row:
-    """`piece` gives the columns from one place to another, if there is no cut between them."""
+    """A value's features, flattened. `cuts` are the columns at which its pieces start and end.
+
+    ``piece(start, stop)`` gives the expression of any range of columns that crosses no cut.
+    """
 
     def __init__(self, shape: Sequence[int], cuts: Iterable[int], piece: Callable[[int, int], Expr]) -> None:
         self.shape, self.size, self.piece = tuple(shape), math.prod(shape), functools.cache(piece)
         self.cuts = sorted({0, self.size, *itertools.islice(cuts, 8 * _MOST_PIECES)})
         if len(self.cuts) > _MOST_PIECES + 1:
-            raise Unfusable(f"features that fall into over {_MOST_PIECES} parts")
+            raise Unfusable(f"joins and slices that cut the features into over {_MOST_PIECES} parts")
 
     def places(self) -> numpy.ndarray:
-        """Each column's place, with an edge axis."""
+        """The column numbers in the value's shape, after an edge axis of length 1."""
         return numpy.arange(self.size).reshape(1, *self.shape)
 
     def spans(self, start: int, stop: int) -> list[tuple[int, int]]:
@@ -49,10 +53,14 @@ class Row:
 
 
 def _taken(rows: Sequence[Row], places: numpy.ndarray) -> Row:
-    """The columns at `places` of rows that lie end to end. A run of them counts up or repeats one."""
+    """The columns at `places`, numbered through `rows` laid end to end.
+
+    Every rearrangement comes down to this: NumPy rearranges the column numbers, and each run of numbers that
+    counts up, or repeats one number, becomes a piece.
+    """
     flat, origins = places.ravel().tolist(), [0, *itertools.accumulate(row.size for row in rows)]
     cuts = [origin + cut for origin, row in zip(origins, rows, strict=False) for cut in row.cuts]
-    starts, strides = [0], [-1]
+    starts, strides = [0], [-1]  # of each run; -1 while it has only one column
     for at, (before, place) in enumerate(itertools.pairwise(flat), 1):
         if place - before in ((0, 1) if strides[-1] < 0 else strides[-1:]) and (
             place == before or place not in cuts
@@ -84,36 +92,32 @@ def _mapped(function: Callable[..., Any], shape: Sequence[int], *args: Any) -> R
     return Row(shape, {cut for arg in given if type(arg) is Row for cut in arg.cuts}, piece)
 
 
-def _added(values: Iterable[Expr]) -> Expr:
-    return functools.reduce(operator.add, values)
-
-
 def _summed(row: Row, axes: Sequence[int]) -> Row:
-    """With the axes kept. They count from the edge axis."""
+    """The sum over `axes`, which are kept. Axis 0 is the edge axis."""
     shape = [1 if axis in axes else size for axis, size in enumerate(row.shape, 1)]
     count = row.size // math.prod(shape)
     places = numpy.moveaxis(row.places(), axes, range(len(axes))).reshape(count, 1, *shape)
     if count > 1 and (numpy.diff(places, axis=0) == 1).all():  # the terms of a sum are side by side
         sums = range(math.prod(shape))
-        return Row(shape, sums, lambda at, _: _added(map(total, row.pieces(at * count, (at + 1) * count))))
+        return Row(shape, sums, lambda at, _: added(map(total, row.pieces(at * count, (at + 1) * count))))
     if count > _MOST_PIECES:
         raise Unfusable(f"a sum of over {_MOST_PIECES} rows of features")
-    return _mapped(lambda *terms: _added(terms), shape, *(_taken([row], term) for term in places))
+    return _mapped(lambda *terms: added(terms), shape, *(_taken([row], term) for term in places))
 
 
 def _reduced(op: str, row: Row, axes: Sequence[int]) -> Row:
-    before, after = REDUCTIONS[op]
+    before, after = FEATURE_SUMS[op]
     sums = _summed(_mapped(before, row.shape, row), axes)
     return _mapped(lambda x: after(x, row.size // sums.size), sums.shape, sums)
 
 
 def _normalised(x: Row, axes: int, weight: Any, bias: Any, eps: Expr, is_centred: bool) -> Row:
+    """Layer norm over so many last `axes`, or RMS norm if it is not centred."""
     last = range(len(x.shape) + 1 - axes, len(x.shape) + 1)
     x = _mapped(operator.sub, x.shape, x, _reduced("mean", x, last)) if is_centred else x
     variance = _reduced("mean", _mapped(lambda v: v * v, x.shape, x), last)
-    x = _mapped(
-        operator.mul, x.shape, x, _mapped(lambda v: apply("rsqrt", v + eps), variance.shape, variance)
-    )
+    scale = _mapped(lambda v: apply("rsqrt", v + eps), variance.shape, variance)
+    x = _mapped(operator.mul, x.shape, x, scale)
     x = x if weight is None else _mapped(operator.mul, x.shape, x, weight)
     return x if bias is None else _mapped(operator.add, x.shape, x, bias)
 
@@ -129,13 +133,12 @@ def _arranged(name: str, options: Sequence[Any], rows: Sequence[Row]) -> Row:
     if name == "part":
         axis, *bounds = options
         return _taken(rows, places[0][(*[slice(None)] * axis, slice(*bounds) if bounds[1:] else bounds[0])])
-    return _taken(
-        rows, getattr(numpy, name)(places if name in ("concatenate", "stack") else places[0], *options)
-    )
+    given = places if name in ("concatenate", "stack") else places[0]
+    return _taken(rows, getattr(numpy, name)(given, *options))
 
 
 class Pieces:
-    """The row of each step of a tape."""
+    """``row(index)`` gives the `Row` of a step of a tape, or the expression of a number."""
 
     def __init__(self, steps: Sequence[Step], script: Script, mover: Mover) -> None:
         self.steps, self.script, self.mover, self.row = steps, script, mover, functools.cache(self._row)
@@ -148,11 +151,8 @@ class Pieces:
         if op == "number":
             return node("number", (), 0, given[0])
         if op in RULES:
-            at = len(args) - len(keywords)
-            return _mapped(
-                lambda *v: RULES[op](*v[:at], **dict(zip(keywords, v[at:], strict=True))), shape, *given
-            )
-        if op in REDUCTIONS:
+            return _mapped(lambda *values: call_with(RULES[op], values, keywords), shape, *given)
+        if op in FEATURE_SUMS:
             row = _reduced(op, *given)
         elif op == "product":
             row = self._product(shape, given[0], given[1], args[2])
@@ -187,16 +187,13 @@ class Pieces:
     def _block(
         self, index: int, rows: tuple[int, int], columns: tuple[int, int], is_flat: bool = False
     ) -> Expr:
-        """Of a captured matrix or table."""
+        """The operand for some rows and columns of a captured matrix or table."""
         shape, call = self.steps[index].shape, self.script("source", index)
         whole = shape[0], math.prod(shape[1:])
         call = call if len(shape) == 2 else self.script(aten.reshape.default, call, whole)
         for axis, (start, stop) in enumerate((rows, columns)):
-            call = (
-                self.script(aten.slice.Tensor, call, axis, start, stop)
-                if stop - start < whole[axis]
-                else call
-            )
+            if stop - start < whole[axis]:
+                call = self.script(aten.slice.Tensor, call, axis, start, stop)
         sizes = rows[1] - rows[0], columns[1] - columns[0]
         if is_flat:
             call = self.script(aten.reshape.default, call, (-1,))
@@ -204,8 +201,10 @@ class Pieces:
         return self.script.leaf(call, port, math.prod(sizes))
 
     def _product(self, shape: Sequence[int], bias: Row | None, x: Row, matrix: int) -> Row:
+        """``bias + x @ matrix``, as a sum over the pieces of `x`, each with its rows of the matrix."""
         depth, width = x.shape[-1], math.prod(shape) * x.shape[-1] // x.size
         start = None if bias is None else _mapped(lambda b: b, shape, bias)
+        block = functools.partial(self._block, matrix)
 
         def piece(first: int, last: int) -> Expr:
             row, column = divmod(first, width)
@@ -216,17 +215,16 @@ class Pieces:
             parts = [part.args[0] if part.op == cast else part for part in x.pieces(origin, origin + depth)]
             terms = [] if start is None else [start.piece(first, last)]
             for (a, b), part in zip(spans, parts, strict=True):
-                block = functools.partial(self._block, matrix)
                 rows = a - origin, b - origin
                 if moved := self.mover.distribute(part, block(rows, columns), parts):
                     terms += moved
-                elif last - first == 1 < b - a:
+                elif last - first == 1 < b - a:  # one output column: a dot product
                     terms.append(total(part * block(rows, columns, True)))
-                elif b - a <= _NARROW:
+                elif b - a <= _NARROW:  # few input columns: each scales a row of the matrix
                     scalars = [x.piece(at, at + 1) for at in range(a, b)]
                     terms += [v * block((k, k + 1), columns, True) for k, v in enumerate(scalars, rows[0])]
                 else:
-                    terms.append(node("product", (part, block(rows, columns)), last - first))
+                    terms.append(product(part, block(rows, columns)))
             return self.mover.by_end(terms)
 
         cuts = range(0, math.prod(shape), 1 if width <= _NARROW else width)
@@ -237,10 +235,8 @@ class Pieces:
 
         def piece(first: int, last: int) -> Expr:
             at, column = divmod(first, width)
-            ids, block = (
-                index.piece(at, at + 1),
-                self._block(table, (0, count), (column, column + last - first)),
-            )
+            ids = index.piece(at, at + 1)
+            block = self._block(table, (0, count), (column, column + last - first))
             rows = lookup(ids, block, last - first, lowest)
             return rows if padding < 0 else where(ids.eq(padding), apply("detach", rows), rows)
 
@@ -248,7 +244,7 @@ class Pieces:
 
 
 def joined(script: Script, parts: Sequence[Call], shape: tuple[int, ...]) -> Call:
-    """From the results for a row's pieces."""
+    """A value of this shape, from the results for its pieces."""
     whole = parts[0] if len(parts) == 1 else script(aten.cat.default, tuple(parts), 1)
     if len(shape) == 1:
         return whole

@@ -1,4 +1,8 @@
-"""`Plan`: a message and what becomes of it, as plain data. Its derivative is another plan."""
+"""`Plan`: a message and its reduction, as plain data that can be hashed, cached and saved as text.
+
+A plan says what to compute, but not in which order to read the edges: `passes` decides that. Its derivative
+is another plan, which is why derivatives of every order are fused.
+"""
 
 import dataclasses
 import functools
@@ -11,25 +15,26 @@ from .derive import gradients
 from .expression import MATRIX_OPS, Expr, apply, node, ordered, rewrite, spread, total, where
 from .program import SELECTIONS, Instruction
 
-_LEAST_STORED = 32  # a product of fewer terms is made again sooner than it is read
+_LEAST_STORED = 32  # a product with fewer input columns is faster to recompute than to load
 
 
 class Port(NamedTuple):
-    """An operand or a result. A result for nodes is reduced over their edges, and one for "all" over all."""
+    """An operand or result of a plan. A result for nodes or for "all" is reduced over their edges."""
 
     role: str  # it has a row for each "src" or "dst" node or for each "edge", or one row for "all"
     dtype: str
     shape: tuple[int, ...]  # of a row
-    shared: bool = False  # an operand stands for every head, and a result is the sum over the heads
+    shared: bool = False  # it has one head: an operand is broadcast to all, and a result summed over them
     exposed: bool = False  # the caller may edit this operand before the backward pass
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """Equal plans are one object: make them with `assemble` or `intern`.
+    """Equal plans are one object, so that caches can hash them by identity. Use `assemble` or `intern`.
 
-    The code is that of a `Program`, with the other operations of an `Expr` as well. Only sums and means may
-    have several `values`; the results of the other reductions are as in a `Program`, and are for "dst" nodes.
+    `code` is as in a `Program`, but may use every operation of an `Expr`. `values` are the positions in it of
+    what is reduced. A sum or a mean has one for each result. The other reductions have the results that
+    `Program` describes, for "dst" nodes.
     """
 
     real: str
@@ -68,13 +73,13 @@ class Plan:
                 made.append(self.leaf(int(data), self.operands[int(data)], op))
             else:
                 made.append(node(op, tuple(made[arg] for arg in args), width, data))
-        return [made[i] for i in self.values], {n.data[0]: n for n in made if n.op == "input"}
+        return [made[i] for i in self.values], {n.key: n for n in made if n.op == "input"}
 
     @functools.cached_property
     def differentiable(self) -> set[int]:
-        """The operands that do not reach the results through comparisons and `detach` alone."""
+        """The slots of the operands that get a gradient. Comparisons and `detach` pass none on."""
         values, leaves = self.expressions()
-        return {leaf.data[0] for leaf in gradients([(value, value) for value in values], leaves.values())}
+        return {leaf.key for leaf in gradients([(value, value) for value in values], leaves.values())}
 
 
 intern = functools.lru_cache(maxsize=2048)(Plan)
@@ -94,7 +99,7 @@ def assemble(
 ) -> tuple[Plan, list[Any]]:
     """A plan, and the key of the leaf behind each of its operands."""
     code, places, leaves = flatten(values)
-    keys, operands = [leaf.data[0] for leaf in leaves], tuple(leaf.data[1] for leaf in leaves)
+    keys, operands = [leaf.key for leaf in leaves], tuple(leaf.port for leaf in leaves)
     return intern(real, heads, operands, code, reduction, places, tuple(results), label), keys
 
 
@@ -102,11 +107,11 @@ class Derivative(NamedTuple):
     plan: Plan
     # For each of its operands: a slot of the original's operands, or else of the seeds that follow them.
     reads: tuple[int, ...]
-    gives: tuple[int, ...]  # for each of its results: whose gradient it is
+    gives: tuple[int, ...]  # for each of its results: the slot of the operand whose gradient it is
 
 
 def _seeds(plan: Plan, values: Sequence[Expr], given: Sequence[bool]) -> list[tuple[Expr, Expr]]:
-    """The gradient of each value on one edge."""
+    """Each value, paired with its gradient on one edge: the backward pass of the reduction alone."""
     first, results = len(plan.operands), plan.results
     grads = [plan.leaf(first + slot, port) for slot, port in enumerate(results)]
     if plan.reduction in SELECTIONS:
@@ -125,32 +130,31 @@ def _gradients(
     plan: Plan, needs: Sequence[bool], given: Sequence[bool]
 ) -> tuple[list[Expr], dict[Expr, Expr]]:
     values, leaves = plan.expressions()
-    return values, gradients(
-        _seeds(plan, values, given), [leaf for slot, leaf in leaves.items() if needs[slot]]
-    )
+    wanted = [leaf for slot, leaf in leaves.items() if needs[slot]]
+    return values, gradients(_seeds(plan, values, given), wanted)
 
 
 @functools.lru_cache(maxsize=2048)
 def derivative(plan: Plan, needs: tuple[bool, ...], given: tuple[bool, ...], stored: int = 0) -> Derivative:
-    """The plan from the gradients of the `given` results to those of the operands that have `needs`.
+    """The plan that maps the gradients of the `given` results to those of the operands marked in `needs`.
 
-    Its seeds are the results' gradients, and then the last results themselves, if so many are `stored`. A
-    selection's second seed is the winning edge. A softmax has four: the greatest score, 1 over the sum, the
-    gradient of the mean, and the mean slope along the weights.
+    Its seeds are the results' gradients, followed by the last `stored` results themselves. A selection's
+    second seed is the winning edge. A softmax has four seeds, each with a row for each node: the greatest
+    score, 1 over the sum of the weights, the gradient of the output, and the dot product of that gradient
+    with the output.
     """
     (values, found), count = _gradients(plan, needs, given), len(plan.results)
     first = len(plan.operands) + stored
     known = {values[at]: plan.leaf(first + at, plan.results[at]) for at in range(count - stored, count)}
-    values = rewrite(
-        [spread(gradient, leaf.width) for leaf, gradient in found.items()], lambda n, _: known.get(n)
-    )
-    results = [leaf.data[1]._replace(exposed=False) for leaf in found]
+    values = [spread(gradient, leaf.width) for leaf, gradient in found.items()]
+    values = rewrite(values, lambda n, _: known.get(n))
+    results = [leaf.port._replace(exposed=False) for leaf in found]
     made, keys = assemble(plan.real, plan.heads, "sum", values, results)
-    return Derivative(made, tuple(keys), tuple(leaf.data[0] for leaf in found))
+    return Derivative(made, tuple(keys), tuple(leaf.key for leaf in found))
 
 
 def storing(plan: Plan, needs: Sequence[bool]) -> Plan:
-    """With further results for the edges: the products that its derivative would make again."""
+    """`plan` with more results: the products on each edge that its derivative would otherwise recompute."""
     values, found = _gradients(plan, needs, [True] * len(plan.results))
     own = {n for n in ordered(values) if n.op == "product" and n.args[0].width >= _LEAST_STORED}
     again = [n for n in ordered(found.values()) if n in own]
@@ -160,7 +164,11 @@ def storing(plan: Plan, needs: Sequence[bool]) -> Plan:
 
 @functools.lru_cache(maxsize=256)
 def softmax_seeds(plan: Plan) -> Plan:
-    """From a softmax's peak, sum, gradient and mean to its other three seeds. Each node is an "edge"."""
+    """The plan that gives a softmax's first, second and fourth seeds. See `derivative`.
+
+    It reads the greatest score, the sum of the weights, the output's gradient and the output. It is
+    elementwise, so it runs with each node as one "edge".
+    """
     ports = [port._replace(role="edge") for port in plan.results]
     peak, norm, grad, mean = (plan.leaf(slot, port) for slot, port in enumerate(ports))
     # A node whose scores are all -inf has no weights.
@@ -169,7 +177,7 @@ def softmax_seeds(plan: Plan) -> Plan:
 
 
 def copying(source: str, reduction: str, dtype: str, width: int, has_winners: bool) -> Plan:
-    """The plan that reduces "edge" rows as they are, or its transpose, which spreads "dst" rows."""
+    """The plan of a segment reduction if `source` is "edge", or of its transpose, a gather, if "dst"."""
     edge, node_row = Port("edge", dtype, (width,)), Port("dst", dtype, (width,))
     real = "float64" if dtype == "float64" else "float32"
     value = node("input", (), width, (0, edge._replace(role=source)))

@@ -1,4 +1,7 @@
-"""`Recipe`: the plans of a message, and the calls of torch's own operators before and after them."""
+"""`Recipe`: the plans of a message, and the calls of torch's own operators before and after them.
+
+`runtime.recipes` runs one on real tensors, and `traced` writes one into an FX graph.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -13,14 +16,17 @@ aten = torch.ops.aten
 
 
 class Call:
-    """A value. Its arguments are calls, tuples of calls, and constants. Its function is one of these:
+    """One call in a recipe. Its `values` are other calls, tuples of calls, and constants. `func` is one of:
 
-    - an ATen operator, or ``getitem``
-    - a `Plan`, of its operands
-    - "source", of a step of the tape; "number", of a slot; "full", of a number and a dtype
-    - "used", of "src", "dst" or "both", a tensor for those nodes, and whether the caller may edit it. This
-      replaces the rows of nodes with no edges by another's, so that what they hold cannot reach a gradient.
-    - "reached", of a tensor for the "dst" nodes, with 0 for those that have no edges
+    - An ATen operator, or ``getitem``.
+    - A `Plan`, which takes its operands and gives a list of results.
+    - "source" ``(step)``: the tensor of an input step of the tape.
+    - "number" ``(slot)``: a number of the tape.
+    - "full" ``(number, dtype)``: a tensor with no axes.
+    - "used" ``(end, rows, exposed)``: `rows`, with the row of each node that has no edges replaced by that of
+      a node that has some. A NaN in an unused row then cannot reach a weight's gradient. `end` is "src",
+      "dst" or "both".
+    - "reached" ``(rows)``: `rows`, with 0 for the destinations that have no edges.
     """
 
     def __init__(self, func: Any, *values: Any) -> None:
@@ -34,7 +40,7 @@ class Recipe(NamedTuple):
     results: tuple[Call, ...]
 
     def run(self, apply: Callable[..., Any]) -> list[Any]:
-        """The results, where `apply` takes a function and its arguments."""
+        """The results. ``apply(func, *arguments)`` makes each call."""
         known: dict[Call, Any] = {}
 
         def given(value: Any) -> Any:
@@ -47,20 +53,19 @@ class Recipe(NamedTuple):
         return [known[result] for result in self.results]
 
     def only_plan(self) -> tuple[Plan, list[int]] | None:
-        """If one plan does it all: that, and the step that each of its operands comes from."""
+        """If the recipe is just one plan: that plan, and the tape step behind each of its operands."""
         plans = [call for call in self.calls if type(call.func) is Plan]
-        if len(plans) == 1 and all(call.func == "source" for call in plans[0].args):
-            is_final = all(result.args == plans for result in self.results)
-            in_order = (
-                [r.values[1] for r in self.results] == [*range(len(self.results))] if is_final else False
-            )
-            if in_order or (is_final and plans[0].func.reduction == "softmax"):
-                return plans[0].func, [call.values[0] for call in plans[0].args]
+        if len(plans) != 1 or any(result.args != plans for result in self.results):
+            return None
+        plan, operands = plans[0].func, plans[0].args
+        in_order = all(result.values[1] == slot for slot, result in enumerate(self.results))
+        if all(call.func == "source" for call in operands) and (in_order or plan.reduction == "softmax"):
+            return plan, [call.values[0] for call in operands]
         return None
 
 
 class Script:
-    """Writes a recipe. Equal calls are made once. The leaves of its expressions have calls for keys."""
+    """Builds a recipe: calling it adds a `Call`, unless there is an equal one."""
 
     def __init__(self, real: str) -> None:
         self.real, self._calls = real, dict[Any, Call]()
@@ -69,6 +74,7 @@ class Script:
         return self._calls.setdefault((func, *values), Call(func, *values))
 
     def leaf(self, call: Call, port: Port, width: int) -> Expr:
+        """The expression that loads the result of `call`."""
         return node("input", (), width, (call, port))
 
     def cast(self, call: Call, dtype: str) -> Call:
@@ -76,14 +82,13 @@ class Script:
 
     def plan(
         self, heads: int, how: str, values: Sequence[Expr], ports: Sequence[Port], label: str = ""
-    ) -> Any:
+    ) -> list[Call]:
         """The results of a plan."""
-
         plan, operands = assemble(self.real, heads, how, values, ports, label)
         return [self(operator.getitem, self(plan, *operands), slot) for slot in range(len(ports))]
 
     def finish(self, results: Sequence[Call]) -> Recipe:
-        """The caller may edit any result, so no two share their memory."""
+        """The recipe. A result that shares memory with an earlier one is cloned, since callers edit them."""
         own: list[Call] = []
         for at, result in enumerate(results):
             is_repeat = _owner(result) in map(_owner, results[:at])

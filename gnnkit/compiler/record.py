@@ -1,7 +1,9 @@
-"""Record a message, by calling it on tensors that have shapes but no values.
+"""Record a message, by calling it on *stand-ins*: tensors that have shapes but no values.
 
-They see operators below autograd, where every spelling of one (method, function, module or symbol) has become
-the same ATen operator.
+Stand-ins see operators through ``__torch_dispatch__``, below autograd. There every spelling of an operation
+(method, function, module or symbol) has become the same ATen operator. Each call gives a `Node` and a new
+stand-in, with the dtype and strides that torch would give. `messages` subclasses `Recorder` to compute real
+values when an operator cannot be recorded.
 """
 
 import functools
@@ -17,17 +19,19 @@ from gnnkit.base import FLOATS, KERNEL_DTYPES, InputError, decompose, no_torch_f
 from .expression import Unfusable
 from .rules import COMPARISONS, LOGIC, POWERS, RULES
 from .shaped import SHAPED, arranged
-from .tape import MOST_STEPS, Fixed, Node, Source
+from .tape import MOST_STEPS, Fixed, Node, Source, call_with
 
-MANY_EDGES = 2**36 + 31  # stands for a number of edges that is not fixed
+MANY_EDGES = 2**36 + 31  # stands for a symbolic number of edges, and equals no real size
 _aten = torch.ops.aten
-# Their numbers end up in the result, where a later comparison has to find them.
+# These copy a number into their result. It is rounded to that dtype first, so that `==` finds it again.
 _FILLS = ("masked_fill", "full_like", "clamp", "clamp_min", "clamp_max", "hardtanh")
-_RESHAPES = ("view", "_unsafe_view", "_reshape_alias", "unsqueeze", "squeeze", "alias", "expand", "detach")
+_VIEWS = ("view", "_unsafe_view", "_reshape_alias")  # these may merge the edge axis with others
+_RESHAPES = (*_VIEWS, "unsqueeze", "squeeze", "alias", "expand", "detach")
+# What `explain` calls the operators whose ATen names would not help a user.
 _FRIENDLY = {
     "bmm": "a matrix product with a matrix that differs from edge to edge",
     **dict.fromkeys(["_local_scalar_dense", "equal"], "Python control flow on values"),
-    **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "a random draw"),
+    **dict.fromkeys(["native_dropout", "empty_like", "bernoulli_"], "random numbers"),
     "_softmax": "a softmax over features",
     "native_batch_norm": "batch norm",
     **{name: f"{name} over all edges" for name in ("sum", "mean")},
@@ -62,7 +66,7 @@ def flat(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
 
 
 def _kind(value: Any) -> Any:
-    """All that the dtype of a result can depend on."""
+    """The part of an argument that type promotion depends on."""
     if isinstance(value, Tensor):
         return value.dtype, min(value.dim(), 1)
     return next((kind for kind in (bool, int, float, complex) if isinstance(value, kind)), Fixed(value))
@@ -84,12 +88,12 @@ def _result_dtype(
             return kind.value
         return torch.ones([1] * kind[1], dtype=kind[0], device="cpu")
 
-    values, positional = [*map(example, kinds)], len(kinds) - len(keywords)
-    result = func(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
+    result = call_with(func, [*map(example, kinds)], keywords)
     return (result[0] if isinstance(result, tuple) else result).dtype
 
 
 def rounded(number: float, dtype: torch.dtype) -> float:
+    """`number` as `dtype` holds it. One that is too large becomes infinite."""
     return torch.scalar_tensor(number, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
@@ -99,12 +103,11 @@ def _probe(x: Tensor) -> Tensor:
 
 
 class Recorder:
-    """Raises `Unfusable` at an operator that no kernel has."""
+    """Records one call of a message. `dispatch` raises `Unfusable` at an operator that no kernel has."""
 
     kind: Any = StandIn
-    multiplies_by_kind = (
-        False  # it wants a lookup of matrices as a node for itself, though no kernel has that
-    )
+    # Record a lookup in a stack of matrices as a "matrices" node. No kernel has it: a subclass handles it.
+    multiplies_by_kind = False
 
     def __init__(self, edges: int, device: torch.device) -> None:
         self.edges, self.device = edges, device
@@ -127,13 +130,14 @@ class Recorder:
         return made
 
     def owns(self, value: Any) -> bool:
+        """Whether `value` is one of this recorder's stand-ins, with a row for each edge."""
         return isinstance(value, StandIn) and value.recorder is self and value.per_edge
 
     def node_of(self, x: Any) -> Node:
         return x.node
 
     def rows_of(self, x: Any) -> Node | None:
-        """The node of a tensor that has a row for each edge, or several."""
+        """The node of a stand-in for per-edge data, even if a product has folded its axes. Else None."""
         if self.owns(x):
             return self.argument(x)
         return x.node if isinstance(x, StandIn) and x.recorder is self and x.node.is_folded else None
@@ -152,7 +156,7 @@ class Recorder:
         whole = decompose(func, args, kwargs) if torch.is_inference_mode_enabled() else NotImplemented
         if whole is not NotImplemented:
             return whole
-        if (self.owns(x) and name in _RESHAPES) or (name in _RESHAPES[:3] and self.rows_of(x)):
+        if (self.owns(x) and name in _RESHAPES) or (name in _VIEWS and self.rows_of(x)):
             return self._reshape(name, func, args, kwargs)
         if name == "log_sigmoid_forward":  # torch's own backward pass reads its second result
             node = self._elementwise(func, name, args, kwargs)
@@ -199,14 +203,10 @@ class Recorder:
         return None
 
     def _of_captured(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """What Linear and autocast do to weights gives another operand, if those too are stand-ins."""
-        x = args[0] if args else None
-        if (
-            type(x) is not StandIn
-            or x.node.source is None
-            or name not in ("t", "_to_copy")
-            or len(kwargs) > 1
-        ):
+        """Record a transpose or cast of a captured stand-in, as Linear and autocast do to weights."""
+        x: Any = args[0] if args else None
+        is_operand = type(x) is StandIn and x.node.source is not None
+        if not is_operand or name not in ("t", "_to_copy") or len(kwargs) > 1:
             raise Unfusable(_FRIENDLY.get(name, name))
         like, source = func(_probe(x), **kwargs), x.node.source
         source = source.then(func) if name == "t" else source.then(_aten.to.dtype, kwargs["dtype"])
@@ -224,14 +224,17 @@ class Recorder:
         return self.stand_in(node, like)
 
     def argument(self, value: Any, rank: int = 0) -> Any:
-        """As a node takes it. A captured tensor of so many axes may be edge data."""
+        """An operator's argument as a `Node` takes it: a node, a float or a `Fixed`.
+
+        A captured tensor counts as edge data if it has `rank` axes and a row for each edge.
+        """
         if not isinstance(value, Tensor):
             return float(value) if isinstance(value, (int, float)) else Fixed(value)
         if value.dtype not in KERNEL_DTYPES or value.layout is not torch.strided or 0 in value.shape[1:]:
             raise Unfusable(f"a tensor of {value.dtype}, shape {list(value.shape)} and layout {value.layout}")
         if self.owns(value):
             if (node := self.node_of(value)).depth > MOST_STEPS // 2:
-                raise Unfusable(f"its length, which is over {MOST_STEPS // 2} steps in a row")
+                raise Unfusable(f"its length, which is over {MOST_STEPS // 2} operations in a row")
             return node
         if value.dim() > rank or (value.dim() == rank and len(value) not in (1, self.edges)):
             raise Unfusable(f"a captured tensor of shape {list(value.shape)}")
@@ -286,7 +289,7 @@ class Recorder:
             is_inexact = common.itemsize > 2 and (isinstance(b, Tensor) or abs(b) >= 2**24)
             limits = torch.iinfo(torch.uint8 if common is torch.bool else common)
             if is_inexact or not (isinstance(b, Tensor) or limits.min <= b <= limits.max):
-                raise Unfusable(f"{name} between integers that a float may not hold, or that wrap")
+                raise Unfusable(f"{name} of integers that may be too large for a float, or for their dtype")
         elif not isinstance(b, Tensor):
             return rounded(b, common)
         elif common.itemsize < max(a.dtype.itemsize, b.dtype.itemsize):
@@ -320,7 +323,7 @@ class Recorder:
         like = func(_probe(x), *args[1:], **kwargs)
         old, op = self.rows_of(x), {"expand": "clone", "detach": "detach"}.get(name, "view")
         # A product takes [E, 3, F] as [3 E, F].
-        folds = self.owns(x) and name in _RESHAPES[:3] and x.dim() > 2 and like.shape[1:] == x.shape[-1:]
+        folds = self.owns(x) and name in _VIEWS and x.dim() > 2 and like.shape[1:] == x.shape[-1:]
         has_edges = like.shape[:1] == (self.edges,) and (name != "expand" or like.dim() == x.dim())
         if old is None or not (has_edges or folds) or like.dtype != x.dtype or 0 in like.shape[1:]:
             raise Unfusable(f"{name.removeprefix('_unsafe_')} across the edge axis")
@@ -342,12 +345,12 @@ class Recorder:
         return self._view(node, like, func, (x, *axes), {})
 
     def _part(self, func: Any, x: Any, axis: int = 0, *options: Any) -> Any:
-        """Some of an operand's features are a new operand, taken before the gather."""
+        """A slice or index of features. That of an operand is a new operand, taken before the gather."""
         like, args = func(_probe(x), axis, *options), (x, axis, *options)
         if like.shape == x.shape:
             return self._reshape("slice", func, args, {})
         if axis % x.dim() == 0 or 0 in like.shape[1:]:
-            raise Unfusable("a part across the edge axis")
+            raise Unfusable("a slice or index across the edge axis")
         if (old := self.argument(x)).source is None:
             bounds = options if like.dim() < x.dim() else (*options, None)[:3]
             node = arranged("part", (axis % x.dim(), *bounds), [old], like.shape[1:])
@@ -356,9 +359,11 @@ class Recorder:
         return self._view(node, like, func, args, {})
 
     def _parts(self, func: Any, name: str, x: Any, *options: Any) -> list[Any]:
-        axis, parts = (*options, 0, 0)[name != "unbind"], func(_probe(x), *options)
+        parts = func(_probe(x), *options)
         if name == "unbind":
+            axis = options[0] if options else 0
             return [self._part(_aten.select.int, x, axis, i) for i in range(len(parts))]
+        axis = options[1] if len(options) > 1 else 0
         ends = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
         return [self._part(_aten.slice.Tensor, x, axis, *pair) for pair in itertools.pairwise(ends)]
 
@@ -379,8 +384,8 @@ class Recorder:
     def _cast(self, x: Any, dtype: Any = None, device: Any = None, **options: Any) -> Node:
         dtype = dtype or x.dtype
         # A kernel rounds only where a cast to a half type tells it to.
-        is_exact = dtype in FLOATS[2:] or x.dtype in (dtype, torch.bool)
-        rounds = not is_exact and dtype in FLOATS[:2] and x.dtype in FLOATS
+        is_exact = dtype in (torch.float32, torch.float64) or x.dtype in (dtype, torch.bool)
+        rounds = not is_exact and dtype in (torch.float16, torch.bfloat16) and x.dtype in FLOATS
         if not (rounds or (is_exact and dtype in FLOATS and torch.promote_types(x.dtype, dtype) == dtype)):
             raise Unfusable(f"a cast from {x.dtype} to {dtype}")
         if device not in (None, self.device):

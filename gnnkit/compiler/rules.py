@@ -1,7 +1,10 @@
-"""Torch's elementwise operators as expressions, by their ATen names and with their arguments.
+"""Torch's elementwise operators as expressions, under their ATen names and with their ATen arguments.
 
-Each takes the side of a boundary that gives torch's gradient there. The branch that `where` drops
-still meets a gradient of 0, so its argument is kept where its slope is finite.
+To fuse a new operator, add it to `RULES`. Gradients come from differentiating these expressions, so:
+
+- At a kink, such as ReLU's at 0, a rule picks ``<`` or ``<=`` to give the gradient that torch gives.
+- The branch that `where` drops is still differentiated, and multiplied by 0. Its argument is therefore
+  clamped to where its slope is finite, as in `_elu`.
 """
 
 import math
@@ -13,7 +16,8 @@ import torch
 
 from .expression import Expr, Value, apply, as_expr, power, where
 
-# At a bound, clamp once gave x the whole gradient. It now gives none at a number, and half at a tensor.
+# Where x equals a bound, torch before 2.14 gives x the whole gradient. Later versions give it none if the
+# bound is a number, and half if it is a tensor.
 _CLAMP_FAVOURS_X = torch.__version__ < "2.14.0.dev0"
 
 
@@ -44,6 +48,7 @@ def _hardtanh(x: Expr, low: Value = -1, high: Value = 1) -> Expr:
 
 
 def _choose(a: Expr, b: Expr, b_wins: Expr) -> Expr:
+    """A maximum or minimum. As in torch, NaN wins, and a tie splits the gradient."""
     return where(a.eq(b), a * 0.5 + b * 0.5, where(b_wins | ~b.eq(b), b, a))
 
 
@@ -63,7 +68,7 @@ def _gelu(x: Expr, approximate: str = "none") -> Expr:
     return 0.5 * x * (1 + apply("erf", x * math.sqrt(0.5)))
 
 
-# The exponents that are part of a kernel. Any other is one of its arguments.
+# The exponents that are compiled into a kernel. Any other is passed to it at run time.
 POWERS: dict[float, Callable[[Expr], Expr]] = {
     **{exponent: partial(power, exponent=exponent) for exponent in (1, 2, 3, -1, -2)},
     0.5: partial(apply, "sqrt"),
@@ -79,7 +84,7 @@ COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "ne": lambda a, b: ~a.eq(b),
 }
 
-# Only these may give booleans: a sum of two, for one, would not stay within 0 and 1.
+# Kernels hold booleans as the floats 0 and 1. Only these rules may give one, since True + True would be 2.
 LOGIC: dict[str, Callable[..., Expr]] = {
     **COMPARISONS,
     **dict.fromkeys(["logical_not", "bitwise_not"], lambda a: ~a),
@@ -132,8 +137,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "log_sigmoid_buffer": lambda x: apply("exp", -abs(x)),
 }
 
-# Over feature axes: what is added up, and the result from that sum and the number of its terms.
-REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr, int], Expr]]] = {
+# Reductions over feature axes: the term to add up, and the result given that sum and the number of terms.
+FEATURE_SUMS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr, int], Expr]]] = {
     "sum": (lambda x: x, lambda total, _: total),
     "mean": (lambda x: x, lambda total, count: total / count),
     "norm1": (abs, lambda total, _: total),

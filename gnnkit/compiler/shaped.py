@@ -1,7 +1,8 @@
-"""The nodes of operators that mix the features of an edge: products, lookups, norms and rearrangements.
+"""Record the operators that mix an edge's features: products, lookups, norms and rearrangements.
 
-Each function takes a recorder and the operator's arguments. Whatever torch would refuse is `Unfusable`, so
-that it runs for real and raises torch's own error. The tensors of a node are in the order of the operator's.
+Each function in `SHAPED` takes a recorder and the operator's arguments, and gives the result's node or nodes.
+Arguments that torch would reject raise `Unfusable`, so that the operator runs for real and the user gets
+torch's own error. A node lists its tensors in the same order as the operator does.
 """
 
 import functools
@@ -18,7 +19,7 @@ from .expression import Unfusable
 from .tape import Fixed, Node
 
 _MOST_REPEATS = 16  # each is a part of the row, with code of its own
-_MOST_TABLE = 1 << 16  # each share of the edges has its own gradient of a table
+_MOST_TABLE = 1 << 16  # the CPU keeps up to 64 partial gradients of a table at once
 
 
 def _require(condition: Any, reason: str) -> None:
@@ -29,9 +30,8 @@ def _require(condition: Any, reason: str) -> None:
 def _captured(recorder: Any, tensor: Tensor, dtype: torch.dtype, name: str) -> Node:
     _require(not recorder.owns(tensor), f"{name} that differs from edge to edge")
     _require(tensor.numel(), f"{name} that is empty")
-    _require(
-        tensor.dtype is dtype in FLOATS and tensor.device == recorder.device, f"{name} of {tensor.dtype}"
-    )
+    _require(tensor.dtype is dtype and dtype in FLOATS, f"{name} of {tensor.dtype}")
+    _require(tensor.device == recorder.device, f"{name} on {tensor.device}")
     return recorder.argument(tensor, tensor.dim() + 1)
 
 
@@ -42,10 +42,11 @@ def _feature_axis(axis: int, rank: int) -> int:
 
 def _product(recorder: Any, bias: Any, x: Any, matrix: Tensor, beta: float = 1, alpha: float = 1) -> Node:
     rows, columns = recorder.rows_of(x), matrix.shape[1:]
+    _require(rows and x.dim() == 2, "a matrix product across the edges")
+    _require(beta == alpha == 1, "addmm with a beta or an alpha")
     _require(
-        rows and x.dim() == 2 and beta == alpha == 1, "a matrix product across the edges, or a scaled one"
+        matrix.shape[:1] == x.shape[1:] and len(columns) < 2, "a matrix product whose shapes do not match"
     )
-    _require(matrix.shape[:1] == x.shape[1:] and len(columns) < 2, "a matrix product of other shapes")
     if bias is not None:
         fits = bias.dtype is x.dtype and bias.shape[-1:] in ((), (1,), columns) and columns
         is_aligned = (bias.dim() == 2 and not rows.is_folded) or (bias.dim() < 2 and not recorder.owns(bias))
@@ -59,9 +60,8 @@ def _product(recorder: Any, bias: Any, x: Any, matrix: Tensor, beta: float = 1, 
 
 def _lookup(recorder: Any, table: Tensor, index: Any, lowest: int = 0, padding: int = -1) -> Node:
     _require(not recorder.owns(table), "indexing across the edge axis")
-    _require(
-        recorder.owns(index) and index.dtype in (torch.int32, torch.int64), "an index that is no integer"
-    )
+    _require(recorder.owns(index), "an index that is not edge data")
+    _require(index.dtype in (torch.int32, torch.int64), f"an index of {index.dtype}")
     ids = recorder.argument(index)
     _require(ids.source and ids.source.role == "edge" and table.dim(), "an index that is not edge data")
     op = "matrices" if table.dim() == 3 and recorder.multiplies_by_kind else "lookup"
@@ -86,12 +86,11 @@ def _index_select(recorder: Any, table: Tensor, axis: int, index: Any) -> Node:
 
 
 def arranged(name: str, options: tuple[Any, ...], rows: Sequence[Node], shape: Sequence[int]) -> Node:
-    """`name` is "part", or NumPy's function for the same rearrangement."""
+    """The node of a rearrangement. `name` is "part", for a slice or index, or else a NumPy function."""
     dtype = functools.reduce(torch.promote_types, [row.dtype for row in rows])
-    _require(dtype in FLOATS or {row.dtype for row in rows} == {torch.bool}, f"rearranging {dtype}")
-    _require(
-        dtype.itemsize > 2 or all(row.dtype in (dtype, torch.bool) for row in rows), "a cast that rounds"
-    )
+    _require(dtype in FLOATS or dtype is torch.bool, f"joining, slicing or transposing a tensor of {dtype}")
+    is_exact = dtype.itemsize > 2 or all(row.dtype in (dtype, torch.bool) for row in rows)
+    _require(is_exact, f"joining integers with a tensor of {dtype}")
     return Node("arrange", [Fixed(name), Fixed(options), *rows], shape, dtype)
 
 
@@ -104,7 +103,8 @@ def _joined(name: str, recorder: Any, tensors: Sequence[Tensor], axis: int = 0) 
     _require(len(others) == 1 and shapes[0][0] == recorder.edges, "joining shapes that do not match")
     rows = [recorder.argument(t, t.dim()) for t in tensors]
     shape = [*shapes[0][1:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]]
-    _require(all(row.shape == t.shape[1:] for row, t in zip(rows, tensors, strict=True)), "joining one edge")
+    has_edge_axes = all(row.shape == t.shape[1:] for row, t in zip(rows, tensors, strict=True))
+    _require(has_edge_axes, "joining a captured tensor on a graph of one edge")
     return arranged(name, (axis,), rows, shape)
 
 
@@ -115,21 +115,24 @@ def _flip(recorder: Any, x: Any, axes: Sequence[int]) -> Node:
 
 
 def _repeat(recorder: Any, x: Any, counts: Sequence[int]) -> Node:
-    _require(recorder.owns(x) and len(counts) == x.dim() and counts[0] == 1 <= min(counts), "repeat")
+    keeps_edges = recorder.owns(x) and len(counts) == x.dim() and counts[0] == 1 <= min(counts)
+    _require(keeps_edges, "a repeat across the edge axis")
     last = max(axis for axis, count in enumerate(counts) if count > 1 or not axis)
-    _require(math.prod(counts) * math.prod(x.shape[1:last]) <= _MOST_REPEATS, "repeat")
+    copies = math.prod(counts) * math.prod(x.shape[1:last])
+    _require(copies <= _MOST_REPEATS, f"a repeat that makes over {_MOST_REPEATS} blocks of features")
     shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
     return arranged("tile", (tuple(counts),), [recorder.argument(x)], shape[1:])
 
 
 def _cross(recorder: Any, a: Tensor, b: Tensor, dim: int = -1) -> Node:
     axis = _feature_axis(dim, a.dim())
-    _require(a.dim() == b.dim() and a.shape[axis] == b.shape[axis] == 3, "a cross product of other shapes")
-    _require(a.dtype is b.dtype in FLOATS, f"a cross product of {a.dtype} and {b.dtype}")
-    rows, sizes = (
-        [recorder.argument(x, a.dim()) for x in (a, b)],
-        list(zip(a.shape, b.shape, strict=True))[1:],
+    _require(
+        a.dim() == b.dim() and a.shape[axis] == b.shape[axis] == 3,
+        "a cross product whose shapes do not match",
     )
+    _require(a.dtype is b.dtype in FLOATS, f"a cross product of {a.dtype} and {b.dtype}")
+    rows = [recorder.argument(x, a.dim()) for x in (a, b)]
+    sizes = list(zip(a.shape[1:], b.shape[1:], strict=True))
     _require(all(m == n or 1 in (m, n) for m, n in sizes), "shapes that do not broadcast")
     return Node("cross", [*rows, Fixed(axis - a.dim())], [*map(max, sizes)], a.dtype)
 
@@ -142,18 +145,16 @@ def _normalise(
     _require(is_own and x.shape[-len(shape) :] == tuple(shape), "a norm across the edges")
     given = [t for t in (weight, bias) if t is not None]
     is_mixed = x.is_cpu and x.dtype.itemsize == 2 and given and all(t.dtype is torch.float32 for t in given)
-    dtype = (
-        torch.float32 if is_mixed or (x.is_cuda and x.dtype.itemsize == 2) else x.dtype
-    )  # of the statistics
+    statistic_dtype = torch.float32 if is_mixed or (x.is_cuda and x.dtype.itemsize == 2) else x.dtype
     fits = all(t.shape == tuple(shape) and (is_mixed or t.dtype is x.dtype) for t in given)
-    _require(fits, "a norm with other weights")
+    _require(fits, "a norm whose weight or bias has another shape or dtype")
     weights = [
         Fixed(None) if t is None else _captured(recorder, t, t.dtype, "a norm") for t in (weight, bias)
     ]
     eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     args = [recorder.argument(x), Fixed(len(shape)), *weights, float(eps), Fixed(is_centred)]
     kept = *x.shape[1 : -len(shape)], *[1] * len(shape)
-    statistics = [Node("statistic", args, kept, dtype) for _ in range(1 + is_centred)]
+    statistics = [Node("statistic", args, kept, statistic_dtype) for _ in range(1 + is_centred)]
     return [Node("normalise", args, x.shape[1:], x.dtype), *statistics]
 
 

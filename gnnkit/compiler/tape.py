@@ -1,7 +1,7 @@
-"""What recording a message leaves: a `Node` for each value, and from those the steps of one kernel.
+"""The result of recording a message: a graph of `Node` objects, which `linearise` turns into a `Tape`.
 
-The steps hold no tensor, number or edge count, so they are the key under which the rest of the compiler's
-work is remembered.
+A tape's steps hold no tensors, run-time numbers or edge count. They are therefore the cache key for all of
+the compiler's later work, and another call with other data finds the same kernels.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,17 +13,16 @@ from torch import Tensor
 from .expression import Unfusable
 
 MOST_STEPS = 200  # compiling time grows faster than a kernel's length
-Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # an operator, with its arguments
 
 
 class Fixed(NamedTuple):
-    """An argument that is part of the kernel."""
+    """An argument that is compiled into the kernel, such as an axis. A plain float is passed at run time."""
 
     value: Any
 
 
 class Source(NamedTuple):
-    """Where an operand comes from: a tensor, or what stands for one, and the calls that take part of it."""
+    """Where an operand comes from: a `base` tensor or a placeholder for one, and views and casts of it."""
 
     role: str  # "src", "dst", "edge" or "all"
     base: Any
@@ -34,7 +33,7 @@ class Source(NamedTuple):
         return self._replace(calls=(*self.calls, (func, args)))
 
     def of(self, tensors: Sequence[Tensor]) -> Tensor:
-        """`read`, where the base is a place among `tensors`."""
+        """`read`, for a source whose `base` is an index into `tensors`."""
         return self._replace(base=tensors[self.base]).read()
 
     def read(self, apply: Callable[..., Any] = lambda func, *args: func(*args)) -> Any:
@@ -45,13 +44,14 @@ class Source(NamedTuple):
 
 
 class Node:
-    """A value on every edge. Its arguments are nodes, `Fixed` values, and floats that the kernel is given."""
+    """A recorded value with a row for each edge. Its arguments are nodes, `Fixed` values and floats."""
 
-    call: Call | None = None  # gives it for real, with nodes in place of tensors
+    # The operator, arguments and keywords that compute it in plain torch, with nodes in place of tensors.
+    call: tuple[Any, tuple[Any, ...], dict[str, Any]] | None = None
     output = 0  # which of that call's results it is
     value: Tensor | None = None
-    like: Tensor | None = None  # has its tensor's layout, if that is no view and not a contiguous row an edge
-    is_folded = False  # its tensor has the edge axis and all feature axes but the last as one, for a product
+    like: Tensor | None = None  # has its tensor's strides, unless that is a view or a contiguous [E, ...]
+    is_folded = False  # its tensor was reshaped for a matrix product, as from [E, 3, F] to [3 * E, F]
 
     def __init__(
         self, op: str, args: Sequence[Any], shape: Sequence[int], dtype: torch.dtype, source: Any = None,
@@ -63,7 +63,7 @@ class Node:
 
 
 class Step(NamedTuple):
-    op: str  # "input", "number", "view", a key of RULES or REDUCTIONS, or an operation from `shaped`
+    op: str  # "input", "number", "view", a key of RULES or FEATURE_SUMS, or an operation from `shaped`
     args: tuple[Any, ...]  # earlier steps, and `Fixed` values
     keywords: tuple[str, ...]  # the names of the last arguments
     shape: tuple[int, ...]  # without the edge axis
@@ -78,6 +78,12 @@ class Tape(NamedTuple):
 
     def read(self, step: int) -> Any:
         return self.sources[step].read()
+
+
+def call_with(function: Callable[..., Any], values: Sequence[Any], keywords: Sequence[str]) -> Any:
+    """Call `function` with `values`, the last of which are passed by the names in `keywords`."""
+    positional = len(values) - len(keywords)
+    return function(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
 
 
 def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _: None) -> Tape:
@@ -103,7 +109,7 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _
                 args = tuple([place(arg) for arg in node.args])
                 step = Step(node.op, args, node.keywords, node.shape, node.dtype)
             else:
-                # The last argument is the first step that has this tensor, for either end.
+                # `first` is the first step that reads this tensor, so that src=x and dst=x can share work.
                 is_whole = source.role in ("src", "dst") and not source.calls
                 first = firsts.setdefault(id(source.base), len(steps)) if is_whole else len(steps)
                 args = Fixed(source.role), Fixed(source.exposed), Fixed(first)
@@ -116,8 +122,8 @@ def linearise(roots: Sequence[Node], source_of: Callable[[Node], Any] = lambda _
     try:
         found = tuple([place(root) for root in roots])
     finally:
-        # It refers to itself, which would keep the tensors until the next collection.
+        # `place` refers to itself. That cycle would keep the tensors alive until the garbage collector ran.
         place = None  # type: ignore[assignment]
     if len(steps) > MOST_STEPS:
-        raise Unfusable(f"its length, which is over {MOST_STEPS} steps")
+        raise Unfusable(f"its length, which is over {MOST_STEPS} operations, inputs and numbers")
     return Tape(tuple(steps), found, sources, numbers)

@@ -1,7 +1,7 @@
-"""Read a plan from the text that a compiled or saved program holds.
+"""Parse and validate the plan that a compiled or exported program holds as text.
 
-Kernels trust their plan, and its names become source code. So every name must be in a fixed table, and every
-width must be the one that its arguments imply.
+Kernels trust their plan: its names become source code, and its widths become memory offsets. A saved file may
+be damaged, so every name must be in a fixed table, and every width must be the one that its arguments imply.
 """
 
 import functools
@@ -17,10 +17,8 @@ from .program import SELECTIONS, Instruction
 
 _ARITIES = {
     **dict.fromkeys("input won share number constant".split(), 0),
-    **dict.fromkeys("spread sum neg abs floor sqrt exp expm1 log erf".split(), 1),
-    **dict.fromkeys(
-        "detach log1p power rsqrt sigmoid sign softplus tanh sin cos bfloat16 float16".split(), 1
-    ),
+    **dict.fromkeys("spread sum neg abs floor sqrt exp expm1 log erf sin cos bfloat16 float16".split(), 1),
+    **dict.fromkeys("detach log1p power rsqrt sigmoid sign softplus tanh".split(), 1),
     **dict.fromkeys("add sub mul div lt le eq leaky pow product lookup outer bin".split(), 2),
     "where": 3,
 }
@@ -29,7 +27,7 @@ _MOST_CODE, _MOST_ROW, _MOST_POWER = 1 << 16, 1 << 31, 64
 
 def _require(condition: Any, what: str) -> None:
     if not condition:
-        raise ValueError(what)
+        raise ValueError(f"{what} is wrong")
 
 
 def _is_below(value: Any, stop: int, start: int = 0) -> bool:
@@ -39,7 +37,7 @@ def _is_below(value: Any, stop: int, start: int = 0) -> bool:
 def _port(heads: int, role: str, dtype: str, shape: list[int], shared: bool, exposed: bool) -> Port:
     _require(role in ("src", "dst", "edge", "all") and dtype in KERNEL_DTYPES.values(), "a role or a dtype")
     _require(all(_is_below(size, _MOST_ROW, 1) for size in shape) and math.prod(shape) < _MOST_ROW, "a shape")
-    _require(shared or math.prod(shape) % heads == 0, "a shape that the heads do not divide")
+    _require(shared or math.prod(shape) % heads == 0, "the number of heads")
     return Port(role, dtype, tuple(shape), bool(shared), bool(exposed))
 
 
@@ -116,7 +114,9 @@ def parse(text: str) -> Plan:
     """The inverse of `Plan.text`."""
     try:
         real, heads, operands, code, reduction, values, results, label = json.loads(text)
-        _require(real in FLOAT_NAMES[2:] and _is_below(heads, _MOST_ROW, 1), "the precision or the heads")
+        _require(
+            real in FLOAT_NAMES[2:] and _is_below(heads, _MOST_ROW, 1), "the precision or the number of heads"
+        )
         operands, results = (tuple(_port(heads, *port) for port in ports) for ports in (operands, results))
         code = tuple(Instruction(op, tuple(args), width, data) for op, args, width, data in code)
         fields = real, heads, operands, code, reduction, tuple(values), results, label
@@ -124,6 +124,6 @@ def parse(text: str) -> Plan:
         _check_results(plan)
         _check_totals(plan)
     except (ValueError, TypeError, IndexError, RecursionError) as error:
-        problem = f"this program holds a gnnkit plan that is not valid ({error}); export it again"
+        problem = f"a gnnkit kernel in this saved program is not valid ({error}); export the model again"
         raise InputError(problem) from None
     return intern(*fields)

@@ -1,7 +1,10 @@
-"""Fuse a message inside the graph that torch.compile or torch.export is tracing.
+"""Fuse a message inside the FX graph that torch.compile or torch.export is building.
 
-There the message runs on gathered tensors, and a plan that only reduces takes its result. This pass then
-gives that plan the operators behind the result too. What it takes over is dead, unless the caller kept it.
+While torch traces, the message runs on gathered ``[E, ...]`` tensors, and a call of ``gnnkit::run`` only
+reduces its result. `fold` replays the message's FX nodes on a `Recorder`, and replaces that call by the fused
+recipe. The original nodes are then erased, unless something else uses them.
+
+A call's arguments are ``(key, kind, sizes, job, tensors, numbers)``, as `runtime.operator` describes.
 """
 
 import contextlib
@@ -49,6 +52,8 @@ def _may_edit(node: fx.Node) -> bool:
 
 
 class _Folder:
+    """Replays FX nodes. `known` maps them to stand-ins, and `taken` lists those that fusing may erase."""
+
     def __init__(self, run: Any) -> None:
         from torch.fx.experimental import symbolic_shapes
 
@@ -87,7 +92,7 @@ class _Folder:
         raise Unfusable("an argument that is not fixed")
 
     def gathered(self, node: Any) -> Any:
-        """For a gather by either end of the plan's graph: its result."""
+        """The stand-in for a gather by the sources or destinations of the same graph."""
         (key, kind, _, job, tensors, _), (own_key, own_kind, *_) = node.args, self.run.args
         if job != "gather sum" or key is not own_key or kind.split()[::2] != own_kind.split()[::2]:
             raise Unfusable("another job")
@@ -125,13 +130,13 @@ class _Folder:
             made = self.recorded(node)
         except Misaligned:
             raise
-        except Exception:  # whatever torch could trace and this cannot, the graph goes on computing
+        except Exception:  # what cannot be recorded simply stays in the graph, unfused
             pass
         if made is not None:
             self.taken.append(node)
         elif _may_edit(node):
             self.known.clear()
-        # A flat result may be as long as the edges are many by chance, unless it comes from flat edge data.
+        # A 1-D result may have E elements by chance. It is edge data only if it comes from 1-D edge data.
         known = [arg for arg in node.all_input_nodes if isinstance(self.known.get(arg), Tensor)]
         ranks = {_example(arg).dim() for arg in known}
         if made is None and self.has_edges(value) and (value.dim() > 1 or ranks == {1}):
@@ -148,8 +153,12 @@ class _Folder:
         return node
 
     def apply(self, tape: Tape, name: str, func: Any, *args: Any) -> Any:
-        """One call of a recipe."""
+        """Write one call of a recipe into the graph. `Call` lists the functions."""
         run = functools.partial(self.emit, self.run.target, *self.run.args[:3])
+
+        def per_node(job: str, shape: list[int]) -> fx.Node:
+            return self.emit(aten.view.default, self.emit(operator.getitem, run(job, [], []), 0), shape)
+
         if type(func) is Plan:
             return run(f"{'edgewise' if func.is_edgewise else name} {func.text}", list(args), tape.numbers)
         if func == "source":
@@ -157,25 +166,21 @@ class _Folder:
         if func == "number":
             return tape.numbers[args[0]]
         if func == "used":
-            ids = self.emit(
-                aten.view.default, self.emit(operator.getitem, run(f"stand_ins {args[0]}", [], []), 0), [-1]
-            )
-            return self.emit(aten.index_select.default, args[1], 0, ids)
+            return self.emit(aten.index_select.default, args[1], 0, per_node(f"stand_ins {args[0]}", [-1]))
         if func == "reached":
-            counts = self.emit(
-                aten.view.default, self.emit(operator.getitem, run("count", [], []), 0), [-1, 1]
-            )
-            return self.emit(aten.masked_fill.Scalar, args[0], self.emit(aten.eq.Scalar, counts, 0), 0)
+            is_isolated = self.emit(aten.eq.Scalar, per_node("count", [-1, 1]), 0)
+            return self.emit(aten.masked_fill.Scalar, args[0], is_isolated, 0)
         if func == "full":
-            dtype = getattr(torch, args[1])
-            return self.emit(
-                aten.new_full.default, self.run.args[0], [], rounded(args[0], dtype), dtype=dtype
-            )
+            dtype, like = getattr(torch, args[1]), self.run.args[0]
+            return self.emit(aten.new_full.default, like, [], rounded(args[0], dtype), dtype=dtype)
         return self.emit(func, *args)
 
 
 def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
-    """Erase those of `nodes` that nothing uses once the graph has its output. torch.export would run them."""
+    """Erase the unused ones among `nodes`, which torch.export would otherwise keep and run.
+
+    Their users are known only when tracing ends, so this hooks the creation of the graph's output node.
+    """
     earlier, create = graph.__dict__.get("create_node"), graph.create_node
 
     def create_node(op: str, *args: Any, **kwargs: Any) -> fx.Node:
@@ -196,14 +201,14 @@ def _prune_when_whole(graph: Any, nodes: Sequence[fx.Node]) -> None:
 
 
 def _stored(run: Any, goal: Goal) -> list[fx.Node]:
-    """The messages, which are the operands of a plan that only reduces. It reads equal ones once."""
+    """The FX nodes of the messages that `run` reduces. Equal messages may share one operand."""
     plan = parse(run.args[3].partition(" ")[2])
     leaves = [[n for n in ordered([value]) if n.op == "input"] for value in plan.expressions()[0]]
-    return [run.args[4][found[0].data[0]] for found in leaves[: len(leaves) // (1 + goal.keeps)]]
+    return [run.args[4][found[0].key] for found in leaves[: len(leaves) // (1 + goal.keeps)]]
 
 
 def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
-    """Rewrite the operator's last call among `nodes`, if that is the job `name`. They hold its message."""
+    """Fuse the message that `nodes` compute into their last ``gnnkit::run``, if that is the job `name`."""
     run: Any = next((node for node in reversed(nodes) if node.target is torch.ops.gnnkit.run.default), None)
     if run is None or not str(run.args[3]).startswith(name):
         return
@@ -215,7 +220,7 @@ def fold(nodes: Sequence[fx.Node], name: str, goal: Goal) -> None:
         roots = [folder.known[n] if n in folder.known else folder.operand("edge", n) for n in tensors]
         tape = linearise([root.node for root in roots])
         results = recipe_for(tape.steps, tape.roots, goal).run(functools.partial(folder.apply, tape, name))
-        for user in list(run.users):
+        for user in list(run.users):  # a softmax's first two results are only for its backward pass
             if 0 <= (slot := user.args[1] - 2 * (goal.how == "softmax")) < len(results):
                 user.target, user.args = aten.alias.default, (results[slot],)
         folder.taken += [run, *run.users]
