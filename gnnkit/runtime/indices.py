@@ -1,4 +1,4 @@
-"""Jobs that read the structure alone."""
+"""Jobs that read only the index, such as group sizes. As jobs, they also work while torch traces."""
 
 import functools
 import operator
@@ -16,6 +16,7 @@ from .job import Job, Numbers, Tensors
 
 
 def index_shape(groups: Groups, rows: int) -> tuple[int, int, int]:
+    """The shape ``[1 or B, rows, 1 or F]`` of an index or count for these groups."""
     key, kind, _ = groups.describe()
     if kind.startswith("edges"):
         return 1, rows, 1
@@ -94,7 +95,10 @@ def origin(end: End) -> Tensor:
 
 
 def stand_ins(end: End, which: str) -> Tensor | None:
-    """For each node of "src", "dst" or "both": itself, or one with edges if it has none. None if all do."""
+    """The ids behind a recipe's "used" call: each node's own, or a connected node's if it has no edges.
+
+    `which` is "src", "dst" or "both". None means that every node is known to have edges.
+    """
     if is_traced() or not end.checked:
         return JOBS[which](end)[0].flatten()
 
@@ -106,7 +110,7 @@ def stand_ins(end: End, which: str) -> Tensor | None:
 
 
 def index_of(groups: Groups) -> Tensor:
-    """The index for a native formula: checked, unless only standard operators are allowed."""
+    """The index, for use in torch operators. It is checked, except in a program that runs without gnnkit."""
     if is_standalone() or (groups.checked and not is_traced()):
         return groups.index()
     return item_index(groups)

@@ -1,7 +1,13 @@
-"""`Job`: one definition of an operation on groups, behind every way that torch may call it.
+"""`Job`: one definition of an operation on groups, which serves every way that torch may call it.
 
-A plain eager call runs the kernels directly, or through the cheapest kind of ``autograd.Function``. Tracing,
-compiling and ``torch.func`` need the tensors spelled out, so they go through the operator ``gnnkit::run``.
+`Job.__call__` picks the cheapest path that is correct:
+
+- Eager, with no gradient: it runs the kernels directly.
+- Eager, with a gradient: through `_Eager`, which keeps the `Groups` and its cached layouts for the backward
+  pass.
+- Under tracing, compiling or ``torch.func``: through the operator ``gnnkit::run``, since torch must see every
+  input as a tensor. `Described` is its autograd function, and `Groups.describe` gives those tensors.
+- For ONNX export, `deploy`, complex numbers and some forward-mode derivatives: through `native`.
 """
 
 from collections.abc import Sequence
@@ -34,11 +40,11 @@ Numbers = Sequence[float]
 class Job:
     """Subclasses give the maths. Either all tensors and results have a leading batch axis, or none has."""
 
-    text: str  # names it to the operator
+    text: str  # its name in a call of gnnkit::run, which saved programs hold
     rank = 2  # the axes of the first tensor, without a batch axis
     constants: tuple[int, ...] = ()  # the results that have no derivative
-    has_jvp = True
-    prunes = False  # its gradients are so costly that `backward` is also told which of them this pass uses
+    has_jvp = True  # if not, forward-mode derivatives go through `native`
+    prunes = False  # `backward` takes one more argument: which gradients this backward pass will use
 
     def forward(self, groups: Any, tensors: Tensors, numbers: Numbers) -> Tensors:
         """Run the kernels on checked groups and real tensors."""
@@ -53,7 +59,7 @@ class Job:
         raise NotImplementedError
 
     def fits(self, groups: Any, tensors: Tensors, numbers: Numbers) -> bool:
-        """Whether kernels can trust these arguments. Callers check, but a saved program takes anything."""
+        """Whether the kernels can trust these arguments. A saved program may be given anything."""
         raise NotImplementedError
 
     def guard(self, tensors: Tensors) -> Tensors:
@@ -61,11 +67,11 @@ class Job:
         return tensors
 
     def save(self, needs: tuple[bool, ...], tensors: Tensors, results: Tensors) -> Tensors:
-        """What the derivatives read, given which tensors want one."""
+        """The tensors to save for `backward` and `jvp`, given which inputs need a gradient."""
         return ()
 
     def backward(self, groups: Any, needs: Any, saved: Tensors, grads: Any, numbers: Numbers) -> Gradients:
-        """At least one of `grads` is a tensor."""
+        """The gradient of each input. At least one of `grads` is not None."""
         raise NotImplementedError(f"gnnkit's {self.text} has no derivative")
 
     def jvp(self, groups: Any, saved: Tensors, tangent: Tensor, numbers: Numbers) -> Tensor:
@@ -87,12 +93,13 @@ class Job:
         return _eager(self, groups, numbers, *self.guard(tensors))
 
     def needs_native(self, tensors: Tensors) -> bool:
-        """The formulas here do not conjugate, and a jvp inside another takes them for constants."""
+        """`backward` does not conjugate, and nested forward mode would see `jvp` as a constant."""
         if has_tangents() and (not self.has_jvp or nests_forward_mode()):
             return bool(tensors)
         return bool(tensors) and tensors[0].is_complex()
 
     def run(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
+        """`forward`, repeated in plain torch if a Triton kernel cannot be used."""
         try:
             return self.forward(groups, tensors, numbers)
         except KernelError as error:
@@ -114,7 +121,10 @@ class Job:
     def vmap(
         self, size: int, dims: Any, key: Tensor, kind: str, sizes: Any, tensors: Tensors, numbers: Numbers
     ) -> Tensors:
-        """The results, with vmap's axis first. `dims` has that axis, or None, for the key and each tensor."""
+        """The batching rule, which folds vmap's axis into the kernels' batch axis where it can.
+
+        `dims` has that axis, or None, for the key and each tensor. The results have it first.
+        """
         keys, *tensors = (
             t.expand(size, *t.shape) if dim is None else t.movedim(dim, 0)
             for t, dim in zip((key, *tensors), dims, strict=True)

@@ -1,4 +1,7 @@
-"""Run a plan's passes on a back end. All that does not depend on the tensors is worked out once."""
+"""Run a plan's passes on a back end.
+
+This is on the path of every call, so whatever does not depend on the tensors is worked out once.
+"""
 
 import functools
 from collections.abc import Hashable
@@ -15,7 +18,7 @@ from .steps import active_plans, note
 
 
 class Launcher:
-    """`name` is what `explain` calls the passes, or "" for ones that it leaves out."""
+    """Runs one plan. `name` is its op in `explain`, or "" to leave it out."""
 
     def __init__(self, plan: Plan, name: str, is_fused: bool = True) -> None:
         self.plan, self.name, self.is_fused, self.passes = plan, name, is_fused, schedule(plan)
@@ -37,9 +40,8 @@ class Launcher:
         is_staged, shapes = type(program) is Staged, [port.shape for _, port in writes]
         bind = (backend.StagedLauncher if is_staged else backend.Launcher)(program, shapes).bind
         places = None if self.is_in_order else [self.places[key] for key in reads]
-        packed = (
-            [] if is_staged else [slot for slot, operand in enumerate(program.inputs) if operand.parts > 1]
-        )
+        # These inputs have one number for each head, and are read from one stacked table.
+        packed = [] if is_staged else [slot for slot, given in enumerate(program.inputs) if given.parts > 1]
         return bind, end == "dst", program.reads_far, places, packed
 
     def __call__(self, backend: Any, groups: Any, tensors: Tensors, numbers: Numbers = ()) -> list[Tensor]:
@@ -47,8 +49,8 @@ class Launcher:
         known = [*map(backend.dense, tensors)]
         if self.has_shares:
             known.append(_shares(groups, getattr(torch, self.plan.real), batch))
-        for bind, is_own, reads_far, reads, packed in self._kernels(backend):
-            end = groups if is_own else groups.other
+        for bind, is_by_dst, reads_far, reads, packed in self._kernels(backend):
+            end = groups if is_by_dst else groups.other
             sizes, ptr, far, perm = end.walk(reads_far)
             inputs = known if reads is None else [known[at] for at in reads]
             if packed:
@@ -66,12 +68,16 @@ class Launcher:
 
 
 def _total(terms: Tensor, axes: list[int]) -> Tensor:
-    """Torch cuts a lone sum by its thread count, which would change the rounding. It leaves a pair whole."""
+    """``terms.sum(axes)``, with rounding that does not depend on the thread count.
+
+    torch splits a long sum between threads if it has a single output, but not if it has two.
+    """
     if terms.numel() > 1 << 14 and terms.shape[-1] == 1:
         return terms.expand(*terms.shape[:-1], 2).sum(axes)[..., :1].clone()
     return terms.sum(axes)
 
 
 def _shares(end: End, dtype: torch.dtype, batch: tuple[int, ...]) -> Tensor:
+    """1 over each destination's degree, for the backward pass of a mean."""
     shares = end.edges.cached(("shares", end.side, dtype), lambda: 1 / end.csr().ptr[0].diff().to(dtype))
     return shares.repeat(*batch, 1) if batch else shares

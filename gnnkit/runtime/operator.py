@@ -1,6 +1,7 @@
-"""``gnnkit::run``, the one operator that compiled and saved programs hold.
+"""``gnnkit::run``, the custom operator that stands for a job in compiled and exported programs.
 
-It checks the indices and picks the route when it runs, so a program depends on no index value.
+``key``, ``kind`` and ``sizes`` come from `Groups.describe`, and ``job`` is a `Job.text`. The operator checks
+the indices and picks the route each time it runs, so a program depends on no index value.
 """
 
 from typing import Any
@@ -26,8 +27,11 @@ def _job(text: str) -> Job:
 def _run(key: Tensor, kind: str, sizes: list[int], text: str, tensors: Tensors, numbers: Numbers) -> Tensors:
     job, groups = _job(text), checked(key, kind, sizes)
     if any(t.device != key.device for t in tensors) or not job.fits(groups, tensors, numbers):
-        found = [(list(t.shape), t.dtype, t.device) for t in (key, *tensors)]
-        raise InputError(f"gnnkit's {text.split()[0]} was recorded for other inputs than {found}")
+        found = ", ".join(f"{list(t.shape)} {t.dtype} on {t.device}" for t in (key, *tensors))
+        raise InputError(
+            f"gnnkit's {text.split()[0]} in this compiled or exported program was recorded for other inputs "
+            f"than {found}. Pass the dtypes and widths that it was traced with, all on one device"
+        )
     return list(job.run(groups, tensors, numbers))
 
 

@@ -1,4 +1,4 @@
-"""Follow a `Recipe` on real tensors."""
+"""Run a `Recipe` on real tensors. `compiler.recipe.Call` describes its functions."""
 
 import contextlib
 from collections.abc import Callable
@@ -28,13 +28,16 @@ def _used(end: End, which: str, rows: Tensor, is_exposed: bool) -> Tensor:
 def follow(
     recipe: Recipe, end: End, name: str, source: Callable[[int], Tensor], numbers: Numbers
 ) -> list[Tensor]:
-    """`explain` calls its kernels `name`, or by their reductions. `source` gives a step's tensor."""
+    """The results of a recipe. `source` gives the tensor of a tape step.
+
+    `name` is the op that `explain` shows. If it is empty, each kernel is named after its reduction.
+    """
     device = end.edges.pairs.device
 
     def apply(func: Any, *args: Any) -> Any:
         if type(func) is Plan:
-            told = "edgewise" if func.is_edgewise else name or f"propagate_{func.reduction}"
-            return planned(func, told)(end, *args, numbers=numbers)
+            op = "edgewise" if func.is_edgewise else name or f"propagate_{func.reduction}"
+            return planned(func, op)(end, *args, numbers=numbers)
         if func == "source":
             return source(*args)
         if func == "number":

@@ -1,6 +1,7 @@
 """Reductions over groups, and their transpose, the gather. Tensors are ``[B, rows, F]`` or ``[rows, F]``.
 
-On a CSR layout, floats take the kernel of a plan. All else takes the scatter and gather kernels.
+Floats on a CSR layout use a generated kernel, from a plan that only copies. Everything else uses the
+hand-written scatter and gather kernels.
 """
 
 import functools
@@ -31,7 +32,9 @@ from .steps import active_plans, note
 class OnRows(Job):
     """A job on tensors of one shape, with a row for each item or each group."""
 
-    takes, gives, inputs = "length", "size", 1
+    # The attributes of `Groups` that count the rows of its inputs and results: "length" items, "size" groups.
+    takes, gives = "length", "size"
+    inputs = 1
 
     def __init__(self, kind: str, name: str) -> None:
         self.text, self.name = f"{kind} {name}", name
@@ -61,23 +64,25 @@ class OnRows(Job):
 
 
 def like(per_row: Tensor, src: Tensor) -> Tensor:
-    """An index or a count, with as many axes as `src`."""
+    """A ``[B, rows, F]`` index or count, without its batch axis if `src` has none."""
     return per_row if src.dim() == 3 else per_row[0]
 
 
 def _per_member(groups: Groups, totals: Tensor) -> Tensor:
+    """`totals` divided by the size of each group."""
     # A count above 65504 would be infinite in half precision.
     return (widened(totals) / like(count(groups), totals).clamp(min=1)).to(totals.dtype)
 
 
 def _of_winners(groups: Groups, arg: Tensor) -> Groups:
+    """Groups that send each output of a min or max to the item that won it."""
     return of_partial(arg if arg.dim() == 3 else arg[None], groups.length, 1)
 
 
 @functools.lru_cache(maxsize=1024)
 def _launcher(source: str, name: str, dtype: torch.dtype, width: int, has_arg: bool) -> Launcher:
-    told = "scatter_" + REDUCTIONS[name].name if source == "edge" else ""
-    return Launcher(copying(source, name, KERNEL_DTYPES[dtype], width, has_arg), told, is_fused=False)
+    op = "scatter_" + REDUCTIONS[name].name if source == "edge" else ""
+    return Launcher(copying(source, name, KERNEL_DTYPES[dtype], width, has_arg), op, is_fused=False)
 
 
 class _Reduce(OnRows):
@@ -92,8 +97,8 @@ class _Reduce(OnRows):
         (src,), backend, reduction = tensors, backend_for(tensors[0]), self.reduction
         width, has_arg = src.shape[-1], self.arg_dtype is not None
         if backend is not reference and src.dtype in FLOATS and width:
-            pays = groups.is_sorted or groups.keeps_csr or not backend.prefers_scatter(groups.length, width)
-            if pays and groups.sortable:
+            has_csr = groups.is_sorted or groups.keeps_csr
+            if (has_csr or not backend.prefers_scatter(groups.length, width)) and groups.sortable:
                 return _launcher("edge", self.name, src.dtype, width, has_arg)(backend, groups, tensors)
             if backend.must_sort(reduction, groups.longest(), groups.reproducible):
                 flat, values = flattened(groups, src)
@@ -111,11 +116,10 @@ class _Reduce(OnRows):
     def formula(self, groups: Groups, src: Tensor) -> Tensors:
         index = index_of(groups)
         if self.name in ("max", "min") and is_deploying():
-            # With no derivative to route, the values need no winners, which cost three times as much.
+            # A deployed model has no backward pass, so it skips the costly search for the winning items.
             best = src.new_zeros(src.shape[0], groups.size + 1, src.shape[2])
-            best = best.scatter_reduce(
-                1, index.long().expand(src.shape), src, "a" + self.name, include_self=False
-            )
+            ids = index.long().expand(src.shape)
+            best = best.scatter_reduce(1, ids, src, "a" + self.name, include_self=False)
             winners = [
                 reference.scatter(index, groups.size, src, self.reduction, torch.long)[1]
                 for _ in self.constants

@@ -1,4 +1,7 @@
-"""Compute a plan with a tensor for each step, from gathers, torch's own functions and reductions."""
+"""Evaluate a plan without fusing it: each instruction is a torch call on an ``[E, ...]`` tensor.
+
+This is the native form of a plan, and what runs on the reference back end.
+"""
 
 import math
 import operator
@@ -20,6 +23,7 @@ _OPERATIONS: dict[str, Any] = {
     "sum": lambda x: x.sum(3, keepdim=True),
     "softplus": lambda x: -torch.nn.functional.logsigmoid(-x),
     "detach": Tensor.detach,
+    # These round the value, but not its gradient.
     "bfloat16": lambda x: x + (x.bfloat16() - x).nan_to_num(0, math.inf, -math.inf).detach(),
     "float16": lambda x: x + (x.half() - x).nan_to_num(0, math.inf, -math.inf).detach(),
     **{op: lambda a, b, op=op: getattr(operator, op)(a, b).to(a.dtype) for op in ("lt", "le", "eq")},
@@ -84,7 +88,7 @@ def evaluate(
 
 
 def _with_matrix(op: str, a: Tensor, b: Tensor, width: int, data: float, end: Any) -> Tensor:
-    """`a` is ``[B, E, width]``."""
+    """One of the `MATRIX_OPS`. `a` is ``[B, E, width]``."""
     batches, edges, depth = a.shape
     if op == "product":
         matrix = b.reshape(batches, width, depth).mT if data else b.reshape(batches, depth, width)
