@@ -27,7 +27,7 @@ def test_every_name_is_typed():
 
 def gaps(value, *shared):
     """What the docstring of a function or class leaves out. `shared` may describe its arguments too."""
-    if not inspect.getdoc(value) or inspect.isclass(value) and not value.__doc__:
+    if not inspect.getdoc(value) or (inspect.isclass(value) and not value.__doc__):
         return ["a docstring"]
     bases = [base for base in getattr(value, "__mro__", ())[1:] if base.__module__.startswith("gnnkit")]
     text = " ".join(inspect.getdoc(source) or "" for source in (value, *bases, *shared))

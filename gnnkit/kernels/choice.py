@@ -1,4 +1,4 @@
-"""Which back end runs a tensor."""
+"""Choose the back end for a tensor, and fall back to plain torch when a Triton kernel cannot be used."""
 
 import contextlib
 import contextvars
@@ -18,8 +18,10 @@ from . import reference
 from .spec import KernelError, UncheckedError
 
 _CHOICES = ("auto", "numba", "triton", "reference")
+# Looking a missing name up in os.environ raises and catches an exception, which is too slow for every call.
+# So `backend_for` first looks in the dictionary behind it, if this Python has one.
 _SETTING = b"GNNKIT_BACKEND" if os.supports_bytes_environ else "GNNKIT_BACKEND"
-_SETTINGS = getattr(os.environ, "_data", (_SETTING,))  # os.environ is slow to find nothing
+_SETTINGS = getattr(os.environ, "_data", (_SETTING,))
 
 
 def forced() -> str | None:
@@ -61,12 +63,13 @@ def abandon(device: torch.device, reason: str) -> None:
 
 
 def recover(error: KernelError) -> None:
-    """Allow plain torch in place of a kernel, unless the user insisted on Triton.
+    """Prepare to retry in plain torch, or raise the error if GNNKIT_BACKEND forces Triton.
 
-    A kernel that failed costs its device all of Triton. One that is only unchecked costs this call.
+    After a kernel fails, its device stops using Triton altogether. An unchecked kernel affects only this
+    call.
     """
     if isinstance(error, UncheckedError) and not error.is_captured:
-        return  # a trace holds the operator, which chooses again whenever it runs
+        return  # the traced program will check the kernel when it runs
     if forced():
         raise error
     if not isinstance(error, UncheckedError):
@@ -88,6 +91,7 @@ def plain_torch() -> Iterator[None]:
 
 
 def is_gpu(tensor: Tensor) -> bool:
+    """Tests replace this, to run the first-use check in Triton's interpreter."""
     return tensor.is_cuda
 
 
@@ -106,9 +110,15 @@ def _demanded(choice: str, tensor: Tensor) -> ModuleType:
         return reference
     backend = cpu_backend() if choice == "numba" else _triton()
     if isinstance(backend, Exception):
-        raise InputError(f"GNNKIT_BACKEND=triton, but Triton cannot be loaded ({backend})")
+        raise InputError(
+            f"GNNKIT_BACKEND=triton, but Triton cannot be loaded ({backend}). Install Triton 3.6 or later, "
+            "or unset GNNKIT_BACKEND"
+        )
     if choice == "numba" and not tensor.is_cpu:
-        raise InputError(f"GNNKIT_BACKEND=numba cannot run tensors on {tensor.device}")
+        raise InputError(
+            f"GNNKIT_BACKEND=numba cannot run tensors on {tensor.device}. Move them to the CPU, or unset "
+            "GNNKIT_BACKEND"
+        )
     if choice == "triton" and not (tensor.is_cuda or (tensor.is_cpu and backend.INTERPRETED)):
         raise InputError(
             f"GNNKIT_BACKEND=triton cannot run tensors on {tensor.device}. To interpret its kernels "
@@ -118,6 +128,7 @@ def _demanded(choice: str, tensor: Tensor) -> ModuleType:
 
 
 def backend_for(tensor: Tensor) -> ModuleType:
+    """The back end for this tensor's device and dtype, unless GNNKIT_BACKEND names another."""
     choice = forced() if _SETTING in _SETTINGS else None
     backend = _automatic(tensor) if choice is None else _demanded(choice, tensor)
     return backend if backend is reference or tensor.dtype in backend.DTYPES else reference

@@ -1,7 +1,7 @@
-"""The back end in plain torch, for every device and dtype.
+"""The back end in plain torch, for every device and dtype. It defines what the others must compute.
 
-It works on an index and never sorts. Its reductions have no Python control flow on values and
-torch can differentiate them, so they are also what ONNX export records.
+Its reductions work on an index and never sort. They have no Python control flow on values and torch can
+differentiate them, so they are also what ONNX export records.
 
 An index is ``[1 or B, E, 1 or F]``. The value `size` in it means "in no group".
 """
@@ -102,6 +102,7 @@ def gather(index: Tensor, src: Tensor) -> Tensor:
 
 
 def _winners(index: Tensor, size: int, src: Tensor, reduction: Reduction) -> Tensor:
+    """The first item with each group's min or max, or E for an empty group."""
     length, is_max = src.shape[1], reduction.name == "max"
     positions = torch.arange(length, device=src.device).view(1, length, 1)
     bits = _DIGIT if isinstance(length, int) and length < 2**_DIGIT else 2 * _DIGIT

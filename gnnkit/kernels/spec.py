@@ -1,4 +1,4 @@
-"""The records that every back end shares."""
+"""The types and errors that the back ends share with their callers."""
 
 import struct
 from typing import NamedTuple
@@ -25,23 +25,24 @@ REDUCTIONS = {
 
 
 class Csr(NamedTuple):
-    """Items listed group by group. Kernels trust it: it is never the caller's memory."""
+    """Items listed group by group. Kernels trust it, so it is never a tensor that a user could edit."""
 
     ptr: Tensor  # [N + 1] or [1 or B, N + 1], contiguous: group n holds positions ptr[n] to ptr[n + 1]
     perm: Tensor | None  # [E], of ptr's dtype: the item at each position, or None if in order
     covers: bool = True  # every item is in a group
 
     def walk(self, length: int, far: Tensor | None = None, sources: int = 0) -> "Walk":
+        """This layout for a generated kernel. `far` has each position's other end, of `sources` nodes."""
         ptr, perm, covers = self
         rows = ptr.shape[-1]
         sizes = ptr.dtype, rows - 1, length, sources, perm is not None, ptr.numel() > rows, covers
         return sizes, ptr, far, perm
 
 
-# The dtype of a layout; its numbers of groups, items and far ends; and whether it has a permutation, has
-# pointers for each batch, and covers every item.
+# All that a launcher's `bind` depends on, as a plain tuple because it is made and hashed on every call:
+# (index dtype, nodes, edges, far nodes, has a permutation, has pointers for each batch, covers every edge).
 Sizes = tuple[torch.dtype, int, int, int, bool, bool, bool]
-# A layout as a generated kernel takes it: its sizes, its pointers, and any far ends and items by position.
+# A layout as a generated kernel takes it: (sizes, ptr, the far node at each position, the edge at each).
 Walk = tuple[Sizes, Tensor, Tensor | None, Tensor | None]
 # The least and greatest values of an index that is not empty, and whether it is sorted.
 Summary = tuple[int, int, bool]
@@ -56,19 +57,21 @@ class Rows(NamedTuple):
 
 
 class Excluded(NamedTuple):
-    """Positions to leave out, ascending for each of the first few nodes of a sample."""
+    """Edges that sampling must skip: ascending positions in `Rows`, for a sample's first few nodes."""
 
     ptr: Tensor  # int64 [nodes + 1]
     positions: Tensor  # int64
 
 
 class Hop(NamedTuple):
+    """The edges sampled in one hop, grouped by destination."""
+
     ptr: Tensor  # [1, destinations + 1]
     pairs: Tensor  # [2, edges], numbered by `ids`
-    positions: Tensor  # int64 [edges]
+    positions: Tensor  # int64 [edges]: where each sampled edge is in `Rows`
     ids: Tensor  # int64: the destinations, and then the other sources as they were first met
     num_loops: int
-    bounds: Tensor  # int64 [destinations, 2]: where all of each one's edges start and end in the rows
+    bounds: Tensor  # int64 [destinations, 2]: the range in `Rows` of all its edges, sampled or not
 
 
 class KernelError(RuntimeError):
@@ -91,23 +94,22 @@ class WrongResultError(KernelError):
     """It disagreed with plain torch."""
 
     def __init__(self, device: torch.device, kernel: str, problem: str) -> None:
-        advice = "`gnnkit doctor` has it checked again"
+        advice = "run `gnnkit doctor` to check it again"
         super().__init__(device, kernel, f"failed its check on {device} ({problem}; {advice})")
 
 
 class UncheckedError(KernelError):
-    """It has no verdict, and cannot get one now: a CUDA graph is being captured, or torch is tracing."""
+    """Its first-use check is due, but cannot run during CUDA graph capture or while torch traces."""
 
     def __init__(self, device: torch.device, kernel: str, is_captured: bool) -> None:
-        when = (
-            "in a CUDA graph (run the step once before capturing it)" if is_captured else "while torch traces"
-        )
-        super().__init__(device, kernel, f"is not yet checked on {device}, and cannot be {when}")
+        capture = "a CUDA graph is being captured (run the step once before capturing it)"
+        when = capture if is_captured else "torch is tracing"
+        super().__init__(device, kernel, f"needs its first-use check on {device}, but {when}")
         self.is_captured = is_captured
 
 
 def bits_of(number: float) -> int:
-    """A float as the integer in which a kernel's arguments carry it."""
+    """The bits of a float64 as an int64, since all of a kernel's scalar arguments are integers."""
     return struct.unpack("q", struct.pack("d", number))[0]
 
 

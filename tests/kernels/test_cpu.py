@@ -9,7 +9,7 @@ import torch
 
 import gnnkit as gk
 from gnnkit import fn, layers, ops
-from gnnkit.kernels.cpu import launch, tiling
+from gnnkit.kernels.cpu import generated, launch, tiling
 from gnnkit.runtime import planned, reductions
 from tests.support import assert_matches, by_group, edges, values
 
@@ -120,11 +120,8 @@ def test_half_types_round_as_torch_does(dtype):
     torch.testing.assert_close(out, pairs.float().sum(0).to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
-generated = sys.modules[launch.__package__ + ".generated"]
-
-
 def forget_tilings():
-    for cached in (tiling.plan, planned, reductions._launcher):
+    for cached in (tiling.cut_row, planned, reductions._launcher):
         cached.cache_clear()
 
 

@@ -94,7 +94,7 @@ def test_every_other_call_is_left_to_torch():
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
-def test_a_large_layer_gives_what_the_general_path_does(name):
+def test_a_large_layer_gives_what_plain_torch_does(name, monkeypatch):
     graph, x = (
         gk.Graph(torch.randint(17_000, (2, 30_000)), 17_000),
         torch.randn(17_000, 64, requires_grad=True),
@@ -105,6 +105,6 @@ def test_a_large_layer_gives_what_the_general_path_does(name):
         out = layer(x, graph).mul_(2)
         return out, torch.autograd.grad(out.square().mean(1).sum(), (x, *layer.parameters()))
 
-    with gk.explain():
-        expected = results()
-    torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-3)
+    found = results()
+    monkeypatch.setenv("GNNKIT_BACKEND", "reference")
+    torch.testing.assert_close(found, results(), rtol=1e-4, atol=1e-3)

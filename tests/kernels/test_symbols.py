@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import inspect
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +11,9 @@ from llvmlite import binding
 
 import gnnkit as gk
 from gnnkit import ops
-from gnnkit.kernels.cpu import compiler, indices, symbols, templates
+from gnnkit.kernels.cpu import compiler, generated, indices, symbols, templates
 from gnnkit.runtime import planned, reductions
 
-generated = sys.modules[compiler.__package__ + ".generated"]
 pytestmark = pytest.mark.usefixtures("numba_only")
 # The triple as llvmlite completes it, a processor, and what that system's libraries give the kernels.
 SYSTEMS = {

@@ -1,4 +1,17 @@
-"""The CPU back end: Numba kernels with explicit vectors, on torch's thread pool."""
+"""The CPU back end: kernels with explicit SIMD vectors, compiled by LLVM and run on torch's thread pool.
+
+Every kernel is a C function ``loop(begin, end, args)``. It does the *tasks* from `begin` to `end`, and `args`
+points to a block of 64-bit integers and addresses. `compiler` builds and caches it, and `launch` runs it.
+There are two kinds:
+
+- Generated kernels run a `Program`, and are written directly in LLVM IR. Start at `generated`, which launches
+  them, and then read `templates`, `sinks` and `emit`. `stages` and `matrices` add matrix products.
+- Hand-written kernels are Numba functions over the types in `vector`. They are in `scatter`, `gather`,
+  `indices` and `products`; for sampling, in `sampling`, `histories`, `finding` and `degrees`; and for point
+  clouds, in `geometry` and `images`.
+
+A kernel imports its Numba helpers inside the function that defines it, so a warm cache never imports Numba.
+"""
 
 import platform
 

@@ -26,7 +26,7 @@ _SETTING = re.compile("NUMBA_(?!CACHE|CUDA|NUM_THREADS|THREADING)")
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back. Numba cannot resume an import, nor the registrations of its first compilation."""
+    """Delay Ctrl-C. Numba stays broken if its import or its first compilation is interrupted."""
     handler, held = signal.getsignal(signal.SIGINT), []
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -132,6 +132,8 @@ def _engine() -> Any:
 
 
 def _load(symbol: str, build: Callable[[], bytes]) -> int:
+    """Load a kernel from the disk cache, or build and save it, and give its address."""
+
     def checksum(code: bytes) -> bytes:
         return hashlib.sha256(symbol.encode() + code).digest()
 

@@ -1,4 +1,4 @@
-"""Add up the edges into some nodes of a graph that is being sampled."""
+"""Weighted in-degrees of some nodes of a large graph, which GCN needs to normalise a sampled mini-batch."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from .memory import empty
 
 @kernel
 def _add_up(source_dtype: str, order_dtype: str, dtype: str) -> Loop:
-    from . import draws as d
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(
@@ -25,27 +25,27 @@ def _add_up(source_dtype: str, order_dtype: str, dtype: str) -> Loop:
         ptr, sources, length, order, has_order, weights, stride, ids, bounds, has_bounds, out = unpack(args)
         for i in range(begin, end):
             # Three loads depend on one another: a node's pointer, its row, and the weights of that.
-            d.touch(ptr, ids[min(i + 8, end - 1)])
-            d.touch(sources, ptr[ids[min(i + 4, end - 1)]])
+            s.touch(ptr, ids[min(i + 8, end - 1)])
+            s.touch(sources, ptr[ids[min(i + 4, end - 1)]])
             if has_order:
-                d.touch(order, ptr[ids[min(i + 4, end - 1)]])
+                s.touch(order, ptr[ids[min(i + 4, end - 1)]])
                 ahead = ids[min(i + 1, end - 1)]
                 for p in range(max(ptr[ahead], 0), min(ptr[ahead + 1], ptr[ahead] + 64, length)):
-                    d.touch(weights, order[p] * stride)
+                    s.touch(weights, order[p] * stride)
             else:
-                d.touch(weights, ptr[ids[min(i + 4, end - 1)]] * stride)
+                s.touch(weights, ptr[ids[min(i + 4, end - 1)]] * stride)
             others = loops = last = 0.0
             stop = bounds[2 * i + 1] if has_bounds else min(ptr[ids[i] + 1], length)
             for p in range(max(ptr[ids[i]], 0), stop):
                 edge = min(max(order[p], 0), length - 1) if has_order else p
-                weight = d.read(weights, edge * stride)
+                weight = s.read(weights, edge * stride)
                 if sources[p] == ids[i]:
                     loops, last = loops + weight, weight
                 else:
                     others += weight
-            d.write(out, 3 * i, others)
-            d.write(out, 3 * i + 1, loops)
-            d.write(out, 3 * i + 2, last)
+            s.write(out, 3 * i, others)
+            s.write(out, 3 * i + 1, loops)
+            s.write(out, 3 * i + 2, last)
 
     return loop
 

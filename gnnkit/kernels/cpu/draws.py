@@ -1,4 +1,4 @@
-"""Random numbers and scalar memory access for the sampling kernels.
+"""Random numbers inside the sampling kernels.
 
 A number is a hash of a key and a counter, so it does not depend on which thread asks, or when.
 """
@@ -50,34 +50,3 @@ def exponential(_: Any, key: Any, counter: Any) -> Any:
         return builder.fneg(builder.extract_element(elementary.log(builder, "float64", uniform), I64(0)))
 
     return types.float64(types.int64, types.int64), emit
-
-
-@intrinsic
-def read(_: Any, array: Any, index: Any) -> Any:
-    """``array[index]`` as a float."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(builder.gep(args[0], args[1:]))
-        return registers.convert(builder, value, array.element, "float64")
-
-    return types.float64(array, types.int64), emit
-
-
-@intrinsic
-def write(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """``array[index] = value``, for an array of float64."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], builder.gep(args[0], args[1:2]))
-
-    return types.none(array, types.int64, types.float64), emit
-
-
-@intrinsic
-def touch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading ``array[index]``, whose address need not be valid."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        registers.prefetch(builder, builder.gep(args[0], args[1:]))
-
-    return types.none(array, types.int64), emit

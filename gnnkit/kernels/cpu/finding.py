@@ -1,4 +1,4 @@
-"""Find given pairs of nodes among a graph's edges."""
+"""Find given pairs of nodes among a graph's edges, to reject false negatives and to hide target links."""
 
 from typing import Any
 

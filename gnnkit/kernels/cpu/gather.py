@@ -11,7 +11,7 @@ from torch import Tensor
 from .compiler import Loop, kernel
 from .launch import NAMES, dense, launch_balanced, readable
 from .memory import maker
-from .tiling import CACHED_BYTES, SCALAR, STREAMED_BYTES, Tile, plan
+from .tiling import CACHED_BYTES, SCALAR, STREAMED_BYTES, Tile, cut_row
 
 _BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
@@ -22,9 +22,8 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
 
     unpack = v.arguments(int, index_dtype, bits, bits, *[int] * 9)
     span_at, (write, flush) = v.spans(tile), v.writer(streams)
-    distance = min(
-        32, max(12, 64 // tile.parts)
-    )  # narrow rows take less time each, so they look further ahead
+    # Narrow rows take less time each, so they prefetch further ahead.
+    distance = min(32, max(12, 64 // tile.parts))
     exact_width = tile.lanes if single and tile.parts == 1 else 0
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -43,7 +42,7 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
                     if v.in_range(group, size):
                         value = src[group * width, span]
                     else:
-                        args[0] = 1
+                        args[0] = 1  # tells the caller that an index was out of range
                     write(out, item * width, span, value)
         flush()
 
@@ -54,14 +53,18 @@ def _gather(bits: str, index_dtype: str, tile: Tile, single: bool, prefetches: b
 def index_layout(
     shape: Any, steps: Any, dtype: str, width: int, registers: int
 ) -> tuple[Tile, tuple[int, ...]]:
-    """For an index ``[E]`` or ``[B, E, F]``: the tile, then three strides and the cut of a row into spans."""
+    """How a kernel steps through an index ``[E]`` or ``[B, E, F]`` and rows of `width` columns.
+
+    Gives the `Tile`, and then the index's batch, item and column strides followed by the rest of a `Tiling`.
+    An index that differs between columns is read one element at a time.
+    """
     if len(shape) == 1:
         shape, steps = (1, *shape, 1), (0, *steps, 0)
     (batches, _, columns), (batch_step, item_step, column_step) = shape, steps
     strides = batch_step if batches > 1 else 0, item_step
     if columns > 1:
         return SCALAR, (*strides, column_step, width, 1, 0)
-    tiling = plan(dtype, width, registers)
+    tiling = cut_row(dtype, width, registers)
     return tiling.tile, (*strides, 0, *tiling[1:])
 
 
@@ -72,20 +75,19 @@ def _bind(index: torch.dtype, shape: Any, steps: Any, dtype: torch.dtype, rows: 
     items, make = math.prod(batch) * length, maker(dtype, (*batch, length, width))
     if not items * width:
         return make, 0, 0, width, ()
-    (tile, layout), tiling = index_layout(shape, steps, bits, width, 8), plan(bits, width)
+    (tile, layout), tiling = index_layout(shape, steps, bits, width, 8), cut_row(bits, width)
     by_rows = tile is not SCALAR
     prefetches = by_rows and math.prod(rows) * dtype.itemsize > CACHED_BYTES // (16 if tile.parts > 1 else 4)
     is_large = items * width * dtype.itemsize >= 4 * STREAMED_BYTES
-    fills_lines = not (
-        tiling.wider or tiling.narrow % tiling.tile.lanes or tiling.narrow * dtype.itemsize % 64
-    )
+    is_ragged = tiling.wider or tiling.narrow % tiling.tile.lanes
+    fills_lines = not is_ragged and tiling.narrow * dtype.itemsize % 64 == 0
     streams = by_rows and is_large and fills_lines  # it pays only for whole cache lines
     loop = _gather(bits, NAMES[index], tile, by_rows and tiling.spans == 1, prefetches, streams)
     return make, loop, items, width, (length, size, width, *layout)
 
 
 def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> Tensor:
-    """`verify` is called unless every index is seen to be in range."""
+    """``src[index]`` along the rows. Calls `verify`, which may raise, unless every index was in range."""
     index, src = readable(index), dense(src)
     make, loop, items, width, sizes = _bind(index.dtype, index.shape, index.stride(), src.dtype, src.shape)
     out = make()

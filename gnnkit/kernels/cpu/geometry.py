@@ -1,8 +1,12 @@
-"""The CPU loops of the geometry searches and of `fps`."""
+"""The inner loops of radius search, knn and farthest-point sampling.
+
+`transforms._geometry` prepares their arrays and passes them by position. An absent array has the address 0. A
+kernel's `fixed` is the number of coordinates if that is compiled in, and otherwise 0.
+"""
 
 from typing import Any
 
-from .arrays import address_of, arithmetic, fixed_width, pointer_to, run
+from .arrays import address_of, fixed_width, run
 from .compiler import Loop, kernel
 from .images import list_images, resolve_images
 from .launch import launch
@@ -20,6 +24,8 @@ def read_batch(dtype: str) -> Loop:
     The last two arguments become the number of graphs and the size of the largest. They stay 0 if the
     graphs are out of order or a coordinate is beyond `bound`.
     """
+    from .scalars import pointer_to
+
     reals, ints, values = pointer_to("float64"), pointer_to("int64"), pointer_to(dtype)
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -44,12 +50,20 @@ def read_batch(dtype: str) -> Loop:
 
 @kernel
 def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_floors: bool) -> Loop:
-    """Measure each destination's candidates, and keep those in reach, or the `k` nearest of them.
+    """Measure each destination's candidate sources, and keep those within reach, or the `k` nearest of them.
 
-    This is the only place where a distance decides an edge, so every route gives the same graph.
-    A range of tasks writes its results end to end, so most of the room that it has is never touched.
+    This is the only place where a distance decides an edge, so every search method gives the same graph. A
+    task is one destination, and `Search.choose` describes the arguments. Each range of tasks writes its
+    results end to end, so most of the output buffer is never touched.
+
+    - `is_periodic`: the sources are periodic images.
+    - `is_ranked`: keep only the `k` nearest, in order of distance.
+    - `is_listed`: the candidates come from `listed`, and are not a plain range of sources.
+    - `has_floors`: each candidate has a lower bound on its squared distance, so most need no measuring.
     """
-    reals, ints, (squared, below) = pointer_to("float64"), pointer_to("int64"), arithmetic()
+    from .scalars import float_below, pointer_to, squared
+
+    reals, ints = pointer_to("float64"), pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
         src, dst, width = reals(args[0]), reals(args[1]), fixed if fixed else args[2]
@@ -59,7 +73,7 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
         free = ints(args[16])[begin] if args[16] else begin * args[17]
         starts, counts, kept, squares = ints(args[18]), ints(args[19]), ints(args[20]), reals(args[21])
         graph = 0
-        while graphs > 1:  # find the first row's graph by halving
+        while graphs > 1:  # a binary search for the first row's graph
             graph += graphs >> 1 if ptr[graph + (graphs >> 1)] <= rows[begin] else 0
             graphs -= graphs >> 1
         for task in range(begin, end):
@@ -69,10 +83,10 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
             low, high = (lows[task], highs[task]) if args[12] else (firsts[graph], lasts[graph])
             reach, itself, here, first = reaches[graph], own[row] if skips else -1, row * width, free
             # The greatest square that is in reach. A reach too small to square still takes in duplicates.
-            limit = below(reach * reach) if reach * reach else 0.0 if reach else -1.0
-            # Read once: for all that the compiler knows, each result might overwrite them.
+            limit = float_below(reach * reach) if reach * reach else 0.0 if reach else -1.0
+            # Loaded once by hand: LLVM cannot prove that the stores below leave `dst` alone.
             x, y, z = (dst[here], dst[here + 1], dst[here + 2]) if fixed else (0.0, 0.0, 0.0)
-            if is_periodic and not is_listed:  # most images are far off, as their rounded positions show
+            if is_periodic and not is_listed:  # first drop the far images by their rounded positions
                 rough, listed, near = squared(reach * (1 + 1e-9) + reals(args[26])[graph]), kept, first
                 for source in range(low, high):
                     there, square = source * width, 0.0
@@ -129,7 +143,7 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                     free += 1
                 elif square == limit and source > kept[stop - 1]:
                     continue
-                at = free - 1
+                at = free - 1  # insertion sort, with ties going to the lower index
                 while at > first and (
                     squares[at - 1] > square or (squares[at - 1] == square and kept[at - 1] > source)
                 ):
@@ -150,16 +164,13 @@ def write_edges(dtype: str) -> Loop:
     The last two arguments become the number of self-loops, and of sources below the one before.
     Without a list to fill, `length` becomes the number of edges.
     """
+    from .scalars import pointer_to
+
     ints, ids = pointer_to("int64"), pointer_to(dtype)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        values, starts, counts, pairs, length = (
-            ints(args[0]),
-            ints(args[1]),
-            ints(args[2]),
-            ids(args[3]),
-            args[4],
-        )
+        values, starts, counts = ints(args[0]), ints(args[1]), ints(args[2])
+        pairs, length = ids(args[3]), args[4]
         edge = loops = falls = 0
         if not args[3]:
             for row in range(begin, end):
@@ -182,6 +193,9 @@ def write_edges(dtype: str) -> Loop:
 
 @kernel
 def copy_runs() -> Loop:
+    """Copy ``counts[task]`` values from ``values[starts[task]:]`` to ``out[places[task]:]``."""
+    from .scalars import pointer_to
+
     ints = pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -202,7 +216,9 @@ def farthest(fixed: int) -> Loop:
     A pick changes no block whose box is further from it than the block's farthest point is from
     earlier picks. Rounding is monotonic, so skipping those blocks is exact.
     """
-    reals, ints, squared = pointer_to("float64"), pointer_to("int64"), arithmetic()[0]
+    from .scalars import pointer_to, squared
+
+    reals, ints = pointer_to("float64"), pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
         points, ids, width = reals(args[0]), ints(args[1]), fixed if fixed else args[2]

@@ -1,4 +1,8 @@
-"""What sampling in time adds: each node's edges before a moment, and a numbering for each seed."""
+"""Kernels for temporal sampling, in which a seed node sees only the edges from before its time.
+
+Each node's edges are sorted by time once, so those that a seed may see are a prefix, found by binary search.
+Seeds with different times must not share nodes, so each group of seeds numbers its nodes separately.
+"""
 
 from typing import Any
 
@@ -18,6 +22,7 @@ _RUN = 8  # edges that are sorted by insertion, before they are merged
 
 @kernel
 def _sort_rows(dtype: str) -> Loop:
+    """A stable merge sort of each row's positions by time."""
     from . import vector as v
 
     unpack = v.arguments("int64", "int64", dtype, dtype)
@@ -62,7 +67,7 @@ def order_in_time(ptr: Tensor, times: Tensor) -> Tensor:
 
 @kernel
 def _before(is_timed: bool) -> Loop:
-    from . import draws as d
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(*["int64"] * 6, int)
@@ -72,18 +77,18 @@ def _before(is_timed: bool) -> Loop:
         for start in range(begin, end, _TOGETHER):
             stop, longest = min(start + _TOGETHER, end), 0
             for i in range(start, stop):  # during a search, the bounds hold its size and its lowest position
-                d.touch(ptr, ids[min(i + _TOGETHER, end - 1)])
+                s.touch(ptr, ids[min(i + _TOGETHER, end - 1)])
                 low, size = ptr[ids[i]], ptr[ids[i] + 1] - ptr[ids[i]]
                 bounds[2 * i], bounds[2 * i + 1], longest = size, low, max(longest, size)
                 if is_timed:
-                    d.touch(times, low + (size >> 1))
+                    s.touch(times, low + (size >> 1))
             while is_timed and longest > 1:
                 longest -= longest >> 1
                 for i in range(start, stop):  # with no branch on the times, which could not be predicted
                     half, low = bounds[2 * i] >> 1, bounds[2 * i + 1]
                     low += half & -(times[max(low + half - 1, 0)] < limits[i])
                     bounds[2 * i], bounds[2 * i + 1] = bounds[2 * i] - half, low
-                    d.touch(times, low + (bounds[2 * i] >> 1))
+                    s.touch(times, low + (bounds[2 * i] >> 1))
             for i in range(start, stop):
                 size, first, last = bounds[2 * i], ptr[ids[i]], bounds[2 * i + 1]
                 last += int(size > 0 and times[last] < limits[i]) if is_timed else size
@@ -112,7 +117,7 @@ def bounds_before(
 
 @kernel
 def _number(dtype: str) -> Loop:
-    from . import draws as d
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(int, dtype, "int64", dtype, int, "int64", int, "int64", int, "int64", int)
@@ -126,7 +131,7 @@ def _number(dtype: str) -> Loop:
                     table[ids[k]] = k + 1
             for at in range(group, relations * (groups + 1), groups + 1):
                 for j in range(parts[at], parts[at + 1]):
-                    d.touch(table, far[min(j + _AHEAD, length - 1)])
+                    s.touch(table, far[min(j + _AHEAD, length - 1)])
                     node = far[j]
                     number = table[node]
                     ids[count] = node  # it stays only if the node is new

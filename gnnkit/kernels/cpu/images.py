@@ -1,8 +1,11 @@
-"""The loops that surround periodic cells with images, and turn images back into points and shifts."""
+"""Kernels for periodic neighbour search.
+
+An *image* is a copy of a point, shifted by whole cell vectors. Each cell is padded with the images that lie
+within reach of it, an ordinary search runs on those, and its results are mapped back to points and shifts.
+"""
 
 from typing import Any
 
-from .arrays import pointer_to
 from .compiler import Loop, kernel
 
 
@@ -12,6 +15,8 @@ def list_images(fixed: int) -> Loop:
 
     A point's images fill a box of shifts, listed in lexicographic order, which thus breaks ties.
     """
+    from .scalars import pointer_to
+
     reals, ints = pointer_to("float64"), pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
@@ -45,9 +50,8 @@ def list_images(fixed: int) -> Loop:
                         break
                     for vector in range(width - 1, -1, -1):
                         pad, shift = pads[graph * width + vector], shifts[there + vector] + carry
-                        is_past = shift - homes[here + vector] > (
-                            1 + pad - along[here + vector] if pad else 0
-                        )
+                        limit = 1 + pad - along[here + vector] if pad else 0
+                        is_past = shift - homes[here + vector] > limit
                         first = shifts[(free - total) * width + vector]
                         shifts[there + width + vector], carry = (first, 1.0) if is_past else (shift, 0.0)
             if args[10]:
@@ -61,6 +65,8 @@ def list_images(fixed: int) -> Loop:
 @kernel
 def resolve_images(fixed: int) -> Loop:
     """For each image that was found: its point, and its shifts from the destination's own image."""
+    from .scalars import pointer_to
+
     reals, ints = pointer_to("float64"), pointer_to("int64")
 
     def loop(begin: int, end: int, args: Any) -> None:

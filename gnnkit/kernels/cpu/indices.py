@@ -1,4 +1,7 @@
-"""Kernels on indices alone: checks, conversions and the counting sort."""
+"""Kernels on indices alone: range checks, CSR conversions and the counting sort.
+
+`reference` documents the functions. A kernel returns small results by writing them into its argument block.
+"""
 
 import math
 from typing import Any
@@ -149,6 +152,7 @@ _COUNT, _ADD_UP, _PLACE = range(3)
 
 @kernel
 def _counting_sort(dtype: str, out_dtype: str) -> Loop:
+    """A stable sort in three launches: a histogram for each chunk, one prefix sum, and the placement."""
     from . import vector as v
 
     unpack = v.arguments(int, dtype, out_dtype, out_dtype, out_dtype, int, int, int)

@@ -1,4 +1,8 @@
-"""The stages that multiply tiles, and those that move their rows, in LLVM IR. `Stage` says what each does."""
+"""LLVM IR for the stages that multiply tiles or move their rows. `compiler.Stage` says what each does.
+
+A stage is called on the positions of one tile. It reads its arguments in the order in which `stages` writes
+them.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -29,7 +33,7 @@ class _Stage(Function):
         registers.store(self.builder, self.builder.gep(row, [piece.column]), value, self.real, self.real)
 
     def add(self, row: Any, piece: Piece, value: Any) -> None:
-        if piece.repeats:  # those columns have had theirs
+        if piece.repeats:  # the piece before it has already added to those columns
             order = [piece.lanes if lane < piece.repeats else lane for lane in range(piece.lanes)]
             value = registers.shuffle(self.builder, value, order, self.zeros(piece))
         self.store(row, piece, self.builder.fadd(self.load(row, piece), value))
@@ -38,19 +42,22 @@ class _Stage(Function):
         return ir.VectorType(STORAGE[self.real], piece.lanes)([0.0] * piece.lanes)
 
     def own_total(self) -> Any:
-        """This share's part of a result for "all"."""
+        """The address of this share's private copy of a result for "all"."""
         totals = self.array(self.real)
         return self.builder.gep(totals, [self.builder.mul(self.share, self.argument())])
 
     def panels(self, width: int) -> Iterator[tuple[list[Piece], int]]:
-        """Columns and rows whose totals fill the registers, beside a row of `b` and a number of `a`."""
+        """The register blocks across `width` columns: the pieces and the number of rows of each.
+
+        Their accumulators fill the registers, apart from one row of `b` and one broadcast element of `a`.
+        """
         for pieces in self.spans(width, 4 if self.is_wide else 2):
             yield pieces, 12 if len(pieces) <= 1 + self.is_wide else 6
 
     def block(
         self, a: Any, strides: Any, b: Any, width: int, terms: Any, rows: int, pieces: Any
     ) -> list[Any]:
-        """Some rows and columns of ``a @ b``. `strides` are those of the rows and the terms of `a`."""
+        """The microkernel: one register block of ``a @ b``. `strides` are along the rows and terms of `a`."""
         builder = self.builder
         totals = [[self.variable(self.zeros(piece)) for piece in pieces] for _ in range(rows)]
         with self.loop(I64(0), terms) as term:
@@ -59,16 +66,15 @@ class _Stage(Function):
                 number = builder.load(self.at(a, term, strides[1], I64(row * strides[0])))
                 for place, vector in zip(places, vectors, strict=True):
                     factor = registers.splat(builder, number, vector.type.count)
-                    builder.store(
-                        registers.lanewise(builder, "fmuladd", factor, vector, builder.load(place)), place
-                    )
+                    total = registers.lanewise(builder, "fmuladd", factor, vector, builder.load(place))
+                    builder.store(total, place)
         return [[*map(builder.load, places)] for places in totals]
 
     def product(self, depth: int, width: int, *fetched: tuple[int, str]) -> None:
-        """It may go on to the end of a block of rows, for which a tile has room.
+        """A tile times a ``[depth, width]`` matrix. A last, partial block of rows is computed in full.
 
-        Meanwhile it fetches the next tile's rows of some operands, given their bytes and the dtype of any
-        ids.
+        Meanwhile it prefetches the next tile's rows of some operands. `fetched` has the bytes in a row of
+        each, and the dtype of the index that it is read through, or "".
         """
         x, matrix, out = self.array(self.real, True), self.array(self.real), self.array(self.real, True)
         last = self.argument()
@@ -79,9 +85,8 @@ class _Stage(Function):
             with self.loop(I64(0), self.count, rows) as first:
                 for operand in () if number else operands:
                     self.fetch(self.builder.add(self.last, first), rows, last, *operand)
-                found = self.block(
-                    self.at(x, first, depth), (depth, 1), matrix, width, I64(depth), rows, pieces
-                )
+                start = self.at(x, first, depth)
+                found = self.block(start, (depth, 1), matrix, width, I64(depth), rows, pieces)
                 for row, values in enumerate(found):
                     for pair in zip(pieces, values, strict=True):
                         self.store(self.at(out, first, width, I64(row * width)), *pair)
@@ -105,7 +110,7 @@ class _Stage(Function):
 
         for pieces, rows in self.panels(width):
             whole, rest = divmod(height, rows)
-            if whole and 0 < rest < 3:  # so few rows would wait for each other's sums
+            if whole and 0 < rest < 3:  # too few rows to hide the latency of an FMA
                 whole, rest = whole - 1, rest + rows
             if whole:
                 with self.loop(I64(0), I64(whole * rows), rows) as first:
@@ -117,18 +122,15 @@ class _Stage(Function):
 
     @contextlib.contextmanager
     def _each_id(self, ids: Any, table: Any, count: int, width: int) -> Iterator[tuple[Any, Any]]:
-        """A row of a tile, and the address of its row of a table, which is inside it whatever the id is."""
+        """Loop over a tile of ids, giving each row and its address in the table. A bad id reads row 0."""
         builder = self.builder
         with self.loop(I64(0), self.count) as row:
             number = builder.load(self.at(ids, row, 1))
-            at = registers.intrinsic(
-                builder, f"llvm.fptosi.sat.i64.{number.type.intrinsic_name}", I64, number
-            )
+            to_integer = f"llvm.fptosi.sat.i64.{number.type.intrinsic_name}"
+            at = registers.intrinsic(builder, to_integer, I64, number)
             at = builder.select(self.is_less(at, I64(0)), builder.add(at, I64(count)), at)
-            yield (
-                row,
-                self.at(table, builder.select(builder.icmp_unsigned("<", at, I64(count)), at, I64(0)), width),
-            )
+            at = builder.select(builder.icmp_unsigned("<", at, I64(count)), at, I64(0))
+            yield row, self.at(table, at, width)
 
     def lookup(self, count: int, width: int) -> None:
         ids, table, out = self.array(self.real, True), self.array(self.real), self.array(self.real, True)
@@ -143,13 +145,13 @@ class _Stage(Function):
                 self.add(found, piece, self.load(self.at(values, row, width), piece))
 
     def collect(self, width: int, index: str) -> None:
-        """A share's first node may have edges in the share before, so its sum has a row of its own."""
-        builder, values, out, carried = (
-            self.builder,
-            self.array(self.real, True),
-            *map(self.array, [self.real] * 2),
-        )
-        nears, length = self.array(index), self.argument()
+        """Add each row of a tile to its node's row of the result.
+
+        A share's first node may also have edges in the previous share, which another thread may be running.
+        Its sum therefore goes to this share's row of `carried`, which the caller adds afterwards.
+        """
+        values, out, carried = self.array(self.real, True), self.array(self.real), self.array(self.real)
+        builder, nears, length = self.builder, self.array(index), self.argument()
 
         def node_at(position: Any) -> Any:
             return registers.convert(builder, builder.load(self.at(nears, position, 1)), index, "int64")
@@ -163,9 +165,8 @@ class _Stage(Function):
 
                 def continues(position: Any = position, node: Any = node) -> Any:
                     at = builder.load(position)
-                    is_same = builder.icmp_signed(
-                        "==", node_at(self.least(at, builder.sub(self.last, I64(1)))), node
-                    )
+                    inside = self.least(at, builder.sub(self.last, I64(1)))
+                    is_same = builder.icmp_signed("==", node_at(inside), node)
                     return builder.and_(self.is_less(at, self.last), is_same)
 
                 with self.repeat(continues):

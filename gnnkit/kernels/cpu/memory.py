@@ -1,9 +1,9 @@
 """Allocate the kernels' outputs.
 
-The system hands out a large block as fresh pages, and faulting those in takes as long as a kernel
-takes to fill them. So on Linux, a large output lies in huge pages that are used again once torch has
-let go of it. Beyond a few, idle pages are marked as free, which lets the system take them back whenever it
-needs to.
+The system provides a large allocation as fresh pages, and faulting those in takes as long as a kernel takes
+to fill them. So on Linux, large outputs come from a pool of huge-page mappings, and return to it when their
+tensor is freed. Idle mappings beyond `_MOST_HELD` bytes are marked with MADV_FREE, which lets the system
+reclaim them.
 """
 
 import contextlib
@@ -28,9 +28,9 @@ from gnnkit.base import empty_on_cpu
 _HUGE_PAGE = 2 << 20
 LEAST_POOLED = 4 << 20 if sys.platform == "linux" else math.inf
 _MOST_IDLE = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8 if sys.platform == "linux" else 0
-_MOST_HELD = 128 << 20  # marking a block as free costs a tenth of what filling it does
-_PATIENCE = 64  # a block is unmapped once so many requests have passed it over
-_MOST_SPARE = 128 << 10
+_MOST_HELD = 128 << 20  # idle bytes kept without MADV_FREE, which costs a tenth of filling the block
+_PATIENCE = 64  # an idle block is unmapped once this many requests have not fitted it
+_MOST_SPARE = 128 << 10  # bytes in each thread's scratch buffer
 
 # By the request at which each became idle. A block may come back on any thread, even in the middle of
 # `_take`, so there is no lock: whoever pops a block owns it.
@@ -45,7 +45,7 @@ def empty(dtype: torch.dtype, *shape: int) -> Tensor:
 
 @functools.lru_cache(maxsize=1024)
 def maker(dtype: torch.dtype, shape: tuple[int, ...]) -> Callable[[], Tensor]:
-    """A function that does the work of `empty`. Its tensors start on a cache line."""
+    """A function that allocates an uninitialised tensor of this kind, aligned to a cache line."""
     size = math.prod(shape) * dtype.itemsize
     if size >= LEAST_POOLED:
         return functools.partial(_pooled, dtype, shape, size)
@@ -72,7 +72,7 @@ _spare = _Spare()
 
 
 def scratch(size: int) -> tuple[object, int]:
-    """The owner and the address of so many bytes, until this thread asks again."""
+    """Scratch memory, valid until this thread's next call: an object to keep alive, and the address."""
     if size <= _MOST_SPARE:
         return _spare.block
     tensor = empty(torch.uint8, size)
@@ -80,6 +80,7 @@ def scratch(size: int) -> tuple[object, int]:
 
 
 def _take(size: int) -> mmap.mmap | None:
+    """The smallest idle mapping that fits without much waste, or a new one. None if mapping fails."""
     now, fitting = next(_clock), []
     for since, block in _idle.copy().items():
         if size <= len(block) <= 1.5 * size:

@@ -1,7 +1,8 @@
-"""Products of a tall float32 matrix and a small one, which are most of a layer's step.
+"""Products of a tall float32 matrix and a small one, as in a linear layer on node features.
 
-torch leaves them to MKL, which does not use AVX-512 on AMD's processors and so runs at half their speed.
-There they take this kernel. Elsewhere they stay with torch, and gain only an output in used pages.
+torch uses MKL, which ignores AVX-512 on AMD processors and so runs at half their speed. There this kernel
+takes over. Elsewhere torch computes the product, and the only gain is that its output comes from `memory`'s
+pool.
 """
 
 import functools
@@ -13,11 +14,11 @@ from torch import Tensor
 from .compiler import Loop, kernel
 from .launch import address, dense, launch_balanced
 from .memory import LEAST_POOLED, empty
-from .tiling import Tile, Tiling, is_zen, plan, register_bytes
+from .tiling import Tile, Tiling, cut_row, is_zen, register_bytes
 
-# Six rows of totals, one of `b` and a number of `a` fill the registers.
+# The register block: six rows of totals, one row of `b` and one broadcast element of `a`.
 _ROWS = 6
-# So many rows of a tall matrix stay in the cache while every span of the other passes them.
+# The cache block: this many rows of the tall matrix are multiplied by all of the other before the next.
 _BLOCK = 96
 _MOST_WEIGHTS = 1 << 18  # a larger matrix overflows the second-level cache
 _MOST_PIECES = 16
@@ -81,7 +82,7 @@ def takes_product(tall: int, short: int, width: int) -> bool:
 
 
 def takes_long_sum(tall: int, short: int, width: int, repeats: bool) -> bool:
-    """Whether `transposed_product` is to give ``[short, width]``: for speed, or so that it `repeats`."""
+    """Whether to use `transposed_product`: for speed, or with `repeats` for reproducible rounding."""
     fits = min(short, width) >= 2 and short * width <= _MOST_WEIGHTS and tall >= _LEAST_ROWS
     return fits and (repeats or (beats_torch() and takes_product(tall, short, width)))
 
@@ -91,7 +92,7 @@ def _is_ours(short: int, width: int) -> bool:
 
 
 def _tiling(width: int) -> Tiling:
-    return plan("float32", width, register_bytes() // 16)
+    return cut_row("float32", width, register_bytes() // 16)
 
 
 def product(a: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The reductions, each as a rule that folds one more value in."""
+"""The reductions of the hand-written scatter, each as a Numba function that folds in one more vector."""
 
 import functools
 from typing import Any
@@ -14,7 +14,7 @@ inlined = njit(inline="always")
 
 @functools.cache
 def folder(reduction: Reduction) -> Any:
-    """A function ``(total, winner, value, label) -> (total, winner)``."""
+    """A function ``(total, winner, value, label) -> (total, winner)``. `label` names the value's item."""
     is_max, skips_nan = reduction.name == "max", reduction.skips_nan
 
     def add(total: Any, winner: Any, value: Any, label: Any) -> Any:

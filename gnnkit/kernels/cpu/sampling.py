@@ -1,6 +1,9 @@
-"""Neighbour sampling: count each node's draws, pick them, and number the nodes that they reach.
+"""Neighbour sampling for one hop, in four kernels.
 
-The rows may be mapped from files that someone could change, so every value read from them is clamped.
+They count the edges that each node will get, pick their positions, look up their sources, and give each new
+source its number in the sample. `ex` holds the `Excluded` positions, and `key` seeds the random numbers.
+
+The graph may be memory-mapped from files that someone could change, so every value read from it is clamped.
 """
 
 import math
@@ -20,7 +23,8 @@ _AHEAD = 24  # items between a prefetch and its use
 
 @kernel
 def _count(is_weighted: bool, has_bounds: bool) -> Loop:
-    from . import draws as d
+    """Write each node's range of positions to `bounds`, and where its sampled edges go to `offsets`."""
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments("int64", "float32", "int64", "int64", "int64", "int64", "int64", int, int, int)
@@ -32,7 +36,7 @@ def _count(is_weighted: bool, has_bounds: bool) -> Loop:
             if has_bounds:
                 first, last = bounds[2 * i], bounds[2 * i + 1]
             else:
-                d.touch(ptr, ids[min(i + _AHEAD, end - 1)])
+                s.touch(ptr, ids[min(i + _AHEAD, end - 1)])
                 first = min(max(ptr[ids[i]], 0), length)
                 last = min(max(ptr[ids[i] + 1], first), length)
             skip, skips_end = (ex_ptr[i], ex_ptr[i + 1]) if i < ex_rows else (0, 0)
@@ -42,7 +46,7 @@ def _count(is_weighted: bool, has_bounds: bool) -> Loop:
                 while p < last and count < fanout:
                     if skip < skips_end and ex[skip] == p:
                         skip += 1
-                    elif d.read(weights, p) > 0:
+                    elif s.read(weights, p) > 0:
                         count += 1
                     p += 1
             bounds[2 * i], bounds[2 * i + 1], offsets[i] = first, last, total
@@ -54,7 +58,7 @@ def _count(is_weighted: bool, has_bounds: bool) -> Loop:
 
 @kernel
 def _pick_uniform() -> Loop:
-    from . import draws as d
+    from . import draws
     from . import vector as v
 
     unpack = v.arguments("int64", "int64", "int64", "int64", "int64", "int64", int, int)
@@ -64,14 +68,14 @@ def _pick_uniform() -> Loop:
         for i in range(begin, end):
             first, at, count = bounds[2 * i], offsets[i], offsets[i + 1] - offsets[i]
             skip, skips_end = (ex_ptr[i], ex_ptr[i + 1]) if i < ex_rows else (0, 0)
-            degree, stream = bounds[2 * i + 1] - first - (skips_end - skip), d.subkey(key, ids[i])
+            degree, stream = bounds[2 * i + 1] - first - (skips_end - skip), draws.subkey(key, ids[i])
             if count == degree:
                 for j in range(count):
                     picked[at + j] = first + j
             elif count <= 32 or count <= 8 * degree // count:  # Floyd's method, in count**2 steps
                 for j in range(count):
                     top = degree - count + j
-                    choice, is_taken = first + d.below(stream, j, top + 1), False
+                    choice, is_taken = first + draws.below(stream, j, top + 1), False
                     for earlier in range(j):
                         is_taken |= picked[at + earlier] == choice
                     picked[at + j] = first + top if is_taken else choice
@@ -79,7 +83,7 @@ def _pick_uniform() -> Loop:
                 j = rank = 0
                 while j < count:
                     picked[at + j] = first + rank
-                    j += d.below(stream, rank, degree - rank) < count - j
+                    j += draws.below(stream, rank, degree - rank) < count - j
                     rank += 1
             if skip < skips_end:  # the draws were ranks among the edges that remain
                 for j in range(at, at + count):
@@ -102,7 +106,8 @@ def _pick_weighted() -> Loop:
     A heap holds those so far, latest on top. One number is drawn for each change to it, not for
     each edge: the exponential jumps of Efraimidis and Spirakis (2006).
     """
-    from . import draws as d
+    from . import draws
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(*["int64"] * 6, int, int, "float32", "float64")
@@ -110,31 +115,31 @@ def _pick_weighted() -> Loop:
     def loop(begin: int, end: int, args: Any) -> None:
         ids, ex_ptr, ex, bounds, offsets, picked, ex_rows, key, weights, times = unpack(args)
         for i in range(begin, end):
-            at, count, stream = offsets[i], offsets[i + 1] - offsets[i], d.subkey(key, ids[i])
+            at, count, stream = offsets[i], offsets[i + 1] - offsets[i], draws.subkey(key, ids[i])
             if count == 0:
                 continue
             skip, skips_end = (ex_ptr[i], ex_ptr[i + 1]) if i < ex_rows else (0, 0)
             for j in range(at, at + count):
-                d.write(times, j, math.inf)
+                s.write(times, j, math.inf)
                 picked[j] = bounds[2 * i]
-            latest, budget, used = math.inf, d.exponential(stream, 0), 1
+            latest, budget, used = math.inf, draws.exponential(stream, 0), 1
             for p in range(bounds[2 * i], bounds[2 * i + 1]):
-                weight = d.read(weights, p)
+                weight = s.read(weights, p)
                 if skip < skips_end and ex[skip] == p:
                     skip += 1
                 elif weight * latest > budget:
                     time, slot = budget / weight, 0
                     while 2 * slot + 1 < count:
                         child = 2 * slot + 1
-                        if child + 1 < count and d.read(times, at + child + 1) > d.read(times, at + child):
+                        if child + 1 < count and s.read(times, at + child + 1) > s.read(times, at + child):
                             child += 1
-                        if d.read(times, at + child) <= time:
+                        if s.read(times, at + child) <= time:
                             break
-                        d.write(times, at + slot, d.read(times, at + child))
+                        s.write(times, at + slot, s.read(times, at + child))
                         picked[at + slot], slot = picked[at + child], child
-                    d.write(times, at + slot, time)
+                    s.write(times, at + slot, time)
                     picked[at + slot] = p
-                    latest, budget, used = d.read(times, at), d.exponential(stream, used), used + 1
+                    latest, budget, used = s.read(times, at), draws.exponential(stream, used), used + 1
                 elif weight > 0:
                     budget -= weight * latest
 
@@ -143,7 +148,7 @@ def _pick_weighted() -> Loop:
 
 @kernel
 def _look_up(source_dtype: str, dtype: str) -> Loop:
-    from . import draws as d
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(source_dtype, "int64", "int64", dtype, dtype, int, int)
@@ -152,7 +157,7 @@ def _look_up(source_dtype: str, dtype: str) -> Loop:
         sources, offsets, picked, far, near, size, length = unpack(args)
         last = offsets[end]
         for j in range(offsets[begin], last):
-            d.touch(sources, picked[min(j + _AHEAD, last - 1)])
+            s.touch(sources, picked[min(j + _AHEAD, last - 1)])
             picked[j] = min(picked[j], length - 1)
             far[j] = min(max(sources[picked[j]], 0), size - 1)
         for i in range(begin, end):
@@ -164,7 +169,7 @@ def _look_up(source_dtype: str, dtype: str) -> Loop:
 
 @kernel
 def _number(table_dtype: str, dtype: str) -> Loop:
-    from . import draws as d
+    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(int, int, table_dtype, "int64", dtype, dtype, int)
@@ -172,7 +177,7 @@ def _number(table_dtype: str, dtype: str) -> Loop:
     def loop(begin: int, end: int, args: Any) -> None:
         count, loops, table, ids, far, near, length = unpack(args)
         for j in range(length):
-            d.touch(table, far[min(j + _AHEAD, length - 1)])
+            s.touch(table, far[min(j + _AHEAD, length - 1)])
             node = far[j]
             number = table[node]
             ids[count] = node  # it stays only if the node is new; a branch here would often be wrong
@@ -202,24 +207,27 @@ def _mark(table_dtype: str) -> Loop:
 
 
 def mark(table: Tensor, ids: Tensor, keep: bool) -> None:
-    """Enter `ids` in ``table [N]``, which holds 1 + a node's number in a sample, or 0; or clear them."""
+    """Enter `ids` in `table`, or clear them. ``table [N]`` holds 1 + a node's number in the sample, or 0."""
     launch(_mark(NAMES[table.dtype]), 1, 0, table.data_ptr(), ids.data_ptr(), len(ids), keep)
 
 
 def draw_edges(
     rows: Rows, ids: Tensor, fanout: int, key: int, ex: Excluded | None, within: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Draw up to `fanout` edges into each of `ids`, or with -1 take all.
+    """Sample up to `fanout` edges into each of `ids`, without replacement, or with -1 take them all.
 
-    This gives each node's offset among them, ``[2, edges]`` with the source's id and the destination's place
-    in `ids`, their positions, and `within`: the ``[len(ids), 2]`` bounds to draw from, by default whole rows.
+    `within` is ``[len(ids), 2]``: the range of positions to sample from for each node, by default its whole
+    row. Gives:
+
+    - the offset of each node's first sampled edge;
+    - ``[2, edges]``, with each source's id in the graph and each destination's index in `ids`;
+    - the edges' positions in `rows`;
+    - the ranges that were sampled from.
     """
     size, length, count = len(rows.ptr) - 1, len(rows.sources), len(ids)
     size = size if within is None else torch.iinfo(rows.sources.dtype).max  # those sources need no clamping
-    weights, offsets = (
-        rows.weights if fanout >= 0 else None,
-        torch.zeros(count + 1, dtype=torch.int64, device="cpu"),
-    )
+    weights = rows.weights if fanout >= 0 else None
+    offsets = torch.zeros(count + 1, dtype=torch.int64, device="cpu")
     bounds = empty(torch.int64, count, 2) if within is None else within
     ex_args, ex_rows = ((0, 0), 0) if ex is None else (tuple(map(address, ex)), len(ex.ptr) - 1)
     shared = ids.data_ptr(), *ex_args, bounds.data_ptr(), offsets.data_ptr()

@@ -1,9 +1,13 @@
-"""Scatter by an index in any order.
+"""Scatter by an index in any order, without atomics.
 
-Like a gather, it skips an index outside the range instead of following it. That gives "no group" a value, and
-keeps memory safe if the caller edits an index between a forward and a backward pass.
+Threads divide the batches and the columns between them. A single long input may also be cut into *pieces*,
+each with its own copy of the output, and those are combined in order.
+
+An index that is out of range is skipped. That represents "in no group", and keeps memory safe if the caller
+edits an index between the forward and backward passes.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -15,7 +19,7 @@ from .compiler import Loop, kernel
 from .gather import index_layout
 from .launch import NAMES, address, dense, launch, readable
 from .memory import empty
-from .tiling import BLOCK, Tile, accumulator, identity
+from .tiling import BLOCK, Tile, accumulator
 
 
 @kernel
@@ -68,6 +72,18 @@ def _scatter(
                             extra[(batch * size + group) * count + t] += 1
 
     return loop
+
+
+def _identity(reduction: Reduction, dtype: str) -> float:
+    """What a reduction's total starts from."""
+    if not reduction.selects:
+        return 1 if reduction.name == "mul" else 0
+    if "float" in dtype:
+        if reduction.skips_nan:
+            return math.nan  # any number replaces it, and a group of only NaN keeps it
+        return -math.inf if reduction.name == "max" else math.inf
+    limit = 2**63 if accumulator(dtype) == "int64" else 2**31
+    return -limit if reduction.name == "max" else limit - 1
 
 
 def _needs_counts(reduction: Reduction, has_arg: bool) -> bool:
@@ -135,8 +151,8 @@ def scatter(
     index, src = readable(index), dense(src)
     tile, layout = index_layout(index.shape, index.stride(), total, width, 4)
     batch_stride, item_stride, column_stride, count, *cut = layout
-    totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else identity(reduction, dtype))
-    extra = None
+    totals = empty(getattr(torch, total), *shape).fill_(0 if has_arg else _identity(reduction, dtype))
+    extra = None  # the winning items, or else the number of items in each group
     if has_arg:
         extra = empty(torch.int64, *shape).fill_(length)
     elif _needs_counts(reduction, False):

@@ -1,9 +1,10 @@
-"""Run the stages of a pass that has matrix products.
+"""Run a pass that has matrix products, which `compiler.stages` has split into stages.
 
-The edges are cut into *shares*, which threads take as they become free, and each share into tiles. A tile
-goes through all the stages while it is in the cache. Every share has its own sums for the results for "all",
-which are then added in order. Shares depend on the number of edges alone, so the thread count cannot change a
-bit.
+The edges are cut into at most 64 *shares*, which threads take as they become free. A thread takes `TILE`
+edges of its share at a time through all the stages, while they are in the cache.
+
+Each share has its own copy of the results for "all", such as a weight's gradient, and the copies are added in
+order. The shares do not depend on the thread count, so neither does the rounding.
 """
 
 import collections
@@ -41,6 +42,7 @@ def _stage(op: str, real: str, register: int, *constants: Any) -> Any:
 
 @kernel
 def _walk_tiles() -> Loop:
+    """One thread's loop: take a share, and call each stage's kernel on each of its tiles."""
     from . import vector as v
 
     unpack = v.arguments(int, "int64", *[int] * 7)
@@ -53,10 +55,8 @@ def _walk_tiles() -> Loop:
             while first < stop:
                 last = min(first + tile, stop)
                 for n in range(stages):
-                    v.call(
-                        calls[2 * n],
-                        (first, last, words + 8 * calls[2 * n + 1], tiles + thread * size, share),
-                    )
+                    arguments = words + 8 * calls[2 * n + 1]
+                    v.call(calls[2 * n], (first, last, arguments, tiles + thread * size, share))
                 first = last
             share = v.take_ticket(args)
 
@@ -70,7 +70,7 @@ def _lay_out(staged: Staged, itemsize: int) -> tuple[dict[int, int], int]:
         for at in (at for at in stage.writes if staged.arrays[at].role == "tile"):
             width = staged.arrays[at].width
             offsets[at] = free[width].pop() if free[width] else size
-            # The further line keeps the same columns of two tiles out of one set of the cache.
+            # One cache line of padding keeps the same columns of two tiles out of the same cache set.
             size += (TILE * width * itemsize + 64) * (offsets[at] == size)
         for at in expired:
             free[staged.arrays[at].width].append(offsets[at])
@@ -102,10 +102,8 @@ class StagedLauncher:
     def _function(self, stage: Stage, index: str, permuted: bool, is_large: bool) -> int:
         (op, reads, writes, program), arrays = stage, self.staged.arrays
         if op == "loop":
-            tiles, permuted = (
-                tuple(at in self.offsets for at in (*writes, *reads)),
-                permuted and program.reads_edges,
-            )
+            tiles = tuple(at in self.offsets for at in (*writes, *reads))
+            permuted = permuted and program.reads_edges
             variant = Variant(index, False, permuted, is_large, 64 * is_large, tiles=tiles)
             return program_kernel(program, variant, register_bytes(), TILE)
         first, last, written = (arrays[at].width for at in (reads[0], reads[-1], writes[0]))
@@ -128,9 +126,8 @@ class StagedLauncher:
         functions = self.functions(NAMES[index], permuted, 4 * edges * widest >= STREAMED_BYTES)
         # A share's totals cost as much as a few of its tiles, and all shares' must fit in memory.
         shares = min(_MOST_SHARES, max(_FEW_SHARES, _MOST_TOTALS // max(self.total, 1)))
-        return functools.partial(
-            self._run, functions, TILE * max(_LEAST_TILES, -(-edges // (shares * TILE))), sizes
-        )
+        length = TILE * max(_LEAST_TILES, -(-edges // (shares * TILE)))  # the edges in a share
+        return functools.partial(self._run, functions, length, sizes)
 
     def _run(
         self, functions: Sequence[int], length: int, sizes: Sizes, ptr: Tensor, far: Any, perm: Any,
@@ -155,6 +152,7 @@ class StagedLauncher:
             for at, turned in self.matrices
         }
 
+        # Each stage's argument block, in the order in which `emit.Kernel` or `matrices` reads it.
         ids = {"far": address(far), "edge": address(perm)}
         layout = 0, nodes, edges, sources, 0, 0, 0, nears.data_ptr(), ids["far"], ids["edge"]
         calls, words, bits = array("q"), array("q"), [*map(bits_of, numbers)]
@@ -176,6 +174,7 @@ class StagedLauncher:
         table = calls.buffer_info()[0], len(functions), words.buffer_info()[0]
         launch(_walk_tiles(), threads, 1 << 30, 0, *table, count, length, TILE, tiles.data_ptr(), self.size)
 
+        # Add the shares' partial sums in order: those of each share's first node, then those for "all".
         for at, rows in carried.items():
             outputs[at].index_add_(0, nears[:count:length], rows)
             outputs[at] = outputs[at].to(getattr(torch, self.results[at].dtype))

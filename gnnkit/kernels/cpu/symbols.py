@@ -1,8 +1,8 @@
-"""The functions that a kernel's machine code calls, and where this process has them.
+"""Find the external functions that a kernel's machine code calls, before it is loaded.
 
-LLVM adds calls of its own as it generates code: to the C library, to Windows' probe of a large stack frame,
-and to helpers for instructions that the processor lacks. Its loader does not report one that it cannot find,
-and the process dies.
+LLVM adds calls of its own as it generates code: to the C library, to Windows' stack probe, and to helpers for
+instructions that the processor lacks. If its loader cannot find one, the process dies with no message. So the
+object file's symbol table is read here first, and a missing function becomes an exception.
 """
 
 import ctypes

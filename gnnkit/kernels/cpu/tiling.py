@@ -1,14 +1,12 @@
-"""How rows are cut into blocks of edges, and their columns into groups of SIMD registers.
+"""Sizes that the kernels share, and how a row's columns are cut into SIMD registers.
 
-Hand-written kernels are specialised on a `Tile`, not on the width, so a bounded number of them serves
-every width.
+A hand-written kernel handles one *span* of columns at a time, in the registers of a `Tile`. It is specialised
+on the tile and not on the width, so a few compiled kernels serve every width. This tile is unrelated to the
+tiles of edges in `stages`.
 """
 
 import functools
-import math
 from typing import NamedTuple
-
-from gnnkit.kernels.spec import Reduction
 
 from .compiler import host_features, host_name
 
@@ -30,12 +28,12 @@ class Tiling(NamedTuple):
 class Variant(NamedTuple):
     """What a generated kernel is specialised on, besides its program."""
 
-    layout: str  # its dtype
+    layout: str  # the dtype of the pointers and indices
     batched: bool
     permuted: bool = False
-    streams: bool = False  # it writes past the cache
+    streams: bool = False  # it uses non-temporal stores
     fetch: int = 0  # the bytes between the prefetches of a row, or 0 for none
-    hubs_only: bool = False
+    hubs_only: bool = False  # it skips every row that is not a hub
     tiles: tuple[bool, ...] | None = None  # for a stage: which of its stored values, then inputs, are tiles
 
 
@@ -46,7 +44,8 @@ ROW_COST = 4
 # are then combined in order. So a hub is shared, rounding does not depend on the thread count,
 # and the error of a float32 sum stays that of one block.
 BLOCK = 1024
-# About what a table may take of the last-level cache, and what an output must reach to crowd it.
+# An input of up to CACHED_BYTES is taken to stay in the last-level cache. An output of STREAMED_BYTES or more
+# would evict it, and so may be written with non-temporal stores.
 CACHED_BYTES, STREAMED_BYTES = 8 << 20, 4 << 20
 
 
@@ -55,18 +54,6 @@ def accumulator(dtype: str) -> str:
     if dtype.endswith("64"):
         return dtype
     return "float32" if "float" in dtype else "int32"
-
-
-def identity(reduction: Reduction, dtype: str) -> float:
-    """What a reduction's total starts from."""
-    if not reduction.selects:
-        return 1 if reduction.name == "mul" else 0
-    if "float" in dtype:
-        if reduction.skips_nan:
-            return math.nan  # any number replaces it, and a group of only NaN keeps it
-        return -math.inf if reduction.name == "max" else math.inf
-    limit = 2**63 if accumulator(dtype) == "int64" else 2**31
-    return -limit if reduction.name == "max" else limit - 1
 
 
 @functools.cache
@@ -80,7 +67,7 @@ def register_bytes() -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def plan(dtype: str, width: int, registers: int = 8) -> Tiling:
+def cut_row(dtype: str, width: int, registers: int = 8) -> Tiling:
     """Cut `width` columns into vectors of at most `registers` registers."""
     lanes = min(register_bytes() // (8 if dtype.endswith("64") else 4), 1 << (width.bit_length() - 1))
     count = -(-width // (lanes * registers))

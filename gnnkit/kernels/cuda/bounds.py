@@ -1,7 +1,8 @@
-"""What a `Program` may give, in plain torch: the least and the greatest value that rounding allows.
+"""Evaluate a `Program` in interval arithmetic, to get the range of results that rounding allows.
 
-A user's message may cancel, divide by a small number or compare two close ones, so no one tolerance suits all
-programs. Each value is instead a pair of float64 bounds, stacked on a first axis. NaN bounds allow anything.
+A user's message may cancel, divide by a small number or compare two close ones, so no single tolerance suits
+every program. Each value is instead a lower and an upper bound in float64, stacked on a first axis. NaN
+bounds allow anything. Every operation of a `Program` needs a rule in `_Evaluator`.
 """
 
 import functools
@@ -23,7 +24,7 @@ _RISING |= {"log1p_unit": torch.log1p}
 
 
 class Sample(NamedTuple):
-    """The node, the far end and the edge at each position of a layout, and the numbers of nodes."""
+    """A test graph: the near node, far node and edge id at each position, and the counts of both nodes."""
 
     near: Tensor
     far: Tensor

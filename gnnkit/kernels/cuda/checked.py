@@ -1,4 +1,4 @@
-"""The hand-written kernels as the back end offers them: each behind the verdict on its binary."""
+"""The entry points of the hand-written kernels. Each runs the first-use check, and then the kernel."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from . import indices, scattering, trials, verdicts
 
 
 def _or_reference(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An index is also read outside any job, where nothing else would fall back."""
+    """Fall back to plain torch. These are also called outside `Job.run`, which does that for the rest."""
 
     @functools.wraps(function)
     def call(index: Tensor, size: int) -> Any:
@@ -58,7 +58,8 @@ def gather(index: Tensor, src: Tensor, verify: Callable[[], object] = bool) -> T
 def scatter(
     index: Tensor, size: int, src: Tensor, reduction: Reduction, arg_dtype: torch.dtype | None, longest: int
 ) -> tuple[Tensor, Tensor | None]:
-    if reduction.selects:  # it gathers its winners, by an index with a column for each of theirs
+    # `route` is the least value of `longest` that takes the same kernels, so that such calls share a verdict.
+    if reduction.selects:  # it gathers its winners by an index for each column, which is never a wide copy
         is_wide, route = False, 2
     else:
         is_wide = longest <= 1 and scattering.is_wide(index, src)

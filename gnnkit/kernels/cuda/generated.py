@@ -1,4 +1,8 @@
-"""Launch the kernel of a `Program`, which `templates` writes on first use."""
+"""Launch the kernel of a `Program`, whose source `templates` writes on first use.
+
+One launch reduces the short rows and the blocks of hubs, and a second merges those blocks. A program that
+reads its own results, as a softmax does, is split in two, and a *finisher* runs the second half.
+"""
 
 import functools
 import hashlib

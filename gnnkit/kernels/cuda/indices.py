@@ -62,7 +62,10 @@ def index_to_ptr(index: Tensor, size: int) -> Tensor:
 
 
 def owners_of(ptr: Tensor, windows: int) -> Tensor:
-    """For each window, one more than the row at its last position. It is kept on `ptr`, which is fixed."""
+    """For each window of `rows`, 1 + the row that holds its last position.
+
+    The result is cached on `ptr`, which never changes.
+    """
     owners = ptr.__dict__.get("owners")
     if owners is None or owners.shape[1] != windows:
         owners = counted(ptr, ptr.numel() // ptr.shape[-1], ptr.dtype, windows, BLOCK.value, BLOCK.value)

@@ -12,7 +12,8 @@ from torch import Tensor
 from gnnkit.kernels.spec import BuildError
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
-# Threads in a program. A program lasts as long as its longest row, and its warps would meet at barriers.
+# One warp of 32 threads in each Triton program. A program lasts as long as its longest row, and more warps
+# would wait for each other at barriers.
 WARPS, WARP = 1, 32
 # Left to itself, ptxas serialises loads and even spills to stay at 48 registers.
 OPTIONS = {"num_warps": WARPS} if torch.version.hip else {"num_warps": WARPS, "maxnreg": 128}
@@ -35,7 +36,7 @@ def kernel(*indices: str) -> Callable[[Callable[..., None]], Any]:
     return define
 
 
-# By kernel, device, dtypes and constants. Finding this again takes Triton longer than the launch does.
+# Compiled kernels, by function, device, constants and dtypes. Triton's own lookup costs more than the launch.
 _built: dict[tuple[Any, ...], Any] = {}
 
 

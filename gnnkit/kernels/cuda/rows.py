@@ -1,12 +1,16 @@
-"""Share the rows of a CSR layout between lanes.
+"""How a generated kernel divides the rows of a CSR layout between GPU threads.
 
-A lane is a few threads, each with up to 16 bytes of one row's columns, that walk the row's edges in order.
-Adjacent threads own adjacent columns, so loads coalesce at any width, and a program holds as many short rows
-as fit. No lane reads another's total, which is why the results are reproducible.
+A *lane* is a few threads that read one row's edges in order. Each thread owns up to 16 bytes of the row's
+columns. Adjacent threads own adjacent columns, so loads coalesce at any width, and one Triton program holds
+as many short rows as fit. No lane reads another's total, which is why the results are reproducible.
 
-A *hub*, a row of over BLOCK edges, is cut into blocks that are walked like rows of their own. The host does
-not know the rows' lengths, so it launches two *slots* for every *window* of BLOCK positions. A hub's blocks
-take the slots from those of its first window on.
+A *hub*, a row of over BLOCK edges, is cut into blocks that are reduced like rows of their own, and a second
+kernel merges them in order. The block length grows with the square root of the row's, which keeps that merge
+short.
+
+Reading the row lengths on the host would synchronise. So the positions are cut into *windows* of BLOCK, and
+the host launches two *slots* for each window, which is enough for any hub. A hub's blocks take consecutive
+slots, starting with those of the window in which it begins. A slot that gets no block does nothing.
 """
 
 import triton
@@ -27,9 +31,10 @@ def _bounds(ptr: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor,
 def claim(
     ptr: tl.tensor, owners: tl.tensor, unit: tl.tensor, live: tl.tensor, rows: tl.tensor, slots: tl.tensor
 ) -> tuple[tl.tensor, ...]:
-    """For a slot or a row: the row, its length, the positions to walk, and which kind of result is due.
+    """The work of one unit, which is a slot or a row. Slots come first, so the longest work starts first.
 
-    Slots come first, so that the longest work starts first.
+    Gives the row, its length, the first position and the number of positions to read, and whether the result
+    is that of a whole row or of a block.
     """
     is_slot = unit < slots
     row = tl.where(is_slot, tl.load(owners + unit // 2, mask=live & is_slot, other=0) - 1, unit - slots)

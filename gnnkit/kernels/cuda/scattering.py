@@ -1,4 +1,9 @@
-"""Scatter and gather by an index in any order. Both skip an index outside the range."""
+"""Scatter and gather by an index in any order. Both skip an index that is out of range.
+
+Sums use atomic adds, so float sums round differently from run to run. Callers sort the index instead if it is
+large (`prefers_scatter`) or the result must repeat (`must_sort`). A min or max takes an atomic maximum of an
+order-preserving integer, and then an atomic minimum of the items that hold it.
+"""
 
 import math
 

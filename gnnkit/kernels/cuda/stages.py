@@ -1,8 +1,8 @@
-"""Run the stages of a pass that has matrix products: generated kernels between torch's own products.
+"""Run a pass that has matrix products, as generated kernels between torch's own products.
 
-A tile is a *chunk* of the edges, large enough to fill the card. It has a layout of its own, in which the
-nodes outside it have no edges. Products take the dtype of their matrices, so that half types use the tensor
-cores.
+Here a tile holds a *chunk* of the edges, large enough to fill the GPU. Each chunk has its own CSR pointers,
+in which the nodes outside it have no edges. Products run in the dtype of their matrices, so half types use
+the tensor cores.
 """
 
 import functools
@@ -98,10 +98,9 @@ class StagedLauncher:
                 outputs[out] += (a.to(dtype).T @ rest[0].to(dtype)).view(1, -1)
             elif op == "bin":
                 count = outputs[out].numel() // rest[0].shape[1]
-                outputs[out] += _sums(Csr(*sort(a.flatten().long() % count, count)), rest[0], real).view(
-                    1, -1
-                )
-            else:
+                by_id = Csr(*sort(a.flatten().long() % count, count))
+                outputs[out] += _sums(by_id, rest[0], real).view(1, -1)
+            else:  # collect
                 outputs[out] += _sums(csr, a, real)
             for at in expired:
                 del known[at]

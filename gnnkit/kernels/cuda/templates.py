@@ -1,8 +1,9 @@
-"""The Triton source of a `Program`.
+"""Write the Triton source of a `Program`.
 
-A lane of the kernel is one tile of the columns of one head of a task, with those columns on a second axis. It
-walks the task's edges in order, once. The text is made of this file's strings and of numbers, never of
-anything that a user wrote.
+A lane handles one *tile* of the columns of one head of one row or block (see `rows`). Triton tensors are
+``[LANES, columns]``. The edge loop is unrolled up to four times, and `u` numbers the copies in the templates.
+
+The source is made only of this file's strings and of numbers, never of anything that a user wrote.
 """
 
 import itertools
@@ -205,7 +206,7 @@ class _Writer:
 
 
 def _edges_in_flight(program: Program) -> int:
-    """More hide more latency, but each takes registers for its loads and for its functions."""
+    """How far to unroll. More edges hide more latency, but each needs registers."""
     loads = sum(operand.role in ("far", "edge") and operand.width > 1 for operand in program.inputs)
     calls = sum(step.op in _CALLS for step in program.code)
     length = len(program.code) + 9 * calls + 20 * (program.reduction in ("softmax", "logsumexp"))

@@ -1,7 +1,11 @@
-"""Try one kernel on a small graph with a hub, against plain torch on the CPU.
+"""The tests of the first-use check: each runs one kernel on a small graph, against plain torch on the CPU.
 
-A trial launches the very binaries that the caller is about to, and those for a hub. It gives what was
-wrong, or "". Its random numbers are NumPy's, from a generator of its own.
+A trial launches the same compiled kernels that the caller is about to, including those for hubs. It returns a
+description of what was wrong, or "". It has its own NumPy generator, so torch's random state is untouched.
+
+The graph has about 400 edges, and the inputs lie between -2 and 40. A trial learns nothing about a message
+that is NaN for all of them. It can also miss a race, an offset beyond 2**31, and how a generated kernel
+treats NaN and infinity, which `make gpu` tests.
 """
 
 from collections.abc import Callable, Sequence
@@ -55,7 +59,7 @@ def _outside(found: Tensor, low: Tensor, high: Tensor) -> str:
     if not is_wrong.any():
         return ""
     value, least, most = (tensor[is_wrong][0].item() for tensor in (values, low, high))
-    example = f"{value:.8g} for {(least + most) / 2:.8g}"
+    example = f"{value:.8g} instead of {(least + most) / 2:.8g}"
     return f"{int(is_wrong.sum())} of {is_wrong.numel()} values are wrong, such as {example}"
 
 
@@ -80,12 +84,10 @@ def of_program(
     device: torch.device, run: Callable[..., list[Tensor]], program: Program, index: torch.dtype,
     batched: bool, permuted: bool, degrees: Sequence[int],
 ) -> str:  # fmt: skip
-    """`run` takes the sizes and the batch, and then what a bound launcher does."""
+    """The trial of a generated kernel. `run` is its `Launcher._launch`."""
     draws, batches = _Draws(degrees), 1 + batched
-    far, edge = (
-        draws.integers([draws.length], 0, _SOURCES),
-        draws.order if permuted else draws.order.sort()[0],
-    )
+    far = draws.integers([draws.length], 0, _SOURCES)
+    edge = draws.order if permuted else draws.order.sort()[0]
     sample = Sample(draws.ordered, far, edge, draws.nodes, _SOURCES)
     ptr, far, perm = (
         t.to(device, index) for t in (reference.index_to_ptr(sample.near, sample.nodes), far, edge)
@@ -99,9 +101,8 @@ def of_program(
         for result, (low, high) in zip(found, allowed, strict=True):
             if problem := _outside(result, low, high):
                 return problem
-        judged = allowed[
-            : len(allowed) - bool(program.label)
-        ]  # near ties leave some winners open in any range
+        # The winners do not count here: near ties leave some of them unknown in any range.
+        judged = allowed[: len(allowed) - bool(program.label)]
         if all(result.isnan().double().mean() < 0.01 for result in judged):
             break
     return ""
@@ -149,7 +150,7 @@ def of_summarise(device: torch.device, index: torch.dtype) -> str:
     for ids in cases:
         found = indices.summarise(ids.to(device, index), draws.length)
         if found != (expected := reference.summarise(ids, draws.length)):
-            return f"the range and the order are {found} for {expected}"
+            return f"the range and the order are {found} instead of {expected}"
     return ""
 
 

@@ -1,4 +1,14 @@
-"""No kernel runs on a card until its trial has passed there. The verdicts are kept in memory and on disk."""
+"""The first-use check: no kernel runs on a GPU until its trial has passed there.
+
+A *verdict* is the outcome of a trial, for one compiled kernel on one device. After the first, a launch costs
+one dictionary lookup. Verdicts, including failures, are also saved under ``verdicts/`` in the cache folder.
+They are keyed on the GPU model, the versions of Triton and torch, and gnnkit's kernel source. A damaged file
+or a read-only folder only causes another trial.
+
+A trial runs on its own thread and the default stream, and the caller waits for it. It cannot run during CUDA
+graph capture or while torch traces. That call then uses plain torch, and a traced program gets its check when
+it runs.
+"""
 
 import contextlib
 import functools
@@ -18,7 +28,7 @@ from gnnkit.kernels import choice
 from gnnkit.kernels.spec import UncheckedError, WrongResultError
 
 _problems: dict[tuple[Hashable, ...], str] = {}  # by device and kernel; "" if there was none
-_forgotten: set[Path] = set()  # folders that are not read again, since one may have resisted deletion
+_forgotten: set[Path] = set()  # folders that are not read again, in case deleting one failed
 _lock = threading.Lock()
 
 
@@ -61,7 +71,7 @@ def _read(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def _waiting_allowed(device: torch.device) -> Iterator[None]:
-    """Torch's alarm for host waits belongs to the process, so it would ring on the trial's thread as well."""
+    """Turn torch's sync debug mode off. It is global, so the trial's thread would trigger it."""
     mode = torch.cuda.get_sync_debug_mode() if device.type == "cuda" else 0
     if mode:
         torch.cuda.set_sync_debug_mode(0)
@@ -88,9 +98,10 @@ def _judge(tensor: Tensor, kernel: tuple[Hashable, ...], trial: Callable[..., st
 
 
 def require(tensor: Tensor, trial: Callable[..., str], *kernel: Hashable) -> None:
-    """Raise a `KernelError` unless a kernel is right on the tensor's device.
+    """Raise a `KernelError` unless a kernel is known to be correct on the tensor's device.
 
-    `kernel` is its family's name, and then all that chooses its binary. `trial` takes the device and those.
+    `kernel` is a name for messages, followed by everything that selects the compiled kernel. `trial` is
+    called with the device and those selectors.
     """
     problem = _problems.get(key := (tensor.get_device(), kernel))
     if problem is None:
