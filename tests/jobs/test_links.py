@@ -322,7 +322,7 @@ def test_scores_are_taken_on_a_sample_of_many_sources(monkeypatch):
             {},
             "a source or destination with no earlier link",
         ),
-        (lambda t: t[:2], {"time_column": "none", "bipartite": True}, "takes some of each"),
+        (lambda t: t[:2], {"time_column": "none", "bipartite": True}, "each part needs some"),
         (lambda t: t[:0], {}, "no rows"),
         (lambda t: t, {"time_column": "user"}, "gives the links"),
         (lambda t: t.assign(s="train"), {"time_column": 2, "split_column": "s"}, "leave one out"),
