@@ -34,7 +34,7 @@ if _typing.TYPE_CHECKING:
     from .interop import accelerate, acceleration_report
     from .jobs import predict, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Data",
