@@ -20,6 +20,7 @@ theme:
 
 markdown_extensions:
   - admonition
+  - attr_list
   - tables
   - toc: { permalink: true, toc_depth: 3 }
   - pymdownx.highlight

@@ -25,6 +25,7 @@ SUITES = (
     "recommending",
     "tables",
     "related",
+    "importance",
     "startup",
 )
 

@@ -1,5 +1,6 @@
 """Generate the reference from the docstrings and from --help, and link every public name in code to it."""
 
+import html
 import inspect
 import re
 import sys
@@ -24,7 +25,7 @@ PAGES = {
     "jobs": ("Train and predict", "train predict"),
     "files": ("Files and errors", "save load InputError FileError"),
 }
-AMBIGUOUS = {"train", "predict", "load", "save"}  # without "gk.", these mean other things too
+AMBIGUOUS = {"train", "predict", "load", "save", *MODULES}  # without "gk.", these mean other things too
 CODE = re.compile(
     r"(?s:<(pre|a|h\d|autoref)\b.*?</\1>)|<code>(?:gk\.|gnnkit\.)?(?P<name>[\w.]+)(?:\(\))?</code>"
 )
@@ -51,7 +52,7 @@ def _entry(path, value, home=None):
 def _module(name):
     module = getattr(gnnkit, name)
     entries = [_entry(f"gnnkit.{name}.{member}", getattr(module, member)) for member in module.__all__]
-    return "\n".join([f"# gnnkit.{name}\n\n{inspect.getdoc(module)}\n", *entries])
+    return "\n".join([f"# gnnkit.{name} {{#gnnkit.{name}}}\n\n{inspect.getdoc(module)}\n", *entries])
 
 
 def _commands():
@@ -59,13 +60,9 @@ def _commands():
     group = typer.main.get_command(app)
     for name, command in group.commands.items():
         lines.append(f"## gnnkit {name}\n\n{inspect.cleandoc(command.help)}")
-        context, panel = typer.Context(command), ""
-        for parameter in command.params:
-            if (heading := parameter.rich_help_panel or "Options") != panel:
-                lines.append(f"\n| {(panel := heading)} | |\n|---|---|")
-            usage, text = (part.replace("|", "&#124;") for part in parameter.get_help_record(context))
-            text = text.replace("[", "(").replace("]", ")").replace("<", "&lt;").replace("\n", " ")
-            lines.append(f"| <code>{usage.replace('<', '&lt;')}</code> | {text} |")
+        for section, rows in command.sections(typer.Context(command)).items():
+            lines.append(f"\n### {section}\n")
+            lines += [f"- **`{usage}`** {html.escape(text)}" for usage, text in rows]
         lines.append("")
     return "\n".join(lines)
 
@@ -92,6 +89,7 @@ def _targets():
     """For each way to write a name, its full path. A class or a name with an underscore needs no module."""
     paths = [path for path in MEMBERS if "(" not in path]
     targets = {path.removeprefix("gnnkit."): path for path in paths}
+    targets |= {name: f"gnnkit.{name}" for name in MODULES}
     for path in paths:
         _, module, *rest = path.split(".")
         if module in MODULES and (rest[0][0].isupper() or "_" in rest[0]):
@@ -102,14 +100,14 @@ def _targets():
 TARGETS = _targets()
 
 
-def on_page_content(html, **_):
+def on_page_content(content, **_):
     def linked(match):
         name = match["name"] or ""
         if name not in TARGETS or re.sub("</?code>", "", match[0]) in AMBIGUOUS:
             return match[0]
         return f'<autoref identifier="{TARGETS[name]}" optional>{match[0]}</autoref>'
 
-    return CODE.sub(linked, html)
+    return CODE.sub(linked, content)
 
 
 def on_post_build(config):

@@ -27,6 +27,7 @@ from .modes import (
     constant_when_compiled,
     decompose,
     empty_on_cpu,
+    evaluating,
     exchange,
     frame_compiler,
     function_mode,

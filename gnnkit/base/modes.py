@@ -266,3 +266,17 @@ def assert_on_device(condition: Tensor, message: str) -> None:
     if not torch.compiler.is_compiling() and transforms_active():  # vmap has no rule for it
         condition = torch.func.debug_unwrap(condition).all()
     torch._assert_async(condition, f"gnnkit: {message}")
+
+
+@contextlib.contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradients, after which each submodule has the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes:  # parents come first, and `train` may do more than set the flag
+            if module.training != mode:
+                module.train(mode)

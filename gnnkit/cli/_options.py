@@ -127,8 +127,8 @@ class Command(TyperCommand):
         arguments = [own for own in self.params if own.param_type_name == "argument"]
         return ["[OPTIONS]", *(f"{own.metavar}" if own.required else f"[{own.metavar}]" for own in arguments)]
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Plain text in sections. Typer groups options only in boxes, and prints every numeric range."""
+    def sections(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+        """Each option's usage and help, for --help and the manual."""
         rows: dict[str, list[tuple[str, str]]] = {section: [] for section in _SECTIONS}
         flag: Any
         for flag in self.get_params(ctx):
@@ -139,10 +139,13 @@ class Command(TyperCommand):
             else:
                 section = getattr(flag, "rich_help_panel", None) or OTHER
                 rows[section].append((flag.get_help_record(ctx)[0], flag.help + note))
-        for section, own in rows.items():
-            if own:
-                with formatter.section(section):
-                    formatter.write_dl(own)
+        return {section: own for section, own in rows.items() if own}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Plain text in sections. Typer groups options only in boxes, and prints every numeric range."""
+        for section, rows in self.sections(ctx).items():
+            with formatter.section(section):
+                formatter.write_dl(rows)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a repeated flag, of which the parser would keep the last and drop the others."""

@@ -15,14 +15,15 @@ from torch.export import ExportedProgram
 
 from gnnkit.base import FileError, FilePath, InputError, InputTypeError, as_path, describe, replacing
 from gnnkit.storage import writing
+from gnnkit.training import Fitted, predictor
 
 from ._example import DynamicAxes, Example
-from ._export import evaluating, export
+from ._export import export, undisturbed
 from ._sizes import conditions, size_names, spelled
 
 
 def deploy(
-    model: nn.Module, example_inputs: Any, path: FilePath, *, dynamic_axes: DynamicAxes | None = None
+    model: nn.Module | Fitted, example_inputs: Any, path: FilePath, *, dynamic_axes: DynamicAxes | None = None
 ) -> None:
     """Compile a model to an AOTInductor package that C++ can run on the CPU, with libtorch alone.
 
@@ -57,7 +58,8 @@ def deploy(
     The reason goes to stderr. With torch 2.13 it is in the exception too, but not with 2.10.
 
     Args:
-        model: The model, on the CPU. It is left as it was.
+        model: A module on the CPU, which is left as it was. For the result of `training.fit`, the package
+            computes its `training.predictor`.
         example_inputs: Its arguments, as a tuple or as a dict by name.
         path: The file to write, ending in `.pt2`. The write is atomic.
         dynamic_axes: Overrides which axes vary, for the inputs that it names: `{"x": [1], "cell": []}`.
@@ -69,6 +71,7 @@ def deploy(
     """
     from ._inductor import check_compiler, compile_package  # which imports Inductor, in some seconds
 
+    model = predictor(model) if isinstance(model, Fitted) else model
     _check_model(model)
     path = _checked_path(path)
     example = Example(model, example_inputs, dynamic_axes)
@@ -78,7 +81,7 @@ def deploy(
     def eager() -> Sequence[Tensor]:
         return example.call(model, example.tensors(), [count for _, count in example.counts])
 
-    with evaluating(model), tempfile.TemporaryDirectory(prefix="gnnkit-") as folder:
+    with undisturbed(model), tempfile.TemporaryDirectory(prefix="gnnkit-") as folder:
         expected, built = eager(), Path(folder, "model.pt2")
         program = export(model, example)
         compile_package(program, names, built)

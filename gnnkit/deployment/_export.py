@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from gnnkit.base import InputError, deploying
+from gnnkit.base import InputError, deploying, evaluating
 
 from ._example import Example
 from ._sizes import any_size, conditions, input_shapes
@@ -28,17 +28,10 @@ class _Flat(nn.Module):
 
 
 @contextlib.contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Eval mode, with no gradients or autocast. Each module's mode and the random state come back after."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng([]):
-            yield
-    finally:
-        for module, mode in modes:  # parents come first, and `train` may do more than set the flag
-            if module.training != mode:
-                module.train(mode)
+def undisturbed(model: nn.Module) -> Iterator[None]:
+    """Eval mode, with no gradients or autocast. The random state comes back after."""
+    with evaluating(model), torch.autocast("cpu", enabled=False), torch.random.fork_rng([]):
+        yield
 
 
 def export(model: nn.Module, example: Example) -> ExportedProgram:

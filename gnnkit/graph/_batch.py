@@ -78,7 +78,7 @@ class Batch(Data):
         return batch
 
     def __init__(self, graphs: Iterable[Data | Graph], info: Mapping[str, Any] | None = None) -> None:
-        parts = parts_of(self.__dict__.pop("_given", graphs), Data)
+        parts = parts_of(self.__dict__.pop("_given", graphs), Data, Batch)
         structures, is_pair = [part.graph for part in parts], parts[0].graph.is_bipartite
         _check_alike(structures)
         counts = numpy.array([(g.num_src, g.num_dst, g.num_edges) for g in structures], dtype=numpy.int64)
@@ -98,7 +98,7 @@ class Batch(Data):
 
         ids = [part.node_ids for part in parts]
         has_ids = any(
-            own != _plain_ids(g) if isinstance(own, (range, tuple)) else True
+            own != _default_ids(g) if isinstance(own, (range, tuple)) else True
             for own, g in zip(ids, structures, strict=True)
         )
         self._fill(
@@ -232,7 +232,7 @@ class Batch(Data):
             nodes=_mapped(self.nodes, by_side, sizes),
             edges=_mapped(self.edges, lambda value: take(value, edges.rows), graph.num_edges),
             globals=_mapped(self.globals, lambda value: take(value, graphs), len(positions)),
-            node_ids=by_side(self.node_ids) if self._has_ids else _plain_ids(graph),
+            node_ids=by_side(self.node_ids) if self._has_ids else _default_ids(graph),
             info=dict(self.info),
             _bounds=(sources.starts, targets.starts, edges.starts),
             _has_ids=self._has_ids,
@@ -269,7 +269,7 @@ class Batch(Data):
         return f"Batch(num_graphs={len(self)}, {super().__repr__().removeprefix('Data(')}"
 
 
-def _plain_ids(graph: Graph) -> range | tuple[range, range]:
+def _default_ids(graph: Graph) -> range | tuple[range, range]:
     return (range(graph.num_src), range(graph.num_dst)) if graph.is_bipartite else range(graph.num_dst)
 
 

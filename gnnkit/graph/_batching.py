@@ -1,6 +1,6 @@
 """What `Batch` and `HeteroBatch` share: checking the graphs that they join, and finding them again."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -23,16 +23,16 @@ def listed(graphs: Any) -> Any:
     return graphs if isinstance(graphs, _GRAPHS) else converted(list(graphs))
 
 
-def parts_of(graphs: Any, kind: Any) -> list[Any]:
-    """The graphs to join, each a `kind`. Of gnnkit's graphs, only the batches have a length."""
+def parts_of(graphs: Any, kind: Any, batch: Any) -> list[Any]:
+    """The graphs to join, each a `kind` and not yet a `batch`."""
     graphs = listed(graphs)
-    if not hasattr(graphs, "__len__"):
+    if isinstance(graphs, _GRAPHS) and not isinstance(graphs, batch):
         raise InputTypeError("graphs is one graph; pass a list of them")
     parts = [Data(part) if kind is Data and isinstance(part, Graph) else part for part in graphs]
     if not parts:
         raise InputError("graphs is empty; a batch needs at least one graph")
     for position, part in enumerate(parts):
-        if not isinstance(part, kind) or isinstance(part, Sized):
+        if not isinstance(part, kind) or isinstance(part, batch):
             expected = "a Data or a Graph" if kind is Data else "a HeteroData"
             fix = "; pass [*first, *second] to join batches" if isinstance(part, kind) else ""
             raise InputTypeError(f"graph {position} is {describe(part)}; expected {expected}{fix}")
@@ -71,19 +71,23 @@ def are_positions(ids: Any) -> bool:
 def edge_starts(pairs: Tensor, sources: numpy.ndarray, targets: numpy.ndarray, of: str = "") -> numpy.ndarray:
     """Where each graph's edges start, given where its source and its destination nodes do."""
     ids = pairs.cpu().numpy()
-    src, dst = sources.searchsorted(ids[0], "right") - 1, targets.searchsorted(ids[1], "right") - 1
-    for edge in (src != dst).nonzero()[0][:1]:
+    src, dst = _owners(sources)[ids[0]], _owners(targets)[ids[1]]
+    if (crosses := src != dst).any():
+        edge = crosses.argmax()
         raise InputError(f"edge {edge}{of} joins graphs {src[edge]} and {dst[edge]}; it must stay inside one")
     if (numpy.diff(dst) < 0).any():
         raise InputError(f"the edges{of} are not listed graph by graph; sort them by destination")
     return dst.searchsorted(numpy.arange(len(targets)))
 
 
+def _owners(starts: numpy.ndarray) -> numpy.ndarray:
+    return numpy.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
+
+
 def owners_of(starts: numpy.ndarray, device: torch.device) -> Tensor:
-    sizes = starts[1:] - starts[:-1]
-    owners = torch.from_numpy(numpy.arange(len(sizes)).repeat(sizes)).to(device)
-    if len(sizes) and not sizes[-1]:  # its values cannot tell a pool that these graphs exist
-        vars(owners)["_num_graphs"] = len(sizes)
+    owners = torch.from_numpy(_owners(starts)).to(device)
+    if len(starts) > 1 and starts[-1] == starts[-2]:  # its values cannot tell a pool that these graphs exist
+        vars(owners)["_num_graphs"] = len(starts) - 1
     return owners
 
 

@@ -13,6 +13,10 @@ from ._hetero import HeteroData
 _ANSWERS = ("y", "train_mask", "val_mask", "test_mask")
 
 
+class UnclearLevel(InputError):
+    """A field of PyG's could be of nodes, edges or graphs. The message ends with the `levels=` to pass."""
+
+
 def converted(value: Any) -> Any:
     """PyG's ``Data`` or ``HeteroData``, or several, as gnnkit's. Anything else is as it was."""
     pyg = sys.modules.get("torch_geometric.data")  # whoever holds one of its objects has imported it
@@ -30,9 +34,7 @@ def converted(value: Any) -> Any:
         return HeteroData.from_pyg(value)
     try:
         return Data.from_pyg(value, _evident_levels(value, pyg))
-    except InputError as error:
-        if "levels=" not in str(error):
-            raise
+    except UnclearLevel as error:
         raise InputError(f"{error}, to Data.from_pyg, and pass on what that returns") from None
 
 

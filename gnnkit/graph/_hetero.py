@@ -123,8 +123,8 @@ class HeteroData:
                     raise InputTypeError(
                         f"{name}[{key!r}] is {describe(fields)}; expected its fields, as in {{'x': ...}}"
                     )
-        for key in edges.keys() - graphs.keys():
-            raise InputError(f"edges has fields for {key}, but the graphs are {list(graphs)}")
+        if strays := [key for key in edges if key not in graphs]:
+            raise InputError(f"edges has fields for {strays[0]}, but the graphs are {list(graphs)}")
         for kind, ids in node_ids.items():
             if isinstance(ids, str) or not (hasattr(ids, "__len__") and hasattr(ids, "__getitem__")):
                 raise InputTypeError(f"node_ids[{kind!r}] is {describe(ids)}; expected a label for each node")
@@ -322,7 +322,8 @@ def _sizes(graphs: Any, nodes: Any, node_ids: Any, num_nodes: Any) -> dict[str, 
         if (first := found.setdefault(kind, (size, origin)))[0] != size:
             raise InputError(f"{first[1]} gives {first[0]} {kind!r} nodes, but {origin} gives {size}")
     kinds = dict.fromkeys([*nodes, *num_nodes, *node_ids, *(kind for key in graphs for kind in key[::2])])
-    for kind in kinds.keys() - found.keys():
+    if unsized := [kind for kind in kinds if kind not in found]:
+        kind = unsized[0]
         raise InputError(f"nothing says how many {kind!r} nodes there are; pass num_nodes={{{kind!r}: ...}}")
     return {kind: found[kind][0] for kind in kinds}
 

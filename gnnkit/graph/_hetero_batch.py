@@ -67,7 +67,7 @@ class HeteroBatch(HeteroData):
     _bounds: Bounds
 
     def __init__(self, graphs: Iterable[HeteroData], info: Mapping[str, Any] | None = None) -> None:
-        parts = parts_of(graphs, HeteroData)
+        parts = parts_of(graphs, HeteroData, HeteroBatch)
         device = _shared_device(parts)
         bounds: Bounds = {}
         nodes, edges = (_joined_fields(parts, level, bounds) for level in ("nodes", "edges"))
@@ -89,8 +89,8 @@ class HeteroBatch(HeteroData):
         sizes = {kind: int(starts[-1]) for kind, starts in bounds.items() if isinstance(kind, str)}
         HeteroData.__init__(self, graphs, nodes, edges, None, ids, num_nodes=sizes)
         taken = [name for fields in nodes.values() for name in ("batch", "ptr") if name in fields]
-        for name in (*taken, *(name for name in ("num_graphs", "info") if name in whole)):
-            raise InputError(f"a batch has its own {name}, so the field {name!r} needs another name")
+        if taken := taken + [name for name in ("num_graphs", "info") if name in whole]:
+            raise InputError(f"a batch has its own {taken[0]}, so the field {taken[0]!r} needs another name")
         device = _device(self) or torch.device("cpu")
         self.__dict__.update(
             _nodes={kind: BatchedFields(own, bounds[kind], device) for kind, own in self.nodes.items()},

@@ -45,7 +45,8 @@ def joined(label: str, values: Sequence[Any]) -> Any:
             odd = [(position, value) for position, value in full if value.dtype != first.dtype]
         else:
             parts = [part.to(holder_of(dtype, part.device)).to(dtype) for part in parts]
-    for position, value in odd:
+    if odd:
+        position, value = odd[0]
         raise InputError(
             f"{label} is {describe(first)} in graph {leader}, but {describe(value)} in graph {position}; "
             "its rows need the same shape, layout and device in every graph, and a common dtype"

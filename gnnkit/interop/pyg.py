@@ -10,7 +10,7 @@ from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import LEVELS, Batch, Data, Graph
 
 from .pyg_batch import fitting_level, unbatched
-from .pyg_rules import batch_of, is_changed_by_batching, plain_ids, pyg_data, rows_of
+from .pyg_rules import batch_of, is_changed_by_batching, listed_ids, pyg_data, rows_of
 
 _STRUCTURE = ("edge_index", "num_nodes", "node_ids")
 # The names whose level PyG itself defines.
@@ -113,7 +113,7 @@ def from_pyg(source: Any, levels: Mapping[str, str] | None) -> Data:
     for part, graph, own in zip(parts, graphs, fields, strict=True):
         nodes, edges, whole = ({k: v for k, v in own.items() if found[k] == level} for level in LEVELS)
         whole = {k: v[0] if isinstance(v, Tensor) and k not in ragged else v for k, v in whole.items()}
-        data = Data(graph, nodes, edges, whole, plain_ids(getattr(part, "node_ids", None)))
+        data = Data(graph, nodes, edges, whole, listed_ids(getattr(part, "node_ids", None)))
         converted.append(data._marked(dict.fromkeys(LEVELS, positions)))
     return converted[0] if parts[0] is source else Batch(converted, getattr(source, "_gnnkit_info", None))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
-from gnnkit.graph import Graph, take
+from gnnkit.graph import Graph, UnclearLevel, take
 
 from .pyg_rules import added_by_batching
 
@@ -37,7 +37,7 @@ def unbatched(source: Any, declared: Mapping[str, str]) -> tuple[list[Any], dict
 
 def fitting_level(name: str, rows: int, fitting: list[str], verb: str = "has") -> str | None:
     if len(fitting) > 1:
-        raise InputError(
+        raise UnclearLevel(
             f"{name!r} {verb} {rows} rows, which fits {' and '.join(fitting)} equally. Say which it "
             f"belongs to, as in levels={{{name!r}: {fitting[0]!r}}}"
         )

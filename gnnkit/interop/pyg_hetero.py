@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
-from gnnkit.graph import HeteroBatch, HeteroData, global_name
+from gnnkit.graph import HeteroBatch, HeteroData, are_positions, global_name
 
-from .pyg_rules import added_by_batching, batch_of, is_changed_by_batching, plain_ids, pyg_data, rows_of
+from .pyg_rules import added_by_batching, batch_of, is_changed_by_batching, listed_ids, pyg_data, rows_of
 
 _STRUCTURE = {"nodes": ("num_nodes", "node_ids"), "edges": ("edge_index",)}
 _ROW_FOR_EACH = {"nodes": ("x", "pos", "time"), "edges": ("edge_attr", "edge_weight", "edge_time", "time")}
@@ -18,14 +18,11 @@ _ROW_FOR_EACH = {"nodes": ("x", "pos", "time"), "edges": ("edge_attr", "edge_wei
 
 def hetero_to_pyg(data: HeteroData) -> Any:
     if not isinstance(data, HeteroBatch):
-        ids = data.node_ids.items()
-        return _one_to_pyg(
-            data, [k for k, own in ids if not isinstance(own, range) or own != range(len(own))]
-        )
+        return _one_to_pyg(data, [kind for kind, ids in data.node_ids.items() if not are_positions(ids)])
     for key, fields in (*data.nodes.items(), *data.edges.items()):
-        for name in filter(is_changed_by_batching, map(str, fields)):
+        if names := [name for name in fields if is_changed_by_batching(str(name))]:
             raise InputError(
-                f"rename the field {name!r} of {key!r}: PyG's Batch takes that name for node indices"
+                f"rename the field {names[0]!r} of {key!r}: PyG's Batch takes that name for node indices"
             )
     return batch_of([_one_to_pyg(part, data._labelled) for part in data], data.info)
 
@@ -40,7 +37,7 @@ def _one_to_pyg(data: HeteroData, labelled: Sequence[str]) -> Any:
             else:
                 store.num_nodes = fields._rows
             if key in labelled:
-                store.node_ids = list(plain_ids(data.node_ids[key]))
+                store.node_ids = list(listed_ids(data.node_ids[key]))
             for name, value in fields.items():
                 if not isinstance(name, str) or name in reserved:
                     raise InputError(f"rename the field {name!r} of {key!r}: PyG cannot use it")
@@ -117,7 +114,7 @@ def _one_from_pyg(part: Any, stores: dict[Any, Any], loose: set[Any], ragged: se
         whole.update({global_name(key, name): v for name, v in fields.items() if (key, name) in loose})
     none = torch.zeros(2, 0, dtype=torch.int64)
     graphs = {key: store.get("edge_index", none) for key, store in part.edge_items()}
-    ids = {kind: plain_ids(store.node_ids) for kind, store in part.node_items() if "node_ids" in store}
+    ids = {kind: listed_ids(store.node_ids) for kind, store in part.node_items() if "node_ids" in store}
     return HeteroData(graphs, nodes, edges, whole, ids, num_nodes={kind: stores[kind][0] for kind in nodes})
 
 

@@ -42,6 +42,6 @@ def rows_of(value: Any) -> int | None:
     return len(value) if has_rows else None
 
 
-def plain_ids(ids: Any) -> Any:
+def listed_ids(ids: Any) -> Any:
     """A tensor or an array as a list, and anything else as it is."""
     return ids.tolist() if hasattr(ids, "tolist") else ids

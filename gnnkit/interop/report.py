@@ -58,7 +58,7 @@ def _report(name: str, layer: Any) -> LayerReport:
     if not methods:
         return left_to_pyg("no call to accelerate")
     if not (called := [method for method in methods if method.last]):
-        return left_to_pyg("no call yet (calls inside a compiled graph are not counted)")
+        return left_to_pyg("no call yet; run the model first, outside torch.compile(fullgraph=True)")
     visit: Any = min(called, key=lambda method: (method.last is TINY, method.name != "forward")).last
     if reason := _why_skipped(visit):
         return left_to_pyg(reason)

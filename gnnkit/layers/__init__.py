@@ -73,7 +73,7 @@ result is rounded.
   sparse matrix as the graph (use `gk.Graph.from_csr`); and `batch=None` with more than one graph.
 """
 
-from ._activations import Activation, Options, activation
+from ._activations import Activation, Options, activation, activation_module
 from ._appnp import APPNP
 from ._arguments import Width, both_widths, inferable, positive
 from ._base import MessagePassing

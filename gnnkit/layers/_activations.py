@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError
 
 Activation = str | Callable[[Tensor], Tensor] | None
 Options = dict[str, Any] | None
@@ -46,8 +46,16 @@ def activation(act: Activation, options: Options, argument: str = "act") -> Call
     return nn.Identity() if act is None else act
 
 
-def activation_layer(act: Activation, options: Options) -> nn.Module:
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+def activation_module(act: Activation, options: Options) -> nn.Module:
     """An activation that can go in a `torch.nn.Sequential`."""
-    if not isinstance(found := activation(act, options), nn.Module):
-        raise InputTypeError(f"act is {describe(act)}; expected a name or a torch.nn.Module")
-    return found
+    found = activation(act, options)
+    return found if isinstance(found, nn.Module) else _Function(found)

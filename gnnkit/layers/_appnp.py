@@ -5,8 +5,9 @@ from gnnkit.base import InputTypeError, check_probability, describe
 from gnnkit.graph import Graph
 
 from ._arguments import positive
-from ._linear import as_dense, autocast_dtype
+from ._linear import autocast_dtype
 from ._normalise import Diffusion
+from ._sparse import as_dense
 
 
 class APPNP(Diffusion):

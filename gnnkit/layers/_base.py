@@ -12,7 +12,7 @@ from gnnkit.messages import Operand, bind, fn
 from ._aggregation import AGGREGATIONS, Aggr, aggregate, checked_names
 from ._guard import Guarded
 
-_TRANSLATION = """{problem}. gnnkit passes operands by role, not by name:
+_TRANSLATION = """{problem}. A message always takes src, dst and edge, in that order:
 
     PyG                                               gnnkit
     def message(self, x_j, x_i, edge_attr)            def message(self, src, dst, edge)

@@ -6,8 +6,9 @@ from gnnkit.messages import reading
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features, joined
-from ._linear import both_dense, infer, joint_linear, wrong_width
+from ._linear import infer, joint_linear, wrong_width
 from ._networks import keep_trainable
+from ._sparse import both_dense
 
 
 class CGConv(Convolution):

@@ -11,9 +11,10 @@ from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import check_ids, edge_weights
 from ._formulas import zero_where
-from ._linear import as_dense, linear, plus_map
+from ._linear import linear, plus_map
 from ._normalise import check_degree, inverse_root, kept
 from ._parameters import reset, zeros_
+from ._sparse import as_dense
 
 
 class ChebConv(Convolution):

@@ -10,9 +10,10 @@ from gnnkit.messages import REDUCTIONS, Operand, fn
 
 from ._aggregation import AGGREGATIONS, Aggr, aggregate, names_in, side_by_side
 from ._base import MessagePassing, check_reversible, translation
-from ._linear import add_bias, as_dense, first_rows, is_sparse, sum_of_maps
+from ._linear import add_bias, sum_of_maps
 from ._parameters import reset
 from ._samples import is_drawn_by_weight, rescaled_weights
+from ._sparse import as_dense, first_rows, is_sparse
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -53,20 +54,7 @@ class Convolution(MessagePassing):
             raise InputError(f"the graph is bipartite, so {own} must be ({own}_src, {own}_dst){without}")
         x_src, x_dst = x if is_pair else (x, x)
         sides = [(f"{own}[0]", x_src), (f"{own}[1]", x_dst)] if is_pair else [(own, x), (own, x)]
-        if size is not None and (not isinstance(size, (tuple, list)) or len(size) != 2):
-            raise InputTypeError(
-                f"size is {describe(size)}; expected (sources, destinations). "
-                f"{type(self).__name__} takes no edge features in that position"
-            )
-        counts = list(size or (None, None))
-        for side, (name, features) in enumerate(sides):
-            if features is None and side == 1:
-                continue
-            if not isinstance(features, Tensor) or features.dim() < 2:
-                raise InputTypeError(f"{name} is {describe(features)}; expected a tensor [N, F]")
-            if counts[side] is not None and counts[side] != features.shape[-2]:
-                raise InputError(f"{name} has {features.shape[-2]} rows, but size is {size}")
-            counts[side] = features.shape[-2]
+        counts = self._node_counts(sides, size)
         is_reversed = self.flow == "target_to_source"
         if is_reversed and is_pair:
             raise InputError("flow='target_to_source' takes no pair of features; use graph.reverse() instead")
@@ -91,6 +79,24 @@ class Convolution(MessagePassing):
                 check_device(name, features, "the graph", graph.device)
         whole(graph).check_layouts(x_src, x_dst)
         return graph.reverse() if is_reversed else graph, x_src, x_dst
+
+    def _node_counts(self, sides: list[tuple[str, Any]], size: Size) -> list[int | None]:
+        """The numbers of sources and destinations, as far as the named features and `size` give them."""
+        if size is not None and (not isinstance(size, (tuple, list)) or len(size) != 2):
+            raise InputTypeError(
+                f"size is {describe(size)}; expected (sources, destinations). "
+                f"{type(self).__name__} takes no edge features in that position"
+            )
+        counts = list(size or (None, None))
+        for side, (name, features) in enumerate(sides):
+            if features is None and side == 1:
+                continue
+            if not isinstance(features, Tensor) or features.dim() < 2:
+                raise InputTypeError(f"{name} is {describe(features)}; expected a tensor [N, F]")
+            if counts[side] is not None and counts[side] != features.shape[-2]:
+                raise InputError(f"{name} has {features.shape[-2]} rows, but size is {size}")
+            counts[side] = features.shape[-2]
+        return counts
 
     def _is_usual(self, x: Tensor, graph: Graph) -> bool:
         """Whether `_bind` may skip its other checks, whose cost matters on a small graph."""

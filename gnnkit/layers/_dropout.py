@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from gnnkit.base import is_opaque, is_traced
 
-from ._linear import as_coo, is_sparse
+from ._sparse import as_coo, is_sparse
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:

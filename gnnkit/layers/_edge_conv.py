@@ -9,8 +9,8 @@ from gnnkit.messages import reading
 
 from ._aggregation import Aggr
 from ._convolution import Features, MultiAggregating
-from ._linear import both_dense
 from ._networks import check_first_map, check_module
+from ._sparse import both_dense
 
 
 class EdgeConv(MultiAggregating):

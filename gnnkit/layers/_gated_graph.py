@@ -7,9 +7,10 @@ from gnnkit.messages import fn
 from ._arguments import positive
 from ._convolution import Convolution
 from ._edge_data import edge_weights
-from ._linear import as_dense, compute_dtype, project
+from ._linear import compute_dtype, project
 from ._parameters import weight_of
 from ._samples import rescaled_weights
+from ._sparse import as_dense
 
 
 class GatedGraphConv(Convolution):

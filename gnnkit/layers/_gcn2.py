@@ -8,9 +8,10 @@ from gnnkit.graph import Graph
 
 from ._arguments import inferable, positive
 from ._convolution import own_rows
-from ._linear import as_dense, compute_dtype, project
+from ._linear import compute_dtype, project
 from ._normalise import Diffusion
 from ._parameters import LazyWeights, glorot_, materialise, weight_of
+from ._sparse import as_dense
 
 
 class GCN2Conv(Diffusion, LazyWeights):

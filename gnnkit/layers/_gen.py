@@ -10,8 +10,9 @@ from ._aggregation import AGGREGATIONS, Aggr, aggregate, names_in, side_by_side
 from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Features, MultiAggregating, Size
 from ._edge_data import edge_features, total
-from ._linear import as_dense, compute_dtype, linear
+from ._linear import compute_dtype, linear
 from ._soft_aggregates import MessageNorm, Setting, power_mean, softmax_mean
+from ._sparse import as_dense
 
 _SOFTMAXES, _POWERS = ("softmax", "softmax_sg"), ("powermean", "power")
 _NORMS: dict[str, Any] = {

@@ -1,17 +1,17 @@
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter, Sequential
+from torch.nn import Parameter
 
-from gnnkit.base import InputError, has_hooks
+from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
 from ._convolution import Convolution, Features, Size, own_rows
-from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, project
-from ._networks import check_module, is_mlp, run_on_nodes
+from ._linear import add_bias, project
+from ._networks import check_module, run_on_nodes, split_first
 from ._parameters import reset
+from ._sparse import as_dense, is_sparse
 
 
 class Isomorphism(Convolution):
@@ -60,7 +60,8 @@ class GINConv(Isomorphism):
     ```
 
     Sparse features stay sparse if `aggr` is "sum" or "mean", and `nn` is a `models.MLP` or a
-    `torch.nn.Sequential` that starts with a `torch.nn.Linear`.
+    `torch.nn.Sequential` that starts with a `torch.nn.Linear`. A subclass, a hook or `input_dropout` makes
+    them dense.
 
     Args:
         nn: A module, usually a small MLP.
@@ -87,28 +88,12 @@ class GINConv(Isomorphism):
         graph, x_src, x_dst = self._bind(x, edge_index, size)
         self._check_widths(x_src, x_dst)
         x_dst = x_dst if isinstance(x, (tuple, list)) else x_src  # so that it is prepared only once
-        first = self._first_linear(x_src) if is_sparse(x_src) and self._is_linear() else None
-        if first is None:
+        if not (is_sparse(x_src) and self._is_linear() and (parts := split_first(self.nn, x_src))):
             return run_on_nodes(self.nn, self._combine(graph, x_src, x_dst, as_dense), batch, batch_size)
         # A linear layer commutes with the sum, so it can go first and read only the stored values.
+        first, rest = parts
         out = add_bias(self._combine(graph, x_src, x_dst, lambda x: project(x, first.weight)), first.bias)
-        network: Any = self.nn
-        if is_mlp(network):
-            return network._after_first(out, batch[1] if isinstance(batch, tuple) else batch, batch_size)
-        for step in list(network)[1:]:
-            out = step(out)
-        return out
-
-    def _first_linear(self, x: Tensor) -> Any:
-        """The linear layer that `nn` starts with, or None if it has none or must be called as a whole."""
-        network: Any = self.nn
-        if is_mlp(network) and not network.input_dropout.p:
-            infer(first := network.lins[0], x.shape[-1])
-        elif type(network) is Sequential and len(network):
-            first = network[0]
-        else:
-            return None
-        return first if is_plain(first) and not has_hooks(network) else None
+        return rest(out, batch[1] if isinstance(batch, tuple) else batch, batch_size)
 
     def _combine(
         self, graph: Graph, x_src: Tensor, x_dst: Tensor | None, prepare: Callable[[Tensor], Tensor]

@@ -12,8 +12,9 @@ from ._arguments import inferable
 from ._convolution import Features, Size
 from ._edge_data import edge_features
 from ._gin import Isomorphism
-from ._linear import as_dense, infer, joint_linear, wrong_width
+from ._linear import infer, joint_linear, wrong_width
 from ._networks import run_on_nodes
+from ._sparse import as_dense
 
 
 class GINEConv(Isomorphism):

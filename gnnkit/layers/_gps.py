@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from gnnkit.base import InputError, check_choice, check_probability, check_tensor, describe
 from gnnkit.graph import Graph
 
-from ._activations import Options, activation_layer
+from ._activations import Options, activation_module
 from ._arguments import positive
 from ._dense_batch import to_dense_batch
 from ._guard import Guarded
@@ -70,7 +70,7 @@ class GPSConv(Guarded):
             raise InputError(f"channels is {channels}; it must be a multiple of heads, which is {heads}")
         if conv is not None:
             check_module("conv", conv)
-        step = activation_layer(act, act_kwargs)
+        step = activation_module(act, act_kwargs)
         self.conv, self.dropout, self.attn_type = conv, dropout, attn_type
         self.attn: Any = (
             Performer(channels, heads, **attn_kwargs or {})

@@ -12,8 +12,9 @@ from gnnkit.messages import attend, private
 
 from ._arguments import inferable, positive
 from ._guard import Guarded
-from ._linear import as_dense, linear
+from ._linear import linear
 from ._parameters import reset
+from ._sparse import as_dense
 from ._typed import Metadata, check_relation, checked_metadata, destination_rows, in_relation, state_names
 
 

@@ -3,8 +3,9 @@ from torch import Tensor
 from gnnkit.base import InputTypeError, describe
 from gnnkit.graph import Graph
 
-from ._linear import as_dense, autocast_dtype
+from ._linear import autocast_dtype
 from ._normalise import Diffusion
+from ._sparse import as_dense
 
 
 class LGConv(Diffusion):

@@ -1,15 +1,16 @@
 """The networks that a user hands to a layer, such as the `nn` of `GINConv`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from gnnkit.base import InputError, InputTypeError, describe
+from gnnkit.base import InputError, InputTypeError, describe, has_hooks
 
-from ._linear import LazyLinear, compute_dtype, is_plain
+from ._linear import LazyLinear, compute_dtype, infer, is_plain
 
 
 def check_module(name: str, value: Any) -> None:
@@ -51,3 +52,18 @@ def run_on_nodes(network: Any, x: Tensor, batch: Any, size: int | None) -> Tenso
     if batch is None or not is_mlp(network):
         return network(x)
     return network(x, batch[1] if isinstance(batch, tuple) else batch, size)
+
+
+def split_first(network: Any, x: Tensor) -> tuple[Any, Callable[[Tensor, Any, Any], Tensor]] | None:
+    """The linear layer that `network` starts with, and the rest as a function of `(x, batch, batch_size)`.
+
+    It is None if there is no such layer, or if a subclass or a hook needs the network to be called whole.
+    """
+    if vars(type(network)).get("_is_mlp") and not network.input_dropout.p:
+        infer(first := network.lins[0], x.shape[-1])
+        rest = network._after_first
+    elif type(network) is torch.nn.Sequential and len(network):
+        first, rest = network[0], lambda x, *_: network[1:](x)
+    else:
+        return None
+    return (first, rest) if is_plain(first) and not has_hooks(network) else None

@@ -11,9 +11,10 @@ from gnnkit.graph import Graph
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution, Features, Size
 from ._edge_data import per_edge
-from ._linear import as_dense, compute_dtype, linear, plus_map
+from ._linear import compute_dtype, linear, plus_map
 from ._networks import check_module
 from ._parameters import reset, zeros_
+from ._sparse import as_dense
 
 
 class NNConv(Convolution):

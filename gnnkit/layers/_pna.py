@@ -9,12 +9,13 @@ from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
 from gnnkit.messages import pure
 
-from ._activations import Options, activation_layer, spelling
+from ._activations import Options, activation_module, spelling
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features, joined
-from ._linear import as_dense, autocast_dtype, infer, joint_linear, linear, wrong_width
+from ._linear import autocast_dtype, infer, joint_linear, linear, wrong_width
 from ._scalers import ScaledAggregates
+from ._sparse import as_dense
 
 
 class PNAConv(Convolution):
@@ -147,7 +148,7 @@ def _message(src: Tensor, dst: Tensor, edge: Tensor | None, pre: Any) -> Tensor:
 def _activation(act: Any, options: Options) -> nn.Module:
     """Unlike the models, this layer takes the name of any activation in `torch.nn`."""
     if not isinstance(act, str):
-        return activation_layer(act, options)
+        return activation_module(act, options)
     for name in nn.modules.activation.__all__:
         if name.lower() == spelling(act):
             return getattr(nn, name)(**options or {})

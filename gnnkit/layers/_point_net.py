@@ -10,9 +10,9 @@ from gnnkit.messages import check_rows, reading
 from ._aggregation import Aggr, names_in
 from ._convolution import MultiAggregating
 from ._edge_data import joined
-from ._linear import as_dense
 from ._loops import with_self_loops
 from ._networks import check_first_map, check_module
+from ._sparse import as_dense
 
 
 class PointNetConv(MultiAggregating):

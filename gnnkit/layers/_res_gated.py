@@ -9,9 +9,10 @@ from gnnkit.messages import reading
 from ._arguments import Width, both_widths, inferable, positive
 from ._convolution import Convolution, Features
 from ._edge_data import edge_features, joined
-from ._linear import both_dense, joint_linear, linear, plus_map
+from ._linear import joint_linear, linear, plus_map
 from ._networks import check_module
 from ._parameters import reset, zeros_
+from ._sparse import both_dense
 
 
 class ResGatedGraphConv(Convolution):

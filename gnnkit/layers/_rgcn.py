@@ -10,10 +10,11 @@ from gnnkit.messages import edgewise, fn, propagate
 from ._arguments import Width, both_widths, positive
 from ._convolution import Convolution
 from ._edge_data import check_ids, edge_types, edge_weights
-from ._linear import as_dense, autocast_dtype, compute_dtype, project
+from ._linear import autocast_dtype, compute_dtype, project
 from ._parameters import LazyWeights, glorot_, materialise, weight_of, zeros_
 from ._relations import Slots, slots_of
 from ._samples import rescaled
+from ._sparse import as_dense
 
 
 class RGCNConv(Convolution, LazyWeights):

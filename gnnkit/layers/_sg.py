@@ -3,8 +3,9 @@ from torch import Tensor
 from gnnkit.graph import Graph
 
 from ._arguments import positive
-from ._linear import add_bias, as_dense, infer, is_plain, is_sparse, linear
+from ._linear import add_bias, infer, is_plain, linear
 from ._normalise import Diffusion
+from ._sparse import as_dense, is_sparse
 
 
 class SGConv(Diffusion):

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.graph import EdgeType, Graph, is_edge_type
 
-from ._linear import first_rows
+from ._sparse import first_rows
 
 Metadata = tuple[list[str], list[EdgeType]]
 

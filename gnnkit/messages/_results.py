@@ -1,8 +1,9 @@
 """Call messages on rows, whatever kind of tensor those are, and check what they give."""
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from . import fn
 
 # A built-in message is named after the operands that it reads.
 _READS = {getattr(fn, name): re.findall("src|dst|edge", name) for name in fn.__all__}
+
+_ROLES = "src", "dst", "edge"
+_PLACES = {"src": 0, "x_j": 0, "dst": 1, "x_i": 1, "edge": 2}
 
 
 def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
@@ -37,11 +41,35 @@ def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
             )
 
 
+def _check_parameters(message: Any) -> None:
+    """Arguments go by position, so a function of ``(dst, src, edge)`` would silently get the ends swapped."""
+    function, first = (message.__func__, 1) if isinstance(message, MethodType) else (message, 0)
+    if not isinstance(function, FunctionType):
+        return
+    code = function.__code__
+    names = code.co_varnames[first : code.co_argcount]
+    is_short = len(names) < 3 and not code.co_flags & inspect.CO_VARARGS
+    if is_short or any(_PLACES.get(name, place) != place for place, name in enumerate(names[:3])):
+        raise InputTypeError(
+            f"the message takes ({', '.join(names)}), but it is called with (src, dst, edge) in that order. "
+            "Declare all three, even unused ones. PyG's x_j is src, and x_i is dst"
+        )
+
+
 def _call(message: Any, operands: Sequence[Any], rows: Callable[[Any, str], Any], edges: int) -> Any:
     if not callable(message):
         raise InputTypeError(f"message is {describe(message)}; expected a function of (src, dst, edge)")
     _check_builtin(message, *operands[:3])
-    result = message(rows(operands[0], "src"), rows(operands[1], "dst"), rows(operands[2], "edge"))
+    _check_parameters(message)
+    try:
+        result = message(rows(operands[0], "src"), rows(operands[1], "dst"), rows(operands[2], "edge"))
+    except (TypeError, AttributeError) as error:
+        absent = [f"{role}=" for role, given in zip(_ROLES, operands, strict=False) if given is None]
+        if not absent or "NoneType" not in str(error):
+            raise
+        raise InputTypeError(
+            f"the message used None ({error}). The call has no {' or '.join(absent)}; pass what it reads"
+        ) from error
     for part in result if isinstance(result, tuple) and result else [result]:
         if not isinstance(part, Tensor) or part.dim() == 0 or part.shape[0] != edges:
             raise InputError(

@@ -1,30 +1,15 @@
 """What the models with an MLP on every edge share: those MLPs, and the checks of their input."""
 
 import copy
-from collections.abc import Callable
 
 from torch import Tensor, nn
 
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
-from gnnkit.layers import Activation, Options, activation, linear
+from gnnkit.layers import linear
 from gnnkit.messages import check_rows
 
 from ._base import one_node_set
-
-
-class _Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.function(x)
-
-
-def activation_module(act: Activation, options: Options) -> nn.Module:
-    found = activation(act, options)
-    return found if isinstance(found, nn.Module) else _Function(found)
 
 
 def plain_mlp(first: int, hidden: int, last: int, act: nn.Module, depth: int = 1) -> nn.Sequential:

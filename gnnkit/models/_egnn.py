@@ -7,11 +7,20 @@ from torch import Tensor, nn
 
 from gnnkit.base import InputError, InputTypeError, check_tensor
 from gnnkit.graph import Graph
-from gnnkit.layers import Activation, Guarded, Options, edge_features, linear, positive, reset
+from gnnkit.layers import (
+    Activation,
+    Guarded,
+    Options,
+    activation_module,
+    edge_features,
+    linear,
+    positive,
+    reset,
+)
 from gnnkit.messages import check_rows, propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, plain_mlp
+from ._edge_networks import graph_for, plain_mlp
 
 Node = tuple[Tensor, Tensor]  # features and position
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from gnnkit.graph import Graph
-from gnnkit.layers import Activation, Guarded, Options, edge_features, inferable, positive
+from gnnkit.layers import Activation, Guarded, Options, activation_module, edge_features, inferable, positive
 from gnnkit.messages import propagate, reading
 
 from ._base import Model
-from ._edge_networks import activation_module, graph_for, plain_mlp
+from ._edge_networks import graph_for, plain_mlp
 
 
 class MeshLayer(nn.Module):

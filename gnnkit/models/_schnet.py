@@ -14,6 +14,7 @@ from gnnkit.layers import cosine_cutoff, linear, positive
 from gnnkit.messages import propagate, pure
 
 from ._atomistic import Atomistic, Periodicity, is_periodic, reset_linear
+from ._edge_networks import plain_mlp
 
 _ELEMENTS = 100  # the rows of PyG's embedding
 _READOUTS = {"add": layers.global_add_pool, "sum": layers.global_add_pool, "mean": layers.global_mean_pool}
@@ -49,9 +50,7 @@ class Interaction(nn.Module):
     def __init__(self, channels: int, num_gaussians: int, num_filters: int) -> None:
         super().__init__()
         self.act = ShiftedSoftplus()
-        self.mlp = nn.Sequential(
-            linear(num_gaussians, num_filters), ShiftedSoftplus(), linear(num_filters, num_filters)
-        )
+        self.mlp = plain_mlp(num_gaussians, num_filters, num_filters, ShiftedSoftplus())
         # PyG's checkpoints hold the filter network under both names.
         maps = {"lin1": linear(channels, num_filters, bias=False), "lin2": linear(num_filters, channels)}
         self.conv = nn.ModuleDict({**maps, "nn": self.mlp})

@@ -129,6 +129,7 @@ from ._link_graph import LINK_KINDS, LinkGraph
 from ._objectives import merit, objective_for
 from ._parts import is_part
 from ._predict import predict
+from ._predictor import predictor
 from ._progress import progress_bar
 from ._random import seeded
 from ._ranking import CUTOFF, Exam, best_new, ranking_metric
@@ -138,4 +139,14 @@ from ._runs import Run, checkpoints, scorer, train_run, without_edges
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
 
-__all__ = ["Fitted", "Importance", "evaluate", "fit", "importance", "infer", "predict", "splits_of"]
+__all__ = [
+    "Fitted",
+    "Importance",
+    "evaluate",
+    "fit",
+    "importance",
+    "infer",
+    "predict",
+    "predictor",
+    "splits_of",
+]

@@ -27,7 +27,7 @@ def as_dataset(data: Any) -> Labelled | LinkSplit:
     if not isinstance(data, (Data, GraphStore, HeteroData, LinkSplit)):
         raise InputTypeError(
             f"data is {describe(data)}; expected a Data, a Batch, a list of Data, a GraphStore, a HeteroData "
-            "or a LinkSplit"
+            "or a LinkSplit. For ASE's structures, call datasets.read_atoms first"
         )
     return data
 

@@ -26,6 +26,10 @@ from ._preparation import normalised
 from ._trials import counting_norms, starves_a_norm
 
 # Above this share of non-zeros, a dense matrix product is faster than spmm.
+_FIXES = {
+    "graphs": "; pool its nodes, as models.GraphPredictor does",
+    "seeds": "; fanout needs one number for each layer",
+}
 _SPARSE_BELOW = 0.15
 NO_WEIGHTS = "use_weights is True for this model, but the data has no edges['weight']; add that field"
 
@@ -150,7 +154,7 @@ class Feed:
                 f"batch_size={self.batch_size}, or use a layer norm"
             ) from error
         if not isinstance(out, Tensor) or out.shape[:1] != (rows,):
-            fix = "; pool its nodes, as models.GraphPredictor does" if what == "graphs" else ""
+            fix = _FIXES.get(what, "")
             raise InputError(f"the model's output is {describe(out)}, but there are {rows} {what}{fix}")
         return widened(out)
 

@@ -61,8 +61,8 @@ def fit(
 ) -> Fitted:
     """Train a model in place, and keep the weights of the epoch with the best validation score.
 
-    Test labels are never read. Without a validation split, the last epoch is kept. Nodes and links train on
-    the whole graph, one step an epoch, unless `fanout` is given.
+    Test labels never affect training. Without a validation split, the last epoch is kept. Nodes and links
+    train on the whole graph, one step an epoch, unless `fanout` is given.
 
     Under `torchrun` or in a process group, every rank must call `fit` with the same arguments. The ranks
     share each mini-batch, or each holds a part of the graph. All start from rank 0's weights and end with the

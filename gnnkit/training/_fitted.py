@@ -10,7 +10,8 @@ from torch import nn
 class Fitted:
     """A trained model, with its history and how its data was prepared.
 
-    `fit` returns it. Pass it to `evaluate`, `predict`, `importance`, `plot.history` or `gk.save`.
+    `fit` returns it. Pass it to `evaluate`, `predict`, `predictor`, `importance`,
+    `plot.history` or `gk.save`.
 
     Attributes:
         model: The model, with the weights of the best epoch, in evaluation mode.

@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, describe, holder_of
+from gnnkit.base import InputError, describe, evaluating, holder_of
 from gnnkit.distributed import Group
 from gnnkit.graph import Batch
 from gnnkit.models import is_periodic
@@ -20,7 +20,7 @@ from ._calling import Forward
 from ._digests import digest_of
 from ._feeds import Feed
 from ._fitted import Fitted
-from ._modules import evaluating, model_dtype, name_of, names_of, takes_data
+from ._modules import model_dtype, name_of, names_of, takes_data
 from ._objectives import first_atoms
 
 

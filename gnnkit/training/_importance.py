@@ -13,7 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputIndexError, InputTypeError, check_choice, check_count, describe
+from gnnkit.base import (
+    InputError,
+    InputIndexError,
+    InputTypeError,
+    check_choice,
+    check_count,
+    describe,
+    evaluating,
+)
 from gnnkit.graph import Batch, Data, Graph, converted
 from gnnkit.layers import positive
 
@@ -21,7 +29,6 @@ from ._calling import Forward
 from ._data import about, choose_task, labelled_level
 from ._feed_choice import feed_for
 from ._fitted import Fitted
-from ._modules import evaluating
 from ._objectives import class_logits
 from ._preparation import known_task
 from ._question import Question, Score

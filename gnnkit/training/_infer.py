@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, InputTypeError, describe, rounded_onto
+from gnnkit.base import InputError, InputTypeError, describe, evaluating, rounded_onto
 from gnnkit.graph import Data, Graph, converted
 from gnnkit.layers import positive
 from gnnkit.loaders import NeighborLoader, Source, gathered
@@ -17,7 +17,7 @@ from gnnkit.models import EDGE_DATA, Layered, State
 from gnnkit.storage import GraphStore
 
 from ._fitted import Fitted
-from ._modules import evaluating, model_device
+from ._modules import model_device, model_dtype
 from ._preparation import normalised, preparation_of
 
 Layer = Callable[..., Tensor]
@@ -187,7 +187,11 @@ class _Passes:
         device: torch.device | str,
     ) -> None:
         self.net, self.source, self.fields, self.prepare, self.device = net, source, fields, prepare, device
-        self.loader, self.batch_size = NeighborLoader(data, None, [-1], batch_size), batch_size
+        self.data, self.loader, self.batch_size = (
+            data,
+            NeighborLoader(data, None, [-1], batch_size),
+            batch_size,
+        )
         self.loader._source.stays_unedited = True
 
     def run(self) -> Tensor:
@@ -204,7 +208,10 @@ class _Passes:
 
     def _entered(self, ids: Tensor) -> State:
         """The first state is made afresh for each block, so that x is never held whole."""
-        x = rounded_onto(gathered(self.source.nodes["x"], ids), self.device)
+        x = gathered(self.source.nodes["x"], ids)
+        if isinstance(self.data, GraphStore) and x.is_floating_point():  # its rows cannot be converted first
+            x = x.to(model_dtype(self.net, x.dtype))
+        x = rounded_onto(x, self.device)
         return self.net._enter(x if self.prepare is None else self.prepare(x))
 
     def _hop(self, depth: int, state: State | None, sample: Any) -> State:

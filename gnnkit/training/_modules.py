@@ -1,8 +1,6 @@
 """What training needs to know about any module: its device, its parameters and the inputs that it takes."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator
 from typing import TypeGuard
 
 import torch
@@ -30,19 +28,6 @@ def model_dtype(model: nn.Module, default: torch.dtype | None = None) -> torch.d
 def trainable(model: nn.Module) -> list[nn.Parameter]:
     """Without the lazy parameters that no input has reached."""
     return [p for p in model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p)]
-
-
-@contextlib.contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradients, after which each submodule has the mode that it had."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
 
 
 def inputs_of(model: nn.Module) -> list[inspect.Parameter]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnkit.base import InputError, check_choice, describe
+from gnnkit.base import InputError, check_choice, describe, evaluating
 from gnnkit.graph import Batch, HeteroBatch, HeteroData, as_tensor
 from gnnkit.models import GraphPredictor
 from gnnkit.storage import GraphStore
@@ -18,7 +18,6 @@ from ._feed_choice import Fanout, feed_for, group_for
 from ._feeds import Feed
 from ._fitted import Fitted
 from ._forces import ForceFeed
-from ._modules import evaluating
 from ._objectives import TASKS
 from ._preparation import known_task, preparation_of
 
@@ -102,7 +101,7 @@ def predict(
 
 def _now(model: nn.Module | Fitted, data: HeteroData, pairs: Tensor) -> Tensor | None:
     """For each pair, the first moment after every row."""
-    name, levels = preparation_of(model).get("time"), (*data.nodes.values(), *data.edges.values())
+    name, levels = preparation_of(model).get("time") or "", (*data.nodes.values(), *data.edges.values())
     if not (times := [own[name].flatten().cpu() for own in levels if name in own]):
         return None
     dtype = torch.float64 if len({own.dtype for own in times}) > 1 else times[0].dtype
@@ -121,7 +120,7 @@ def _asked_at(model: nn.Module | Fitted, data: Any, times: Tensor, is_for_nodes:
     if (
         is_for_nodes
         and "seed_ids" not in data.globals
-        and (kind := preparation_of(model).get("node_type")) in data
+        and (kind := preparation_of(model).get("node_type", "")) in data
     ):
         asked |= {"seed_type": kind, "seed_ids": torch.arange(data.nodes[kind].num_nodes, device="cpu")}
     return data._with(data.graphs, data.nodes, data.edges, {**data.globals, **asked})

@@ -5,12 +5,11 @@ import math
 
 import torch
 
-from gnnkit.base import InputError
+from gnnkit.base import InputError, evaluating
 from gnnkit.transforms import MASKS
 
 from ._data import labelled_level
 from ._feeds import Feed
-from ._modules import evaluating
 from ._scoring import CONSTANT, check_classes, judged, scores
 
 

@@ -5,11 +5,10 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from gnnkit.base import InputError, check_choice
+from gnnkit.base import InputError, check_choice, evaluating
 
 from ._data import about
 from ._feeds import Feed
-from ._modules import evaluating
 
 CONSTANT = "constant_"
 

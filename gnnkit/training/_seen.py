@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError, InputTypeError, describe
 from gnnkit.distributed import Group, Part
-from gnnkit.graph import Batch, Data, HeteroData
+from gnnkit.graph import Batch, Data, HeteroData, are_positions
 from gnnkit.transforms import LinkSplit
 
 from ._data import SPLITS, Dataset, Labelled, as_dataset, is_bipartite, labelled_level, level_of
@@ -62,7 +62,7 @@ def _shape(data: Labelled, ids: Any, with_pos: bool = True) -> str | None:
     if isinstance(data, Batch):
         pos = data.nodes.get("pos") if with_pos else None  # structures of atoms differ in nothing else
         return f"{len(ids)} {digest_of([data.graph.edge_index.long(), data.nodes.get('x'), pos])}"
-    if not isinstance(ids, range) or ids != range(len(ids)):
+    if not are_positions(ids):
         return None
     return f"{len(ids)} {data.graph.num_edges if isinstance(data, Data) else data.num_edges}"
 

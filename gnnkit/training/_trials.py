@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from gnnkit.base import evaluating
 from gnnkit.graph import Data
 from gnnkit.models import unwrapped
 
 from ._calling import Forward
 from ._data import device_of
-from ._modules import evaluating
 from ._random import restoring_generators
 
 

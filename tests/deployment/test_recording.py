@@ -10,14 +10,14 @@ import gnnkit as gk
 from gnnkit import layers, ops
 from gnnkit.deployment import _deploy, _entry, _inductor
 from gnnkit.deployment._example import Example
-from gnnkit.deployment._export import evaluating, export
+from gnnkit.deployment._export import export, undisturbed
 from gnnkit.deployment._sizes import conditions
 
 from .models import SIZES, Calling, Molecules, edited, graph, molecules
 
 
 def recorded(model, inputs, axes=None):
-    with evaluating(model):
+    with undisturbed(model):
         return export(model, Example(model, inputs, axes))
 
 
@@ -257,3 +257,22 @@ def test_a_package_is_replaced_only_by_one_that_agrees_with_its_model(tmp_path):
     assert path.read_bytes() == first
     gk.deploy(nn.Tanh(), X, path)
     assert path.read_bytes() != first
+
+
+def test_a_fitted_model_is_recorded_with_its_preparation(tmp_path, monkeypatch):
+    class Compared(Exception):
+        pass
+
+    def compare(program, *_):
+        torch.testing.assert_close(
+            runner(program)(data.x, data.edge_index), gk.training.predict(fitted, data)
+        )
+        raise Compared
+
+    data = gk.transforms.split_nodes(gk.datasets.load("karate"))
+    data.x = 3 * data.x
+    fitted = gk.training.fit(gk.models.GCN(34, 4, 2, 2), data, epochs=2, normalize_features=True)
+    monkeypatch.setattr(_inductor, "check_compiler", lambda: None)
+    monkeypatch.setattr(_inductor, "compile_package", compare)
+    with pytest.raises(Compared):
+        gk.deploy(fitted, (data.x, data.edge_index), tmp_path / "model.pt2")

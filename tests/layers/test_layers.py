@@ -322,3 +322,16 @@ def test_layers_know_nothing_of_partitions():
     pattern = re.compile(r"\b(ranks?|partition\w*|a part|halo|exchanges)\b", re.IGNORECASE)
     files = Path(layers.__file__).parent.glob("*.py")
     assert not [path.name for path in files if pattern.search(path.read_text("utf-8"))]
+
+
+def test_gin_calls_a_subclass_of_mlp_whole_on_sparse_features():
+    class Residual(models.MLP):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    conv, x, pairs = (
+        layers.GINConv(Residual([4, 4, 4], norm=None)),
+        torch.randn(5, 4),
+        torch.randint(5, (2, 9)),
+    )
+    torch.testing.assert_close(conv(x.to_sparse(), pairs), conv(x, pairs))

@@ -164,3 +164,30 @@ def test_a_plain_edge_index_never_guesses_the_node_count():
         1,
         0,
     ]
+
+
+class Swapped(gk.layers.MessagePassing):
+    def message(self, dst, src, edge):
+        return src - dst
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda dst, src, edge: src - dst,
+        lambda x_i, x_j, edge: x_j - x_i,
+        lambda src, dst: src,
+        Swapped().message,
+    ],
+)
+def test_parameters_out_of_order_are_refused(message):
+    x, pairs = tensor([[1.0], [10.0]]), tensor([[0], [1]])
+    for call in (gk.propagate, gk.edgewise, torch.compile(gk.propagate, backend="eager")):
+        with pytest.raises(gk.InputError, match=r"called with \(src, dst, edge\) in that order"):
+            call(pairs, message, src=x, dst=x)
+    assert gk.propagate(pairs, lambda x_j, x_i, *_: x_j - x_i, src=x, dst=x).tolist() == [[0], [-9]]
+
+
+def test_an_operand_that_was_not_passed_is_named():
+    with pytest.raises(gk.InputError, match="no dst= or edge="):
+        gk.propagate(tensor([[0], [1]]), lambda src, dst, edge: src - dst, src=torch.ones(2, 1))
