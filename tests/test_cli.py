@@ -99,6 +99,11 @@ def test_graph_and_link_tasks(command):
     assert len(read("p.csv")) == json.loads(command("info motifs --json")[1])["graphs"]
 
 
+def test_a_link_model_with_no_ids_points_to_a_recommender(command):
+    assert command("train karate --model gae --epochs 1 --out m")[0] == 0
+    assert "or train a recommender with" in command("predict m karate --out p.csv")[2]
+
+
 def test_a_store_of_tables_trains_and_predicts_as_they_do(command, monkeypatch):
     monkeypatch.setattr("gnnkit.jobs._predictions._CHUNK_CELLS", 30)
     tables = write_tables("a", [*ODD_IDS, *(f"n{n}" for n in range(93))])

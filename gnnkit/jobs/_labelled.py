@@ -99,7 +99,7 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     if fitted.task == "link":
         raise InputError(
             f"{label} holds a link model with no node ids, such as gae; score pairs in Python with "
-            "training.predict, or train a recomfixer with task=link"
+            "training.predict, or train a recommender with task=link"
         )
     if is_part(data := _data(origin, fitted, label, request.voice)):
         group.check_same({"model": digest_of(fitted.model.state_dict().values())})
