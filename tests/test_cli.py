@@ -205,6 +205,15 @@ def test_an_error_is_one_line_and_a_status(command, line, message):
     assert status in (1, 2) and out == "" and message in err and len(err.splitlines()) == 1
 
 
+@pytest.mark.parametrize(("model", "fits"), [("gcn", 2), ("sgc", 10)])
+def test_each_fit_has_a_checkpoint(command, tmp_path, model, fits):
+    assert command(f"train karate --model {model} --runs 2 --epochs 1 --checkpoint state")[0] == 0
+    assert {file.name for file in tmp_path.glob("state*")} == {
+        "state",
+        *(f"state.{n}" for n in range(1, fits)),
+    }
+
+
 def test_a_killed_run_resumes_to_the_same_model(command, tmp_path):
     line = "train karate --epochs 400 --json --out "
     process = subprocess.Popen(

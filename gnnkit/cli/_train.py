@@ -34,8 +34,9 @@ _BATCH = (
     "--task link, or the labels of related tables."
 )
 _CHECKPOINT = (
-    "Where to keep the state of training. Further runs add .1, .2 and so on, and --task link's last step "
-    "adds .all. By default it is the name of --out plus .checkpoint, and is removed once the model is saved."
+    "Where to keep the state of training. Each fit after the first adds .1, .2 and so on. A run is one fit, "
+    "or five for sgc on Planetoid and karate, which tries five weight decays. --task link's last step adds "
+    ".all. By default it is the name of --out plus .checkpoint, and is removed once the model is saved."
 )
 
 
