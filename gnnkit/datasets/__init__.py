@@ -45,7 +45,8 @@ line and spaces around cells. A line that starts with `#` or `%` is a comment, u
   class, unless the column also has codes such as `V10`.
 - A date is a date or timestamp column, or text such as `2024-01-31`, `31.01.2024 14:05`, `1/31/24` or
   `31 Jan 2024`. A time with no zone is UTC, and a two-digit year is 1969 to 2068. Under a name such as `date`
-  or `created_at`, `20240131` is a date too, and Unix times are never taken for ids.
+  or `created_at`, `20240131` is a date too, and Unix times are never taken for ids. In a feature, a date
+  before the year 100 or after 9998, such as the placeholders `0001-01-01` and `9999-12-31`, is missing.
 
 **Errors and limits.** A mistake in a table raises a `gk.InputError` that names the file, the line and the
 fix. Lines and Parquet rows count from 1, and DataFrame rows from 0. A file may unpack to 2 GiB. A table or

@@ -77,6 +77,36 @@ def test_a_date_is_a_standardised_age():
     assert read(["02/01/2020", "13/01/2020"], encoder=data.encoder).x.flatten().tolist() == [0, -11]
 
 
+ODD_DATES = {
+    "0001-01-01": [
+        "0001-01-01", "01/01/0001", "1/1/0001 12:00:00 AM", "1 Jan 0001", "Monday, January 1, 0001",
+        "0001-01-01T00:00:00.0000000",
+    ],
+    "0020-01-13": ["0020-01-13", "13/01/0020", "13/1/020", "13 Jan 0020", "0020/1/13 12:00 AM"],
+    "9999-12-31": ["9999-12-31", "31/12/9999", "31 Dec 9999", "9999-12-31 00:00:00.0000000"],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("date", "cell"), [(date, cell) for date in ODD_DATES for cell in ODD_DATES[date]])
+def test_a_placeholder_date_is_a_missing_feature_however_it_is_spelled(date, cell):
+    if date > "2262" and pd.__version__ < "3":
+        pytest.skip("pandas 2 parses to nanoseconds, which end in 2262")
+    cells = ["13/01/2020", "15/01/2020", cell]
+    assert moments("d", cells) == ["2020-01-13", "2020-01-15", date]
+    for data in (read(cells), read(cells, encoder=read(cells[:2]).encoder)):
+        assert data.x.flatten().tolist() == [1, -1, 0]
+        said = " ".join(data.assumptions)
+        assert (
+            "1 date before the year 100 or after 9998, taken as missing" in said and "two digits" not in said
+        )
+
+
+def test_a_short_year_gets_a_century_and_a_note():
+    cells = ["13/1/69", "13/1/00", "13/1/5"]
+    assert moments("d", cells) == ["1969-01-13", "2000-01-13", "2005-01-13"]
+    assert any("years of two digits" in said for said in read(cells).assumptions)
+
+
 def test_an_ambiguous_date_is_left_out_with_its_cause_until_the_order_is_given():
     cells = ["01/02/2020", "02/01/2020"]
     assert any("day or the month may be first" in said for said in read(cells).assumptions)

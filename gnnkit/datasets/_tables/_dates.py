@@ -9,12 +9,16 @@ import pyarrow.compute as pc
 
 from . import _values
 from ._names import words
-from ._table import Table, show
+from ._table import Table, count, show
 
 DAY, ORDERS = 86_400.0, ("dmy", "mdy")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 _NUMERIC = r"^(?P<a>\d{1,4})(?P<mark>[-/.])(?P<b>\d{1,2})[-/.](?P<c>\d{1,4}),?(?P<rest>$|[T ].*)"
-_CENTURIES = {r"\d{4}": "", r"69|[7-9]\d": "19", r"\d\d": "20", r"\d": "200"}  # the first that fits a year
+# What goes before a year. The first that fits counts.
+_CENTURIES = {r"\d{4}": "", r"0\d\d": "0", r"69|[7-9]\d": "19", r"\d\d": "20", r"\d": "200"}
+_EARLY = r"^(|\D*\d\d?\D+)00(\d\d)"  # a year such as 0020, first or after the day and the month's name
+_2000_YEARS = 5 * 146_097 * DAY  # the calendar repeats every 400
+_PLAUSIBLE = np.array(["0100-01-01", "9999-01-01"], "M8[s]").astype(float)
 _WHEN = set("date time timestamp datetime ts dt day step timestep unixtime epoch created".split())
 # Counts of these per second, since 1970, are dates between 1973 and 2286.
 _UNIX, _UNITS = (1e8, 1e10), {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -59,6 +63,14 @@ def moments(table: Table, column: int, unit: str | None = None, order: str | Non
     return Moments(numbers / _UNITS.get(unit, 1), unit)
 
 
+def without_placeholders(table: Table, column: int, seconds: np.ndarray) -> np.ndarray:
+    """NaN for the likes of 0001-01-01 and 9999-12-31, which as a feature would dwarf every real date."""
+    if (is_placeholder := (seconds < _PLAUSIBLE[0]) | (seconds >= _PLAUSIBLE[1])).any():
+        found = f"{count(is_placeholder.sum(), 'date')} before the year 100 or after 9998"
+        table.say(f"{table.title(column)} has {found}, taken as missing", "ignore")
+    return np.where(is_placeholder, np.nan, seconds)
+
+
 def spelled(seconds: float, unit: str = "dates") -> str:
     """A moment as a message shows it."""
     if unit == "steps":
@@ -101,18 +113,23 @@ def _spelled(table: Table, column: int, known: str | None) -> Moments:
     year_last = pc.less(pc.utf8_length(pc.struct_field(parts, "a")), 3).fill_null(False)
     if year_last.true_count:
         order = _order(table, column, parts, year_last, known)
-        if pc.any(pc.and_(year_last, pc.less(pc.struct_field(parts, "c").cast(pa.int64()), 100))).as_py():
+        if pc.any(pc.and_(year_last, pc.less(pc.utf8_length(pc.struct_field(parts, "c")), 3))).as_py():
             table.say(f"{table.title(column)} has years of two digits, taken as 1969 to 2068", "date_order")
         month_day = r"\2-\1" if order == "dmy" else r"\1-\2"
         for year, century in _CENTURIES.items():
             pattern = rf"^(\d\d?)[-/.](\d\d?)[-/.]({year}),?($|[T ].*)"
             text = pc.replace_substring_regex(text, pattern, rf"{century}\3-{month_day}\4")
+    # The parser would take 1 Jan 0001 for 2001, and nanoseconds would limit it to the years 1677 to 2262.
+    is_early = _values.matches(text, _EARLY + ".*")
+    text = pc.replace_substring_regex(text, _EARLY, r"\120\2", max_replacements=1)
+    text = pc.replace_substring_regex(text, r"(:\d\d\.\d{6})\d+", r"\1")
     is_date, cells = _values.are_dates(text), text.to_numpy(zero_copy_only=False)
     seconds = _seconds(np.where(is_date, cells, None), "ISO8601")
     if (others := np.isnan(seconds) & is_date).any():  # one at a time, and so far slower
         # Asked for 2024-13-01, the parser would take 13 for the day.
         others &= ~_values.matches(text, r"\d{4}[-/.](1[3-9]|[2-9]\d)[-/.].*")
         seconds[others] = _seconds(cells[others], "mixed")
+    seconds[is_early] -= _2000_YEARS
     return Moments(_checked(table, column, seconds[rows], missing[rows]), "dates", order)
 
 

@@ -168,6 +168,7 @@ def _spread(seen: np.ndarray) -> dict[str, float]:
 def _fit_date(table: Table, column: int, train: np.ndarray) -> Feature | None:
     """Once it is standardised, an age is the same whenever it is taken."""
     seconds, _, order = _dates.moments(table, column)
+    seconds = _dates.without_placeholders(table, column, seconds)
     seen = seconds[train & ~np.isnan(seconds)]
     return {"kind": "date", "order": order, **_spread(-seen)} if len(seen) else None
 
@@ -204,7 +205,8 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
             continue
         is_boolean = feature["kind"] == "boolean"
         if feature["kind"] == "date":
-            values = -_dates.moments(table, column, order=feature["order"]).seconds
+            seconds = _dates.moments(table, column, order=feature["order"]).seconds
+            values = -_dates.without_placeholders(table, column, seconds)
         else:
             values = _values.numbers(table, column, "check that it is the right column", is_boolean)
         if (missing := np.isnan(values)).any():
