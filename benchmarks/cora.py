@@ -5,8 +5,8 @@ from torch.nn import functional
 from torch_geometric.nn import GCNConv
 
 from gnnkit import datasets
-from gnnkit.training import train_run
-from gnnkit.training._recipes import recipe_for
+from gnnkit.jobs._recipes import recipe_for
+from gnnkit.jobs._runs import train_run
 
 from .harness import heading, race
 

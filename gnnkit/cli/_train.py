@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gnnkit.jobs import Request, run_training
-from gnnkit.training import MODELS
+from gnnkit.jobs import MODELS, Request, run_training
 
 from . import _options, _output
 from ._options import DATA, OUTPUT, TRAINING, AsJson, Device, EdgeFile, NodeFile, option

@@ -10,9 +10,11 @@ from torch import Tensor
 from gnnkit import datasets
 from gnnkit.graph import Batch, Data, HeteroData
 from gnnkit.ops import scatter
-from gnnkit.training import CONSTANT, Recipe, Run, merit, objective_for, train_run, without_edges
+from gnnkit.training import CONSTANT, merit, objective_for
 
+from ._recipes import Recipe
 from ._report import mean_scores, run_means
+from ._runs import Run, train_run, without_edges
 
 _TREES, _MOST_ROWS = 200, 20_000  # rows for each tree of the forest, which bounds the time
 _STAGES = (5, 10, 25, 50, 100, 200)  # the numbers of boosted trees that are compared

@@ -11,30 +11,14 @@ from gnnkit import datasets, training
 from gnnkit.base import InputError, check_choice
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Batch, Data
-from gnnkit.training import (
-    FOR_GRAPHS,
-    MODELS,
-    SPLITS,
-    WEIGHTED,
-    Fitted,
-    Recipe,
-    about,
-    checkpoints,
-    digest_of,
-    edge_width,
-    is_part,
-    labelled_level,
-    recipe_for,
-    relations_of,
-    row_ids,
-    train_run,
-    weight_field,
-)
+from gnnkit.training import SPLITS, Fitted, about, digest_of, is_part, labelled_level, row_ids, weight_field
 
 from . import _baselines, _report
 from ._output import Output
 from ._predictions import prediction_table
+from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
 from ._request import READING, SETTINGS, TRAINING, Request, Voice, options_of
+from ._runs import checkpoints, train_run
 from ._sources import Source, source, title_of
 
 _SOURCES = ("name", "edges", "nodes", *READING)

@@ -11,9 +11,10 @@ from torch import Tensor
 from gnnkit.base import InputError, check_choice
 from gnnkit.datasets import read_links
 from gnnkit.models import LightGCN
-from gnnkit.training import CUTOFF, Exam, LinkGraph, LinkRecipe, fit_recommender, ranking_metric
+from gnnkit.training import CUTOFF, Exam, LinkGraph, ranking_metric
 
 from ._links_encoder import edge_source, encoder_of, model_rows
+from ._recommender import LinkRecipe, fit_recommender
 from ._report import Outcome, mean_scores
 from ._request import DIALECT, TRAINING, Request
 

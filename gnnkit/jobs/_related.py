@@ -12,12 +12,13 @@ from gnnkit.base import InputError, has_float64
 from gnnkit.datasets import EDGE_OPTIONS
 from gnnkit.graph import EdgeType, HeteroData, reverse_of
 from gnnkit.models import TableGNN
-from gnnkit.training import Fitted, Run, progress_bar, scorer, seeded
+from gnnkit.training import Fitted, progress_bar, scorer, seeded
 
 from . import _baselines, _report
 from ._output import Output
 from ._predictions import prediction_table
 from ._request import DIALECT, TRAINING, Request
+from ._runs import Run
 from ._sources import title_of
 
 _TABLE_OPTIONS = ("target", "task", "id_column", "time_column", "split_column", "unlabelled", "unknown_ids")

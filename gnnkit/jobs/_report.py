@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gnnkit.training import CONSTANT, Fitted, Run, merit
+from gnnkit.training import CONSTANT, Fitted, merit
+
+from ._runs import Run
 
 _BASELINES = {
     "mlp": "baseline without the graph (mlp)",

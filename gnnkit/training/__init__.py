@@ -117,7 +117,8 @@ error of the energy per atom. Force metrics are over components, and energy metr
 Without force labels, the default metric is `energy_mae`.
 """
 
-from ._data import SPLITS, about, labelled_level
+from ._checkpoint import Checkpoint
+from ._data import SPLITS, about, labelled_level, labels_of
 from ._digests import digest_of
 from ._edge_weights import weight_field
 from ._evaluate import evaluate
@@ -126,15 +127,13 @@ from ._fitted import Fitted
 from ._importance import Importance, importance
 from ._infer import infer
 from ._link_graph import LINK_KINDS, LinkGraph
-from ._objectives import merit, objective_for
+from ._objectives import merit, objective_for, task_of
 from ._parts import is_part
 from ._predict import predict
 from ._progress import progress_bar
 from ._random import seeded
 from ._ranking import CUTOFF, Exam, best_new, ranking_metric
-from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
-from ._recommender import LinkRecipe, fit_recommender
-from ._runs import Run, checkpoints, scorer, train_run, without_edges
+from ._scorer import scorer
 from ._scoring import CONSTANT
 from ._seen import row_ids, splits_of
 

@@ -15,8 +15,8 @@ import torch
 import gnnkit as gk
 from gnnkit import cli
 from gnnkit.datasets import read_links
-from gnnkit.jobs import _links
-from gnnkit.training import LINK_KINDS, Exam, LinkGraph, _ranking, _recommender
+from gnnkit.jobs import _links, _recommender
+from gnnkit.training import LINK_KINDS, Exam, LinkGraph, _ranking
 
 QUICK = {"task": "link", "epochs": 4, "hidden": 16, "verbose": False}
 

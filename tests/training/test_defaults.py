@@ -9,8 +9,8 @@ from torch import nn
 
 import gnnkit as gk
 from gnnkit import datasets, layers, models, training, transforms
+from gnnkit.jobs._recipes import recipe_for
 from gnnkit.training import evaluate, fit, predict
-from gnnkit.training._recipes import recipe_for
 from tests.training.support import network, small_graphs
 
 

@@ -5,8 +5,8 @@ import torch
 
 import gnnkit as gk
 from gnnkit import datasets
-from gnnkit.training._recipes import MODELS, recipe_for
-from gnnkit.training._runs import train_run
+from gnnkit.jobs._recipes import MODELS, recipe_for
+from gnnkit.jobs._runs import train_run
 
 CPU = torch.device("cpu")
 

@@ -10,9 +10,7 @@ from gnnkit import models
 from gnnkit.base import InputError
 from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data
-
-from ._data import about
-from ._edge_weights import weight_field
+from gnnkit.training import about, weight_field
 
 _STACKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gcn": (models.GCN, {}),

@@ -12,14 +12,7 @@ from gnnkit.base import InputError
 from gnnkit.graph import Graph
 from gnnkit.messages import edgewise, fn
 from gnnkit.models import LightGCN
-
-from ._checkpoint import Checkpoint
-from ._digests import digest_of
-from ._fitted import Fitted
-from ._link_graph import LinkGraph
-from ._progress import progress_bar
-from ._random import seeded
-from ._ranking import Exam
+from gnnkit.training import Checkpoint, Exam, Fitted, LinkGraph, digest_of, progress_bar, seeded
 
 # Every step smooths over the whole graph, so only a fixed number of steps keeps the cost linear.
 _STEPS = 2

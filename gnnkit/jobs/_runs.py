@@ -1,27 +1,29 @@
 """One seeded run of a recipe, from the split to the test scores."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from gnnkit import transforms
 from gnnkit.distributed import join
 from gnnkit.graph import Batch, Data, Graph
+from gnnkit.training import (
+    Fitted,
+    about,
+    fit,
+    labelled_level,
+    labels_of,
+    merit,
+    objective_for,
+    progress_bar,
+    scorer,
+    seeded,
+    task_of,
+)
 
-from ._data import about, labelled_level, labels_of
-from ._feed_choice import feed_for
-from ._fit import fit
-from ._fitted import Fitted
-from ._objectives import merit, objective_for, task_of
-from ._parts import is_part
-from ._progress import progress_bar
-from ._random import seeded
 from ._recipes import Recipe
-from ._scoring import judged, outputs_of
 
 FOLDS = 10
 
@@ -67,28 +69,6 @@ def without_edges(data: Data) -> Data:
     """The rows that have labels, which on a bipartite graph are those of one side."""
     nodes = dict(labelled_level(data))
     return Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(nodes["y"])), nodes, None, data.globals)
-
-
-def scorer(fitted: Fitted, data: Any) -> Callable[[str], Any]:
-    """`evaluate` by split, with one pass over a large graph for all of them, and on one rank if it can."""
-    feed = feed_for(fitted, data, fitted.task)
-
-    def score(split: str) -> tuple[dict[str, float], Any]:
-        out, y = outputs_of(feed, split)
-        counts = (
-            _counts(fitted, feed.objective.predictions(out), y) if fitted.task == "classification" else None
-        )
-        return judged(feed, out, y), counts
-
-    return score if is_part(data) else lambda split: join().from_first(lambda: score(split))
-
-
-def _counts(fitted: Fitted, chances: Tensor, y: Tensor) -> dict[str, dict[str, int]]:
-    guess, names = chances.argmax(1), list(fitted.classes or ())
-    parts = {"rows": y, "found": y[guess == y], "false_alarms": guess[guess != y]}
-    counts = {key: part.long().bincount(minlength=chances.shape[1]).tolist() for key, part in parts.items()}
-    names += range(len(names), chances.shape[1])
-    return {str(names[n]): {key: own[n] for key, own in counts.items()} for n in range(chances.shape[1])}
 
 
 def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
