@@ -18,7 +18,7 @@ from ._output import Output
 from ._predictions import prediction_table
 from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
 from ._request import READING, SETTINGS, TRAINING, Request, Voice, options_of
-from ._runs import checkpoints, train_run
+from ._runs import train_run
 from ._sources import Source, source, title_of
 
 _SOURCES = ("name", "edges", "nodes", *READING)
@@ -41,7 +41,7 @@ def train(request: Request) -> _report.Outcome:
     # Sampling, and a model that cannot pool, ask for nodes whatever the tables look like.
     may_pool = origin.kind == "tables" and not request.fanout and request.model in (None, *FOR_GRAPHS)
     data = origin.load(seed=request.seed, **({"graph_column": "auto"} if may_pool else {}))
-    device, first = torch.device(request.device), request.checkpoint_of()
+    device = torch.device(request.device)
     dataset, recipe = origin.dataset(data), _recipe(request, origin, data)
     flags = {"model": recipe.model, **{name: getattr(request, name) for name in ("runs", "seed", *SETTINGS)}}
     group.check_same({"kind of data": origin.kind, **{f"{name}=": value for name, value in flags.items()}})
@@ -50,15 +50,15 @@ def train(request: Request) -> _report.Outcome:
         request.voice.note(*data.assumptions)
     request.voice.note(*_unused(origin, data, recipe))
 
-    results, files = [], []
+    results, files, fits = [], [], len(recipe.weight_decays)
     for run, seed in enumerate(range(request.seed, request.seed + request.runs)):
         if origin.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
             data = datasets.load(origin.name, split=seed % splits)
-        own = None if first is None else checkpoints(first, recipe, run)
+        own = [file for n in range(fits) if (file := request.checkpoint_of(run * fits + n))]
         results.append(
             train_run(data, recipe, seed, device, request.title_of(run), own, request.resume and bool(own))
         )
-        files += own or []
+        files += own
     report = {"dataset": origin.name, **_report.summary(recipe.model, results)}
     if origin.kind in _READ and isinstance(data, Batch):
         report["baseline"] = _baselines.for_graphs(data, results)

@@ -105,9 +105,10 @@ class Request:
         given += [self.name] * (self.name not in datasets.names())
         return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
 
-    def checkpoint_of(self, run: int = 0, ending: str = "") -> Path | None:
+    def checkpoint_of(self, fit: int = 0, ending: str = "") -> Path | None:
+        """Fits count from 0, through all the runs."""
         first = self.checkpoint or (self.out and self.out.parent / f"{self.out.name}.checkpoint")
-        return first and first.parent / (first.name + f".{run}" * bool(run) + ending)
+        return first and first.parent / (first.name + f".{fit}" * bool(fit) + ending)
 
     def title_of(self, run: int) -> str | None:
         return self.voice.title(f"run {run + 1}/{self.runs}")

@@ -71,14 +71,6 @@ def without_edges(data: Data) -> Data:
     return Data(Graph(torch.zeros(2, 0, dtype=torch.int64), len(nodes["y"])), nodes, None, data.globals)
 
 
-def checkpoints(first: Path, recipe: Recipe, run: int) -> list[Path]:
-    """The file for each weight decay that a run tries."""
-    count = len(recipe.weight_decays)
-    return [
-        first.with_name(f"{first.name}.{n}") if n else first for n in range(run * count, (run + 1) * count)
-    ]
-
-
 def train_run(
     data: Data,
     recipe: Recipe,
@@ -88,7 +80,7 @@ def train_run(
     files: list[Path] | None = None,
     resume: bool = False,
 ) -> Run:
-    """Train once. The test labels are read only after everything has been chosen."""
+    """Train once, with one of `files` for each weight decay. The test labels are read only at the end."""
     parts, tried = _split(data, recipe, seed), []
     for position, decay in enumerate(recipe.weight_decays):
         with seeded(seed, device):
@@ -102,7 +94,7 @@ def train_run(
                 standardize_targets=True, use_weights=recipe.use_weights,
                 balance_classes=recipe.balance_classes,
                 seed=seed, progress=report,
-                checkpoint=files and files[position], resume=resume,  # type: ignore[arg-type]
+                checkpoint=files[position] if files else None, resume=resume,
             )  # fmt: skip
         score = scorer(fitted, parts)
         tried.append((fitted, decay, score("val")[0], score))
