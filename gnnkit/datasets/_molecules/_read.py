@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-import torch
 
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
-from gnnkit.transforms import MASKS
 
 from .._assemble import tensor, undirected
 from .._tables import _encoder, _split, _target, _values
@@ -140,17 +138,20 @@ def _fit(
         return known_labels(table, None, split, None, "molecule")
     encoder["task"], encoder["classes"] = _target.fit(table, target, options.task)
     y, labelled = _target.encode(table, target, encoder["classes"])
-    masks = _split.choose(table, split, labelled, None, 0, "molecules")
-    parts = np.select([masks[name].numpy() for name in MASKS], range(3), -1)
-    if not (train := np.flatnonzero(parts == 0)).size:
-        raise table.error("no labelled row is marked as train (split_column=)")
+    parts, ways = _split.stated(table, split, labelled, "molecules"), []
     classes = y.numpy() if encoder["classes"] else np.zeros(len(y), np.int64)
-    if drawn := [part for part in (2, 1) if part not in parts]:
-        smiles = [molecules[row].smiles for row in train]
-        parts[train], how = _drawn(table, smiles, classes[train], drawn, options.seed)
-        table.say(f"{_split.sizes(parts, 'molecules')}, {how}", "seed")
+
+    def draw(rows: np.ndarray, missing: list[int]) -> np.ndarray:
+        drawn, how = _drawn(
+            table, [molecules[row].smiles for row in rows], classes[rows], missing, options.seed
+        )
+        ways.append(how)
+        return drawn
+
+    if _split.hold_out(table, parts, draw):
+        table.say(f"{_split.sizes(parts, 'molecules')}, {ways[0]}", "seed")
     _say_flaws(table, molecules, parts, classes, encoder["classes"] or [])
-    return {"y": y, **{name: torch.from_numpy(parts == part) for part, name in enumerate(MASKS)}}
+    return {"y": y, **_split.masks(parts)}
 
 
 def _drawn(

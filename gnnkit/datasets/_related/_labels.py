@@ -3,10 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from gnnkit.base import InputError
-from gnnkit.transforms import MASKS, draw_parts
 
 from .._tables import _dates, _split, _target
 from .._tables._options import Options
@@ -76,7 +74,8 @@ def answers(
     if options.encoder:
         try:
             y, labelled = _target.encode(table, roles.target, encoder["classes"])
-            return {"y": y, **(_split.choose(table, roles.split, labelled, None, 0) if roles.split else {})}
+            masks = _split.masks(_split.stated(table, roles.split, labelled, "nodes")) if roles.split else {}
+            return {"y": y, **masks}
         except InputError as error:  # predicting needs neither
             table.notes[f"left out the labels: {error}"] = "target"
             return {}
@@ -90,38 +89,32 @@ def answers(
     names = {role: None if i is None else table.names[i] for role, i in columns.items()}
     encoder |= {"task": task, "classes": classes, "unlabelled": unlabelled, **names}
     parts = np.where(labelled, _split._read(table, roles.split) if roles.split else 0, -1)
-    _hold_out(table, parts, when, y.numpy() * (classes is not None), options.seed)
+
+    def draw(rows: np.ndarray, missing: list[int]) -> np.ndarray:
+        if when is not None:
+            return _latest(table, when[rows], missing)
+        strata = (y.numpy()[rows] * (classes is not None)).astype(np.int64)
+        return _split.at_random(table, strata, None, missing, options.seed)
+
+    _split.hold_out(table, parts, draw)
     if classes is not None and len(np.unique(own := y.numpy()[parts == 0])) == 1:
         cause = f"every training row has {show(classes[own[0]])} in {table.title(roles.target)}"
         raise table.error(f"{cause}; add earlier rows of another class, or a column of train, val and test")
     _describe(table, roles, parts, when, "steps" if encoder["is_steps"] else "dates")
-    return {"y": y, **{name: torch.from_numpy(parts == part) for part, name in enumerate(MASKS)}}
+    return {"y": y, **_split.masks(parts)}
 
 
-def _hold_out(
-    table: Table, parts: np.ndarray, when: np.ndarray | None, classes: np.ndarray, seed: int
-) -> None:
-    """Each held-out part that is empty takes a fifth of the training rows: the latest, if there are times."""
-    rows, missing = np.flatnonzero(parts == 0), [part for part in (2, 1) if part not in parts]
-    if not len(rows):
-        raise table.error("no labelled row is marked as train (split_column=)")
-    if when is None:
-        try:
-            val, test = (0.2 * (part in missing) for part in (1, 2))
-            parts[rows] = draw_parts(
-                classes[rows].astype(np.int64), None, val, test, np.random.default_rng(seed)
-            )
-        except InputError as error:
-            raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
-        return
-    moments, sizes = np.unique(when[rows], return_counts=True)
+def _latest(table: Table, when: np.ndarray, missing: list[int]) -> np.ndarray:
+    """A part for each training row. Each of the `missing` parts takes the latest fifth that is left."""
+    moments, sizes = np.unique(when, return_counts=True)
     if len(moments) <= len(missing):
         cause = f"its training rows have {len(moments)} distinct time{'s' * (len(moments) > 1)}"
         raise table.error(f"{cause}, too few to split by; add a column of train, val and test")
-    before, end = (np.cumsum(sizes) - sizes) / len(rows), len(moments)
+    before, end, parts = (np.cumsum(sizes) - sizes) / len(when), len(moments), np.zeros(len(when), np.int64)
     for done, part in enumerate(missing, 1):  # rows of one time stay together
         start = int(np.clip(np.abs(before - (1 - 0.2 * done)).argmin(), len(missing) - done + 1, end - 1))
-        parts[rows[(when[rows] >= moments[start]) & (parts[rows] == 0)]], end = part, start
+        parts[(when >= moments[start]) & (parts == 0)], end = part, start
+    return parts
 
 
 def _describe(table: Table, roles: Roles, parts: np.ndarray, when: np.ndarray | None, unit: str) -> None:

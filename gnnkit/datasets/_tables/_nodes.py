@@ -86,9 +86,7 @@ class NodeTable:
             leaks, roles = Leaks(rows, target, fields["y"].numpy(), labelled), self._roles()
             leaks.inspect([i for i in columns if i not in roles], graph)
         if target is not None or self.split:
-            fields |= _split.choose(rows, self.split, labelled, leaks, self.options.seed, f"{of}s")
-            if not fields["train_mask"].any():
-                raise rows.error(f"no labelled {noun} is marked as train (split_column=)")
+            fields |= _split.choose(rows, self.split, labelled, leaks, self.options.seed, of)
             name, y = (None, None) if target is None else (rows.names[target], fields["y"].numpy()[owners])
             self.labels = Labels(name, y, fields["train_mask"].numpy()[owners])
         self._fit_features(leaks, self.labels.train if self.labels else labelled[owners])
@@ -113,7 +111,7 @@ def known_labels(table: Table, target: int | None, split: list[int], classes: An
         if target is not None:
             fields["y"], labelled = _target.encode(table, target, classes, "row" if of == "node" else of)
         if split:
-            fields |= _split.choose(table, split, labelled, None, 0, f"{of}s")
+            fields |= _split.masks(_split.stated(table, split, labelled, f"{of}s"))
     except InputError as error:  # predicting needs neither
         part = "split" if fields or target is None else "labels"
         table.notes[f"left out the {part}: {error}"] = "target"

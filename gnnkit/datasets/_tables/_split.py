@@ -1,7 +1,7 @@
 """Which rows are for training, validation and testing: as the table says, and drawn where it does not."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ _PARTS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval"
 _LEFT_OUT, _UNKNOWN = -1, -2
 _AFFIXES = {"is", "in", "for", "mask", "flag", "set", "data", "split", "row", "node", "id", "idx", "no"}
 _AFFIXES |= {"dataset", "partition"}
+Draw = Callable[[np.ndarray, list[int]], np.ndarray]
 
 
 def _part(value: str) -> int:
@@ -98,34 +99,74 @@ def _read(table: Table, columns: list[int]) -> np.ndarray:
     return parts
 
 
-def choose(
-    table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int, of: str = "nodes"
-) -> Any:
-    """The masks. A held-out part that has no labelled row is drawn from the training rows."""
-    parts = _read(table, columns) if columns else np.zeros(len(table), np.int64)
-    own = parts[labelled]
-    drawn = [part for part in (1, 2) if part not in own and (not columns or (parts > 0).any())]
+def stated(table: Table, columns: list[int], labelled: np.ndarray, of: str) -> np.ndarray:
+    """The part of each labelled row as the table has it, which with no `columns` is train. Others get -1."""
+    parts = np.where(labelled, _read(table, columns) if columns else 0, _LEFT_OUT)
     if columns:
-        left = f", and leaves out {count(n, 'row')}" if (n := np.count_nonzero(own == _LEFT_OUT)) else ""
+        left_out = np.count_nonzero(parts[labelled] == _LEFT_OUT)
+        left = f", and leaves out {count(left_out, 'row')}" if left_out else ""
         title = f"column{'s' * (len(columns) > 1)} {table.titles(columns)}"
-        table.say(f"{title} gives {sizes(own, of)}{left}", "split_column")
-    if leaks and drawn:
-        groups = None if leaks.groups is None else leaks.groups[own == 0]
-        classes, val, test = leaks.labels[own == 0] * leaks.is_class, 0.2 * (1 in drawn), 0.2 * (2 in drawn)
+        table.say(f"{title} gives {sizes(parts, of)}{left}", "split_column")
+    return parts
+
+
+def hold_out(table: Table, parts: np.ndarray, draw: Draw | None, noun: str = "row") -> list[int]:
+    """Fill each empty held-out part from the training rows, in place, and list those parts, test first.
+
+    ``draw(rows, missing)`` gives the new part of each training row. With no `draw`, nothing is filled.
+    """
+    if not len(rows := np.flatnonzero(parts == 0)):
+        raise table.error(f"no labelled {noun} is marked as train (split_column=)")
+    if draw is None or not (missing := [part for part in (2, 1) if part not in parts]):
+        return []
+    parts[rows] = draw(rows, missing)
+    return missing
+
+
+def at_random(
+    table: Table, classes: np.ndarray, groups: np.ndarray | None, missing: list[int], seed: int
+) -> np.ndarray:
+    """A part for each row. Each of the `missing` parts gets a fifth of them."""
+    val, test = (0.2 * (part in missing) for part in (1, 2))
+    try:
+        return draw_parts(classes, groups, val, test, np.random.default_rng(seed))
+    except InputError as error:
+        raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
+
+
+def choose(
+    table: Table, columns: list[int], labelled: np.ndarray, leaks: Leaks | None, seed: int, of: str
+) -> Any:
+    """The masks for training. `of` is "node" or "graph"."""
+    parts = stated(table, columns, labelled, f"{of}s")
+
+    def draw(rows: np.ndarray, missing: list[int]) -> np.ndarray:
+        assert leaks is not None
+        own = parts[labelled] == 0
+        groups = None if leaks.groups is None else leaks.groups[own]
         try:
-            own[own == 0] = draw_parts(classes, groups, val, test, np.random.default_rng(seed))
-        except InputError as error:
+            return at_random(table, leaks.labels[own] * leaks.is_class, groups, missing, seed)
+        except InputError:
             if not columns:
-                raise table.error(f"cannot split the labelled rows (split_column=): {error}") from None
-        parts[labelled], names = own, " and ".join(MASKS[part].removesuffix("_mask") for part in drawn)
+                raise
+            return parts[rows]  # the table's own split stands
+
+    may_draw = leaks and (not columns or (_read(table, columns) > 0).any())
+    drawn = hold_out(table, parts, draw if may_draw else None, "row" if of == "node" else of)
+    if leaks and drawn:
+        names = " and ".join(MASKS[part].removesuffix("_mask") for part in sorted(drawn))
         origin = (
             f"took {names} rows from train, which gives"
             if columns
             else "with no split_column=, split at random into"
         )
         kept = leaks.groups_from and f", keeping together the {leaks.groups_from}, each with one label"
-        table.say(f"{origin} {sizes(own, of)}{kept}", "seed")
-    return {name: torch.from_numpy((parts == part) & labelled) for part, name in enumerate(MASKS)}
+        table.say(f"{origin} {sizes(parts, f'{of}s')}{kept}", "seed")
+    return masks(parts)
+
+
+def masks(parts: np.ndarray) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(parts == part) for part, name in enumerate(MASKS)}
 
 
 def sizes(parts: np.ndarray, of: str) -> str:
