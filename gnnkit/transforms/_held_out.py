@@ -7,9 +7,8 @@ import torch
 
 from gnnkit.graph import Graph
 
-from ._kinds import is_in, positions_among
 from ._negatives import count_any, draw_any, draw_in_blocks, draw_like_links, in_block, pattern_of
-from ._rebuild import pairs_of, sorted_set
+from ._rebuild import is_in, pairs_of, positions_among, sorted_set
 
 
 def negatives_for(

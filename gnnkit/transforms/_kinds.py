@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy
 
-from ._rebuild import sorted_set
+from ._rebuild import ascending, is_in, sorted_set
 
 _EVIDENCE, _LEAST_LINKS = 8, 12
 _RARE = 0.02  # a pattern's exceptions, or its excess over chance, are worth no AUC to speak of below this
@@ -67,32 +67,6 @@ class Pattern(NamedTuple):
         wider = Pattern((firsts, seconds[~is_in(seconds, firsts)]), self.links)
         pairs = pairs.compress(~is_new.all(0), axis=1)
         return Pattern(wider.kinds, _tally(pairs, wider.sides(pairs))) if pairs.size else wider
-
-
-def places(nodes: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
-    """Where each of `nodes` is in `among`, which ascend, or -1."""
-    size = int(among[-1]) + 1 if len(among) else 0
-    if size > 8 * nodes.size:  # otherwise a table is several times faster than a search
-        found = among.searchsorted(nodes)
-        return numpy.where(among.take(found, mode="clip") == nodes, found, -1)
-    table = numpy.full(size + 1, -1)
-    table[among] = numpy.arange(len(among))
-    return table.take(nodes, mode="clip")
-
-
-def is_in(numbers: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
-    """`numpy.isin`, without sorting `among` again."""
-    return places(numbers, among) >= 0
-
-
-def positions_among(first: numpy.ndarray, second: numpy.ndarray, pairs: numpy.ndarray) -> numpy.ndarray:
-    """The `places` of the ends of those pairs that lead from one of `first` to one of `second`."""
-    ends = numpy.stack([places(pairs[0], first), places(pairs[1], second)])
-    return ends.compress(numpy.minimum(*ends) >= 0, axis=1)
-
-
-def ascending(pairs: numpy.ndarray) -> numpy.ndarray:
-    return numpy.stack([numpy.minimum(*pairs), numpy.maximum(*pairs)])
 
 
 def _without_loops(pairs: numpy.ndarray) -> numpy.ndarray:

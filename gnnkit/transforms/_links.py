@@ -9,9 +9,9 @@ from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, EdgeType, Graph, HeteroData, converted
 
 from ._held_out import negatives_for
-from ._kinds import ascending, slope
+from ._kinds import slope
 from ._negatives import count_free, only_free
-from ._rebuild import as_data, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
+from ._rebuild import as_data, ascending, check_one_graph, check_one_node_set, distinct, pairs_of, rebuilt
 from ._shares import part_sizes
 from ._structural import remade
 from ._times import time_field

@@ -15,8 +15,16 @@ from torch import Tensor
 from gnnkit.base import InputError, check_count
 from gnnkit.graph import Data, Graph
 
-from ._kinds import Pattern, ascending, pattern_in, positions_among
-from ._rebuild import as_data, check_one_graph, check_one_node_set, pairs_of, sorted_set
+from ._kinds import Pattern, pattern_in
+from ._rebuild import (
+    as_data,
+    ascending,
+    check_one_graph,
+    check_one_node_set,
+    pairs_of,
+    positions_among,
+    sorted_set,
+)
 
 # For a graph, and each value of `undirected`: how many free numbers lie below each taken one.
 _GAPS: weakref.WeakKeyDictionary[Graph, dict[bool, numpy.ndarray]] = weakref.WeakKeyDictionary()

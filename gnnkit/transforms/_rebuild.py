@@ -51,6 +51,32 @@ def sorted_set(numbers: numpy.ndarray) -> numpy.ndarray:
     return numbers[numpy.diff(numbers, prepend=-1) != 0]
 
 
+def places(nodes: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
+    """Where each of `nodes` is in `among`, which ascend, or -1."""
+    size = int(among[-1]) + 1 if len(among) else 0
+    if size > 8 * nodes.size:  # otherwise a table is several times faster than a search
+        found = among.searchsorted(nodes)
+        return numpy.where(among.take(found, mode="clip") == nodes, found, -1)
+    table = numpy.full(size + 1, -1)
+    table[among] = numpy.arange(len(among))
+    return table.take(nodes, mode="clip")
+
+
+def is_in(numbers: numpy.ndarray, among: numpy.ndarray) -> numpy.ndarray:
+    """`numpy.isin`, without sorting `among` again."""
+    return places(numbers, among) >= 0
+
+
+def positions_among(first: numpy.ndarray, second: numpy.ndarray, pairs: numpy.ndarray) -> numpy.ndarray:
+    """The `places` of the ends of those pairs that lead from one of `first` to one of `second`."""
+    ends = numpy.stack([places(pairs[0], first), places(pairs[1], second)])
+    return ends.compress(numpy.minimum(*ends) >= 0, axis=1)
+
+
+def ascending(pairs: numpy.ndarray) -> numpy.ndarray:
+    return numpy.stack([numpy.minimum(*pairs), numpy.maximum(*pairs)])
+
+
 def stable_order(keys: numpy.ndarray) -> numpy.ndarray:
     """A stable argsort of keys from 0. With the positions packed into them, a faster sort will do."""
     bits = len(keys).bit_length()

@@ -10,8 +10,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import EdgeType, Graph, HeteroData, reverse_of, take
 
-from ._kinds import is_in
-from ._rebuild import pairs_of, sorted_set, stable_order
+from ._rebuild import is_in, pairs_of, sorted_set, stable_order
 from ._times import EARLIEST, LATEST, Clock, parts_in_time
 
 _ROUNDS = 40  # of drawing again the negatives that were links
