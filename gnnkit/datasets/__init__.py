@@ -60,7 +60,7 @@ from ._links import read_links, read_links_again
 from ._molecules import fingerprints, read_molecules
 from ._related import EDGE_OPTIONS, read_labelled_edges, read_tables
 from ._sources import DatasetError
-from ._tables import NO_EDGE_FEATURES, EdgeTarget, read_graph
+from ._tables import DIALECT, NO_EDGE_FEATURES, EdgeTarget, read_graph
 from ._triples import read_triples
 
 __all__ = [

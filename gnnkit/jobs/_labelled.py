@@ -12,6 +12,7 @@ from gnnkit.base import InputError, check_choice
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Batch, Data
 from gnnkit.training import SPLITS, Fitted, about, digest_of, is_part, labelled_level, row_ids, weight_field
+from gnnkit.transforms import MASKS
 
 from . import _baselines, _report
 from ._output import Output
@@ -122,7 +123,7 @@ def _check_recipe(recipe: Recipe, source: Source, data: Any) -> None:
     sides = x if isinstance(x := data.nodes.get("x"), tuple) else [x]
     if not all(isinstance(x, torch.Tensor) and x.dim() == 2 for x in sides):
         raise InputError(f"{source.name} has no features; give it a node field x of shape [N, F]")
-    for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
+    for field in ("y", *MASKS) if is_large else ():
         if field not in labelled_level(data):
             raise InputError(
                 f"{source.name} has no node field {field}; write it again with labels and their split"

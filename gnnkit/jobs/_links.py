@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError, check_choice
-from gnnkit.datasets import read_links
+from gnnkit.datasets import DIALECT, read_links
 from gnnkit.models import LightGCN
 from gnnkit.training import CUTOFF, Exam, LinkGraph, ranking_metric
 
 from ._links_encoder import edge_source, encoder_of, model_rows
 from ._recommender import LinkRecipe, fit_recommender
 from ._report import Outcome, mean_scores
-from ._request import DIALECT, TRAINING, Request
+from ._request import TRAINING, Request
 
 MODEL = "lightgcn"
 _READING = ("source_column", "destination_column", "link_column", "split_column", "time_column", *DIALECT)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gnnkit.base import InputError
-from gnnkit.datasets import read_links_again
+from gnnkit.datasets import DIALECT, read_links_again
 from gnnkit.layers import positive
 from gnnkit.training import CUTOFF, Fitted, LinkGraph, best_new
 
 from ._links_encoder import COLUMNS, checked_ids, edge_source, model_rows
 from ._output import Columns, Output
-from ._request import DIALECT, Request
+from ._request import Request
 
 _PAIRS_AT_ONCE = 1 << 15
 

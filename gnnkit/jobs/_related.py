@@ -9,7 +9,7 @@ import torch
 
 from gnnkit import datasets, training
 from gnnkit.base import InputError, has_float64
-from gnnkit.datasets import EDGE_OPTIONS
+from gnnkit.datasets import DIALECT, EDGE_OPTIONS
 from gnnkit.graph import EdgeType, HeteroData, reverse_of
 from gnnkit.models import TableGNN
 from gnnkit.training import Fitted, progress_bar, scorer, seeded
@@ -17,7 +17,7 @@ from gnnkit.training import Fitted, progress_bar, scorer, seeded
 from . import _baselines, _report
 from ._output import Output
 from ._predictions import prediction_table
-from ._request import DIALECT, TRAINING, Request
+from ._request import TRAINING, Request
 from ._runs import Run
 from ._sources import title_of
 

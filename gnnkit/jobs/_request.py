@@ -21,7 +21,6 @@ def options_of(reader: Callable[..., Any]) -> tuple[str, ...]:
 
 
 READING = options_of(datasets.read_graph)
-DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
 SETTINGS = ("epochs", "patience", "hidden", "layers", "dropout", "lr", "batch_size", "fanout", "metric")
 TRAINING = (*SETTINGS, "runs", "seed", "checkpoint", "resume")
 OTHER_COLUMNS = ("time_column", "smiles_column", "bad_smiles")  # of tables that `read_graph` does not read

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gnnkit.base import InputError
 from gnnkit.kernels import cpu_backend
-from gnnkit.transforms import Pattern, find_pattern, numbered, order_in, sorted_set
+from gnnkit.transforms import Pattern, find_pattern, is_in, numbered, order_in, sorted_set
 
 from ._blocks import by_destination
 from ._source import Source
@@ -54,7 +54,7 @@ class NonEdges:
             if self._given is None:
                 is_taken |= self._are_edges(drawn % size * size + drawn // size)
             else:
-                is_taken |= self._given.take(self._given.searchsorted(drawn), mode="clip") == drawn
+                is_taken |= is_in(drawn, self._given)
             found, tries = numpy.append(found, drawn[~is_taken]), tries + len(drawn)
         return torch.from_numpy(numpy.stack(numpy.divmod(found[:count], size)[::-1]))
 

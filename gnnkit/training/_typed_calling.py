@@ -12,7 +12,7 @@ from gnnkit.models import HeteroModel, Model, unwrapped
 
 from ._calling import USE_FORWARD, Blocks, Forward, edge_index_of, is_answer, rounding_for
 from ._data import device_of
-from ._modules import GRAPH, is_layered, name_of, names_of
+from ._modules import GRAPH, is_layered, name_of, names_of, takes_data
 
 
 def _takes_graphs(model: nn.Module) -> bool:
@@ -59,14 +59,14 @@ def _lookup(name: str, data: HeteroData | Blocks, takes_graphs: bool) -> Any:
 
 def typed_caller(model: nn.Module) -> Forward:
     names, takes_graphs, rounded = names_of(model), _takes_graphs(model), rounding_for(model)
-    title = f"{name_of(model)}.forward"
+    title, is_whole = f"{name_of(model)}.forward", takes_data(model)
     unused = module._unused_inputs() if isinstance(module := unwrapped(model), (Model, HeteroModel)) else ()
     names = {name: is_required for name, is_required in names.items() if name not in unused}
     if not names:
         raise InputError(f"{title} has no named parameter. {USE_FORWARD}")
 
     def forward(model: nn.Module, data: HeteroData | Blocks) -> Any:
-        if next(iter(names)) in ("data", "batch") and not isinstance(data, Blocks):
+        if is_whole and not isinstance(data, Blocks):
             return model(data)
         values = {name: _lookup(name, data, takes_graphs) for name in names}
         for name in (name for name, is_required in names.items() if is_required and values[name] is None):

@@ -68,7 +68,7 @@ from ._links import LinkSplit, split_links
 from ._masks import FORCE_FIELDS, MASKS, draw_parts, has_force_labels, split_graphs, split_nodes
 from ._negatives import count_any, count_free, negative_edges, pattern_of
 from ._positional import add_laplacian_eigenvector_pe, add_random_walk_pe
-from ._rebuild import as_data, distinct, pairs_of, sorted_set, stable_order
+from ._rebuild import as_data, distinct, is_in, pairs_of, sorted_set, stable_order
 from ._sides import SIDES, checked_pairs, joined, joined_pairs, side_by_side
 from ._structural import features_by_side, structural
 from ._subgraph import k_hop_subgraph, subgraph

@@ -1,7 +1,6 @@
 """The steps of `read_molecules`, in order."""
 
 import copy
-import dataclasses
 import itertools
 from typing import Any
 
@@ -15,7 +14,7 @@ from .._assemble import tensor, undirected
 from .._tables import _encoder, _split, _target, _values
 from .._tables._nodes import known_labels
 from .._tables._options import CHOICES, Options
-from .._tables._table import Notes, Table, count, first, listing, show
+from .._tables._table import Notes, Table, assumptions, count, first, listing, show
 from . import _chemistry, _columns, _scaffolds
 from ._chemistry import EDGE_CATEGORIES, NODE_CATEGORIES, NOTHING, Molecule
 
@@ -28,8 +27,7 @@ def read(sources: Any, given: dict[str, Any]) -> Batch:
     options, notes = _columns.MoleculeOptions(**given), Notes()
     _check(options)
     table, known = _columns.open_table(sources, options, notes), options.encoder or {}
-    if not len(table):
-        raise InputError(f"{table.label} has a header but no rows")
+    table.check_has_rows()
     if known and len(table.names) >= len(known["columns"]) - 1:
         _encoder.restore_names(table, known["columns"], known["target"])
     target, split = options.column(table, "target"), _own_split(table, options)
@@ -58,7 +56,7 @@ def read(sources: Any, given: dict[str, Any]) -> Batch:
         whole = _fit(table, target, split, molecules, options, encoder)
     info: dict[str, Any] = {} if encoder["classes"] is None else {"classes": list(encoder["classes"])}
     info |= {"node_categories": list(NODE_CATEGORIES), "edge_categories": list(EDGE_CATEGORIES)}
-    info |= {"assumptions": [f"{said} ({option}=)" for said, option in notes.items()], "encoder": encoder}
+    info |= {"assumptions": assumptions(notes), "encoder": encoder}
     return _batch(molecules, {"graph_id": ids, "smiles": [own.smiles for own in molecules], **whole}, info)
 
 
@@ -119,10 +117,7 @@ def _without_labels(table: Table, target: int, molecules: list[Molecule], unlabe
     table = table if unlabelled is None else _target.blanked(table, target, unlabelled)
     if not (lacking := np.array([own is NOTHING for own in molecules])).any():
         return table
-    text = pc.if_else(lacking, "", table.text(target))
-    return dataclasses.replace(
-        table, columns=[text if i == target else own for i, own in enumerate(table.columns)]
-    )
+    return table.with_column(target, pc.if_else(lacking, "", table.text(target)))
 
 
 def _fit(

@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from gnnkit.graph import HeteroData
 
+from .._tables import DIALECT
+
 EDGE_OPTIONS = (
     *("target", "task", "unlabelled", "time_column", "split_column", "source_column", "destination_column"),
     *("id_column", "bipartite", "node_side", "unknown_ids", "ignore", "categorical"),
-    *("separator", "decimal", "encoding", "header", "date_order"),
+    *DIALECT,
 )
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     Source: TypeAlias = str | os.PathLike[str] | DataFrame
 
+DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
 NO_EDGE_FEATURES = "left out the edge features: "  # starts the assumption that says why
 
 
