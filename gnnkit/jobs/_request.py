@@ -85,9 +85,11 @@ class Request:
     voice: Voice = dataclasses.field(default_factory=Voice)
 
     def __post_init__(self) -> None:
-        for name in sorted(self.reading.keys() - {*READING, *OTHER_COLUMNS}):
+        if unknown := self.reading.keys() - {*READING, *OTHER_COLUMNS}:
             known = ", ".join((*READING, *OTHER_COLUMNS))
-            raise InputTypeError(f"{name}= is not an option; the options for reading tables are {known}")
+            raise InputTypeError(
+                f"{min(unknown)}= is not an option; the options for reading tables are {known}"
+            )
         self.reading = {name: value for name, value in self.reading.items() if value is not None}
         self.name = None if self.name is None else os.fspath(self.name)
         self.out, self.checkpoint = (path and as_path(path) for path in (self.out, self.checkpoint))
@@ -123,8 +125,8 @@ class Request:
             for field in dataclasses.fields(self)
             if field.name not in _ALWAYS and _is_given(getattr(self, field.name), field.default)
         ]
-        for name in [name for name in (*given, *self.reading) if name not in set(names)]:
-            option = "a data set's name" if name == "name" else f"{name}="
+        if useless := [name for name in (*given, *self.reading) if name not in set(names)]:
+            option = "a data set's name" if useless[0] == "name" else f"{useless[0]}="
             raise InputError(f"{option} has no use {purpose}; leave it out")
 
 

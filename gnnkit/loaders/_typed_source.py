@@ -71,10 +71,14 @@ class TypedSource:
         if not isinstance(fanout, Mapping):
             counts = fanout_counts(fanout)
             return dict.fromkeys(self.layouts or [EDGE], counts)
-        for key in fanout.keys() ^ self.layouts.keys():
-            if key in fanout:
-                raise InputError(f"fanout has the key {key!r}, but the edge types are {list(self.layouts)}")
-            raise InputError(f"fanout lacks the edge type {key}; to sample none of it, give a list of zeros")
+        if unknown := [key for key in fanout if key not in self.layouts]:
+            raise InputError(
+                f"fanout has the key {unknown[0]!r}, but the edge types are {list(self.layouts)}"
+            )
+        if lacking := [key for key in self.layouts if key not in fanout]:
+            raise InputError(
+                f"fanout lacks the edge type {lacking[0]}; to sample none of it, give a list of zeros"
+            )
         found = {key: fanout_counts(fanout[key]) for key in self.layouts}
         if len(lengths := {len(counts) for counts in found.values()}) != 1:
             raise InputError(

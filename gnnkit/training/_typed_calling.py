@@ -69,9 +69,9 @@ def typed_caller(model: nn.Module) -> Forward:
         if is_whole and not isinstance(data, Blocks):
             return model(data)
         values = {name: _lookup(name, data, takes_graphs) for name in names}
-        for name in (name for name, is_required in names.items() if is_required and values[name] is None):
-            fix = "They come from sampling; pass fanout=" if name == "blocks" else USE_FORWARD
-            raise InputError(f"{title} needs {name!r}, which the data lacks. {fix}")
+        if lacking := [name for name, is_required in names.items() if is_required and values[name] is None]:
+            fix = "They come from sampling; pass fanout=" if lacking[0] == "blocks" else USE_FORWARD
+            raise InputError(f"{title} needs {lacking[0]!r}, which the data lacks. {fix}")
         return model(**{name: rounded(name, value) for name, value in values.items() if value is not None})
 
     return forward

@@ -62,7 +62,8 @@ def read(sources: Any, given: dict[str, Any]) -> Batch:
 
 def _check(options: Options) -> None:
     if (encoder := options.encoder) is None:
-        for name in filter(vars(options).get, ("task", "unlabelled") if options.target is None else ()):
+        if options.target is None and (options.task or options.unlabelled):
+            name = "task" if options.task else "unlabelled"
             raise InputError(f"{name}= needs a column to predict; pass target=")
         return
     _encoder.check_version(encoder)

@@ -26,9 +26,9 @@ EDGES = "edges"
 
 
 def read_edges(edges: Any, nodes: Any, given: dict[str, Any]) -> HeteroData:
-    for name in sorted(given.keys() - {*EDGE_OPTIONS, "seed", "encoder"}):
+    if useless := given.keys() - {*EDGE_OPTIONS, "seed", "encoder"}:
         raise InputTypeError(
-            f"{name}= has no use when the target is a column of the edge table; leave it out"
+            f"{min(useless)}= has no use when the target is a column of the edge table; leave it out"
         )
     options, notes = options_from(given), Notes()
     if (known := options.encoder) is not None:

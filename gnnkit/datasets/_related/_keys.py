@@ -148,7 +148,8 @@ def foreign_keys(
             key = key_for(table.names[column], parent, tables, schema)
             links[table.names[column]] = parent if key == schema[parent]["key"] else f"{parent}.{key}"
         doubts += [(column, found)] * (len(found) > 1)
-    for column, found in doubts:
+    if doubts:
+        column, found = doubts[0]
         cause = f"{table.title(column)} could refer to {listing([*map(repr, found)])}"
         raise table.error(f"{cause}; {schema_fix(name, links=links)} for the first, or name another there", 0)
     return links
