@@ -64,7 +64,7 @@ def store(
     source = jobs.source(name, edges, nodes, reading)
     if source.kind == "store":
         raise InputError(f"{name} is a store already")
-    jobs.check_output("out", out, "a store", is_store, *jobs.Request(name, edges, nodes).files)
+    jobs.check_output("out", out, "a store", is_store, *jobs.input_files(name, edges, nodes))
     data, notes = _whole(source, seed)
     written = GraphStore.create(out, data)
     facts = {"out": str(out), "nodes": written.num_nodes, "edges": written.num_edges, "assumptions": notes}

@@ -28,6 +28,13 @@ _TABLES = ("edges", "nodes", "molecules", "labels", "pairs")  # each is one tabl
 _ALWAYS = ("reading", "out", "device", "voice")
 
 
+def input_files(name: str | None, *tables: Any) -> list[Path]:
+    """The paths among a data set's name and tables. Each of `tables` may be a list of them."""
+    given = [table for own in tables for table in (own if isinstance(own, (list, tuple)) else [own])]
+    given += [name] * (name not in datasets.names())
+    return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
+
+
 class Voice:
     """Says on stderr what was assumed, and keeps it for the report. `spell` can turn keywords into flags."""
 
@@ -102,9 +109,7 @@ class Request:
     @property
     def files(self) -> list[Path]:
         """What an output must not replace."""
-        given = [*(table for name in _TABLES for table in getattr(self, name)), self.tables, self.schema]
-        given += [self.name] * (self.name not in datasets.names())
-        return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
+        return input_files(self.name, *(getattr(self, name) for name in _TABLES), self.tables, self.schema)
 
     def checkpoint_of(self, fit: int = 0, ending: str = "") -> Path | None:
         """Fits count from 0, through all the runs."""
