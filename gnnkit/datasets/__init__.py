@@ -58,9 +58,10 @@ from ._atoms import read_atoms
 from ._catalogue import entries, entry, load, names, recipe_at
 from ._links import read_links, read_links_again
 from ._molecules import fingerprints, read_molecules
+from ._notes import without_notes_on
 from ._related import EDGE_OPTIONS, read_labelled_edges, read_tables
 from ._sources import DatasetError
-from ._tables import DIALECT, NO_EDGE_FEATURES, EdgeTarget, read_graph
+from ._tables import DIALECT, EdgeTarget, read_graph, read_graph_again
 from ._triples import read_triples
 
 __all__ = [

@@ -167,11 +167,12 @@ def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
         if fitted.encoder is None:
             origin = fitted.dataset or "data that was not read from tables"
             raise InputError(f"{model} was trained on {origin}, so pass its name in place of edges=")
-        data = source.load(encoder=fitted.encoder)
-        reads_edges = any(getattr(part, "edge_dim", None) for part in fitted.model.modules())
-        for said in (said for said in data.assumptions if said.startswith(datasets.NO_EDGE_FEATURES)):
-            if reads_edges:
-                raise InputError(said.removeprefix(datasets.NO_EDGE_FEATURES).removesuffix(" (ignore=)"))
+        if source.kind == "tables":
+            reads_edges = any(getattr(part, "edge_dim", None) for part in fitted.model.modules())
+            options = {**source.reading, "encoder": fitted.encoder}
+            data = datasets.read_graph_again(source.tables, source.nodes or None, reads_edges, **options)
+        else:
+            data = source.load(encoder=fitted.encoder)
         voice.note_for_predicting(data.assumptions)
         return data
     data = source.load()

@@ -48,7 +48,7 @@ class Voice:
 
     def note_for_predicting(self, sentences: Iterable[str]) -> None:
         """Leaves out what a reader says of the labels and their split, which play no part."""
-        self.note(*(said for said in sentences if not said.endswith(("(target=)", "(split_column=)"))))
+        self.note(*datasets.without_notes_on(sentences, "target", "split_column"))
 
     def show(self, text: str) -> None:
         if self.is_heard:

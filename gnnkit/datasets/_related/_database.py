@@ -10,6 +10,7 @@ import torch
 from gnnkit.base import check_choice
 from gnnkit.graph import Graph, HeteroData
 
+from .._notes import assumption
 from .._tables import _dates
 from .._tables._options import Options
 from .._tables._table import Notes, Table, count
@@ -165,7 +166,7 @@ def _sentences(notes: Notes, labels: list[str]) -> list[str]:
     for (text, option), owners in grouped.items():
         is_common = len(owners) > 2 and option != "schema"
         found += [
-            f"{own}{': ' * bool(own)}{text} ({option}=)"
+            assumption(f"{own}{': ' * bool(own)}{text}", option)
             for own in ([f"{len(owners)} tables"] if is_common else owners)
         ]
     return found

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     Source: TypeAlias = str | os.PathLike[str] | DataFrame
 
 DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
-NO_EDGE_FEATURES = "left out the edge features: "  # starts the assumption that says why
 
 
 class EdgeTarget(InputError):
@@ -182,3 +181,11 @@ def read_graph(
     from ._read import read
 
     return read(edges, nodes, Options(**options))
+
+
+def read_graph_again(edges: Any, nodes: Any, needs_edge_features: bool, **options: Any) -> Data:
+    """`read_graph` for a trained model. If it needs the edge features, failing to read them is an error."""
+    from ._options import Options
+    from ._read import read
+
+    return read(edges, nodes, Options(**options, needs_edge_features=needs_edge_features))

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnkit.base import InputError
 from gnnkit.graph import Graph
 
-from . import NO_EDGE_FEATURES, _features, _values
+from . import _features, _values
 from ._edges import EdgeList
 from ._leaks import RESTATES, Leaks
 from ._names import WEIGHTS, fold, is_about_an_end
@@ -100,7 +100,12 @@ def _leaking(edges: EdgeList, ends: list[Any], rows: np.ndarray, labels: Labels)
 
 
 def fields(
-    edges: EdgeList, ends: list[Any], graph: Graph, relation: Tensor | None, encoder: dict[str, Any]
+    edges: EdgeList,
+    ends: list[Any],
+    graph: Graph,
+    relation: Tensor | None,
+    encoder: dict[str, Any],
+    are_needed: bool,
 ) -> dict[str, Tensor]:
     """The features in the order of the graph's edges. Those of rows that were merged are averaged."""
     table, features = edges.table, encoder.get("edge_features")
@@ -108,8 +113,10 @@ def fields(
         return {}
     try:
         x = _features.apply(table, features)
-    except InputError as error:  # many models read none, and one that does will say that they are missing
-        table.notes[f"{NO_EDGE_FEATURES}{error}"] = "ignore"
+    except InputError as error:
+        if are_needed:  # many models read none
+            raise
+        table.notes[f"left out the edge features: {error}"] = "ignore"
         return {}
     rows, names = slice(None) if edges.kept is None else edges.kept, encoder.get("relations")
     is_mirrored = not encoder["directed"] and not graph.is_bipartite

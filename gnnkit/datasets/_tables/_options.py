@@ -26,6 +26,8 @@ _MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 class Options(types.SimpleNamespace):
     """The four options about text files are pairs: the edges', then the nodes'."""
 
+    needs_edge_features = False  # only `read_graph_again` sets it
+
     def __init__(self, **given: Any) -> None:
         """Any option of `read_graph` that is left out has its default."""
         defaults = {name: p.default for name, p in list(inspect.signature(read_graph).parameters.items())[2:]}

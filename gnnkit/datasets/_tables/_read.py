@@ -121,7 +121,9 @@ def _graphs(edge_table: Table, table: Table | None, graph_column: int | None, op
         labels = nodes.labels if nodes else None
         labels = labels._replace(sides=(own,)) if labels and own is not None else labels
         encoder |= _edge_features.fit(edges, ends, labels, for_edges)
-    edge_fields |= _edge_features.fields(edges, ends, graph, edge_fields.get("relation"), encoder)
+    edge_fields |= _edge_features.fields(
+        edges, ends, graph, edge_fields.get("relation"), encoder, options.needs_edge_features
+    )
     if graph.is_bipartite:
         fields = {name: (value, None) if own == 0 else (None, value) for name, value in fields.items()}
         pairs = zip(fields.get("x", (None, None)), structural(graph), strict=True)

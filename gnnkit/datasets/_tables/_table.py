@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gnnkit.base import InputError
 
+from .._notes import assumption
 from ._names import fold
 
 MAX_BYTES, MAX_COLUMNS, MAX_CELLS = 2**31, 20_000, 500_000_000
@@ -162,7 +163,7 @@ class Table:
 
 
 def assumptions(notes: Notes) -> list[str]:
-    return [f"{sentence} ({option}=)" for sentence, option in notes.items()]
+    return [assumption(sentence, option) for sentence, option in notes.items()]
 
 
 def check_size(label: str, rows: int, columns: int) -> None:
