@@ -99,6 +99,11 @@ def test_graph_and_link_tasks(command):
     assert len(read("p.csv")) == json.loads(command("info motifs --json")[1])["graphs"]
 
 
+def test_a_link_model_with_no_ids_points_to_a_recommender(command):
+    assert command("train karate --model gae --epochs 1 --out m")[0] == 0
+    assert "or train a recommender with" in command("predict m karate --out p.csv")[2]
+
+
 def test_a_store_of_tables_trains_and_predicts_as_they_do(command, monkeypatch):
     monkeypatch.setattr("gnnkit.jobs._predictions._CHUNK_CELLS", 30)
     tables = write_tables("a", [*ODD_IDS, *(f"n{n}" for n in range(93))])
@@ -198,6 +203,15 @@ def test_an_error_is_one_line_and_a_status(command, line, message):
     tables = write_tables("a", [f"n{n}" for n in range(30)])
     status, out, err = command(line.replace("TABLES", tables) + " --json")
     assert status in (1, 2) and out == "" and message in err and len(err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(("model", "fits"), [("gcn", 2), ("sgc", 10)])
+def test_each_fit_has_a_checkpoint(command, tmp_path, model, fits):
+    assert command(f"train karate --model {model} --runs 2 --epochs 1 --checkpoint state")[0] == 0
+    assert {file.name for file in tmp_path.glob("state*")} == {
+        "state",
+        *(f"state.{n}" for n in range(1, fits)),
+    }
 
 
 def test_a_killed_run_resumes_to_the_same_model(command, tmp_path):

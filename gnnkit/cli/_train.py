@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gnnkit.jobs import Request, run_training
-from gnnkit.training import MODELS
+from gnnkit.jobs import MODELS, Request, run_training
 
 from . import _options, _output
 from ._options import DATA, OUTPUT, TRAINING, AsJson, Device, EdgeFile, NodeFile, option
@@ -34,8 +33,9 @@ _BATCH = (
     "--task link, or the labels of related tables."
 )
 _CHECKPOINT = (
-    "Where to keep the state of training. Further runs add .1, .2 and so on, and --task link's last step "
-    "adds .all. By default it is the name of --out plus .checkpoint, and is removed once the model is saved."
+    "Where to keep the state of training. Each fit after the first adds .1, .2 and so on. A run is one fit, "
+    "or five for sgc on Planetoid and karate, which tries five weight decays. --task link's last step adds "
+    ".all. By default it is the name of --out plus .checkpoint, and is removed once the model is saved."
 )
 
 

@@ -11,30 +11,15 @@ from gnnkit import datasets, training
 from gnnkit.base import InputError, check_choice
 from gnnkit.distributed import Group, join
 from gnnkit.graph import Batch, Data
-from gnnkit.training import (
-    FOR_GRAPHS,
-    MODELS,
-    SPLITS,
-    WEIGHTED,
-    Fitted,
-    Recipe,
-    about,
-    checkpoints,
-    digest_of,
-    edge_width,
-    is_part,
-    labelled_level,
-    recipe_for,
-    relations_of,
-    row_ids,
-    train_run,
-    weight_field,
-)
+from gnnkit.training import SPLITS, Fitted, about, digest_of, is_part, labelled_level, row_ids, weight_field
+from gnnkit.transforms import MASKS
 
 from . import _baselines, _report
 from ._output import Output
 from ._predictions import prediction_table
+from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
 from ._request import READING, SETTINGS, TRAINING, Request, Voice, options_of
+from ._runs import train_run
 from ._sources import Source, source, title_of
 
 _SOURCES = ("name", "edges", "nodes", *READING)
@@ -57,7 +42,7 @@ def train(request: Request) -> _report.Outcome:
     # Sampling, and a model that cannot pool, ask for nodes whatever the tables look like.
     may_pool = origin.kind == "tables" and not request.fanout and request.model in (None, *FOR_GRAPHS)
     data = origin.load(seed=request.seed, **({"graph_column": "auto"} if may_pool else {}))
-    device, first = torch.device(request.device), request.checkpoint_of()
+    device = torch.device(request.device)
     dataset, recipe = origin.dataset(data), _recipe(request, origin, data)
     flags = {"model": recipe.model, **{name: getattr(request, name) for name in ("runs", "seed", *SETTINGS)}}
     group.check_same({"kind of data": origin.kind, **{f"{name}=": value for name, value in flags.items()}})
@@ -66,15 +51,15 @@ def train(request: Request) -> _report.Outcome:
         request.voice.note(*data.assumptions)
     request.voice.note(*_unused(origin, data, recipe))
 
-    results, files = [], []
+    results, files, fits = [], [], len(recipe.weight_decays)
     for run, seed in enumerate(range(request.seed, request.seed + request.runs)):
         if origin.kind == "data set" and (splits := data.globals.get("num_splits", 1)) > 1:
             data = datasets.load(origin.name, split=seed % splits)
-        own = None if first is None else checkpoints(first, recipe, run)
+        own = [file for n in range(fits) if (file := request.checkpoint_of(run * fits + n))]
         results.append(
             train_run(data, recipe, seed, device, request.title_of(run), own, request.resume and bool(own))
         )
-        files += own or []
+        files += own
     report = {"dataset": origin.name, **_report.summary(recipe.model, results)}
     if origin.kind in _READ and isinstance(data, Batch):
         report["baseline"] = _baselines.for_graphs(data, results)
@@ -99,7 +84,7 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
     if fitted.task == "link":
         raise InputError(
             f"{label} holds a link model with no node ids, such as gae; score pairs in Python with "
-            "training.predict, or train a recomfixer with task=link"
+            "training.predict, or train a recommender with task=link"
         )
     if is_part(data := _data(origin, fitted, label, request.voice)):
         group.check_same({"model": digest_of(fitted.model.state_dict().values())})
@@ -138,7 +123,7 @@ def _check_recipe(recipe: Recipe, source: Source, data: Any) -> None:
     sides = x if isinstance(x := data.nodes.get("x"), tuple) else [x]
     if not all(isinstance(x, torch.Tensor) and x.dim() == 2 for x in sides):
         raise InputError(f"{source.name} has no features; give it a node field x of shape [N, F]")
-    for field in ("y", *(f"{split}_mask" for split in SPLITS)) if is_large else ():
+    for field in ("y", *MASKS) if is_large else ():
         if field not in labelled_level(data):
             raise InputError(
                 f"{source.name} has no node field {field}; write it again with labels and their split"
@@ -182,11 +167,12 @@ def _data(source: Source, fitted: Fitted, model: str, voice: Voice) -> Any:
         if fitted.encoder is None:
             origin = fitted.dataset or "data that was not read from tables"
             raise InputError(f"{model} was trained on {origin}, so pass its name in place of edges=")
-        data = source.load(encoder=fitted.encoder)
-        reads_edges = any(getattr(part, "edge_dim", None) for part in fitted.model.modules())
-        for said in (said for said in data.assumptions if said.startswith(datasets.NO_EDGE_FEATURES)):
-            if reads_edges:
-                raise InputError(said.removeprefix(datasets.NO_EDGE_FEATURES).removesuffix(" (ignore=)"))
+        if source.kind == "tables":
+            reads_edges = any(getattr(part, "edge_dim", None) for part in fitted.model.modules())
+            options = {**source.reading, "encoder": fitted.encoder}
+            data = datasets.read_graph_again(source.tables, source.nodes or None, reads_edges, **options)
+        else:
+            data = source.load(encoder=fitted.encoder)
         voice.note_for_predicting(data.assumptions)
         return data
     data = source.load()

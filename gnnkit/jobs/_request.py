@@ -21,12 +21,18 @@ def options_of(reader: Callable[..., Any]) -> tuple[str, ...]:
 
 
 READING = options_of(datasets.read_graph)
-DIALECT = ("separator", "decimal", "encoding", "header", "date_order")
 SETTINGS = ("epochs", "patience", "hidden", "layers", "dropout", "lr", "batch_size", "fanout", "metric")
 TRAINING = (*SETTINGS, "runs", "seed", "checkpoint", "resume")
 OTHER_COLUMNS = ("time_column", "smiles_column", "bad_smiles")  # of tables that `read_graph` does not read
 _TABLES = ("edges", "nodes", "molecules", "labels", "pairs")  # each is one table or a list of them
 _ALWAYS = ("reading", "out", "device", "voice")
+
+
+def input_files(name: str | None, *tables: Any) -> list[Path]:
+    """The paths among a data set's name and tables. Each of `tables` may be a list of them."""
+    given = [table for own in tables for table in (own if isinstance(own, (list, tuple)) else [own])]
+    given += [name] * (name not in datasets.names())
+    return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
 
 
 class Voice:
@@ -42,7 +48,7 @@ class Voice:
 
     def note_for_predicting(self, sentences: Iterable[str]) -> None:
         """Leaves out what a reader says of the labels and their split, which play no part."""
-        self.note(*(said for said in sentences if not said.endswith(("(target=)", "(split_column=)"))))
+        self.note(*datasets.without_notes_on(sentences, "target", "split_column"))
 
     def show(self, text: str) -> None:
         if self.is_heard:
@@ -86,9 +92,11 @@ class Request:
     voice: Voice = dataclasses.field(default_factory=Voice)
 
     def __post_init__(self) -> None:
-        for name in sorted(self.reading.keys() - {*READING, *OTHER_COLUMNS}):
+        if unknown := self.reading.keys() - {*READING, *OTHER_COLUMNS}:
             known = ", ".join((*READING, *OTHER_COLUMNS))
-            raise InputTypeError(f"{name}= is not an option; the options for reading tables are {known}")
+            raise InputTypeError(
+                f"{min(unknown)}= is not an option; the options for reading tables are {known}"
+            )
         self.reading = {name: value for name, value in self.reading.items() if value is not None}
         self.name = None if self.name is None else os.fspath(self.name)
         self.out, self.checkpoint = (path and as_path(path) for path in (self.out, self.checkpoint))
@@ -101,13 +109,12 @@ class Request:
     @property
     def files(self) -> list[Path]:
         """What an output must not replace."""
-        given = [*(table for name in _TABLES for table in getattr(self, name)), self.tables, self.schema]
-        given += [self.name] * (self.name not in datasets.names())
-        return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
+        return input_files(self.name, *(getattr(self, name) for name in _TABLES), self.tables, self.schema)
 
-    def checkpoint_of(self, run: int = 0, ending: str = "") -> Path | None:
+    def checkpoint_of(self, fit: int = 0, ending: str = "") -> Path | None:
+        """Fits count from 0, through all the runs."""
         first = self.checkpoint or (self.out and self.out.parent / f"{self.out.name}.checkpoint")
-        return first and first.parent / (first.name + f".{run}" * bool(run) + ending)
+        return first and first.parent / (first.name + f".{fit}" * bool(fit) + ending)
 
     def title_of(self, run: int) -> str | None:
         return self.voice.title(f"run {run + 1}/{self.runs}")
@@ -123,8 +130,8 @@ class Request:
             for field in dataclasses.fields(self)
             if field.name not in _ALWAYS and _is_given(getattr(self, field.name), field.default)
         ]
-        for name in [name for name in (*given, *self.reading) if name not in set(names)]:
-            option = "a data set's name" if name == "name" else f"{name}="
+        if useless := [name for name in (*given, *self.reading) if name not in set(names)]:
+            option = "a data set's name" if useless[0] == "name" else f"{useless[0]}="
             raise InputError(f"{option} has no use {purpose}; leave it out")
 
 

@@ -1,23 +1,20 @@
 """The steps of `read_molecules`, in order."""
 
 import copy
-import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-import torch
 
 from gnnkit.base import InputError
 from gnnkit.graph import Batch, Data
-from gnnkit.transforms import MASKS
 
 from .._assemble import tensor, undirected
 from .._tables import _encoder, _split, _target, _values
 from .._tables._nodes import known_labels
 from .._tables._options import CHOICES, Options
-from .._tables._table import Notes, Table, count, first, listing, show
+from .._tables._table import Notes, Table, assumptions, count, first, listing, show
 from . import _chemistry, _columns, _scaffolds
 from ._chemistry import EDGE_CATEGORIES, NODE_CATEGORIES, NOTHING, Molecule
 
@@ -30,8 +27,7 @@ def read(sources: Any, given: dict[str, Any]) -> Batch:
     options, notes = _columns.MoleculeOptions(**given), Notes()
     _check(options)
     table, known = _columns.open_table(sources, options, notes), options.encoder or {}
-    if not len(table):
-        raise InputError(f"{table.label} has a header but no rows")
+    table.check_has_rows()
     if known and len(table.names) >= len(known["columns"]) - 1:
         _encoder.restore_names(table, known["columns"], known["target"])
     target, split = options.column(table, "target"), _own_split(table, options)
@@ -60,13 +56,14 @@ def read(sources: Any, given: dict[str, Any]) -> Batch:
         whole = _fit(table, target, split, molecules, options, encoder)
     info: dict[str, Any] = {} if encoder["classes"] is None else {"classes": list(encoder["classes"])}
     info |= {"node_categories": list(NODE_CATEGORIES), "edge_categories": list(EDGE_CATEGORIES)}
-    info |= {"assumptions": [f"{said} ({option}=)" for said, option in notes.items()], "encoder": encoder}
+    info |= {"assumptions": assumptions(notes), "encoder": encoder}
     return _batch(molecules, {"graph_id": ids, "smiles": [own.smiles for own in molecules], **whole}, info)
 
 
 def _check(options: Options) -> None:
     if (encoder := options.encoder) is None:
-        for name in filter(vars(options).get, ("task", "unlabelled") if options.target is None else ()):
+        if options.target is None and (options.task or options.unlabelled):
+            name = "task" if options.task else "unlabelled"
             raise InputError(f"{name}= needs a column to predict; pass target=")
         return
     _encoder.check_version(encoder)
@@ -121,10 +118,7 @@ def _without_labels(table: Table, target: int, molecules: list[Molecule], unlabe
     table = table if unlabelled is None else _target.blanked(table, target, unlabelled)
     if not (lacking := np.array([own is NOTHING for own in molecules])).any():
         return table
-    text = pc.if_else(lacking, "", table.text(target))
-    return dataclasses.replace(
-        table, columns=[text if i == target else own for i, own in enumerate(table.columns)]
-    )
+    return table.with_column(target, pc.if_else(lacking, "", table.text(target)))
 
 
 def _fit(
@@ -140,17 +134,20 @@ def _fit(
         return known_labels(table, None, split, None, "molecule")
     encoder["task"], encoder["classes"] = _target.fit(table, target, options.task)
     y, labelled = _target.encode(table, target, encoder["classes"])
-    masks = _split.choose(table, split, labelled, None, 0, "molecules")
-    parts = np.select([masks[name].numpy() for name in MASKS], range(3), -1)
-    if not (train := np.flatnonzero(parts == 0)).size:
-        raise table.error("no labelled row is marked as train (split_column=)")
+    parts, ways = _split.stated(table, split, labelled, "molecules"), []
     classes = y.numpy() if encoder["classes"] else np.zeros(len(y), np.int64)
-    if drawn := [part for part in (2, 1) if part not in parts]:
-        smiles = [molecules[row].smiles for row in train]
-        parts[train], how = _drawn(table, smiles, classes[train], drawn, options.seed)
-        table.say(f"{_split.sizes(parts, 'molecules')}, {how}", "seed")
+
+    def draw(rows: np.ndarray, missing: list[int]) -> np.ndarray:
+        drawn, how = _drawn(
+            table, [molecules[row].smiles for row in rows], classes[rows], missing, options.seed
+        )
+        ways.append(how)
+        return drawn
+
+    if _split.hold_out(table, parts, draw):
+        table.say(f"{_split.sizes(parts, 'molecules')}, {ways[0]}", "seed")
     _say_flaws(table, molecules, parts, classes, encoder["classes"] or [])
-    return {"y": y, **{name: torch.from_numpy(parts == part) for part, name in enumerate(MASKS)}}
+    return {"y": y, **_split.masks(parts)}
 
 
 def _drawn(
