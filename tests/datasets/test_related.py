@@ -285,6 +285,11 @@ def test_a_mistake_names_the_table_the_row_and_the_fix(small, tmp_path, name, ch
             {"schema": {"orders": {"time": "product_id"}}},
             "is to come from 'products', which has none",
         ),
+        (
+            lambda t: t,
+            {"schema": {"products": {"time": "when"}, "orders": {"links": {"product_id": None}}}},
+            "names the column 'when'",
+        ),
         (lambda t: t, {"schema": {"orders": {"links": ["customers"]}}}, "expected an object from columns"),
         (lambda t: t, {"encoder": {"job": "related", "version": 2}}, "upgrade"),
     ],
@@ -332,3 +337,21 @@ def test_an_edge_table_with_two_kinds_of_end_and_a_node_table():
     assert data["merchant_id"].edge_index[1].tolist() == table.merchant_id.tolist()
     with pytest.raises(InputError, match="trained with a node table; pass nodes="):
         read_labelled_edges(table, encoder=data.encoder)
+
+
+@pytest.mark.parametrize(
+    ("entry", "columns"),
+    [
+        ({"links": {"Buyer": "customers"}}, {"buyer", "customer_id", "product_id"}),
+        ({"links": {"PRODUCT_ID": None}}, {"customer_id"}),
+        ({**SCHEMA["orders"], "links": {"buyer": "customers"}}, {"buyer"}),
+        ({**SCHEMA["orders"], "links": {"buyer": "customers", "product_id": None}}, {"buyer"}),
+    ],
+)
+def test_given_links_join_the_inferred_unless_the_entry_is_complete(small, entry, columns):
+    tables, labels = small
+    tables["orders"]["buyer"] = tables["orders"].customer_id
+    data = read(tables, labels, schema={"orders": entry})
+    assert set(data.schema["orders"]["links"]) == columns
+    assert_same(read(tables, labels, schema=data.schema), data)
+    assert read_tables(tables, labels, encoder=data.encoder).schema == data.schema

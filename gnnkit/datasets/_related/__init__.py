@@ -68,11 +68,12 @@ def read_tables(
     | Entry | Value |
     |---|---|
     | `key` | The column of ids |
-    | `links` | For each foreign key, its parent table or `"table.column"` |
+    | `links` | For each foreign key, its parent table or `"table.column"`; `null` if it is not one |
     | `time` | When a row was created: a date column, or a foreign key for its parent's time. May be a list |
     | `ignore`, `categorical` | Lists of columns to leave out, or to one-hot encode |
     | `ids_only` | `true` for a table that has no file, and is just the ids that others refer to |
 
+    - `links` are merged with the inferred ones, unless the entry is complete, with `key` and `time` too.
     - An inferred key is the database's primary key, a column named `id` or after its table, or a first column
       of distinct ids. A key that others refer to must not repeat.
     - Inferred links are the database's foreign keys, and columns that hold a table's ids and are named after

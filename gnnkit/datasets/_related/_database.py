@@ -27,11 +27,10 @@ class Database:
         self.tables, self.schema, self.times, self.links = tables, schema, times, Links()
         for name, entry in schema.items():
             for column, link in entry["links"].items():
-                others = {own: to for own, to in entry["links"].items() if own != column}
                 advice = (
                     "correct it, or pass unknown_ids=drop to treat such ids as missing; if it is not a key, "
                 )
-                advice += schema_fix(name, links=others)
+                advice += schema_fix(name, links={column: None})
                 own = column_named(tables[name], column)
                 self.links[name, column] = self.follow(tables[name], own, link, None if drops else advice)
 

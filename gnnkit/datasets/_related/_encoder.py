@@ -28,6 +28,7 @@ def check(encoder: Any, job: str) -> None:
     require(encoder, {"entity": tuple(_schema.given(encoder["schema"]))})
     for name, entry in encoder["schema"].items():
         require(entry or {}, {"key": _NAME, "links": dict, "time": str | list | None})
+        require(entry["links"], dict.fromkeys(entry["links"], str))
         require(encoder["tables"], {name: dict})
         require(
             known := encoder["tables"][name],

@@ -41,7 +41,7 @@ def _drop_overwritten_links(schema: Schema, tables: dict[str, Table], listed: di
         for column, link in list(entry["links"].items()):
             parent = _schema.parent_of(link, schema)[0]
             above = [_schema.parent_of(own, schema)[0] for own in schema[parent]["links"].values()]
-            is_given = "links" in (listed.get(fold(name)) or {})
+            is_given = fold(column) in map(fold, (listed.get(fold(name)) or {}).get("links", ()))
             if not is_given and parent != name and name in above and _guards.is_overwritten(column):
                 del entry["links"][column]
                 entry["ignore"] = [*entry.get("ignore", ()), column]
@@ -58,6 +58,7 @@ def _keys_of(tables: dict[str, Table], declared: _folder.Declared, wanted: dict[
     }
     schema: Schema = {}
     for name, table in tables.items():
+        _schema.check_columns(table, said.get(name, {}))
         own = {**declared.get(name, {}), **said.get(name, {})}
         schema[name] = {
             "key": own["key"] if "key" in own else _keys.primary_key(name, table),
@@ -69,7 +70,8 @@ def _keys_of(tables: dict[str, Table], declared: _folder.Declared, wanted: dict[
                 "not in the given schema, so its keys and time are inferred; null leaves it out", "schema"
             )
     schema |= bare
-    for name in (name for name in tables if "links" not in said.get(name, {})):
+    # An entry that is complete, as a printed one is, lists all of its table's links.
+    for name in (name for name in tables if not {"key", "links", "time"} <= said.get(name, {}).keys()):
         links = declared.get(name, {}).get("links", {})
         ends = {
             column: _schema.parent_of(link, schema)
@@ -80,7 +82,11 @@ def _keys_of(tables: dict[str, Table], declared: _folder.Declared, wanted: dict[
             column: parent if fold(key or "") == fold(schema[parent]["key"] or "") else links[column]
             for column, (parent, key) in ends.items()
         }
+        table, asked = tables[name], schema[name]["links"]
+        plain |= {table.names[_schema.column_named(table, column)]: link for column, link in asked.items()}
         schema[name]["links"] = _keys.foreign_keys(name, tables, schema, plain)
+    for entry in schema.values():
+        entry["links"] = {column: link for column, link in entry["links"].items() if link is not None}
     return schema
 
 

@@ -129,8 +129,9 @@ def parents(
 
 
 def foreign_keys(
-    name: str, tables: dict[str, Table], schema: Schema, known: dict[str, str]
-) -> dict[str, str]:
+    name: str, tables: dict[str, Table], schema: Schema, known: dict[str, Any]
+) -> dict[str, Any]:
+    """The `known` links, where None is no link, and those that are found among the other columns."""
     table, links, doubts = tables[name], dict(known), []
     for column in (i for i in table.all if table.names[i] not in known):
         found = parents(table, column, tables, schema)

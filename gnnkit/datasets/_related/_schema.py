@@ -1,5 +1,6 @@
 """The schema: each table's key, foreign keys and time, as plain JSON values that a user can correct."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from .._tables._table import Table, listing, show
 Schema = dict[str, dict[str, Any]]
 _EXPECTED = {
     "key": "a column or null",
-    "links": "an object from columns to tables",
+    "links": "an object from columns to tables or null",
     "time": "a column, a list of columns or null",
     "ignore": "a list of columns",
     "categorical": "a list of columns",
@@ -56,7 +57,7 @@ def given(schema: Any) -> dict[str, Any]:
 def _fits(field: str, value: Any) -> bool:
     if field == "links":
         return isinstance(value, Mapping) and all(
-            isinstance(own, str) for pair in value.items() for own in pair
+            isinstance(column, str) and isinstance(link, str | None) for column, link in value.items()
         )
     is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
     is_name = isinstance(value, str | None)
@@ -78,6 +79,13 @@ def column_named(table: Table, name: str) -> int:
     if (column := table.named(name)) is None:
         raise table.error(f"the schema names the column {show(name)}, but it has {table.titles(table.all)}")
     return column
+
+
+def check_columns(table: Table, entry: dict[str, Any]) -> None:
+    lists = (entry.get(field, ()) for field in ("links", "ignore", "categorical"))
+    for name in itertools.chain([entry.get("key")], time_columns(entry), *lists):
+        if name is not None:
+            column_named(table, name)
 
 
 def parent_of(link: str, schema: Schema) -> tuple[str, str | None]:
