@@ -355,3 +355,15 @@ def test_given_links_join_the_inferred_unless_the_entry_is_complete(small, entry
     assert set(data.schema["orders"]["links"]) == columns
     assert_same(read(tables, labels, schema=data.schema), data)
     assert read_tables(tables, labels, encoder=data.encoder).schema == data.schema
+
+
+def test_tables_of_which_none_is_linked_to_the_labels_are_an_error(small):
+    tables, labels = small
+    tables["orders"] = tables["orders"].rename(columns={"customer_id": "borrower"})
+    fix = {"orders": {"links": {"borrower": "customers"}}}
+    with pytest.raises(InputError, match=f"no key links 'orders', 'products' .*{json.dumps(fix)}.* null"):
+        read(tables, labels)
+    assert read(tables, labels, schema=fix).node_types == [*tables]
+    assert read(tables, labels, schema={"orders": None, "products": None}).node_types == ["customers"]
+    with pytest.raises(InputError, match='"COLUMN": "customers"'):
+        read({**tables, "orders": tables["orders"].drop(columns="borrower")}, labels)

@@ -81,7 +81,8 @@ def read_tables(
       up in its table's column of that name, if there is one. A count such as `total_orders` is not a key.
       Keys of several columns are not followed.
     - A table that no key links to the labels' table is left out. So is one that is empty or has the columns
-      of labels or predictions, unless the schema lists it.
+      of labels or predictions, unless the schema lists it. It is an error if there are other tables and none
+      is linked.
     - Two kinds of table are errors until the schema gives their `time`: one with the same ids and dates as
       the labels, and one with no dates in which having a row gives the target away.
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gnnkit.base import InputError
+
 from .._tables._names import fold, is_id_name, words
 from .._tables._table import Table, listing
 from . import _folder, _guards, _keys, _labels, _schema
@@ -145,6 +147,26 @@ def _connected(schema: Schema, entity: str, tables: dict[str, Table]) -> Schema:
     reached = {entity}
     for _ in schema:
         reached = reached.union(*(pair for pair in pairs if pair & reached))
-    for name in schema.keys() & tables.keys() - reached:
+    apart = [name for name in tables if name not in reached]
+    if apart and reached == {entity}:
+        cause = f"no key links {listing([*map(repr, apart)])} to {entity!r}, which the labels are about"
+        fix = _link_fix(apart, entity, tables, schema)
+        raise InputError(f"{cause}; {fix}, or set the other tables to null there to go without them")
+    for name in apart:
         tables[name].say(f"left out, as no key links it to {entity!r}", "schema")
     return {name: entry for name, entry in schema.items() if name in reached}
+
+
+def _link_fix(apart: list[str], entity: str, tables: dict[str, Table], schema: Schema) -> str:
+    key = schema[entity]["key"]
+    found = [(name, i) for name in apart if key for i in _keys.holders(tables[name], tables[entity], key)]
+    if not found:
+        return f"to add a foreign key, {_schema.schema_fix(apart[0], links={'COLUMN': entity})}"
+
+    def merit(pair: tuple[str, int]) -> tuple[bool, int]:  # row numbers and small counts fit by chance
+        name, column = pair
+        return tables[name].names[column] != schema[name]["key"], len(_keys.ids_of(tables[name], column)[0])
+
+    name, column = max(found, key=merit)
+    fix = _schema.schema_fix(name, links={tables[name].names[column]: entity})
+    return f"{tables[name].title(column)} of {name!r} holds its ids, so if that is a foreign key, {fix}"

@@ -86,6 +86,12 @@ def _share(table: Table, column: int, parent: Table, key: str) -> float:
     return float(is_found[rows[rows >= 0]].mean()) if len(ids) else 0.0
 
 
+def holders(table: Table, parent: Table, key: str) -> list[int]:
+    """The columns whose values are mostly ids of `parent`, whatever they are named."""
+    usable = (i for i in table.all if _values.kind_of(table.top(), i) in ("number", "code", "text"))
+    return [i for i in usable if not is_unnamed(table.names[i]) and _share(table, i, parent, key) >= 0.9]
+
+
 def parents(
     table: Table, column: int, tables: dict[str, Table], schema: Schema, is_id: bool = False
 ) -> list[str]:
