@@ -58,7 +58,8 @@ def predict(fitted: Fitted, label: str, request: Request) -> Output:
         return [table.ids[side][node] for node in nodes.tolist()]
 
     def lists() -> Iterator[Columns]:
-        for sources, ranks, found, scores in best_new(known, lambda block: src[block] @ dst.T, top):
+        listed = LinkGraph(torch.from_numpy(table.listed), known.sizes, kind)
+        for sources, ranks, found, scores in best_new(listed, lambda block: src[block] @ dst.T, top):
             ends = {"source": named(0, sources), "rank": ranks.numpy(), "destination": named(1, found)}
             yield {**ends, "score": scores.numpy()}
 

@@ -378,3 +378,12 @@ def test_ids_are_kept_out_of_the_files_header(trained, tmp_path):
     gk.save(dataclasses.replace(trained.fitted, encoder=encoder), path := tmp_path / "m")
     assert int.from_bytes(path.read_bytes()[:8], "little") < 4096
     assert gk.load(path).encoder == json.loads(json.dumps(encoder))
+
+
+@pytest.mark.parametrize("kind", LINK_KINDS)
+def test_a_pair_that_is_marked_as_no_link_is_not_suggested(kind):
+    table = ratings(kind=kind).assign(liked=lambda t: (t.index % 3 > 0).astype(int))
+    top = predict(train(table, kind, link_column="liked", epochs=1), table, top=100)
+    rated = set(zip(table.iloc[:, 0], table.iloc[:, 1], strict=True))
+    rated |= {pair[::-1] for pair in rated if kind == "undirected"}
+    assert len(top) and rated.isdisjoint(zip(top.source, top.destination, strict=True))

@@ -23,6 +23,7 @@ class LinkTable(NamedTuple):
     links: np.ndarray  # [2, L] positions among those; an undirected link has its lower end first
     columns: dict[str, Any]  # with which `read_again` reads another table in the same way
     assumptions: list[str]
+    listed: np.ndarray  # as `links`, with the pairs of the rows that the link column says are no links
 
 
 def read(
@@ -42,13 +43,13 @@ def read(
         rows.say_two_sets()
     else:
         table.say(f"the graph has one set of nodes, and is {kind}", "directed")
-    ids, links, link_of_row = _links(rows, kind)
+    ids, links, link_of_row, listed = _links(rows, kind)
     split = _link_split.choose(table, link_of_row, {*ends, rows.link}, options, time_column)
     if unused := [i for i in table.all if i not in (*ends, rows.link, *split.columns)]:
         table.say(
             f"unused columns: {table.titles(unused)}; a row is a link, whatever its rating", "link_column"
         )
-    return LinkTable(kind, ids, links, _columns(rows), assumptions(notes)), split
+    return LinkTable(kind, ids, links, _columns(rows), assumptions(notes), listed), split
 
 
 def read_again(
@@ -57,13 +58,13 @@ def read_again(
     """Links that are read as an earlier table's were, and the ends ``[2, rows]`` of a table of `pairs`."""
     options, notes = Options(**reading, weight_column="none", encoder=columns), Notes()
     table = _table(edges, "edges", options, notes)
-    ids, links, _ = _links(rows := EdgeList(table, options), kind)
+    ids, links, _, listed = _links(rows := EdgeList(table, options), kind)
     ends = None
     if pairs:
         dialect = {name: value for name, value in reading.items() if name not in _COLUMNS}
         own = Options(**dialect, weight_column="none", link_column="none", encoder=_columns(rows))
         ends = _asked(EdgeList(_table(pairs, "pairs", own, notes, table), own), ids, table)
-    return LinkTable(kind, ids, links, columns, assumptions(notes)), ends
+    return LinkTable(kind, ids, links, columns, assumptions(notes), listed), ends
 
 
 def _table(sources: Any, name: str, options: Options, notes: Notes, *others: Table) -> Table:
@@ -82,8 +83,10 @@ def _columns(rows: EdgeList) -> dict[str, Any]:
     return {"edge_columns": list(names), **{role: None if i is None else names[i] for role, i in roles}}
 
 
-def _links(rows: EdgeList, kind: str) -> tuple[tuple[list[str], list[str]], np.ndarray, np.ndarray]:
-    """The ids, the distinct links, and which of those each row is, or -1."""
+def _links(
+    rows: EdgeList, kind: str
+) -> tuple[tuple[list[str], list[str]], np.ndarray, np.ndarray, np.ndarray]:
+    """The ids, the distinct links, which of those each row is or -1, and the distinct pairs with any row."""
     table, sides = rows.table, (0, 1) if kind == "bipartite" else (None,)
     numbered = [rows.sorted_ids(side, numbers_first=True) for side in sides]
     names = [ids.to_pylist() for ids, _ in numbered]
@@ -96,11 +99,13 @@ def _links(rows: EdgeList, kind: str) -> tuple[tuple[list[str], list[str]], np.n
         raise table.error("no row is a link between two nodes; check link_column= and bipartite=")
     if kind == "undirected":
         ends.sort(0)
-    link_of_row = np.full(len(table), -1)
-    keys, link_of_row[kept] = np.unique((ends[0] * len(ids[1]) + ends[1])[kept], return_inverse=True)
+    link_of_row, pairs = np.full(len(table), -1), ends[0] * len(ids[1]) + ends[1]
+    keys, link_of_row[kept] = np.unique(pairs[kept], return_inverse=True)
     if repeats := kept.sum() - len(keys):
-        table.say(f"a pair is one link, which merges {count(repeats, 'row')} into others", "source_column")
-    return ids, np.stack(np.divmod(keys, len(ids[1]))), link_of_row
+        table.say(f"merged {count(repeats, 'repeated row')}", "source_column")
+    links = np.stack(np.divmod(keys, len(ids[1])))
+    listed = links if rows.kept is None else np.stack(np.divmod(np.unique(pairs), len(ids[1])))
+    return ids, links, link_of_row, listed
 
 
 def _asked(rows: EdgeList, ids: tuple[list[str], list[str]], edges: Table) -> np.ndarray:
