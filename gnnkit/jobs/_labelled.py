@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from ._predictions import prediction_table
 from ._recipes import FOR_GRAPHS, MODELS, WEIGHTED, Recipe, edge_width, recipe_for, relations_of
 from ._request import READING, SETTINGS, TRAINING, Request, Voice, options_of
 from ._runs import train_run
-from ._sources import Source, source, title_of
+from ._sources import Source, kind_of, source, title_of
 
 _SOURCES = ("name", "edges", "nodes", *READING)
 _MOLECULES = ("molecules", *options_of(datasets.read_molecules))
@@ -74,7 +75,8 @@ def train(request: Request) -> _report.Outcome:
 
 def predict(fitted: Fitted, label: str, request: Request) -> Output:
     """`label` names the model in messages."""
-    if "smiles_column" in (fitted.encoder or ()) and not request.molecules and request.name is None:
+    is_saved = request.name is not None and kind_of(Path(request.name))
+    if "smiles_column" in (fitted.encoder or ()) and not request.molecules and not is_saved:
         raise InputError(f"{label} was trained on molecules; give a table of SMILES with molecules=")
     origin, group = _source(request, (), f"for {label}, which predicts for nodes or graphs"), join()
     if group.size > 1 and origin.kind != "partition":

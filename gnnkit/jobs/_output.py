@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy
+
 from gnnkit.base import replacing
 
 Columns = dict[str, Any]  # numbers are arrays, and text is a list
@@ -75,7 +77,7 @@ class Output:
                     escaped.update(row for row, value in enumerate(column) if safe[value] != value)
                     cells.append([safe[value] for value in column])
                 else:
-                    cells.append(column.astype(str).tolist())
+                    cells.append(numpy.where(numpy.isnan(column), "", column.astype(str)).tolist())
             self.header = [*map(inert, columns)]
             csv.writer(text).writerows([*[self.header] * (not number), *zip(*cells, strict=True)])
             self.escaped += len(escaped)

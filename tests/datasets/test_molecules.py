@@ -187,3 +187,11 @@ def test_without_rdkit_one_line_says_what_to_install(command, monkeypatch):
         status == 1
         and err == 'error: reading SMILES needs RDKit; install it with pip install ".[molecules]"\n'
     )
+
+
+def test_a_skipped_row_is_not_counted_as_unlabelled_and_its_value_is_empty(command):
+    table(["C1CC", *SMILES], y=np.arange(len(SMILES) + 1) / 7).to_csv("t.csv", index=False)
+    status, _, err = command("train --molecules t.csv --target y --bad-smiles skip --epochs 1 --out m")
+    assert not status and "no label" not in err and "split by scaffold (" in err
+    assert command("predict m --molecules t.csv")[1].splitlines()[1] == "C1CC,,none"
+    assert "SMILES with --molecules" in command("predict m t.csv")[2]

@@ -133,7 +133,8 @@ def _fit(
     if target is None:
         return known_labels(table, None, split, None, "molecule")
     encoder["task"], encoder["classes"] = _target.fit(table, target, options.task)
-    y, labelled = _target.encode(table, target, encoder["classes"])
+    skipped = sum(own is NOTHING for own in molecules)
+    y, labelled = _target.encode(table, target, encoder["classes"], skipped=skipped)
     parts, ways = _split.stated(table, split, labelled, "molecules"), []
     classes = y.numpy() if encoder["classes"] else np.zeros(len(y), np.int64)
 
@@ -163,7 +164,7 @@ def _drawn(
         " and ".join(_PARTS[p] for p in parts[::-1]),
     )
     if not _scaffolds.is_too_small(drawn, parts):
-        how = f"holding out whole scaffolds for {names}, of {len(set(scaffolds) - {''}):,} in all"
+        how = f"split by scaffold ({count(len(set(scaffolds) - {''}), 'scaffold')})"
         chains = scaffolds.count("")
         return drawn, how + f"; the {count(chains, 'molecule')} with no ring may go to any split" * (
             chains > 0

@@ -54,8 +54,10 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
     return task, classes
 
 
-def encode(table: Table, column: int, classes: list[str] | None, of: str = "row") -> tuple[Any, np.ndarray]:
-    """The labels, and which rows have one."""
+def encode(
+    table: Table, column: int, classes: list[str] | None, of: str = "row", skipped: int = 0
+) -> tuple[Any, np.ndarray]:
+    """The labels, and which rows have one. Of those that have none, `skipped` are not predicted either."""
     if classes is None:
         y, others = _values.numbers(table, column, _AS_CLASSES), []
         labelled = ~np.isnan(y)
@@ -66,8 +68,8 @@ def encode(table: Table, column: int, classes: list[str] | None, of: str = "row"
     else:
         y, unknown = _values.positions(table, column, classes)
         labelled, others = y >= 0, [show(name) for name in unknown if name]
-    if not labelled.all():
-        rows = count((~labelled).sum(), of)
+    if unlabelled := (~labelled).sum() - skipped:
+        rows = count(unlabelled, of)
         rows += f" (empty, or not a class: {listing(others)})" if others else ""
         table.say(f"no label in {rows}, to be predicted but not trained on or scored", "target")
     return torch.tensor(y), labelled
