@@ -22,8 +22,9 @@ def decoded(
     import chardet
 
     kind, option = (InputError, " or pass encoding=") if has_option else (DatasetError, "")
-    most = 2**16 if content.isascii() else 2**31
-    name = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=most)["encoding"]
+    most = 2**16 if (is_ascii := content.isascii()) else 2**31
+    name = encoding or ("utf-8" if is_ascii and b"\0" not in content else None)  # UTF-16 has NUL bytes
+    name = name or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=most)["encoding"]
     if not name or (not encoding and name == "Windows-1252" and _GARBLED.search(content)):
         name = "utf-8"  # which fails below, at the byte to blame
     try:

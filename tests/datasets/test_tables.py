@@ -383,3 +383,20 @@ def test_an_encoder_names_the_columns_of_a_table_with_no_header(graph_column):
     data = read(EDGES, NODES, target="label")
     again = read(EDGES, NODES.split("\n", 1)[1], encoder=data.encoder, graph_column=graph_column)
     assert torch.equal(again.x, data.x) and torch.equal(again.y, data.y)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("from,to\na,b\nb,cc\n", []),
+        ("from,to\na,b\nb,Zoë\n", []),
+        ("from,to\na,b\nb,it\u2019s\n", []),
+        ("\ufefffrom,to\na,b\n", []),
+        ("from;to\na;b\nb;Zoë\n".encode("cp1252"), ["encoding", "separator"]),
+        ("from,to\na,b\nb,cc\n".encode("utf-16-le"), ["encoding"]),
+        ("1,2\n2,3\n", ["header"]),
+    ],
+)
+def test_only_an_unusual_file_format_gets_notes(content, options):
+    data = read(content)
+    assert [name for name in ("encoding", "separator", "header") if said(data, f"({name}=)")] == options

@@ -53,7 +53,8 @@ class Text:
         text, encoding = decoded(content, self.path, encoding, has_option=True)
         content = unicodedata.normalize("NFC", text).encode(errors="replace")
         del text
-        self._say(f"the text is {encoding}", "encoding")
+        if not encoding.lower().startswith("utf-8"):
+            self._say(f"the text is {encoding}", "encoding")
         if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', content):
             content, separator = content[hint.end() :], separator or hint[1].decode()
         if fenced := re.match(rb"```\w*(?=\n)", content):
@@ -63,7 +64,8 @@ class Text:
         if re.match(r'\s*(\{\s*("|$)|\[\s*([\[{]|$)|<[?!]|<html)', lines[0]):
             raise InputError(f"{self.path} is JSON, XML or HTML, not a table; save it as CSV or Parquet")
         self.separator = mark = _dialect.named(separator) or _dialect.guess_separator(lines, self.is_edges)
-        self._say(f"the separator is {_dialect.SEPARATORS.get(mark, repr(mark))}", "separator")
+        if mark != ",":
+            self._say(f"the separator is {_dialect.SEPARATORS.get(mark, repr(mark))}", "separator")
         if mark == " ":
             content = _dialect.single_spaced(content)
         elif b'"' in content and (mark + ' "').encode() in content:
@@ -135,9 +137,9 @@ class Text:
                 break
             rows.insert(0, titles.pop())
         names, columns = [re.sub(r"^[#%](?=\w)", "", cells[0]), *cells[1:]], self.columns
-        if header:
+        if header and self.top.line > 1:
             self._say(f"line {self.top.line} is the header", "header")
-        else:
+        elif not header:
             if odd := [row for row in titles if not _is_prose(row)]:
                 raise self._ragged(odd[0])
             tops = [pa.array([row.cells[i] for row in rows], pa.large_string()) for i in range(len(cells))]
