@@ -101,8 +101,10 @@ def test_a_placeholder_date_is_a_missing_feature_however_it_is_spelled(date, cel
         )
 
 
-def test_a_short_year_gets_a_century_and_a_note():
-    cells = ["13/1/69", "13/1/00", "13/1/5"]
+@pytest.mark.parametrize(
+    "cells", [["13/1/69", "13/1/00", "13/1/5"], ["13 Jan 69", "Thu, 13th January 00", "13-JAN-05 00:00"]]
+)
+def test_a_short_year_gets_a_century_and_a_note(cells):
     assert moments("d", cells) == ["1969-01-13", "2000-01-13", "2005-01-13"]
     assert any("years of two digits" in said for said in read(cells).assumptions)
 

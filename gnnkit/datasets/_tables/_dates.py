@@ -16,6 +16,7 @@ _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 _NUMERIC = r"^(?P<a>\d{1,4})(?P<mark>[-/.])(?P<b>\d{1,2})[-/.](?P<c>\d{1,4}),?(?P<rest>$|[T ].*)"
 # What goes before a year. The first that fits counts.
 _CENTURIES = {r"\d{4}": "", r"0\d\d": "0", r"69|[7-9]\d": "19", r"\d\d": "20", r"\d": "200"}
+_NAMED_MONTH = r"^(\D*\d\d?\D*\pL{3}\D*[ -])"  # what goes before the year in 13 Jan 70
 _EARLY = r"^(|\D*\d\d?\D+)00(\d\d)"  # a year such as 0020, first or after the day and the month's name
 _2000_YEARS = 5 * 146_097 * DAY  # the calendar repeats every 400
 _PLAUSIBLE = np.array(["0100-01-01", "9999-01-01"], "M8[s]").astype(float)
@@ -111,10 +112,17 @@ def _spelled(table: Table, column: int, known: str | None) -> Moments:
     missing, order = _values.among(text, (*_values.MISSING, "nat", "0000-00-00")), None
     parts = pc.extract_regex(text, _NUMERIC)
     year_last = pc.less(pc.utf8_length(pc.struct_field(parts, "a")), 3).fill_null(False)
+    if is_short := _values.matches(text, _NAMED_MONTH + r"\d\d(\D.*)?").any():
+        for year in (r"69|[7-9]\d", r"\d\d"):  # the parser's own century depends on today's date
+            pattern = rf"{_NAMED_MONTH}({year})($|\D.*)"
+            text = pc.replace_substring_regex(text, pattern, rf"\1{_CENTURIES[year]}\2\3")
+    if (
+        is_short
+        or pc.any(pc.and_(year_last, pc.less(pc.utf8_length(pc.struct_field(parts, "c")), 3))).as_py()
+    ):
+        table.say(f"{table.title(column)} has years of two digits, taken as 1969 to 2068", "date_order")
     if year_last.true_count:
         order = _order(table, column, parts, year_last, known)
-        if pc.any(pc.and_(year_last, pc.less(pc.utf8_length(pc.struct_field(parts, "c")), 3))).as_py():
-            table.say(f"{table.title(column)} has years of two digits, taken as 1969 to 2068", "date_order")
         month_day = r"\2-\1" if order == "dmy" else r"\1-\2"
         for year, century in _CENTURIES.items():
             pattern = rf"^(\d\d?)[-/.](\d\d?)[-/.]({year}),?($|[T ].*)"
