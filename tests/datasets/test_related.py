@@ -170,7 +170,7 @@ def test_a_label_from_before_its_row_sees_none_of_it(small):
     tables["customers"]["signup_date"] = days([999] + [0] * 39)
     data = read(tables, labels)
     assert data.seed_ids[:2].tolist() == [40, 1] and not data["customers"].x[40].any()
-    assert said(data, "1 label about a row that has no time or a later one")
+    assert said(data, "1 label cannot use the columns of their row of 'customers'")
 
 
 def test_ids_with_no_table_of_their_own(small):
@@ -268,7 +268,7 @@ def test_a_mistake_names_the_table_the_row_and_the_fix(small, tmp_path, name, ch
     ("change", "options", "message"),
     [
         (lambda t: t.drop(columns="date"), {}, "there is no column of dates.*time_column=none"),
-        (lambda t: t.assign(date="2022-05-01"), {}, "1 distinct time, too few to split by"),
+        (lambda t: t.assign(date="2022-05-01"), {}, "all have the same date.*add a column of train"),
         (lambda t: t.assign(date=t.date.mask(t.index == 1)), {}, "row 1: column 'date' has no time"),
         (lambda t: t.assign(customer_id=t.customer_id + 1), {}, "row 39: .*'140', which is not in"),
         (lambda t: t.assign(product_id=1), {}, "all refer to tables; choose one with id_column="),

@@ -110,7 +110,7 @@ def test_undirected_rows_are_merged_and_said():
     assert pairs(data) == [("a", "b", 7), ("b", "a", 7), ("b", "c", 7), ("c", "b", 7), ("c", "c", 5)]
     for phrase in (
         "1 repeated row",
-        "1 pair listed both ways",
+        "1 pair is listed in both directions",
         "self-loops of 1 row",
         "left out 'when', holding the same text in every row",
     ):
@@ -149,7 +149,7 @@ def test_features_are_fitted_on_labelled_training_rows():
     masks = [data.nodes[f"{part}_mask"].nonzero().flatten().tolist() for part in ("train", "val", "test")]
     assert masks == [[0, 1, 2], [3], [4]]
     for phrase in (
-        "imputed 2 missing",
+        "imputed 1 missing value in 'age' with the training mean",
         "unseen category: 'Lima'",
         "'note', holding names or ids",
         "no label in 1",
@@ -400,3 +400,27 @@ def test_an_encoder_names_the_columns_of_a_table_with_no_header(graph_column):
 def test_only_an_unusual_file_format_gets_notes(content, options):
     data = read(content)
     assert [name for name in ("encoding", "separator", "header") if said(data, f"({name}=)")] == options
+
+
+def test_notes_name_the_classes_an_unnamed_column_and_each_frame():
+    data = read(
+        "from,to\na,b\nc,d\n", ",id,on,y\n0,a,true,x\n1,b,,TBD\n2,c,false,x\n3,d,true,z\n", target="y"
+    )
+    assert said(data, "the classes are 'TBD', 'x', 'z'; name any that means no label (unlabelled=)")
+    assert said(data, "left out the unnamed column 0")
+    assert said(
+        read("from,to\na,b\n", "id,on\na,true\nb,\nc,false\n"), "'on' with the commonest training value"
+    )
+    frame = pd.DataFrame({"from": ["a"], "to": ["b"]})
+    assert said(read([frame, frame]), "edges DataFrame 1 + edges DataFrame 2")
+
+
+def test_errors_lead_with_the_likeliest_fix():
+    edges, nodes = "from,to\na,b\nb,c\n", "id,size\na,1.5\nb,2.5\nc,4\n"
+    encoder = read(edges, nodes).encoder
+    with pytest.raises(InputError, match=r"\(2 such ids\); the model holds no graph, .* old rows"):
+        read(edges, "id,size\nc,4\n", encoder=encoder)
+    with pytest.raises(InputError, match="trained with a node table; pass nodes="):
+        read(edges, encoder=encoder)
+    with pytest.raises(InputError, match="'>10', which is not a number; correct it or empty the cell"):
+        read(edges, nodes + "d,>10\n", target="size")

@@ -119,8 +119,8 @@ class Database:
         if seconds[entity] is not None and (early := ~(seconds[entity][asked] <= when)).any():
             asked = np.where(early, len(self.tables[entity]), asked)
             nodes[entity] = {name: _with_blank(name, value) for name, value in nodes[entity].items()}
-            late = f"{count(early.sum(), 'label')} about a row that has no time or a later one"
-            self.tables[entity].say(f"{late} will see nothing of it", "schema")
+            late = f"{count(early.sum(), 'label')} cannot use the columns of their row of {entity!r}"
+            self.tables[entity].say(f"{late}, as that row is dated later or has no date", "schema")
         sizes = {name: len(fields["x"]) for name, fields in nodes.items()}
         seen = {name: self._seen_after(name, encoder["tables"][name]["whole_days"]) for name in sizes}
         for (child, column), (parent, rows) in self.links.items():

@@ -108,8 +108,9 @@ def _latest(table: Table, when: np.ndarray, missing: list[int]) -> np.ndarray:
     """A part for each training row. Each of the `missing` parts takes the latest fifth that is left."""
     moments, sizes = np.unique(when, return_counts=True)
     if len(moments) <= len(missing):
-        cause = f"its training rows have {len(moments)} distinct time{'s' * (len(moments) > 1)}"
-        raise table.error(f"{cause}, too few to split by; add a column of train, val and test")
+        dates = "all have the same date" if len(moments) == 1 else f"have only {len(moments)} dates"
+        cause = f"the labels to split {dates}, so they cannot be split by time"
+        raise table.error(f"{cause}; add a column of train, val and test")
     before, end, parts = (np.cumsum(sizes) - sizes) / len(when), len(moments), np.zeros(len(when), np.int64)
     for done, part in enumerate(missing, 1):  # rows of one time stay together
         start = int(np.clip(np.abs(before - (1 - 0.2 * done)).argmin(), len(missing) - done + 1, end - 1))

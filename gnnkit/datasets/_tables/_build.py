@@ -108,6 +108,7 @@ def _merge_reverses(keys: np.ndarray, weight: Weight, table: Table, rules: Any) 
         weight[second - 1] = (weight[second - 1] + weight[second]) / (2 if rule == "mean" else 1)
         how = f", with the {rule} of the two weights"
     if len(second):
-        table.say(f"counted {count(len(second), 'pair')} listed both ways once{how}", "directed")
+        pairs = f"{count(len(second), 'pair')} {'is' if len(second) == 1 else 'are'}"
+        table.say(f"{pairs} listed in both directions; each counts once{how}", "directed")
         keys, weight = np.delete(keys, second), None if weight is None else np.delete(weight, second)
     return keys, weight

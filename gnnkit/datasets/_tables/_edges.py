@@ -22,6 +22,7 @@ class EdgeList:
 
     def __init__(self, table: Table, options: Options, graph: int | None = None) -> None:
         self.table, self.graph, encoder = table, graph, options.encoder
+        self.is_for_predicting = bool(encoder)
         self.source, self.destination = ends = _ends.find_ends(table, options, graph)
         table.say(f"edges run from {table.title(self.source)}", "source_column")
         table.say(f"edges run to {table.title(self.destination)}", "destination_column")

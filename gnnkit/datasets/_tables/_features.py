@@ -194,7 +194,7 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
         raise table.lacks(lacking, f"needs as a feature; its columns are {table.titles(table.all)}")
     widths = [*map(width, features)]
     check_size(f"{table.label}: the feature matrix (ignore=)", len(table), sum(widths))
-    x, gaps = np.zeros((sum(widths), len(table)), np.float32), {}
+    x, gaps = np.zeros((sum(widths), len(table)), np.float32), defaultdict[str, dict[int, int]](dict)
     for feature, column, out in zip(features, columns, np.split(x, np.cumsum(widths)[:-1]), strict=True):
         if feature["kind"] == "category":
             _one_hot(table, column, feature["values"], out)
@@ -210,7 +210,7 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
         else:
             values = _values.numbers(table, column, "check that it is the right column", is_boolean)
         if (missing := np.isnan(values)).any():
-            gaps[column] = missing.sum()
+            gaps["commonest training value" if is_boolean else "training mean"][column] = missing.sum()
         with np.errstate(over="ignore"):
             values = values if is_boolean else (values - feature["mean"]) / feature["scale"]
             out[0] = np.where(missing, feature["fill"] if is_boolean else 0, values)
@@ -218,9 +218,9 @@ def apply(table: Table, features: list[Feature]) -> torch.Tensor:
             raise table.error(
                 f"{table.title(column)} is too large for float32 once standardised; fix it", row
             )
-    if gaps:
-        imputed = f"{count(sum(gaps.values()), 'missing value')} in {table.titles(list(gaps))}"
-        table.say(f"imputed {imputed} with the training mean, or the commoner of 0 and 1", "ignore")
+    for fill, own in gaps.items():
+        imputed = f"{count(sum(own.values()), 'missing value')} in {table.titles(list(own))}"
+        table.say(f"imputed {imputed} with the {fill}", "ignore")
     return torch.from_numpy(x).T.contiguous()
 
 

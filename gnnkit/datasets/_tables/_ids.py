@@ -90,11 +90,13 @@ def match_ids(table: Table, column: int, edges: EdgeList, side: int | None, unkn
         row, name = edges.first_use(missing, side)
         near = next((v for v in ids[:100_000].to_pylist() if _loosely(v) == _loosely(name)), None)
         hint = "" if near is None else f", which has {show(near)}"
-        hint += f" ({count(missing.sum(), 'id')} in all)" if missing.sum() > 1 else ""
+        hint += f" ({count(missing.sum(), 'such id')})" if missing.sum() > 1 else ""
         fix = "" if unknown else "pass unknown_ids=add for new nodes or unknown_ids=drop for no such edges, "
         fix += "or pass id_column=" + (" or header=" if row == 0 and not edges.table.has_header else "")
         cause = f"id {show(name)} is not in {title} of {table.label}{hint}"
-        raise edges.table.error(f"{cause}; correct it, {fix}", row)
+        if edges.is_for_predicting:
+            cause += "; the model holds no graph, so give the old rows with the new in edges= and nodes="
+        raise edges.table.error(f"{cause}; {'or ' * edges.is_for_predicting}correct it, {fix}", row)
     if not table.is_distinct(column):
         row = int(((firsts := pc.index_in(ids, ids).to_numpy()) != np.arange(len(ids))).argmax())
         cause = f"id {show(ids[row])} in {title} is already on {table.place(int(firsts[row]))}"

@@ -27,9 +27,11 @@ _OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91AY", b"\xfd7zXZ", b
 def open_tables(sources: Any, is_edges: bool, options: Options, notes: Notes, name: str = "") -> Opened:
     name, pandas = name or ("edges" if is_edges else "nodes"), sys.modules.get("pandas")
     opened: dict[object, Table | Text] = {}
-    for source in sources if isinstance(sources, (list, tuple)) and sources else [sources]:
+    sources = sources if isinstance(sources, (list, tuple)) and sources else [sources]
+    for number, source in enumerate(sources, 1):
         if pandas is not None and isinstance(source, pandas.DataFrame):
-            opened[len(opened)] = _typed.from_frame(source, f"the {name} DataFrame", notes)
+            label = f"the {name} DataFrame" if len(sources) == 1 else f"{name} DataFrame {number}"
+            opened[number] = _typed.from_frame(source, label, notes)
             continue
         if not isinstance(source, (str, os.PathLike)):
             raise InputTypeError(f"{name} is {describe(source)}; expected paths or DataFrames")

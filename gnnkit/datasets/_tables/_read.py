@@ -171,5 +171,5 @@ def _check_without_nodes(edge_table: Table, options: Options) -> None:
         if getattr(options, option) not in (None, []):
             raise InputError(f"{option}= is about the node table, but there is none; pass nodes=")
     if options.encoder and options.encoder["features"]:
-        raise InputError("the encoder takes its features from a node table, but there is none; pass nodes=")
+        raise InputError("the model was trained with a node table; pass nodes=")
     edge_table.check_has_rows()

@@ -60,7 +60,8 @@ class Table:
         return InputError(f"{self.label} has no column {lacking}, which the encoder {use}")
 
     def title(self, column: int) -> str:
-        name = self.names[column]
+        if not (name := self.names[column]) and self.has_header:  # as pandas writes its index
+            return f"the unnamed column {column}"
         return f"column {show(name)}" if name and name != str(column) else f"column {column}"
 
     def titles(self, columns: Sequence[int]) -> str:

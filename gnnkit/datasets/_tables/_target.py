@@ -14,6 +14,7 @@ from ._table import Table, count, listing, show
 MAX_CLASSES = 10_000
 _FEW = 20  # up to this many distinct whole numbers are taken for classes
 _AS_CLASSES = "pass task= as classification"
+_NO_NUMBER = f"empty the cell; only if the values are classes, {_AS_CLASSES}"
 
 
 def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | None]:
@@ -23,7 +24,7 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
         raise table.error(f"{title} has no labels to learn from; check target=")
     task, why = asked or "classification", "as asked" if asked else "as it is not numeric"
     if not asked and kind == "number":
-        y = _values.numbers(table, column, _AS_CLASSES)
+        y = _values.numbers(table, column, _NO_NUMBER)
         values = np.unique(y := y[~np.isnan(y)])
         whole = bool((values == values.round()).all())
         # Many classes are still classes when they are numbered without gaps from 0 or 1.
@@ -51,6 +52,7 @@ def fit(table: Table, column: int, asked: str | None) -> tuple[str, list[str] | 
         fix = "pass unlabelled=-1 if it means no label, or task=classification if it is a class"
         row = int((rows == names.index(min(minus))).argmax())
         raise table.bad_cell(column, row, f", and the other classes count from 0; {fix}")
+    table.say(f"the classes are {listing([*map(show, classes)])}; name any that means no label", "unlabelled")
     return task, classes
 
 
@@ -59,7 +61,7 @@ def encode(
 ) -> tuple[Any, np.ndarray]:
     """The labels, and which rows have one. Of those that have none, `skipped` are not predicted either."""
     if classes is None:
-        y, others = _values.numbers(table, column, _AS_CLASSES), []
+        y, others = _values.numbers(table, column, _NO_NUMBER), []
         labelled = ~np.isnan(y)
         # Values far from 0, such as times, differ in digits that float32 does not have.
         rounding = np.abs(y.astype(np.float32) - y)[labelled]
