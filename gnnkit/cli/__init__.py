@@ -58,7 +58,7 @@ def main(args: list[str] | None = None) -> None:
         sys.exit(130)
     except Exception as error:
         if hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
-            _fail(error.format_message(), 2)
+            _fail(error.format_message().replace(": Value error, ", ": ", 1), 2)
         if isinstance(
             error, (InputError, ImportError, OSError, getattr(torch.distributed, "DistError", OSError))
         ):

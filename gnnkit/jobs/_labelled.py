@@ -33,13 +33,14 @@ def _source(request: Request, others: Iterable[str], purpose: str) -> Source:
         request.allow([*_MOLECULES, *(name for name in others if name != "fanout")], "for molecules")
         return Source("molecules", title_of(request.molecules), request.molecules, reading=request.reading)
     request.allow([*_SOURCES, *others], purpose)
-    return source(request.name, request.edges, request.nodes, request.reading)
+    return source(request.name, request.edges, request.nodes, request.reading, "edges= or molecules=")
 
 
 def train(request: Request) -> _report.Outcome:
     origin, group = _source(request, ("model", *TRAINING), "for nodes or graphs"), join()
     if origin.kind in _READ and "target" not in request.reading:
-        raise InputError("say which column to predict, with target=COLUMN")
+        other = ", or pass task=link to recommend" * (origin.kind == "tables")
+        raise InputError(f"say which column to predict, with target=COLUMN{other}")
     # Sampling, and a model that cannot pool, ask for nodes whatever the tables look like.
     may_pool = origin.kind == "tables" and not request.fanout and request.model in (None, *FOR_GRAPHS)
     data = origin.load(seed=request.seed, **({"graph_column": "auto"} if may_pool else {}))

@@ -69,6 +69,12 @@ def _read(request: Request, allowed: tuple[str, ...], **more: Any) -> HeteroData
         if not request.edges:
             raise InputError("the model predicts for the rows of an edge table; pass edges=")
         return datasets.read_labelled_edges(request.edges, request.nodes or None, **request.reading, **more)
+    for name in ("ignore", "categorical") if is_training else ():
+        if name in request.reading:
+            raise InputError(
+                f'{name}= does not say of which table; list the column under "{name}" in schema=, as in '
+                f'{{"TABLE": {{"{name}": ["COLUMN"]}}}}'
+            )
     request.allow(
         ["tables", "labels", *["schema"] * is_training, *_TABLE_OPTIONS, *DIALECT, *allowed],
         "for related tables",

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gnnkit import datasets
-from gnnkit.base import InputError, InputTypeError, as_path
+from gnnkit.base import InputError, InputTypeError, as_path, describe
 
 
 def options_of(reader: Callable[..., Any]) -> tuple[str, ...]:
@@ -33,6 +33,14 @@ def input_files(name: str | None, *tables: Any) -> list[Path]:
     given = [table for own in tables for table in (own if isinstance(own, (list, tuple)) else [own])]
     given += [name] * (name not in datasets.names())
     return [Path(path) for path in given if isinstance(path, (str, os.PathLike))]
+
+
+def stray_name(name: str | None) -> InputError:
+    """On the command line, the second of two values after one option is taken for the name."""
+    return InputError(
+        f"{name!r} was read as a data set's name, which cannot go with your own tables; leave it out, or if "
+        "it is one more value of an option, repeat the option before it"
+    )
 
 
 class Voice:
@@ -98,6 +106,11 @@ class Request:
                 f"{min(unknown)}= is not an option; the options for reading tables are {known}"
             )
         self.reading = {name: value for name, value in self.reading.items() if value is not None}
+        if not isinstance(self.name, str | os.PathLike | None):
+            raise InputTypeError(
+                f"name is {describe(self.name)}; expected a data set's name or a path. Pass a table by "
+                "keyword, as edges= or molecules="
+            )
         self.name = None if self.name is None else os.fspath(self.name)
         self.out, self.checkpoint = (path and as_path(path) for path in (self.out, self.checkpoint))
         for name in _TABLES:
@@ -131,6 +144,8 @@ class Request:
             if field.name not in _ALWAYS and _is_given(getattr(self, field.name), field.default)
         ]
         if useless := [name for name in (*given, *self.reading) if name not in set(names)]:
+            if useless[0] == "name" and (self.edges or self.molecules or self.tables is not None):
+                raise stray_name(self.name)
             option = "a data set's name" if useless[0] == "name" else f"{useless[0]}="
             raise InputError(f"{option} has no use {purpose}; leave it out")
 

@@ -14,6 +14,8 @@ from gnnkit.graph import Data, Graph
 from gnnkit.storage import MANIFEST, GraphStore, is_store
 from gnnkit.training import about
 
+from ._request import stray_name
+
 
 def _is_saved(path: Path) -> bool:
     """Whether a file starts as safetensors do: the length of a header that it holds, and a brace."""
@@ -76,9 +78,16 @@ def title_of(tables: Sequence[Any]) -> str:
 
 
 def source(
-    name: str | None, edges: list[Any] | None, nodes: list[Any] | None, reading: dict[str, Any]
+    name: str | None,
+    edges: list[Any] | None,
+    nodes: list[Any] | None,
+    reading: dict[str, Any],
+    takers: str = "edges=",
 ) -> Source:
-    if (name is None) == (not edges):
+    """`takers` are the options with which the command takes a table."""
+    if name is not None and edges:
+        raise stray_name(name)
+    if name is None and not edges:
         raise InputError("give either a data set's name or edges=FILE; gnnkit datasets lists the names")
     for path in filter(_is_path, edges or ()):
         if kind := kind_of(Path(path)):
@@ -88,8 +97,13 @@ def source(
             )
     if name is None:
         return Source("tables", title_of(edges or ()), edges or (), nodes or (), reading)
+    found = _named(name, takers)
     if flags := [*reading, *["nodes"] * bool(nodes)]:
         raise InputError(f"{flags[0]}= is for your own tables, not for {name}")
+    return found
+
+
+def _named(name: str, takers: str) -> Source:
     if kind := kind_of(Path(name)):
         return Source(kind, name)
     try:
@@ -102,4 +116,4 @@ def source(
                 f"{name} is a folder with no {MANIFEST}, so it is not a partition, and it holds no TU or OGB "
                 "data set; for a folder of related tables, pass tables="
             ) from None
-        raise InputError(f"{name} is not a store or a saved graph; for a table, pass edges=") from None
+        raise InputError(f"{name} is not a store or a saved graph; for a table, pass {takers}") from None

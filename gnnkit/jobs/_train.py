@@ -10,7 +10,7 @@ import torch
 
 from gnnkit import storage
 from gnnkit._saving import save
-from gnnkit.base import FilePath, InputError, check_count, check_probability
+from gnnkit.base import FilePath, InputError, check_choice, check_count, check_probability
 from gnnkit.datasets import EdgeTarget
 from gnnkit.distributed import join
 from gnnkit.layers import positive
@@ -239,6 +239,7 @@ def _run(request: Request) -> _report.Outcome:
 
 
 def _check_settings(request: Request) -> None:
+    check_choice("task=", request.reading.get("task", "link"), ("classification", "regression", "link"))
     check_count("seed", request.seed)
     for name in ("runs", "epochs", "patience", "hidden", "layers", "batch_size"):
         if (value := getattr(request, name)) is not None:

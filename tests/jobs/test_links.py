@@ -387,3 +387,8 @@ def test_a_pair_that_is_marked_as_no_link_is_not_suggested(kind):
     rated = set(zip(table.iloc[:, 0], table.iloc[:, 1], strict=True))
     rated |= {pair[::-1] for pair in rated if kind == "undirected"}
     assert len(top) and rated.isdisjoint(zip(top.source, top.destination, strict=True))
+
+
+def test_a_table_in_place_of_a_name_is_told_its_keyword():
+    with pytest.raises(gk.InputError, match="name is .*DataFrame.* edges="):
+        gk.train(ratings(), task="link")
