@@ -37,6 +37,8 @@ def test_help_describes_every_option_in_plain_sections(command):
         assert status == 0 and "\nOutput:\n" in out and not re.search(r"<\w|<=|None", out), out
         for flag in (flag for flag in parsed.params if flag.param_type_name == "option"):
             assert flag.help and f"\n  {flag.opts[0]}" in out
+        if name in ("store", "partition", "info"):
+            assert "add|drop" in out and not re.search(r"molecules|[Rr]elated|recommend|looks", out)
     assert "..." not in command("--help")[1].partition("Commands:")[2]
 
 

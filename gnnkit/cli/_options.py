@@ -73,12 +73,9 @@ def _columns(text: str) -> _Flag:
 # The keywords for reading tables, each of which is a flag of the same name.
 _READING = {
     "target": _Flag(TARGET, "COLUMN", "The column to predict. A COLUMN is a name, or a position from 0."),
-    "task": _Flag(
-        TARGET, "TASK", "classification or regression; by default inferred from the target. gnnkit train "
-        "also takes link, to recommend."
-    ),
+    "task": _Flag(TARGET, "TASK", "classification or regression; by default inferred from the target."),
     "unlabelled": _Flag(TARGET, "VALUE", "A value of the target that means no label, such as -1."),
-    "id_column": _column("The ids, in the table of nodes, molecules or labels."),
+    "id_column": _column("The ids, in the table of nodes."),
     "source_column": _column("The source of each edge."),
     "destination_column": _column("The destination of each edge."),
     "weight_column": _column("The weight of each edge, or none."),
@@ -89,8 +86,8 @@ _READING = {
     ),
     "node_side": _Flag(COLUMNS, "SIDE", "Which of the two types --nodes describes: source or destination."),
     "unknown_ids": _Flag(
-        DATA, "ACTION", "For an id that its table lacks: add a node, or drop the edge. By default it is an "
-        "error. Related tables and labelled edges take only drop."
+        DATA, "add|drop", "For an id that its table lacks: add makes a node for it, and drop leaves out the "
+        "edge. By default it is an error."
     ),
     "features": _columns("Use only this column as a feature."),
     "ignore": _columns("Do not use this column."),
@@ -102,8 +99,7 @@ _READING = {
         "remembers the choice."
     ),
     "graph_column": _column(
-        "The node column that says which graph a node is in, to predict for whole graphs, or none. gnnkit "
-        "train looks for one unless it has --fanout or a model that cannot pool."
+        "The node column that says which graph a node is in, to predict for whole graphs, or none."
     ),
     "split_column": _Flag(
         TARGET, "COLUMN", "The column that says train, val or test; by default inferred. Pass none to make a "
@@ -119,6 +115,11 @@ _READING = {
     "date_order": _Flag(FORMAT, "ORDER", "dmy or mdy: whether 01/02/2024 has the day or the month first."),
     "header": _Flag(FORMAT, None, "Whether the first row names the columns.", bool, "--no-header"),
 }  # fmt: skip
+# The help of those that also apply to molecules and related tables, in the commands that read them.
+ANY_TABLES = {
+    "id_column": "The ids, in the table of nodes, molecules or labels.",
+    "unknown_ids": f"{_READING['unknown_ids'].text} Related tables and labelled edges take only drop.",
+}
 _OTHER_FLAGS = {field.name for field in dataclasses.fields(Request)} - {"name"}
 
 
@@ -177,8 +178,8 @@ def flagged(text: str) -> str:
     return re.sub(r"\w\([^()]*\)|(?<![\w'\"/-])([a-z_]+)=([\w'\"\[]?\w*)", spell, text)
 
 
-def reads_tables(*left_out: str) -> Callable[[Any], Any]:
-    """Give a command the reading flags. It gets those that were used as its parameter `reading`."""
+def reads_tables(*left_out: str, **texts: str) -> Callable[[Any], Any]:
+    """Give a command the reading flags, with any help `texts` of its own. Its `reading` gets those used."""
 
     def decorate(command: Any) -> Any:
         names = [name for name in _READING if name not in left_out]
@@ -192,7 +193,7 @@ def reads_tables(*left_out: str) -> Callable[[Any], Any]:
         for name in names:
             section, metavar, text, kind, negation = _READING[name]
             flags = f"{as_flag(name)}/{negation}".rstrip("/")
-            annotation: Any = Annotated[kind | None, option(section, metavar, text, flags)]
+            annotation: Any = Annotated[kind | None, option(section, metavar, texts.get(name, text), flags)]
             kept.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )

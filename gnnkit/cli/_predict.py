@@ -14,7 +14,7 @@ from ._options import DATA, OUTPUT, AsJson, Device, EdgeFile, NodeFile, option
 _FIXED = ("target", "task", "unlabelled", "features", "ignore", "categorical", "split_column")
 
 
-@_options.reads_tables(*_FIXED, "bipartite", "node_side")
+@_options.reads_tables(*_FIXED, "bipartite", "node_side", **_options.ANY_TABLES)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that gnnkit train --out saved.")],
     name: _options.Name = None,

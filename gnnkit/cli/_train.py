@@ -43,7 +43,12 @@ def _count(text: str, most: int = 2**31) -> Any:
     return option(TRAINING, "N", text, min=1, max=most)
 
 
-@_options.reads_tables()
+@_options.reads_tables(
+    task="classification, regression, or link to recommend. By default it is inferred from the target.",
+    graph_column="The node column that says which graph a node is in, to predict for whole graphs, or none. "
+    "By default it is inferred, except with --fanout or a model that cannot pool.",
+    **_options.ANY_TABLES,
+)
 def train(
     name: _options.Name = None,
     edges: EdgeFile = None,
