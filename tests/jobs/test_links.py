@@ -390,5 +390,5 @@ def test_a_pair_that_is_marked_as_no_link_is_not_suggested(kind):
 
 
 def test_a_table_in_place_of_a_name_is_told_its_keyword():
-    with pytest.raises(gk.InputError, match="name is .*DataFrame.* edges="):
+    with pytest.raises(gk.InputError, match=r"name is .*DataFrame.* edges="):
         gk.train(ratings(), task="link")
