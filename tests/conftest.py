@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.interpreter import speed_up_interpreter
+
 # Numba and Dynamo make millions of short-lived objects, and each full collection walks all of torch.
 gc.set_threshold(200_000, 20, 100)
 
@@ -33,23 +35,6 @@ def pytest_collection_modifyitems(config, items):
 def _same_start(monkeypatch):
     monkeypatch.delenv("GNNKIT_BACKEND", raising=False)
     torch.manual_seed(0)
-
-
-def speed_up_interpreter(monkeypatch):
-    from triton.runtime.interpreter import InterpretedFunction
-
-    # Its cost is per program, so make them larger. The tests in cuda/ run the real size.
-    monkeypatch.setattr("gnnkit.kernels.cuda.launch.WARP", 512)
-    # Half its time goes on patching triton.language again at every call of a helper function.
-    call, seen = InterpretedFunction.__call__, set()
-
-    def call_quickly(self, *args, **kwargs):
-        if self in seen:
-            return self.rewrite()(*args, **kwargs)
-        seen.add(self)
-        return call(self, *args, **kwargs)
-
-    monkeypatch.setattr(InterpretedFunction, "__call__", call_quickly)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ DEVICE = "cpu" if IS_REHEARSAL else "cuda"
 def hurry_interpreter():
     import pytest
 
-    from tests.conftest import speed_up_interpreter
+    from tests.interpreter import speed_up_interpreter
 
     speed_up_interpreter(pytest.MonkeyPatch())
 

@@ -43,7 +43,9 @@ def nodes():
 
 def test_the_accelerator_is_listed():
     assert devices() == [torch.device("cpu"), torch.device(DEVICE)]
-    with pytest.raises(gk.InputError, match=f"there is no device 'cuda'; set device= to one of cpu, {DEVICE}"):
+    with pytest.raises(
+        gk.InputError, match=f"there is no device 'cuda'; set device= to one of cpu, {DEVICE}"
+    ):
         gk.train("karate", device="cuda")
 
 
