@@ -12,10 +12,10 @@ import gnnkit as gk
 TASKS, RUNS = ("driver-dnf", "driver-top3", "driver-position"), 3
 
 
-def main():
+def main(tasks=()):
     folder = Path(os.environ["GNNKIT_DATA"]) / "tables" / "f1"
-    print("| Task | Metric | gnnkit | Boosting | Seconds a run |\n|---|---|--:|--:|--:|")
-    for task in sys.argv[1:] or TASKS:
+    print("\n| Task | Metric | gnnkit | Boosting | Seconds a run |\n|---|---|--:|--:|--:|")
+    for task in tasks or TASKS:
         labels = folder / "labels" / f"{task}.csv"
         report = gk.train(tables=folder, labels=labels, target="y", runs=RUNS, verbose=False).report
         scale = 100 if report["metric"] == "auc" else 1
@@ -30,4 +30,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gnnkit import layers
 from gnnkit.base import InputError, check_probability
 from gnnkit.graph import EdgeType, Graph, HeteroData, reverse_of
-from gnnkit.layers import positive, whole_degree
+from gnnkit.layers import Guarded, positive, whole_degree
 from gnnkit.messages import edge_softmax, fn, propagate
 
 from ._base import Model
@@ -20,7 +20,7 @@ _HEADS = 4  # weighted means of each row's history
 _DECAYS = (0.7, 0.2, 0.06, 0.02)  # at first, a head's weights fall by this much for each row further back
 
 
-class TableGNN(Model):
+class TableGNN(Model, Guarded):
     """A model that predicts for a row of a table from the related rows, as they were at the seed's time.
 
     Each row is embedded from its features and the ages of its dates. Each layer adds the rows that it refers

@@ -51,6 +51,16 @@ def test_attention_with_a_message_as_value(backend, kind, order):
     check(backend, graph, "attend", build, operands(graph, [2, 4]))
 
 
+@pytest.mark.parametrize("shape", [(4, 32), (1, 250)], ids=str)
+def test_totals_that_take_more_registers_than_there_are(backend, shape):
+    def build(key, query, value):
+        score = lambda s, d, e: (s * d).sum(-1) / shape[1]  # noqa: E731
+        return {"message": score, "value": value, "src": key, "dst": query}
+
+    graph = graph_of("hubs" if backend == "numba" else "short")
+    check(backend, graph, "attend", build, [*operands(graph, shape)[:2], operands(graph, shape)[0]])
+
+
 @pytest.mark.parametrize(
     "shape", [(1, 1), (1, 7), (4, 32), (8, 8), (3, 5), (6, 2), (5, 1), (2, 100), (17, 4), (1, 700)], ids=str
 )

@@ -21,6 +21,7 @@ from .sinks import HeadSums, Kept, RowPeak, RowSelect, RowTotal, Sink, Stored
 from .tiling import Variant
 
 _SPAN = 16  # the registers of one value that a loop covers
+_FIXED = "near", "all"  # the operands that are the same for all of a node's edges
 _STACK_BYTES = 128 << 10
 _MOST_BUNDLED = 8  # a node with one edge still packs so many
 # These are long chains. Taken for a few registers in turn, they overlap within the processor's window.
@@ -84,8 +85,20 @@ class _Template:
             for pieces in kernel.spans(
                 width, _SPAN if kernel.variant.tiles is None else 4, kernel.heads.lanes
             ):
-                self.walk(alike, pieces, unfetched)
+                step = self.pieces_at_once(alike, len(pieces))
+                for start in range(0, len(pieces), step):
+                    self.walk(alike, pieces[start : start + step], unfetched)
             kernel.kept.update({sink.result: sink for sink in alike if isinstance(sink, Kept)})
+
+    def pieces_at_once(self, sinks: Sequence[Sink], count: int) -> int:
+        """Of `count`, how many one loop takes. Totals that spill cost more than another walk of the edges."""
+        kernel, steps = self.kernel, [self.code[i] for i in self.reached(sink.index for sink in sinks)]
+        roles = [kernel.program.inputs[int(s.data)].role for s in steps if s.op == "input" and s.width > 1]
+        totals, fixed = sum(isinstance(sink, RowTotal) for sink in sinks), sum(r in _FIXED for r in roles)
+        available = 32 if kernel.lanes * size_of(kernel.real) == 64 else 16
+        if not totals or count * (totals + fixed) <= available or any(isinstance(s, Kept) for s in sinks):
+            return count
+        return max(1, available // 2 // totals)
 
     def unfetched(self, sinks: Sequence[Sink]) -> list[int]:
         """The operands that these are the first to read."""
