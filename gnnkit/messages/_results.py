@@ -16,7 +16,7 @@ from gnnkit.ops import check_floating
 from . import fn
 
 # A built-in message is named after the operands that it reads.
-_READS = {getattr(fn, name): re.findall("src|dst|edge", name) for name in fn.__all__}
+_READS = [(getattr(fn, name), re.findall("src|dst|edge", name)) for name in fn.__all__]
 
 _ROLES = "src", "dst", "edge"
 _PLACES = {"src": 0, "x_j": 0, "dst": 1, "x_i": 1, "edge": 2}
@@ -24,7 +24,9 @@ _PLACES = {"src": 0, "x_j": 0, "dst": 1, "x_i": 1, "edge": 2}
 
 def _check_builtin(message: Any, src: Any, dst: Any, edge: Any) -> None:
     given = {"src": src, "dst": dst, "edge": edge}
-    roles = _READS.get(message, ()) if isinstance(message, FunctionType) else ()
+    roles: Sequence[str] = ()
+    for builtin, read in _READS:  # the Dynamo of torch 2.10 cannot hash a lambda
+        roles = read if message is builtin else roles
     for role in roles:
         if not isinstance(given[role], Tensor):
             raise InputTypeError(

@@ -95,8 +95,8 @@ class Job:
     def needs_native(self, tensors: Tensors) -> bool:
         """`backward` does not conjugate, and nested forward mode would see `jvp` as a constant."""
         if has_tangents() and (not self.has_jvp or nests_forward_mode()):
-            return bool(tensors)
-        return bool(tensors) and tensors[0].is_complex()
+            return len(tensors) > 0
+        return len(tensors) > 0 and tensors[0].is_complex()
 
     def run(self, groups: Groups, tensors: Tensors, numbers: Numbers) -> Tensors:
         """`forward`, repeated in plain torch if a Triton kernel cannot be used."""
