@@ -85,6 +85,8 @@ _operator = torch.library.custom_op("gnnkit::linear", _multiply, mutates_args=()
 _operator.register_fake(lambda x, weight, start, repeats: x.new_empty(x.shape[0], weight.shape[0]))
 _operator.register_autograd(_Linear.backward, setup_context=_setup_context)
 _is_faster = constant_when_compiled(lambda: forced() in (None, "numba") and cpu_backend().beats_torch())
+# The Dynamo of torch 2.10 takes this for True whenever it traces it.
+_is_exporting = constant_when_compiled(lambda: torch.compiler.is_exporting())
 _copy, _linear = bare(_Copy), bare(_Linear)
 
 
@@ -102,7 +104,7 @@ def product(x: Tensor, weight: Tensor, start: Tensor | None, repeats: bool = Fal
     """
     if x.dim() != 2 or not x.is_cpu or weight.shape[1:] != x.shape[1:]:
         return None
-    is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    is_compiled = torch.compiler.is_dynamo_compiling() and not _is_exporting()
     if not is_compiled:
         if is_traced():
             return None
