@@ -36,6 +36,8 @@ def _members(path, kind):
     names = [name[len(path) + 1 :] for name in MEMBERS if name.rpartition(".")[0] == path]
     is_module = issubclass(kind, torch.nn.Module)
     listed = re.findall(r"^ +(\w+):", (inspect.getdoc(kind) or "").partition("Attributes:")[2], re.MULTILINE)
+    if gnnkit.layers.MessagePassing in kind.__mro__[1:]:  # whose entry describes these
+        listed += ["aggr", "message", "propagate", "reset_parameters"]
     names = [name for name in names if name not in listed]
     return [name for name in names if name == "forward" or not (is_module and hasattr(torch.nn.Module, name))]
 
