@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from gnnkit.base import InputError, check_choice, check_probability, check_tensor, describe
 from gnnkit.graph import Graph
 
-from ._activations import Options, activation_module
+from ._activations import Activation, Options, activation_module
 from ._arguments import positive
 from ._dense_batch import to_dense_batch
 from ._guard import Guarded
@@ -33,7 +33,7 @@ class GPSConv(Guarded):
         conv: A layer that keeps the width, or None to leave the first term out.
         heads: The number of attention heads, which must divide `channels`.
         dropout: The dropout probability after the convolution, after the attention, and in the MLP.
-        act: The MLP's activation: a module, or a name as for the models.
+        act: The MLP's activation: a module, a function, or a name as for the models.
         act_kwargs: Arguments for an activation given by name.
         norm: "batch_norm", "layer_norm", "graph_norm", a module to copy, or None, as for the models.
         norm_kwargs: Arguments for a norm given by name.
@@ -55,7 +55,7 @@ class GPSConv(Guarded):
         conv: nn.Module | None,
         heads: int = 1,
         dropout: float = 0.0,
-        act: str | nn.Module = "relu",
+        act: Activation = "relu",
         act_kwargs: Options = None,
         norm: Norm = "batch_norm",
         norm_kwargs: Options = None,

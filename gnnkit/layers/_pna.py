@@ -9,7 +9,7 @@ from gnnkit.base import InputError, InputTypeError, describe, widened
 from gnnkit.graph import Data, Graph, whole
 from gnnkit.messages import pure
 
-from ._activations import Options, activation_module, spelling
+from ._activations import Activation, Options, activation_module, spelling
 from ._arguments import inferable, positive
 from ._convolution import Convolution, own_rows
 from ._edge_data import edge_features, joined
@@ -43,7 +43,7 @@ class PNAConv(Convolution):
         pre_layers: The number of linear layers in `pre`.
         post_layers: The number of linear layers in `post`.
         divide_input: Give each tower its own slice of `x`, instead of all of it.
-        act: The activation between those layers: a module, the name of one in `torch.nn`, or None.
+        act: The activation between those layers: a module, its name in `torch.nn`, a function or None.
         act_kwargs: Arguments for an activation given by name.
         train_norm: Learn the average degrees that the scalers divide by.
 
@@ -65,7 +65,7 @@ class PNAConv(Convolution):
         pre_layers: int = 1,
         post_layers: int = 1,
         divide_input: bool = False,
-        act: str | nn.Module | None = "relu",
+        act: Activation = "relu",
         act_kwargs: dict[str, Any] | None = None,
         train_norm: bool = False,
         *,

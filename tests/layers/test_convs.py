@@ -546,7 +546,7 @@ class OwnMessage(layers.PNAConv):
         (lambda: layers.PNAConv(*PNA, towers=3), "out_channels is 4.*towers"),
         (lambda: layers.PNAConv(3, *PNA[1:], towers=2, divide_input=True), "in_channels is 3.*towers"),
         (lambda: layers.PNAConv(*PNA, act="rellu"), "act is 'rellu'"),
-        (lambda: layers.PNAConv(*PNA, act=torch.relu), "a name or a torch.nn.Module"),
+        (lambda: layers.PNAConv(*PNA, act=torch.nn.ReLU), "a function, a module instance"),
         (lambda: layers.PNAConv(*PNA, act=nn.ELU(), act_kwargs={"alpha": 2}), "act_kwargs is"),
         (lambda: layers.SGConv(4, 4, -1), "K is -1"),
         (lambda: layers.APPNP(2, 1.5), "alpha is 1.5"),

@@ -66,7 +66,7 @@ X = torch.ones(6, 4)
     [
         (lambda: layers.GPSConv(4, None, 3), "multiple of heads"),
         (lambda: layers.GPSConv(4, None, attn_type="bird"), "attn_type is 'bird'"),
-        (lambda: layers.GPSConv(4, None, act=torch.relu), "a name or a torch.nn.Module"),
+        (lambda: layers.GPSConv(4, None, act=torch.nn.ReLU), "a function, a module instance"),
         (lambda: layers.GPSConv(4, "gin"), "conv is of type str"),
         (lambda: layers.GPSConv(2, None)(X, EDGES), "takes 2 features"),
         (lambda: layers.GPSConv(4, None)(X, EDGES, edge_attr=X), "nothing would read edge_attr"),
@@ -77,3 +77,10 @@ X = torch.ones(6, 4)
 def test_errors_name_the_argument(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_activation_may_be_a_function():
+    named, given = (layers.GPSConv(4, None, act=act).eval() for act in ("tanh", torch.tanh))
+    given.load_state_dict(named.state_dict())
+    x = torch.randn(6, 4)
+    torch.testing.assert_close(given(x, EDGES, BATCH), named(x, EDGES, BATCH))
