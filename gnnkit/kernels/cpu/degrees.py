@@ -38,14 +38,12 @@ def _add_up(source_dtype: str, order_dtype: str, dtype: str) -> Loop:
             stop = bounds[2 * i + 1] if has_bounds else min(ptr[ids[i] + 1], length)
             for p in range(max(ptr[ids[i]], 0), stop):
                 edge = min(max(order[p], 0), length - 1) if has_order else p
-                weight = s.read(weights, edge * stride)
+                weight = weights[edge * stride]
                 if sources[p] == ids[i]:
                     loops, last = loops + weight, weight
                 else:
                     others += weight
-            s.write(out, 3 * i, others)
-            s.write(out, 3 * i + 1, loops)
-            s.write(out, 3 * i + 2, last)
+            out[3 * i], out[3 * i + 1], out[3 * i + 2] = others, loops, last
 
     return loop
 

@@ -16,6 +16,8 @@ __all__ = [
     "resolve_images", "run", "write_edges",
 ]  # fmt: skip
 
+_REALS, _INTS = "float64", "int64"
+
 
 @kernel
 def read_batch(dtype: str) -> Loop:
@@ -24,21 +26,22 @@ def read_batch(dtype: str) -> Loop:
     The last two arguments become the number of graphs and the size of the largest. They stay 0 if the
     graphs are out of order or a coordinate is beyond `bound`.
     """
-    from .scalars import pointer_to
+    from . import vector as v
+    from .scalars import exists
 
-    reals, ints, values = pointer_to("float64"), pointer_to("int64"), pointer_to(dtype)
+    unpack = v.arguments(dtype, _INTS, int, _REALS, _REALS, _REALS, _INTS, _INTS)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        x, batch, width, bound = values(args[0]), ints(args[1]), args[2], reals(args[3])[0]
-        reaches, points, rows, ptr = reals(args[4]), reals(args[5]), ints(args[6]), ints(args[7])
+        x, batch, width, bounds, reaches, points, rows, ptr = unpack(args)
+        bound, has_batch = bounds[0], exists(batch)
         faults = graphs = largest = ptr[0] = 0
         for place in range(end * width):
             points[place] = x[place]
             faults += not abs(x[place]) <= bound
         for row in range(end):
             rows[row] = row
-            if row + 1 == end or (args[1] != 0 and batch[row + 1] != batch[row]):
-                faults += args[1] != 0 and (batch[row] < 0 or (row + 1 < end and batch[row + 1] < batch[row]))
+            if row + 1 == end or (has_batch and batch[row + 1] != batch[row]):
+                faults += has_batch and (batch[row] < 0 or (row + 1 < end and batch[row + 1] < batch[row]))
                 reaches[graphs], largest = reaches[0], max(largest, row + 1 - ptr[graphs])
                 graphs += 1
                 ptr[graphs] = row + 1
@@ -61,17 +64,24 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
     - `is_listed`: the candidates come from `listed`, and are not a plain range of sources.
     - `has_floors`: each candidate has a lower bound on its squared distance, so most need no measuring.
     """
-    from .scalars import float_below, pointer_to, squared
+    from . import vector as v
+    from .scalars import exists, float_below, squared
 
-    reals, ints = pointer_to("float64"), pointer_to("int64")
+    unpack = v.arguments(
+        _REALS, _REALS, int, _INTS, int, _INTS, _INTS, _REALS, _INTS, int, int,
+        _INTS, _INTS, _INTS, _INTS, _REALS,
+        _INTS, int, _INTS, _INTS, _INTS, _REALS,
+        _REALS, _INTS, _REALS, _REALS, _REALS,
+    )  # fmt: skip
 
     def loop(begin: int, end: int, args: Any) -> None:
-        src, dst, width = reals(args[0]), reals(args[1]), fixed if fixed else args[2]
-        ptr, graphs, firsts, lasts = ints(args[3]), args[4], ints(args[5]), ints(args[6])
-        reaches, own, skips, k, rows = reals(args[7]), ints(args[8]), args[9], args[10], ints(args[11])
-        lows, highs, listed, floors = ints(args[12]), ints(args[13]), ints(args[14]), reals(args[15])
-        free = ints(args[16])[begin] if args[16] else begin * args[17]
-        starts, counts, kept, squares = ints(args[18]), ints(args[19]), ints(args[20]), reals(args[21])
+        (
+            src, dst, any_width, ptr, graphs, firsts, lasts, reaches, own, skips, k,  # the search
+            rows, lows, highs, listed, floors,  # the tasks and their candidates
+            places, stride, starts, counts, kept, squares,  # the results
+            points, origins, shifts, cells, slacks,  # the images
+        ) = unpack(args)  # fmt: skip
+        width, free = fixed if fixed else any_width, places[begin] if exists(places) else begin * stride
         graph = 0
         while graphs > 1:  # a binary search for the first row's graph
             graph += graphs >> 1 if ptr[graph + (graphs >> 1)] <= rows[begin] else 0
@@ -80,14 +90,14 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
             row = rows[task]
             while ptr[graph + 1] <= row:
                 graph += 1
-            low, high = (lows[task], highs[task]) if args[12] else (firsts[graph], lasts[graph])
+            low, high = (lows[task], highs[task]) if exists(lows) else (firsts[graph], lasts[graph])
             reach, itself, here, first = reaches[graph], own[row] if skips else -1, row * width, free
             # The greatest square that is in reach. A reach too small to square still takes in duplicates.
             limit = float_below(reach * reach) if reach * reach else 0.0 if reach else -1.0
             # Loaded once by hand: LLVM cannot prove that the stores below leave `dst` alone.
             x, y, z = (dst[here], dst[here + 1], dst[here + 2]) if fixed else (0.0, 0.0, 0.0)
             if is_periodic and not is_listed:  # first drop the far images by their rounded positions
-                rough, listed, near = squared(reach * (1 + 1e-9) + reals(args[26])[graph]), kept, first
+                rough, listed, near = squared(reach * (1 + 1e-9) + slacks[graph]), kept, first
                 for source in range(low, high):
                     there, square = source * width, 0.0
                     if fixed:
@@ -109,8 +119,7 @@ def choose(fixed: int, is_periodic: bool, is_ranked: bool, is_listed: bool, has_
                 source = listed[place] if is_listed or is_periodic else place
                 there, square, done = source * width, 0.0, 0
                 if is_periodic:  # in this order, an edge and its reverse round alike
-                    points, origins = reals(args[22]), ints(args[23])
-                    shifts, cells, image = reals(args[24]), reals(args[25]), own[row]
+                    image = own[row]
                     for axis in range(width):
                         offset = 0.0
                         for vector in range(width):
@@ -164,15 +173,15 @@ def write_edges(dtype: str) -> Loop:
     The last two arguments become the number of self-loops, and of sources below the one before.
     Without a list to fill, `length` becomes the number of edges.
     """
-    from .scalars import pointer_to
+    from . import vector as v
+    from .scalars import exists
 
-    ints, ids = pointer_to("int64"), pointer_to(dtype)
+    unpack = v.arguments(_INTS, _INTS, _INTS, dtype, int)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        values, starts, counts = ints(args[0]), ints(args[1]), ints(args[2])
-        pairs, length = ids(args[3]), args[4]
+        values, starts, counts, pairs, length = unpack(args)
         edge = loops = falls = 0
-        if not args[3]:
+        if not exists(pairs):
             for row in range(begin, end):
                 edge += counts[row]
             args[4] = edge
@@ -194,13 +203,12 @@ def write_edges(dtype: str) -> Loop:
 @kernel
 def copy_runs() -> Loop:
     """Copy ``counts[task]`` values from ``values[starts[task]:]`` to ``out[places[task]:]``."""
-    from .scalars import pointer_to
+    from . import vector as v
 
-    ints = pointer_to("int64")
+    unpack = v.arguments(*[_INTS] * 5)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        values, starts, counts = ints(args[0]), ints(args[1]), ints(args[2])
-        out, places = ints(args[3]), ints(args[4])
+        values, starts, counts, out, places = unpack(args)
         for task in range(begin, end):
             start, place = starts[task], places[task]
             for step in range(counts[task]):
@@ -216,15 +224,15 @@ def farthest(fixed: int) -> Loop:
     A pick changes no block whose box is further from it than the block's farthest point is from
     earlier picks. Rounding is monotonic, so skipping those blocks is exact.
     """
-    from .scalars import pointer_to, squared
+    from . import vector as v
+    from .scalars import squared
 
-    reals, ints = pointer_to("float64"), pointer_to("int64")
+    unpack = v.arguments(_REALS, _INTS, int, _INTS, _INTS, *[_REALS] * 4, *[_INTS] * 4)
 
     def loop(begin: int, end: int, args: Any) -> None:
-        points, ids, width = reals(args[0]), ints(args[1]), fixed if fixed else args[2]
-        graph_ptr, block_ptr, lows, highs = ints(args[3]), ints(args[4]), reals(args[5]), reals(args[6])
-        squares, tops, leaders = reals(args[7]), reals(args[8]), ints(args[9])
-        firsts, out_ptr, out = ints(args[10]), ints(args[11]), ints(args[12])
+        (points, ids, any_width, graph_ptr, block_ptr, lows, highs, squares, tops, leaders,
+         firsts, out_ptr, out) = unpack(args)  # fmt: skip
+        width = fixed if fixed else any_width
         for graph in range(begin, end):
             pick = firsts[graph]
             for slot in range(out_ptr[graph], out_ptr[graph + 1]):

@@ -15,27 +15,30 @@ def list_images(fixed: int) -> Loop:
 
     A point's images fill a box of shifts, listed in lexicographic order, which thus breaks ties.
     """
-    from .scalars import pointer_to
+    from . import vector as v
+    from .scalars import exists
 
-    reals, ints = pointer_to("float64"), pointer_to("int64")
+    reals, ints = "float64", "int64"
+    unpack = v.arguments(
+        reals, reals, reals, int, ints, ints, reals, reals, ints, ints, reals, reals, ints, ints, reals
+    )
 
     def loop(begin: int, end: int, args: Any) -> None:
-        x, along, homes, width = reals(args[0]), reals(args[1]), reals(args[2]), fixed if fixed else args[3]
-        firsts, sizes, cells, pads = ints(args[4]), ints(args[5]), reals(args[6]), reals(args[7])
-        counts, starts, placed, shifts = ints(args[8]), ints(args[9]), reals(args[10]), reals(args[11])
-        origins, own, slacks = ints(args[12]), ints(args[13]), reals(args[14])
+        (x, along, homes, any_width, firsts, sizes, cells, pads, counts,
+         starts, placed, shifts, origins, own, slacks) = unpack(args)  # fmt: skip
+        width, lists = fixed if fixed else any_width, exists(placed)
         for graph in range(begin, end):
-            free, extent = starts[graph] if args[10] else 0, 0.0
+            free, extent = starts[graph] if lists else 0, 0.0
             for point in range(firsts[graph], firsts[graph] + sizes[graph]):
                 here, total, itself = point * width, 1, 0
                 for vector in range(width):
                     pad, at = pads[graph * width + vector], along[here + vector]
                     before, after = (int(pad + at), int(1 + pad - at)) if pad else (0, 0)
                     total, itself = total * (before + after + 1), itself * (before + after + 1) + before
-                    if args[10]:
+                    if lists:
                         shifts[free * width + vector] = homes[here + vector] - before
                 free += total
-                if not args[10]:
+                if not lists:
                     continue
                 own[point] = free - total + itself
                 for image in range(free - total, free):
@@ -54,7 +57,7 @@ def list_images(fixed: int) -> Loop:
                         is_past = shift - homes[here + vector] > limit
                         first = shifts[(free - total) * width + vector]
                         shifts[there + width + vector], carry = (first, 1.0) if is_past else (shift, 0.0)
-            if args[10]:
+            if lists:
                 slacks[graph] = 1e-150 + 1e-13 * extent
             else:
                 counts[graph] = free
@@ -65,14 +68,13 @@ def list_images(fixed: int) -> Loop:
 @kernel
 def resolve_images(fixed: int) -> Loop:
     """For each image that was found: its point, and its shifts from the destination's own image."""
-    from .scalars import pointer_to
+    from . import vector as v
 
-    reals, ints = pointer_to("float64"), pointer_to("int64")
+    unpack = v.arguments(*["int64"] * 5, "float64", int, "int64", "int64")
 
     def loop(begin: int, end: int, args: Any) -> None:
-        found, starts, places, own = ints(args[0]), ints(args[1]), ints(args[2]), ints(args[3])
-        origins, shifts, width = ints(args[4]), reals(args[5]), fixed if fixed else args[6]
-        sources, moves = ints(args[7]), ints(args[8])
+        found, starts, places, own, origins, shifts, any_width, sources, moves = unpack(args)
+        width = fixed if fixed else any_width
         for row in range(begin, end):
             ahead, here = starts[row] - places[row], own[row] * width
             for edge in range(places[row], places[row + 1]):

@@ -46,7 +46,7 @@ def _count(is_weighted: bool, has_bounds: bool) -> Loop:
                 while p < last and count < fanout:
                     if skip < skips_end and ex[skip] == p:
                         skip += 1
-                    elif s.read(weights, p) > 0:
+                    elif weights[p] > 0:
                         count += 1
                     p += 1
             bounds[2 * i], bounds[2 * i + 1], offsets[i] = first, last, total
@@ -107,7 +107,6 @@ def _pick_weighted() -> Loop:
     each edge: the exponential jumps of Efraimidis and Spirakis (2006).
     """
     from . import draws
-    from . import scalars as s
     from . import vector as v
 
     unpack = v.arguments(*["int64"] * 6, int, int, "float32", "float64")
@@ -120,26 +119,24 @@ def _pick_weighted() -> Loop:
                 continue
             skip, skips_end = (ex_ptr[i], ex_ptr[i + 1]) if i < ex_rows else (0, 0)
             for j in range(at, at + count):
-                s.write(times, j, math.inf)
-                picked[j] = bounds[2 * i]
+                times[j], picked[j] = math.inf, bounds[2 * i]
             latest, budget, used = math.inf, draws.exponential(stream, 0), 1
             for p in range(bounds[2 * i], bounds[2 * i + 1]):
-                weight = s.read(weights, p)
+                weight = weights[p]
                 if skip < skips_end and ex[skip] == p:
                     skip += 1
                 elif weight * latest > budget:
                     time, slot = budget / weight, 0
                     while 2 * slot + 1 < count:
                         child = 2 * slot + 1
-                        if child + 1 < count and s.read(times, at + child + 1) > s.read(times, at + child):
+                        if child + 1 < count and times[at + child + 1] > times[at + child]:
                             child += 1
-                        if s.read(times, at + child) <= time:
+                        if times[at + child] <= time:
                             break
-                        s.write(times, at + slot, s.read(times, at + child))
+                        times[at + slot] = times[at + child]
                         picked[at + slot], slot = picked[at + child], child
-                    s.write(times, at + slot, time)
-                    picked[at + slot] = p
-                    latest, budget, used = s.read(times, at), draws.exponential(stream, used), used + 1
+                    times[at + slot], picked[at + slot] = time, p
+                    latest, budget, used = times[at], draws.exponential(stream, used), used + 1
                 elif weight > 0:
                     budget -= weight * latest
 

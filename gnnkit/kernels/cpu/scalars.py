@@ -13,24 +13,13 @@ from .registers import I64
 
 
 @intrinsic
-def read(_: Any, array: Any, index: Any) -> Any:
-    """``array[index]`` as a float. Plain indexing of a `vector.Array` reads only integers."""
+def exists(_: Any, array: Any) -> Any:
+    """Whether the caller gave this array. An absent one has the address 0."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(builder.gep(args[0], args[1:]))
-        return registers.convert(builder, value, array.element, "float64")
+        return builder.icmp_unsigned("!=", builder.ptrtoint(args[0], I64), I64(0))
 
-    return types.float64(array, types.int64), emit
-
-
-@intrinsic
-def write(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """``array[index] = value``, for an array of float64."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], builder.gep(args[0], args[1:2]))
-
-    return types.none(array, types.int64, types.float64), emit
+    return types.boolean(array), emit
 
 
 @intrinsic
@@ -41,16 +30,6 @@ def touch(_: Any, array: Any, index: Any) -> Any:
         registers.prefetch(builder, builder.gep(args[0], args[1:]))
 
     return types.none(array, types.int64), emit
-
-
-def pointer_to(name: str) -> Any:
-    """A function that casts an address to a pointer to numbers of this dtype."""
-    pointer = types.CPointer(getattr(types, name))
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(pointer))
-
-    return intrinsic(lambda _, address: (pointer(types.int64), emit))
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 A kernel sees three types:
 
-- ``Array``: a raw pointer. ``a[i]`` reads one integer; ``a[offset, span]`` reads a ``Vector``.
+- ``Array``: a raw pointer. ``a[i]`` is one number, as int64 or float64; ``a[offset, span]`` is a ``Vector``.
 - ``Span``: the columns of a row that one ``Vector`` covers.
 - ``Vector``: a few machine registers, with arithmetic and comparisons overloaded.
 
@@ -122,7 +122,7 @@ def _type_getitem(context: Any) -> Any:
         if not isinstance(array, Array):
             return None
         if isinstance(where, types.Integer):
-            return types.int64
+            return types.float64 if "float" in array.element else types.int64
         return Vector(accumulator(array.element), where[1].tile)
 
     return typer
@@ -134,14 +134,15 @@ def _type_setitem(context: Any) -> Any:
 
 
 @lower_builtin(operator.getitem, Array, types.Integer)
-def _load_integer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _load_number(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = builder.load(builder.gep(args[0], [args[1]]))
-    return registers.convert(builder, value, signature.args[0].element, "int64")
+    return registers.convert(builder, value, signature.args[0].element, str(signature.return_type))
 
 
-@lower_builtin(operator.setitem, Array, types.Integer, types.Integer)
-def _store_integer(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    value = registers.convert(builder, args[2], "int64", signature.args[0].element)
+@lower_builtin(operator.setitem, Array, types.Integer, types.Number)
+def _store_number(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    source = "float64" if isinstance(signature.args[2], types.Float) else "int64"
+    value = registers.convert(builder, args[2], source, signature.args[0].element)
     builder.store(value, builder.gep(args[0], [args[1]]))
 
 

@@ -86,7 +86,7 @@ class Search(NamedTuple):
             loops.choose(loops.fixed_width(width), images is not None, *options), tasks, 4 * width * mean,
             src, dst, width, ptr, len(first), first, last, reach, own, own is not None and not loop, k, rows,
             lows, None if lows is None else lows + sizes, listed, floors, places, stride,
-            starts, counts, kept, None if k is None else numpy.empty(length), *(images or ()),
+            starts, counts, kept, None if k is None else numpy.empty(length), *(images or [None] * 5),
         )  # fmt: skip
         return Found(rows, counts, starts, kept)
 

@@ -52,6 +52,6 @@ def small_graph(x: Any, batch: Any, r: float, k: int | None, loop: bool) -> Grap
     launch(
         loops.choose(loops.fixed_width(width), False, k is not None, False, False), size, 4 * width * largest,
         points, points, width, ptr, graphs, ptr, ptr + 8, reaches, rows, not loop, k or 0, rows,
-        0, 0, 0, 0, 0, room, starts, counts, kept, kept + room * step,
+        0, 0, 0, 0, 0, room, starts, counts, kept, kept + room * step, 0, 0, 0, 0, 0,
     )  # fmt: skip
     return written(launch, (kept, starts, counts), size)
