@@ -45,7 +45,8 @@ enough other pairs remain, their reverses.
 ## How the model is called
 
 The parameters of the model's `forward` method are filled by name. To call it in any other way, pass
-`forward=lambda model, data: ...`.
+`forward=lambda model, data: ...`. A trained model must be called as it was in training: it is an error to
+leave out that function, or a field that the model got.
 
 | Parameter | Gets |
 |---|---|
@@ -106,7 +107,8 @@ globals, with one row for each label.
 ## Energies and forces
 
 A set of graphs has the task `"forces"` if it has `pos`, no `y`, and `energy` or `forces` (or PyG's `force`).
-It also needs the atomic numbers `z`. Either label may be absent, or NaN for some structures.
+It also needs the atomic numbers `z`. Either label may be absent, or NaN for some structures. Forces with a
+`y` but no `energy` are an error unless `task="regression"`, since `y` may hold the energies.
 
 The model returns one energy for each graph. It must compute its distances from `pos`, and take `cell` if the
 structures are periodic; both arrive in the dtype of its weights. Forces are minus the gradient of the energy,

@@ -1,6 +1,6 @@
 """Call any model on a `Data`, by the names of its parameters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -51,12 +51,12 @@ def _lookup(name: str, data: Any, is_own: bool) -> Any:
     return next((level[name] for level in (data.nodes, data.edges, data.globals) if name in level), None)
 
 
-def _with_pyg_names(data: Data, needs_graph: bool) -> Data:
+def _with_pyg_names(data: Data, needs_graph: bool, trained_with: Collection[str]) -> Data:
     """`data`, which also answers to what a model written for PyG reads from it."""
     names = {"edge_index": _lookup("edge_index", data, needs_graph)}
     names |= {} if isinstance(data, Batch) else {"batch": None}
     names |= {} if "weight" in data.edges else {"edge_weight": None, "edge_attr": None}
-    fields = {*data.nodes, *data.edges, *data.globals}
+    fields = {*data.nodes, *data.edges, *data.globals, *trained_with}  # none of these may read as None
     view = object.__new__(type(data))
     vars(view).update({name: value for name, value in names.items() if name not in fields}, **vars(data))
     return view
@@ -87,7 +87,7 @@ def rounding_for(model: nn.Module) -> Callable[[str, Any], Any]:
     return rounded
 
 
-def caller(model: nn.Module) -> Forward:
+def caller(model: nn.Module, trained_with: Collection[str]) -> Forward:
     module = unwrapped(model)
     if isinstance(module, LightGCN):  # whose forward scores pairs, as PyG's does
         return lambda model, data: model.get_embedding(data.graph)
@@ -106,7 +106,7 @@ def caller(model: nn.Module) -> Forward:
         parent = None if isinstance(data, Blocks) else data.graph._parent
         needs_graph = is_own or (parent is not None and (parent.exchanges or normalises))
         if is_whole and not isinstance(data, Blocks):
-            return model(_with_pyg_names(data, needs_graph))
+            return model(_with_pyg_names(data, needs_graph, trained_with))
         args: list[Any] = []
         keywords, spare = {}, iter(unclaimed)
         for parameter in parameters:

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnkit.base import InputError, InputTypeError, check_choice, describe
 from gnnkit.graph import Batch, Data, HeteroBatch, HeteroData, converted, pairs_field
 from gnnkit.storage import GraphStore
-from gnnkit.transforms import LinkSplit, has_force_labels
+from gnnkit.transforms import FORCE_FIELDS, LinkSplit, has_force_labels
 
 from ._objectives import TASKS, task_of
 
@@ -140,9 +140,21 @@ def labels_of(data: Labelled) -> Tensor:
     return y.long() if y.dtype is torch.bool else y
 
 
+def _may_have_energy_in_y(data: Labelled | LinkSplit) -> bool:
+    if not isinstance(data, Batch) or "pos" not in data.nodes or "energy" in data.globals:
+        return False
+    is_real = isinstance(y := data.globals.get("y"), Tensor) and y.is_floating_point()
+    return is_real and any(name in data.nodes for name in FORCE_FIELDS)
+
+
 def choose_task(data: Labelled | LinkSplit, task: str | None) -> str:
     if task is not None:
         check_choice("task", task, TASKS)
+    if task in (None, "forces") and _may_have_energy_in_y(data):
+        raise InputError(
+            "the structures have forces and y, but no energy. If y holds the energies, name it energy. "
+            "Otherwise pass task='regression' to learn y, or remove y to learn the forces"
+        )
     if task == "forces" or (task is None and has_force_labels(data)):
         return "forces"
     if isinstance(data, (Data, HeteroData)) and {"pairs", "labels"} <= data.globals.keys():

@@ -30,6 +30,7 @@ from ._forces import ForceFeed
 from ._modules import names_of, takes_blocks
 from ._parts import PartFeed, is_part
 from ._preparation import as_fitted
+from ._same_inputs import check_same_call
 from ._sampled import SampledFeed
 from ._typed_feed import TypedFeed
 
@@ -135,6 +136,7 @@ def feed_for(
     if not isinstance(model.model if isinstance(model, Fitted) else model, nn.Module):
         raise InputTypeError(f"model is {describe(model)}; expected a torch.nn.Module or the result of fit")
     fitted = model if isinstance(model, Fitted) else as_fitted(model, task, data, forward)
+    check_same_call(fitted, data, forward)
     encoder, classes = about(data).get("encoder"), about(data).get("classes")
     if None not in (fitted.encoder, encoder) and fitted.encoder != encoder:
         raise InputError(

@@ -54,7 +54,7 @@ class Feed:
         self.fitted, self.model, self.batch_size = fitted, fitted.model, batch_size
         self.group, self.stands_in = group, False
         self.device = model_device(self.model)
-        self.forward = forward or caller(self.model)
+        self.forward = forward or caller(self.model, fitted.inputs)
         self.by_graph = isinstance(data, (Batch, HeteroBatch)) and (fitted.level or level_of(data)) == "graph"
         is_own = forward is None and isinstance(unwrapped(self.model), Model)
         self._takes_sparse = self._may_sparsify and is_own and not isinstance(data, Batch)

@@ -1,6 +1,7 @@
 """`fit`."""
 
 import math
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from ._preflight import check_splits, dry_run
 from ._preparation import remember
 from ._progress import Report, progress_bar
 from ._random import seeded
+from ._same_inputs import optional_inputs
 from ._seen import seen_by
 
 
@@ -155,6 +157,7 @@ def fit(
         fitted.normalize_features, fitted.use_weights = normalize_features, use_weights
         fitted.time, fitted.recent = checked_time(data, time, fanout, recent), bool(recent)
         fitted.energy_weight = _energy_weight(energy_weight, task)
+        fitted.inputs, fitted.uses_forward = optional_inputs(fitted, data), forward is not None
         preparation = [bool(normalize_features), bool(use_weights)]
         settings: dict[str, Any] = {"seed": seed, "patience": patience, "batch size": size, "fan-out": fanout}
         # Without a fan-out, the data's digest is taken after it has been prepared.
@@ -205,6 +208,8 @@ def fit(
             _finish(run, epochs, patience, keeper, report)
             run.load(run.best_weights)
             _calibrate(feed)  # forces say nothing of a constant, so the model's will have drifted
+    if task == "regression" and not standardize_targets:
+        _warn_if_out_of_reach(fitted, feed.labels("train"))
     model.eval()
     remember(fitted)
     return fitted
@@ -264,3 +269,15 @@ def _scale(y: torch.Tensor) -> list[list[float]]:
     mean = y.nanmean(0).nan_to_num(0)
     deviation = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
     return [mean.tolist(), deviation.masked_fill(deviation == 0, 1).tolist()]
+
+
+def _warn_if_out_of_reach(fitted: Fitted, y: torch.Tensor) -> None:
+    """A network starts with outputs near 1, and Adam's small steps may never bring them to large targets."""
+    mean, deviation = torch.tensor(_scale(y), dtype=torch.float64, device="cpu")
+    size, error = mean.hypot(deviation).max(), fitted.history[fitted.best_epoch - 1]["train_loss"]
+    if size > 100 and error > deviation.square().mean():
+        warnings.warn(
+            f"the model predicts worse than the mean of the targets, whose size is about {size:.3g}; pass "
+            "standardize_targets=True",
+            stacklevel=3,
+        )

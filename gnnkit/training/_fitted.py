@@ -44,6 +44,9 @@ class Fitted:
         edge_type: On a `gk.HeteroData`, the edge type whose links the model predicts.
         time: The field of timestamps that sampling respects, if any.
         recent: Whether sampling takes the latest neighbours.
+        inputs: The fields, such as `edge_attr`, that the model was trained with although its `forward` does
+            not require them. Later data must have them too.
+        uses_forward: Whether `fit` was given a `forward=` function. Later calls must pass it too.
     """
 
     model: nn.Module
@@ -69,6 +72,8 @@ class Fitted:
     edge_type: tuple[str, str, str] | None = None
     time: str | None = None
     recent: bool = False
+    inputs: list[str] = dataclasses.field(default_factory=list)
+    uses_forward: bool = False
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1].get(f"val_{self.metric}") if self.history else None

@@ -19,6 +19,7 @@ from gnnkit.storage import GraphStore
 from ._fitted import Fitted
 from ._modules import model_device, model_dtype
 from ._preparation import normalised, preparation_of
+from ._same_inputs import check_given
 
 Layer = Callable[..., Tensor]
 
@@ -123,6 +124,13 @@ def infer(
         if known.get("time"):
             raise InputError("the model was trained with timestamps, which infer would ignore; use predict")
         fields = edge_fields(net, Source(data).edges, known["use_weights"]) | fields
+        if not known.get("uses_forward"):
+            check_given(known.get("inputs", ()), fields, "add that field to the data")
+        elif prepare is None:
+            raise InputError(
+                "the model was trained through a forward= function, which infer would ignore; use predict, "
+                "or pass what that function did to x as prepare="
+            )
         prepare = prepare or (normalised if known["normalize_features"] else None)
     if device is not None:
         with torch.inference_mode(False):  # or the moved weights could never be trained again

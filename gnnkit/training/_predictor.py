@@ -13,22 +13,22 @@ from ._fitted import Fitted
 from ._modules import names_of, takes_data
 from ._objectives import objective_for
 from ._preparation import normalised
+from ._same_inputs import check_given
 
 
 class _Predictor(nn.Module):
     def __init__(self, fitted: Fitted) -> None:
         super().__init__()
         self.model, self.objective = unwrapped(fitted.model), objective_for(fitted.task, fitted.target_scale)
-        self.normalises, self.needs_weights = fitted.normalize_features, fitted.use_weights
-        self.names = list(names_of(self.model))
+        self.normalises, self.names = fitted.normalize_features, list(names_of(self.model))
+        self.inputs = [*fitted.inputs, *["edge_weight"] * fitted.use_weights]
         # Exporters name a program's inputs after the parameters of `forward`.
         vars(self)["forward"] = functools.partial(_Predictor.forward, self)
         vars(self.forward)["__signature__"] = inspect.signature(self.model.forward)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         given = dict(zip(self.names, args, strict=False)) | kwargs
-        if self.needs_weights and given.get("edge_weight") is None:
-            raise InputError("the model was trained with edge weights; pass them as edge_weight")
+        check_given(self.inputs, [name for name in given if given[name] is not None], "pass it by that name")
         if self.normalises and "x" in kwargs:
             kwargs["x"] = normalised(kwargs["x"])
         elif self.normalises:
@@ -55,16 +55,21 @@ def predictor(fitted: Fitted) -> nn.Module:
         fitted: The result of `fit`, for the nodes or graphs of one node type.
 
     Raises:
-        InputError: For links, forces, heterogeneous or bipartite graphs, a model trained with times, or one
-            whose `forward` takes a `gk.Data`. The module raises it if it lacks the edge weights that the
-            model was trained with.
+        InputError: For links, forces, heterogeneous or bipartite graphs, a model trained with times or
+            with `forward=`, or one whose `forward` takes a `gk.Data`. The module raises it if it lacks an
+            input that the model was trained with, such as `edge_weight` or `edge_attr`.
     """
     if not isinstance(fitted, Fitted):
         raise InputTypeError(f"fitted is {describe(fitted)}; expected the result of training.fit")
     is_typed = fitted.node_type or fitted.time or fitted.side is not None
-    if fitted.task in ("link", "forces") or is_typed or takes_data(fitted.model):
+    if fitted.task in ("link", "forces") or is_typed:
         raise InputError(
-            "a predictor needs a model that takes tensors and predicts for nodes or graphs, with one node "
-            "type and no times. Use training.predict, or export fitted.model for its raw outputs"
+            "a predictor needs a model that predicts for nodes or graphs, with one node type and no times. "
+            "Use training.predict, or export fitted.model for its raw outputs"
+        )
+    if fitted.uses_forward or takes_data(fitted.model):
+        raise InputError(
+            "a predictor passes tensors to the model, but it was trained on a Data or through a forward= "
+            "function. Train a module whose own forward takes the tensors, as in forward(self, x, edge_index)"
         )
     return _Predictor(fitted).eval()

@@ -10,7 +10,7 @@ from ._calling import Forward
 from ._edge_weights import warn_of_unused_weights
 from ._fitted import Fitted
 
-_ALWAYS = ("normalize_features", "target_scale", "use_weights", "class_weights")
+_ALWAYS = ("normalize_features", "target_scale", "use_weights", "class_weights", "inputs", "uses_forward")
 _FOR_FORCES = ("reference_energies", "energy_weight")
 _FOR_TYPES = ("node_type", "edge_type", "time", "recent", "fanout")
 

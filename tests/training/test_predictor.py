@@ -34,7 +34,7 @@ def test_an_exported_predictor_scales_features_and_targets_as_predict_does():
 
 def test_the_weights_that_it_was_trained_with_are_required():
     data, fitted = regression()
-    with pytest.raises(gk.InputError, match="trained with edge weights"):
+    with pytest.raises(gk.InputError, match="trained with edge_weight"):
         training.predictor(fitted)(data.x, data.edge_index)
 
 

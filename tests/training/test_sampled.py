@@ -118,7 +118,7 @@ def test_forward_is_given_the_subgraph():
     data = network()
     fitted = fit(built("whole"), data, epochs=1, fanout=[2, 2], forward=forward)
     torch.testing.assert_close(
-        predict(fitted, data, forward=forward, batch_size=3), predict(fitted.model, data)
+        predict(fitted, data, forward=forward, batch_size=3), forward(fitted.model, data).softmax(1)
     )
 
 
