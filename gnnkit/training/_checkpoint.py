@@ -30,6 +30,11 @@ class Checkpoint:
         """Whether the file predates class weights. Its run used none, and edge weights only if asked."""
         return self._found is not None and CLASS_WEIGHTS not in self._found["identity"]
 
+    @property
+    def is_standardised(self) -> bool | None:
+        """Whether the file's run scaled its targets, if there is a file."""
+        return None if self._found is None else not self._found["identity"]["task or metric"][2]
+
     def _generators(self) -> list[Any]:
         return [torch, *([] if self.device.type == "cpu" else [torch.get_device_module(self.device)])]
 

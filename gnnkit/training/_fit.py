@@ -1,7 +1,6 @@
 """`fit`."""
 
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,6 +30,7 @@ from ._progress import Report, progress_bar
 from ._random import seeded
 from ._same_inputs import optional_inputs
 from ._seen import seen_by
+from ._target_scale import target_scale
 
 
 def fit(
@@ -49,7 +49,7 @@ def fit(
     time: str | bool | None = None,
     recent: bool = False,
     normalize_features: bool = False,
-    standardize_targets: bool = False,
+    standardize_targets: bool | None = None,
     use_weights: bool | None = None,
     balance_classes: bool | None = None,
     energy_weight: float | None = None,
@@ -98,8 +98,10 @@ def fit(
         recent: With times, sample each node's latest neighbours instead of random ones.
         normalize_features: Scale each row of `x` to unit L1 norm, as suits word counts.
         standardize_targets: For regression, learn targets that are standardised by the training split's mean
-            and standard deviation. For forces, multiply the model's output by the root mean square of the
-            training forces. Predictions are in the original units. Other tasks ignore it.
+            and standard deviation. `predict` returns the original units, but the model itself does not. It is
+            on by default if a target's deviation is under 0.05, its mean is over 5 deviations from 0, or its
+            root mean square is over 300, unless the model already gives such values. For forces, `True`
+            multiplies the model's output by the root mean square of the training forces.
         use_weights: Pass `edges["weight"]` to the model as `edge_weight`. It is on by default if the data has
             that field, except for a `gk.HeteroData` and for data whose `globals["use_weights"]` is `False`,
             such as the karate club. If one of gnnkit's models takes no weights, the default warns and `True`
@@ -149,6 +151,8 @@ def fit(
         is_unweighted = group.from_first(lambda: bool(resume and keeper and keeper.is_unweighted))
         if is_unweighted:
             use_weights, balance_classes = bool(use_weights), bool(balance_classes)
+        resumed = group.from_first(lambda: keeper.is_standardised if resume and keeper else None)
+        standardize_targets = resumed if standardize_targets is None else standardize_targets
         if balance_classes and task != "classification":
             raise InputError(f"balance_classes is True, but the task is {task}; leave it out")
         use_weights = uses_weights(use_weights, model, data, forward)
@@ -166,7 +170,7 @@ def fit(
         if group.size > 1:
             kinds = {"kind of data": type(data).__name__, "model": settings_of(unwrapped(model))}
             goal = {"task or metric": [task, fitted.metric], "number of epochs": epochs}
-            goal["preparation of the data"] = [*preparation, bool(standardize_targets), balance_classes]
+            goal["preparation of the data"] = [*preparation, standardize_targets, balance_classes]
             group.check_same({**kinds, **goal, **settings})
         feed = training_feed(fitted, data, forward, size, group)
         if checkpoint is not None or group.size > 1:
@@ -174,8 +178,6 @@ def fit(
             group.check_same(settings)
         if task != "link":
             check_splits(feed)
-        if standardize_targets and task == "regression":
-            fitted.target_scale = _scale(feed.labels("train"))
         if task == "classification" and not is_unweighted and is_uneven(feed.labels("train")):
             # Validation rows of one class give no balanced accuracy.
             is_mixed = not feed.has("val") or len(feed.labels("val").unique()) > 1
@@ -190,6 +192,8 @@ def fit(
             )
 
         with seeded(seed, feed.device), progress_bar(not group.rank and progress, epochs) as report:
+            if task == "regression":
+                fitted.target_scale = target_scale(feed, standardize_targets)
             _calibrate(feed)
             fitted.constant_score = dry_run(feed)
             fitted.class_weights = class_weights(feed.labels("train")) if balance_classes else None
@@ -208,8 +212,6 @@ def fit(
             _finish(run, epochs, patience, keeper, report)
             run.load(run.best_weights)
             _calibrate(feed)  # forces say nothing of a constant, so the model's will have drifted
-    if task == "regression" and not standardize_targets:
-        _warn_if_out_of_reach(fitted, feed.labels("train"))
     model.eval()
     remember(fitted)
     return fitted
@@ -262,22 +264,3 @@ def _adam(feed: Feed, lr: float | None, weight_decay: float) -> torch.optim.Opti
         raise InputError("the model has no parameters to train")
     fused = feed.device.type in ("cpu", "cuda") and all(p.is_floating_point() for p in parameters)
     return torch.optim.Adam(parameters, lr, weight_decay=weight_decay, fused=fused)
-
-
-def _scale(y: torch.Tensor) -> list[list[float]]:
-    y = y.cpu().double().reshape(len(y), -1)
-    mean = y.nanmean(0).nan_to_num(0)
-    deviation = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
-    return [mean.tolist(), deviation.masked_fill(deviation == 0, 1).tolist()]
-
-
-def _warn_if_out_of_reach(fitted: Fitted, y: torch.Tensor) -> None:
-    """A network starts with outputs near 1, and Adam's small steps may never bring them to large targets."""
-    mean, deviation = torch.tensor(_scale(y), dtype=torch.float64, device="cpu")
-    size, error = mean.hypot(deviation).max(), fitted.history[fitted.best_epoch - 1]["train_loss"]
-    if size > 100 and error > deviation.square().mean():
-        warnings.warn(
-            f"the model predicts worse than the mean of the targets, whose size is about {size:.3g}; pass "
-            "standardize_targets=True",
-            stacklevel=3,
-        )

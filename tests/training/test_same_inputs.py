@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import gnnkit as gk
-from gnnkit import layers, models, training, transforms
+from gnnkit import layers, models, training
 
 from .support import network, springs
 
@@ -113,10 +113,3 @@ def test_energies_named_y_are_not_dropped(task):
     with pytest.raises(gk.InputError, match="name it energy"):
         training.fit(model, data, task=task, epochs=1)
     assert training.fit(model, data, task="regression", epochs=1).task == "regression"
-
-
-def test_targets_out_of_reach_are_named():
-    data = transforms.split_nodes(gk.datasets.load("karate"))
-    data.nodes["y"] = 4e5 + 1e4 * data.y.float()
-    with pytest.warns(UserWarning, match="standardize_targets=True"):
-        training.fit(models.GCN(34, 4, 2, 1), data, epochs=3)
