@@ -5,6 +5,7 @@
 
 import importlib.util
 import types
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ import gnnkit as gk
 from gnnkit import layers, loaders, models
 from gnnkit.base import any_autocast
 from gnnkit.distributed import Group, _swap
-from gnnkit.training import _fit, _objectives, fit, infer
+from gnnkit.training import _objectives, _target_scale, fit, infer
 from tests.devices.device import COMPILER
 from tests.support import succeeds
 from tests.training.support import NODES, network, small_graphs
@@ -146,4 +147,4 @@ def test_regression_asks_for_float64_only_on_the_cpu():
 
     y = torch.tensor([-1, 3]).as_subclass(Elsewhere)
     assert _objectives.Regression().labelled(y).all()
-    assert _fit._scale(y) == [[1], [2]]
+    assert _target_scale.target_scale(SimpleNamespace(labels=lambda split: y), True) == [[1], [2]]
